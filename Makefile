@@ -1,0 +1,64 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOS := $(shell find protos -name '*.proto' | sort)
+protoc = $(BIN)/python -m grpc_tools.protoc -Iprotos --plugin=$(BIN)/protoc-gen-mypy \
+	--python_out=$(1) --mypy_out=quiet:$(1) $(PROTOS) && \
+	$(BIN)/python -m grpc_tools.protoc -Iprotos --plugin=$(BIN)/protoc-gen-mypy_grpc \
+	--grpc_python_out=$(1) --mypy_grpc_out=quiet:$(1) $$(grep -l '^service ' $(PROTOS))
+
+.PHONY: demo demo-recovery test lint format proto lock bench chaos test-k8s
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py $(AGENT)
+
+demo-recovery: .venv/installed
+	$(BIN)/python examples/demo_recovery.py
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(call protoc,$$fresh) && \
+		for stubs in v1 internal; do \
+			diff -rq -x __init__.py -x __pycache__ $$fresh/taskyard/$$stubs sdk/taskyard/$$stubs || \
+				{ echo "The stubs are stale: run make proto"; exit 1; }; \
+		done
+
+format: .venv/installed-dev
+	$(BIN)/ruff check -q --fix-only
+	$(BIN)/ruff format -q
+	$(BIN)/buf format -w
+
+proto: .venv/installed-dev
+	@$(call protoc,sdk)
+
+# Needs uv.
+lock:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate --extra dev \
+		pyproject.toml -o constraints.txt
+
+bench: .venv/installed-dev
+	$(BIN)/python -m bench $(ARGS)
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+test-k8s: .venv/installed-dev
+	$(BIN)/python -m tests.cluster $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	@touch $@ .venv/installed
