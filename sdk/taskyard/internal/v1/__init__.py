@@ -1,0 +1,1 @@
+"""Generated stubs of the link between gateway and scheduler, and of stored records."""
