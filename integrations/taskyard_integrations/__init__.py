@@ -1,0 +1,1 @@
+"""Clients that bring work from other systems."""

@@ -1,0 +1,1 @@
+"""The only door: authenticates, authorises, validates and translates."""

@@ -1,0 +1,146 @@
+"""What the node's parts ask of each other: attempts, executors and isolation."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Protocol
+
+from taskyard.v1.log_pb2 import LogEntry
+from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.task_pb2 import Failure, FailureCode, Progress, Result, Usage
+from taskyard.v1.task_service_pb2 import AmendDelivery
+
+
+class AttemptFailed(Exception):
+    """Ends an attempt with a named failure, and with what it had produced."""
+
+    def __init__(
+        self,
+        code: FailureCode.ValueType,
+        message: str,
+        *,
+        retry_after: timedelta | None = None,
+        result: Result | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.failure = Failure(code=code, message=message, retry_after=retry_after)
+        self.result = result
+
+
+@dataclass(frozen=True)
+class Access:
+    """All that a confined process may see besides the system's programs. Paths are the same inside."""
+
+    cwd: Path
+    home: Path
+    tmp: Path
+    writable: Sequence[Path] = ()
+    readable: Sequence[Path] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    allow_hosts: Sequence[str] = ()
+
+
+class Process(Protocol):
+    """A confined process. Its output streams end when it exits, even if it left children behind."""
+
+    @property
+    def stdin(self) -> asyncio.StreamWriter: ...
+
+    @property
+    def stdout(self) -> asyncio.StreamReader: ...
+
+    @property
+    def stderr(self) -> asyncio.StreamReader: ...
+
+    async def wait(self) -> int: ...
+
+
+class Confinement(Protocol):
+    """One attempt's place to run processes."""
+
+    @property
+    def isolation(self) -> str: ...
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        readable: Sequence[Path] = (),
+        writable: Sequence[Path] = (),
+    ) -> AbstractAsyncContextManager[Process]:
+        """Start a process, with these additions to the access. Leaving the block ends its whole tree."""
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+
+@dataclass
+class Conversation:
+    """An agent's thread. The executor keeps it current, so that it can be saved at any moment."""
+
+    id: str = ""
+    usage: Usage = field(default_factory=Usage)
+
+
+class Run(Protocol):
+    """One attempt, as its executor sees it."""
+
+    @property
+    def assignment(self) -> Assignment: ...
+
+    @property
+    def access(self) -> Access:
+        """The attempt's folders: cwd is the workdir, and home and tmp are its own."""
+
+    @property
+    def confinement(self) -> Confinement: ...
+
+    @property
+    def conversation(self) -> Conversation: ...
+
+    @property
+    def amendments(self) -> asyncio.Queue[str]:
+        """A live executor takes these as they come. What it leaves becomes the next turn."""
+
+    async def log(self, entry: LogEntry) -> None:
+        """Add to the transcript. The node stamps, redacts, splits and caps it."""
+
+    def progress(self, progress: Progress) -> None: ...
+
+    def add_usage(self, more: Usage) -> None:
+        """Charge what was used since the last call. Budgets are enforced as it arrives."""
+
+    def elapsed(self) -> float:
+        """Seconds since the attempt began, pauses excluded."""
+
+
+class Executor(Protocol):
+    """Takes turns in a workdir. The node runs the checks, the time limit and the git work around it."""
+
+    @property
+    def amend(self) -> AmendDelivery.ValueType:
+        """LIVE or NEXT_TURN for an agent, which also gets failed checks as further turns."""
+
+    @property
+    def secrets(self) -> Sequence[str]:
+        """Values that must not leave the node, as they are now."""
+
+    async def turn(self, run: Run, prompt: str) -> Result:
+        """Continue run.conversation with the prompt. Gives output, data and the exit code, or raises
+        AttemptFailed. Cancelling it stops the work."""
+
+    async def save_conversation(self, run: Run, into: Path) -> bool:
+        """Write the conversation to one file, also during a turn. False if there is none."""
+
+    async def restore_conversation(self, run: Run, saved: Path) -> None: ...
+
+    async def diagnose(self) -> str | None:
+        """What keeps it from working, with the remedy, or None."""
+
+
+Redact = Callable[[str], str]
