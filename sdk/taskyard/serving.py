@@ -1,6 +1,5 @@
 """What the gateway's and the scheduler's gRPC servers have in common."""
 
-from datetime import timedelta
 from typing import Any, NoReturn
 
 from google.rpc import error_details_pb2, status_pb2
@@ -8,6 +7,7 @@ from grpc_status import rpc_status
 
 from taskyard.errors import TaskyardError, invalid, not_now
 from taskyard.home import Home
+from taskyard.times import duration
 from taskyard.transport import KEEPALIVE_MS, KEEPALIVE_OPTIONS, read_pem, require_loopback, split_address
 
 import grpc  # isort: skip  # After transport, which sets its environment.
@@ -80,7 +80,6 @@ async def abort(context: Context, error: TaskyardError) -> NoReturn:
     info = error_details_pb2.ErrorInfo(reason=error.reason, domain="taskyard", metadata=error.metadata)
     status.details.add().Pack(info)
     if error.retry_after is not None:
-        wait = timedelta(seconds=error.retry_after)
-        status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay=wait))
+        status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay=duration(error.retry_after)))
     rich = rpc_status.to_status(status)
     await context.abort(rich.code, rich.details, rich.trailing_metadata)

@@ -15,6 +15,7 @@ import grpc
 from taskyard.errors import Code, TaskyardError, invalid
 from taskyard.home import Home
 from taskyard.limits import MAX_REQUEST_BYTES
+from taskyard.times import seconds
 
 KEEPALIVE_MS = 3000
 
@@ -26,7 +27,7 @@ KEEPALIVE_OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 
-_CHANNEL_OPTIONS = [
+_CHANNEL_OPTIONS: list[tuple[str, int | str]] = [
     *KEEPALIVE_OPTIONS,
     ("grpc.max_receive_message_length", 2 * MAX_REQUEST_BYTES),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -70,7 +71,7 @@ def require_loopback(address: str, home: Home) -> None:
 
 
 def open_channel(address: str, home: Home) -> grpc.aio.Channel:
-    options: list[tuple[str, int | str]] = [*_CHANNEL_OPTIONS]
+    options = [*_CHANNEL_OPTIONS]
     if is_loopback(address):
         options.append(("grpc.enable_http_proxy", 0))
     authority = read_pem(home, "tls_ca")
@@ -110,5 +111,5 @@ def error_from(error: grpc.aio.AioRpcError, peer: str) -> TaskyardError:
     info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
     for detail in status_pb2.Status.FromString(packed).details:
         _ = detail.Unpack(info) or detail.Unpack(retry)
-    wait = retry.retry_delay.ToTimedelta().total_seconds() if retry.HasField("retry_delay") else None
+    wait = seconds(retry.retry_delay) if retry.HasField("retry_delay") else None
     return TaskyardError(code, message, reason=info.reason, metadata=info.metadata, retry_after=wait)

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from datetime import timedelta
 from pathlib import Path
 from typing import Protocol
 
+from taskyard.times import duration
 from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import Failure, FailureCode, Progress, Result, Usage
@@ -22,11 +22,12 @@ class AttemptFailed(Exception):
         code: FailureCode.ValueType,
         message: str,
         *,
-        retry_after: timedelta | None = None,
+        retry_after: float | None = None,
         result: Result | None = None,
     ) -> None:
         super().__init__(message)
-        self.failure = Failure(code=code, message=message, retry_after=retry_after)
+        wait = None if retry_after is None else duration(retry_after)
+        self.failure = Failure(code=code, message=message, retry_after=wait)
         self.result = result
 
 

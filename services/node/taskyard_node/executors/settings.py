@@ -1,0 +1,23 @@
+"""The settings that executors of several kinds share."""
+
+import os
+
+from pydantic import BaseModel, ConfigDict
+
+
+class ExecutorConfig(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    kind: str
+    account: str = ""
+
+
+class ProcessConfig(ExecutorConfig):
+    """For executors that start a process. Checks and the setup command get neither pass_env nor env."""
+
+    pass_env: list[str] = []
+    env: dict[str, str] = {}
+    allow_hosts: list[str] = []
+
+    def environment(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in self.pass_env if name in os.environ} | self.env
