@@ -1,0 +1,168 @@
+"""A scripted model on loopback. It speaks OpenAI's Responses and chat APIs and Anthropic's Messages API.
+
+    with ModelServer() as model:
+        model.on("Fix the test", shell("echo new > a.txt"), say("Fixed."))
+        model.script(say("Anything else."))
+
+Each request takes the next step of a script, and the last step repeats. A step may be a function from
+the Request to a step; it runs in the request's own thread, so it may wait.
+"""
+
+import contextlib
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.model_formats import ROUTES, server_sent
+
+ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
+
+
+def say(answer):
+    """Answer and end the turn. What is not text is sent as JSON, or through Claude's StructuredOutput tool."""
+    return {"text": answer} if isinstance(answer, str) else {"data": answer}
+
+
+def shell(command):
+    """Call whichever shell tool the agent offers."""
+    return {"shell": command}
+
+
+def call(tool, **arguments):
+    return {"tool": tool, "args": arguments}
+
+
+def fail(status, headers=None, **error):
+    return {"status": status, "headers": headers or {}, "error": error}
+
+
+@dataclass
+class Request:
+    headers: dict
+    body: dict
+
+    @property
+    def key(self):
+        return self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+
+    @property
+    def tools(self):
+        return [tool.get("function", tool).get("name") for tool in self.body.get("tools") or []]
+
+    @property
+    def messages(self):
+        return self.body.get("input") or self.body.get("messages") or []
+
+    @property
+    def text(self):
+        """Everything that the model was sent, tool results included."""
+        return "\n".join(strings(self.body))
+
+    @property
+    def prompts(self):
+        """What the user has said so far, oldest first."""
+        said = (each["content"] for each in self.messages if each.get("role") in ("user", "system"))
+        parts = (
+            part
+            for content in said
+            for part in ([{"text": content}] if isinstance(content, str) else content)
+        )
+        return "\n".join(part.get("text", "") for part in parts)
+
+
+def strings(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from strings(each)
+
+
+def in_terms_of(request, step):
+    if "shell" in step:
+        if "exec_command" in request.tools:
+            return call("exec_command", cmd=step["shell"], yield_time_ms=30000)
+        return call("Bash" if "Bash" in request.tools else "bash", command=step["shell"], description="Run")
+    if "data" in step:
+        structured = "StructuredOutput" in request.tools
+        return call("StructuredOutput", **step["data"]) if structured else say(json.dumps(step["data"]))
+    return step
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *arguments):
+        pass
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def do_GET(self):
+        self.send(404, "{}")
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        render = ROUTES.get(self.path.partition("?")[0])
+        if not render:
+            return self.send(404, "{}")
+        request = Request({name.lower(): value for name, value in self.headers.items()}, json.loads(body))
+        # The CLIs ask for titles and the like without tools. The openai executor never offers any.
+        aside = not request.tools and "Python" not in request.headers.get("user-agent", "")
+        step = say("A title") if aside else self.server.answer(request)
+        if status := step.get("status"):
+            error = {"type": ERROR_TYPES.get(status, "api_error"), "message": f"scripted {status}"}
+            text = json.dumps({"type": "error", "error": error | step["error"]})
+            return self.send(status, text, step["headers"])
+        events = render(step, request.body.get("model"))[: step.get("cut_after")]
+        return self.send(200, "".join(map(server_sent, events)), {"content-type": "text/event-stream"})
+
+    def send(self, status, text, headers=None):
+        data = text.encode()
+        self.send_response(status)
+        usual = {"content-type": "application/json", "content-length": len(data)}
+        for name, value in (usual | (headers or {})).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(data)
+
+
+class ModelServer(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests = []
+        self._scripts = {"": [fail(400, message="No script matches this prompt")]}
+        self._lock = threading.Lock()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    def on(self, text, *steps):
+        """Script the prompts that contain this text. Of several matches, the latest in the conversation wins."""
+        with self._lock:
+            self._scripts[text] = list(steps)
+
+    def script(self, *steps):
+        """Script the prompts that match nothing else."""
+        self.on("", *steps)
+
+    def asked(self, text):
+        """The requests so far that contain this text anywhere."""
+        return [request for request in self.requests if text in request.text]
+
+    def answer(self, request):
+        prompts = request.prompts
+        with self._lock:
+            self.requests.append(request)
+            matches = [text for text in self._scripts if text and text in prompts]
+            steps = self._scripts[max(matches, key=lambda text: (prompts.rfind(text), len(text)), default="")]
+            step = steps.pop(0) if len(steps) > 1 else steps[0]
+        return in_terms_of(request, step(request) if callable(step) else step)
