@@ -1,0 +1,19 @@
+"""Cancel a task and stop its process."""
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1.task_service_pb2 import CancelTaskRequest
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import Reason, TaskId
+from taskyard_cli.output import show
+from taskyard_cli.values import short
+
+app = typer.Typer()
+
+
+@app.command(help=__doc__)
+@with_client
+async def cancel(client: AsyncClient, task_id: TaskId, reason: Reason = "") -> None:
+    task = (await client.call(CancelTaskRequest(id=task_id, reason=reason))).task
+    show(task, f"Cancelled {short(task.id)}.")

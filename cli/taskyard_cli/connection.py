@@ -1,0 +1,30 @@
+"""The client that commands talk through."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any
+
+from taskyard import AsyncClient
+from taskyard_cli.flags import Command, replace_parameter, shared
+from taskyard_cli.presence import wait_for_up
+
+
+def connect() -> AsyncClient:
+    """A client for the project that --project names. It waits for a `taskyard up` that is still starting."""
+    wait_for_up()
+    return AsyncClient(project=shared.project)
+
+
+def with_client(command: Callable[..., Coroutine[Any, Any, Any]]) -> Command:
+    """Makes a command of an async function, which gets an open client as its parameter `client`."""
+
+    async def connected(values: dict[str, Any]) -> Any:
+        async with connect() as client:
+            return await command(client=client, **values)
+
+    @wraps(command)
+    def run(**values: Any) -> Any:
+        return asyncio.run(connected(values))
+
+    return replace_parameter(run, "client")

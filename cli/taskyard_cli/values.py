@@ -1,0 +1,156 @@
+"""Durations, times, budgets and names as people write and read them. Parsers raise ValueError."""
+
+import re
+import time
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from taskyard.errors import quoted
+from taskyard.times import duration, seconds, timestamp
+from taskyard.v1.task_pb2 import Budget, Usage
+
+_UNITS = {
+    name: length
+    for names, length in [
+        ("ms", 0.001),
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hrs hour hours", 3600),
+        ("d day days", 86400),
+        ("w week weeks", 604800),
+    ]
+    for name in names.split()
+}
+_NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
+_LONGEST_SECONDS = 100 * 365 * 86400
+
+
+def parse_duration(text: str) -> Duration:
+    """`10m`, `1h 30m`, `2 hours`, a spreadsheet's `0:10:00`, or seconds."""
+    spelled = text.strip().lower()
+    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", spelled):
+        spelled = "{}h{}m{}s".format(*clock.groups())
+    elif re.fullmatch(_NUMBER, spelled):
+        spelled += "s"
+    part = rf"({_NUMBER})\s*([a-z]+)\s*"
+    parts = re.findall(part, spelled) if re.fullmatch(f"(?:{part})+", spelled) else []
+    if not parts or any(unit not in _UNITS for _, unit in parts):
+        raise ValueError(f"{quoted(text)} is not a duration: write it like 90s, 10m or 1h30m")
+    length = sum(float(number) * _UNITS[unit] for number, unit in parts)
+    if length > _LONGEST_SECONDS:
+        raise ValueError(f"{quoted(text)} is over a hundred years: give a shorter time")
+    return duration(length)
+
+
+def parse_future(text: str) -> Timestamp:
+    return _parse_time(text, +1, "from now")
+
+
+def parse_past(text: str) -> Timestamp:
+    return _parse_time(text, -1, "ago")
+
+
+def _parse_time(text: str, direction: int, relation: str) -> Timestamp:
+    spelled = text.strip()
+    try:
+        if re.match(r"\d{4}[-/.]\d\d[-/.]\d\d", spelled):
+            day, rest = re.sub("[/.]", "-", spelled[:10]), re.sub(r" ?(UTC|z)$", "Z", spelled[10:])
+            moment = datetime.fromisoformat(day + re.sub(r"^ (\d:)", r" 0\1", rest))
+            return timestamp(moment.timestamp())
+        # Digits alone could be a year, a time of day or a spreadsheet's day number.
+        if spelled[-1:].isalpha():
+            return timestamp(time.time() + direction * seconds(parse_duration(spelled)))
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(
+        f"{quoted(text)} is not a time: write it like 2030-01-31 09:00, or 2h for 2 hours {relation}"
+    )
+
+
+def parse_budget(text: str) -> Budget:
+    """Dollars (`5usd`, `$5`), tokens (`200k`, `5000tokens`), or both after a comma. `0` is no limit."""
+    budget = Budget()
+    for part in text.lower().replace(" ", "").split(","):
+        if dollars := re.fullmatch(rf"\$({_NUMBER})|({_NUMBER})(?:usd|\$)", part):
+            budget.cost_usd = float(dollars[1] or dollars[2])
+        elif tokens := re.fullmatch(rf"({_NUMBER})(?:([km])|([km]?)tokens)", part):
+            budget.tokens = round(float(tokens[1]) * {"k": 1e3, "m": 1e6}.get(tokens[2] or tokens[3], 1))
+        elif text != "0":
+            raise ValueError(f"{quoted(text)} is not a budget: write 5usd, 200k (tokens) or 5usd,200k")
+    return budget
+
+
+def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not key or not equals:
+            raise ValueError(f"{quoted(pair)} is not a label: write it as KEY=VALUE")
+        if labels.setdefault(key, value) != value:
+            raise ValueError(f"The label {quoted(key)} has two values: keep one")
+    return labels
+
+
+def parse_enum(enum: Any, text: str) -> Any:
+    """A value of a protobuf enum's descriptor, by its short name or its full one, in any case."""
+    for value in enum.values[1:]:
+        if text.strip().lower() in (value.name.lower(), enum_word(enum, value.number)):
+            return value.number
+    from taskyard.protojson import suggestion
+
+    words = [enum_word(enum, value.number) for value in enum.values[1:]]
+    raise ValueError(f"{quoted(text)} is not known: {suggestion(text, words)}")
+
+
+def enum_word(enum: Any, number: int) -> str:
+    """TASK_STATUS_PENDING is "pending". A value from a newer server is its number."""
+    prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
+    value = enum.values_by_number.get(number)
+    return str(value.name.removeprefix(prefix).lower() if value else number)
+
+
+def word(message: Any, field: str) -> str:
+    return enum_word(message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field))
+
+
+def short(task_id: str) -> str:
+    return task_id[:8]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(length: float) -> str:
+    for unit, size, smaller, part in [("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)]:
+        if length >= size:
+            rest = int(length % size // part)
+            return f"{int(length // size)}{unit}" + (f"{rest}{smaller}" if rest else "")
+    return f"{max(length, 0):.0f}s" if length >= 10 or length <= 0 else f"{length:.2g}s"
+
+
+def age(moment: Timestamp) -> str:
+    return span(int(time.time() - seconds(moment))) if moment.seconds else ""
+
+
+def when(moment: Timestamp, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """In local time; empty if unset."""
+    return time.strftime(form, time.localtime(moment.seconds)) if moment.seconds else ""
+
+
+def size(length: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if length < 1024:
+            return f"{length:.0f} B" if unit == "B" else f"{length:.1f} {unit}"
+        length /= 1024
+    return f"{length:.1f} GiB"
+
+
+def amount(spent: Usage | Budget) -> str:
+    tokens = spent.tokens if isinstance(spent, Budget) else spent.input_tokens + spent.output_tokens
+    dollars = f"${spent.cost_usd:,.{2 if spent.cost_usd >= 0.1 else 4}f}" if spent.cost_usd else ""
+    return ", ".join(filter(None, [count(tokens, "token") if tokens else "", dollars]))
