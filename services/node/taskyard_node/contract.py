@@ -1,6 +1,7 @@
 """What the node's parts ask of each other: attempts, executors and isolation."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -8,8 +9,9 @@ from pathlib import Path
 from typing import Protocol
 
 from taskyard.times import duration
+from taskyard.v1.artifact_service_pb2 import ArtifactKind
 from taskyard.v1.log_pb2 import LogEntry
-from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, Dependency
 from taskyard.v1.task_pb2 import Failure, FailureCode, Progress, Result, Usage
 from taskyard.v1.task_service_pb2 import AmendDelivery
 
@@ -111,6 +113,9 @@ class Run(Protocol):
     async def log(self, entry: LogEntry) -> None:
         """Add to the transcript. The node stamps, redacts, splits and caps it."""
 
+    async def write_output(self, text: str) -> None:
+        """Log standard output and add it to the result, in place of the output that the turn gives."""
+
     def progress(self, progress: Progress) -> None: ...
 
     def add_usage(self, more: Usage) -> None:
@@ -142,6 +147,51 @@ class Executor(Protocol):
 
     async def diagnose(self) -> str | None:
         """What keeps it from working, with the remedy, or None."""
+
+
+class Artifacts(Protocol):
+    """One attempt's way to stored files. Calls wait out an outage."""
+
+    async def upload(self, path: Path, name: str, kind: ArtifactKind.ValueType) -> str: ...
+
+    async def download(self, artifact_id: str, path: Path) -> None: ...
+
+
+class Call(Protocol):
+    """One attempt, as an in-process executor sees it."""
+
+    @property
+    def assignment(self) -> Assignment: ...
+
+    @property
+    def artifacts(self) -> Artifacts: ...
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the attempt was cancelled, timed out or handed back."""
+
+    async def dependencies(self) -> Sequence[Dependency]: ...
+
+    async def log(self, entry: LogEntry) -> None: ...
+
+    def log_now(self, entry: LogEntry) -> None:
+        """Like log, but without waiting for a backlog of entries to shrink."""
+
+    def progress(self, progress: Progress) -> None: ...
+
+
+class InProcessExecutor(ABC):
+    """Runs inside the node, with no workdir, sandbox or checks. It must not block the event loop."""
+
+    amend: AmendDelivery.ValueType = AmendDelivery.AMEND_DELIVERY_UNSPECIFIED
+    secrets: Sequence[str] = ()
+
+    @abstractmethod
+    async def run(self, call: Call) -> str | AttemptResult:
+        """Gives the output, or a report with a result or a callback lease, or raises AttemptFailed."""
+
+    async def diagnose(self) -> str | None:
+        return None
 
 
 Redact = Callable[[str], str]
