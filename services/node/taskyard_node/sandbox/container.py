@@ -1,0 +1,99 @@
+"""Tasks run as another user, in the container where `taskyard runner` listens.
+
+The two users have a group in common and pass files through it. Each opens its own files to that group:
+the node before a process starts, and the keeper after the process's tree has ended.
+"""
+
+import asyncio
+import os
+import socket
+import stat
+import struct
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from taskyard_node.contract import Access
+from taskyard_node.sandbox.keeper import share
+from taskyard_node.sandbox.process import KeeperLost, Launch
+
+WELCOME, REFUSED = b"1", b"!"
+_PATIENCE = 20
+
+
+def peer_uid(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    return int(struct.unpack("iII", credentials)[1])
+
+
+class Container:
+    def __init__(self, state_dir: Path, runner_socket: Path | None) -> None:
+        self._state_dir = state_dir
+        self._socket = runner_socket
+
+    @asynccontextmanager
+    async def launch(self, argv: Sequence[str], access: Access) -> AsyncIterator[Launch]:
+        with socket.socket(socket.AF_UNIX) as control:
+            group = await self._connect(control)
+            writable = [path.resolve() for path in (access.cwd, access.home, access.tmp, *access.writable)]
+            await asyncio.to_thread(self._open_to, group, access)
+            try:
+                yield Launch(control, _trust_repositories(access.env), [str(group), *map(str, writable)])
+            except (ConnectionError, EOFError):
+                raise KeeperLost("The runner dropped the connection: see the runner's log") from None
+
+    async def _connect(self, control: socket.socket) -> int:
+        """Reach a new keeper in the runner's container. Gives the group that the two users share."""
+        if self._socket is None:
+            raise KeeperLost(
+                'isolation = "container" needs a runner: start `taskyard runner --socket PATH` as another '
+                "user, and set TASKYARD_NODE_RUNNER_SOCKET to that path"
+            )
+        loop = asyncio.get_running_loop()
+        control.setblocking(False)
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                await loop.sock_connect(control, str(self._socket))
+                if peer_uid(control) in (os.getuid(), 0):
+                    raise KeeperLost(
+                        f"The runner has user id {peer_uid(control)}, so tasks could read the node's "
+                        "secrets: run it as a user of its own"
+                    )
+                greeting = await loop.sock_recv(control, 1)
+            group = self._socket.stat().st_gid
+        except OSError as error:
+            raise KeeperLost(
+                f"No runner answers at {self._socket} ({error.strerror or 'timed out'}): start "
+                "`taskyard runner --socket PATH` there, as another user in the node's group"
+            ) from None
+        if greeting != WELCOME:
+            raise KeeperLost(f"The runner refuses this node: start it with --node-uid {os.getuid()}")
+        return group
+
+    def _open_to(self, group: int, access: Access) -> None:
+        writable = (access.cwd, access.home, access.tmp, *access.writable)
+        for bits, paths in ((0o050, access.readable), (0o070, writable)):
+            for path in paths:
+                # The operator's own folders keep the rights that the operator gave them.
+                if path.is_relative_to(self._state_dir) and path.resolve() == path:
+                    share(str(path), group, bits)
+                    for folder in path.parents:
+                        if folder.is_relative_to(self._state_dir):
+                            _let_through(folder, group)
+
+
+def _let_through(folder: Path, group: int) -> None:
+    status = folder.stat()
+    if status.st_uid == os.getuid() and not (status.st_gid == group and status.st_mode & stat.S_IXGRP):
+        os.chown(folder, -1, group)
+        folder.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG | stat.S_IXGRP)
+
+
+def _trust_repositories(env: Mapping[str, str]) -> dict[str, str]:
+    """Git refuses a repository that another user owns, and the node owns the workdir."""
+    count = int(env.get("GIT_CONFIG_COUNT") or 0)
+    return {
+        "GIT_CONFIG_COUNT": str(count + 1),
+        f"GIT_CONFIG_KEY_{count}": "safe.directory",
+        f"GIT_CONFIG_VALUE_{count}": "*",
+    }

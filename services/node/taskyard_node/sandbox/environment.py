@@ -1,0 +1,37 @@
+"""The few variables that a task inherits from the node."""
+
+import os
+from pathlib import Path
+
+from taskyard_node.contract import Access
+
+CERTIFICATE_VARIABLES = (
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+)
+_TOOLCHAIN_VARIABLES = ("PYENV_VERSION", "RBENV_VERSION", "RUSTUP_TOOLCHAIN", "JAVA_HOME", "GOROOT")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_INHERITED = ("LANG", "LC_ALL", "TZ", *CERTIFICATE_VARIABLES, *_TOOLCHAIN_VARIABLES, *_PROXY_VARIABLES)
+
+
+def inherited() -> dict[str, str]:
+    env = {"LANG": "C.UTF-8", "TERM": "dumb"}
+    env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    # A relative entry would let a repository's files stand in for git or the agent.
+    env["PATH"] = os.pathsep.join(dict.fromkeys(p for p in os.get_exec_path() if p.startswith("/")))
+    # These tools look for their installation under HOME, which a task has its own of.
+    rustup = Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup")
+    if os.access(rustup, os.R_OK):
+        env["RUSTUP_HOME"] = str(rustup)
+    if any(Path.home().glob(".local/lib/python*")):
+        env["PYTHONUSERBASE"] = str(Path.home() / ".local")
+    return env
+
+
+def folders(access: Access) -> dict[str, str]:
+    return {"HOME": str(access.home), "TMPDIR": str(access.tmp), "PWD": str(access.cwd)}

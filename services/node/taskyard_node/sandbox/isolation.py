@@ -1,0 +1,157 @@
+"""A node's way of running processes, and each attempt's share of it."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from taskyard.errors import invalid, quoted
+from taskyard.home import Home
+from taskyard.v1.task_pb2 import FAILURE_CODE_TRANSIENT
+from taskyard_node.contract import Access, AttemptFailed, Confinement, Process
+from taskyard_node.sandbox import environment, keeper
+from taskyard_node.sandbox.bubblewrap import Bubblewrap
+from taskyard_node.sandbox.container import Container
+from taskyard_node.sandbox.host import Host
+from taskyard_node.sandbox.process import KeeperLost, KeptProcess, Launch
+
+Launcher = Callable[[Sequence[str], Access], AbstractAsyncContextManager[Launch]]
+
+# Fails for a readable file among its arguments, and names it.
+_PROBE = 'for file; do if [ -r "$file" ] && [ -f "$file" ]; then echo "$file"; exit 3; fi; done; : > probe'
+
+
+class Isolation:
+    """`hidden` names what no task may see. `runner_socket` defaults to the setting node_runner_socket."""
+
+    def __init__(
+        self, mode: str, state_dir: Path, hidden: Sequence[Path] = (), runner_socket: Path | None = None
+    ) -> None:
+        self.mode = mode
+        self._state_dir = state_dir.resolve()
+        self._hidden = hidden
+        self._host = Host(self._state_dir)
+        self._inherited = environment.inherited()
+        self._launch: Launcher
+        if mode == "sandbox":
+            self._launch = Bubblewrap(self._state_dir, hidden).launch
+        elif mode == "container":
+            setting = runner_socket or Home().get("node_runner_socket")
+            self._launch = Container(self._state_dir, Path(setting) if setting else None).launch
+        elif mode == "host":
+            self._launch = self._host.launch
+        else:
+            raise invalid(f'{quoted(mode)} is no kind of isolation: use "sandbox", "container" or "host"')
+
+    async def problem(self) -> str | None:
+        """Why this mode cannot work here, with the remedy. It runs one small process to find out."""
+        if self.mode == "host":
+            return None
+        try:
+            self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix="probe-", dir=self._state_dir) as name:
+                return await self._probe(Path(name))
+        except AttemptFailed as error:
+            return str(error)
+        except OSError as error:
+            return f"Cannot use {error.filename or self._state_dir} ({error.strerror}): check its permissions"
+
+    async def sweep(self) -> None:
+        """End what a crashed node left. Keepers do that at once, unless they were killed along with it."""
+        await self._host.sweep()
+
+    @asynccontextmanager
+    async def confine(self, access: Access) -> AsyncIterator[Confinement]:
+        env = {**self._inherited, **environment.folders(access), **access.env}
+        confinement = _Confinement(self.mode, self._launch, replace(access, env=env))
+        try:
+            yield confinement
+        finally:
+            await confinement.close()
+
+    async def _probe(self, folder: Path) -> str | None:
+        secrets = [file for path in self._hidden for file in (path, *path.glob("secrets/*"))]
+        async with (
+            self.confine(Access(folder, folder, folder)) as confinement,
+            confinement.spawn(["/bin/sh", "-c", _PROBE, "sh", *map(str, secrets)]) as process,
+        ):
+            exposed = (await process.stdout.read()).decode(errors="replace").strip()
+            if exposed:
+                return f"Tasks can read {exposed}: make it private to the node's user"
+            if await process.wait():
+                return f"Tasks cannot write under {self._state_dir}: check its permissions"
+        return None
+
+
+class _Confinement:
+    def __init__(self, isolation: str, launch: Launcher, access: Access) -> None:
+        self.isolation = isolation
+        self._launch = launch
+        self._access = access
+        self._processes: set[KeptProcess] = set()
+        self._running = asyncio.Event()
+        self._running.set()
+
+    @asynccontextmanager
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        readable: Sequence[Path] = (),
+        writable: Sequence[Path] = (),
+    ) -> AsyncIterator[Process]:
+        access = replace(
+            self._access,
+            env={**self._access.env, **(env or {})},
+            readable=[*self._access.readable, *readable],
+            writable=[*self._access.writable, *writable],
+        )
+        # Apart from the caller's block, so that none of its errors is taken for a failure to start.
+        process, cleanup = await self._start(argv, access)
+        try:
+            yield process
+        finally:
+            self._processes.discard(process)
+            await _to_the_end(cleanup)
+
+    async def _start(self, argv: Sequence[str], access: Access) -> tuple[KeptProcess, AsyncExitStack]:
+        try:
+            async with AsyncExitStack() as stack:
+                launch = await stack.enter_async_context(self._launch(argv, access))
+                await self._running.wait()
+                process = KeptProcess(launch)
+                stack.push_async_callback(process.end)
+                await process.start(argv, access.cwd, access.env)
+                self._processes.add(process)
+                if not self._running.is_set():
+                    process.order(keeper.PAUSE)
+                return process, stack.pop_all()
+        except KeeperLost as error:
+            raise AttemptFailed(FAILURE_CODE_TRANSIENT, str(error)) from None
+
+    def pause(self) -> None:
+        self._running.clear()
+        for process in self._processes:
+            process.order(keeper.PAUSE)
+
+    def resume(self) -> None:
+        self._running.set()
+        for process in self._processes:
+            process.order(keeper.RESUME)
+
+    async def close(self) -> None:
+        for process in list(self._processes):
+            await process.end()
+
+
+async def _to_the_end(cleanup: AsyncExitStack) -> None:
+    """Clean up even if cancelled meanwhile: the caller is about to commit or delete the tree's files."""
+    closing = asyncio.create_task(cleanup.aclose())
+    try:
+        await asyncio.shield(closing)
+    except asyncio.CancelledError:
+        await closing
+        raise

@@ -1,0 +1,259 @@
+"""The small parent that every confined process runs under. It answers for the whole tree.
+
+It takes orders on the socket that is its standard input, and ends the tree when that socket closes, so a
+node that dies takes its tasks along. In a sandbox it is process 1; elsewhere on Linux it adopts orphans.
+
+It runs as a script, once for each process, so it imports little and nothing of Taskyard's.
+"""
+
+# ruff: noqa: PTH123, PTH208
+
+import _socket
+import ctypes
+import os
+import select
+import stat
+import sys
+
+# Orders are one byte each. START carries three descriptors, and is followed by a length and the request.
+NEW_SOCKET = {_socket.AF_INET: b"4", _socket.AF_INET6: b"6"}
+START, PAUSE, RESUME = b"s", b"p", b"r"
+PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
+_ROUNDS = 1000  # Bounds the chase after a tree that forks as fast as it is signalled.
+
+if __name__ == "__main__":
+    signal = __import__("_signal")  # `signal` would import `enum`, which costs a third of the start-up.
+else:
+    import signal
+
+
+def pack_request(cwd: str, argv: list[str], env: list[str], shared: list[str]) -> bytes:
+    fields = [cwd, str(len(argv)), str(len(env)), *argv, *env, *shared]
+    if any("\0" in field for field in fields):
+        raise ValueError("an argument or a variable holds a NUL character")
+    body = os.fsencode("\0".join(fields))
+    return len(body).to_bytes(4) + body
+
+
+def prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def descendants(root: int, spare: "set[int] | None" = None) -> set[int]:
+    """The living processes under root, without the trees of those in `spare`."""
+    children: dict[int, list[tuple[int, str]]] = {}
+    for pid, parent, state in _process_table():
+        children.setdefault(parent, []).append((pid, state))
+    found, waiting = set(), [root]
+    while waiting:
+        for pid, state in children.pop(waiting.pop(), ()):
+            if pid not in (spare or ()):
+                waiting.append(pid)
+                if state != "Z":
+                    found.add(pid)
+    return found
+
+
+def _process_table() -> list[tuple[int, int, str]]:
+    if sys.platform != "linux":
+        with os.popen("echo $$; exec /bin/ps -axo pid=,ppid=,state=") as listing:
+            lister, *rows = map(str.split, listing)
+        return [(int(row[0]), int(row[1]), row[2][0]) for row in rows if row[0] != lister[0]]
+    table = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+                fields = file.read(1024).rpartition(b")")[2].split()
+            # A process whose first thread has ended looks dead while its other threads run.
+            table.append((int(name), int(fields[1]), "R" if int(fields[17]) > 1 else fields[0].decode()))
+        except (OSError, IndexError):
+            continue
+    return table
+
+
+def send_signal(pid: int, number: int) -> bool:
+    try:
+        os.kill(pid, number)
+    except OSError:
+        return False
+    return True
+
+
+def signal_tree(number: int, spare: "set[int] | None" = None) -> None:
+    """Signal every process under this one, and then those that they forked meanwhile."""
+    reached: set[int] = set()
+    for _ in range(_ROUNDS):
+        if not (fresh := descendants(os.getpid(), spare) - reached):
+            return
+        for pid in sorted(fresh):
+            send_signal(pid, number)
+        reached |= fresh
+
+
+def share(path: str, group: int, bits: int = 0o070) -> None:
+    """Give the group the owner's rights to all that this user owns under path. Follows no link."""
+    _share_entry(path, None, group, bits)
+    try:
+        for _, folders, files, parent in os.fwalk(path):
+            for name in folders + files:
+                _share_entry(name, parent, group, bits)
+    except (OSError, RecursionError):
+        return
+
+
+def _share_entry(name: str, parent: "int | None", group: int, bits: int) -> None:
+    try:
+        seen = os.stat(name, dir_fd=parent, follow_symlinks=False)
+        if seen.st_uid != os.getuid() or stat.S_ISLNK(seen.st_mode):
+            return
+        mode = stat.S_IMODE(seen.st_mode)
+        if stat.S_ISDIR(seen.st_mode):
+            wanted = mode & ~stat.S_ISVTX | stat.S_ISGID | 0o700 | bits
+        else:
+            wanted = mode | (0o060 | (mode & 0o100) >> 3) & bits
+        if seen.st_gid != group:
+            os.chown(name, -1, group, dir_fd=parent, follow_symlinks=False)
+        if wanted != mode:
+            os.chmod(name, wanted, dir_fd=parent, follow_symlinks=False)
+    except (OSError, NotImplementedError, ValueError):  # Gone, or swapped for a link, since it was seen.
+        return
+
+
+class _Keeper:
+    def __init__(self, sandboxed: bool) -> None:
+        self.sandboxed = sandboxed
+        self.control = _socket.socket(fileno=0)
+        self.control.setblocking(True)
+        self.main = 0
+        self.status: int | None = None
+
+    def serve(self) -> None:
+        stdio = self._prepare()
+        cwd, argc, envc, *rest = os.fsdecode(self._read(int.from_bytes(self._read(4)))).split("\0")
+        argv, rest = rest[: int(argc)], rest[int(argc) :]
+        env, shared = rest[: int(envc)], rest[int(envc) :]
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        if shared:
+            os.umask(0o007)
+        try:
+            self._start(cwd, argv, env, stdio)
+        except OSError as error:
+            self._say(
+                f"refused {error.strerror}" + (" (the working folder)" if error.filename == cwd else "")
+            )
+            return
+        try:
+            self._say("started")
+            self._follow(woken)
+        finally:
+            self._end_tree()
+            if shared:
+                for path in shared[1:]:
+                    share(path, int(shared[0]))
+        self._say(f"exited {128 + signal.SIGKILL if self.status is None else self.status}")
+
+    def _prepare(self) -> list[int]:
+        """Hand out sockets of this network namespace until the order to start comes."""
+        families = {order: family for family, order in NEW_SOCKET.items()}
+        while True:
+            order, rights, _, _ = self.control.recvmsg(1, _socket.CMSG_SPACE(12))
+            if order == START:
+                return list(memoryview(rights[0][2]).cast("i"))
+            if not order:
+                raise EOFError
+            try:
+                made = _socket.socket(families[order])
+            except OSError:
+                self.control.send(order)
+                continue
+            number = made.fileno().to_bytes(4, sys.byteorder)
+            self.control.sendmsg([order], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, number)])
+            made.close()
+
+    def _start(self, cwd: str, argv: list[str], env: list[str], stdio: list[int]) -> None:
+        variables = {name: value for name, _, value in (entry.partition("=") for entry in env)}
+        os.environ["PATH"] = variables.get("PATH", os.defpath)
+        os.chdir(cwd)
+        for descriptor in stdio:
+            os.set_inheritable(descriptor, False)
+        self.main = os.posix_spawnp(
+            argv[0],
+            argv,
+            variables,
+            file_actions=[(os.POSIX_SPAWN_DUP2, descriptor, n) for n, descriptor in enumerate(stdio)],
+            setpgroup=0,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP),
+        )
+        for descriptor in stdio:
+            os.close(descriptor)
+
+    def _follow(self, woken: int) -> None:
+        while self.status is None:
+            ready, _, _ = select.select([0, woken], [], [])
+            if woken in ready:
+                os.read(woken, 4096)
+                self._reap()
+            elif order := self.control.recv(1):
+                self._signal(signal.SIGSTOP if order == PAUSE else signal.SIGCONT)
+            else:
+                return
+
+    def _reap(self) -> bool:
+        """Collect the children that have ended. Whether any is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.main:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    self.status = code if code >= 0 else 128 - code
+        except ChildProcessError:
+            return False
+        return True
+
+    def _signal(self, number: int) -> None:
+        if self.sandboxed:
+            send_signal(-1, number)  # Everything in this PID namespace, in one step that no fork escapes.
+        else:
+            signal_tree(number)
+
+    def _end_tree(self) -> None:
+        if sys.platform != "linux":
+            send_signal(-self.main, signal.SIGKILL)
+        for _ in range(_ROUNDS):
+            if not self._reap():
+                return
+            self._signal(signal.SIGKILL)
+            select.select([], [], [], 0.002)
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := self.control.recv(size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    def _say(self, line: str) -> None:
+        self.control.sendall(line.encode() + b"\n")
+
+
+def _main() -> None:
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    sandboxed = sys.argv[1:] == ["sandboxed"] and os.getpid() == 1
+    if sys.argv[1:]:
+        prctl(PR_SET_DUMPABLE, 0)  # The task has the same user, and must not take over the socket.
+    # Process 1 gets only the signals that it handles. Elsewhere, a signal to stop ends the tree first.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL if sandboxed else signal.default_int_handler)
+    try:
+        _Keeper(sandboxed).serve()
+    except (EOFError, ConnectionError, KeyboardInterrupt):
+        os._exit(1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,130 @@
+"""A sandbox's only ways out of its empty network namespace.
+
+The keeper makes sockets inside the namespace and the node listens on them from outside. One is an HTTP
+proxy. The others stand in for the loopback ports of the host that allow_hosts lists.
+"""
+
+import asyncio
+import socket
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from taskyard.addresses import Address, AllowList, parse_address
+from taskyard_node.sandbox.process import new_socket
+from taskyard_node.sandbox.proxy import Proxy, Stream, forward
+
+_PROXY_PORTS = range(61080, 65536)  # Above the ports that the kernel hands out.
+_LOOPBACK = (parse_address("127.0.0.1"), parse_address("::1"))
+_OWN_SERVERS = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
+# Each costs the node two descriptors. Further connections wait in the kernel's queue.
+MAX_CONNECTIONS = 128
+_LISTENING = "0A"
+
+Handler = Callable[[Stream], Awaitable[None]]
+
+
+@asynccontextmanager
+async def way_out(
+    control: socket.socket, allowed: AllowList, env: Mapping[str, str]
+) -> AsyncIterator[dict[str, str]]:
+    """Serve the keeper's namespace. Gives the variables that point programs at the proxy."""
+    doors: dict[tuple[Address, int], Handler] = {
+        (address, port): partial(forward, str(address), port) for address, port in _host_ports(allowed)
+    }
+    proxy_port = next(port for port in _PROXY_PORTS if (_LOOPBACK[0], port) not in doors)
+    doors[_LOOPBACK[0], proxy_port] = Proxy(allowed, env).serve
+    switchboard = _Switchboard()
+    try:
+        for (address, port), handler in doors.items():
+            if listener := await new_socket(
+                control, socket.AF_INET if address.version == 4 else socket.AF_INET6
+            ):
+                switchboard.listen(listener, (str(address), port), handler)
+        url = f"http://127.0.0.1:{proxy_port}"
+        variables = {"http_proxy": url, "https_proxy": url, "no_proxy": _OWN_SERVERS}
+        yield (
+            variables
+            | {name.upper(): value for name, value in variables.items()}
+            | {"NODE_USE_ENV_PROXY": "1"}
+        )
+    finally:
+        await switchboard.close()
+
+
+class _Switchboard:
+    def __init__(self) -> None:
+        self._sockets: set[socket.socket] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+
+    def listen(self, listener: socket.socket, address: tuple[str, int], handler: Handler) -> None:
+        self._sockets.add(listener)
+        with suppress(OSError):  # ::1 is missing where IPv6 is off. The port then stays closed.
+            listener.bind(address)
+            listener.listen(socket.SOMAXCONN)
+            listener.setblocking(False)
+            self._tasks.add(asyncio.create_task(self._accept(listener, handler)))
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        try:
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        finally:
+            for each in self._sockets:
+                each.close()
+
+    async def _accept(self, listener: socket.socket, handler: Handler) -> None:
+        while True:
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError:
+                await asyncio.sleep(0.1)  # Out of descriptors, for now.
+                continue
+            self._sockets.add(connection)
+            await self._room.acquire()
+            task = asyncio.create_task(self._serve(connection, handler))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _serve(self, connection: socket.socket, handler: Handler) -> None:
+        self._sockets.discard(connection)
+        try:
+            with suppress(OSError):
+                stream = await asyncio.open_connection(sock=connection)
+                try:
+                    await handler(stream)
+                finally:
+                    stream[1].close()
+        finally:
+            self._room.release()
+
+
+def _host_ports(allowed: AllowList) -> set[tuple[Address, int]]:
+    """The listed loopback ports. An address without a port stands for those that are in use now."""
+    found = set()
+    for address in _LOOPBACK:
+        listed = allowed.listed_ports(address)
+        in_use = _listening_ports(address) if None in listed else set()
+        found |= {(address, port) for port in listed | in_use if port}
+    return found
+
+
+def _listening_ports(address: Address) -> set[int]:
+    # psutil.net_connections() would also read every descriptor of every process.
+    ports = set()
+    for table in filter(Path.exists, map(Path, ["/proc/net/tcp", "/proc/net/tcp6"])):
+        for row in map(str.split, table.read_text().splitlines()[1:]):
+            if row[3] == _LISTENING:
+                host, port = row[1].split(":")
+                packed = b"".join(
+                    int(host[n : n + 8], 16).to_bytes(4, sys.byteorder) for n in range(0, len(host), 8)
+                )
+                family = socket.AF_INET if len(packed) == 4 else socket.AF_INET6
+                bound = parse_address(socket.inet_ntop(family, packed))
+                if bound == address or (bound.is_unspecified and bound.version >= address.version):
+                    ports.add(int(port, 16))
+    return ports

@@ -1,0 +1,201 @@
+"""The node's end of a keeper: a process's streams, its exit, and the orders for its tree."""
+
+import asyncio
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from taskyard.errors import quoted
+from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.sandbox import keeper
+
+PYTHON = Path(sys.executable).resolve()
+KEEPER = Path(keeper.__file__).resolve()
+KEEPER_COMMAND = (str(PYTHON), "-I", "-S", str(KEEPER))
+# The longest line that readline() returns. A stream that nobody reads buffers twice this, then blocks.
+LINE_LIMIT = 12 * 2**20
+KILLED = 137
+_PIPE_CAPACITY = 2**20
+_PATIENCE = 30
+
+
+class KeeperLost(Exception):
+    """The keeper could not be started or reached. The message has the cause and the remedy."""
+
+
+@dataclass
+class Launch:
+    """A keeper that waits for its request, and what the mode adds to that request."""
+
+    control: socket.socket
+    env: Mapping[str, str] = field(default_factory=dict)
+    shared: Sequence[str] = ()
+    ended_cleanly: bool = False
+
+
+@asynccontextmanager
+async def local_keeper(command: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[socket.socket]:
+    """Run a command that leads to a keeper, and give the socket to that keeper."""
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            child = await asyncio.create_subprocess_exec(
+                *command,
+                stdin=theirs.fileno(),
+                stdout=asyncio.subprocess.DEVNULL,
+                stderr=asyncio.subprocess.PIPE,
+                env=env,
+                cwd="/",
+                start_new_session=True,
+            )
+        ours.setblocking(False)
+        try:
+            yield ours
+        except (ConnectionError, EOFError):
+            assert child.stderr
+            ours.close()
+            complaint = (await child.stderr.read(2000)).decode(errors="replace")
+            raise KeeperLost(" ".join(complaint.split()) or "its supervising process ended") from None
+        finally:
+            ours.close()
+            try:
+                await asyncio.wait_for(child.wait(), 2)
+            except TimeoutError:
+                pass
+            finally:
+                if child.returncode is None:
+                    keeper.send_signal(child.pid, 9)
+
+
+async def new_socket(control: socket.socket, family: socket.AddressFamily) -> socket.socket | None:
+    """A TCP socket in the keeper's network namespace. None if the kernel lacks the family."""
+    loop = asyncio.get_running_loop()
+    await loop.sock_sendall(control, keeper.NEW_SOCKET[family])
+    answered = asyncio.Event()
+    loop.add_reader(control, answered.set)
+    try:
+        await answered.wait()
+    finally:
+        loop.remove_reader(control)
+    answer, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+    if not answer:
+        raise EOFError
+    return socket.socket(fileno=descriptors[0]) if descriptors else None
+
+
+class _Output:
+    def __init__(self) -> None:
+        self.reader = asyncio.StreamReader(LINE_LIMIT)
+        ours, self.theirs = os.pipe()
+        self._pipe = os.fdopen(ours, "rb", buffering=0)
+        self._transport: asyncio.ReadTransport | None = None
+
+    async def connect(self) -> None:
+        self._transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(self.reader), self._pipe
+        )
+
+    def finish(self) -> None:
+        """End the stream after what is in the pipe now, whoever may still hold its other end."""
+        if self._transport is None:
+            self._pipe.close()
+        elif not self._transport.is_closing():
+            self.reader.feed_data(self._pipe.read(_PIPE_CAPACITY) or b"")
+            self._transport.close()
+
+
+class KeptProcess:
+    """A process under a keeper. Death by signal N is the exit status 128 + N, as in a shell."""
+
+    stdin: asyncio.StreamWriter
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._control = launch.control
+        self._received = b""
+        self._outputs = (_Output(), _Output())
+        self.stdout, self.stderr = (output.reader for output in self._outputs)
+        self._input: asyncio.WriteTransport | None = None
+        self._exit: asyncio.Task[int] | None = None
+
+    async def start(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+        loop = asyncio.get_running_loop()
+        their_input, our_input = os.pipe()
+        theirs = [their_input, *(output.theirs for output in self._outputs)]
+        try:
+            self._input, protocol = await loop.connect_write_pipe(
+                lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), os.fdopen(our_input, "wb", 0)
+            )
+            self.stdin = asyncio.StreamWriter(self._input, protocol, None, loop)
+            for output in self._outputs:
+                await output.connect()
+            for descriptor in theirs if self._launch.shared else ():
+                os.fchmod(descriptor, 0o666)  # Or the runner's user could not open /dev/stdout.
+            socket.send_fds(self._control, [keeper.START], theirs)
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+        variables = [f"{name}={value}" for name, value in {**env, **self._launch.env}.items()]
+        try:
+            request = keeper.pack_request(str(cwd), list(argv), variables, list(self._launch.shared))
+        except ValueError as error:
+            raise _cannot_run(argv, f"{error}; remove it") from None
+        await loop.sock_sendall(self._control, request)
+        verdict, _, reason = (await self._next_line()).partition(" ")
+        if verdict != "started":
+            self._launch.ended_cleanly = True
+            raise _cannot_run(argv, f"{reason}; check that it is installed and on the node's PATH")
+        self._exit = asyncio.create_task(self._await_exit())
+
+    async def wait(self) -> int:
+        assert self._exit
+        return await asyncio.shield(self._exit)
+
+    def order(self, order: bytes) -> None:
+        with suppress(OSError):
+            self._control.send(order)
+
+    async def end(self) -> None:
+        """Kill the tree, and wait until it is gone."""
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+        try:
+            if self._exit:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._exit, _PATIENCE)
+        finally:
+            self._close_streams()
+
+    async def _await_exit(self) -> int:
+        try:
+            status = int((await self._next_line()).removeprefix("exited "))
+            self._launch.ended_cleanly = True
+            return status
+        except (EOFError, OSError, ValueError):
+            return KILLED
+        finally:
+            self._close_streams()
+
+    def _close_streams(self) -> None:
+        for output in self._outputs:
+            output.finish()
+        if self._input and (not self._input.is_closing() or self._input.get_write_buffer_size()):
+            self._input.abort()
+
+    async def _next_line(self) -> str:
+        while b"\n" not in self._received:
+            more = await asyncio.get_running_loop().sock_recv(self._control, 1024)
+            if not more or len(self._received) > 4096:
+                raise EOFError
+            self._received += more
+        line, _, self._received = self._received.partition(b"\n")
+        return line.decode(errors="replace")
+
+
+def _cannot_run(argv: Sequence[str], why: str) -> AttemptFailed:
+    return AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, f"Cannot run {quoted(argv[0], 200)}: {why}")

@@ -1,0 +1,130 @@
+"""The files that a sandbox sees, as arguments to bubblewrap. What is not named here is absent."""
+
+# ruff: noqa: PTH110, PTH112, PTH120
+
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from taskyard_node.contract import Access
+from taskyard_node.sandbox.environment import CERTIFICATE_VARIABLES
+from taskyard_node.sandbox.etc import HOME_LINK, is_public
+from taskyard_node.sandbox.paths import entries, is_within, lineage, trace
+from taskyard_node.sandbox.process import KEEPER, PYTHON
+from taskyard_node.sandbox.toolchain import SYSTEM, Toolchain
+
+_READ, _WRITE, _COVER, _EMPTY = "--ro-bind-try", "--bind", "cover", "empty"
+_SCRATCH = ("/tmp", "/var/tmp")
+# Runtimes size their thread pools and heaps from these.
+_LIMITS = ("/sys/devices/system/cpu", "/sys/fs/cgroup")
+_LOCAL_CONFIG = "/usr/local/etc"
+_KEYS = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".git-credentials", ".config/gh")
+
+
+class View:
+    """What all sandboxes with one PATH have in common. Making one reads the disk for some milliseconds."""
+
+    def __init__(self, env: Mapping[str, str], hidden: Sequence[str], etc: str) -> None:
+        self._etc = etc
+        self._hidden = {*hidden, *(os.path.realpath(Path.home() / name) for name in _KEYS)}
+        self._hidden |= {*_private_files(_LOCAL_CONFIG), *_kubernetes_volumes()}
+        tools = Toolchain(self._hidden)
+        for folder in env["PATH"].split(os.pathsep):
+            tools.add_search_folder(folder)
+        for name in CERTIFICATE_VARIABLES:
+            for path in env.get(name, "").split(os.pathsep):
+                tools.add(path)
+        self._empty = {}
+        if rustup := env.get("RUSTUP_HOME"):
+            self._empty[os.path.realpath(rustup)] = _EMPTY  # rustup makes folders there at every call.
+            tools.add(f"{rustup}/toolchains")
+            tools.add(f"{rustup}/settings.toml")
+        for name in ("JAVA_HOME", "GOROOT"):
+            if name in env:
+                tools.add_search_folder(f"{env[name]}/bin")
+        own = Toolchain((), tools.paths)
+        for path in (str(PYTHON), str(KEEPER), sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib"):
+            own.add(path)
+        self._shown = {*tools.paths, *own.paths, *_LIMITS}
+        self._links = tools.links | own.links
+        for real, links in map(trace, filter(os.path.exists, SYSTEM)):
+            self._shown.add(real)
+            self._links |= links
+        self._secrets = tools.secrets | own.secrets
+
+    def arguments(self, program: str, access: Access) -> list[str]:
+        writable = [str(path) for path in (access.cwd, access.home, access.tmp, *access.writable)]
+        untrusted = {os.path.realpath(path) for path in writable}
+        tools = Toolchain(untrusted, self._shown)
+        if found := shutil.which(program, path=access.env["PATH"]):
+            tools.add_program(found)
+        shown = {path for path in self._shown | tools.paths if not is_within(path, untrusted)}
+        mounts = self._empty | {
+            path: _READ
+            for path in shown
+            if not is_within(path, ("/etc",)) and not self._is_shown(os.path.dirname(path), shown)
+        }
+        links = {**self._links, **tools.links, HOME_LINK: str(access.home)}
+        for how, paths in ((_READ, map(str, access.readable)), (_WRITE, writable)):
+            for real, on_the_way in map(trace, map(os.path.abspath, paths)):
+                # A task may have put a link where a folder was, to have its target shown to the next process.
+                if not any(is_within(link, untrusted) for link in on_the_way):
+                    mounts[real] = how
+                    links |= on_the_way
+        for path in sorted(self._hidden | self._secrets | tools.secrets):
+            nearest = next((step for step in lineage(path) if step in mounts), "/")
+            is_shown = mounts.get(nearest) in (_READ, _WRITE) and os.path.exists(path)
+            is_own = path in untrusted if path in self._hidden else is_within(path, untrusted)
+            if is_shown and not is_own and os.path.realpath(path) == path:
+                mounts[path] = _COVER
+        return list(self._render(mounts, links))
+
+    def _is_shown(self, path: str, shown: set[str]) -> bool:
+        nearest = next((step for step in lineage(path) if step in shown or step in self._hidden), None)
+        return nearest in shown
+
+    def _render(self, mounts: dict[str, str], links: dict[str, str]) -> Iterator[str]:
+        yield from ("--ro-bind", self._etc, "/etc", "--proc", "/proc", "--dev", "/dev")
+        sealed = ["/"]
+        for scratch in _SCRATCH:
+            yield from ("--perms", "1777", "--tmpfs", scratch)
+        # The folders above a mount in /tmp must not take writes that would then vanish.
+        above = {step for path in mounts for step in lineage(path) if os.path.dirname(step) in _SCRATCH}
+        for path in sorted(above - mounts.keys()):
+            yield from ("--tmpfs", path)
+            sealed.append(path)
+        for path, how in sorted(mounts.items()):
+            if how in (_READ, _WRITE):
+                yield from (how, path, path)
+            elif how == _EMPTY:
+                yield from ("--tmpfs", path)
+            elif os.path.isdir(path):
+                yield from ("--tmpfs", path)
+                sealed.append(path)
+            else:
+                yield from ("--ro-bind", os.devnull, path)
+        for path, target in links.items():
+            nearest = next((mounts[step] for step in lineage(path) if step in mounts), _COVER)
+            if nearest in (_COVER, _EMPTY) and not is_within(path, ("/etc", "/proc", "/dev")):
+                yield from ("--symlink", target, path)
+        for path in sealed:
+            yield from ("--remount-ro", path)
+
+
+def _private_files(folder: str) -> Iterator[str]:
+    for entry in entries(folder):
+        if not is_public(entry.stat(follow_symlinks=False)):
+            yield entry.path
+        elif entry.is_dir(follow_symlinks=False):
+            yield from _private_files(entry.path)
+
+
+def _kubernetes_volumes() -> list[str]:
+    # Only in memory, as Secrets are: a look at a dead network mount would hang.
+    mounts = [mount.mountpoint for mount in psutil.disk_partitions(all=True) if mount.fstype == "tmpfs"]
+    return [path for path in mounts if os.path.lexists(f"{path}/..data")]
