@@ -1,0 +1,127 @@
+"""Calls to any RPC of taskyard.v1, found from the type of the request."""
+
+import time
+from collections.abc import AsyncGenerator, Sequence
+from copy import copy
+from typing import Any
+
+from google.protobuf.message import Message
+
+from taskyard.errors import Code, TaskyardError, invalid
+from taskyard.gateways import Gateways, Patience, failure_of, in_doubt
+from taskyard.home import DEFAULT_ADDRESS, Home
+from taskyard.rpcs import Rpc, advance, is_last, rpc_of
+from taskyard.transport import bearer
+
+import grpc  # isort: skip  # After transport, which sets its environment.
+
+
+class Caller:
+    def __init__(
+        self,
+        address: str | Sequence[str] | None = None,
+        token: str | None = None,
+        project: str | None = None,
+        home: Home | None = None,
+        *,
+        retry_for: float | None = None,
+    ) -> None:
+        """Arguments left out come from the settings of the same names. Nothing connects until first use.
+
+        `address` may name several gateways, separated by commas. `retry_for` is how many seconds to
+        ride out an outage or an overload, once a gateway has been reached.
+        """
+        home = home or Home()
+        self.project: str = project or home.get("project", "")
+        self.retry_for = _seconds(home.get("retry_for", 120)) if retry_for is None else retry_for
+        self.gateways = Gateways(address or home.get("address", DEFAULT_ADDRESS), home)
+        token = str(home.get("token", "") if token is None else token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise invalid("The token holds characters that no token has: copy it again")
+        self.metadata = bearer(token) if token else ()
+
+    async def call(self, request: Message) -> Any:
+        """The response to a unary request. It is sent again only if its RPC is declared idempotent."""
+        rpc, request = self._prepare(request, streams=False)
+        patience = self.patience()
+        while True:
+            address, channel = await self.connect(patience)
+            started = time.monotonic()
+            method = channel.unary_unary(rpc.path, type(request).SerializeToString, rpc.parse)
+            try:
+                return await method(request, metadata=self.metadata)
+            except grpc.aio.AioRpcError as error:
+                await self.recover(failure_of(error, address), address, patience, started, rpc.repeatable)
+
+    async def stream(self, request: Message) -> AsyncGenerator[Any, None]:
+        """The responses to a streaming request. One that has a cursor resumes with no gap and no repeat."""
+        rpc, request = self._prepare(request, streams=True)
+        patience, repeatable, finished = self.patience(), rpc.repeatable, False
+        while True:
+            address, channel = await self.connect(patience)
+            started = time.monotonic()
+            method = channel.unary_stream(rpc.path, type(request).SerializeToString, rpc.parse)
+            call = method(request, metadata=self.metadata)
+            try:
+                async for response in call:
+                    repeatable = advance(request, response) and rpc.repeatable
+                    finished = is_last(response)
+                    patience.progressed()
+                    yield response
+                return
+            except grpc.aio.AioRpcError as error:
+                if finished:
+                    return
+                await self.recover(failure_of(error, address), address, patience, started, repeatable)
+            finally:
+                call.cancel()
+
+    async def pages(self, request: Message, field: str) -> AsyncGenerator[Any, None]:
+        """The items of the repeated `field`, from each page of a list in turn."""
+        paged: Any = copy(request)
+        while True:
+            page = await self.call(paged)
+            for item in getattr(page, field):
+                yield item
+            if not page.next_page_token:
+                return
+            paged.page_token = page.next_page_token
+
+    def patience(self) -> Patience:
+        return Patience(self.gateways, self.retry_for)
+
+    async def connect(self, patience: Patience) -> tuple[str, grpc.aio.Channel]:
+        while True:
+            try:
+                return await self.gateways.connect()
+            except TaskyardError as error:
+                await patience.wait(error)
+
+    async def recover(
+        self, error: TaskyardError, address: str, patience: Patience, started: float, repeatable: bool = True
+    ) -> None:
+        """Return when a call that failed may be made again, or raise."""
+        if error.code is Code.UNAVAILABLE:
+            self.gateways.leave(address)
+            if not repeatable:
+                raise in_doubt(error, "check before you repeat it") from None
+        if not repeatable:
+            raise error from None
+        patience.lasted(started, error)
+        await patience.wait(error)
+
+    def _prepare(self, request: Message, streams: bool) -> tuple[Rpc, Message]:
+        rpc = rpc_of(request.DESCRIPTOR)
+        if rpc.streams != streams:
+            raise invalid(f"Send a {type(request).__name__} with {'stream' if rpc.streams else 'call'}()")
+        own: Any = copy(request)
+        if rpc.takes_project and not own.project:
+            own.project = self.project
+        return rpc, own
+
+
+def _seconds(setting: Any) -> float:
+    try:
+        return float(setting)
+    except (TypeError, ValueError):
+        raise invalid(f"The setting retry_for is {setting!r}: give a number of seconds") from None

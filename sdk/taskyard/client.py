@@ -1,0 +1,191 @@
+"""The asynchronous client."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing, suppress
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, cast
+
+from google.protobuf.message import Message
+
+from taskyard import artifacts
+from taskyard.caller import Caller
+from taskyard.errors import Code, TaskyardError, quoted
+from taskyard.limits import MAX_PAGE_SIZE
+from taskyard.submissions import SpecRefused, Submissions
+from taskyard.times import duration
+from taskyard.v1 import artifact_service_pb2 as files
+from taskyard.v1 import fleet_service_pb2 as fleet
+from taskyard.v1 import schedule_service_pb2 as timetable
+from taskyard.v1 import task_service_pb2 as tasks
+from taskyard.v1.artifact_service_pb2 import Artifact
+from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
+from taskyard.v1.event_pb2 import Event
+from taskyard.v1.log_pb2 import LogEntry, LogPosition
+from taskyard.v1.schedule_service_pb2 import Schedule
+from taskyard.v1.task_pb2 import TASK_STATUS_PENDING, TASK_STATUS_PROCESSING, Budget, Task, TaskSpec
+from taskyard.v1.task_service_pb2 import TaskFilter
+
+# How long after its timeout a wait still hopes for the gateway's own answer.
+_WAIT_GRACE_SECONDS = 2.0
+
+
+class AsyncClient(Caller):
+    """A client for one project and one event loop. Any `task_id` may be a unique prefix of an id."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._submissions.close()
+        await self.gateways.close()
+
+    @cached_property
+    def _submissions(self) -> Submissions:
+        return Submissions(self)
+
+    async def submit(self, spec: TaskSpec) -> Task:
+        """Store one task. Concurrent calls share a request, and none is harmed by another's bad spec."""
+        patience = None
+        while True:
+            try:
+                return await self._submissions.one(spec)
+            except SpecRefused as error:
+                patience = patience or self.patience()
+                await patience.wait(error)
+
+    async def submit_many(self, specs: Iterable[TaskSpec]) -> list[Task]:
+        """Store all of the tasks or none. They may name each other in `after`."""
+        return await self._submissions.many(specs)
+
+    async def get(self, task_id: str) -> Task:
+        return await self._task(tasks.GetTaskRequest(id=task_id))
+
+    async def wait(self, task_id: str, timeout: float | None = None) -> Task:
+        """The task once it has completed, failed or been cancelled. DEADLINE_EXCEEDED after `timeout`."""
+        if timeout is None:
+            return await self._task(tasks.WaitTaskRequest(id=task_id))
+        request = tasks.WaitTaskRequest(id=task_id, timeout=duration(max(timeout, 0.001)))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout + _WAIT_GRACE_SECONDS):
+                task = await self._task(request)
+            if task.status not in (TASK_STATUS_PENDING, TASK_STATUS_PROCESSING):
+                return task
+        raise TaskyardError(
+            Code.DEADLINE_EXCEEDED,
+            f"Task {quoted(task_id)} has not finished after {timeout:g} s: wait longer, "
+            "or ask `taskyard explain` why",
+        )
+
+    def watch(self, task_id: str, after_sequence: int = 0) -> AsyncGenerator[Event, None]:
+        """A task's events, past and new, until it has finished."""
+        return self._items(tasks.WatchTaskRequest(id=task_id, after_sequence=after_sequence), "events")
+
+    def logs(
+        self, task_id: str, follow: bool = False, start: LogPosition | None = None
+    ) -> AsyncGenerator[LogEntry, None]:
+        """A task's log so far or, with `follow`, until it has finished."""
+        return self._items(tasks.ReadLogsRequest(id=task_id, follow=follow, start=start), "entries")
+
+    async def explain(self, task_id: str) -> tasks.ExplainTaskResponse:
+        return cast(tasks.ExplainTaskResponse, await self.call(tasks.ExplainTaskRequest(id=task_id)))
+
+    def list_tasks(self, where: TaskFilter | None = None, page_size: int = 200) -> AsyncGenerator[Task, None]:
+        """Matching tasks, newest first, with long texts cut."""
+        return self.pages(tasks.ListTasksRequest(filter=where, page_size=page_size), "tasks")
+
+    def export(self, where: TaskFilter | None = None) -> AsyncGenerator[Task, None]:
+        """Matching tasks in full, oldest first."""
+        return self._items(tasks.ExportTasksRequest(filter=where), "tasks")
+
+    def events(self, task_id: str = "") -> AsyncGenerator[Event, None]:
+        """The events so far of one task or of the project, oldest first."""
+        return self.pages(tasks.ListEventsRequest(task_id=task_id), "events")
+
+    def watch_events(self, after_sequence: int | None = None) -> AsyncGenerator[Event, None]:
+        """The project's events without end: from a sequence, or from when the iteration starts."""
+        return self._items(tasks.WatchEventsRequest(after_sequence=after_sequence), "events")
+
+    async def cancel(self, task_id: str, reason: str = "") -> Task:
+        return await self._task(tasks.CancelTaskRequest(id=task_id, reason=reason))
+
+    async def approve(self, task_id: str, reason: str = "") -> Task:
+        return await self._task(tasks.ApproveTaskRequest(id=task_id, reason=reason))
+
+    async def reject(self, task_id: str, reason: str = "") -> Task:
+        return await self._task(tasks.RejectTaskRequest(id=task_id, reason=reason))
+
+    async def retry(self, *task_ids: str, budget: Budget | None = None) -> tasks.RetryTasksResponse:
+        """Requeue up to 1,000 failed or cancelled tasks, all or none."""
+        request = tasks.RetryTasksRequest(ids=task_ids, budget=budget)
+        return cast(tasks.RetryTasksResponse, await self.call(request))
+
+    async def amend(self, task_id: str, text: str) -> tasks.AmendTaskResponse:
+        return cast(tasks.AmendTaskResponse, await self.call(tasks.AmendTaskRequest(id=task_id, text=text)))
+
+    async def assign(self, task_id: str, node: str) -> Task:
+        """Tie a pending task to a node. An empty `node` frees it."""
+        return await self._task(tasks.AssignTaskRequest(id=task_id, node=node))
+
+    async def status(self) -> fleet.GetStatusResponse:
+        return cast(fleet.GetStatusResponse, await self.call(fleet.GetStatusRequest()))
+
+    def nodes(self) -> AsyncGenerator[fleet.Node, None]:
+        return self.pages(fleet.ListNodesRequest(page_size=MAX_PAGE_SIZE), "nodes")
+
+    async def set_node_mode(self, node: str, mode: "fleet.NodeMode.ValueType") -> fleet.Node:
+        return cast(fleet.Node, (await self.call(fleet.SetNodeModeRequest(node=node, mode=mode))).node)
+
+    async def update_account(
+        self, name: str, max_running: int | None = None, resume: bool = False
+    ) -> fleet.Account:
+        request = fleet.UpdateAccountRequest(name=name, max_running=max_running, resume=resume)
+        return cast(fleet.Account, (await self.call(request)).account)
+
+    def artifacts(self, task_id: str) -> AsyncGenerator[Artifact, None]:
+        return self.pages(files.ListArtifactsRequest(task_id=task_id), "artifacts")
+
+    async def download(self, artifact_id: str, path: str | PathLike[str]) -> Artifact:
+        """Save an artifact at `path`, which changes only once the whole file has matched its SHA-256."""
+        async with aclosing(self.stream(files.DownloadArtifactRequest(id=artifact_id))) as responses:
+            return await artifacts.save(responses, Path(path))
+
+    async def upload(self, path: str | PathLike[str], name: str = "") -> Artifact:
+        """Store a git bundle, for a spec's `source.bundle_artifact_id`."""
+        header = files.UploadArtifactRequest(project=self.project, name=name, kind=files.ARTIFACT_KIND_SOURCE)
+        patience = self.patience()
+        while True:
+            address, channel = await self.connect(patience)
+            try:
+                return await artifacts.upload(ArtifactServiceStub(channel), self.metadata, header, Path(path))
+            except TaskyardError as error:
+                # A second try can at worst leave a copy that nothing refers to.
+                await self.recover(error, address, patience, time.monotonic())
+
+    async def create_schedule(self, schedule: Schedule) -> Schedule:
+        return cast(Schedule, (await self.call(timetable.CreateScheduleRequest(schedule=schedule))).schedule)
+
+    def schedules(self) -> AsyncGenerator[Schedule, None]:
+        return self.pages(timetable.ListSchedulesRequest(), "schedules")
+
+    async def pause_schedule(self, name: str, paused: bool = True) -> Schedule:
+        request = timetable.PauseScheduleRequest(name=name, paused=paused)
+        return cast(Schedule, (await self.call(request)).schedule)
+
+    async def delete_schedule(self, name: str) -> None:
+        await self.call(timetable.DeleteScheduleRequest(name=name))
+
+    async def _task(self, request: Message) -> Task:
+        return cast(Task, (await self.call(request)).task)
+
+    async def _items(self, request: Message, field: str) -> AsyncGenerator[Any, None]:
+        async with aclosing(self.stream(request)) as responses:
+            async for response in responses:
+                for item in getattr(response, field):
+                    yield item
