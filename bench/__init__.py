@@ -1,0 +1,1 @@
+"""Taskyard's benchmarks. `python -m bench --help` lists them."""
