@@ -1,0 +1,104 @@
+"""The node's bare clone of a repository. Workdirs borrow its objects, and no task can write to it."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from taskyard.errors import quoted
+from taskyard.git import Git, GitError, create_git_folder, is_revision, is_sha
+from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.workdir.remote import Remote
+
+_HEADS_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+_WANTED = "refs/taskyard/wanted"
+_FETCH_SETTINGS = (
+    ("fetch.unpackLimit", "1"),  # A pack lands whole or not at all, so a commit that is present is complete.
+    ("gc.pruneExpire", "never"),  # A running task may be using a commit that was force-pushed away.
+    ("gc.autoDetach", "false"),
+    ("maintenance.autoDetach", "false"),
+)
+_NO_SUCH_REF = ("couldn't find remote ref", "not our ref", "unadvertised object", "invalid refspec")
+
+
+class Clone:
+    """Without a remote it stays empty, and all commits arrive in bundles."""
+
+    def __init__(self, path: Path, remote: Remote | None) -> None:
+        self.path = path
+        self.remote = remote
+        self.users = 0
+        self.damaged = False
+        self._git = Git.isolated(path).with_env(GIT_DIR=path)
+        self._lock = asyncio.Lock()
+        self._latest_fetch = (0.0, "")
+
+    def create(self) -> None:
+        if not self.path.exists():
+            create_git_folder(self.path)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.users += 1
+        try:
+            yield
+        finally:
+            self.users -= 1
+
+    async def commit_of(self, ref: str) -> str:
+        """The commit that a ref names now. A full commit id that is already here costs no fetch."""
+        if is_sha(ref) and (commit := await self._git.resolve(ref)):
+            return commit
+        if self.remote and is_revision(ref):
+            asked_at = time.monotonic()
+            async with self._lock:
+                if commit := await self._fetch_and_resolve(ref, asked_at):
+                    return commit
+        raise AttemptFailed(
+            FAILURE_CODE_INVALID_TASK,
+            f"{self.remote or 'The uploaded history'} has no branch, tag or commit {quoted(ref)}: "
+            "check the name, and that it was pushed",
+        )
+
+    async def fetch_lfs(self, commits: list[str]) -> None:
+        if self.remote and commits:
+            async with self._lock:
+                await self.remote.lfs(self.remote.git(self.path), "fetch", *commits)
+
+    def refs_for_tasks(self) -> bytes:
+        """The branches and tags of the latest fetch, as a packed-refs file."""
+        listing = self.path / "refs-for-tasks"
+        return listing.read_bytes() if listing.exists() else b""
+
+    async def _fetch_and_resolve(self, ref: str, asked_at: float) -> str:
+        if is_sha(ref) and (commit := await self._git.resolve(ref)):
+            return commit
+        by_name = is_sha(ref) or ref == "HEAD" or ref.startswith("refs/")
+        started_at, fetched = self._latest_fetch
+        # Tasks that queued up behind one fetch share the next.
+        if fetched != ref or started_at < asked_at:
+            started_at = time.monotonic()
+            try:
+                await self._fetch(*([f"+{ref}:{_WANTED}"] if by_name else []))
+            except GitError as error:
+                if not any(phrase in error.stderr for phrase in _NO_SUCH_REF):
+                    raise
+                if not is_sha(ref):
+                    return ""
+                await self._fetch()  # Some servers give out commits only by way of a branch.
+            self._latest_fetch = (started_at, ref)
+        return await self._git.resolve(_WANTED if by_name and not is_sha(ref) else ref)
+
+    async def _fetch(self, *more: str) -> None:
+        assert self.remote
+        for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
+            stale.unlink()  # Left by a fetch that was killed.
+        git = self.remote.git(self.path).with_config(_FETCH_SETTINGS)
+        options = ("--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules")
+        await git.run("fetch", *options, "--", self.remote.location, *_HEADS_AND_TAGS, *more)
+        refs = await self._git.run(
+            "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"
+        )
+        (self.path / "refs-for-tasks").write_bytes(refs.replace(b" refs/heads/", b" refs/remotes/origin/"))

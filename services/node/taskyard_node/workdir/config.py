@@ -1,0 +1,64 @@
+"""The node config's [repositories."PATTERN"] tables."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, model_validator
+
+
+def _absolute(path: Path) -> Path:
+    path = path.expanduser()
+    if not path.is_absolute():
+        raise ValueError("give an absolute path, or one that starts with ~")
+    return path
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+OneLine = Annotated[str, StringConstraints(pattern=r'^[^\x00-\x1f<>"\\]+$')]
+
+
+class Credentials(BaseModel):
+    """A login for a git server. A token is read at each use, so it can be rotated under a running node."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    username: OneLine = "x-access-token"
+    token_env: Variable | None = None
+    token_file: AbsolutePath | None = None
+    ssh_key: AbsolutePath | None = None
+
+    @model_validator(mode="after")
+    def _one_token(self) -> Self:
+        if self.token_env and self.token_file:
+            raise ValueError("set token_env or token_file, not both")
+        return self
+
+    def token(self) -> str:
+        """The token, or "" if there is none to be had."""
+        if self.token_file and self.token_file.is_file():
+            return self.token_file.read_text(encoding="utf-8-sig").strip()
+        return os.environ.get(self.token_env or "", "").strip()
+
+
+class RepositoryConfig(Credentials):
+    """Its own credentials fetch; only those under `push` push."""
+
+    push: Credentials | None = None
+    known_hosts: AbsolutePath | None = None
+    ca_file: AbsolutePath | None = None
+
+    setup: str = ""
+    caches: list[Variable] = []
+    mounts: list[AbsolutePath] = []
+    env: dict[Variable, str] = {}
+
+    author_name: OneLine = "Taskyard"
+    author_email: OneLine = "taskyard@localhost"
+    submodules: bool = True
+    lfs: bool = True
+    lfs_url: str = ""
+
+    def logins(self) -> list[Credentials]:
+        return [self, self.push] if self.push else [self]

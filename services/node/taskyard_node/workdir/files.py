@@ -1,0 +1,129 @@
+"""Reading and removing a folder that a task controls, and may still be changing."""
+
+import errno
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from taskyard.errors import quoted
+from taskyard.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
+from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SECRET_IN_COMMIT
+from taskyard_node.contract import AttemptFailed
+
+Secrets = Callable[[], Iterable[str]]
+
+MAX_CHANGED_BYTES = 4 * MAX_ARTIFACT_BYTES
+# Anything shorter is a placeholder, such as the key "none" of a local model server, and occurs by chance.
+MIN_SECRET_LENGTH = 8
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
+
+
+@dataclass
+class Copied:
+    paths: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    with_secrets: list[str] = field(default_factory=list)
+    size: int = 0
+
+
+def searchable(secrets: Iterable[str]) -> list[bytes]:
+    return [os.fsencode(secret) for secret in secrets if len(secret) >= MIN_SECRET_LENGTH]
+
+
+def copy_out(source: Path, paths: Iterable[str], target: Path, secrets: Sequence[bytes]) -> Copied:
+    """Copy files and links, never through a link, even one that appears midway. Other things are missing."""
+    copied = Copied()
+    links = {}
+    for path in paths:
+        try:
+            with _parent(source, path) as (parent, name):
+                mode = os.lstat(name, dir_fd=parent).st_mode
+                if not (stat.S_ISLNK(mode) or stat.S_ISREG(mode)):
+                    raise FileNotFoundError(errno.ENOENT, path)
+                (target / path).parent.mkdir(parents=True, exist_ok=True)
+                if stat.S_ISLNK(mode):
+                    links[path] = os.readlink(name, dir_fd=parent)
+                    leaks = _holds(os.fsencode(links[path]), secrets)
+                else:
+                    leaks = _copy_file(parent, name, target / path, secrets, copied)
+        except OSError as error:
+            if error.errno not in _GONE:
+                raise
+            copied.missing.append(path)
+            continue
+        copied.paths.append(path)
+        if leaks or _holds(os.fsencode(path), secrets):
+            copied.with_secrets.append(path)
+    for path, destination in links.items():  # Last, so that nothing is written through one.
+        (target / path).symlink_to(destination)
+    return copied
+
+
+def secret_found(paths: Sequence[str], secrets: Sequence[bytes]) -> AttemptFailed:
+    named = (path if not _holds(os.fsencode(path), secrets) else "a file's name" for path in paths[:5])
+    return AttemptFailed(
+        FAILURE_CODE_SECRET_IN_COMMIT,
+        f"The work was not uploaded because a secret of this node is in {', '.join(map(quoted, named))}: "
+        "have the task leave it out, or add the file to .gitignore",
+    )
+
+
+def unlink_inside(folder: Path, paths: Iterable[str]) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError, NotADirectoryError), _parent(folder, path) as (parent, name):
+            os.unlink(name, dir_fd=parent)
+
+
+def remove_tree(path: Path) -> None:
+    try:
+        shutil.rmtree(path)
+    except (OSError, RecursionError):
+        # Read-only folders, as Go's module cache makes, and very deep ones. Neither command follows links.
+        if path.exists():
+            subprocess.run(["chmod", "-R", "u+rwx", path], capture_output=True)
+            subprocess.run(["rm", "-rf", path], capture_output=True)
+
+
+@contextmanager
+def _parent(root: Path, path: str) -> Iterator[tuple[int, str]]:
+    *folders, name = path.split("/")
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    parent = os.open(root, flags)
+    try:
+        for folder in folders:
+            parent, outer = os.open(folder, flags, dir_fd=parent), parent
+            os.close(outer)
+        yield parent, name
+    finally:
+        os.close(parent)
+
+
+def _copy_file(parent: int, name: str, target: Path, secrets: Sequence[bytes], copied: Copied) -> bool:
+    """Whether it holds a secret."""
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+    with open(descriptor, "rb") as source, target.open("wb") as copy:  # noqa: PTH123
+        status = os.fstat(descriptor)
+        copied.size += status.st_size
+        if copied.size > MAX_CHANGED_BYTES:
+            raise AttemptFailed(
+                FAILURE_CODE_LIMIT_EXCEEDED,
+                f"The task changed more than {MAX_CHANGED_BYTES // MIB} MiB of files: "
+                "add build output to .gitignore",
+            )
+        os.fchmod(copy.fileno(), 0o755 if status.st_mode & stat.S_IXUSR else 0o644)
+        overlap = max(map(len, secrets), default=1)
+        leaks, tail, remaining = False, b"", status.st_size
+        while chunk := source.read(min(CHUNK_BYTES, remaining)):
+            copy.write(chunk)
+            leaks = leaks or _holds(tail + chunk, secrets)
+            tail, remaining = chunk[-overlap:], remaining - len(chunk)
+        return leaks
+
+
+def _holds(content: bytes, secrets: Sequence[bytes]) -> bool:
+    return any(secret in content for secret in secrets)

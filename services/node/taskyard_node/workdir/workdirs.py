@@ -1,0 +1,195 @@
+"""All of a node's workdirs, and the clones and caches behind them."""
+
+import asyncio
+import hashlib
+import os
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+
+from taskyard.errors import quoted
+from taskyard.git import GitError, is_url, without_credentials
+from taskyard.repos import repo_allowed
+from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_INVALID_TASK,
+    FAILURE_CODE_REPOSITORY_ERROR,
+    FAILURE_CODE_SETUP_FAILED,
+    TaskSpec,
+)
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.workdir.base import Artifacts, Workdir
+from taskyard_node.workdir.clone import Clone
+from taskyard_node.workdir.config import RepositoryConfig
+from taskyard_node.workdir.failures import failing_as
+from taskyard_node.workdir.files import Secrets, remove_tree
+from taskyard_node.workdir.plain import PlainWorkdir
+from taskyard_node.workdir.remote import Remote, local_path
+from taskyard_node.workdir.repository import RepositoryWorkdir
+
+
+class Workdirs:
+    """Owns `root`. `repos` and `repositories` are the node config's keys of those names."""
+
+    def __init__(
+        self, root: Path, repos: Sequence[str], repositories: Mapping[str, RepositoryConfig] | None = None
+    ) -> None:
+        self._root = root.resolve()
+        self._repos = repos
+        self._real_repos = [os.path.realpath(each) if each.startswith("/") else each for each in repos]
+        self._repositories = repositories or {}
+        self._logins = [login for config in self._repositories.values() for login in config.logins()]
+        self._attempts = self._root / "attempts"
+        self._clones: dict[str, Clone] = {}
+
+    @property
+    def hidden_paths(self) -> list[Path]:
+        """Credential files that no task may see."""
+        return [path for login in self._logins for path in (login.token_file, login.ssh_key) if path]
+
+    @property
+    def secrets(self) -> list[str]:
+        """The git credentials as they are now, for redaction."""
+        keys = [
+            login.ssh_key.read_text() for login in self._logins if login.ssh_key and login.ssh_key.is_file()
+        ]
+        # A key's first line and short last line are much the same in every key.
+        key_lines = [line for key in keys for line in re.findall(r"^[\w+/=]{40,}", key, re.MULTILINE)[1:]]
+        return [*filter(None, (login.token() for login in self._logins)), *key_lines]
+
+    async def sweep(self) -> None:
+        """Remove what a crash left behind. Call it at start, before any workdir is open."""
+        await asyncio.to_thread(remove_tree, self._attempts)
+        for unfinished in self._root.glob("clones/*/objects/pack/tmp_*"):
+            unfinished.unlink()
+
+    @asynccontextmanager
+    async def open(
+        self, assignment: Assignment, artifacts: Artifacts, secrets: Secrets = tuple, *, onto: str = ""
+    ) -> AsyncIterator[Workdir]:
+        """A workdir with the attempt's starting point in it, removed when the block ends.
+
+        The assignment must hold all of its dependencies. `secrets` gives the values that no commit may hold,
+        besides the git credentials. With `onto`, the start is that branch's tip with the dependencies merged
+        into it, ready for RepositoryWorkdir.push.
+        """
+
+        def all_secrets() -> list[str]:
+            return [*secrets(), *self.secrets]
+
+        with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot make a workdir"):
+            self._attempts.mkdir(parents=True, exist_ok=True, mode=0o700)
+            folder = Path(mkdtemp(dir=self._attempts, prefix=""))
+        try:
+            with ExitStack() as leases:
+                if assignment.spec.repo:
+                    yield await self._check_out(folder, assignment, artifacts, all_secrets, onto, leases)
+                else:
+                    workdir = PlainWorkdir(folder, artifacts, all_secrets)
+                    with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot restore the checkpoint"):
+                        await workdir.prepare(assignment.checkpoint)
+                    yield workdir
+        finally:
+            await asyncio.to_thread(remove_tree, folder)
+
+    async def _check_out(
+        self,
+        folder: Path,
+        assignment: Assignment,
+        artifacts: Artifacts,
+        secrets: Secrets,
+        onto: str,
+        leases: ExitStack,
+    ) -> Workdir:
+        spec = assignment.spec
+        remote = self._remote_for(spec)
+        config = self._config_for(spec.repo, spec.source.origin)
+
+        async def prepare(clone: Clone) -> Workdir:
+            def clone_of(location: str) -> Clone | None:
+                return self._lease(self._remote(location), leases) if self._allows(location) else None
+
+            clone.create()
+            workdir = RepositoryWorkdir(folder, assignment, clone, config, artifacts, secrets)
+            await workdir.prepare(onto, clone_of)
+            self._equip(workdir, config, assignment)
+            return workdir
+
+        remedy = "check the address, and the credentials in the node's [repositories] table"
+        with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot check out {remote or 'the upload'}", remedy):
+            if not remote:
+                return await prepare(Clone(folder / "clone", None))
+            try:
+                return await prepare(self._lease(remote, leases))
+            except (GitError, OSError) as error:
+                await asyncio.to_thread(remove_tree, folder)
+                workdir = await prepare(Clone(folder / "clone", remote))
+                workdir.notes.append(f"Used a plain clone, because the cached one failed: {error}")
+                self._clones[remote.location].damaged = True
+                return workdir
+
+    def _remote_for(self, spec: TaskSpec) -> Remote | None:
+        allowed = [location for location in (spec.repo, spec.source.origin) if self._allows(location)]
+        name = quoted(without_credentials(spec.repo), 200)
+        if not allowed:
+            message = f"This node may not touch the repository {name}: add it to `repos` in the node's config"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+        for location in allowed:
+            if (path := local_path(location)) is None or path.exists():
+                return self._remote(location)
+        if spec.source.bundle_artifact_id:
+            return None
+        message = f"The repository {name} does not exist on this node: check the path, or give a URL"
+        raise AttemptFailed(FAILURE_CODE_REPOSITORY_ERROR, message)
+
+    def _allows(self, location: str) -> bool:
+        well_formed = location.isprintable() and (is_url(location) or location.startswith("/"))
+        if not (well_formed and repo_allowed(self._repos, location)):
+            return False
+        if (path := local_path(location)) is None:
+            return True
+        # A link must not lead out of the list, and other tasks' workdirs are never in it.
+        real = f"file://{path}" if is_url(location) else str(path)
+        return repo_allowed(self._real_repos, real) and not path.is_relative_to(self._root)
+
+    def _remote(self, location: str) -> Remote:
+        return Remote(location, self._config_for(location))
+
+    def _config_for(self, *locations: str) -> RepositoryConfig:
+        """The table with the longest pattern that matches, and so the most specific."""
+        for pattern in sorted(self._repositories, key=len, reverse=True):
+            if any(repo_allowed([pattern], location) for location in locations):
+                return self._repositories[pattern]
+        return RepositoryConfig()
+
+    def _lease(self, remote: Remote, leases: ExitStack) -> Clone:
+        path = self._root / "clones" / _folder_name(remote.location)
+        clone = self._clones.setdefault(remote.location, Clone(path, remote))
+        if clone.damaged and not clone.users:
+            discarded = Path(mkdtemp(dir=self._attempts))
+            if path.exists():
+                path.rename(discarded / "clone")
+            asyncio.get_running_loop().run_in_executor(None, remove_tree, discarded)
+            clone = self._clones[remote.location] = Clone(path, remote)
+        leases.enter_context(clone.in_use())
+        clone.create()
+        return clone
+
+    def _equip(self, workdir: Workdir, config: RepositoryConfig, assignment: Assignment) -> None:
+        workdir.readable += config.mounts
+        workdir.env |= config.env
+        # Tasks can write to a cache, so projects do not share one.
+        caches = self._root / "caches" / _folder_name(assignment.project) / _folder_name(assignment.spec.repo)
+        for variable in config.caches:
+            (caches / variable).mkdir(parents=True, exist_ok=True)
+            workdir.writable.append(caches / variable)
+            workdir.env[variable] = str(caches / variable)
+
+
+def _folder_name(location: str) -> str:
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", without_credentials(location).rstrip("/").rpartition("/")[2])[
+        :40
+    ]
+    return f"{readable}-{hashlib.sha256(location.encode()).hexdigest()[:16]}"
