@@ -69,7 +69,8 @@ class FleetServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListNodes(self, request, context):
-        """Lists the nodes that serve a project, by id. A node that has been offline for a day is forgotten.
+        """Lists the nodes that serve a project, by id. An offline node is forgotten after an hour,
+        or after a week if it is cordoned or drained.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,9 @@ class FleetServiceStub:
     GetStatus: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.GetStatusRequest, _fleet_service_pb2.GetStatusResponse]
     """Counts a project's tasks and the nodes that serve it."""
     ListNodes: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.ListNodesRequest, _fleet_service_pb2.ListNodesResponse]
-    """Lists the nodes that serve a project, by id. A node that has been offline for a day is forgotten."""
+    """Lists the nodes that serve a project, by id. An offline node is forgotten after an hour,
+    or after a week if it is cordoned or drained.
+    """
     SetNodeMode: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.SetNodeModeRequest, _fleet_service_pb2.SetNodeModeResponse]
     """Cordons, drains or resumes a node. NOT_FOUND for an unknown one."""
     UpdateAccount: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.UpdateAccountRequest, _fleet_service_pb2.UpdateAccountResponse]
@@ -50,7 +52,9 @@ class FleetServiceAsyncStub(FleetServiceStub):
     GetStatus: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.GetStatusRequest, _fleet_service_pb2.GetStatusResponse]  # type: ignore[assignment]
     """Counts a project's tasks and the nodes that serve it."""
     ListNodes: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.ListNodesRequest, _fleet_service_pb2.ListNodesResponse]  # type: ignore[assignment]
-    """Lists the nodes that serve a project, by id. A node that has been offline for a day is forgotten."""
+    """Lists the nodes that serve a project, by id. An offline node is forgotten after an hour,
+    or after a week if it is cordoned or drained.
+    """
     SetNodeMode: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.SetNodeModeRequest, _fleet_service_pb2.SetNodeModeResponse]  # type: ignore[assignment]
     """Cordons, drains or resumes a node. NOT_FOUND for an unknown one."""
     UpdateAccount: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.UpdateAccountRequest, _fleet_service_pb2.UpdateAccountResponse]  # type: ignore[assignment]
@@ -73,7 +77,9 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _fleet_service_pb2.ListNodesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_service_pb2.ListNodesResponse, _abc.Awaitable[_fleet_service_pb2.ListNodesResponse]]:
-        """Lists the nodes that serve a project, by id. A node that has been offline for a day is forgotten."""
+        """Lists the nodes that serve a project, by id. An offline node is forgotten after an hour,
+        or after a week if it is cordoned or drained.
+        """
 
     @_abc_1.abstractmethod
     def SetNodeMode(

@@ -81,8 +81,13 @@ class Register(_message.Message):
     PROTOCOL_VERSION_FIELD_NUMBER: _builtins.int
     OFFER_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    RECONNECTED_FIELD_NUMBER: _builtins.int
     protocol_version: _builtins.int
     """The version of this protocol that the node speaks: 1."""
+    reconnected: _builtins.bool
+    """Whether this process has been registered before. If so, an attempt that it does not hold
+    never reached it, and does not count as a loss.
+    """
     @_builtins.property
     def offer(self) -> Global___NodeOffer:
         """What the node is and can do."""
@@ -99,10 +104,11 @@ class Register(_message.Message):
         protocol_version: _builtins.int = ...,
         offer: Global___NodeOffer | None = ...,
         held: _abc.Iterable[Global___AttemptRef] | None = ...,
+        reconnected: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["offer", b"offer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "offer", b"offer", "protocol_version", b"protocol_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "offer", b"offer", "protocol_version", b"protocol_version", "reconnected", b"reconnected"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

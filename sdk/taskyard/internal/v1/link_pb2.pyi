@@ -28,8 +28,11 @@ class Caller(_message.Message):
 
     ACTOR_FIELD_NUMBER: _builtins.int
     PROJECTS_FIELD_NUMBER: _builtins.int
+    MAY_APPROVE_FIELD_NUMBER: _builtins.int
     actor: _builtins.str
     """Their name, for the record."""
+    may_approve: _builtins.bool
+    """Whether they may approve tasks in the project of the call."""
     @_builtins.property
     def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The projects that their token covers. None means all."""
@@ -39,10 +42,11 @@ class Caller(_message.Message):
         *,
         actor: _builtins.str = ...,
         projects: _abc.Iterable[_builtins.str] | None = ...,
+        may_approve: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "projects", b"projects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "may_approve", b"may_approve", "projects", b"projects"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

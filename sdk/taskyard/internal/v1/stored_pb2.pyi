@@ -131,7 +131,7 @@ class TaskNotes(_message.Message):
     AVOID_NODE_FIELD_NUMBER: _builtins.int
     HAS_DEPENDENCIES_FIELD_NUMBER: _builtins.int
     CALLBACK_SECONDS_FIELD_NUMBER: _builtins.int
-    OWNER_FIELD_NUMBER: _builtins.int
+    HOLD_REASON_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -140,8 +140,8 @@ class TaskNotes(_message.Message):
     """Whether the task waited for other tasks."""
     callback_seconds: _builtins.float
     """While an outside agent has the task, how many seconds it may stay silent."""
-    owner: _builtins.str
-    """What made the task and is told when it finishes, as "kind:key"."""
+    hold_reason: _builtins.str
+    """Why a node's prompt guard held the task."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task's failure, usage, progress, decision, amendments and checkpoint."""
@@ -164,15 +164,41 @@ class TaskNotes(_message.Message):
         avoid_node: _builtins.str = ...,
         has_dependencies: _builtins.bool = ...,
         callback_seconds: _builtins.float = ...,
-        owner: _builtins.str = ...,
+        hold_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "avoid_node", b"avoid_node", "callback_seconds", b"callback_seconds", "has_dependencies", b"has_dependencies", "losses", b"losses", "owner", b"owner", "run_usage", b"run_usage", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "avoid_node", b"avoid_node", "callback_seconds", b"callback_seconds", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "run_usage", b"run_usage", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskNotes: _TypeAlias = TaskNotes  # noqa: Y015
+
+@_typing.final
+class Sequences(_message.Message):
+    """The last numbers given out. They are never given again, whatever is deleted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    task: _builtins.int
+    """The last task's."""
+    event: _builtins.int
+    """The last event's."""
+    def __init__(
+        self,
+        *,
+        task: _builtins.int = ...,
+        event: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sequences: _TypeAlias = Sequences  # noqa: Y015
 
 @_typing.final
 class StoredNode(_message.Message):
@@ -182,6 +208,12 @@ class StoredNode(_message.Message):
 
     NODE_FIELD_NUMBER: _builtins.int
     PROJECTS_FIELD_NUMBER: _builtins.int
+    LEASE_SECONDS_FIELD_NUMBER: _builtins.int
+    GONE_FIELD_NUMBER: _builtins.int
+    lease_seconds: _builtins.float
+    """Its lease, if that is not the default."""
+    gone: _builtins.bool
+    """Whether it has left or lost its lease."""
     @_builtins.property
     def node(self) -> _fleet_service_pb2.Node:
         """Its offer, mode and parked executors."""
@@ -195,10 +227,12 @@ class StoredNode(_message.Message):
         *,
         node: _fleet_service_pb2.Node | None = ...,
         projects: _abc.Iterable[_builtins.str] | None = ...,
+        lease_seconds: _builtins.float = ...,
+        gone: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "projects", b"projects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gone", b"gone", "lease_seconds", b"lease_seconds", "node", b"node", "projects", b"projects"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
