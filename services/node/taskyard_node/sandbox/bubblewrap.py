@@ -11,18 +11,16 @@ from pathlib import Path
 
 from taskyard.addresses import AllowList
 from taskyard_node.contract import Access
-from taskyard_node.sandbox.environment import CERTIFICATE_VARIABLES
 from taskyard_node.sandbox.etc import USER, mirror_etc
 from taskyard_node.sandbox.network import way_out
 from taskyard_node.sandbox.process import KEEPER_COMMAND, KeeperLost, Launch, local_keeper
-from taskyard_node.sandbox.view import View
+from taskyard_node.sandbox.view import View, tool_locations
 
 _OR_HOST = 'or set isolation = "host" to run tasks unconfined'
 _FLAGS = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-net", "--unshare-uts"),
     *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
 )
-_VIEW_VARIABLES = ("PATH", "RUSTUP_HOME", "JAVA_HOME", "GOROOT", *CERTIFICATE_VARIABLES)
 # How soon a newly installed tool or a change in /etc is seen.
 _REFRESH_SECONDS = 30
 # Root without capabilities confuses programs: tar tries to chown, and nested sandboxes cannot map it.
@@ -34,7 +32,7 @@ class Bubblewrap:
         self._hidden = [os.path.realpath(path) for path in (state_dir, *hidden)]
         self._etc = str(state_dir / "sandbox-etc")
         self._uid, self._gid = os.getuid() or _INSTEAD_OF_ROOT, os.getgid() or _INSTEAD_OF_ROOT
-        self._views: dict[tuple[str | None, ...], View] = {}
+        self._views: dict[tuple[tuple[str, str], ...], View] = {}
         self._refreshed = float("-inf")
         self._refreshing = asyncio.Lock()
 
@@ -42,9 +40,9 @@ class Bubblewrap:
     async def launch(self, argv: Sequence[str], access: Access) -> AsyncIterator[Launch]:
         allowed = AllowList(access.allow_hosts)
         bwrap = _find_bwrap()
-        files = (await self._view(access.env)).arguments(argv[0], access)
+        files = (await self._view(tool_locations(access))).arguments(argv[0], access)
         user = ("--uid", str(self._uid), "--gid", str(self._gid))
-        command = [bwrap, *_FLAGS, *user, *files, "--", *KEEPER_COMMAND, "sandboxed"]
+        command = [bwrap, *_FLAGS, *user, *files, "--", *KEEPER_COMMAND, "sandbox"]
         try:
             # The task's variables go to the keeper, inside: LD_PRELOAD must not reach bubblewrap itself.
             async with local_keeper(command, {}) as control, way_out(control, allowed, access.env) as proxy:
@@ -58,7 +56,7 @@ class Bubblewrap:
                 await asyncio.to_thread(mirror_etc, self._etc, self._hidden, self._uid, self._gid)
                 self._views.clear()
                 self._refreshed = time.monotonic()
-            key = tuple(map(env.get, _VIEW_VARIABLES))
+            key = tuple(env.items())
             if key not in self._views:
                 self._views[key] = await asyncio.to_thread(View, env, self._hidden, self._etc)
             return self._views[key]
@@ -75,8 +73,8 @@ def _find_bwrap() -> str:
 def _remedy(complaint: str) -> str:
     if "Unknown option" in complaint:
         return f"install bubblewrap 0.5 or newer, {_OR_HOST}"
-    if "No such file" in complaint:
-        return "check that the folder exists"
+    if "source" in complaint:
+        return "check that the path exists, and that the node's user owns it or may read it"
     apparmor = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
     if apparmor.exists() and apparmor.read_text().strip() == "1":
         return (

@@ -14,6 +14,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from taskyard_node.contract import Access
+from taskyard_node.sandbox.environment import writable_paths
 from taskyard_node.sandbox.keeper import share
 from taskyard_node.sandbox.process import KeeperLost, Launch
 
@@ -35,7 +36,7 @@ class Container:
     async def launch(self, argv: Sequence[str], access: Access) -> AsyncIterator[Launch]:
         with socket.socket(socket.AF_UNIX) as control:
             group = await self._connect(control)
-            writable = [path.resolve() for path in (access.cwd, access.home, access.tmp, *access.writable)]
+            writable = [path.resolve() for path in writable_paths(access)]
             await asyncio.to_thread(self._open_to, group, access)
             try:
                 yield Launch(control, _trust_repositories(access.env), [str(group), *map(str, writable)])
@@ -71,8 +72,7 @@ class Container:
         return group
 
     def _open_to(self, group: int, access: Access) -> None:
-        writable = (access.cwd, access.home, access.tmp, *access.writable)
-        for bits, paths in ((0o050, access.readable), (0o070, writable)):
+        for bits, paths in ((0o050, access.readable), (0o070, writable_paths(access))):
             for path in paths:
                 # The operator's own folders keep the rights that the operator gave them.
                 if path.is_relative_to(self._state_dir) and path.resolve() == path:

@@ -33,5 +33,9 @@ def inherited() -> dict[str, str]:
     return env
 
 
+def writable_paths(access: Access) -> list[Path]:
+    return [access.cwd, access.home, access.tmp, *access.writable]
+
+
 def folders(access: Access) -> dict[str, str]:
     return {"HOME": str(access.home), "TMPDIR": str(access.tmp), "PWD": str(access.cwd)}

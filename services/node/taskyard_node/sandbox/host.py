@@ -29,7 +29,7 @@ class Host:
         mark = f"{self._folder} {self._node} {next(_serials)}"
         launch = None
         try:
-            async with local_keeper(KEEPER_COMMAND, {MARK: mark}) as control:
+            async with local_keeper([*KEEPER_COMMAND, "host"], {MARK: mark}) as control:
                 yield (launch := Launch(control, {MARK: mark}))
         finally:
             # Only on Linux does a keeper adopt orphans.

@@ -154,7 +154,7 @@ class _Keeper:
             if shared:
                 for path in shared[1:]:
                     share(path, int(shared[0]))
-        self._say(f"exited {128 + signal.SIGKILL if self.status is None else self.status}")
+        self._say(f"exited {-signal.SIGKILL if self.status is None else self.status}")
 
     def _prepare(self) -> list[int]:
         """Hand out sockets of this network namespace until the order to start comes."""
@@ -207,8 +207,7 @@ class _Keeper:
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self.main:
-                    code = os.waitstatus_to_exitcode(ended[1])
-                    self.status = code if code >= 0 else 128 - code
+                    self.status = os.waitstatus_to_exitcode(ended[1])
         except ChildProcessError:
             return False
         return True
@@ -242,8 +241,8 @@ class _Keeper:
 
 def _main() -> None:
     prctl(PR_SET_CHILD_SUBREAPER, 1)
-    sandboxed = sys.argv[1:] == ["sandboxed"] and os.getpid() == 1
-    if sys.argv[1:]:
+    sandboxed = sys.argv[1] == "sandbox" and os.getpid() == 1
+    if sys.argv[1] != "host":
         prctl(PR_SET_DUMPABLE, 0)  # The task has the same user, and must not take over the socket.
     # Process 1 gets only the signals that it handles. Elsewhere, a signal to stop ends the tree first.
     for number in (signal.SIGINT, signal.SIGTERM):

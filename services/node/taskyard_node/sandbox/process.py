@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -19,7 +20,6 @@ KEEPER = Path(keeper.__file__).resolve()
 KEEPER_COMMAND = (str(PYTHON), "-I", "-S", str(KEEPER))
 # The longest line that readline() returns. A stream that nobody reads buffers twice this, then blocks.
 LINE_LIMIT = 12 * 2**20
-KILLED = 137
 _PIPE_CAPACITY = 2**20
 _PATIENCE = 30
 
@@ -64,12 +64,11 @@ async def local_keeper(command: Sequence[str], env: Mapping[str, str]) -> AsyncI
         finally:
             ours.close()
             try:
-                await asyncio.wait_for(child.wait(), 2)
-            except TimeoutError:
-                pass
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(child.wait(), 2)
             finally:
                 if child.returncode is None:
-                    keeper.send_signal(child.pid, 9)
+                    keeper.send_signal(child.pid, signal.SIGKILL)
 
 
 async def new_socket(control: socket.socket, family: socket.AddressFamily) -> socket.socket | None:
@@ -110,7 +109,7 @@ class _Output:
 
 
 class KeptProcess:
-    """A process under a keeper. Death by signal N is the exit status 128 + N, as in a shell."""
+    """A process under a keeper. Death by signal N is the exit status -N."""
 
     stdin: asyncio.StreamWriter
 
@@ -177,7 +176,7 @@ class KeptProcess:
             self._launch.ended_cleanly = True
             return status
         except (EOFError, OSError, ValueError):
-            return KILLED
+            return -signal.SIGKILL
         finally:
             self._close_streams()
 

@@ -1,6 +1,6 @@
 """The files that a sandbox sees, as arguments to bubblewrap. What is not named here is absent."""
 
-# ruff: noqa: PTH110, PTH112, PTH120
+# ruff: noqa: PTH115, PTH110, PTH112, PTH120
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from taskyard_node.contract import Access
-from taskyard_node.sandbox.environment import CERTIFICATE_VARIABLES
+from taskyard_node.sandbox.environment import CERTIFICATE_VARIABLES, writable_paths
 from taskyard_node.sandbox.etc import HOME_LINK, is_public
 from taskyard_node.sandbox.paths import entries, is_within, lineage, trace
 from taskyard_node.sandbox.process import KEEPER, PYTHON
@@ -45,7 +45,7 @@ class View:
             tools.add(f"{rustup}/toolchains")
             tools.add(f"{rustup}/settings.toml")
         for name in ("JAVA_HOME", "GOROOT"):
-            if name in env:
+            if env.get(name):
                 tools.add_search_folder(f"{env[name]}/bin")
         own = Toolchain((), tools.paths)
         for path in (str(PYTHON), str(KEEPER), sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib"):
@@ -58,8 +58,7 @@ class View:
         self._secrets = tools.secrets | own.secrets
 
     def arguments(self, program: str, access: Access) -> list[str]:
-        writable = [str(path) for path in (access.cwd, access.home, access.tmp, *access.writable)]
-        untrusted = {os.path.realpath(path) for path in writable}
+        writable, untrusted = map(str, writable_paths(access)), _untrusted(access)
         tools = Toolchain(untrusted, self._shown)
         if found := shutil.which(program, path=access.env["PATH"]):
             tools.add_program(found)
@@ -67,7 +66,7 @@ class View:
         mounts = self._empty | {
             path: _READ
             for path in shown
-            if not is_within(path, ("/etc",)) and not self._is_shown(os.path.dirname(path), shown)
+            if not self._is_copied(path) and not self._is_shown(os.path.dirname(path), shown)
         }
         links = {**self._links, **tools.links, HOME_LINK: str(access.home)}
         for how, paths in ((_READ, map(str, access.readable)), (_WRITE, writable)):
@@ -88,8 +87,25 @@ class View:
         nearest = next((step for step in lineage(path) if step in shown or step in self._hidden), None)
         return nearest in shown
 
+    def _is_copied(self, path: str) -> bool:
+        return path.startswith("/etc/") and os.path.lexists(self._etc + path.removeprefix("/etc"))
+
+    def _render_etc(self, path: str, additions: set[str]) -> Iterator[str]:
+        """One mount, unless something must be added: a read-only folder has no room for a mount point."""
+        copy = self._etc + path.removeprefix("/etc")
+        if os.path.islink(copy):
+            yield from ("--symlink", os.readlink(copy), path)
+        elif path in additions:
+            for entry in entries(copy):
+                yield from self._render_etc(f"{path}/{entry.name}", additions)
+        else:
+            yield from (_READ, copy, path)
+
     def _render(self, mounts: dict[str, str], links: dict[str, str]) -> Iterator[str]:
-        yield from ("--ro-bind", self._etc, "/etc", "--proc", "/proc", "--dev", "/dev")
+        links = {path: target for path, target in links.items() if not self._is_copied(path)}
+        additions = {step for path in (*mounts, *links) for step in lineage(os.path.dirname(path))}
+        yield from self._render_etc("/etc", additions)
+        yield from ("--proc", "/proc", "--dev", "/dev")
         sealed = ["/"]
         for scratch in _SCRATCH:
             yield from ("--perms", "1777", "--tmpfs", scratch)
@@ -110,10 +126,29 @@ class View:
                 yield from ("--ro-bind", os.devnull, path)
         for path, target in links.items():
             nearest = next((mounts[step] for step in lineage(path) if step in mounts), _COVER)
-            if nearest in (_COVER, _EMPTY) and not is_within(path, ("/etc", "/proc", "/dev")):
+            if nearest in (_COVER, _EMPTY) and not is_within(path, ("/proc", "/dev")):
                 yield from ("--symlink", target, path)
         for path in sealed:
             yield from ("--remount-ro", path)
+
+
+def tool_locations(access: Access) -> dict[str, str]:
+    """The variables that a View is made from, without the places whose contents a task decides."""
+    untrusted = _untrusted(access)
+
+    def is_trusted(path: str) -> bool:
+        real, links = trace(path)
+        return not any(is_within(step, untrusted) for step in (real, *links))
+
+    return {
+        name: os.pathsep.join(filter(is_trusted, access.env[name].split(os.pathsep)))
+        for name in ("PATH", "RUSTUP_HOME", "JAVA_HOME", "GOROOT", *CERTIFICATE_VARIABLES)
+        if name in access.env
+    }
+
+
+def _untrusted(access: Access) -> set[str]:
+    return {os.path.realpath(path) for path in writable_paths(access)}
 
 
 def _private_files(folder: str) -> Iterator[str]:

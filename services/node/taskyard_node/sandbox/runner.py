@@ -1,0 +1,111 @@
+"""The other half of `isolation = "container"`: gives each of the node's connections to a new keeper."""
+
+import os
+import select
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from taskyard.errors import invalid, not_now
+from taskyard_node.sandbox import keeper
+from taskyard_node.sandbox.container import REFUSED, WELCOME, peer_uid
+from taskyard_node.sandbox.process import KEEPER_COMMAND
+
+# A draining node starts a task's checks just after its agent ends.
+_LINGER_SECONDS = 1.0
+
+
+class Runner:
+    """Serves one user: `node_uid`, or else the first other user of its group who connects."""
+
+    def __init__(self, path: Path, node_uid: int | None, tell: Callable[[str], None]) -> None:
+        if sys.platform != "linux":
+            raise invalid('The runner needs Linux: use isolation = "host" here')
+        if os.getuid() in (0, node_uid):
+            raise invalid(
+                f"As user {os.getuid()}, tasks could read the node's secrets: "
+                "start the runner as a user of its own"
+            )
+        self._path = path
+        self._node_uid = node_uid
+        self._tell = tell
+        self._keepers: set[int] = set()
+
+    def serve(self) -> None:
+        """Until SIGINT, or until it is idle after SIGTERM."""
+        keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 1)
+        keeper.prctl(keeper.PR_SET_DUMPABLE, 0)
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        stopping = False
+        with self._listen() as listener:
+            self._tell(f"Running tasks as user {os.getuid()} for the node at {self._path}")
+            try:
+                while True:
+                    patience = _LINGER_SECONDS if stopping and not self._keepers else None
+                    ready, _, _ = select.select([listener.fileno(), woken], [], [], patience)
+                    if not ready:
+                        return
+                    if woken in ready:
+                        stopping |= signal.SIGTERM in os.read(woken, 4096)
+                        self._reap()
+                    if listener.fileno() in ready:
+                        self._accept(listener)
+            finally:
+                self._path.unlink(missing_ok=True)
+                keeper.signal_tree(signal.SIGKILL)
+
+    def _listen(self) -> socket.socket:
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            if self._path.is_socket():
+                with socket.socket(socket.AF_UNIX) as probe:
+                    if probe.connect_ex(str(self._path)) == 0:
+                        raise not_now(f"A runner already listens at {self._path}: stop it, or use that one")
+                self._path.unlink()
+            os.umask(0o117)
+            listener.bind(str(self._path))
+        except OSError as error:
+            raise invalid(
+                f"Cannot listen at {self._path} ({error.strerror or error}): "
+                "give a short path in a folder that this user can write"
+            ) from None
+        listener.listen(socket.SOMAXCONN)
+        return listener
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            with listener.accept()[0] as connection:
+                uid = peer_uid(connection)
+                if uid == os.getuid() or self._node_uid not in (None, uid):
+                    connection.send(REFUSED)
+                    return
+                self._node_uid = uid
+                connection.send(WELCOME)
+                actions = [(os.POSIX_SPAWN_DUP2, connection.fileno(), 0)]
+                command = [*KEEPER_COMMAND, "container"]
+                self._keepers.add(os.posix_spawn(command[0], command, {}, file_actions=actions, setsid=True))
+        except ConnectionError:
+            pass
+        except OSError as error:
+            self._tell(f"Cannot start a process ({error.strerror}): raise this container's limits")
+
+    def _reap(self) -> None:
+        """A keeper that was killed or stopped cannot end its tree, which then falls to the runner."""
+        orphaned = False
+        with suppress(ChildProcessError):
+            while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status = change
+                if os.WIFSTOPPED(status):
+                    keeper.send_signal(pid, signal.SIGKILL)
+                else:
+                    orphaned |= status != 0
+                    self._keepers.discard(pid)
+        if orphaned:
+            keeper.signal_tree(signal.SIGKILL, spare=self._keepers)

@@ -1,0 +1,124 @@
+"""A sandbox's network, against servers that these tests start on loopback."""
+
+import asyncio
+import sys
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from taskyard import addresses
+from taskyard_node.sandbox import proxy
+from tests.sandbox.support import run
+from tests.support.programs import need
+
+# Loopback too, but the sandbox reaches it only through the proxy, as it does the internet.
+FAR = "127.0.0.2"
+OWN_SERVER = """
+import http.server, threading, urllib.request
+server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.handle_request).start()
+print(urllib.request.urlopen(f"http://localhost:{server.server_port}").status)
+"""
+
+
+class Echo(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        self.server.paths.append(self.path)
+        body = self.rfile.read(int(self.headers.get("content-length", 0))) or f"{self.server.url}\n".encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_POST = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+@contextmanager
+def serving(address):
+    need("curl")
+    with Server((address, 0), Echo) as server:
+        server.paths, server.host = [], f"{address}:{server.server_port}"
+        server.url = f"http://{server.host}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def far_is_public(monkeypatch):
+    for module in (addresses, proxy):
+        monkeypatch.setattr(module, "is_public", lambda address: str(address) == FAR)
+
+
+async def test_the_hosts_loopback_is_closed_by_every_route(sandbox, access):
+    with serving("127.0.0.1") as server:
+        assert (await run(sandbox, access, f"curl -s {server.url}")).status == 7
+        for host in ("127.0.0.1", "localhost", "[::ffff:127.0.0.1]", "2130706433"):
+            url = f"http://{host}:{server.server_port}"
+            ran = await run(sandbox, access, f"curl -s --noproxy '' '{url}'; curl -sSp --noproxy '' '{url}'")
+            assert "add it to allow_hosts" in ran.out
+            assert "403" in ran.err
+    assert server.paths == []
+    interfaces = await run(
+        sandbox, access, "tail -n +3 /proc/net/dev | cut -d: -f1; tail -n +2 /proc/net/route"
+    )
+    assert "lo" in interfaces.out.split()
+    assert "00000000" not in interfaces.out
+
+
+async def test_listed_loopback_ports_are_open_and_own_servers_still_work(sandbox, access):
+    with serving("127.0.0.1") as listed, serving("127.0.0.1") as other:
+        both = f"curl -s {listed.url}; curl -s {other.url}"
+        for entry, expected in [(listed.host, [listed.url]), ("127.0.0.1", [listed.url, other.url])]:
+            allowed = replace(access, allow_hosts=[entry])
+            assert (await run(sandbox, allowed, both)).out.split() == expected
+            assert (await run(sandbox, allowed, [sys.executable, "-c", OWN_SERVER])).out == "200\n"
+
+
+async def test_a_public_address_is_reached_through_the_proxy(sandbox, access, far_is_public):
+    (access.cwd / "big").write_bytes(body := bytes(range(256)) * 2**14)
+    with serving(FAR) as first, serving(FAR) as second:
+        ran = await run(sandbox, access, f"curl -s '{first.url}/a?b=c' {second.url}; curl -sp {first.url}")
+        assert ran.out.split() == [first.url, second.url, first.url]
+        assert first.paths == ["/a?b=c", "/"]
+        await run(sandbox, access, f"curl -s --data-binary @big -o back {first.url}")
+        assert (access.cwd / "back").read_bytes() == body
+        assert (await run(sandbox, access, f"curl -s --noproxy '*' {first.url}")).status == 7
+        many = await run(
+            sandbox, access, f"curl -sZ --parallel-immediate --parallel-max 200 '{second.url}/[1-200]'"
+        )
+        assert many.out.count(second.url) == 200
+    assert "Cannot connect" in (await run(sandbox, access, f"curl -s {first.url}")).out
+    assert "This is a proxy" in (await run(sandbox, access, 'curl -s "$http_proxy"')).out
+
+
+async def test_the_nodes_own_proxy_is_used_and_its_login_stays_outside(sandbox, access, far_is_public):
+    heads = []
+
+    async def upstream(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\nrelayed")
+        writer.close()
+
+    async with await asyncio.start_server(upstream, "127.0.0.1", 0) as server:
+        env = {"http_proxy": f"http://me:canary@127.0.0.1:{server.sockets[0].getsockname()[1]}"}
+        with serving(FAR) as far:
+            ran = await run(sandbox, access, f"curl -s {far.url}; env | grep canary", env=env)
+            direct = await run(sandbox, access, f"curl -s {far.url}", env=env | {"no_proxy": f"a, {FAR}"})
+    assert (ran.out, direct.out) == ("relayed", f"{far.url}\n")
+    assert heads[0].startswith(f"CONNECT {far.host} ".encode())
+    assert b"Basic bWU6Y2FuYXJ5" in heads[0]
