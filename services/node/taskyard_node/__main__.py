@@ -1,0 +1,5 @@
+import sys
+
+from taskyard_node.main import main
+
+sys.exit(main())

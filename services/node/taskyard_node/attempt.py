@@ -1,0 +1,186 @@
+"""What every attempt has, whether it runs in the node or in a process of its own."""
+
+from collections.abc import AsyncIterator, Sequence
+from functools import cached_property
+
+import structlog
+
+from taskyard import guard
+from taskyard.errors import TaskyardError, quoted
+from taskyard.git import without_credentials
+from taskyard.limits import DEFAULT_TIMEOUT_SECONDS, MAX_NAME_LENGTH
+from taskyard.repos import repo_allowed
+from taskyard.times import duration, seconds
+from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LogEntry
+from taskyard.v1.node_service_pb2 import (
+    Assignment,
+    AttemptResult,
+    AttemptUpdate,
+    Dependency,
+    ListDependenciesRequest,
+    ListDependenciesResponse,
+)
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_EXECUTOR_FAILED,
+    FAILURE_CODE_GUARD_HELD,
+    FAILURE_CODE_INVALID_TASK,
+    FAILURE_CODE_SETUP_FAILED,
+    FAILURE_CODE_TIMEOUT,
+    FAILURE_CODE_TRANSIENT,
+    Failure,
+    Progress,
+)
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.gateways import CALL_SECONDS
+from taskyard_node.logs import RunLog
+from taskyard_node.results import storable
+from taskyard_node.services import Services
+from taskyard_node.transfers import Transfers
+
+log = structlog.get_logger()
+
+# Each progress report is a stored event. After this many, only the latest of each sweep is sent.
+_PROMPT_PROGRESS_REPORTS = 100
+
+
+class Attempt:
+    # Class attributes and cached properties, so that a small task pays for none of them.
+    stopped = False
+    dropped = False
+    _progress_reports = 0
+    _unsent_progress: Progress | None = None
+
+    def __init__(self, services: Services, assignment: Assignment) -> None:
+        self.services = services
+        self.assignment = assignment
+        self.token = assignment.attempt_token
+        self._started = services.clock.now()
+        services.attempts[self.token] = self
+
+    def stop(self, failure: Failure) -> None:
+        """End the work early, and report this failure. Once the work has ended it does nothing."""
+        raise NotImplementedError
+
+    def drop(self) -> None:
+        """End the work and report nothing, for the attempt is no longer this node's."""
+        raise NotImplementedError
+
+    def pause(self) -> None:
+        pass
+
+    def resume(self) -> None:
+        pass
+
+    def amend(self, index: int, text: str) -> None:
+        pass
+
+    def repeat_news(self) -> None:
+        """Send again what a broken stream may have lost."""
+
+    def elapsed(self) -> float:
+        return self.services.clock.now() - self._started
+
+    def tick(self) -> None:
+        self._send_progress()
+        limit = seconds(self.assignment.spec.timeout) or DEFAULT_TIMEOUT_SECONDS
+        if self.elapsed() > limit:
+            message = f"The attempt ran past its timeout of {limit:g} s: raise --timeout, or split the task"
+            self.stop(Failure(code=FAILURE_CODE_TIMEOUT, message=message))
+
+    def admit(self) -> None:
+        """Check again what the scheduler has checked, since the node's operator answers for this machine."""
+        spec, patterns = self.assignment.spec, self.services.config.repos
+        if spec.repo and not (
+            repo_allowed(patterns, spec.repo) or repo_allowed(patterns, spec.source.origin)
+        ):
+            name = quoted(without_credentials(spec.repo), 200)
+            message = f"The repository {name} is outside this node's list: add it to `repos`"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+        if self.assignment.guard:
+            added = "\n".join(self.assignment.amendments)
+            if reason := guard.inspect_spec(spec) or guard.inspect(added):
+                raise AttemptFailed(FAILURE_CODE_GUARD_HELD, reason)
+
+    @cached_property
+    def artifacts(self) -> Transfers:
+        return Transfers(self.services.gateways, self.assignment)
+
+    @cached_property
+    def run_log(self) -> RunLog:
+        return RunLog(self.services.logs, self.services.secrets, self.assignment)
+
+    async def log(self, entry: LogEntry) -> None:
+        self.log_now(entry)
+        await self.services.logs.room()
+
+    def log_now(self, entry: LogEntry) -> None:
+        if self.token in self.services.attempts and not self.dropped:
+            self.run_log.add(entry)
+
+    def notice(self, text: str) -> None:
+        self.log_now(LogEntry(kind=LOG_KIND_NOTICE, text=text))
+
+    def progress(self, progress: Progress) -> None:
+        step = self.services.secrets.redactor.text(progress.step)[:MAX_NAME_LENGTH]
+        percent = min(progress.percent, 100) if progress.HasField("percent") else None
+        self._unsent_progress = Progress(step=step, percent=percent)
+        self._progress_reports += 1
+        if self._progress_reports <= _PROMPT_PROGRESS_REPORTS:
+            self._send_progress()
+
+    def _send_progress(self) -> None:
+        if self._unsent_progress is not None:
+            self.tell(AttemptUpdate(progress=self._unsent_progress))
+            self._unsent_progress = None
+
+    def tell(self, update: AttemptUpdate) -> None:
+        if self.token in self.services.attempts and not self.dropped:
+            update.task_id, update.attempt_token = self.assignment.task_id, self.token
+            self.services.reports.update(update)
+
+    async def dependency_pages(self) -> AsyncIterator[Sequence[Dependency]]:
+        yield self.assignment.dependencies
+        page_token = self.assignment.dependencies_page_token
+        while page_token:
+            page = await self._list_dependencies(page_token)
+            yield page.dependencies
+            page_token = page.next_page_token
+
+    async def _list_dependencies(self, page_token: str) -> ListDependenciesResponse:
+        request = ListDependenciesRequest(
+            task_id=self.assignment.task_id, attempt_token=self.token, page_token=page_token
+        )
+        return await self.services.gateways.call(
+            lambda gateway: gateway.nodes.ListDependencies(
+                request, metadata=gateway.metadata, timeout=CALL_SECONDS
+            )
+        )
+
+    def failure_of(self, error: BaseException) -> Failure:
+        if isinstance(error, AttemptFailed):
+            return error.failure
+        if isinstance(error, TaskyardError):
+            return Failure(code=FAILURE_CODE_TRANSIENT, message=error.message)
+        cause = storable(f"{type(error).__name__}: {error}")
+        if isinstance(error, OSError):
+            return Failure(code=FAILURE_CODE_SETUP_FAILED, message=f"The node could not go on ({cause})")
+        log.error("attempt crashed", task_id=self.assignment.task_id, run=self.assignment.run, exc_info=error)
+        return Failure(
+            code=FAILURE_CODE_EXECUTOR_FAILED, message=f"A fault in the node ({cause}): see its log"
+        )
+
+    def stamp(self, report: AttemptResult) -> None:
+        report.task_id, report.attempt_token = self.assignment.task_id, self.token
+        report.result.evidence.duration.CopyFrom(duration(self.elapsed()))
+
+    def send(self, report: AttemptResult) -> None:
+        """Give up the slot, and report unless the attempt was dropped."""
+        reports = self.services.reports
+        self._send_progress()
+        if self.services.attempts.pop(self.token, None) is None:
+            return
+        if self.dropped:
+            reports.free_slot()
+        else:
+            reports.add_result(report.task_id, self.token, report.ByteSize()).CopyFrom(report)
+            reports.completed += not (report.HasField("failure") or report.HasField("callback_lease"))

@@ -1,0 +1,76 @@
+"""Runs one command from the node's config. The task chooses only what goes to its standard input."""
+
+import shutil
+from pathlib import Path
+
+from pydantic import Field
+
+from taskyard.limits import MAX_RESULT_BYTES
+from taskyard.secret_fields import is_secret_name
+from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
+from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Evidence, Result
+from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_UNSPECIFIED
+from taskyard_node.contract import AttemptFailed, Run
+from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.pipes import Tail, communicate, describe_exit
+
+
+class Config(ProcessConfig):
+    argv: list[str] = Field(min_length=1)
+    readable: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    resume: bool = True
+
+
+class Command:
+    amend = AMEND_DELIVERY_UNSPECIFIED
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.secrets = [value for name, value in config.env.items() if is_secret_name(name)]
+
+    async def turn(self, run: Run, prompt: str) -> Result:
+        config, errors = self._config, Tail()
+        answer = ""  # The start of the output as it was printed, for output_schema.
+
+        async def on_stdout(text: str) -> None:
+            nonlocal answer
+            if len(answer) < MAX_RESULT_BYTES:
+                answer += text
+            await run.write_output(text)
+
+        async def on_stderr(text: str) -> None:
+            errors.add(text)
+            await run.log(LogEntry(kind=LOG_KIND_STDERR, text=text))
+
+        async with run.confinement.spawn(
+            config.argv,
+            env=config.environment(),
+            readable=[path.expanduser().absolute() for path in config.readable],
+            writable=[path.expanduser().absolute() for path in config.writable],
+        ) as process:
+            status = await communicate(process, prompt, on_stdout, on_stderr)
+        result = Result(output=answer, evidence=Evidence(exit_code=status))
+        if status:
+            message = f"{config.argv[0]} {describe_exit(status)}"
+            if last := errors.text.strip().rpartition("\n")[2]:
+                message += f": {last}"
+            raise AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, message, result=result)
+        return result
+
+    async def save_conversation(self, run: Run, into: Path) -> bool:
+        return False
+
+    async def restore_conversation(self, run: Run, saved: Path) -> None:
+        pass
+
+    async def diagnose(self) -> str | None:
+        program = self._config.argv[0]
+        in_workdir = "/" in program and not program.startswith("/")
+        if in_workdir or shutil.which(program, path=self._config.env.get("PATH")):
+            return None
+        return f"{program} was not found: install it, or give its full path in argv"
+
+
+def create(name: str, config: Config, folder: Path) -> Command:
+    return Command(config)

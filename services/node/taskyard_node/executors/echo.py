@@ -1,0 +1,18 @@
+"""Answers with the task's own input. It is for trying the plumbing, and calls no model."""
+
+from pathlib import Path
+
+from taskyard_node.contract import Call, InProcessExecutor
+from taskyard_node.executors.settings import ExecutorConfig
+from taskyard_node.inputs import plain_input
+
+Config = ExecutorConfig
+
+
+class Echo(InProcessExecutor):
+    async def run(self, call: Call) -> str:
+        return plain_input(call.assignment)
+
+
+def create(name: str, config: Config, folder: Path) -> Echo:
+    return Echo()

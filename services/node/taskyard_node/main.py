@@ -1,0 +1,191 @@
+"""Puts a node together, runs it, and shuts it down."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from time import monotonic
+
+import structlog
+
+from taskyard.concurrency import until_first_ends
+from taskyard.errors import invalid, not_now
+from taskyard.home import DEFAULT_ADDRESS, Home
+from taskyard.service import run_service
+from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
+from taskyard_node.config import NodeConfig, load_config
+from taskyard_node.contract import Executor, InProcessExecutor
+from taskyard_node.executors.registry import create_executors
+from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.gateways import Gateways
+from taskyard_node.link import Link
+from taskyard_node.logs import LogShipper
+from taskyard_node.node import Node
+from taskyard_node.reports import Reports
+from taskyard_node.sandbox import Isolation
+from taskyard_node.secrets import Secrets
+from taskyard_node.services import Services
+from taskyard_node.state import StateFolder
+from taskyard_node.workdir import Workdirs
+from taskyard_node.workdir.files import remove_tree
+
+log = structlog.get_logger()
+
+# After the drain: the time for checkpoints and acknowledgements, and the share of it to wait for a gateway.
+_SAVING_SECONDS = 30
+_OFFLINE_SECONDS = 3
+
+Executors = Mapping[str, Executor | InProcessExecutor]
+
+
+def main(
+    config: Path | None = None,
+    state_dir: Path | None = None,
+    gateways: Sequence[str] = (),
+    once: bool = False,
+) -> int:
+    return run_service("node", partial(_serve, config, state_dir, gateways, once))
+
+
+async def _serve(
+    config_file: Path | None,
+    state_dir: Path | None,
+    addresses: Sequence[str],
+    once: bool,
+    home: Home,
+    stopping: asyncio.Event,
+) -> None:
+    config = load_config(config_file, home)
+    if once:
+        config = config.model_copy(update={"slots": 1})
+    token = _token(home)
+    gateways = Gateways(_addresses(addresses or home.get("address", DEFAULT_ADDRESS)), home, token)
+    try:
+        state = StateFolder(Path(state_dir or home.get("node_state_dir") or home.path / "node"))
+        executors: Executors = create_executors(config, state.path)
+        services = _services(config, config_file, home, state, gateways, token, executors)
+        await services.isolation.sweep()
+        await services.workdirs.sweep()
+        for left in state.attempts.iterdir():
+            await asyncio.to_thread(remove_tree if left.is_dir() else Path.unlink, left)
+        executors = await _usable(executors, services)
+
+        node = Node(services, executors, once)
+        link = Link(gateways, node, _offer(config, state.node_id, executors))
+        life = _live(services, node, link, stopping)
+        try:
+            await until_first_ends(link.run(), services.logs.run(), node.sweep(), life)
+        finally:
+            await node.abandon()
+    finally:
+        await gateways.close()
+    log.info("stopped")
+
+
+def _token(home: Home) -> str:
+    token = str(home.get("node_token") or home.get("token") or "").strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise invalid(
+            "The node has no usable token: run `taskyard init` here, or set TASKYARD_NODE_TOKEN "
+            "to one from `taskyard token create --permission node`"
+        )
+    return token
+
+
+def _addresses(given: str | Sequence[str]) -> list[str]:
+    listed = ",".join(given) if isinstance(given, list | tuple) else str(given)
+    return [address.strip() for address in listed.split(",") if address.strip()] or [listed]
+
+
+def _services(
+    config: NodeConfig,
+    config_file: Path | None,
+    home: Home,
+    state: StateFolder,
+    gateways: Gateways,
+    token: str,
+    executors: Executors,
+) -> Services:
+    workdirs = Workdirs(state.path / "workdirs", config.repos, config.repositories)
+    private = [config_file or home.get("node_config"), home.get("tls_key")]
+    hidden = [
+        home.path,
+        *workdirs.hidden_paths,
+        *(Path(each).expanduser().absolute() for each in private if each),
+    ]
+    secrets = Secrets([token, *workdirs.secrets])
+    for executor in executors.values():
+        secrets.learn(executor.secrets)
+    for settings in config.executors.values():
+        if isinstance(settings, ProcessConfig):
+            secrets.learn(os.environ.get(name, "") for name in settings.pass_env)
+    isolation = Isolation(config.isolation, state.path, hidden=hidden)
+    return Services(
+        config, state, gateways, Reports(state), LogShipper(gateways), secrets, isolation, workdirs
+    )
+
+
+async def _usable(executors: Executors, services: Services) -> Executors:
+    confined = [name for name, each in services.config.executors.items() if isinstance(each, ProcessConfig)]
+    if not confined or not (problem := await services.isolation.problem()):
+        return executors
+    if len(confined) == len(executors):
+        raise not_now(f"None of this node's executors can run. {problem}")
+    log.warning("executors are off", executors=confined, problem=problem)
+    return {name: executor for name, executor in executors.items() if name not in confined}
+
+
+def _offer(config: NodeConfig, node_id: str, executors: Executors) -> NodeOffer:
+    offer = NodeOffer(
+        id=node_id,
+        name=config.name,
+        kind=f"taskyard-node/{version('taskyard')}",
+        capabilities=config.capabilities,
+        slots=config.slots,
+        cost=config.cost,
+        repos=config.repos,
+        isolation=config.isolation,
+        checks=config.checks,
+        free_form_checks=config.runs_any_check,
+    )
+    for name, executor in executors.items():
+        settings = config.executors[name]
+        account = settings.account or name
+        offer.executors.append(
+            ExecutorOffer(name=name, kind=settings.kind, account=account, amend=executor.amend)
+        )
+    return offer
+
+
+async def _live(services: Services, node: Node, link: Link, stopping: asyncio.Event) -> None:
+    """Returns when the node should exit. Each signal cuts short the wait that it arrives in."""
+
+    async def wait(done: Callable[[], object], limit: float, interval: float = 0.01) -> None:
+        async def poll() -> None:
+            end = monotonic() + limit
+            while not done() and monotonic() < end:
+                await asyncio.sleep(interval)
+
+        await until_first_ends(poll(), stopping.wait())
+        stopping.clear()
+
+    await wait(lambda: node.finished, float("inf"), interval=0.25)
+    log.info("draining", attempts=len(services.attempts), seconds=services.config.drain_seconds)
+    node.leave()
+    link.beat()  # Its answer comes after any assignment that is still on its way.
+    await wait(lambda: not services.attempts or services.clock.paused, services.config.drain_seconds)
+    node.hand_back("The node is shutting down")
+    last_online = monotonic()
+
+    def settled() -> bool:
+        nonlocal last_online
+        idle = not services.attempts and not services.reports.unacknowledged
+        if link.connected:
+            last_online = monotonic()
+            return idle and link.answered
+        return idle or monotonic() - last_online > _OFFLINE_SECONDS
+
+    await wait(settled, _SAVING_SECONDS)

@@ -1,0 +1,250 @@
+"""An attempt with a workdir: its folders, its life, and its report. The work itself is in work.py."""
+
+import asyncio
+import re
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import structlog
+
+from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
+from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
+from taskyard.v1.task_pb2 import Checkpoint, Failure, FailureCode, Usage
+from taskyard_node import checks, schema
+from taskyard_node.attempt import Attempt
+from taskyard_node.contract import Access, Confinement, Conversation, Executor
+from taskyard_node.dependencies import write_dependencies
+from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.inputs import to_json
+from taskyard_node.results import Output, make_sendable
+from taskyard_node.services import Services
+from taskyard_node.work import Work
+from taskyard_node.workdir import Workdir
+from taskyard_node.workdir.files import remove_tree
+
+log = structlog.get_logger()
+
+_MAX_NOTES = 20
+_TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class ProcessAttempt(Attempt):
+    """It is the contract's Run."""
+
+    access: Access
+    confinement: Confinement
+
+    def __init__(self, services: Services, assignment: Assignment, executor: Executor) -> None:
+        super().__init__(services, assignment)
+        self.executor = executor
+        self.conversation = Conversation()
+        self.amendments: asyncio.Queue[str] = asyncio.Queue()
+        self.output = Output(services.state.attempts)
+        self.report = AttemptResult()
+        self.last_words = ""
+        self._amendments_received = len(assignment.amendments)
+        self._early_amendments: dict[int, str] = {}
+        self._stdout = services.secrets.redactor.stream()
+        self._config = services.config.executors[assignment.executor]
+        self._work: Work | None = None
+        self._step: asyncio.Task[None] | None = None
+        self._stop_reason: Failure | None = None
+        self._working = True
+        self._log = log.bind(task_id=assignment.task_id, run=assignment.run, executor=assignment.executor)
+
+    async def run(self) -> None:
+        self._log.info("attempt started")
+        async with AsyncExitStack() as cleanup:
+            cleanup.callback(self.output.close)
+            await self._take_step(self._begin(cleanup), skip=self.stopped)
+            self._working = False
+            if self._stop_reason:
+                self.report.failure.CopyFrom(self._stop_reason)
+            await self._take_step(self._wrap_up(), skip=self.dropped)
+            self.stamp(self.report)
+            make_sendable(self.report, self.services.secrets.redactor)
+            await self._take_step(self._make_safe(), skip=self.dropped)
+            self.send(self.report)
+            failure = FailureCode.Name(self.report.failure.code) if self.report.HasField("failure") else None
+            self._log.info("attempt dropped" if self.dropped else "attempt ended", failure=failure)
+
+    async def _take_step(self, step: Coroutine[Any, Any, None], skip: bool) -> None:
+        """Run a step that stop or drop may cancel. The first failure is the one reported."""
+        if skip:
+            return step.close()
+        self._step = asyncio.create_task(step)
+        try:
+            await self._step
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            if not self.stopped:
+                self.fail(error)
+        except Exception as error:
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        if not self.report.HasField("failure"):
+            self.report.failure.CopyFrom(self.failure_of(error))
+        elif not self.dropped:
+            self.note(self.failure_of(error).message)
+
+    async def _begin(self, cleanup: AsyncExitStack) -> None:
+        services, spec = self.services, self.assignment.spec
+        await services.clock.until_running()
+        self.admit()
+        commands = [(check, checks.resolve(check, services.config)) for check in spec.verify]
+        if spec.output_schema:
+            await schema.check(spec.output_schema)
+        self.learn_secrets()
+        self._stdout = services.secrets.redactor.stream()
+
+        folder = Path(mkdtemp(dir=services.state.attempts, prefix=""))
+        cleanup.push_async_callback(asyncio.to_thread, remove_tree, folder)
+        for name in ("home", "tmp", "artifacts", "input"):
+            (folder / name).mkdir()
+        (folder / "input/payload.json").write_text(to_json(spec.payload), encoding="utf-8")
+        found = await write_dependencies(self.dependency_pages(), folder / "input/dependencies.json")
+
+        start = Assignment()
+        start.CopyFrom(self.assignment)
+        start.ClearField("dependencies")
+        start.dependencies.extend(found.with_commits)
+        if not self.resumes and not spec.follows:
+            start.ClearField("checkpoint")
+        opening = services.workdirs.open(start, self.artifacts, lambda: list(self.learn_secrets()))
+        workdir = await cleanup.enter_async_context(opening)
+        self.access = self._access_to(workdir, folder)
+        self.confinement = await cleanup.enter_async_context(services.isolation.confine(self.access))
+        self._work = Work(self, workdir, folder, commands)
+        if services.clock.paused:
+            self.pause()
+        await self._work.do(found.digest)
+
+    def _access_to(self, workdir: Workdir, folder: Path) -> Access:
+        assignment = self.assignment
+        env = {
+            **workdir.env,
+            "TASKYARD_TASK_ID": assignment.task_id,
+            "TASKYARD_ATTEMPT": str(assignment.attempts),
+            "TASKYARD_RUN": str(assignment.run),
+            "TASKYARD_ARTIFACTS": str(folder / "artifacts"),
+            "TASKYARD_PAYLOAD": str(folder / "input/payload.json"),
+            "TASKYARD_DEPENDENCIES": str(folder / "input/dependencies.json"),
+        }
+        if _TRACE_PARENT.fullmatch(assignment.spec.trace_parent):
+            env["TRACEPARENT"] = assignment.spec.trace_parent
+        return Access(
+            cwd=workdir.path,
+            home=folder / "home",
+            tmp=folder / "tmp",
+            writable=[*workdir.writable, folder / "artifacts"],
+            readable=[*workdir.readable, folder / "input"],
+            env=env,
+            allow_hosts=self._config.allow_hosts if isinstance(self._config, ProcessConfig) else (),
+        )
+
+    async def _wrap_up(self) -> None:
+        self.report.amendments_seen = self.amendments_given
+        if self._work:
+            await self._work.wrap_up()
+
+    async def _make_safe(self) -> None:
+        """Put the result on disk and the log in the store."""
+        self.services.reports.mark_saved(self.token)
+        try:
+            await asyncio.to_thread(self.services.state.save_result, self.report)
+        except OSError as error:
+            self._log.warning("cannot keep the result on disk", cause=str(error))
+        await self.run_log.flush()
+
+    def stop(self, failure: Failure) -> None:
+        if self._working and not self.stopped and not (self._step and self._step.done()):
+            self.stopped, self._stop_reason = True, failure
+            if self._step:
+                self._step.cancel()
+
+    def drop(self) -> None:
+        if not self.dropped:
+            self.stopped = self.dropped = True
+            if self._step and not self._step.cancelling():
+                self._step.cancel()
+
+    def pause(self) -> None:
+        if self._work:
+            self.confinement.pause()
+
+    def resume(self) -> None:
+        if self._work:
+            self.confinement.resume()
+
+    def amend(self, index: int, text: str) -> None:
+        if index >= self._amendments_received:
+            self._early_amendments[index] = text
+        while self._amendments_received in self._early_amendments:
+            self.amendments.put_nowait(self._early_amendments.pop(self._amendments_received))
+            self._amendments_received += 1
+
+    @property
+    def amendments_given(self) -> int:
+        return self._amendments_received - self.amendments.qsize()
+
+    @property
+    def starts_processes(self) -> bool:
+        return isinstance(self._config, ProcessConfig)
+
+    @property
+    def resumes(self) -> bool:
+        return bool(getattr(self._config, "resume", True))
+
+    def learn_secrets(self) -> set[str]:
+        self.services.secrets.learn([*self.executor.secrets, *self.services.workdirs.secrets])
+        return self.services.secrets.values
+
+    def note(self, text: str) -> None:
+        self.notice(text)
+        if len(self.report.result.evidence.notes) < _MAX_NOTES:
+            self.report.result.evidence.notes.append(self.services.secrets.redactor.text(text)[:1000])
+
+    async def log(self, entry: LogEntry) -> None:
+        if entry.kind not in (LOG_KIND_STDOUT, LOG_KIND_STDERR):
+            self.learn_secrets()  # The agent may have refreshed its login.
+        if entry.kind == LOG_KIND_TEXT:
+            self.last_words = entry.text
+        await super().log(entry)
+
+    async def write_output(self, text: str) -> None:
+        await self._keep_output(self._stdout.feed(text))
+
+    async def end_output(self) -> None:
+        await self._keep_output(self._stdout.flush())
+
+    async def _keep_output(self, redacted: str) -> None:
+        self.run_log.add_redacted(LOG_KIND_STDOUT, redacted)
+        await self.output.write(redacted)
+        await self.services.logs.room()
+
+    def add_usage(self, more: Usage) -> None:
+        total = self.report.usage
+        total.input_tokens += more.input_tokens
+        total.cached_input_tokens += more.cached_input_tokens
+        total.output_tokens += more.output_tokens
+        total.cost_usd += more.cost_usd
+        self.log_now(LogEntry(kind=LOG_KIND_USAGE, usage=total))
+        self.tell(AttemptUpdate(usage=total))
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Make this the task's checkpoint, now if the work goes on and otherwise with the result."""
+        if checkpoint != self.report.checkpoint:
+            self.report.checkpoint.CopyFrom(checkpoint)
+            if self._working:
+                self.tell(AttemptUpdate(checkpoint=checkpoint))
+
+    def repeat_news(self) -> None:
+        usage = self.report.usage if self.report.HasField("usage") else None
+        checkpoint = self.report.checkpoint if self.report.HasField("checkpoint") else None
+        if usage or checkpoint:
+            self.tell(AttemptUpdate(usage=usage, checkpoint=checkpoint))

@@ -1,0 +1,93 @@
+"""What the node says to an agent."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.task_pb2 import CheckRun, TaskSpec
+from taskyard_node.contract import Redact
+from taskyard_node.inputs import to_json
+from taskyard_node.pipes import describe_exit
+from taskyard_node.results import cut
+
+_LAST_WORDS = "Its last message:"
+
+
+def opening(assignment: Assignment, digest: str, dependencies: Path) -> str:
+    """For a new conversation: the task, with all that came after it."""
+    note = assignment.checkpoint.note
+    return joined(
+        _task(assignment.spec),
+        digest and f"## Results of the tasks before this one\nAll are in full in {dependencies}.{digest}",
+        note and f"## Earlier work\nThe working directory holds earlier work. Build on it.\n\n{note}",
+        amended(assignment.amendments),
+        _answer_form(assignment.spec),
+    )
+
+
+def resuming(assignment: Assignment) -> str:
+    """For a conversation that an earlier run began. It restates the task, in case the agent has lost it."""
+    spec, checkpoint = assignment.spec, assignment.checkpoint
+    if spec.follows and not checkpoint.note.startswith(_heading(assignment)):
+        return joined(_task(spec), amended(assignment.amendments), _answer_form(spec))
+    return joined(
+        "Continue your earlier work. Your edits are in place; the working directory may have moved.",
+        checkpoint.note.partition(_LAST_WORDS)[0].strip(),
+        f"## The task\n{_task(spec)}",
+        amended(assignment.amendments[checkpoint.amendments_seen :]),
+        _answer_form(spec),
+    )
+
+
+def conflicts(paths: Sequence[str]) -> str:
+    request = "Merging the earlier tasks' work left conflict markers. Resolve them in:"
+    return "\n".join([request, *paths[:100]]) if paths else ""
+
+
+def amended(amendments: Sequence[str]) -> str:
+    return joined("## Further instructions", *amendments) if amendments else ""
+
+
+def failed_checks(checks: Iterable[CheckRun]) -> str:
+    return joined(
+        "These checks failed on your work. Fix the cause, and do not weaken the checks.",
+        *(describe_check(check) for check in checks),
+    )
+
+
+def describe_check(check: CheckRun, tail: int = 0) -> str:
+    return f"`{check.command[:500]}` {describe_exit(check.exit_code)}:\n{check.output_tail[-tail:]}".rstrip(
+        ":\n"
+    )
+
+
+def wrong_answer(complaint: str) -> str:
+    return joined(complaint, "Answer again, with only the corrected JSON.")
+
+
+def handoff(assignment: Assignment, ending: str, last_words: str, redact: Redact) -> str:
+    """The note in a checkpoint."""
+    ending, last_words, asked = (redact(text[:8000]) for text in (ending, last_words, assignment.spec.prompt))
+    return joined(
+        f"{_heading(assignment)}, run {assignment.run} by {assignment.executor}: {cut(ending, 2000)}",
+        last_words and f"{_LAST_WORDS}\n{cut(last_words, 1000)}",
+        asked and f"It was asked:\n{cut(asked, 700)}",
+    )
+
+
+def _heading(assignment: Assignment) -> str:
+    """Tells a task's own checkpoint from that of the task that it follows."""
+    return f"Task {assignment.task_id}"
+
+
+def _task(spec: TaskSpec) -> str:
+    return joined(spec.prompt, f"## Input\n{to_json(spec.payload)}" if spec.payload else "")
+
+
+def _answer_form(spec: TaskSpec) -> str:
+    rule = "## Your answer\nYour last message must be only JSON that satisfies this JSON Schema:\n"
+    return spec.output_schema and rule + spec.output_schema
+
+
+def joined(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))

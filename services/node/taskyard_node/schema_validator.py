@@ -1,0 +1,92 @@
+"""A program that reads {schema, answer} and writes {value}, {errors} or {unusable}, all as JSON."""
+
+import itertools
+import json
+import re
+import resource
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+CPU_SECONDS = 10
+_MAX_ERRORS = 10
+_MAX_FALSE_STARTS = 1000
+_FENCE = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
+_OPENING = re.compile(r"[{\[]")
+
+
+def judge(schema_text: str, answer: str | None) -> dict[str, Any]:
+    try:
+        schema = json.loads(schema_text)
+        kind = (
+            validator_for(schema, Draft202012Validator) if isinstance(schema, dict) else Draft202012Validator
+        )
+        kind.check_schema(schema)
+        if answer is None:
+            return {}
+        validator = kind(schema, registry=Registry())  # An empty registry never fetches a remote $ref.
+        complaints: list[list[str]] = []
+        for value in candidates(answer):
+            found = itertools.islice(validator.iter_errors(value), _MAX_ERRORS)
+            errors = [f"{error.json_path[:100]}: {_shorten(error.message)}" for error in found]
+            if not errors:
+                return {"value": value}
+            complaints.append(errors)
+        return {"errors": complaints[0] if complaints else ["it holds no valid JSON"]}
+    except SchemaError as error:
+        return {"unusable": _shorten(error.message)}
+    except Unresolvable as error:
+        return {"unusable": f"$ref {error.ref[:100]!r} is not in the schema, and nothing is fetched"}
+    except (ValueError, RecursionError, re.error) as error:
+        return {"unusable": _shorten(str(error))}
+
+
+def candidates(answer: str) -> list[Any]:
+    """The whole answer if it is JSON. Otherwise its fenced blocks, or failing those the objects and arrays
+    in its prose; the last comes first, since an answer follows the drafts and quotations."""
+    for texts in ([answer.lstrip("\ufeff")], _FENCE.findall(answer)):
+        if values := [value for text in texts for value in _parsed(text)]:
+            return values[::-1]
+    return list(_embedded(answer))[::-1]
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+_decoder = json.JSONDecoder(parse_constant=_refuse)
+
+
+def _parsed(text: str) -> list[Any]:
+    try:
+        return [_decoder.decode(text)]
+    except (ValueError, RecursionError):
+        return []
+
+
+def _embedded(text: str) -> Iterator[Any]:
+    position = false_starts = 0
+    while false_starts < _MAX_FALSE_STARTS and (opening := _OPENING.search(text, position)):
+        try:
+            value, position = _decoder.raw_decode(text, opening.start())
+            yield value
+        except json.JSONDecodeError as error:
+            # Skip what did parse, so that a piece of a broken answer is not taken for the answer.
+            position, false_starts = max(error.pos, opening.end()), false_starts + 1
+        except (ValueError, RecursionError):
+            return
+
+
+def _shorten(message: str) -> str:
+    return message if len(message) <= 300 else f"{message[:100]}…{message[-200:]}"
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+    question = json.load(sys.stdin)
+    json.dump(judge(question["schema"], question.get("answer")), sys.stdout)

@@ -1,0 +1,46 @@
+"""One attempt's uploads and downloads."""
+
+from pathlib import Path
+
+from taskyard import artifacts
+from taskyard.errors import Code, TaskyardError
+from taskyard.v1.artifact_service_pb2 import (
+    Artifact,
+    ArtifactKind,
+    DownloadArtifactRequest,
+    UploadArtifactRequest,
+)
+from taskyard.v1.node_service_pb2 import Assignment
+from taskyard_node.gateways import Gateways
+from taskyard_node.results import over_limit
+
+
+class Transfers:
+    def __init__(self, gateways: Gateways, assignment: Assignment) -> None:
+        self._gateways, self._assignment = gateways, assignment
+
+    async def store(self, path: Path, name: str, kind: ArtifactKind.ValueType) -> Artifact:
+        header = UploadArtifactRequest(
+            project=self._assignment.project,
+            task_id=self._assignment.task_id,
+            attempt_token=self._assignment.attempt_token,
+            name=name,
+            kind=kind,
+        )
+        try:
+            return await self._gateways.call(
+                lambda gateway: artifacts.upload(gateway.artifacts, gateway.metadata, header, path)
+            )
+        except TaskyardError as error:
+            if error.code is Code.OUT_OF_RANGE:
+                raise over_limit(error.message) from None
+            raise
+
+    async def upload(self, path: Path, name: str, kind: ArtifactKind.ValueType) -> str:
+        return (await self.store(path, name, kind)).id
+
+    async def download(self, artifact_id: str, path: Path) -> None:
+        request = DownloadArtifactRequest(id=artifact_id, project=self._assignment.project)
+        await self._gateways.call(
+            lambda gateway: artifacts.download(gateway.artifacts, gateway.metadata, request, path)
+        )

@@ -1,0 +1,236 @@
+"""What happens in a workdir: setup, turns, checks, checkpoints, and collecting the outcome."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from taskyard.concurrency import until_first_ends
+from taskyard.errors import TaskyardError
+from taskyard.limits import DEFAULT_VERIFY_ROUNDS
+from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LogEntry
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_INVALID_OUTPUT,
+    FAILURE_CODE_MERGE_CONFLICT,
+    FAILURE_CODE_SETUP_FAILED,
+    FAILURE_CODE_TIMEOUT,
+    FAILURE_CODE_VERIFY_FAILED,
+    Checkpoint,
+    Receipt,
+    Result,
+)
+from taskyard_node import prompts, schema
+from taskyard_node.artifact_folder import upload_folder
+from taskyard_node.checks import run_check
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.conversations import Conversations
+from taskyard_node.inputs import plain_input
+from taskyard_node.results import redacted, summarize
+from taskyard_node.workdir import Workdir
+
+if TYPE_CHECKING:
+    from taskyard_node.process import ProcessAttempt
+
+Value = TypeVar("Value")
+
+_SUBJECT_LENGTH = 72
+_TAIL_IN_FAILURE = 1000
+
+
+class Work:
+    def __init__(
+        self,
+        attempt: "ProcessAttempt",
+        workdir: Workdir,
+        folder: Path,
+        checks: Sequence[tuple[str, Sequence[str]]],
+    ) -> None:
+        self._attempt, self._workdir, self._folder, self._checks = attempt, workdir, folder, checks
+        self._spec, self._secrets = attempt.assignment.spec, attempt.services.secrets
+        self._is_agent = bool(attempt.executor.amend)
+        self._conversations = Conversations(attempt, attempt.executor, attempt.artifacts, folder)
+        self._answer = Result()
+        self._receipt = Receipt()
+        self._amendments_held = 0
+        self._began = False
+        # From a commit until the next turn, the folder may hold what the checks wrote, which is not work.
+        self._committed = False
+        self._saving = asyncio.Lock()
+
+    async def do(self, digest: str) -> None:
+        attempt, assignment = self._attempt, self._attempt.assignment
+        await self._set_up()
+        if cause := await self._conversations.restore():
+            attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
+        if not self._is_agent:
+            prompt = plain_input(assignment)
+        elif attempt.conversation.id:
+            prompt = prompts.resuming(assignment)
+        else:
+            prompt = prompts.opening(assignment, digest, self._folder / "input/dependencies.json")
+        if self._is_agent:
+            prompt = prompts.joined(prompt, prompts.conflicts(self._workdir.conflicts))
+        self._began = True
+        await until_first_ends(self._take_turns(prompt), self._save_periodically())
+
+    async def _set_up(self) -> None:
+        if setup := self._workdir.setup:
+            ran = await run_check(self._attempt, setup, ["/bin/sh", "-c", setup], self._secrets)
+            if ran.exit_code:
+                message = f"The repository's setup command {prompts.describe_check(ran, _TAIL_IN_FAILURE)}"
+                raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, message)
+            await self._workdir.setup_finished()
+
+    async def _take_turns(self, prompt: str) -> None:
+        allowed = (self._spec.verify_rounds or DEFAULT_VERIFY_ROUNDS) if self._is_agent else 1
+        rounds = 0
+        while prompt:
+            await self._turn(prompt)
+            if prompt := self._new_instructions():
+                continue
+            rounds += 1
+            try:
+                await self._judge(rounds)
+            except AttemptFailed as failed:
+                if rounds >= allowed or not (prompt := self._request_for_repair(failed)):
+                    raise
+            prompt = prompts.joined(prompt, self._new_instructions())
+
+    async def _turn(self, prompt: str) -> None:
+        attempt = self._attempt
+        await self._discard_what_checks_wrote()
+        self._committed, self._receipt = False, Receipt()
+        await attempt.services.clock.until_running()
+        if self._is_agent:
+            await attempt.log(LogEntry(kind=LOG_KIND_PROMPT, text=prompt))
+        try:
+            self._answer = await attempt.executor.turn(attempt, prompt)
+        except AttemptFailed as failed:
+            self._answer = failed.result or self._answer
+            raise
+        self._amendments_held = attempt.amendments_given
+        await attempt.end_output()
+        attempt.run_log.end_streams()
+
+    def _new_instructions(self) -> str:
+        waiting = self._attempt.amendments
+        return (
+            prompts.amended([waiting.get_nowait() for _ in range(waiting.qsize())]) if self._is_agent else ""
+        )
+
+    async def _judge(self, rounds: int) -> None:
+        if self._spec.output_schema:
+            await schema.fill_data(self._spec.output_schema, self._answer)
+        subject = summarize(self._secrets.redactor.text(self._spec.prompt[:1000]))[:_SUBJECT_LENGTH]
+        async with self._saving:
+            commit = await _to_the_end(self._workdir.commit(subject))
+            self._committed = True
+        if not self._checks:
+            return
+        self._receipt = Receipt(commit_sha=commit, rounds=rounds)
+        for check, argv in self._checks:
+            self._receipt.checks.append(await run_check(self._attempt, check, argv, self._secrets))
+        if failed := [ran for ran in self._receipt.checks if ran.exit_code]:
+            raise AttemptFailed(
+                FAILURE_CODE_VERIFY_FAILED, f"The check {prompts.describe_check(failed[0], _TAIL_IN_FAILURE)}"
+            )
+
+    def _request_for_repair(self, failed: AttemptFailed) -> str:
+        if failed.failure.code == FAILURE_CODE_VERIFY_FAILED:
+            return prompts.failed_checks(ran for ran in self._receipt.checks if ran.exit_code)
+        if failed.failure.code == FAILURE_CODE_INVALID_OUTPUT:
+            return prompts.wrong_answer(failed.failure.message)
+        if failed.failure.code == FAILURE_CODE_MERGE_CONFLICT:
+            return prompts.conflicts(self._workdir.conflicts)
+        return ""
+
+    async def _discard_what_checks_wrote(self) -> None:
+        if self._committed and self._checks:
+            await _to_the_end(self._workdir.restore())
+
+    async def _save_periodically(self) -> None:
+        services = self._attempt.services
+        while True:
+            await services.clock.sleep(services.config.checkpoint_seconds)
+            async with self._saving:
+                if not self._committed:
+                    await self._save("it was cut short.")
+
+    async def _save(self, ending: str, published: Result | None = None) -> None:
+        """A checkpoint is a convenience, so failing to make one fails nothing."""
+        attempt = self._attempt
+        if not attempt.resumes and published is None:
+            return
+        try:
+            if published is None:
+                await self._discard_what_checks_wrote()
+                checkpoint = await self._workdir.snapshot()
+            else:
+                checkpoint = Checkpoint(
+                    commit_sha=published.commit_sha,
+                    base_sha=published.base_sha,
+                    bundle_artifact_id=published.bundle_artifact_id,
+                )
+            await self._conversations.save(checkpoint)
+        except (AttemptFailed, TaskyardError, OSError) as error:
+            attempt.note(f"No checkpoint was saved: {error}")
+            return
+        earlier = attempt.assignment.checkpoint.bundle_artifact_id or attempt.report.HasField("checkpoint")
+        if checkpoint.ByteSize() or earlier:
+            redact = self._secrets.redactor.text
+            checkpoint.executor = attempt.assignment.executor
+            checkpoint.amendments_seen = self._amendments_held
+            checkpoint.note = prompts.handoff(attempt.assignment, ending, attempt.last_words, redact)
+            attempt.save(checkpoint)
+
+    async def wrap_up(self) -> None:
+        """Fill in the report, however the work ended."""
+        attempt, report = self._attempt, self._attempt.report
+        attempt.learn_secrets()
+        self._describe(report.result)
+        if not self._began:
+            return
+        published = None
+        try:
+            # A change that failed its checks is published too, so that a person can look at it.
+            if self._committed and not attempt.stopped:
+                published = await self._workdir.publish()
+                report.result.MergeFrom(published)
+            await self._store_output(report.result)
+            if not attempt.stopped or report.failure.code == FAILURE_CODE_TIMEOUT:
+                folder = self._folder / "artifacts"
+                await upload_folder(folder, self._folder, attempt.artifacts, self._secrets, attempt.note)
+        except Exception as error:
+            attempt.fail(error)
+        failed = report.HasField("failure")
+        if failed or self._is_agent or self._spec.repo:
+            ending = f"it did not finish. {report.failure.message}" if failed else "it finished."
+            await self._save(ending, published if published and published.commit_sha else None)
+
+    def _describe(self, result: Result) -> None:
+        for note in self._workdir.notes:
+            self._attempt.note(note)
+        output, self._answer.output = self._answer.output, ""
+        result.MergeFrom(self._answer)
+        self._answer.output = output
+        if self._attempt.starts_processes or self._checks or self._workdir.setup:
+            result.evidence.isolation = self._attempt.confinement.isolation
+        if self._receipt.checks:
+            result.receipt.CopyFrom(self._receipt)
+
+    async def _store_output(self, result: Result) -> None:
+        attempt = self._attempt
+        await attempt.end_output()
+        if not attempt.output:
+            await attempt.output.write(await redacted(self._secrets.redactor, self._answer.output))
+        await attempt.output.store(result, attempt.artifacts)
+
+
+async def _to_the_end(step: Coroutine[Any, Any, Value]) -> Value:
+    """Let git finish even if the attempt is stopped meanwhile, for a checkpoint is made of what it leaves."""
+    task = asyncio.create_task(step)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
