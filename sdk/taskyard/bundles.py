@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from taskyard.errors import invalid
-from taskyard.git import Git, create_git_folder, write_ref
+from taskyard.git import Git, GitError, create_git_folder, write_ref
 
 WORK_REF = "refs/taskyard/work"
 _LFS_REF = "refs/taskyard/lfs"
@@ -28,7 +27,7 @@ def read_header(bundle: Path) -> Header:
     header = Header([], {})
     with bundle.open("rb") as file:
         if file.readline(64) != b"# v2 git bundle\n":
-            raise invalid("The artifact is not a git bundle: submit the task again")
+            raise GitError("bundle", "the artifact is not a git bundle")
         while entry := re.match(rb"(-?)([0-9a-f]{40}) ?(.*)", file.readline(65536)):
             if entry[1]:
                 header.prerequisites.append(entry[2].decode())
@@ -39,8 +38,8 @@ def read_header(bundle: Path) -> Header:
 
 async def write_bundle(
     bundle: Path, git_folder: Path, refs: Mapping[str, str], known: Iterable[str], lfs: Collection[str] = ()
-) -> None:
-    """Pack what `refs` have and the `known` commits lack. The repository is only read."""
+) -> bool:
+    """Pack what `refs` have and the `known` commits lack, if there is any. The repository is only read."""
     with TemporaryDirectory(dir=bundle.parent) as scratch:
         folder = Path(scratch)
         create_git_folder(folder, borrow=[git_folder / "objects"])
@@ -51,7 +50,13 @@ async def write_bundle(
         for name, sha in refs.items():
             write_ref(folder, name, sha)
         revisions = "".join(f"{each}\n" for each in [*refs, *(f"^{sha}" for sha in known)])
-        await git.run("bundle", "create", "--quiet", bundle, "--stdin", input=revisions.encode())
+        try:
+            await git.run("bundle", "create", "--quiet", bundle, "--stdin", input=revisions.encode())
+        except GitError as error:
+            if "empty bundle" in error.stderr:
+                return False
+            raise
+        return True
 
 
 async def unpack_bundle(git: Git, git_folder: Path, bundle: Path) -> list[str]:
@@ -106,6 +111,6 @@ async def _lfs_tree(git: Git, git_folder: Path, lfs: Collection[str]) -> str:
 def _store_lfs_object(file: Path, target: Path) -> None:
     with file.open("rb") as content:
         if hashlib.file_digest(content, "sha256").hexdigest() != target.name:
-            raise invalid("The bundle holds a damaged LFS object: run the task again")
+            raise GitError("bundle", "it holds a damaged LFS object")
     target.parent.mkdir(parents=True, exist_ok=True)
     file.replace(target)

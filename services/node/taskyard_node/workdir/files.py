@@ -12,14 +12,13 @@ from pathlib import Path
 
 from taskyard.errors import quoted
 from taskyard.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
+from taskyard.redaction import SHORTEST_SECRET
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SECRET_IN_COMMIT
 from taskyard_node.contract import AttemptFailed
 
 Secrets = Callable[[], Iterable[str]]
 
 MAX_CHANGED_BYTES = 4 * MAX_ARTIFACT_BYTES
-# Anything shorter is a placeholder, such as the key "none" of a local model server, and occurs by chance.
-MIN_SECRET_LENGTH = 8
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 
 
@@ -32,7 +31,7 @@ class Copied:
 
 
 def searchable(secrets: Iterable[str]) -> list[bytes]:
-    return [os.fsencode(secret) for secret in secrets if len(secret) >= MIN_SECRET_LENGTH]
+    return [os.fsencode(secret) for secret in secrets if len(secret) >= SHORTEST_SECRET]
 
 
 def copy_out(source: Path, paths: Iterable[str], target: Path, secrets: Sequence[bytes]) -> Copied:

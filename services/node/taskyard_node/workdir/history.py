@@ -2,17 +2,22 @@
 
 import os
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from taskyard.bundles import copy_shallow_marks, read_header, unpack_bundle
 from taskyard.errors import quoted
 from taskyard.git import is_sha, write_ref
+from taskyard.limits import MIB
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, TaskSpec
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.workdir.base import Artifacts
 from taskyard_node.workdir.tree import Tree
 
+MAX_REPEATED_SOURCE_BYTES = 8 * MIB
 _CONFLICTED = "Merge the work of earlier tasks, with conflicts"
 _LABEL = "taskyard-merge/"
 # Holds the conflicts that leave no markers of their own, such as an edit to a file that was deleted.
@@ -33,60 +38,95 @@ def trailer(task_id: str) -> str:
 
 
 class History:
-    def __init__(self, tree: Tree, artifacts: Artifacts) -> None:
+    def __init__(self, tree: Tree, assignment: Assignment, artifacts: Artifacts) -> None:
         self._tree = tree
         self._git = tree.git
+        self._assignment = assignment
+        self._spec = assignment.spec
         self._artifacts = artifacts
-        #: Commits that the repository itself has. A bundle holds everything after them.
-        self.known: set[str] = set()
+        self._source_size: int | None = None
+        #: Commits that came from the repository itself.
+        self.upstream: set[str] = set()
         self.notes: list[str] = []
 
-    async def start(self, assignment: Assignment, onto: str) -> Start:
-        spec, checkpoint = assignment.spec, assignment.checkpoint
-        parents = [each for each in assignment.dependencies if _same_repository(each, spec)]
+    def known(self, *, to_this_task: bool = False) -> set[str]:
+        """The commits that a bundle may leave out.
+
+        A result repeats the submitter's unpushed commits, so that a task with another source can build on it.
+        """
+        if self._source_size is not None and (to_this_task or self._source_size > MAX_REPEATED_SOURCE_BYTES):
+            return self.upstream | {self._spec.ref}
+        return self.upstream
+
+    async def start(self, onto: str) -> Start:
         if onto:
             tip = await self._from_repository(f"refs/heads/{onto}")
-            return await self._merge({"target": tip, **await self._commits_of(parents)})
-        if checkpoint.commit_sha:
-            await self._obtain(checkpoint.commit_sha, checkpoint.bundle_artifact_id, spec)
-            return await self._resume(assignment.task_id, checkpoint.commit_sha, checkpoint.base_sha)
-        # Parents that changed nothing do not override a ref that the task asked for.
-        if parents and (not spec.ref or any(each.result.bundle_artifact_id for each in parents)):
-            start = await self._merge(await self._commits_of(parents))
-            if is_sha(spec.ref) and not await self._contains(start.base, spec.ref):
-                self.notes.append(f"Started from the dependencies' work, which lacks the commit {spec.ref}")
-            return start
-        if spec.source.bundle_artifact_id:
-            return Start(await self._obtain(spec.ref, spec.source.bundle_artifact_id))
-        return Start(await self._from_repository(spec.ref or "HEAD"))
+            return await self._merge({"target": tip, **await self._commits_of(self._parents())})
+        if (checkpoint := self._assignment.checkpoint).commit_sha:
+            await self._obtain(checkpoint.commit_sha, checkpoint.bundle_artifact_id)
+            return await self._resume(checkpoint.commit_sha, checkpoint.base_sha)
+        parents = self._parents()
+        if parents and not self._spec.ref:
+            return await self._merge(await self._commits_of(parents))
+        own = await self._own_commit()
+        # Parents whose work the task's ref already has, or that did none, do not override that ref.
+        commits = await self._commits_of([each for each in parents if each.result.bundle_artifact_id])
+        if all([await self._git.is_ancestor(commit, own) for commit in commits.values()]):
+            return Start(own)
+        start = await self._merge(commits)
+        if not await self._git.is_ancestor(own, start.base):
+            self.notes.append(
+                f"Started from the dependencies' work, which lacks the task's own ref {own[:12]}"
+            )
+        return start
 
     async def conflicts_in(self, tree: str) -> list[str]:
         markers = f"^(<{{7,}}|>{{7,}}) {_LABEL}"
         found = await self._git.fields("grep", "-z", "-l", "-E", markers, tree, "--", ok=(0, 1))
         return [path.partition(":")[2] for path in found]
 
+    def _parents(self) -> list[Dependency]:
+        return [each for each in self._assignment.dependencies if _same_repository(each, self._spec)]
+
+    async def _own_commit(self) -> str:
+        if not (bundle_id := self._spec.source.bundle_artifact_id):
+            return await self._from_repository(self._spec.ref or "HEAD")
+        if self._source_size is None:
+            self._source_size = await self._unpack(bundle_id, self._from_repository)
+        return await self._present(self._spec.ref)
+
     async def _from_repository(self, ref: str) -> str:
         commit = await self._tree.clone.commit_of(ref)
         copy_shallow_marks(self._tree.clone.path, self._tree.git_folder)
-        self.known.add(commit)
+        self.upstream.add(commit)
         return commit
 
-    async def _obtain(self, commit: str, bundle_id: str, spec: TaskSpec | None = None) -> str:
-        """With a spec, the bundle may build on that task's source bundle."""
-        _require_sha(commit)
-        if spec and spec.source.bundle_artifact_id:
-            await self._obtain(spec.ref, spec.source.bundle_artifact_id)
-        if bundle_id:
-            bundle = self._tree.git_folder / "incoming.bundle"
-            await self._artifacts.download(bundle_id, bundle)
-            for needed in read_header(bundle).prerequisites:
-                if not (spec and spec.source.bundle_artifact_id and await self._git.resolve(needed)):
-                    await self._from_repository(needed)
-            await unpack_bundle(self._git, self._tree.git_folder, bundle)
-            bundle.unlink()
-        if (bundle_id or (spec and spec.source.bundle_artifact_id)) and await self._git.resolve(commit):
+    async def _from_repository_or_source(self, commit: str) -> str:
+        if self._spec.source.bundle_artifact_id and await self._contains(await self._own_commit(), commit):
             return commit
         return await self._from_repository(commit)
+
+    async def _obtain(self, commit: str, bundle_id: str) -> str:
+        if not bundle_id:
+            return await self._from_repository_or_source(_require_sha(commit))
+        await self._unpack(bundle_id, self._from_repository_or_source)
+        return await self._present(commit)
+
+    async def _unpack(self, bundle_id: str, get_prerequisite: Callable[[str], Awaitable[str]]) -> int:
+        """Returns the bundle's size."""
+        with TemporaryDirectory(dir=self._tree.git_folder) as scratch:
+            bundle = Path(scratch, "incoming.bundle")
+            await self._artifacts.download(bundle_id, bundle)
+            for commit in read_header(bundle).prerequisites:
+                await get_prerequisite(commit)
+            await unpack_bundle(self._git, self._tree.git_folder, bundle)
+            return bundle.stat().st_size
+
+    async def _present(self, commit: str) -> str:
+        if not await self._git.resolve(_require_sha(commit)):
+            message = f"The bundle does not hold the commit {commit}: submit the task again"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+        return commit
 
     async def _commits_of(self, parents: list[Dependency]) -> dict[str, str]:
         return {
@@ -94,9 +134,9 @@ class History:
             for each in parents
         }
 
-    async def _resume(self, task_id: str, commit: str, base: str) -> Start:
+    async def _resume(self, commit: str, base: str) -> Start:
         # Another task's commit, as a follow-up gets, is the base: the diff shows only this task's change.
-        own = trailer(task_id) in await self._git.text("cat-file", "commit", commit)
+        own = trailer(self._assignment.task_id) in await self._git.text("cat-file", "commit", commit)
         start = Start(_require_sha(base), commit) if own else Start(commit)
         header, _, message = (await self._git.text("cat-file", "commit", start.base)).partition("\n\n")
         if message == _CONFLICTED:
@@ -138,8 +178,9 @@ class History:
 
     async def _with_conflicts_file(self, tree: str, paths: list[str]) -> str:
         text = (
-            f"<<<<<<< {_LABEL}unmarked\nThe merged tasks disagree about these files in a way that markers cannot "
-            "show:\na binary file, a deletion or a rename. Settle each, then delete this file.\n\n"
+            f"<<<<<<< {_LABEL}unmarked\n"
+            "The merged tasks disagree about these files in a way that markers cannot show:\n"
+            "a binary file, a deletion or a rename. Settle each, then delete this file.\n\n"
             + "".join(f"{path}\n" for path in paths)
         )
         blob = await self._git.text("hash-object", "-w", "--stdin", input=os.fsencode(text))

@@ -10,6 +10,7 @@ from taskyard.bundles import WORK_REF, new_lfs_objects, write_bundle
 from taskyard.errors import quoted
 from taskyard.git import without_credentials
 from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
+from taskyard.redaction import REDACTED
 from taskyard.v1.artifact_service_pb2 import (
     ARTIFACT_KIND_BUNDLE,
     ARTIFACT_KIND_CHECKPOINT,
@@ -58,7 +59,7 @@ class RepositoryWorkdir(Workdir):
         self._secrets = secrets
         self._tree = Tree(self.path, folder / "git", clone, config)
         self._submodules: list[Tree] = []
-        self._history = History(self._tree, artifacts)
+        self._history = History(self._tree, assignment, artifacts)
         self._start = Start("")
         self._committed = ("", "")  # The tree and its commit.
         self._saved = ("", Checkpoint())  # The tree and its checkpoint.
@@ -67,9 +68,9 @@ class RepositoryWorkdir(Workdir):
     async def prepare(self, onto: str, clone_of: Callable[[str], Clone | None]) -> None:
         """`clone_of` gives the clone of a submodule's repository, if the node may touch that."""
         tree, history = self._tree, self._history
-        start = self._start = await history.start(self._assignment, onto)
+        start = self._start = await history.start(onto)
         self.notes += history.notes
-        await self._check_out(tree, start.base, sorted(history.known))
+        await self._check_out(tree, start.base, sorted(history.upstream))
         self._committed = (tree.base_tree, start.base)
         if start.work:
             await tree.apply(start.work)
@@ -92,7 +93,7 @@ class RepositoryWorkdir(Workdir):
                 await self._refuse_conflicts(tree)
                 await self._refuse_submodule_edits()
                 for secret in secrets:
-                    message = message.replace(os.fsdecode(secret), "[redacted]")
+                    message = message.replace(os.fsdecode(secret), REDACTED)
                 parents = self._start.conflicted_parents or [self._start.base]
                 self._committed = (tree, await self._commit(tree, parents, message))
                 return self._committed[1]
@@ -113,7 +114,7 @@ class RepositoryWorkdir(Workdir):
                     patch = self._folder / "changes.patch"
                     result = await summarise(self._tree.git, base, commit, patch)
                     result.patch_artifact_id = await self._upload(patch, ARTIFACT_KIND_PATCH)
-                bundle_id = await self._bundle(commit, self._history.known, ARTIFACT_KIND_BUNDLE)
+                bundle_id = await self._bundle(commit, self._history.known(), ARTIFACT_KIND_BUNDLE)
                 result.commit_sha, result.base_sha, result.bundle_artifact_id = commit, base, bundle_id
                 self._saved = (
                     tree,
@@ -136,7 +137,7 @@ class RepositoryWorkdir(Workdir):
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, "This node has no repository to push to")
         await self._refuse_conflicts(self._committed[0])
         with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {remote}"):
-            lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, self._history.known)
+            lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, self._history.upstream)
             await remote.push(tree.git_folder, commit, branch, lfs)
 
     async def _check_out(self, tree: Tree, commit: str, upstream: list[str]) -> None:
@@ -215,14 +216,12 @@ class RepositoryWorkdir(Workdir):
         )
 
     async def _checkpoint(self, tree: str) -> Checkpoint:
-        base, spec = self._start.base, self._assignment.spec
+        base = self._start.base
         if tree == self._committed[0]:
             commit = self._committed[1]
         else:
             commit = await self._commit(tree, [base], "Save work in progress")
-        known = self._history.known
-        if spec.source.bundle_artifact_id and await self._tree.git.resolve(spec.ref):
-            known = known | {spec.ref}  # Whoever continues has the same source bundle.
+        known = self._history.known(to_this_task=True)
         bundle_id = await self._bundle(commit, known, ARTIFACT_KIND_CHECKPOINT)
         return Checkpoint(commit_sha=commit, base_sha=base, bundle_artifact_id=bundle_id)
 
@@ -234,8 +233,8 @@ class RepositoryWorkdir(Workdir):
         if self._start.conflicted_parents:
             refs["refs/taskyard/base"] = self._start.base
         lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, known)
-        await write_bundle(bundle, tree.git_folder, refs, known, lfs)
-        return await self._upload(bundle, kind)
+        written = await write_bundle(bundle, tree.git_folder, refs, known, lfs)
+        return await self._upload(bundle, kind) if written else ""
 
     async def _upload(self, file: Path, kind: ArtifactKind.ValueType) -> str:
         if file.stat().st_size > MAX_ARTIFACT_BYTES:

@@ -1,0 +1,61 @@
+"""Print a task's change as a patch."""
+
+import shutil
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.errors import not_now
+from taskyard.git import Git
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import TaskId, shared
+from taskyard_cli.output import note, print_json, say
+from taskyard_cli.values import short
+
+app = typer.Typer()
+
+_STYLES = {"diff ": "bold", "+++ ": "bold", "--- ": "bold", "@@": "cyan", "+": "green", "-": "red"}
+
+
+@app.command(help=__doc__)
+@with_client
+async def diff(
+    client: AsyncClient,
+    task_id: TaskId,
+    stat: Annotated[bool, typer.Option("--stat", help="Print only the files and their line counts.")] = False,
+) -> None:
+    task = await client.get(task_id)
+    name = short(task.id)
+    if not task.spec.repo:
+        raise not_now(f"Task {name} has no repository, and so no patch: see `taskyard artifacts {name}`")
+    if not task.result.commit_sha:
+        raise not_now(f"Task {name} has made no commit: `taskyard get {name}` shows where it stands")
+    if shared.json:
+        print_json(task.result)
+    elif not task.result.patch_artifact_id:
+        note(f"Task {name} changed no files.")
+    else:
+        with TemporaryDirectory(prefix="taskyard-") as scratch:
+            patch = Path(scratch, "changes.patch")
+            await client.download(task.result.patch_artifact_id, patch)
+            await _print_statistics(patch) if stat else _print_patch(patch)
+
+
+async def _print_statistics(patch: Path) -> None:
+    git = Git.isolated(patch.parent).with_env(GIT_CEILING_DIRECTORIES=patch.parent.parent)
+    say(await git.with_config([("core.quotePath", "false")]).text("apply", "--stat", patch))
+
+
+def _print_patch(patch: Path) -> None:
+    with patch.open("rb") as file:
+        if not sys.stdout.isatty():
+            shutil.copyfileobj(file, sys.stdout.buffer)
+            return
+        for raw in file:
+            # `say` drops colour codes, but whoever reviews a patch must see that they are in it.
+            line = raw.removesuffix(b"\n").decode(errors="backslashreplace").replace("\x1b", "\\x1b")
+            say(line, next((style for start, style in _STYLES.items() if line.startswith(start)), ""))

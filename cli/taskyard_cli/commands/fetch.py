@@ -1,0 +1,42 @@
+"""Make a local branch of a task's commit."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from google.protobuf.struct_pb2 import Struct
+
+from taskyard import AsyncClient
+from taskyard.checkout import checkout_for, make_branch
+from taskyard.errors import not_now
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import TaskId
+from taskyard_cli.output import note, show, warn
+from taskyard_cli.values import short
+
+app = typer.Typer()
+
+
+@app.command(help=__doc__)
+@with_client
+async def fetch(
+    client: AsyncClient,
+    task_id: TaskId,
+    branch: Annotated[str, typer.Option(metavar="NAME", help="The branch to make, if not taskyard/ID.")] = "",
+) -> None:
+    task = await client.get(task_id)
+    name = short(task.id)
+    if not task.spec.repo:
+        raise not_now(f"Task {name} has no repository, and so no commit: see `taskyard artifacts {name}`")
+    work = task.result if task.result.commit_sha else task.checkpoint
+    if not work.commit_sha:
+        raise not_now(f"Task {name} has made no commit: `taskyard get {name}` shows where it stands")
+    if not task.result.commit_sha:
+        warn(f"Task {name} has no result: this is its latest checkpoint")
+    branch = branch or f"taskyard/{task.id[:8]}"
+    checkout = await checkout_for(task, Path.cwd())
+    await make_branch(client, checkout, branch, work.commit_sha, work.bundle_artifact_id)
+    note(f"Fetched {work.commit_sha[:12]} into {checkout.top}")
+    made = Struct()
+    made.update({"branch": branch, "commit_sha": work.commit_sha, "repo": str(checkout.top)})
+    show(made, branch)
