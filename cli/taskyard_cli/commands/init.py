@@ -1,0 +1,22 @@
+"""Write the config and secrets. Safe to repeat."""
+
+import typer
+
+from taskyard_cli.flags import shared
+from taskyard_cli.local.setup import Choices, set_up, with_init_flags
+from taskyard_cli.output import note, say
+
+app = typer.Typer()
+
+
+@app.command(help=__doc__)
+@with_init_flags
+def init(choices: Choices) -> None:
+    home = set_up(choices)
+    if shared.json:
+        from taskyard.protojson import dumps
+
+        print(dumps({"home": str(home.path), "address": home.config["address"]}, indent=2))
+    else:
+        say(f"The config and secrets are in {home.path}")
+        note("Next: taskyard up", "dim")

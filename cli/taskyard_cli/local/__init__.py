@@ -1,0 +1,1 @@
+"""An installation on this machine: making its home, and running its three processes."""

@@ -1,0 +1,32 @@
+"""`python -m taskyard_cli.local.child ROLE FD` runs a service for as long as `taskyard up` lives.
+
+FD reads a pipe that only `up` writes to, so it ends when `up` does, however that dies.
+"""
+
+import os
+import runpy
+import signal
+import sys
+import threading
+import time
+
+_GRACE_SECONDS = 5
+
+
+def _stop_when_orphaned(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_GRACE_SECONDS)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main() -> None:
+    role, lifeline = sys.argv[1], int(sys.argv[2])
+    del sys.argv[1:]
+    os.set_inheritable(lifeline, False)
+    threading.Thread(target=_stop_when_orphaned, args=[lifeline], daemon=True).start()
+    runpy.run_module(f"taskyard_{role}", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Makes the home, its config and its secrets."""
+
+import re
+import secrets
+import stat
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from taskyard.errors import invalid
+from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDULER_ADDRESS, Home
+from taskyard_cli.flags import WrongUsage, flag_group
+from taskyard_cli.local.config_file import update_config, write_private
+
+LISTENERS = {
+    "gateway_listen": DEFAULT_ADDRESS,
+    "http_listen": DEFAULT_HTTP_ADDRESS,
+    "scheduler_listen": DEFAULT_SCHEDULER_ADDRESS,
+}
+
+
+@dataclass
+class Choices:
+    ports: dict[str, int | None]
+    database: str | None
+
+
+def _port(of: str, default: str) -> Any:
+    text = f"The port of {of}; {default.rpartition(':')[2]} at first."
+    return typer.Option(metavar="N", min=1, max=65535, help=text)
+
+
+def _choices(
+    port: Annotated[int | None, _port("the gRPC API", DEFAULT_ADDRESS)] = None,
+    http_port: Annotated[int | None, _port("the console and REST", DEFAULT_HTTP_ADDRESS)] = None,
+    scheduler_port: Annotated[int | None, _port("the scheduler", DEFAULT_SCHEDULER_ADDRESS)] = None,
+    database: Annotated[
+        str | None, typer.Option(metavar="URL", help="postgresql://... or sqlite:///PATH; SQLite at first.")
+    ] = None,
+) -> Choices:
+    if database is not None and not re.match(r"(postgres(ql)?|sqlite)(\+\w+)?://", database):
+        raise WrongUsage(
+            "--database is not a database URL: write postgresql://USER@HOST/NAME or sqlite:///PATH"
+        )
+    return Choices(dict(zip(LISTENERS, (port, http_port, scheduler_port), strict=True)), database)
+
+
+with_init_flags = flag_group("choices", _choices)
+
+
+def set_up(choices: Choices) -> Home:
+    """What exists is kept unless a flag changes it."""
+    home = Home()
+    changes = _addresses(home, choices)
+    home.secrets.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for folder in (home.path, home.secrets):
+        if folder.stat().st_mode & stat.S_ISVTX:
+            raise invalid(f"{folder} is a shared folder: set TASKYARD_HOME to a folder of your own")
+        folder.chmod(0o700)
+    if (database := choices.database) is not None:
+        has_password = re.search(r"://[^/@]*:.*@|[?&]\w*password=", database)
+        changes["database"] = None if has_password else database
+        if has_password:
+            write_private(home.secrets / "database", database + "\n")
+        else:
+            (home.secrets / "database").unlink(missing_ok=True)
+    update_config(home.config_file, changes)
+    for name in ("link_token", "node_token", "token"):
+        if not (home.secrets / name).exists():
+            write_private(home.secrets / name, f"opr_{secrets.token_hex(32)}\n", replace=False)
+    return Home()
+
+
+def _addresses(home: Home, choices: Choices) -> dict[str, Any]:
+    config, found = home.config, dict[str, Any]()
+    for name, default in LISTENERS.items():
+        address, port = str(config.get(name, default)), choices.ports[name]
+        found[name] = _with_port(address, port) if port else config.get(name, default)
+    if len({str(address) for address in found.values()}) < len(found):
+        raise WrongUsage(
+            "Two listeners have one port: give --port, --http-port and --scheduler-port each its own"
+        )
+    if port := choices.ports["gateway_listen"]:
+        found["address"] = _with_port(str(config.get("address", _dialled(found["gateway_listen"]))), port)
+    elif "address" not in config:
+        found["address"] = _dialled(found["gateway_listen"])
+    if choices.ports["scheduler_listen"] or "schedulers" not in config:
+        former = _dialled(config.get("scheduler_listen", DEFAULT_SCHEDULER_ADDRESS))
+        named = config.get("schedulers")
+        others = [other for other in named if other != former] if isinstance(named, list) else []
+        found["schedulers"] = list(dict.fromkeys([_dialled(found["scheduler_listen"]), *others]))
+    return found
+
+
+def _with_port(address: str, port: int) -> str:
+    return f"{address.rpartition(':')[0] or '127.0.0.1'}:{port}"
+
+
+def _dialled(listener: object) -> str:
+    return re.sub(r"^(0\.0\.0\.0|\[::\]):", "127.0.0.1:", str(listener))
+
+
+def console_url(home: Home) -> str:
+    scheme = "https" if home.get("tls_cert") else "http"
+    return f"{scheme}://{_dialled(home.get('http_listen', DEFAULT_HTTP_ADDRESS))}"

@@ -1,0 +1,25 @@
+"""What the fleet offers."""
+
+import re
+from collections.abc import Iterable
+
+from taskyard import AsyncClient
+from taskyard.v1.fleet_service_pb2 import Node
+
+
+def executors_of(nodes: Iterable[Node]) -> list[str]:
+    return sorted({executor.name for node in nodes if node.online for executor in node.offer.executors})
+
+
+async def node_id(client: AsyncClient, name: str) -> str:
+    """The whole id, if `name` is an id as `taskyard nodes` shortens it. The server reads the other forms."""
+    if not re.fullmatch("[0-9a-f]{8}", name):
+        return name
+    matches = [node.id async for node in client.nodes() if node.id.startswith(name)]
+    return matches[0] if len(matches) == 1 else name
+
+
+async def on_offer(client: AsyncClient) -> str:
+    """The end of a message that asks for an executor."""
+    names = executors_of([node async for node in client.nodes()])
+    return f"the online nodes offer {', '.join(names)}" if names else "no online node offers one yet"
