@@ -9,8 +9,18 @@ import typer
 
 Command = Callable[..., Any]
 
+
+def option(metavar: str, text: str, names: str = "", low: int | None = None) -> Any:
+    """A flag with a value. `names` replace its default name; `low` bounds a number that a proto holds."""
+    high = None if low is None else 2**31 - 1
+    return typer.Option(*names.split(), metavar=metavar, help=text, min=low, max=high, show_default=False)
+
+
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="A task's id, or a unique prefix of it.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
+TaskIds = Annotated[list[str], typer.Argument(metavar="ID...", help="Ids, or unique prefixes of them.")]
+Reason = Annotated[str, option("TEXT", "Why, for the record.")]
+BudgetFlag = Annotated[str | None, option("AMOUNT", "A limit for all attempts: 5usd, 200k (tokens) or both.")]
+Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep printing as more arrives.")]
 
 
 class _Shared:
@@ -46,19 +56,42 @@ def flag_group(name: str, build: Command) -> Callable[[Command], Command]:
 
 def replace_parameter(wrapper: Command, name: str, *others: inspect.Parameter) -> Command:
     """Make Typer see `others` where the function that `wrapper` wraps has the parameter `name`."""
-    parameters = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for own in inspect.signature(wrapper).parameters.values()
-        for parameter in (others if own.name == name else [own])
-    ]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    own = inspect.signature(wrapper).parameters.values()
+    return _declare(wrapper, [new for old in own for new in (others if old.name == name else [old])])
+
+
+def _declare(wrapper: Command, parameters: list[inspect.Parameter]) -> Command:
+    by_keyword = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
+    wrapper.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
 
 
-def parsed(flag: str, parse: Callable[[str], Any], text: str | None) -> Any:
+def parsed(flag: str, parse: Callable[[Any], Any], text: str | list[str] | None) -> Any:
     """A flag's value as `parse` reads it, or None if the flag is absent. `parse` raises ValueError."""
     try:
-        return None if text is None else parse(text)
+        return None if text in (None, []) else parse(text)
     except ValueError as error:
         raise WrongUsage(f"{flag}: {error}") from None
+
+
+def list_by_default(app: typer.Typer) -> Callable[[Command], Command]:
+    """A decorator for a group's `list`, which also runs, with its flags, when no subcommand is named."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def unless_another(context: typer.Context, **values: Any) -> Any:
+            if context.invoked_subcommand is None:
+                return command(**values)
+            # Dropping them would widen `deadletter --executor codex requeue --all` to every task.
+            if any(value not in (own[name].default, []) for name, value in values.items()):
+                raise WrongUsage(f"Put the flags after `{context.invoked_subcommand}`")
+            return None
+
+        own = inspect.signature(command).parameters
+        context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+        _declare(unless_another, [context, *own.values()])
+        app.callback(invoke_without_command=True, help=app.info.help)(unless_another)
+        return app.command("list")(command)
+
+    return decorate

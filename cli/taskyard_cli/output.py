@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from taskyard_cli.flags import shared
@@ -63,6 +63,22 @@ def print_json(message: "Message", indent: int | None = 2) -> None:
     print(to_json(message, indent), flush=True)
 
 
+async def print_json_items(field: str, items: "AsyncIterable[Message]", as_lines: bool = False) -> None:
+    """One object with a list of any length or, for a stream that may never end, an object on each line."""
+    from taskyard.protojson import to_json
+
+    opening = f'{{"{field}": ['
+    separator = opening
+    async for item in items:
+        if as_lines:
+            print_json(item, indent=None)
+        else:
+            print(f"{separator}\n  {to_json(item)}", end="")
+            separator = ","
+    if not as_lines:
+        print("\n]}" if separator == "," else opening + "]}")
+
+
 def show(message: "Message", for_people: str | Callable[[], object]) -> None:
     """The message under --json. Otherwise a line of text, or whatever the function prints."""
     if shared.json:
@@ -97,7 +113,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str 
             widths[widths.index(max(widths))] -= 1
     for number, line in enumerate(lines):
         cells = [
-            styled(_fit(cell, width), _STATE_STYLES.get(cell, "") if number else "bold", sys.stdout)
+            styled(
+                _fit(cell, width),
+                _STATE_STYLES.get(cell.partition(" (")[0], "") if number else "bold",
+                sys.stdout,
+            )
             for cell, width in zip(line, widths, strict=True)
         ]
         print(_GAP.join(cells).rstrip())

@@ -95,6 +95,11 @@ def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
     return labels
 
 
+def split_commas(texts: Iterable[str] | None) -> list[str]:
+    """An empty item stays, to be refused: `--after "$ID"` with no ID must not mean "at once"."""
+    return [item.strip() for text in texts or () for item in text.split(",")]
+
+
 def parse_enum(enum: Any, text: str) -> Any:
     """A value of a protobuf enum's descriptor, by its short name or its full one, in any case."""
     for value in enum.values[1:]:
@@ -119,6 +124,11 @@ def word(message: Any, field: str) -> str:
 
 def short(task_id: str) -> str:
     return task_id[:8]
+
+
+def short_node(node_id: str) -> str:
+    """Only a generated id is cut. One that a person chose may differ from the next in its last letter."""
+    return node_id[:8] if re.fullmatch(r"[0-9a-f-]{32,36}", node_id) else node_id
 
 
 def count(number: int, noun: str) -> str:

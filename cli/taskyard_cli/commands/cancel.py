@@ -3,7 +3,6 @@
 import typer
 
 from taskyard import AsyncClient
-from taskyard.v1.task_service_pb2 import CancelTaskRequest
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import Reason, TaskId
 from taskyard_cli.output import show
@@ -15,5 +14,5 @@ app = typer.Typer()
 @app.command(help=__doc__)
 @with_client
 async def cancel(client: AsyncClient, task_id: TaskId, reason: Reason = "") -> None:
-    task = (await client.call(CancelTaskRequest(id=task_id, reason=reason))).task
+    task = await client.cancel(task_id, reason)
     show(task, f"Cancelled {short(task.id)}.")

@@ -1,0 +1,34 @@
+"""Add instructions to a task, or follow up a completed one."""
+
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.limits import MAX_AMENDMENT_BYTES
+from taskyard.v1 import task_service_pb2 as api
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import TaskId
+from taskyard_cli.inputs import read_text
+from taskyard_cli.output import show
+from taskyard_cli.values import short
+
+app = typer.Typer()
+
+_DELIVERIES = {
+    api.AMEND_DELIVERY_LIVE: "Sent to the running agent of {}, which reads it in its current turn.",
+    api.AMEND_DELIVERY_NEXT_TURN: "Queued for the agent of {}, which reads it when its current turn ends.",
+    api.AMEND_DELIVERY_AT_START: "Added to the prompt of {}, which is waiting to start.",
+    api.AMEND_DELIVERY_FOLLOW_UP: "Started the follow-up {}, from the same commit and conversation.",
+}
+
+
+@app.command(help=__doc__)
+@with_client
+async def amend(
+    client: AsyncClient,
+    task_id: TaskId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The instructions. - reads standard input.")],
+) -> None:
+    answer = await client.amend(task_id, read_text("-", MAX_AMENDMENT_BYTES) if text == "-" else text)
+    show(answer, _DELIVERIES.get(answer.delivery, "Amended {}.").format(short(answer.task.id)))

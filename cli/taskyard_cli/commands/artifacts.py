@@ -1,0 +1,56 @@
+"""List or download the files that a task left."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.errors import invalid, not_found, not_now, quoted
+from taskyard.v1.artifact_service_pb2 import Artifact, ListArtifactsResponse
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import TaskId, option
+from taskyard_cli.output import one_line, show, table
+from taskyard_cli.values import size, word
+
+app = typer.Typer()
+
+
+@app.command(help=__doc__)
+@with_client
+async def artifacts(
+    client: AsyncClient,
+    task_id: TaskId,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these files.")] = None,
+    download: Annotated[Path | None, option("DIR", "Save them in this folder.", "--download -o")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+) -> None:
+    found = [each async for each in client.artifacts(task_id) if not names or each.name in names]
+    for name in set(names or ()) - {each.name for each in found}:
+        raise not_found(f"The task has no artifact {quoted(name)}: see `taskyard artifacts {task_id}`")
+    listed = ListArtifactsResponse(artifacts=found)
+    if download is None or not found:
+        rows = ([each.name, word(each, "kind"), size(each.size), each.media_type] for each in found)
+        show(listed, lambda: table(["name", "kind", "size", "type"], rows, "The task has left no artifacts."))
+        return
+    paths = [place_for(each, download, force) for each in found]
+    for artifact, path in zip(found, paths, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Again, since two names can be one file where the file system ignores case.
+        await client.download(artifact.id, place_for(artifact, download, force))
+    show(listed, "\n".join(one_line(str(path)) for path in paths))
+
+
+def place_for(artifact: Artifact, folder: Path, force: bool) -> Path:
+    """A task chose the name, so it may lead neither out of the folder nor into git's hooks and config."""
+    path = folder
+    for part in artifact.name.split("/"):
+        if part.lower() in ("", ".", "..", ".git") or "\0" in part:
+            raise invalid(
+                f"{quoted(artifact.name)} is not a safe name for a file: download the others by name"
+            )
+        if (path := path / part).is_symlink():
+            raise not_now(f"{quoted(str(path))} is a link, which is not followed: choose an empty folder")
+    if path.exists() and not force:
+        raise not_now(f"{quoted(str(path))} exists: choose an empty folder, or add --force")
+    return path

@@ -1,0 +1,57 @@
+"""List or requeue the tasks that failed for good."""
+
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED
+from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard_cli.connection import with_client
+from taskyard_cli.filter_flags import with_filter_flags
+from taskyard_cli.flags import BudgetFlag, WrongUsage, list_by_default, parsed
+from taskyard_cli.listing import Limit, mention_rest, newest, title
+from taskyard_cli.offers import node_id
+from taskyard_cli.output import show, table, warn
+from taskyard_cli.requeue import requeue
+from taskyard_cli.values import age, count, parse_budget, short, word
+
+app = typer.Typer(help=__doc__)
+
+
+@list_by_default(app)
+@with_filter_flags
+@with_client
+async def list_tasks(client: AsyncClient, where: TaskFilter, limit: Limit = 50) -> None:
+    """List them, newest first."""
+    where.dead_letter = True
+    found = await newest(client, where, limit)
+    rows = (
+        [short(task.id), word(task.failure, "code"), age(task.finished_at), title(task), task.failure.message]
+        for task in found.tasks
+    )
+    show(found, lambda: table(["id", "failure", "age", "prompt", "message"], rows, "No dead letters."))
+    mention_rest(found)
+
+
+@app.command("requeue")
+@with_filter_flags
+@with_client
+async def requeue_tasks(
+    client: AsyncClient,
+    where: TaskFilter,
+    task_ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="The tasks.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="All that match the filters.")] = False,
+    budget: BudgetFlag = None,
+) -> None:
+    """Give them fresh attempts. Their history is kept."""
+    if bool(task_ids) == every or (task_ids and where.ByteSize()):
+        raise WrongUsage("Name the tasks, or give --all with any filters")
+    new_budget = parsed("--budget", parse_budget, budget)
+    if not task_ids:
+        where.dead_letter, where.node = True, await node_id(client, where.node)
+        codes = {task.id: task.failure.code async for task in client.list_tasks(where, page_size=1000)}
+        task_ids = [each for each in reversed(codes) if budget or codes[each] != FAILURE_CODE_BUDGET_EXCEEDED]
+        if spent := len(codes) - len(task_ids):
+            warn(f"Skipped {count(spent, 'task')} with no budget left: add --budget to include them")
+    await requeue(client, task_ids, new_budget)

@@ -1,0 +1,47 @@
+"""Print what has happened to a task, or in the project."""
+
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1.event_pb2 import EVENT_TYPE_PICKED_UP, Event
+from taskyard_cli import views
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import Follow, shared
+from taskyard_cli.output import one_line, print_json_items
+from taskyard_cli.values import short, short_node, when, word
+
+app = typer.Typer()
+
+
+@app.command(help=__doc__)
+@with_client
+async def events(
+    client: AsyncClient,
+    task_id: Annotated[str, typer.Argument(metavar="[ID]", help="A task; all if absent.")] = "",
+    follow: Follow = False,
+) -> None:
+    if follow:
+        found = client.watch(task_id) if task_id else client.watch_events()
+    else:
+        found = client.events(task_id)
+    if shared.json:
+        await print_json_items("events", found, as_lines=follow)
+        return
+    async for event in found:
+        task = [] if task_id else [short(event.task_id)]
+        cells = [when(event.time), *task, word(event, "type").ljust(9), one_line(_details(event))]
+        print("  ".join(cells).rstrip(), flush=follow)
+
+
+def _details(event: Event) -> str:
+    facts = [
+        f"run {event.run} on {short_node(event.node_id)}" if event.type == EVENT_TYPE_PICKED_UP else "",
+        f"by {event.actor}" if event.actor else "",
+        "" if event.message in event.failure.message else event.message,
+        views.progress(event.progress),
+        views.failure(event.failure),
+        f"next try at {when(event.next_retry_at, '%H:%M:%S')}" if event.HasField("next_retry_at") else "",
+    ]
+    return "; ".join(filter(None, facts))

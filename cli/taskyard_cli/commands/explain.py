@@ -1,0 +1,28 @@
+"""Say what a task waits for, and what clears it."""
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1.task_service_pb2 import ExplainTaskResponse
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import TaskId
+from taskyard_cli.output import fields, show
+from taskyard_cli.values import when, word
+
+app = typer.Typer()
+
+
+@app.command(help=__doc__)
+@with_client
+async def explain(client: AsyncClient, task_id: TaskId) -> None:
+    answer = await client.explain(task_id)
+    show(answer, lambda: _describe(answer))
+
+
+def _describe(answer: ExplainTaskResponse) -> None:
+    rows = [("Task", answer.task_id), ("Status", word(answer, "status"))]
+    for blocker in answer.blockers:
+        rows += [("Waiting", blocker.message), ("Until", when(blocker.until)), ("Remedy", blocker.remedy)]
+    if not answer.blockers:
+        rows += [("Summary", answer.summary), ("Remedy", answer.remedy)]
+    fields(rows)

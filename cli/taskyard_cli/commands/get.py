@@ -1,0 +1,89 @@
+"""Show one task."""
+
+from collections.abc import Iterator
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.limits import DEFAULT_MAX_ATTEMPTS
+from taskyard.protojson import to_json
+from taskyard.v1.task_pb2 import Task
+from taskyard_cli import views
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import TaskId
+from taskyard_cli.output import fields, show
+from taskyard_cli.values import amount, short, when, word
+
+app = typer.Typer()
+
+_MOST_LINES, _MOST_CHARACTERS = 30, 3000
+
+Rows = Iterator[tuple[str, object]]
+
+
+@app.command(help=__doc__)
+@with_client
+async def get(client: AsyncClient, task_id: TaskId) -> None:
+    task = await client.get(task_id)
+    show(task, lambda: fields([*_state(task), *_request(task), *_result(task)]))
+
+
+def _state(task: Task) -> Rows:
+    yield "Task", task.id
+    yield "Name", task.spec.name
+    yield "Status", word(task, "status")
+    yield "Waiting", "\n".join(filter(None, [task.blocker.message, task.blocker.remedy]))
+    yield "Progress", views.progress(task.progress)
+    yield "Failure", views.failure(task.failure)
+    yield "Executor", task.executor or task.spec.executor
+    yield "Node", task.node_id
+    yield "Attempts", f"{task.attempts} of {task.spec.max_attempts or DEFAULT_MAX_ATTEMPTS}"
+    yield "Submitted", " by ".join(filter(None, [when(task.created_at), task.created_by]))
+    yield "Finished", ", after ".join(filter(None, [when(task.finished_at), views.took(task)]))
+    yield "Next retry", when(task.next_retry_at)
+    if task.HasField("decision"):
+        decision = task.decision
+        yield (
+            "Approved" if decision.approved else "Rejected",
+            f"by {decision.actor}: {decision.reason}".rstrip(": "),
+        )
+    yield "Used", amount(task.usage)
+
+
+def _request(task: Task) -> Rows:
+    spec = task.spec
+    yield "Budget", amount(spec.budget)
+    yield "Repository", " at ".join(filter(None, [spec.repo, spec.ref]))
+    yield "Priority", spec.priority or ""
+    yield "Not before", when(spec.start_at)
+    yield "Needs", ", ".join(spec.needs)
+    yield "Only on", spec.node
+    yield "After", _abridged("\n".join(spec.after))
+    yield "Follows", short(spec.follows)
+    yield "Labels", ", ".join(f"{key}={value}" for key, value in sorted(spec.labels.items()))
+    # Whoever approves a task must be able to read all of it.
+    shown = str if spec.approval and not task.HasField("decision") else _abridged
+    yield "Prompt", shown(spec.prompt)
+    yield "Payload", shown(to_json(spec.payload)) if spec.HasField("payload") else ""
+    for amendment in task.amendments:
+        yield "Amended", shown(amendment.text)
+    yield "Verify", "" if task.result.receipt.checks else "\n".join(spec.verify)
+
+
+def _result(task: Task) -> Rows:
+    result = task.result
+    yield "Commit", result.commit_sha
+    yield "Change", _abridged("\n".join([views.change(result), *result.files_changed]))
+    for check in result.receipt.checks:
+        verdict = f"failed with {check.exit_code}\n{check.output_tail}" if check.exit_code else "passed"
+        yield "Check", f"{check.command}: {verdict}"
+    yield "Isolation", result.evidence.isolation
+    yield "Notes", "\n".join(result.evidence.notes)
+    yield "Summary", "" if result.summary in result.output else result.summary
+    yield "Output", _abridged(result.output)
+    yield "Data", _abridged(to_json(result.data)) if result.HasField("data") else ""
+
+
+def _abridged(text: str) -> str:
+    start = "\n".join(text[:_MOST_CHARACTERS].split("\n")[:_MOST_LINES])
+    return text if start.rstrip() == text.rstrip() else f"{start}\n… (--json has the rest)"

@@ -1,0 +1,29 @@
+"""List tasks, newest first."""
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1.task_pb2 import Task
+from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard_cli.connection import with_client
+from taskyard_cli.filter_flags import with_filter_flags
+from taskyard_cli.listing import Limit, mention_rest, newest, title
+from taskyard_cli.output import show, table
+from taskyard_cli.values import age, short, word
+
+app = typer.Typer()
+
+
+@app.command("list", help=__doc__)
+@with_filter_flags
+@with_client
+async def list_tasks(client: AsyncClient, where: TaskFilter, limit: Limit = 50) -> None:
+    found = await newest(client, where, limit)
+    empty = "No task matches." if where.ByteSize() else "No tasks yet. Submit one with `taskyard run`."
+    show(found, lambda: table(["id", "status", "executor", "age", "prompt"], map(_row, found.tasks), empty))
+    mention_rest(found)
+
+
+def _row(task: Task) -> list[str]:
+    status = word(task, "status") + (f" ({word(task.blocker, 'kind')})" if task.blocker.kind else "")
+    return [short(task.id), status, task.executor or task.spec.executor, age(task.created_at), title(task)]

@@ -1,0 +1,73 @@
+"""List the nodes, or cordon, drain or resume one."""
+
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1 import fleet_service_pb2 as fleet
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import list_by_default
+from taskyard_cli.offers import node_id
+from taskyard_cli.output import one_line, say, show, table
+from taskyard_cli.values import count, short_node, when, word
+
+app = typer.Typer(help=__doc__)
+
+NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's id or name.")]
+
+
+@list_by_default(app)
+@with_client
+async def list_nodes(client: AsyncClient) -> None:
+    """List the nodes that serve the project."""
+    nodes = [node async for node in client.nodes()]
+    show(fleet.ListNodesResponse(nodes=nodes), lambda: _describe(nodes))
+
+
+@app.command()
+@with_client
+async def cordon(client: AsyncClient, name: NodeName) -> None:
+    """Let a node finish its tasks, and give it no more."""
+    node = await client.set_node_mode(await node_id(client, name), fleet.NODE_MODE_CORDONED)
+    show(node, f"Cordoned {node.offer.name}: it finishes {count(node.running, 'task')} and takes no more.")
+
+
+@app.command()
+@with_client
+async def drain(client: AsyncClient, name: NodeName) -> None:
+    """Move a node's tasks to others, and give it no more."""
+    node = await client.set_node_mode(await node_id(client, name), fleet.NODE_MODE_DRAINED)
+    show(node, f"Draining {node.offer.name}: it checkpoints its tasks, hands them back and takes no more.")
+
+
+@app.command()
+@with_client
+async def resume(client: AsyncClient, name: NodeName) -> None:
+    """Give a node tasks again, and unpark its executors."""
+    node = await client.set_node_mode(await node_id(client, name), fleet.NODE_MODE_ACTIVE)
+    show(node, f"Resumed {node.offer.name}.")
+
+
+def _describe(nodes: list[fleet.Node]) -> None:
+    headings = ["id", "name", "state", "busy", "done", "executors", "capabilities"]
+    table(headings, map(_row, nodes), "No nodes. Start one with `taskyard node`.")
+    for node in nodes:
+        for parked in node.parked_executors:
+            until = f" until {when(parked.until)}" if parked.HasField("until") else ""
+            say(f"\n{one_line(f'{parked.executor} is parked on {node.offer.name}{until}: {parked.message}')}")
+            say(f"Fix its login there, then run `taskyard nodes resume {short_node(node.id)}`.")
+
+
+def _row(node: fleet.Node) -> list[object]:
+    offer, parked = node.offer, {each.executor for each in node.parked_executors}
+    state = "online" if node.mode == fleet.NODE_MODE_ACTIVE else word(node, "mode")
+    return [
+        short_node(node.id),
+        offer.name,
+        state if node.online else "offline",
+        f"{node.running}/{offer.slots}",
+        node.completed,
+        ", ".join(each.name + " (parked)" * (each.name in parked) for each in offer.executors),
+        ", ".join(offer.capabilities),
+    ]

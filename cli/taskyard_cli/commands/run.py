@@ -1,0 +1,40 @@
+"""Submit a task and follow it to its end."""
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_cli.connection import with_client
+from taskyard_cli.following import Follower
+from taskyard_cli.output import note
+from taskyard_cli.submission import submit_one
+from taskyard_cli.task_flags import Prompt, set_prompt, with_task_flags
+from taskyard_cli.values import short
+
+app = typer.Typer()
+
+
+@app.command()
+@with_task_flags
+def run(spec: TaskSpec, prompt: Prompt = None) -> int:
+    """Submit a task and follow it. The exit status is 0 only if it completed. Ctrl-C leaves it running."""
+    set_prompt(spec, prompt)
+    fate = "The task may have been submitted: see `taskyard list`."
+
+    @with_client
+    async def submit_and_follow(client: AsyncClient) -> int:
+        nonlocal fate
+        task = await submit_one(client, spec)
+        name = short(task.id)
+        fate = (
+            f"Task {name} carries on.\n"
+            f"  Follow it: taskyard logs -f {name}\n  Stop it:   taskyard cancel {name}"
+        )
+        note(f"Task {task.id}", "dim")
+        return await Follower(client, task.id, with_transcript=True).follow()
+
+    try:
+        return int(submit_and_follow())
+    except KeyboardInterrupt:
+        note(f"\nStopped following. {fate}")
+        raise

@@ -1,0 +1,86 @@
+"""Queue a task, or a file of them, and print the ids."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.errors import TaskyardError, invalid
+from taskyard.v1.task_pb2 import Task, TaskSpec
+from taskyard.v1.task_service_pb2 import SubmitTasksResponse
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import WrongUsage, option
+from taskyard_cli.offers import on_offer
+from taskyard_cli.output import print_json, show
+from taskyard_cli.submission import lacks_executor, localise, submit_one, warn_of_stranded
+from taskyard_cli.task_flags import Prompt, set_prompt, with_task_flags
+
+if TYPE_CHECKING:
+    from taskyard_cli.batch.load import Batch
+
+app = typer.Typer()
+
+
+@app.command(help=__doc__)
+@with_task_flags
+def submit(
+    spec: TaskSpec,
+    prompt: Prompt = None,
+    file: Annotated[
+        str | None,
+        option("FILE", "A batch in YAML, JSON, JSON Lines or CSV. The flags are its defaults.", "--file -f"),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print each spec as it was read, and submit nothing.")
+    ] = False,
+) -> None:
+    batch = None
+    if file is None:
+        set_prompt(spec, prompt)
+    elif prompt is not None:
+        raise WrongUsage("Give a prompt or -f, not both: a prompt in a file is read with `submit - < FILE`")
+    else:
+        from taskyard_cli.batch.load import load_batch
+
+        batch = load_batch(file, spec)
+    if dry_run:
+        for each in batch.specs if batch else [spec]:
+            print_json(each, indent=None)
+    else:
+        _send(spec=spec, batch=batch)
+
+
+@with_client
+async def _send(client: AsyncClient, spec: TaskSpec, batch: "Batch | None") -> None:
+    if batch:
+        tasks = await _submit_batch(client, batch)
+        ids = [task.id for task in tasks]
+        show(SubmitTasksResponse(task_ids=ids, created_at=tasks[0].created_at), "\n".join(ids))
+    else:
+        tasks = [await submit_one(client, spec)]
+        show(tasks[0], tasks[0].id)
+    # The tasks are stored, so nothing that goes wrong now may look like a failure to submit.
+    client.retry_for = 0
+    with suppress(TaskyardError):
+        await warn_of_stranded(client, tasks)
+
+
+async def _submit_batch(client: AsyncClient, batch: "Batch") -> list[Task]:
+    by_start: dict[tuple[str, str], list[int]] = {}
+    for index, spec in enumerate(batch.specs):
+        if lacks_executor(spec):
+            advice = f"add one, or give --executor for all; {await on_offer(client)}"
+            raise batch.locate(index, invalid(f"The task has no executor: {advice}"))
+        by_start.setdefault((spec.repo, spec.ref), []).append(index)
+    for indexes in by_start.values():
+        try:
+            await localise(client, [batch.specs[index] for index in indexes])
+        except TaskyardError as error:
+            raise batch.locate(indexes[0], error) from None
+    try:
+        return await client.submit_many(batch.specs)
+    except TaskyardError as error:
+        if "index" in error.metadata:
+            raise batch.locate(int(error.metadata["index"]), error) from None
+        raise

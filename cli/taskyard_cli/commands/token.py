@@ -1,0 +1,82 @@
+"""Create, list and revoke tokens."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1 import access_service_pb2 as api
+from taskyard_cli import values
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import list_by_default, option, parsed, shared
+from taskyard_cli.output import note, show, table
+
+app = typer.Typer(help=__doc__)
+
+
+@list_by_default(app)
+@with_client
+async def list_tokens(client: AsyncClient) -> None:
+    """List the tokens, without their secrets."""
+    found = [token async for token in client.pages(api.ListTokensRequest(), "tokens")]
+    rows = ([each.id, each.name, _permissions(each), _projects(each), _state(each)] for each in found)
+    show(
+        api.ListTokensResponse(tokens=found), lambda: table(["id", "name", "may", "projects", "state"], rows)
+    )
+
+
+@app.command()
+@with_client
+async def create(
+    client: AsyncClient,
+    permission: Annotated[list[str], option("KIND", "read, write, approve, admin or node. Repeatable.")],
+    name: Annotated[str, typer.Argument(metavar="[NAME]", help="Who or what will use it.")] = "",
+    project: Annotated[list[str] | None, option("NAME", "Only in this project. Repeatable.")] = None,
+    expires: Annotated[str | None, option("TIME", "When it ends: 2030-01-31, or 30d from now.")] = None,
+) -> None:
+    """Make a token and print it, once."""
+    request = api.CreateTokenRequest(
+        name=name or "-".join(values.split_commas(permission)).lower(),
+        permissions=parsed("--permission", _parse_permissions, permission),
+        projects=values.split_commas(project or ([shared.project] if shared.project else [])),
+        expires_at=parsed("--expires", values.parse_future, expires),
+    )
+    answer = await client.call(request)
+    show(answer, answer.secret)
+    token = answer.token
+    note(f"Token {token.id}: {_permissions(token)} in {_projects(token)}. It is not shown again.", "dim")
+
+
+@app.command()
+@with_client
+async def revoke(
+    client: AsyncClient, token_id: Annotated[str, typer.Argument(metavar="ID", help="From `token list`.")]
+) -> None:
+    """End a token."""
+    token = (await client.call(api.RevokeTokenRequest(id=token_id))).token
+    show(token, f"Revoked {token.id} ({token.name}).")
+
+
+def _parse_permissions(words: list[str]) -> list[int]:
+    return [values.parse_enum(api.Permission.DESCRIPTOR, word) for word in values.split_commas(words)]
+
+
+def _permissions(token: api.Token) -> str:
+    return ", ".join(values.enum_word(api.Permission.DESCRIPTOR, each) for each in token.permissions)
+
+
+def _projects(token: api.Token) -> str:
+    return ", ".join(token.projects) or "all projects"
+
+
+def _state(token: api.Token) -> str:
+    if not token.is_active:
+        return "revoked"
+    if not token.HasField("expires_at"):
+        return "active"
+    return (
+        "expired"
+        if token.expires_at.seconds < time.time()
+        else f"until {values.when(token.expires_at, '%F')}"
+    )

@@ -1,0 +1,46 @@
+"""Wait for tasks to finish."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.errors import Code, TaskyardError
+from taskyard.times import seconds
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
+from taskyard_cli import views
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import TaskIds, option, parsed, shared
+from taskyard_cli.following import Follower
+from taskyard_cli.output import print_json, say
+from taskyard_cli.values import parse_duration
+
+app = typer.Typer()
+
+
+@app.command()
+@with_client
+async def wait(
+    client: AsyncClient,
+    task_ids: TaskIds,
+    timeout: Annotated[str | None, option("DURATION", "Give up after this, such as 10m.")] = None,
+) -> int:
+    """Wait for tasks to finish. The exit status is 0 only if all completed."""
+    limit = parsed("--timeout", parse_duration, timeout)
+    status, task_id = 0, task_ids[0]
+    try:
+        async with asyncio.timeout(None if limit is None else seconds(limit)):
+            if len(task_ids) == 1:
+                return await Follower(client, task_id, with_transcript=False).follow()
+            for task_id in task_ids:
+                task = await client.wait(task_id)
+                status |= task.status != TASK_STATUS_COMPLETED
+                if shared.json:
+                    print_json(task, indent=None)
+                else:
+                    say(views.outcome(task)[0])
+    except TimeoutError:
+        message = f"Task {task_id} has not finished after {timeout}: see `taskyard explain {task_id}`"
+        raise TaskyardError(Code.DEADLINE_EXCEEDED, message) from None
+    return status

@@ -1,0 +1,108 @@
+"""Follows one task to its end: what it waits for, what it does, and how it came out."""
+
+import asyncio
+import re
+import sys
+import time
+
+from taskyard import AsyncClient
+from taskyard.concurrency import until_first_ends
+from taskyard.v1 import event_pb2 as events
+from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PENDING, Task
+from taskyard.v1.task_service_pb2 import WatchTaskRequest
+from taskyard_cli import views
+from taskyard_cli.flags import shared
+from taskyard_cli.output import note, one_line, plain, print_json
+from taskyard_cli.transcript import Transcript
+from taskyard_cli.values import short, span
+
+# A task that can run is picked up well within this, and needs no word on why it waits.
+_QUIET_SECONDS = 0.1
+_EXPLAIN_EVERY_SECONDS = 1.0
+
+
+class Follower:
+    def __init__(self, client: AsyncClient, task_id: str, with_transcript: bool) -> None:
+        self._client = client
+        self._id = task_id
+        self._with_transcript = with_transcript
+        self._view = Transcript(sys.stderr, brief=True)
+        self._task = Task()
+        self._pending = True
+        self._doing = "waiting"
+
+    async def follow(self) -> int:
+        """Gives the exit status."""
+        try:
+            await until_first_ends(self._until_finished(), self._tell_blockers(), self._tick())
+        finally:
+            self._view.end_line()
+        if shared.json:
+            print_json(self._task)
+        else:
+            await self._print_output()
+        completed = self._task.status == TASK_STATUS_COMPLETED
+        headline, *details = views.outcome(self._task)
+        note(headline, "green" if completed else "red")
+        if not completed:
+            details.append((await self._client.explain(self._task.id)).remedy)
+        for line in filter(None, details):
+            note(line)
+        return 0 if completed else 1
+
+    async def _until_finished(self) -> None:
+        await asyncio.gather(self._watch(), self._read_log())
+
+    async def _watch(self) -> None:
+        async for response in self._client.stream(WatchTaskRequest(id=self._id)):
+            self._task = response.task
+            for event in response.events:
+                self._pending = event.status == TASK_STATUS_PENDING
+                if event.type == events.EVENT_TYPE_PROGRESS:
+                    self._doing = views.progress(event.progress)
+                    if not sys.stderr.isatty():
+                        self._view.line(f"- {one_line(self._doing)}")
+                elif event.type in (events.EVENT_TYPE_PICKED_UP, events.EVENT_TYPE_RETRIED):
+                    self._doing = "waiting" if self._pending else "running"
+                if event.type == events.EVENT_TYPE_RETRIED and event.HasField("failure"):
+                    self._view.line(f"Run {event.run} stopped: {views.failure(event.failure)}", "yellow")
+
+    async def _read_log(self) -> None:
+        if self._with_transcript:
+            async for entry in self._client.logs(self._id, follow=True):
+                self._view.add(entry)
+
+    async def _tell_blockers(self) -> None:
+        told: set[str] = set()
+        await asyncio.sleep(_QUIET_SECONDS)
+        while True:
+            blockers = (await self._client.explain(self._id)).blockers if self._pending else []
+            # A countdown or a place in the queue is no news.
+            current = {re.sub(r"\d+", "", blocker.message): blocker for blocker in blockers}
+            for gist, blocker in current.items():
+                if gist not in told:
+                    self._view.line(f"Waiting: {one_line(blocker.message)}", "yellow")
+                    if blocker.remedy:
+                        self._view.line(f"  {one_line(blocker.remedy)}")
+            told = set(current)
+            await asyncio.sleep(_EXPLAIN_EVERY_SECONDS)
+
+    async def _tick(self) -> None:
+        started = time.monotonic()
+        while True:
+            await asyncio.sleep(0.5)
+            self._view.status(f"{short(self._id)}: {self._doing}, {span(int(time.monotonic() - started))}")
+
+    async def _print_output(self) -> None:
+        """Whole and exact for a pipe. On a terminal as text, unless the transcript has just shown it."""
+        result = self._task.result
+        if sys.stdout.isatty():
+            if not (sys.stderr.isatty() and self._view.has_shown(result.output)) and result.output:
+                print(plain(result.output).rstrip("\n"))
+        elif result.output_artifact_id:
+            async for chunk in self._client.stream(DownloadArtifactRequest(id=result.output_artifact_id)):
+                sys.stdout.buffer.write(chunk.data)
+        elif result.output:
+            sys.stdout.buffer.write(result.output.encode() + b"\n" * (not result.output.endswith("\n")))
+        sys.stdout.flush()

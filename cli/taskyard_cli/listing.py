@@ -1,0 +1,36 @@
+"""Lists of tasks."""
+
+from typing import Annotated
+
+from taskyard import AsyncClient
+from taskyard.limits import MAX_PAGE_SIZE
+from taskyard.v1.task_pb2 import Task
+from taskyard.v1.task_service_pb2 import ListTasksRequest, ListTasksResponse, TaskFilter
+from taskyard_cli.flags import option, shared
+from taskyard_cli.offers import node_id
+from taskyard_cli.output import cut, note, one_line
+
+Limit = Annotated[int, option("N", "The most tasks to show: 50 if absent, 0 for all.", "--limit -n", low=0)]
+
+
+async def newest(client: AsyncClient, where: TaskFilter, limit: int) -> ListTasksResponse:
+    found, where.node = ListTasksResponse(), await node_id(client, where.node)
+    while True:
+        size = min(limit - len(found.tasks), MAX_PAGE_SIZE) if limit else MAX_PAGE_SIZE
+        page = await client.call(
+            ListTasksRequest(filter=where, page_size=size, page_token=found.next_page_token)
+        )
+        found.tasks.extend(page.tasks)
+        found.next_page_token = page.next_page_token
+        if not page.next_page_token or len(found.tasks) >= limit > 0:
+            return found
+
+
+def mention_rest(found: ListTasksResponse) -> None:
+    if found.next_page_token and not shared.json:
+        note(f"These are the newest {len(found.tasks):,}. --limit 0 shows all.", "dim")
+
+
+def title(task: Task) -> str:
+    text = ": ".join(filter(None, [task.spec.name, task.spec.prompt]))
+    return cut(one_line(text), 120) or "(payload only)"

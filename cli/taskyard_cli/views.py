@@ -1,0 +1,47 @@
+"""Tasks and accounts in words."""
+
+from taskyard.times import seconds
+from taskyard.v1.fleet_service_pb2 import Account
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, Failure, Progress, Result, Task
+from taskyard_cli.output import one_line
+from taskyard_cli.values import amount, count, short, span, when, word
+
+
+def failure(cause: Failure) -> str:
+    return f"{one_line(cause.message)} ({word(cause, 'code')})".strip() if cause.code else ""
+
+
+def progress(report: Progress) -> str:
+    return f"{report.step} {report.percent}%".strip() if report.HasField("percent") else report.step
+
+
+def change(result: Result) -> str:
+    if not result.files_changed:
+        return "no files changed" if result.commit_sha else ""
+    return f"{count(len(result.files_changed), 'file')} changed (+{result.insertions} -{result.deletions})"
+
+
+def took(task: Task) -> str:
+    known = task.HasField("started_at") and task.HasField("finished_at")
+    return span(round(seconds(task.finished_at) - seconds(task.started_at), 2)) if known else ""
+
+
+def outcome(task: Task) -> list[str]:
+    """A headline for a finished task, then what to do next."""
+    name, result = short(task.id), task.result
+    if task.status != TASK_STATUS_COMPLETED:
+        return [f"Task {name} {word(task, 'status')}: {failure(task.failure)}"]
+    checks = f"{count(len(result.receipt.checks), 'check')} passed" if result.receipt.checks else ""
+    facts = [f"Task {name} completed in {took(task)}", change(result), checks, amount(task.usage)]
+    steps = [f"Next: taskyard diff {name}, or taskyard fetch {name}"] if result.files_changed else []
+    return [", ".join(filter(None, facts)) + ".", *steps]
+
+
+def account_state(account: Account) -> str:
+    if account.HasField("parked_until"):
+        return f"parked until {when(account.parked_until)}"
+    return "probing" if account.probing else "active"
+
+
+def account_load(account: Account) -> str:
+    return f"{account.running}/{account.max_running}" if account.max_running else str(account.running)
