@@ -30,5 +30,5 @@ def common_folder():
     if os.getuid():
         pytest.skip("only root can act as other users")
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        Path(name).chmod(0o777)
+        Path(name).chmod(0o1777)
         yield Path(name)

@@ -20,8 +20,12 @@ async def main(volume):
     os.umask(0o077)
     socket, state = volume / "runner.sock", volume / "state"
     token = write(volume / "yard/secrets/token", mode=0o600)
-    result = write(state / "results/one", mode=0o600)
+    result = write(state / "results/one")
+    for path in (result, result.parent, state):
+        path.chmod(0o770)  # As Kubernetes leaves a volume that it has mounted.
     isolation = Isolation("container", state, hidden=[volume / "yard"])
+    assert f"Tasks can write {state}," in await isolation.problem()
+    await isolation.sweep()
     assert await isolation.problem() is None
     access = access_in(state / "attempts/one")
     write(access.cwd / "old", "node\n", 0o600)

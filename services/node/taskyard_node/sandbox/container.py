@@ -10,7 +10,7 @@ import socket
 import stat
 import struct
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from taskyard_node.contract import Access
@@ -20,6 +20,7 @@ from taskyard_node.sandbox.process import KeeperLost, Launch
 
 WELCOME, REFUSED = b"1", b"!"
 _PATIENCE = 20
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def peer_uid(connection: socket.socket) -> int:
@@ -42,6 +43,9 @@ class Container:
                 yield Launch(control, _trust_repositories(access.env), [str(group), *map(str, writable)])
             except (ConnectionError, EOFError):
                 raise KeeperLost("The runner dropped the connection: see the runner's log") from None
+
+    async def sweep(self) -> None:
+        await asyncio.to_thread(_close_to_others, self._state_dir)
 
     async def _connect(self, control: socket.socket) -> int:
         """Reach a new keeper in the runner's container. Gives the group that the two users share."""
@@ -86,7 +90,17 @@ def _let_through(folder: Path, group: int) -> None:
     status = folder.stat()
     if status.st_uid == os.getuid() and not (status.st_gid == group and status.st_mode & stat.S_IXGRP):
         os.chown(folder, -1, group)
-        folder.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG | stat.S_IXGRP)
+        folder.chmod(stat.S_IMODE(status.st_mode) & ~_OTHERS | stat.S_IXGRP)
+
+
+def _close_to_others(state_dir: Path) -> None:
+    """Kubernetes opens a whole volume to the pod's group when it mounts it, the node's clones included."""
+    for folder, _, files in os.walk(state_dir):
+        for path in (Path(folder, name) for name in (".", *files)):
+            with suppress(OSError, NotImplementedError):  # The latter for a link.
+                status = path.lstat()
+                if status.st_uid == os.getuid() and status.st_mode & _OTHERS:
+                    path.chmod(stat.S_IMODE(status.st_mode) & ~_OTHERS, follow_symlinks=False)
 
 
 def _trust_repositories(env: Mapping[str, str]) -> dict[str, str]:

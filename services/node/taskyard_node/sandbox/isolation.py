@@ -19,8 +19,22 @@ from taskyard_node.sandbox.process import KeeperLost, KeptProcess, Launch
 
 Launcher = Callable[[Sequence[str], Access], AbstractAsyncContextManager[Launch]]
 
-# Fails for a readable file among its arguments, and names it.
-_PROBE = 'for file; do if [ -r "$file" ] && [ -f "$file" ]; then echo "$file"; exit 3; fi; done; : > probe'
+# Its arguments are the files that must be unreadable. It prints what is wrong.
+_PROBE = """
+for file; do
+    if [ -f "$file" ] && (: < "$file"); then
+        echo "Tasks can read $file: make it private to the node's user"; exit
+    fi
+done
+folder=${PWD%/*}
+while [ -n "$folder" ]; do
+    if [ -w "$folder" ] && [ ! -k "$folder" ]; then
+        echo "Tasks can write $folder, and so replace the node's state: let only the node's user write it"; exit
+    fi
+    folder=${folder%/*}
+done
+(: > probe) || echo "Tasks cannot write their folders under ${PWD%/*}: check its group and permissions"
+"""
 
 
 class Isolation:
@@ -35,11 +49,13 @@ class Isolation:
         self._host = Host(self._state_dir)
         self._inherited = environment.inherited()
         self._launch: Launcher
+        self._sweep = self._host.sweep
         if mode == "sandbox":
             self._launch = Bubblewrap(self._state_dir, hidden).launch
         elif mode == "container":
             setting = runner_socket or Home().get("node_runner_socket")
-            self._launch = Container(self._state_dir, Path(setting) if setting else None).launch
+            container = Container(self._state_dir, Path(setting) if setting else None)
+            self._launch, self._sweep = container.launch, container.sweep
         elif mode == "host":
             self._launch = self._host.launch
         else:
@@ -59,8 +75,8 @@ class Isolation:
             return f"Cannot use {error.filename or self._state_dir} ({error.strerror}): check its permissions"
 
     async def sweep(self) -> None:
-        """End what a crashed node left. Keepers do that at once, unless they were killed along with it."""
-        await self._host.sweep()
+        """Call at start. Ends what a crashed node left, where its keepers were killed along with it."""
+        await self._sweep()
 
     @asynccontextmanager
     async def confine(self, access: Access) -> AsyncIterator[Confinement]:
@@ -72,17 +88,16 @@ class Isolation:
             await confinement.close()
 
     async def _probe(self, folder: Path) -> str | None:
-        secrets = [file for path in self._hidden for file in (path, *path.glob("secrets/*"))]
+        hidden = [path.absolute() for path in self._hidden]
+        secrets = [file for path in hidden for file in (path, *path.glob("secrets/*"))]
         async with (
             self.confine(Access(folder, folder, folder)) as confinement,
             confinement.spawn(["/bin/sh", "-c", _PROBE, "sh", *map(str, secrets)]) as process,
         ):
-            exposed = (await process.stdout.read()).decode(errors="replace").strip()
-            if exposed:
-                return f"Tasks can read {exposed}: make it private to the node's user"
-            if await process.wait():
-                return f"Tasks cannot write under {self._state_dir}: check its permissions"
-        return None
+            finding = (await process.stdout.read()).decode(errors="replace").strip()
+            if status := await process.wait():
+                return f"A trial process ended with status {status}: check that /bin/sh works for tasks"
+        return finding or None
 
 
 class _Confinement:

@@ -1,0 +1,131 @@
+"""Checks that a node could work on this machine. Each fault comes with its remedy."""
+
+import asyncio
+import re
+import shutil
+import tempfile
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from taskyard import AsyncClient
+from taskyard.addresses import AllowList
+from taskyard.errors import Code, TaskyardError
+from taskyard.home import DEFAULT_ADDRESS, Home
+from taskyard_node.config import NodeConfig, load_config
+from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executors
+from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.sandbox import Isolation
+from taskyard_node.workdir import Workdirs
+
+Status = Literal["ok", "warning", "broken"]
+Verdict = tuple[Status, str]
+
+# The first to take its whole config from the environment, which is how the node keeps it from tasks.
+_OLDEST_GIT = (2, 32)
+_PATIENCE = 30
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: Status
+    message: str
+
+
+async def diagnose(
+    home: Home, config_file: Path | None = None, state_dir: Path | None = None, project: str | None = None
+) -> list[Finding]:
+    checks = {"git": _git()}
+    try:
+        config = load_config(config_file, home)
+        state = Path(state_dir or home.get("node_state_dir") or home.path / "node").expanduser().resolve()
+    except TaskyardError as error:
+        checks["node config"] = _known("broken", error.message)
+    else:
+        checks["node config"] = _config(config, config_file or home.get("node_config"))
+        checks["isolation"] = _isolation(config, home, state)
+        checks |= {f"executor {name}": _executor(config, name, state) for name in config.executors}
+    checks["connection"] = _connection(home, project)
+    return await asyncio.gather(*(_finding(name, check) for name, check in checks.items()))
+
+
+async def _finding(name: str, check: Coroutine[Any, Any, Verdict]) -> Finding:
+    try:
+        return Finding(name, *await asyncio.wait_for(check, _PATIENCE))
+    except TaskyardError as error:
+        return Finding(name, "broken", error.message)
+    except TimeoutError:
+        return Finding(name, "broken", f"No answer in {_PATIENCE} s: check that it is running and not stuck")
+    except OSError as error:
+        return Finding(name, "broken", f"Cannot use {error.filename} ({error.strerror}): check that path")
+
+
+async def _known(status: Status, message: str) -> Verdict:
+    return status, message
+
+
+async def _git() -> Verdict:
+    if not (git := shutil.which("git")):
+        return "broken", "git is not on PATH: install it (`apt install git`, `brew install git`)"
+    process = await asyncio.create_subprocess_exec(git, "--version", stdout=asyncio.subprocess.PIPE)
+    printed = (await process.communicate())[0].decode(errors="replace").strip()
+    if not (version := re.search(r"(\d+)\.(\d+)", printed)):
+        return "broken", f"{git} does not tell its version: reinstall git"
+    if (int(version[1]), int(version[2])) < _OLDEST_GIT:
+        return "broken", f"{printed} is too old: install {_OLDEST_GIT[0]}.{_OLDEST_GIT[1]} or newer"
+    return "ok", printed
+
+
+async def _config(config: NodeConfig, source: Path | str | None) -> Verdict:
+    if not source and not config.executors.keys() & AGENT_PROGRAMS:
+        return "warning", f"No agent is on PATH: install one of {', '.join(AGENT_PROGRAMS)}, or give --config"
+    for settings in config.repositories.values():
+        for login in settings.logins():
+            for file in filter(None, (login.token_file, login.ssh_key)):
+                file.open("rb").close()
+    repos = ", ".join(config.repos) or "none"
+    return "ok", f"{source or 'The default'} (slots: {config.slots}; repositories: {repos})"
+
+
+async def _isolation(config: NodeConfig, home: Home, state: Path) -> Verdict:
+    if config.isolation == "host":
+        return "warning", 'Tasks run unconfined, with this user\'s files: set isolation = "sandbox" on Linux'
+    hidden = [home.path, *Workdirs(state / "workdirs", config.repos, config.repositories).hidden_paths]
+    # A running node's sandbox files are left alone. A runner can reach only the real state folder.
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = state if config.isolation == "container" else Path(scratch)
+        problem = await Isolation(config.isolation, folder, hidden).problem()
+    return ("broken", problem) if problem else ("ok", f"The {config.isolation} mode ran a process")
+
+
+async def _executor(config: NodeConfig, name: str, state: Path) -> Verdict:
+    settings = config.executors[name]
+    if isinstance(settings, ProcessConfig):
+        AllowList(settings.allow_hosts)
+    state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    state.mkdir(mode=0o700, exist_ok=True)
+    # One at a time, so that a broken executor does not hide the others.
+    executor = create_executors(config.model_copy(update={"executors": {name: settings}}), state)[name]
+    problem = await executor.diagnose()
+    return ("broken", problem) if problem else ("ok", f"Ready ({settings.kind})")
+
+
+async def _connection(home: Home, project: str | None) -> Verdict:
+    address = home.get("address", DEFAULT_ADDRESS)
+    if not (token := home.get("token") or home.get("node_token")):
+        return (
+            "broken",
+            "There is no token yet: run `taskyard up`, or set TASKYARD_ADDRESS and TASKYARD_TOKEN",
+        )
+    try:
+        async with AsyncClient(token=token, project=project, home=home, retry_for=0) as client:
+            status = await client.status()
+    except TaskyardError as error:
+        if error.code is Code.PERMISSION_DENIED and not project:  # As for a node's token.
+            return "ok", f"{address} knows the token, which may not read the project"
+        raise
+    if not status.nodes_online:
+        return "warning", f"{address} answers, but no node serves {status.project}: start `taskyard node`"
+    return "ok", f"{address} answers (project: {status.project}; nodes online: {status.nodes_online})"

@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+
+from tests.sandbox.support import script, write
+from tests.support.programs import need
+from tests.support.yard import free_address
+
+HEALTHY = '[executors.cat]\nkind = "cmd"\nargv = ["cat"]\n'
+FAULTY = """
+[executors.absent]
+kind = "cmd"
+argv = ["no-such-program"]
+[executors.url]
+kind = "cmd"
+argv = ["/bin/cat"]
+allow_hosts = ["http://127.0.0.1"]
+[executors.function]
+kind = "python"
+function = "no_such_module:run"
+[executors.echo]
+kind = "echo"
+"""
+
+
+def doctor(folder, *arguments, **env):
+    argv = [sys.executable, "-m", "taskyard_cli", "doctor", *arguments]
+    env = {"HOME": str(folder), "TASKYARD_HOME": str(folder / "yard"), "PATH": str(folder / "bin"), **env}
+    ran = subprocess.run(argv, env=env, capture_output=True, text=True)
+    assert ran.stderr == ""
+    return ran
+
+
+def test_each_fault_is_named_with_its_remedy(tmp_path):
+    script(tmp_path / "bin/git", "echo git version 2.20.1")
+    config = write(tmp_path / "node.toml", FAULTY)
+    ran = doctor(tmp_path, "--config", config, "--json", TASKYARD_ADDRESS=free_address(), TASKYARD_TOKEN="t")
+    report = json.loads(ran.stdout)
+    assert (ran.returncode, report["ok"]) == (1, False)
+    broken = {check["name"]: check["message"] for check in report["checks"] if check["status"] == "broken"}
+    expected = {
+        "git": "install 2.32 or newer",
+        "isolation": "apt install bubblewrap",
+        "executor absent": "install it",
+        "executor url": "write a name",
+        "executor function": "no_such_module",
+        "connection": "taskyard up",
+    }
+    assert broken.keys() == expected.keys()
+    assert [broken[name] for name, remedy in expected.items() if remedy not in broken[name]] == []
+
+
+def test_a_bad_config_does_not_stop_the_other_checks(tmp_path):
+    ran = doctor(tmp_path, "--config", write(tmp_path / "node.toml", "slot = 2"))
+    git, config, connection = ran.stdout.splitlines()
+    assert git.startswith("broken   git          git is not on PATH")
+    assert "did you mean slots?" in config
+    assert "run `taskyard up`" in connection
+
+
+async def test_a_working_installation_passes_also_with_a_nodes_token(tenant, tmp_path):
+    need("bwrap")
+    config = write(tmp_path / "node.toml", HEALTHY)
+    for env, connection in [({}, "warning"), ({"TASKYARD_TOKEN": tenant.node_token}, "ok")]:
+        ran = tenant.cli("doctor", "--json", "--config", config, "--state-dir", tmp_path / "state", env=env)
+        statuses = [check["status"] for check in json.loads(ran.stdout)["checks"]]
+        assert statuses == ["ok", "ok", "ok", "ok", connection]
