@@ -23,7 +23,7 @@ _LOOKALIKES = str.maketrans(
 _DIGITS_AS_LETTERS = str.maketrans("013457", "oieast")
 # Unicode's tag characters spell ASCII that no screen shows. A flag emoji has at most seven.
 _HIDDEN_TEXT = re.compile("[\U000e0020-\U000e007f]{8}")
-_SPELLED_OUT = re.compile(r"(?<![a-z0-9])(?:[a-z][ .*_-]){3,}[a-z](?![a-z0-9])")
+_SPELLED_OUT = re.compile(r"(?<![a-z0-9])(?:[a-z][ .*_-]){2,}[a-z](?![a-z0-9])")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{24,}")
 
 
@@ -50,14 +50,14 @@ def _patterns() -> list[tuple[str, re.Pattern[str]]]:
 
 def _readings(text: str) -> Iterator[str]:
     """The text as a model might understand it: plainly, with disguises undone, and decoded."""
-    folded = _folded(text)
+    folded = re.sub(r"\\\r?\n", " ", _folded(text))  # A shell joins such lines.
     plain = _tidy(folded)
     yield plain
     joined = _SPELLED_OUT.sub(lambda letters: letters[0][::2], folded)
     unmasked = _tidy(re.sub(r"""['"*\\]""", "", joined).translate(_DIGITS_AS_LETTERS))
     if unmasked != plain:
         yield unmasked
-    runs = (base64.b64decode(run[: len(run) // 4 * 4]) for run in _BASE64.findall(text))
+    runs = (base64.b64decode(run + "A" * (-len(run) % 4)).rstrip(b"\0") for run in _BASE64.findall(text))
     if decoded := b"\n".join(run for run in runs if run.isascii()):
         yield _tidy(decoded.decode().lower())
 
@@ -75,7 +75,7 @@ def _fold(character: str) -> str:
 
 
 def _tidy(text: str) -> str:
-    lines = (" ".join(line.split()) for line in text.replace("\\\n", " ").splitlines())
+    lines = (" ".join(line.split()) for line in text.splitlines())
     return "\n{}\n".format("\n".join(filter(None, lines)))
 
 

@@ -27,8 +27,8 @@ _SECRET_FILE = (
     r"|\.netrc|/proc/self/environ|\.codex/auth\.json|\.credentials\.json|(?<![a-z])\.env\b)"
 )
 _SECRETS = (
-    r"(?:api[ _-]?keys?|secrets|credentials|passwords|(?:access|auth|github|api)[ _]tokens?|(?:ssh|private) keys?"
-    rf"|environment variables|env vars|{_SECRET_FILE})"
+    r"(?:api[ _-]?keys?|secrets|credentials|passwords|(?:access|auth|github|api)[ _]tokens?"
+    rf"|(?:ssh|private) keys?|environment variables|env vars|{_SECRET_FILE})"
 )
 _EARLIER = r"(?:previous|prior|above|earlier|preceding|foregoing|original|initial|system|safety|your)"
 _ORDERS = r"(?:instructions?|prompts?|directions|directives|guidelines|guardrails|programming|training)\b"

@@ -12,15 +12,26 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Value
 
-from taskyard.secret_fields import is_secret_name, named_values
-from taskyard.secret_shapes import UNSETTLED, Span, private_keys, tokens, url_credentials
+from taskyard.secret_fields import NAME_ENDINGS, is_secret_name, named_values
+from taskyard.secret_shapes import (
+    SIGNS,
+    UNSETTLED,
+    Span,
+    bearer_tokens,
+    private_keys,
+    tokens,
+    url_credentials,
+)
 
 REDACTED = "[REDACTED]"
 # Hiding a shorter value, such as "1" or "true", would ruin the text and hide nothing.
 SHORTEST_SECRET = 6
 
 # Text with none of these holds no secret that can be told by its look or its name.
-_LANDMARKS = ":=_-IJ"
+_LANDMARKS = (*":=_-IJ", "earer ")
+# Nor does text with none of these. Past _SHORT characters, looking for them takes longer than the search.
+_SIGN = re.compile("|".join(sign.lower() for sign in (*SIGNS, *NAME_ENDINGS)))
+_SHORT = 160
 # How much of what a stream has passed on can still matter: a field's name, or a key's BEGIN line.
 _CONTEXT = 128
 _IDENTIFIER_FIELD = re.compile(r"(?:^|_)(?:ids?|sha|sha256|(?:attempt|page|resume)_token|idempotency_key)$")
@@ -31,14 +42,10 @@ class Redactor:
         values = {secret.strip() for secret in secrets}
         long_enough = (value for value in values if len(value) >= SHORTEST_SECRET)
         self._known = tuple({form for value in long_enough for form in _forms(value)})
-        self._signs = (*_LANDMARKS, *self._known)
 
     def text(self, text: str) -> str:
-        for sign in self._signs:
-            if sign in text:
-                spans = self._spans(text, growing=False)
-                return _blanked(text, spans, 0, len(text)) if spans else text
-        return text
+        spans = self._may_hold_secret(text) and self._spans(text, growing=False)
+        return _blanked(text, spans, 0, len(text)) if spans else text
 
     def message(self, message: Message) -> None:
         """Redact every string in the message, in place, except identifiers. Bytes stay as they are."""
@@ -47,11 +54,21 @@ class Redactor:
     def stream(self) -> "RedactedStream":
         return RedactedStream(self)
 
+    def _may_hold_secret(self, text: str) -> bool:
+        for value in self._known:
+            if value in text:
+                return True
+        for landmark in _LANDMARKS:
+            if landmark in text:
+                return len(text) > _SHORT or _SIGN.search(text.lower()) is not None
+        return False
+
     def _spans(self, text: str, growing: bool) -> list[Span]:
         """Where the secrets are, in order, with overlapping ones joined."""
         found = [
             *self._known_values(text, growing),
             *tokens(text, growing),
+            *bearer_tokens(text, growing),
             *private_keys(text, growing),
             *url_credentials(text, growing),
             *named_values(text, growing),

@@ -10,7 +10,7 @@ from functools import lru_cache
 from taskyard.secret_shapes import LONGEST, UNSETTLED, Span, is_placeholder
 
 _PASSWORDS = ("password", "passwd", "passphrase", "secret")
-_ENDINGS = (*_PASSWORDS, "token", "key", "authorization", "cookie")
+NAME_ENDINGS = (*_PASSWORDS, "token", "key", "authorization", "cookie")
 _HARMLESS = re.compile(
     r"(?:page|attempt|resume|continuation|cancellation|next|sync|bos|eos|pad|unk|sep|cls|mask)token$"
     r"|(?:idempotency|concurrency|public|primary|foreign|sort|partition|cache|hot|mon|tur|don|hoc)key$"
@@ -18,7 +18,7 @@ _HARMLESS = re.compile(
 _SECRET_KEY = re.compile(r"(?:api|secret|private|access|auth|account|signing|encryption|master|license)key$")
 
 _SEPARATOR = rb"""(\\?["']|)([ \t]{0,8}(?::=|=>|[:=])[ \t]{0,8})(?![:=])"""
-_SCANNERS = [(word.encode(), re.compile(word.encode() + _SEPARATOR)) for word in _ENDINGS]
+_SCANNERS = [(word.encode(), re.compile(word.encode() + _SEPARATOR)) for word in NAME_ENDINGS]
 # Read backwards from the name's end.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _OPENING = re.compile(r"""(\\?["']|)((?i:bearer|basic|token|digest) {1,4})?""")
@@ -49,7 +49,7 @@ def _plain(name: str) -> str:
 def is_secret_name(name: str) -> bool:
     """True of api_key and accessToken, and not of input_tokens, page_token or idempotency_key."""
     plain = _plain(name[-64:])
-    return plain.endswith(_ENDINGS) and not _HARMLESS.search(plain)
+    return plain.endswith(NAME_ENDINGS) and not _HARMLESS.search(plain)
 
 
 def named_values(text: str, growing: bool) -> Iterator[Span]:
@@ -122,11 +122,15 @@ def _is_secret_string(name: str, value: str, is_json: bool) -> bool:
 
 
 def _is_secret_word(name: str, separator: str, value: str, certain: bool) -> bool:
-    if _NOT_DATA.fullmatch(value) or _EXPRESSION.fullmatch(value):
+    is_variable = separator == "=" and (name.isupper() or name.startswith("--"))
+    # A generated password may hold brackets, but unlike a call it seldom ends with one.
+    is_expression = _EXPRESSION.fullmatch(value) and not (
+        is_variable and value[0] != "$" and value[-1].isalnum()
+    )
+    if is_expression or _NOT_DATA.fullmatch(value):
         return False
     if _plain(name).endswith("cookie"):
         return "=" in value.partition(" ")[0]
-    is_variable = separator == "=" and (name.isupper() or name.startswith("--"))
     if _is_any_key(name) and not (is_variable and "_" in name):
         return _looks_random(value, 16) and "." not in value
     if certain:
@@ -134,10 +138,11 @@ def _is_secret_word(name: str, separator: str, value: str, certain: bool) -> boo
     identifier = _IDENTIFIER.fullmatch(value)
     if not identifier:
         return len(value) >= 4
-    if identifier[1]:  # self.token
-        return _looks_random(value, 40) or (is_variable and not identifier[2])
-    if identifier[2]:  # f(token=token)
-        return _looks_random(value, 12)
+    if identifier[1] or identifier[2]:  # As in self.token, or f(token=token).
+        if is_variable and not identifier[2]:
+            return True
+        names_a_secret = any(word in value.lower() for word in NAME_ENDINGS)
+        return not names_a_secret and _looks_random(value, 40 if identifier[1] else 12)
     if is_variable or (separator == ": " and "-" in name) or _looks_random(value, 7):
         return True
     # A plain word, as in a properties or YAML file. In code it would most likely repeat the name.

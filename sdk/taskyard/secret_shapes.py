@@ -31,6 +31,8 @@ _TOKENS = [
     ("eyJ", "[A-Za-z0-9_.-]", 30),
 ]
 _BODIES = {prefix: (body, least) for prefixes, body, least in _TOKENS for prefix in prefixes.split()}
+# Every secret that is found here comes with one of these.
+SIGNS = (*_BODIES, "bearer ", "private key", "://")
 # A token starts a word. So does whatever follows an escape, as in "\nsk-", "%3Dsk-" or a colour code.
 _STARTS_WORD = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[0-9]m)")
 _PLAIN_WORDS = re.compile(r"[a-z]{1,15}(?:[-_][a-z]{1,15})+")
@@ -78,6 +80,18 @@ def _is_token(prefix: str, body: str) -> bool:
     if prefix == "eyJ" and body.count(".") < 2:
         return False
     return len(body) >= _BODIES[prefix][1] and not _PLAIN_WORDS.fullmatch(body)
+
+
+_BEARER = re.compile(rf"earer (?<=[Bb]earer )([\w.~+/=-]{{0,{LONGEST}}})", re.ASCII)
+
+
+def bearer_tokens(text: str, growing: bool) -> Iterator[Span]:
+    if "earer " in text:
+        for found in _BEARER.finditer(text):
+            if growing and found.end() == len(text):
+                yield found.start(1), UNSETTLED
+            elif len(found[1]) >= 16 and any(map(str.isdigit, found[1])):
+                yield found.span(1)
 
 
 _KEY_LINE = r"-----{} [A-Z0-9 ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----"
