@@ -1,12 +1,14 @@
 """The blocking client: AsyncClient's methods, run on an event loop in a thread of its own."""
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from functools import cache, wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from taskyard.client import AsyncClient
+from taskyard.errors import not_now
 from taskyard.home import Home
 
 Arguments = ParamSpec("Arguments")
@@ -16,11 +18,11 @@ _starting = threading.Lock()
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
-    """One loop for all clients, because gRPC supports only one in a process."""
+def _loop() -> tuple[asyncio.AbstractEventLoop, int]:
+    """One loop for all clients, because gRPC supports only one in a process, and that process's id."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="taskyard", daemon=True).start()
-    return loop
+    return loop, os.getpid()
 
 
 def _run(awaitable: Awaitable[Value]) -> Value:
@@ -28,7 +30,9 @@ def _run(awaitable: Awaitable[Value]) -> Value:
         return await awaitable
 
     with _starting:
-        loop = _loop()
+        loop, owner = _loop()
+    if owner != os.getpid():
+        raise not_now("gRPC cannot work in a fork of a process that has used it: start workers with spawn")
     future = asyncio.run_coroutine_threadsafe(result(), loop)
     try:
         return future.result()

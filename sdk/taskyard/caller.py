@@ -1,14 +1,13 @@
 """Calls to any RPC of taskyard.v1, found from the type of the request."""
 
-import time
 from collections.abc import AsyncGenerator, Sequence
 from copy import copy
 from typing import Any
 
 from google.protobuf.message import Message
 
-from taskyard.errors import Code, TaskyardError, invalid
-from taskyard.gateways import Gateways, Patience, failure_of, in_doubt
+from taskyard.errors import invalid
+from taskyard.gateways import Gateways, Tries
 from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard.rpcs import Rpc, advance, is_last, rpc_of
 from taskyard.transport import bearer
@@ -33,46 +32,52 @@ class Caller:
         """
         home = home or Home()
         self.project: str = project or home.get("project", "")
-        self.retry_for = _seconds(home.get("retry_for", 120)) if retry_for is None else retry_for
-        self.gateways = Gateways(address or home.get("address", DEFAULT_ADDRESS), home)
+        retry_for = _seconds(home.get("retry_for", 120)) if retry_for is None else retry_for
+        self.gateways = Gateways(address or home.get("address", DEFAULT_ADDRESS), home, retry_for)
         token = str(home.get("token", "") if token is None else token).strip()
         if not (token.isascii() and token.isprintable()):
             raise invalid("The token holds characters that no token has: copy it again")
         self.metadata = bearer(token) if token else ()
 
+    @property
+    def retry_for(self) -> float:
+        return self.gateways.retry_for
+
+    @retry_for.setter
+    def retry_for(self, seconds: float) -> None:
+        self.gateways.retry_for = seconds
+
     async def call(self, request: Message) -> Any:
         """The response to a unary request. It is sent again only if its RPC is declared idempotent."""
         rpc, request = self._prepare(request, streams=False)
-        patience = self.patience()
+        tries = Tries(self.gateways)
         while True:
-            address, channel = await self.connect(patience)
-            started = time.monotonic()
+            channel = await tries.connect()
             method = channel.unary_unary(rpc.path, type(request).SerializeToString, rpc.parse)
             try:
                 return await method(request, metadata=self.metadata)
             except grpc.aio.AioRpcError as error:
-                await self.recover(failure_of(error, address), address, patience, started, rpc.repeatable)
+                await tries.failed(error, rpc.repeatable)
 
     async def stream(self, request: Message) -> AsyncGenerator[Any, None]:
         """The responses to a streaming request. One that has a cursor resumes with no gap and no repeat."""
         rpc, request = self._prepare(request, streams=True)
-        patience, repeatable, finished = self.patience(), rpc.repeatable, False
+        tries, repeatable, finished = Tries(self.gateways), rpc.repeatable, False
         while True:
-            address, channel = await self.connect(patience)
-            started = time.monotonic()
+            channel = await tries.connect()
             method = channel.unary_stream(rpc.path, type(request).SerializeToString, rpc.parse)
             call = method(request, metadata=self.metadata)
             try:
                 async for response in call:
                     repeatable = advance(request, response) and rpc.repeatable
                     finished = is_last(response)
-                    patience.progressed()
+                    tries.progressed()
                     yield response
                 return
             except grpc.aio.AioRpcError as error:
                 if finished:
                     return
-                await self.recover(failure_of(error, address), address, patience, started, repeatable)
+                await tries.failed(error, repeatable)
             finally:
                 call.cancel()
 
@@ -86,29 +91,6 @@ class Caller:
             if not page.next_page_token:
                 return
             paged.page_token = page.next_page_token
-
-    def patience(self) -> Patience:
-        return Patience(self.gateways, self.retry_for)
-
-    async def connect(self, patience: Patience) -> tuple[str, grpc.aio.Channel]:
-        while True:
-            try:
-                return await self.gateways.connect()
-            except TaskyardError as error:
-                await patience.wait(error)
-
-    async def recover(
-        self, error: TaskyardError, address: str, patience: Patience, started: float, repeatable: bool = True
-    ) -> None:
-        """Return when a call that failed may be made again, or raise."""
-        if error.code is Code.UNAVAILABLE:
-            self.gateways.leave(address)
-            if not repeatable:
-                raise in_doubt(error, "check before you repeat it") from None
-        if not repeatable:
-            raise error from None
-        patience.lasted(started, error)
-        await patience.wait(error)
 
     def _prepare(self, request: Message, streams: bool) -> tuple[Rpc, Message]:
         rpc = rpc_of(request.DESCRIPTOR)

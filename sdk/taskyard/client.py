@@ -1,7 +1,6 @@
 """The asynchronous client."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 from functools import cached_property
@@ -14,6 +13,7 @@ from google.protobuf.message import Message
 from taskyard import artifacts
 from taskyard.caller import Caller
 from taskyard.errors import Code, TaskyardError, quoted
+from taskyard.gateways import Tries
 from taskyard.limits import MAX_PAGE_SIZE
 from taskyard.submissions import SpecRefused, Submissions
 from taskyard.times import duration
@@ -52,13 +52,13 @@ class AsyncClient(Caller):
 
     async def submit(self, spec: TaskSpec) -> Task:
         """Store one task. Concurrent calls share a request, and none is harmed by another's bad spec."""
-        patience = None
+        tries = None
         while True:
             try:
                 return await self._submissions.one(spec)
             except SpecRefused as error:
-                patience = patience or self.patience()
-                await patience.wait(error)
+                tries = tries or Tries(self.gateways)
+                await asyncio.sleep(tries.delay(error))
 
     async def submit_many(self, specs: Iterable[TaskSpec]) -> list[Task]:
         """Store all of the tasks or none. They may name each other in `after`."""
@@ -159,14 +159,14 @@ class AsyncClient(Caller):
     async def upload(self, path: str | PathLike[str], name: str = "") -> Artifact:
         """Store a git bundle, for a spec's `source.bundle_artifact_id`."""
         header = files.UploadArtifactRequest(project=self.project, name=name, kind=files.ARTIFACT_KIND_SOURCE)
-        patience = self.patience()
+        tries = Tries(self.gateways)
         while True:
-            address, channel = await self.connect(patience)
+            channel = await tries.connect()
             try:
                 return await artifacts.upload(ArtifactServiceStub(channel), self.metadata, header, Path(path))
             except TaskyardError as error:
                 # A second try can at worst leave a copy that nothing refers to.
-                await self.recover(error, address, patience, time.monotonic())
+                await tries.failed(error)
 
     async def create_schedule(self, schedule: Schedule) -> Schedule:
         return cast(Schedule, (await self.call(timetable.CreateScheduleRequest(schedule=schedule))).schedule)

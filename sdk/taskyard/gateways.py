@@ -22,7 +22,7 @@ _SERVED_SECONDS = 30.0
 
 
 class Gateways:
-    def __init__(self, addresses: str | Sequence[str], home: Home) -> None:
+    def __init__(self, addresses: str | Sequence[str], home: Home, retry_for: float) -> None:
         listed = addresses.split(",") if isinstance(addresses, str) else addresses
         self._addresses = [address.strip() for address in listed if address.strip()]
         if not self._addresses:
@@ -33,6 +33,7 @@ class Gateways:
         self._channels: dict[str, grpc.aio.Channel] = {}
         self._current = self._addresses[0]
         self._closed = False
+        self.retry_for = retry_for
         self.ever_reached = False
 
     async def connect(self) -> tuple[str, grpc.aio.Channel]:
@@ -122,34 +123,54 @@ def in_doubt(error: TaskyardError, remedy: str) -> TaskyardError:
     return TaskyardError(error.code, message, reason="OUTCOME_UNKNOWN", retry_after=error.retry_after)
 
 
-class Patience:
-    """The waits between one operation's tries. The clock runs from the first failure since any progress."""
+class Tries:
+    """One operation's tries. Patience runs from the first failure since any progress."""
 
-    def __init__(self, gateways: Gateways, seconds: float) -> None:
+    def __init__(self, gateways: Gateways) -> None:
         self._gateways = gateways
-        self._seconds = seconds
         self._failing_since: float | None = None
+        self._started = 0.0
+        self.address = ""
+
+    async def connect(self) -> grpc.aio.Channel:
+        """Begin a try."""
+        while True:
+            try:
+                self.address, channel = await self._gateways.connect()
+            except TaskyardError as error:
+                await asyncio.sleep(self.delay(error))
+            else:
+                self._started = time.monotonic()
+                return channel
 
     def progressed(self) -> None:
         self._failing_since = None
 
-    def lasted(self, started: float, error: TaskyardError) -> None:
-        """Count a long call as progress, so that a quiet watch outlives any number of separate outages."""
-        if time.monotonic() - started > (1.0 if error.reason == UNREACHABLE else _SERVED_SECONDS):
+    async def failed(self, error: TaskyardError | grpc.aio.AioRpcError, repeatable: bool = True) -> None:
+        """End a try. Return when it is time for the next, or raise if there is to be none."""
+        if isinstance(error, grpc.aio.AioRpcError):
+            error = failure_of(error, self.address)
+        if error.code is Code.UNAVAILABLE:
+            self._gateways.leave(self.address)
+            if not repeatable:
+                raise in_doubt(error, "check before you repeat it") from None
+        if not repeatable:
+            raise error from None
+        # A long call counts as progress, so that a quiet watch outlives any number of separate outages.
+        if time.monotonic() - self._started > (1.0 if error.reason == UNREACHABLE else _SERVED_SECONDS):
             self.progressed()
+        await asyncio.sleep(self.delay(error))
 
     def delay(self, error: TaskyardError) -> float:
         """How long to wait before the next try. Raises the error if there is to be none."""
         if not is_passing(error):
             raise error from None
-        now = time.monotonic()
+        now, limit = time.monotonic(), self._gateways.retry_for
+        if not self._gateways.ever_reached:
+            limit = min(limit, _FIRST_CONTACT_SECONDS)
         if self._failing_since is None:
             self._failing_since, self._waits = now, backoff()
-        limit = self._seconds if self._gateways.ever_reached else min(self._seconds, _FIRST_CONTACT_SECONDS)
         wait = max(next(self._waits), (error.retry_after or 0) * random.uniform(1.0, 1.2))
         if now + wait > self._failing_since + limit:
             raise error from None
         return wait
-
-    async def wait(self, error: TaskyardError) -> None:
-        await asyncio.sleep(self.delay(error))

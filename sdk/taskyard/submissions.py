@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import os
 import sys
-import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +14,7 @@ from google.protobuf.message import Error as ProtobufError
 from taskyard.caller import Caller
 from taskyard.concurrency import until_first_ends
 from taskyard.errors import Code, TaskyardError, invalid, unavailable
-from taskyard.gateways import Patience, closed, failure_of, in_doubt
+from taskyard.gateways import Tries, closed, in_doubt
 from taskyard.limits import MAX_BATCH_TASKS, MAX_JSON_DEPTH, MAX_REQUEST_BYTES, MAX_SPEC_BYTES, MIB
 from taskyard.v1.fleet_service_pb2 import GetStatusRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_PENDING, Task, TaskSpec
@@ -34,11 +33,11 @@ _Call = grpc.aio.StreamStreamCall[StreamSubmissionsRequest, StreamSubmissionsRes
 class _Request:
     """A request and its callers: one for each spec if it is independent, and otherwise one in all."""
 
-    def __init__(self, message: StreamSubmissionsRequest, size: int, patience: Patience) -> None:
+    def __init__(self, message: StreamSubmissionsRequest, size: int, tries: Tries) -> None:
         self.message = message
         self.specs = message.specs
         self.size = size
-        self.patience = patience
+        self.tries = tries
         self.callers: list[asyncio.Future[Any]] = []
         self.in_doubt = False
 
@@ -109,7 +108,7 @@ class Submissions:
 
     def _start(self, message: StreamSubmissionsRequest, size: int) -> _Request:
         message.request_id, message.project = next(self._ids), self._caller.project
-        request = _Request(message, size, self._caller.patience())
+        request = _Request(message, size, Tries(self._caller.gateways))
         self._enqueue(request)
         return request
 
@@ -122,18 +121,16 @@ class Submissions:
 
     async def _run(self) -> None:
         """Open streams for as long as requests wait. One that breaks while idle is opened on next use."""
-        patience = self._caller.patience()
+        tries = Tries(self._caller.gateways)
         try:
             while self._unsent:
                 # This names the token's own project. It also reports a bad token, which gRPC hides
                 # behind an internal error when the refusal overtakes a large write.
                 self._project = (await self._caller.call(GetStatusRequest())).project
-                address, channel = await self._caller.connect(patience)
-                started = time.monotonic()
-                error = await self._converse(address, channel, patience)
+                error = await self._converse(tries)
                 self._take_back()
                 if self._unsent:
-                    await self._caller.recover(error, address, patience, started)
+                    await tries.failed(error)
         except TaskyardError as error:
             self._fail_all(error)
         except Exception as error:
@@ -141,18 +138,16 @@ class Submissions:
         finally:
             self._runner = None
 
-    async def _converse(self, address: str, channel: grpc.aio.Channel, patience: Patience) -> TaskyardError:
+    async def _converse(self, tries: Tries) -> TaskyardError | grpc.aio.AioRpcError:
         """Use one stream until it ends, and give the reason."""
-        call = TaskServiceStub(channel).StreamSubmissions(metadata=self._caller.metadata)
+        call = TaskServiceStub(await tries.connect()).StreamSubmissions(metadata=self._caller.metadata)
         try:
-            await until_first_ends(self._read(call, patience), self._write(call))
-        except grpc.aio.AioRpcError as error:
-            return failure_of(error, address)
-        except TaskyardError as error:
+            await until_first_ends(self._read(call, tries), self._write(call))
+        except (TaskyardError, grpc.aio.AioRpcError) as error:
             return error
         finally:
             call.cancel()
-        return unavailable(f"The gateway at {address} ended the stream: try again")
+        return unavailable(f"The gateway at {tries.address} ended the stream: try again")
 
     async def _write(self, call: _Call) -> None:
         with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
@@ -169,11 +164,11 @@ class Submissions:
                     await call.write(request.message)
         await asyncio.Future()  # The stream has ended, and the reader is about to say why.
 
-    async def _read(self, call: _Call, patience: Patience) -> None:
+    async def _read(self, call: _Call, tries: Tries) -> None:
         async for response in call:
             if response.refusal.code == Code.UNAVAILABLE:
                 raise TaskyardError.from_refusal(response.refusal)
-            patience.progressed()
+            tries.progressed()
             request = self._sent.pop(response.request_id)
             self._sent_bytes -= request.size
             if response.refusal.code:
@@ -199,7 +194,7 @@ class Submissions:
 
     def _refused(self, request: _Request, error: TaskyardError) -> None:
         try:
-            delay = request.patience.delay(error)
+            delay = request.tries.delay(error)
         except TaskyardError:
             # Only a refusal for overload can come without a look at what is stored.
             request.in_doubt &= error.code is Code.RESOURCE_EXHAUSTED
