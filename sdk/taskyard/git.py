@@ -104,8 +104,9 @@ class Git:
         """The commit that a revision names, or "" if there is none."""
         if not is_revision(revision):
             return ""
-        commit = f"{revision}^{{commit}}"
-        return await self.text("rev-parse", "--quiet", "--verify", "--end-of-options", commit, ok=(0, 1))
+        # Git dies on a missing upstream or reflog entry, where for other names it just finds nothing.
+        ok = (0, 1, 128) if "@{" in revision else (0, 1)
+        return await self.text("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", ok=ok)
 
     async def is_ancestor(self, ancestor: str, commit: str) -> bool:
         return not await self.run("rev-list", "--max-count=1", ancestor, "--not", commit, "--")

@@ -1,5 +1,6 @@
 """Reading and removing a folder that a task controls, and may still be changing."""
 
+import asyncio
 import errno
 import os
 import shutil
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from taskyard.errors import quoted
 from taskyard.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
@@ -16,6 +18,8 @@ from taskyard.redaction import SHORTEST_SECRET
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SECRET_IN_COMMIT
 from taskyard_node.contract import AttemptFailed
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Secrets = Callable[[], Iterable[str]]
 
 MAX_CHANGED_BYTES = 4 * MAX_ARTIFACT_BYTES
@@ -28,6 +32,16 @@ class Copied:
     missing: list[str] = field(default_factory=list)
     with_secrets: list[str] = field(default_factory=list)
     size: int = 0
+
+
+async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like asyncio.to_thread, but it outlasts a cancellation, so that nothing is written after the cleanup."""
+    work = asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs))
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await asyncio.gather(work, return_exceptions=True)
+        raise
 
 
 def searchable(secrets: Iterable[str]) -> list[bytes]:

@@ -1,6 +1,5 @@
 """The workdir of a task with no repository."""
 
-import asyncio
 import os
 import shutil
 import tarfile
@@ -12,7 +11,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED, Checkpoint, Result
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.workdir.base import Artifacts, Workdir
 from taskyard_node.workdir.failures import failing_as
-from taskyard_node.workdir.files import Secrets, copy_out, remove_tree, searchable, secret_found
+from taskyard_node.workdir.files import Secrets, copy_out, in_thread, remove_tree, searchable, secret_found
 
 Listing = dict[str, tuple[int, int]]
 
@@ -30,7 +29,7 @@ class PlainWorkdir(Workdir):
         if checkpoint.bundle_artifact_id and not checkpoint.commit_sha:
             archive = self._folder / "checkpoint.tar.gz"
             await self._artifacts.download(checkpoint.bundle_artifact_id, archive)
-            await asyncio.to_thread(_extract, archive, self.path)
+            await in_thread(_extract, archive, self.path)
             archive.unlink()
 
     async def setup_finished(self) -> None:
@@ -47,7 +46,7 @@ class PlainWorkdir(Workdir):
 
     async def snapshot(self) -> Checkpoint:
         with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot save the workdir"):
-            listing = await asyncio.to_thread(_list, self.path)
+            listing = await in_thread(_list, self.path)
             if listing != self._saved[0]:
                 self._saved = (listing, await self._upload(listing) if listing else "")
         return Checkpoint(bundle_artifact_id=self._saved[1])
@@ -55,12 +54,10 @@ class PlainWorkdir(Workdir):
     async def _upload(self, listing: Listing) -> str:
         scratch = Path(mkdtemp(dir=self._folder))
         try:
-            archive = await asyncio.to_thread(
-                _archive, self.path, listing, scratch, searchable(self._secrets())
-            )
+            archive = await in_thread(_archive, self.path, listing, scratch, searchable(self._secrets()))
             return await self._artifacts.upload(archive, archive.name, ARTIFACT_KIND_CHECKPOINT)
         finally:
-            await asyncio.to_thread(remove_tree, scratch)
+            await in_thread(remove_tree, scratch)
 
 
 def _list(root: Path) -> Listing:

@@ -18,7 +18,7 @@ from taskyard.bundles import copy_shallow_marks
 from taskyard.git import Git, create_git_folder, nul_separated, write_ref
 from taskyard_node.workdir.clone import Clone
 from taskyard_node.workdir.config import RepositoryConfig
-from taskyard_node.workdir.files import copy_out, remove_tree, secret_found, unlink_inside
+from taskyard_node.workdir.files import copy_out, in_thread, remove_tree, secret_found, unlink_inside
 
 _PLATFORM = "ignorecase = true\nprecomposeunicode = true\n" if sys.platform == "darwin" else ""
 _LFS_FILTER = (("filter.lfs.process", "git-lfs filter-process"), ("filter.lfs.required", "true"))
@@ -82,7 +82,7 @@ class Tree:
         """Swap in the content, which has been fetched or unpacked by now."""
         self._lfs = True
         paths = await self._git(self._base_index).fields("ls-files", "-z", ":(attr:filter=lfs)")
-        await asyncio.to_thread(unlink_inside, self.path, paths)
+        await in_thread(unlink_inside, self.path, paths)
         await self._write(self._base_index, paths)
         _link(self._base_index, self._recorded_index)
 
@@ -121,7 +121,7 @@ class Tree:
             tree = self.base_tree
             if paths := sorted({*changed, *untracked, *placeholders, *removed}):
                 copy.mkdir()
-                copied = await asyncio.to_thread(copy_out, self.path, paths, copy, secrets)
+                copied = await in_thread(copy_out, self.path, paths, copy, secrets)
                 git = self._git(index, copy, filters=True)
                 for how, which in (("--force-remove", copied.missing), ("--add", copied.paths)):
                     if which:
@@ -135,7 +135,7 @@ class Tree:
                 _link(index, self._recorded_index)
             return tree
         finally:
-            await asyncio.to_thread(remove_tree, scratch)
+            await in_thread(remove_tree, scratch)
 
     async def differing(self, tree: str, *options: str) -> list[str]:
         return await self.git.fields("diff-tree", "-r", "-z", "--name-only", *options, self.base_tree, tree)
@@ -147,7 +147,7 @@ class Tree:
         index = self.git_folder / "scratch-index"
         _link(self._recorded_index, index)
         untracked, _ = await self._untracked(index)
-        await asyncio.to_thread(unlink_inside, self.path, untracked)
+        await in_thread(unlink_inside, self.path, untracked)
 
     async def ignore_untracked(self) -> None:
         listing = ("ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory")

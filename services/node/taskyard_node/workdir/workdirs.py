@@ -24,7 +24,7 @@ from taskyard_node.workdir.base import Artifacts, Workdir
 from taskyard_node.workdir.clone import Clone
 from taskyard_node.workdir.config import RepositoryConfig
 from taskyard_node.workdir.failures import failing_as
-from taskyard_node.workdir.files import Secrets, remove_tree
+from taskyard_node.workdir.files import Secrets, in_thread, remove_tree
 from taskyard_node.workdir.plain import PlainWorkdir
 from taskyard_node.workdir.remote import Remote, local_path
 from taskyard_node.workdir.repository import RepositoryWorkdir
@@ -61,7 +61,7 @@ class Workdirs:
 
     async def sweep(self) -> None:
         """Remove what a crash left behind. Call it at start, before any workdir is open."""
-        await asyncio.to_thread(remove_tree, self._attempts)
+        await in_thread(remove_tree, self._attempts)
         for unfinished in self._root.glob("clones/*/objects/pack/tmp_*"):
             unfinished.unlink()
 
@@ -92,7 +92,7 @@ class Workdirs:
                         await workdir.prepare(assignment.checkpoint)
                     yield workdir
         finally:
-            await asyncio.to_thread(remove_tree, folder)
+            await in_thread(remove_tree, folder)
 
     async def _check_out(
         self,
@@ -124,7 +124,7 @@ class Workdirs:
             try:
                 return await prepare(self._lease(remote, leases))
             except (GitError, OSError) as error:
-                await asyncio.to_thread(remove_tree, folder)
+                await in_thread(remove_tree, folder)
                 workdir = await prepare(Clone(folder / "clone", remote))
                 workdir.notes.append(f"Used a plain clone, because the cached one failed: {error}")
                 self._clones[remote.location].damaged = True
