@@ -35,7 +35,7 @@ class Copied:
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Like asyncio.to_thread, but it outlasts a cancellation, so that nothing is written after the cleanup."""
+    """Like asyncio.to_thread, but a cancellation waits for it, so nothing is written after the cleanup."""
     work = asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs))
     try:
         return await asyncio.shield(work)
