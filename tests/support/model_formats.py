@@ -1,4 +1,4 @@
-"""One scripted step as a stream in each model API. Every call uses 1,000 input tokens and 50 output tokens."""
+"""One scripted step as a stream in each model API. Every call reads 1,000 tokens and writes 50."""
 
 import json
 import uuid

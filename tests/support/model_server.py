@@ -20,7 +20,7 @@ ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: "
 
 
 def say(answer):
-    """Answer and end the turn. What is not text is sent as JSON, or through Claude's StructuredOutput tool."""
+    """Answer and end the turn. What is not text goes as JSON, or by Claude's StructuredOutput tool."""
     return {"text": answer} if isinstance(answer, str) else {"data": answer}
 
 
@@ -146,7 +146,7 @@ class ModelServer(ThreadingHTTPServer):
         self.server_close()
 
     def on(self, text, *steps):
-        """Script the prompts that contain this text. Of several matches, the latest in the conversation wins."""
+        """Script the prompts that contain this text. Of several matches, the last one said wins."""
         with self._lock:
             self._scripts[text] = list(steps)
 

@@ -1,0 +1,1 @@
+"""What the executors of AI agents share."""

@@ -1,0 +1,168 @@
+"""An agent that runs as a process. A subclass gives the arguments and reads the events."""
+
+import asyncio
+import os
+import re
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_CREDENTIAL_REJECTED,
+    FAILURE_CODE_EXECUTOR_FAILED,
+    FAILURE_CODE_SETUP_FAILED,
+    FAILURE_CODE_TRANSIENT,
+    Result,
+)
+from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_NEXT_TURN, AmendDelivery
+from taskyard_node.agents.channel import Channel
+from taskyard_node.agents.failures import ConversationRefused
+from taskyard_node.agents.history import from_the_start
+from taskyard_node.agents.login import Login, secrets_in
+from taskyard_node.agents.settings import AgentConfig
+from taskyard_node.agents.turn import Turn, as_text
+from taskyard_node.contract import AttemptFailed, Process, Run
+
+Settings = TypeVar("Settings", bound=AgentConfig)
+
+# An id comes from the agent, and ends up in file names and arguments.
+_CONVERSATION_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
+
+
+@dataclass
+class Launch:
+    args: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+class Agent(ABC, Generic[Settings]):
+    amend: AmendDelivery.ValueType = AMEND_DELIVERY_NEXT_TURN
+    needs_sandbox = True
+    how_to_log_in: ClassVar[str]
+
+    def __init__(self, config: Settings) -> None:
+        self.config = config
+        self.name = Path(config.command[0]).name
+        self.env = self.environment()
+        self._secrets = dict.fromkeys(secrets_in(self.env))
+        self._secrets |= dict.fromkeys(secrets_in(config.model_dump(include={"settings"})))
+
+    @abstractmethod
+    def launch(self, run: Run) -> Launch:
+        """Write the agent's config into the attempt's home, and say how to start it."""
+
+    @abstractmethod
+    async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
+        """Give the prompt, follow the events to a successful end, and return the exit status."""
+
+    def environment(self) -> dict[str, str]:
+        """The variables that the operator gives this agent."""
+        return self.config.environment()
+
+    def logins(self) -> Sequence[Login]:
+        return ()
+
+    def lacks_login(self) -> bool:
+        return False
+
+    @property
+    def secrets(self) -> Sequence[str]:
+        # Tokens that were refreshed away stay on the list, because they often still work.
+        for login in self.logins():
+            self.keep_secret(login.read())
+        return list(self._secrets)
+
+    def keep_secret(self, table: object) -> None:
+        self._secrets |= dict.fromkeys(secrets_in(table))
+
+    def keeps_own_sandbox(self, run: Run) -> bool:
+        return run.confinement.isolation == "host" and self.config.own_sandbox
+
+    def resumable(self, run: Run) -> bool:
+        return bool(_CONVERSATION_ID.fullmatch(run.conversation.id))
+
+    async def turn(self, run: Run, prompt: str) -> Result:
+        if run.conversation.id:
+            try:
+                if self.resumable(run):
+                    return await self._take_turn(run, prompt)
+            except ConversationRefused:
+                pass
+            await Turn(run, self.config).notice(
+                f"{self.name} cannot continue the conversation; starting a new one"
+            )
+            run.conversation.id = ""
+            prompt = from_the_start(run, prompt)
+        run.conversation.usage.Clear()
+        return await self._take_turn(run, prompt)
+
+    async def diagnose(self) -> str | None:
+        if not await asyncio.to_thread(self._find, self.config.command[0]):
+            return self._not_installed()
+        if await asyncio.to_thread(self.lacks_login):
+            return f"{self.name} has no login: {self.how_to_log_in}"
+        return None
+
+    @asynccontextmanager
+    async def spawn(self, run: Run, launch: Launch) -> AsyncIterator[Process]:
+        program, *options = self.config.command
+        if not (found := self._find(program)):
+            raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, self._not_installed())
+        logins = [login for login in self.logins() if login.exists()]
+        readable = [path.expanduser().absolute() for path in self.config.readable]
+        async with run.confinement.spawn(
+            [str(found), *options, *launch.args],
+            env=launch.env,
+            readable=[*readable, *(login.file for login in logins if not login.writable)],
+            writable=[login.file for login in logins if login.writable],
+        ) as process:
+            yield process
+
+    async def _take_turn(self, run: Run, prompt: str) -> Result:
+        turn = Turn(run, self.config)
+        logins = [login for login in self.logins() if login.exists()]
+        before = [login.read() for login in logins]
+        try:
+            async with AsyncExitStack() as stack:
+                try:
+                    launch = self.launch(run)
+                    for login in logins:
+                        await stack.enter_async_context(login.linked(run.access.home))
+                except (OSError, ValueError) as error:
+                    raise AttemptFailed(
+                        FAILURE_CODE_SETUP_FAILED, f"Cannot configure {self.name}: {error}"
+                    ) from error
+                channel = Channel(self.name, await stack.enter_async_context(self.spawn(run, launch)), turn)
+                stack.callback(channel.close)
+                return turn.result(await self._converse(turn, channel, prompt))
+        except AttemptFailed as error:
+            if error.failure.code == FAILURE_CODE_CREDENTIAL_REJECTED:
+                now = [login.read() for login in logins]
+                if now != before and all(any(secrets_in(each)) for each in now):
+                    error.failure.code = FAILURE_CODE_TRANSIENT  # Another process spent the refresh token.
+                else:
+                    error.failure.message += f" (to fix it, {self.how_to_log_in})"
+            if error.result is None and turn.answer:
+                error.result = Result(output=turn.answer)
+            raise
+
+    async def _converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
+        try:
+            return await self.converse(turn, channel, prompt)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            raise AttemptFailed(
+                FAILURE_CODE_EXECUTOR_FAILED,
+                f"{self.name} sent an event that Taskyard cannot read ({as_text(repr(error))}); "
+                "docs/agents.md lists the versions that are known to work",
+            ) from error
+
+    def _find(self, program: str) -> Path | None:
+        found = shutil.which(os.path.expanduser(program), path=self.config.env.get("PATH"))  # noqa: PTH111
+        return Path(found).absolute() if found else None
+
+    def _not_installed(self) -> str:
+        return f"{self.config.command[0]} was not found: install it, or give its full path in `command`"

@@ -1,0 +1,169 @@
+"""One turn over Claude Code's stream-json protocol."""
+
+import math
+import time
+import uuid
+
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_CREDENTIAL_REJECTED,
+    FAILURE_CODE_QUOTA_EXCEEDED,
+    FAILURE_CODE_TRANSIENT,
+    Usage,
+)
+from taskyard_node.agents.channel import Channel
+from taskyard_node.agents.cli import Cli
+from taskyard_node.agents.failures import ConversationRefused, model_failure
+from taskyard_node.agents.steering import Steering
+from taskyard_node.agents.turn import Json, Turn, as_text
+from taskyard_node.contract import AttemptFailed
+
+_CODES = {
+    "authentication_failed": FAILURE_CODE_CREDENTIAL_REJECTED,
+    "billing_error": FAILURE_CODE_QUOTA_EXCEEDED,
+    "rate_limit": FAILURE_CODE_QUOTA_EXCEEDED,
+    "server_error": FAILURE_CODE_TRANSIENT,
+}
+# Asking for the cost can make Claude Code call its provider, so only a cost budget asks at every call.
+_SECONDS_BETWEEN_COSTS = 15
+
+
+class Session:
+    def __init__(self, claude: Cli, turn: Turn, channel: Channel) -> None:
+        self._claude, self._turn, self._channel = claude, turn, channel
+        self._steering = Steering(turn, self._tell)
+        self._call: Json = {}
+        self._error = ""
+        self._resets_at: float | None = None
+        self._cost_asked_at = -math.inf
+
+    async def take_turn(self, prompt: str) -> None:
+        if self._turn.run.conversation.id:
+            await self._resume()
+        self._tell(str(uuid.uuid4()), prompt)
+        with self._steering:
+            while True:
+                event = await self._channel.expect()
+                if event.get("type") != "result":
+                    await self._handle(event)
+                    continue
+                await self._conclude(event)
+                if not self._steering.unconfirmed:  # Or Claude is about to start a turn for them.
+                    return
+
+    def _tell(self, message_id: str, text: str) -> None:
+        self._channel.send({"type": "user", "uuid": message_id, "message": {"role": "user", "content": text}})
+
+    def _ask_for_totals(self) -> None:
+        request = {"subtype": "get_usage", "skip_behaviors": True}
+        self._channel.send({"type": "control_request", "request_id": str(uuid.uuid4()), "request": request})
+
+    async def _resume(self) -> None:
+        """Claude Code answers no request if it cannot load the conversation."""
+        self._ask_for_totals()
+        while (event := await self._channel.receive()) and event.get("type") != "result":
+            if event.get("type") == "control_response":
+                if session := _session(event):
+                    self._turn.rebase(_totals(session["model_usage"], session["total_cost_usd"]))
+                return
+        raise ConversationRefused
+
+    async def _handle(self, event: Json) -> None:
+        kind = event.get("type"), event.get("subtype")
+        match kind:
+            case "system", "init":
+                self._turn.run.conversation.id = event["session_id"]
+            case "system", "api_retry":
+                await self._retrying(event)
+            case "stream_event", _:
+                self._meter(event["event"])
+            case "control_response", _ if session := _session(event):
+                self._turn.reach(_totals(session["model_usage"], session["total_cost_usd"]))
+            case "rate_limit_event", _:
+                limit = event["rate_limit_info"]
+                self._resets_at = limit.get("resetsAt") if limit["status"] == "rejected" else None
+            case "user", _ if event.get("isReplay"):
+                await self._steering.confirm(event["uuid"])
+            case "assistant", _ if event.get("error"):
+                self._error = event["error"]  # The text is the error's, not the model's.
+            case "assistant" | "user", _ if isinstance(blocks := event["message"]["content"], list):
+                for block in blocks:
+                    await self._block(block, event["type"])
+
+    async def _block(self, block: Json, role: str) -> None:
+        if block["type"] == "text" and role == "assistant":
+            await self._turn.say(block["text"])
+        elif block["type"] == "tool_use":
+            await self._turn.call(block["id"], block["name"], block["input"])
+        elif block["type"] == "tool_result":
+            if isinstance(output := block.get("content"), list):
+                output = "\n".join(part.get("text", f"[{part['type']}]") for part in output)
+            await self._turn.returned(block["tool_use_id"], output, failed=bool(block.get("is_error")))
+
+    def _meter(self, event: Json) -> None:
+        if event["type"] == "message_start":
+            self._call = event["message"]["usage"]
+        elif event["type"] == "message_delta":
+            self._call |= {name: count for name, count in event["usage"].items() if count}
+        elif event["type"] == "message_stop":
+            names = (
+                "input_tokens",
+                "cache_creation_input_tokens",
+                "cache_read_input_tokens",
+                "output_tokens",
+            )
+            self._turn.charge(_usage(*(self._call.get(name) or 0 for name in names)))
+            run = self._turn.run
+            if (
+                run.assignment.spec.budget.cost_usd
+                or run.elapsed() > self._cost_asked_at + _SECONDS_BETWEEN_COSTS
+            ):
+                self._cost_asked_at = run.elapsed()
+                self._ask_for_totals()
+
+    async def _retrying(self, event: Json) -> None:
+        status, delay = event.get("error_status"), event["retry_delay_ms"] / 1000
+        if status == 401 and event["attempt"] == 1:
+            return  # It refreshes an expired token by retrying.
+        message = (
+            f"Claude's API answered {status} ({event['error']})" if status else "Claude's API is unreachable"
+        )
+        failure = model_failure(
+            message, status=status, code=None if status else FAILURE_CODE_TRANSIENT, wait=delay
+        )
+        await self._claude.allow_retry(self._turn, failure, event["attempt"], delay)
+
+    async def _conclude(self, result: Json) -> None:
+        self._turn.reach(_totals(result.get("modelUsage", {}), result.get("total_cost_usd", 0)))
+        if result["is_error"] or result["subtype"] != "success":
+            raise self._failure(result)
+        if denied := sorted({each["tool_name"] for each in result.get("permission_denials", ())}):
+            self._turn.notes.append(f"Claude Code's own sandbox refused a use of {', '.join(denied)}")
+            await self._turn.notice(self._turn.notes[-1])
+        self._turn.answer = as_text(result.get("structured_output", result.get("result")))
+
+    def _failure(self, result: Json) -> AttemptFailed:
+        message = as_text(result.get("result") or "; ".join(result.get("errors", ())) or result["subtype"])
+        if result["subtype"] != "success":
+            return self._claude.failed(f"stopped: {message}")
+        wait = self._resets_at - time.time() if self._resets_at else None
+        return model_failure(
+            message, status=result.get("api_error_status"), code=_CODES.get(self._error), wait=wait
+        )
+
+
+def _session(event: Json) -> Json | None:
+    session: Json | None = event["response"].get("response", {}).get("session")
+    return session
+
+
+def _usage(fresh: int, cache_written: int, cache_read: int, output: int) -> Usage:
+    return Usage(
+        input_tokens=fresh + cache_written + cache_read, cached_input_tokens=cache_read, output_tokens=output
+    )
+
+
+def _totals(by_model: Json, cost: float) -> Usage:
+    names = ("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens")
+    total = _usage(*(sum(model.get(name, 0) for model in by_model.values()) for name in names))
+    total.cost_usd = cost
+    return total

@@ -1,0 +1,43 @@
+"""What the Codex, Claude Code and OpenCode executors have in common."""
+
+import os
+from pathlib import Path
+from typing import ClassVar
+
+from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED
+from taskyard_node.agents.agent import Agent
+from taskyard_node.agents.settings import CliConfig
+from taskyard_node.agents.turn import Turn
+from taskyard_node.contract import AttemptFailed, Run
+
+# A longer wait is better spent in the scheduler's queue than in a node's slot.
+_LONGEST_RETRY_SECONDS = 10
+
+
+class Cli(Agent[CliConfig]):
+    usual_variables: ClassVar[tuple[str, ...]]
+
+    def environment(self) -> dict[str, str]:
+        # The operator's usual keys are for the usual provider, and never go to an endpoint named here.
+        usual = () if self.config.base_url or self.config.login else self.usual_variables
+        return {name: os.environ[name] for name in usual if os.environ.get(name)} | self.config.environment()
+
+    def operators_folder(self, variable: str, default: str) -> Path:
+        """Where the operator's own CLI keeps its files. No task sees this folder."""
+        return Path(self.config.env.get(variable) or os.environ.get(variable) or default).expanduser()
+
+    async def allow_retry(self, turn: Turn, failure: AttemptFailed, attempt: int, delay: float) -> None:
+        """Let the CLI ride out a blip, but not sit through an outage or a spent quota."""
+        if attempt > self.config.retries or delay > _LONGEST_RETRY_SECONDS:
+            raise failure
+        await turn.notice(f"{self.name} is retrying: {failure.failure.message}")
+
+    def failed(self, message: str) -> AttemptFailed:
+        return AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, f"{self.name} {message}")
+
+
+def instructions(run: Run, *names: str) -> list[Path]:
+    """The first of these files in the workdir. A CLI skips them along with a repository's config."""
+    workdir = run.access.cwd.resolve()
+    paths = (Path(os.path.realpath(workdir / name)) for name in names)
+    return [path for path in paths if path.is_relative_to(workdir) and path.is_file()][:1]

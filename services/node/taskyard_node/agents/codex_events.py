@@ -1,0 +1,206 @@
+"""One turn over the JSON-RPC protocol of `codex app-server`."""
+
+import asyncio
+import itertools
+import re
+import time
+from contextlib import suppress
+from datetime import datetime
+
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_CREDENTIAL_REJECTED,
+    FAILURE_CODE_EXECUTOR_FAILED,
+    FAILURE_CODE_QUOTA_EXCEEDED,
+    FAILURE_CODE_TRANSIENT,
+    Usage,
+)
+from taskyard_node.agents.channel import Channel
+from taskyard_node.agents.cli import Cli
+from taskyard_node.agents.failures import ConversationRefused, model_failure, seconds_in
+from taskyard_node.agents.schemas import is_strict, object_schema
+from taskyard_node.agents.steering import Steering
+from taskyard_node.agents.turn import Json, Turn, as_text
+from taskyard_node.contract import AttemptFailed
+
+_CODES = {
+    "unauthorized": FAILURE_CODE_CREDENTIAL_REJECTED,
+    "contextWindowExceeded": FAILURE_CODE_EXECUTOR_FAILED,
+    "usageLimitExceeded": FAILURE_CODE_QUOTA_EXCEEDED,
+    "rateLimitExceeded": FAILURE_CODE_QUOTA_EXCEEDED,
+    "apiKeySpendLimitExceeded": FAILURE_CODE_QUOTA_EXCEEDED,
+    "projectSpendLimitExceeded": FAILURE_CODE_QUOTA_EXCEEDED,
+    "organizationSpendLimitExceeded": FAILURE_CODE_QUOTA_EXCEEDED,
+    "serverOverloaded": FAILURE_CODE_TRANSIENT,
+    "internalServerError": FAILURE_CODE_TRANSIENT,
+    "flexUnavailable": FAILURE_CODE_TRANSIENT,
+}
+# For each kind of item that is a tool: its name here, and the fields with its input and its output.
+_TOOLS = {
+    "commandExecution": ("shell", "command", "aggregatedOutput"),
+    "fileChange": ("apply_patch", "changes", "status"),
+    "mcpToolCall": ("mcp", "arguments", "result"),
+    "collabAgentToolCall": ("agent", "prompt", "status"),
+    "webSearch": ("web_search", "query", "action"),
+}
+_LOGGED_DELAY = re.compile(r"retrying .*? delay=([\d.]+m?s)")
+_RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.IGNORECASE)
+
+
+class Thread:
+    def __init__(self, codex: Cli, turn: Turn, channel: Channel) -> None:
+        self._codex, self._turn, self._channel = codex, turn, channel
+        self._conversation = turn.run.conversation
+        self._ids = itertools.count(1)
+        self._steering = Steering(turn, self._steer)
+        self._turn_id = ""
+        self._outcome: Json | None = None
+        self._retries = 0
+        self._started = False
+        self._totals = {self._conversation.id: _count(self._conversation.usage)}
+
+    async def open(self, api_key: str | None) -> None:
+        await self._ask("initialize", clientInfo={"name": "taskyard", "version": "1"})
+        self._channel.send({"method": "initialized"})
+        if api_key:  # Sent this way, it is in neither the environment nor a file.
+            await self._ask("account/login/start", type="apiKey", apiKey=api_key)
+        if not self._conversation.id:
+            # With no cwd here, Codex does not mark the repository as trusted.
+            self._conversation.id = (await self._ask("thread/start"))["thread"]["id"]
+            return
+        sandbox = "workspace-write" if self._codex.keeps_own_sandbox(self._turn.run) else "danger-full-access"
+        place = {"cwd": str(self._turn.run.access.cwd), "sandbox": sandbox}
+        await self._ask("thread/resume", threadId=self._conversation.id, excludeTurns=True, **place)
+
+    async def take_turn(self, prompt: str) -> None:
+        schema = object_schema(self._turn.run)
+        started = await self._ask(
+            "turn/start",
+            threadId=self._conversation.id,
+            input=[{"type": "text", "text": prompt}],
+            outputSchema=schema if is_strict(schema) else None,
+        )
+        self._turn_id = started["turn"]["id"]
+        with self._steering:
+            while not self._outcome:
+                await self._handle(await self._channel.expect())
+        if error := self._outcome.get("error"):
+            raise _failure(error)
+        if self._outcome["status"] != "completed":
+            raise self._codex.failed(f"ended its turn as {self._outcome['status']}")
+
+    def _steer(self, message_id: str, text: str) -> None:
+        self._send(
+            "turn/steer",
+            threadId=self._conversation.id,
+            expectedTurnId=self._turn_id,
+            clientUserMessageId=message_id,
+            input=[{"type": "text", "text": text}],
+        )
+
+    def _send(self, method: str, **params: object) -> int:
+        self._channel.send({"id": (request := next(self._ids)), "method": method, "params": params})
+        return request
+
+    async def _ask(self, method: str, **params: object) -> Json:
+        request = self._send(method, **params)
+        while "method" in (event := await self._channel.expect()) or event.get("id") != request:
+            await self._handle(event)
+        if "error" not in event:
+            return dict(event["result"])
+        if method == "thread/resume":
+            raise ConversationRefused
+        raise model_failure(f"Codex refused {method}: {as_text(event['error']['message'])}")
+
+    async def _handle(self, event: Json) -> None:
+        method, params = event.get("method"), event.get("params") or {}
+        ours = params.get("threadId") == self._conversation.id  # Subagents have threads of their own.
+        if method and "id" in event:
+            self._channel.send(
+                {"id": event["id"], "error": {"code": -32601, "message": "Nobody is here to ask"}}
+            )
+        elif method == "thread/tokenUsage/updated":
+            self._meter(params["threadId"], params["tokenUsage"])
+        elif method in ("warning", "configWarning"):
+            await self._turn.notice(params.get("message") or params["summary"])
+        elif not ours:
+            return
+        elif method == "turn/started":
+            self._started = True
+        elif method in ("item/started", "item/completed"):
+            await self._item(params["item"], done=method == "item/completed")
+        elif method == "error" and params["willRetry"]:
+            await self._retrying(params["error"])
+        elif method == "turn/completed":
+            self._outcome = params["turn"]
+
+    def _meter(self, thread: str, usage: Json) -> None:
+        """Totals run on across resumes, and Codex repeats them. Only their growth in this turn is new."""
+        total, last = (
+            Usage(
+                input_tokens=each["inputTokens"],
+                cached_input_tokens=each["cachedInputTokens"],
+                output_tokens=each["outputTokens"],
+            )
+            for each in (usage["total"], usage["last"])
+        )
+        if self._started and _count(total) != self._totals.get(thread):
+            self._retries = 0
+            self._turn.charge(last)
+        self._totals[thread] = _count(total)
+
+    async def _item(self, item: Json, *, done: bool) -> None:
+        if item["type"] in _TOOLS:
+            tool, given, output = _TOOLS[item["type"]]
+            if done:
+                failed = item.get("status", "completed") != "completed"
+                await self._turn.returned(item["id"], item.get("error") or item.get(output), failed=failed)
+            else:
+                await self._turn.call(item["id"], item.get("tool") or tool, item.get(given))
+        elif item["type"] == "agentMessage" and done:
+            await self._turn.say(item["text"])
+        elif item["type"] == "userMessage" and done:
+            await self._steering.confirm(item.get("clientId") or "")
+
+    async def _retrying(self, error: Json) -> None:
+        self._retries += 1
+        delay = None
+        if (
+            _failure(error).failure.code == FAILURE_CODE_QUOTA_EXCEEDED
+            and (delay := await self._delay()) is None
+        ):
+            raise _failure(error)
+        await self._codex.allow_retry(self._turn, _failure(error, delay), self._retries, delay or 0)
+
+    async def _delay(self) -> float | None:
+        """The log line comes before the event, but down another pipe."""
+        for _ in range(40):
+            if found := _LOGGED_DELAY.findall(self._channel.errors.text):
+                self._channel.errors.text = ""
+                return seconds_in(found[-1])
+            await asyncio.sleep(0.05)
+        return None
+
+
+def _failure(error: Json, wait: float | None = None) -> AttemptFailed:
+    message = as_text(error["message"])
+    if details := as_text(error.get("additionalDetails")):
+        message = details if message.startswith("Reconnecting") else f"{message}: {details}"
+    kind, status = error.get("codexErrorInfo"), None
+    code = _CODES.get(kind) if isinstance(kind, str) else None
+    if isinstance(kind, dict):  # The kinds with details are failures of the connection.
+        status = next(iter(kind.values())).get("httpStatusCode")
+        code = None if status else FAILURE_CODE_TRANSIENT
+    return model_failure(message, status=status, code=code, wait=wait or _until_reset(message))
+
+
+def _until_reset(message: str) -> float | None:
+    """Codex gives the time in prose: to the minute, in the local zone, and with a date unless it is today."""
+    if found := _RESET.search(message):
+        day = f"{found[1]} {found[2]}" if found[1] else f"{datetime.now():%b %d %Y}"
+        with suppress(ValueError):
+            return datetime.strptime(f"{day} {found[3]}", "%b %d %Y %I:%M %p").timestamp() + 60 - time.time()
+    return None
+
+
+def _count(usage: Usage) -> int:
+    return usage.input_tokens + usage.output_tokens

@@ -1,0 +1,31 @@
+// `opencode run` says nothing until the model answers, and retries in silence for as long as a provider
+// asks. This plugin adds the events that the node needs to stop it.
+export const Taskyard = async () => {
+  const emit = (event) => process.stdout.write(JSON.stringify(event) + "\n");
+  const send = globalThis.fetch;
+  let status = null;
+  let lastSign = 0;
+
+  globalThis.fetch = Object.assign(async (...request) => {
+    status = null;
+    const response = await send(...request);
+    status = response.ok ? null : response.status;
+    return response;
+  }, send);
+
+  return {
+    event: async ({ event: { type, properties } }) => {
+      if (type === "session.created" && !properties.info.parentID) {
+        emit({ type: "session", sessionID: properties.info.id });
+      } else if (type === "session.status" && properties.status.type === "retry") {
+        const { attempt, message, next } = properties.status;
+        emit({ type: "retry", attempt, message, status, seconds: (next - Date.now()) / 1000 });
+      } else if (type === "message.part.updated" && properties.part.type === "step-finish") {
+        emit({ type: "usage", part: properties.part }); // Subagents' calls too, which `run` leaves out.
+      } else if (type.startsWith("message.part.") && Date.now() - lastSign > 1000) {
+        lastSign = Date.now();
+        emit({ type: "alive" });
+      }
+    },
+  };
+};

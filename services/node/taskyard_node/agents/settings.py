@@ -1,0 +1,59 @@
+"""The settings of agent executors."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from taskyard.v1.task_pb2 import Usage
+from taskyard_node.executors.settings import ExecutorConfig, ProcessConfig
+
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+BaseUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
+
+
+class Prices(BaseModel):
+    """US dollars for a million tokens."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    input: Price
+    output: Price
+    cached_input: Price | None = None
+
+    def cost(self, usage: Usage) -> float:
+        cached = usage.cached_input_tokens
+        cached_price = self.input if self.cached_input is None else self.cached_input
+        read = (usage.input_tokens - cached) * self.input + cached * cached_price
+        return (read + usage.output_tokens * self.output) / 1e6
+
+
+class ModelConfig(ExecutorConfig):
+    model: str = ""
+    prices: Prices | None = None
+    # Longer than the ten minutes for which an agent may wait on one quiet command.
+    stall_seconds: float = Field(default=900, gt=0, allow_inf_nan=False)
+
+
+class AgentConfig(ModelConfig, ProcessConfig):
+    command: list[str] = Field(min_length=1)
+    args: list[str] = Field(default=[])
+    readable: list[Path] = Field(default=[])
+    own_sandbox: bool = True
+
+
+class CliConfig(AgentConfig):
+    base_url: BaseUrl | None = None
+    login: Path | None = None
+    retries: int = Field(default=2, ge=0, le=10)
+    settings: dict[str, Any] = Field(default={})
+
+
+def merged(*tables: dict[str, Any]) -> dict[str, Any]:
+    """Nested tables laid over each other; the last wins."""
+    result: dict[str, Any] = {}
+    for table in tables:
+        for key, value in table.items():
+            both = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = merged(result[key], value) if both else value
+    return result

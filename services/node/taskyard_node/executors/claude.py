@@ -1,0 +1,133 @@
+"""Anthropic's Claude Code, over its stream-json protocol."""
+
+import asyncio
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+
+from pydantic import Field
+
+from taskyard.limits import KIB
+from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
+from taskyard_node.agents import files
+from taskyard_node.agents.agent import Launch
+from taskyard_node.agents.channel import Channel
+from taskyard_node.agents.claude_events import Session
+from taskyard_node.agents.cli import Cli, instructions
+from taskyard_node.agents.login import Login, read_json
+from taskyard_node.agents.schemas import object_schema
+from taskyard_node.agents.settings import CliConfig, merged
+from taskyard_node.agents.turn import Json, Turn
+from taskyard_node.contract import Run
+
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_ARGUMENTS = (
+    *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
+    *("--include-partial-messages", "--replay-user-messages"),
+    # A repository's hooks, skills and MCP servers stay off, and a prompt that starts with / stays text.
+    *("--setting-sources=user", "--strict-mcp-config", "--disable-slash-commands"),
+    # These would move the work out of the workdir, or past the end of the task.
+    "--disallowedTools=EnterWorktree,CronCreate,ScheduleWakeup,RemoteTrigger",
+)
+_SWITCHES = (
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+    "DISABLE_AUTOUPDATER",
+    "CLAUDE_CODE_RETRY_WATCHDOG",  # Announces even a long wait, which is how the node learns its length.
+)
+_OWN_SANDBOX = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
+_LONGEST_ARGUMENT = 100 * KIB
+
+
+class Config(CliConfig):
+    command: list[str] = Field(default=["claude"], min_length=1)
+
+
+class Claude(Cli):
+    amend = AMEND_DELIVERY_LIVE
+    usual_variables = (*_KEYS, "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL")
+    how_to_log_in = (
+        "run `claude auth login` as the node's user, or set ANTHROPIC_API_KEY, "
+        "or CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`"
+    )
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._folder = self.operators_folder("CLAUDE_CONFIG_DIR", "~/.claude")
+        self._login = Login(config.login or self._folder / ".credentials.json", ".claude/.credentials.json")
+
+    def logins(self) -> Sequence[Login]:
+        wanted = self.config.login or not (self.config.base_url or self.env.keys() & set(_KEYS))
+        return [self._login] if wanted else []
+
+    def lacks_login(self) -> bool:
+        given = (name in _KEYS or name.startswith("CLAUDE_CODE_USE_") for name in self._variables())
+        return not (any(given) or self._login.exists() or "apiKeyHelper" in self.config.settings)
+
+    def launch(self, run: Run) -> Launch:
+        home, config = run.access.home, self.config
+        env = self._variables()
+        self.keep_secret(env)
+        args = list(_ARGUMENTS)
+        settings: Json = {}
+        if self.keeps_own_sandbox(run):
+            args += ["--permission-mode=acceptEdits", *(f"--add-dir={path}" for path in run.access.writable)]
+            settings = {"sandbox": _OWN_SANDBOX, "permissions": {"allow": ["Bash", "WebSearch"]}}
+        else:
+            args.append("--permission-mode=bypassPermissions")
+            env["IS_SANDBOX"] = "1"  # Or it refuses that mode to root.
+        if model := config.model or (
+            "ANTHROPIC_MODEL" not in env and self._operators_settings().get("model")
+        ):
+            args.append(f"--model={model}")
+        if run.conversation.id:
+            args.append(f"--resume={run.conversation.id}")
+        if (schema := object_schema(run)) and len(text := json.dumps(schema)) < _LONGEST_ARGUMENT:
+            args.append(f"--json-schema={text}")
+        found = instructions(run, "CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
+        args += (f"--append-system-prompt-file={path}" for path in found)
+        files.write(home, PurePath(".claude/settings.json"), json.dumps(merged(settings, config.settings)))
+        env |= {
+            "CLAUDE_CONFIG_DIR": str(home / ".claude"),
+            "CLAUDE_CODE_TMPDIR": str(run.access.tmp),
+            "CLAUDE_ENV_FILE": str(
+                files.write(home, PurePath(".claude/shell.sh"), f"unset {' '.join(_KEYS)}\n")
+            ),
+        }
+        return Launch([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
+
+    async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
+        await Session(self, turn, channel).take_turn(prompt)
+        return await channel.finish()
+
+    async def save_conversation(self, run: Run, into: Path) -> bool:
+        pattern = f".claude/projects/*/{run.conversation.id}.jsonl"
+        return self.resumable(run) and await asyncio.to_thread(files.copy_out, run.access.home, pattern, into)
+
+    async def restore_conversation(self, run: Run, saved: Path) -> None:
+        if self.resumable(run):
+            project = re.sub(r"[^A-Za-z0-9]", "-", str(run.access.cwd))[:200]
+            path = PurePath(".claude/projects", project, f"{run.conversation.id}.jsonl")
+            await asyncio.to_thread(files.copy_in, saved, run.access.home, path)
+
+    def _operators_settings(self) -> Json:
+        return {} if self.config.base_url or self.config.login else read_json(self._folder / "settings.json")
+
+    def _variables(self) -> dict[str, str]:
+        """Of the operator's own settings, a task gets the endpoint and key, but no hooks."""
+        if self.config.base_url:
+            return self.env | {"ANTHROPIC_BASE_URL": self.config.base_url}
+        inherited = self._operators_settings().get("env", {})
+        env = {
+            name: str(value) for name, value in inherited.items() if name.startswith("ANTHROPIC_")
+        } | self.env
+        if not (env.keys() & set(_KEYS) or self.config.login or "claudeAiOauth" in self._login.read()):
+            state = self.operators_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
+            if key := read_json(state).get("primaryApiKey"):  # Where a Console login keeps its key.
+                env["ANTHROPIC_API_KEY"] = key
+        return env
+
+
+def create(name: str, config: Config, folder: Path) -> Claude:
+    return Claude(config)

@@ -1,0 +1,231 @@
+"""OpenCode, through `opencode run`."""
+
+import asyncio
+import json
+import re
+from collections.abc import Sequence
+from importlib.resources import files as package_files
+from pathlib import Path, PurePath
+
+from pydantic import Field, model_validator
+
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_CREDENTIAL_REJECTED,
+    FAILURE_CODE_EXECUTOR_FAILED,
+    FAILURE_CODE_TRANSIENT,
+    Usage,
+)
+from taskyard_node.agents import files
+from taskyard_node.agents.agent import Launch
+from taskyard_node.agents.channel import Channel
+from taskyard_node.agents.cli import Cli, instructions
+from taskyard_node.agents.failures import ConversationRefused, model_failure, retry_after
+from taskyard_node.agents.login import Login, read_json
+from taskyard_node.agents.settings import CliConfig, merged
+from taskyard_node.agents.turn import Json, Turn, as_text
+from taskyard_node.contract import AttemptFailed, Run
+from taskyard_node.pipes import Sink, communicate
+
+_PROVIDERS = {
+    "ANTHROPIC_API_KEY": "anthropic",
+    "OPENAI_API_KEY": "openai",
+    "OPENROUTER_API_KEY": "openrouter",
+}
+_INHERITED = ("model", "small_model", "provider", "enabled_providers", "disabled_providers")
+_CONFIG = PurePath(".config/opencode")
+_EXPORT = PurePath(".opencode-session.json")
+_SECONDS_TO_MOVE = 120
+
+
+class Config(CliConfig):
+    command: list[str] = Field(default=["opencode"], min_length=1)
+
+    @model_validator(mode="after")
+    def _endpoint_has_a_model(self) -> "Config":
+        if self.base_url and not self.model:
+            raise ValueError("base_url needs a model")
+        return self
+
+
+class OpenCode(Cli):
+    usual_variables = tuple(_PROVIDERS)
+    how_to_log_in = "give the executor its provider's API key, or a `login` file from `opencode auth login`"
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._operators_config = (
+            self.operators_folder("XDG_CONFIG_HOME", "~/.config") / "opencode/opencode.json"
+        )
+        file = config.login or self.operators_folder("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
+        # An entry in this file can make OpenCode load config from a URL, so no task writes the operator's.
+        self._login = Login(file, ".local/share/opencode/auth.json", writable=bool(config.login))
+
+    def logins(self) -> Sequence[Login]:
+        if self.config.base_url:
+            return []
+        kinds = {entry.get("type") for entry in self._login.read().values() if isinstance(entry, dict)}
+        return [self._login] if kinds <= ({"api", "oauth"} if self._login.writable else {"api"}) else []
+
+    def launch(self, run: Run) -> Launch:
+        home = run.access.home
+        plugin = package_files("taskyard_node.agents").joinpath("opencode_plugin.js").read_text("utf-8")
+        files.write(home, _CONFIG / "plugins/taskyard.js", plugin)
+        # Or each task downloads an SDK that the plugin does not use, under a lock that outlives a killed run.
+        installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        files.write(home, _CONFIG / "package-lock.json", json.dumps(installed))
+        files.write(home, _CONFIG / "node_modules/.keep", "")
+        files.write(home, _CONFIG / "opencode.json", json.dumps(self._settings(run)))
+        # Without --dir, an inherited $PWD counts for more than the real folder.
+        args = ["run", "--format=json", f"--dir={run.access.cwd}"]
+        args.append(f"--session={run.conversation.id}" if run.conversation.id else "--title=Taskyard")
+        if not self.keeps_own_sandbox(run):
+            args.append("--auto")
+        return Launch([*args, *self.config.args], self._variables(run))
+
+    async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
+        conversation, reason, failure = turn.run.conversation, "", None
+        resuming = bool(conversation.id)
+        charged: set[str] = set()
+        channel.write(prompt)
+        channel.end_input()
+        while (event := await channel.receive()) is not None:
+            conversation.id = conversation.id or event.get("sessionID", "")
+            part = event.get("part", {})
+            match event.get("type"):
+                case "text":
+                    await turn.say(part["text"])
+                case "tool_use":
+                    await _log_tool(turn, part)
+                case "step_finish" | "usage":
+                    reason = part["reason"] if event["type"] == "step_finish" else reason
+                    if part["id"] not in charged:
+                        charged.add(part["id"])
+                        turn.charge(_usage(part))
+                case "retry":
+                    await self.allow_retry(turn, _retried(event), event["attempt"], event["seconds"])
+                case "error":
+                    failure = _failure(event["error"])
+        status = await channel.exit_status()
+        if resuming and not charged and re.search(r"session not found", channel.errors.text, re.IGNORECASE):
+            raise ConversationRefused
+        if failure:
+            raise failure
+        if status or not reason:
+            raise await channel.died()
+        if reason != "stop":
+            raise self.failed(f"stopped before it finished; its last step ended with {reason!r}")
+        return status
+
+    async def save_conversation(self, run: Run, into: Path) -> bool:
+        if not self.resumable(run):
+            return False
+        # Its database is the task's, so OpenCode reads it inside the sandbox.
+        with into.open("w", encoding="utf-8") as file:
+
+            async def keep(text: str) -> None:
+                if file.tell() < files.MAX_CONVERSATION_BYTES:
+                    file.write(text)
+
+            done = await self._run(run, ["export", run.conversation.id], keep)
+            return done and 0 < file.tell() < files.MAX_CONVERSATION_BYTES
+
+    async def restore_conversation(self, run: Run, saved: Path) -> None:
+        await asyncio.to_thread(files.copy_in, saved, run.access.home, _EXPORT)
+        await self._run(run, ["import", str(run.access.home / _EXPORT)], _ignore)
+
+    async def _run(self, run: Run, args: list[str], on_output: Sink) -> bool:
+        launch = Launch([*args, "--pure"], self._variables(run))
+        try:
+            self.launch(run)
+            async with asyncio.timeout(_SECONDS_TO_MOVE), self.spawn(run, launch) as process:
+                return await communicate(process, "", on_output, _ignore) == 0
+        except OSError:
+            return False
+
+    def _variables(self, run: Run) -> dict[str, str]:
+        """Keys go in its config file and not here, where its shell would inherit them."""
+        env = {name: value for name, value in self.env.items() if name not in _PROVIDERS}
+        home = run.access.home
+        return env | {
+            "XDG_CONFIG_HOME": str(home / ".config"),
+            "XDG_DATA_HOME": str(home / ".local/share"),
+            "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
+            "OPENCODE_DISABLE_AUTOUPDATE": "1",
+        }
+
+    def _settings(self, run: Run) -> Json:
+        config = self.config
+        if config.base_url:
+            options = {"baseURL": config.base_url, "apiKey": self.env.get("OPENAI_API_KEY", "")}
+            endpoint = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {config.model: {}}}
+            model: Json = {
+                "model": f"taskyard/{config.model}",
+                "enabled_providers": ["taskyard"],
+                "provider": {"taskyard": endpoint},
+            }
+        else:
+            keys = {
+                _PROVIDERS[name]: {"options": {"apiKey": self.env[name]}}
+                for name in _PROVIDERS
+                if name in self.env
+            }
+            inherited = {
+                key: value for key, value in read_json(self._operators_config).items() if key in _INHERITED
+            }
+            model = merged({"provider": keys}, inherited, {"model": config.model} if config.model else {})
+            self.keep_secret(model)
+        own: Json = {
+            "share": "disabled",
+            "snapshot": False,  # The node commits the work itself.
+            # These two run programs that a repository chooses, such as its own node_modules/.bin.
+            "formatter": False,
+            "lsp": False,
+            "instructions": [str(path) for path in instructions(run, "AGENTS.md", "CLAUDE.md")],
+        }
+        if self.keeps_own_sandbox(run):
+            allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}
+            own["permission"] = {"external_directory": {"*": "deny"} | allowed}
+        return merged(model, own, config.settings)
+
+
+async def _ignore(text: str) -> None:
+    pass
+
+
+async def _log_tool(turn: Turn, part: Json) -> None:
+    state = part["state"]
+    failed = state["status"] == "error" or bool(state.get("metadata", {}).get("exit"))
+    await turn.call(part["callID"], part["tool"], state.get("input"))
+    await turn.returned(part["callID"], state.get("error") or state.get("output"), failed=failed)
+
+
+def _usage(step: Json) -> Usage:
+    tokens, cache = step["tokens"], step["tokens"]["cache"]
+    return Usage(
+        input_tokens=tokens["input"] + cache["read"] + cache["write"],
+        cached_input_tokens=cache["read"],
+        output_tokens=tokens["output"] + tokens["reasoning"],
+        cost_usd=step["cost"],
+    )
+
+
+def _retried(event: Json) -> AttemptFailed:
+    message, status = as_text(event["message"]), event["status"]
+    failure = model_failure(message, status=status, wait=event["seconds"])
+    if failure.failure.code == FAILURE_CODE_EXECUTOR_FAILED:
+        failure.failure.code = FAILURE_CODE_TRANSIENT  # OpenCode retries nothing else.
+    return failure
+
+
+def _failure(error: Json) -> AttemptFailed:
+    data = error.get("data", {})
+    return model_failure(
+        as_text(data.get("message") or error["name"]),
+        status=data.get("statusCode"),
+        code=FAILURE_CODE_CREDENTIAL_REJECTED if error["name"] == "ProviderAuthError" else None,
+        wait=retry_after(data.get("responseHeaders") or {}),
+    )
+
+
+def create(name: str, config: Config, folder: Path) -> OpenCode:
+    return OpenCode(config)

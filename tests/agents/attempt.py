@@ -1,0 +1,57 @@
+"""One executor in a real sandbox, without the services around it."""
+
+import asyncio
+import tempfile
+import time
+from contextlib import asynccontextmanager
+from importlib import import_module
+from pathlib import Path
+
+from taskyard.v1.log_pb2 import LogKind
+from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_node.contract import Access, Conversation
+from taskyard_node.sandbox import Isolation
+
+
+def create(settings):
+    module = import_module(f"taskyard_node.executors.{settings['kind']}")
+    return module.create(settings["kind"], module.Config(**settings), Path())
+
+
+class Attempt:
+    def __init__(self, access, confinement, spec):
+        self.access, self.confinement = access, confinement
+        self.assignment = Assignment(spec=spec)
+        self.conversation = Conversation()
+        self.amendments = asyncio.Queue()
+        self.entries, self.charges = [], []
+        self.add_usage = self.charges.append
+        self.elapsed = time.monotonic
+
+    async def log(self, entry):
+        self.entries.append(entry)
+
+    def progress(self, progress):
+        pass
+
+    def logged(self, kind):
+        return [entry.text for entry in self.entries if entry.kind == LogKind.Value(f"LOG_KIND_{kind}")]
+
+    def charged(self, field):
+        return sum(getattr(usage, field) for usage in self.charges)
+
+
+@asynccontextmanager
+async def attempt(tmp_path, isolation="sandbox", **spec):
+    folder = Path(tempfile.mkdtemp(dir=tmp_path))
+    folders = [folder / name for name in ("work", "home", "tmp")]
+    for each in folders:
+        each.mkdir()
+    access = Access(*folders, allow_hosts=["127.0.0.1"])
+    async with Isolation(isolation, tmp_path / "state").confine(access) as confinement:
+        run = Attempt(access, confinement, TaskSpec(**spec))
+        try:
+            yield run
+        finally:
+            print(*(str(entry)[:1000] for entry in run.entries[-30:]))
