@@ -21,8 +21,6 @@ from taskyard_node.secrets import Secrets
 from taskyard_node.transfers import Transfers
 
 INDEX = "artifacts.json"
-# The rest of a run's allowance is for its index, output, patch, bundle and checkpoint.
-MAX_FILES = MAX_RUN_ARTIFACTS - 10
 _MAX_ENTRIES = 10 * MAX_RUN_ARTIFACTS
 
 
@@ -62,8 +60,8 @@ def _survey(folder: Path, secrets: Secrets) -> tuple[list[str], list[tuple[str, 
                     sizes[name] = entry.stat(follow_symlinks=False).st_size
                 else:
                     skipped.append((name, "it is a link or a special file"))
-                if len(sizes) > MAX_FILES or seen > _MAX_ENTRIES:
-                    raise over_limit(f"The task left over {MAX_FILES} artifacts: pack them into an archive")
+                if len(sizes) > MAX_RUN_ARTIFACTS or seen > _MAX_ENTRIES:
+                    raise over_limit(f"The task left over {MAX_RUN_ARTIFACTS:,} artifacts: archive them")
     if max(sizes.values(), default=0) > MAX_ARTIFACT_BYTES or sum(sizes.values()) > MAX_RUN_ARTIFACT_BYTES:
         raise over_limit(
             f"Artifacts may take {MAX_ARTIFACT_BYTES // MIB} MiB each and "

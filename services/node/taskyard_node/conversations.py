@@ -34,7 +34,15 @@ class Conversations:
             return str(error)
         return None
 
-    async def save(self, checkpoint: Checkpoint) -> None:
+    async def save(self, checkpoint: Checkpoint) -> str | None:
+        """Add the conversation, if there is one, to the checkpoint. Gives the cause if that fails."""
+        try:
+            await self._save(checkpoint)
+        except (AttemptFailed, TaskyardError, OSError) as error:
+            return str(error)
+        return None
+
+    async def _save(self, checkpoint: Checkpoint) -> None:
         conversation = self._run.conversation
         self._file.unlink(missing_ok=True)
         if not await self._executor.save_conversation(self._run, self._file):

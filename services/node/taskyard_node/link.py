@@ -35,6 +35,7 @@ _USABLE_LEASE = 0.9
 _PATIENCE_SECONDS = 10
 # A late registration of its own can displace a node once. Only a twin does it this often in a minute.
 _TWIN_EVICTIONS = 8
+_REFUSALS = (Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION, Code.ALREADY_EXISTS)
 
 
 class Link:
@@ -71,7 +72,7 @@ class Link:
                 f"The gateway at {gateway.address} refused this node ({error.message}): set "
                 "TASKYARD_NODE_TOKEN to a token from `taskyard token create --permission node`",
             )
-        if error.code in (Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION) and not self._registered:
+        if error.code in _REFUSALS and not self._registered:
             raise error
         if error.code is Code.ABORTED:
             self._evictions.append(monotonic())

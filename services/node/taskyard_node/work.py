@@ -171,10 +171,11 @@ class Work:
                     base_sha=published.base_sha,
                     bundle_artifact_id=published.bundle_artifact_id,
                 )
-            await self._conversations.save(checkpoint)
         except (AttemptFailed, TaskyardError, OSError) as error:
             attempt.note(f"No checkpoint was saved: {error}")
             return
+        if cause := await self._conversations.save(checkpoint):
+            attempt.note(f"The checkpoint lacks the conversation: {cause}")
         earlier = attempt.assignment.checkpoint.bundle_artifact_id or attempt.report.HasField("checkpoint")
         if checkpoint.ByteSize() or earlier:
             redact = self._secrets.redactor.text
