@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 from google.rpc import error_details_pb2, status_pb2
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_status import rpc_status
 
 from taskyard.errors import TaskyardError, invalid, not_now
@@ -13,6 +14,9 @@ from taskyard.transport import KEEPALIVE_MS, KEEPALIVE_OPTIONS, read_pem, requir
 import grpc  # isort: skip  # After transport, which sets its environment.
 
 Context = grpc.aio.ServicerContext[Any, Any]
+
+SERVING = health_pb2.HealthCheckResponse.SERVING
+NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 
 
 def new_server(max_message_bytes: int) -> grpc.aio.Server:
@@ -27,6 +31,12 @@ def new_server(max_message_bytes: int) -> grpc.aio.Server:
             ("grpc.so_reuseport", 0),
         ]
     )
+
+
+def add_health(server: grpc.aio.Server) -> Any:
+    servicer = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
+    return servicer
 
 
 def listen(server: grpc.aio.Server, address: str, home: Home) -> None:

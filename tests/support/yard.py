@@ -4,11 +4,11 @@ import itertools
 import json
 import os
 import secrets
-import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from signal import SIGKILL, SIGTERM
 
 from tests.support.programs import ROOT
 from tests.support.waiting import PATIENCE, until
@@ -82,12 +82,12 @@ class Service:
     def signal(self, number):
         self.process.send_signal(number)
 
-    def stop(self, number=signal.SIGTERM):
+    def stop(self, number=SIGTERM):
         self.signal(number)
         return self.process.wait(PATIENCE)
 
     def kill(self):
-        self.stop(signal.SIGKILL)
+        self.stop(SIGKILL)
 
 
 class Yard:
