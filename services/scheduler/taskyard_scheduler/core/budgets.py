@@ -1,0 +1,33 @@
+"""Charging usage to tasks and projects."""
+
+from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED, Budget, Failure, Usage
+from taskyard_scheduler.core.project import used_up
+from taskyard_scheduler.core.record import TaskRecord
+from taskyard_scheduler.core.state import State
+
+_AMOUNTS = [field.name for field in Usage.DESCRIPTOR.fields]
+
+
+def charge(state: State, task: TaskRecord, run_total: Usage) -> None:
+    """Take in a run's total so far. Totals, not increments, make a repeated report harmless."""
+    notes = task.edit_notes()
+    for amount in _AMOUNTS:
+        more = getattr(run_total, amount) - getattr(notes.run_usage, amount)
+        if more > 0:
+            for usage in (notes.run_usage, notes.task.usage, task.project.usage_today(state.now)):
+                setattr(usage, amount, getattr(usage, amount) + more)
+    state.touch(task)
+    state.changes.projects.add(task.project)
+
+
+def overspent(task: TaskRecord) -> Failure | None:
+    budget, usage = task.terms.fields.budget, task.noted.task.usage
+    if not used_up(budget, usage):
+        return None
+    return Failure(code=FAILURE_CODE_BUDGET_EXCEEDED, message=f"The task has used {spending(budget, usage)}")
+
+
+def spending(budget: Budget, usage: Usage) -> str:
+    if 0 < budget.cost_usd <= usage.cost_usd:
+        return f"${usage.cost_usd:.4g} of its budget of ${budget.cost_usd:g}"
+    return f"{usage.input_tokens + usage.output_tokens:,} tokens of its budget of {budget.tokens:,}"

@@ -1,0 +1,98 @@
+"""Requeueing failed and cancelled tasks, and reviving what failed through them."""
+
+from taskyard.errors import not_now
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.event_pb2 import Event
+from taskyard.v1.task_pb2 import Budget
+from taskyard_scheduler.core import lifecycle, readiness, recall, respec
+from taskyard_scheduler.core.budgets import spending
+from taskyard_scheduler.core.project import used_up
+from taskyard_scheduler.core.recall import Recall, Steps
+from taskyard_scheduler.core.record import CANCELLED, FAILED, TaskRecord, status_name
+from taskyard_scheduler.core.registry import command
+from taskyard_scheduler.core.state import State
+
+Graph = dict[TaskRecord, list[TaskRecord]]
+
+
+@command(api.RetryTasksRequest)
+def retry(state: State, request: api.RetryTasksRequest, caller: Caller) -> Steps[api.RetryTasksResponse]:
+    yield Recall(after_commit=True)
+    tasks = yield from recall.find_tasks(state, request.project, request.ids)
+    budget = request.budget if request.HasField("budget") else None
+    revived = yield from retry_tasks(state, list(dict.fromkeys(tasks)), caller.actor, budget)
+    return api.RetryTasksResponse(task_ids=[task.id for task in tasks], revived=revived)
+
+
+def retry_tasks(
+    state: State, asked: list[TaskRecord], actor: str, budget: Budget | None = None
+) -> Steps[int]:
+    """Gives the number of dependents revived. The handler must have begun with Recall(after_commit=True)."""
+    for task in asked:
+        _check(task, budget)
+    edges = (yield Recall(failed_through=[task.seq for task in asked])).edges
+    yield from recall.load_tasks(state, (seq for edge in edges for seq in edge))
+    specs = [] if budget is None else (yield from respec.load_specs(asked))
+
+    dependencies: Graph = {task: [] for task in asked}
+    for seq, dependency in edges:
+        if dependency not in state.tasks:
+            raise not_now(
+                f"A dependency of task {state.tasks[seq].short_id} has been deleted: submit it anew"
+            )
+        dependencies.setdefault(state.tasks[seq], []).append(state.tasks[dependency])
+    stuck = _still_doomed(dependencies)
+    for task in asked:
+        if task in stuck:
+            cause = stuck[task]
+            raise not_now(
+                f"Task {task.short_id} depends on {cause.short_id}, which is {status_name(cause.status)}: "
+                f"run `taskyard retry {cause.short_id}`"
+            )
+
+    for task, spec in zip(asked, specs, strict=False):
+        spec.budget.CopyFrom(budget or Budget())
+        respec.replace_spec(state, task, spec)
+    for task, cause in stuck.items():
+        task.edit_notes().task.failure.CopyFrom(lifecycle.dependency_failure(cause))
+        state.touch(task)
+    revived = [task for task in dependencies if task not in stuck]
+    for place, task in enumerate(revived):
+        message = "" if place < len(asked) else "Its dependency was retried"
+        lifecycle.revive(state, task, Event(actor=actor, message=message))
+    for task in revived:
+        readiness.wait_for(state, task, dependencies[task])
+        readiness.enqueue_if_ready(state, task)
+    return len(revived) - len(asked)
+
+
+def _check(task: TaskRecord, new_budget: Budget | None) -> None:
+    if task.status not in (FAILED, CANCELLED):
+        status = status_name(task.status)
+        raise not_now(f"Task {task.short_id} is {status}: only a failed or cancelled task can be retried")
+    budget, usage = new_budget or task.terms.fields.budget, task.noted.task.usage
+    if used_up(budget, usage):
+        raise not_now(
+            f"Task {task.short_id} has used {spending(budget, usage)}: retry it with a larger budget"
+        )
+
+
+def _still_doomed(dependencies: Graph) -> dict[TaskRecord, TaskRecord]:
+    """Those of the graph's tasks that would still have a dead dependency, each with one such."""
+    stuck: dict[TaskRecord, TaskRecord] = {}
+    dependents: Graph = {}
+    for task, parents in dependencies.items():
+        for parent in parents:
+            if parent in dependencies:
+                dependents.setdefault(parent, []).append(task)
+            elif parent.status in (FAILED, CANCELLED):
+                stuck[task] = parent
+    causes = list(stuck)
+    while causes:
+        cause = causes.pop()
+        for dependent in dependents.get(cause, ()):
+            if dependent not in stuck:
+                stuck[dependent] = cause
+                causes.append(dependent)
+    return stuck

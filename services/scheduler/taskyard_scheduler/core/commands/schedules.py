@@ -1,0 +1,128 @@
+"""Cron schedules. A firing and the move to the next time are one commit, so no time fires twice."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.times import seconds, timestamp
+from taskyard.v1 import schedule_service_pb2 as api
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_scheduler.core import lifecycle, readiness, recall
+from taskyard_scheduler.core.paging import page
+from taskyard_scheduler.core.record import FINISHED
+from taskyard_scheduler.core.registry import command, on_deadline, on_restore
+from taskyard_scheduler.core.state import Kind, State
+
+SCHEDULES = Kind("schedule", api.Schedule)
+LABEL = "taskyard/schedule"
+
+_ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_FORM = "write minute, hour, day of month, month and day of week, such as '30 2 * * 1-5'"
+
+
+def next_time(schedule: api.Schedule, after: float) -> float:
+    try:
+        zone = ZoneInfo(schedule.time_zone or "UTC")
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise invalid(
+            f"Unknown time zone {quoted(schedule.time_zone)}: use a name like Europe/Berlin"
+        ) from None
+    cron = _ALIASES.get(schedule.cron, schedule.cron)
+    try:
+        if len(cron.split()) != 5:
+            raise CronSimError("It needs five fields")
+        # In the hour that clocks repeat, the first match can be one that has already passed.
+        times = (each.timestamp() for each in CronSim(cron, datetime.fromtimestamp(after, zone)))
+        return next(time for time in times if time > after)
+    except CronSimError as error:
+        raise invalid(f"Bad cron line {quoted(schedule.cron)} ({str(error).lower()}): {_FORM}") from None
+    except StopIteration:
+        raise invalid(f"The cron line {quoted(schedule.cron)} never fires: {_FORM}") from None
+
+
+def _plan(state: State, key: str, schedule: api.Schedule) -> None:
+    schedule.ClearField("next_run_at")
+    if not schedule.paused:
+        time = next_time(schedule, state.now)
+        schedule.next_run_at.CopyFrom(timestamp(time))
+        state.deadlines.set("schedule", key, time)
+    state.save(SCHEDULES, key, schedule)
+
+
+def _find(state: State, project: str, name: str) -> tuple[str, api.Schedule]:
+    key = f"{project}/{name}"
+    if key not in state.shelf(SCHEDULES):
+        raise not_found(f"No schedule {quoted(name)} in project {project}: see `taskyard schedule list`")
+    return key, state.shelf(SCHEDULES)[key]
+
+
+@command(api.CreateScheduleRequest)
+def create(state: State, request: api.CreateScheduleRequest, caller: Caller) -> api.CreateScheduleResponse:
+    schedule, key = request.schedule, f"{request.project}/{request.schedule.name}"
+    next_time(schedule, state.now)
+    if key in state.shelf(SCHEDULES):
+        raise TaskyardError(
+            Code.ALREADY_EXISTS, f"Schedule {schedule.name} exists: delete it, or use another name"
+        )
+    schedule.project, schedule.last_task_id = state.project(request.project).name, ""
+    _plan(state, key, schedule)
+    return api.CreateScheduleResponse(schedule=schedule)
+
+
+@command(api.ListSchedulesRequest)
+def list_schedules(
+    state: State, request: api.ListSchedulesRequest, caller: Caller
+) -> api.ListSchedulesResponse:
+    own = {each.name: each for each in state.shelf(SCHEDULES).values() if each.project == request.project}
+    schedules, token = page(own, request)
+    return api.ListSchedulesResponse(schedules=schedules, next_page_token=token)
+
+
+@command(api.PauseScheduleRequest)
+def pause(state: State, request: api.PauseScheduleRequest, caller: Caller) -> api.PauseScheduleResponse:
+    key, schedule = _find(state, request.project, request.name)
+    if schedule.paused != request.paused:
+        schedule.paused = request.paused
+        _plan(state, key, schedule)
+    return api.PauseScheduleResponse(schedule=schedule)
+
+
+@command(api.DeleteScheduleRequest)
+def delete(state: State, request: api.DeleteScheduleRequest, caller: Caller) -> api.DeleteScheduleResponse:
+    state.delete(SCHEDULES, _find(state, request.project, request.name)[0])
+    return api.DeleteScheduleResponse()
+
+
+@on_deadline("schedule")
+def fire(state: State, key: str) -> None:
+    schedule = state.shelf(SCHEDULES).get(key)
+    if schedule is None or schedule.paused:
+        return
+    if (time := seconds(schedule.next_run_at)) > state.now:
+        state.deadlines.set("schedule", key, time)
+        return
+    _plan(state, key, schedule)
+    actor, overlap = f"schedule {schedule.name}", schedule.overlap or api.OVERLAP_SKIP
+    previous = recall.match(state, schedule.last_task_id, None)
+    if previous is not None and previous.status not in FINISHED:
+        if overlap == api.OVERLAP_SKIP:
+            return
+        if overlap == api.OVERLAP_REPLACE:
+            lifecycle.cancel(state, previous, actor, "the next run replaces it")
+    spec = TaskSpec(labels={LABEL: schedule.name})
+    spec.MergeFrom(schedule.spec)
+    if overlap == api.OVERLAP_QUEUE and not spec.concurrency_key:
+        spec.concurrency_key = f"{LABEL}/{schedule.name}"
+    task = lifecycle.create(state, state.projects[schedule.project], spec, actor)
+    schedule.last_task_id = task.id
+    readiness.enqueue_if_ready(state, task)
+
+
+@on_restore
+def restore_schedules(state: State) -> None:
+    for key, schedule in state.shelf(SCHEDULES).items():
+        if not schedule.paused:
+            state.deadlines.set("schedule", key, seconds(schedule.next_run_at))

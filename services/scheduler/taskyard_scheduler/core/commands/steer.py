@@ -1,0 +1,144 @@
+"""Cancelling, approving, rejecting, assigning and amending one task."""
+
+from taskyard.errors import Code, TaskyardError, invalid, not_now
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.limits import KIB, MAX_AMENDMENTS_BYTES
+from taskyard.times import timestamp
+from taskyard.v1 import event_pb2 as events
+from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.event_pb2 import Event
+from taskyard.v1.task_pb2 import FAILURE_CODE_REJECTED, Decision, Failure, TaskSpec
+from taskyard_scheduler.core import intake, lifecycle, readiness, recall, respec
+from taskyard_scheduler.core.recall import Recall, Steps
+from taskyard_scheduler.core.record import (
+    CANCELLED,
+    COMPLETED,
+    FINISHED,
+    PENDING,
+    PROCESSING,
+    TaskRecord,
+    status_name,
+)
+from taskyard_scheduler.core.registry import WithTask, command
+from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.transitions import move
+
+# These belong to one submission, and not to its follow-up.
+_NOT_INHERITED = ("after", "approval_reason", "idempotency_key", "name", "start_at", "trace_parent")
+
+
+def _wrong_status(task: TaskRecord, remedy: str) -> TaskyardError:
+    return not_now(f"Task {task.short_id} is {status_name(task.status)}: {remedy}")
+
+
+@command(api.CancelTaskRequest)
+def cancel(state: State, request: api.CancelTaskRequest, caller: Caller) -> Steps[WithTask]:
+    task = yield from recall.find_task(state, request.project, request.id)
+    if task.status not in FINISHED:
+        lifecycle.cancel(state, task, caller.actor, request.reason)
+    elif task.status != CANCELLED:
+        raise _wrong_status(task, "there is nothing left to cancel")
+    return WithTask(api.CancelTaskResponse(), task.seq)
+
+
+def _decide(state: State, task: TaskRecord, approved: bool, actor: str, reason: str) -> Event:
+    if not task.held:
+        raise not_now(
+            f"Task {task.short_id} is not waiting for approval: see `taskyard explain {task.short_id}`"
+        )
+    decision = Decision(approved=approved, actor=actor, reason=reason, time=timestamp(state.now))
+    task.edit_notes().task.decision.CopyFrom(decision)
+    readiness.set_held(state, task, False)
+    return Event(actor=actor, message=reason)
+
+
+@command(api.ApproveTaskRequest)
+def approve(state: State, request: api.ApproveTaskRequest, caller: Caller) -> Steps[WithTask]:
+    task = yield from recall.find_task(state, request.project, request.id)
+    move(state, task, events.EVENT_TYPE_APPROVED, _decide(state, task, True, caller.actor, request.reason))
+    readiness.enqueue_if_ready(state, task)
+    return WithTask(api.ApproveTaskResponse(), task.seq)
+
+
+@command(api.RejectTaskRequest)
+def reject(state: State, request: api.RejectTaskRequest, caller: Caller) -> Steps[WithTask]:
+    task = yield from recall.find_task(state, request.project, request.id)
+    detail = _decide(state, task, False, caller.actor, request.reason)
+    message = f"Rejected by {caller.actor}{lifecycle.because(request.reason)}"
+    failure = Failure(code=FAILURE_CODE_REJECTED, message=message)
+    lifecycle.give_up(state, task, failure, events.EVENT_TYPE_REJECTED, detail)
+    return WithTask(api.RejectTaskResponse(), task.seq)
+
+
+@command(api.AssignTaskRequest)
+def assign(state: State, request: api.AssignTaskRequest, caller: Caller) -> Steps[WithTask]:
+    yield Recall(after_commit=True)
+    task = yield from recall.find_task(state, request.project, request.id)
+    spec = (yield from respec.load_specs([task]))[0]
+    if spec.node != request.node:
+        if task.status != PENDING:
+            raise _wrong_status(task, "only a pending task can be assigned")
+        spec.node = request.node
+        respec.replace_spec(state, task, spec)
+        move(state, task, events.EVENT_TYPE_ASSIGNED, Event(actor=caller.actor, message=request.node))
+    return WithTask(api.AssignTaskResponse(), task.seq)
+
+
+@command(api.AmendTaskRequest)
+def amend(state: State, request: api.AmendTaskRequest, caller: Caller) -> Steps[WithTask]:
+    yield Recall(after_commit=True)
+    task = yield from recall.find_task(state, request.project, request.id)
+    if task.status == COMPLETED:
+        spec = (yield from respec.load_specs([task]))[0]
+        follow_up = _follow_up(state, task, spec, request.text, caller)
+        return WithTask(api.AmendTaskResponse(delivery=api.AMEND_DELIVERY_FOLLOW_UP), follow_up.seq)
+    if task.status in FINISHED:
+        raise _wrong_status(task, f"run `taskyard retry {task.short_id}` first")
+    delivery = add_amendment(state, task, request.text, caller)
+    return WithTask(api.AmendTaskResponse(delivery=delivery), task.seq)
+
+
+def add_amendment(state: State, task: TaskRecord, text: str, caller: Caller) -> api.AmendDelivery.ValueType:
+    """An approval covers the words that were approved, so new ones need an approver too."""
+    earlier = task.noted.task.amendments
+    if sum(each.ByteSize() for each in earlier) + len(text.encode()) > MAX_AMENDMENTS_BYTES:
+        raise invalid(f"A task's amendments may total {MAX_AMENDMENTS_BYTES // KIB} KiB: submit a new task")
+    unapproved = readiness.needs_approval(task) and not caller.may_approve
+    delivery = api.AMEND_DELIVERY_AT_START
+    if task.status == PROCESSING:
+        delivery = _live_delivery(state, task)
+        if unapproved:
+            message = f"Task {task.short_id} runs on an approval: only someone who may approve can amend it"
+            raise TaskyardError(Code.PERMISSION_DENIED, message)
+        if connection := state.nodes[task.node_id].connection:
+            state.mail(connection).message.amends.add(attempt_token=task.token, index=len(earlier), text=text)
+    elif unapproved:
+        task.edit_notes().task.ClearField("decision")
+        readiness.set_held(state, task, True)
+    task.edit_notes().task.amendments.add(text=text, actor=caller.actor, time=timestamp(state.now))
+    move(state, task, events.EVENT_TYPE_AMENDED, Event(actor=caller.actor, message=text))
+    return delivery
+
+
+def _live_delivery(state: State, task: TaskRecord) -> api.AmendDelivery.ValueType:
+    offers = () if task.account is None else state.nodes[task.node_id].stored.node.offer.executors
+    for offer in offers:
+        if offer.name == task.executor and offer.amend:
+            return offer.amend
+    raise not_now(
+        f"The executor {task.executor} takes no instructions while it runs: amend it when it has completed"
+    )
+
+
+def _follow_up(state: State, task: TaskRecord, spec: TaskSpec, text: str, caller: Caller) -> TaskRecord:
+    for field in _NOT_INHERITED:
+        spec.ClearField(field)  # type: ignore[arg-type]
+    spec.prompt, spec.follows = text, task.id
+    spec.approval = readiness.needs_approval(task) and not caller.may_approve
+    if task.executor != spec.executor:  # The conversation is the fallback's.
+        others = [name for name in task.terms.requirement.executors if name != task.executor]
+        spec.executor, spec.fallback_executors[:] = task.executor, others
+    follow_up = lifecycle.create(state, task.project, spec, caller.actor)
+    intake.inherit(follow_up, task)
+    readiness.enqueue_if_ready(state, follow_up)
+    return follow_up

@@ -1,0 +1,164 @@
+"""Taking in a batch of specs: keys, dependencies, follow-ups and the cap on the backlog."""
+
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from taskyard.errors import Code, TaskyardError, invalid, not_now, overloaded, quoted
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_scheduler.core import ids, lifecycle, readiness, recall
+from taskyard_scheduler.core.project import Project
+from taskyard_scheduler.core.recall import Recall, Steps
+from taskyard_scheduler.core.record import CANCELLED, COMPLETED, FAILED, PENDING, TaskRecord, status_name
+from taskyard_scheduler.core.state import State
+
+# A dependency is a stored task, or the index of a spec in the same batch.
+Reference = TaskRecord | int
+
+
+def submit(
+    state: State, project: Project, specs: Sequence[TaskSpec], actor: str, independent: bool = False
+) -> Steps[tuple[list[str], dict[int, TaskyardError]]]:
+    """The new tasks' ids and, for independent specs, the refusals by index. Otherwise all or none."""
+    if len(state.tasks) + len(specs) > state.policy.max_backlog:
+        raise overloaded(
+            f"The backlog would pass its cap of {state.policy.max_backlog:,} unfinished tasks: "
+            "let some finish, cancel some, or raise the scheduler's max_backlog",
+            retry_after=60,
+        )
+    specs = list(specs)
+    linked = {i: spec for i, spec in enumerate(specs) if spec.idempotency_key or spec.follows or spec.after}
+    batch = _Batch(state, project, specs, independent)
+    if linked:
+        yield from batch.check(linked)
+    return batch.create(actor), batch.refusals
+
+
+def inherit(task: TaskRecord, followed: TaskRecord) -> None:
+    """Start a follow-up from the commit and the conversation of a completed task."""
+    if followed.noted.task.HasField("checkpoint"):
+        checkpoint = task.edit_notes().task.checkpoint
+        checkpoint.CopyFrom(followed.noted.task.checkpoint)
+        checkpoint.amendments_seen = 0
+
+
+class _Batch:
+    def __init__(self, state: State, project: Project, specs: list[TaskSpec], independent: bool) -> None:
+        self.state, self.project, self.specs, self.independent = state, project, specs, independent
+        self.refusals: dict[int, TaskyardError] = {}
+        self.references: dict[int, list[Reference]] = {}
+        self.followed: dict[int, TaskRecord] = {}
+        self.names: dict[str, int] = {}
+        self.key_owners: dict[str, Reference] = {}
+        self.suffix = lifecycle.new_suffix(state)
+
+    def check(self, linked: dict[int, TaskSpec]) -> Steps[None]:
+        if not self.independent:
+            self.names = {spec.name: index for index, spec in enumerate(self.specs) if spec.name}
+        yield from self._recall(list(linked.values()))
+        for index, spec in linked.items():
+            try:
+                self._check_spec(index, spec)
+            except TaskyardError as error:
+                error.metadata["index"] = str(index)
+                if not self.independent:
+                    raise
+                self.refusals[index] = error
+        self._refuse_cycles()
+
+    def _recall(self, specs: list[TaskSpec]) -> Steps[None]:
+        state, project = self.state, self.project.name
+        keys = {(project, spec.idempotency_key) for spec in specs if spec.idempotency_key}
+        taken = {key: state.changes.keys[key] for key in keys if key in state.changes.keys}
+        if len(taken) < len(keys):
+            taken |= (yield Recall(keys=keys - taken.keys())).keys
+        named = {each for spec in specs for each in (*spec.after, spec.follows)} - self.names.keys()
+        seqs = set(taken.values())
+        for prefix in named:
+            try:
+                seqs.update(ids.candidates(prefix, state.last_task))
+            except TaskyardError:
+                continue  # _check_spec meets this again, and knows whose fault it is.
+        yield from recall.load_tasks(state, seqs)
+        self.key_owners = {key: state.tasks[seq] for (_, key), seq in taken.items() if seq in state.tasks}
+
+    def _check_spec(self, index: int, spec: TaskSpec) -> None:
+        key = spec.idempotency_key
+        if key in self.key_owners:
+            raise self._duplicate(key, self.key_owners[key])
+        references = list(dict.fromkeys(self._dependency(each) for each in spec.after))
+        if spec.follows:
+            followed = self._stored(spec.follows)
+            if followed.status != COMPLETED:
+                status = status_name(followed.status)
+                raise not_now(f"Task {followed.short_id} is {status}: only a completed task can be followed")
+            self.followed[index] = followed
+        if references:
+            self.references[index] = references
+        if key:
+            self.key_owners[key] = index
+
+    def _duplicate(self, key: str, owner: Reference) -> TaskyardError:
+        if isinstance(owner, int) and not self.independent:
+            return invalid(f"The key {quoted(key)} stands twice in the batch: give each task its own")
+        id = self._id_of(owner)
+        text = f"The key {quoted(key)} already belongs to task {id}: use that task, or another key"
+        return TaskyardError(Code.ALREADY_EXISTS, text, reason="DUPLICATE_KEY", metadata={"task_id": id})
+
+    def _dependency(self, name: str) -> Reference:
+        return self.names[name] if name in self.names else self._stored(name)
+
+    def _stored(self, prefix: str) -> TaskRecord:
+        task = recall.match(self.state, prefix, self.project)
+        if task is None:
+            raise invalid(
+                f"Unknown dependency {quoted(prefix)}: "
+                f"name a task of this batch, or give the id of one in project {self.project.name}"
+            )
+        return task
+
+    def _refuse_cycles(self) -> None:
+        graph = {i: [each for each in refs if isinstance(each, int)] for i, refs in self.references.items()}
+        try:
+            TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            names = [self.specs[index].name for index in cycle]
+            shown = names if len(names) <= 12 else [*names[:6], "…", *names[-5:]]
+            refusal = invalid(f"The dependencies form a cycle, {' → '.join(shown)}: remove one of them")
+            refusal.metadata["index"] = str(cycle[0])
+            raise refusal from None
+
+    def _id_of(self, reference: Reference) -> str:
+        """Before any is created, the id that a spec of this batch will get."""
+        if not isinstance(reference, int):
+            return reference.id
+        skipped = sum(index < reference for index in self.refusals)
+        return ids.task_id(self.state.last_task + 1 + reference - skipped, self.suffix)
+
+    def create(self, actor: str) -> list[str]:
+        state, refusals = self.state, self.refusals
+        for index, references in self.references.items():
+            self.specs[index].after[:] = [self._id_of(each) for each in references]
+        for index, followed in self.followed.items():
+            self.specs[index].follows = followed.id
+        tasks = {
+            index: lifecycle.create(state, self.project, spec, actor, self.suffix)
+            for index, spec in enumerate(self.specs)
+            if index not in refusals
+        }
+        for index, followed in self.followed.items():
+            inherit(tasks[index], followed)
+        doomed = []
+        for index, references in self.references.items():
+            dependencies = [tasks[each] if isinstance(each, int) else each for each in references]
+            lifecycle.depend(state, tasks[index], dependencies)
+            doomed += [(tasks[index], each) for each in dependencies if each.status in (FAILED, CANCELLED)]
+        for task, cause in doomed:
+            state.dependents.pop(cause.seq, None)
+            if task.status == PENDING:
+                lifecycle.give_up(state, task, lifecycle.dependency_failure(cause))
+        for task in tasks.values():
+            readiness.enqueue_if_ready(state, task)
+        if refusals:
+            return [tasks[index].id if index in tasks else "" for index in range(len(self.specs))]
+        return [task.id for task in tasks.values()]

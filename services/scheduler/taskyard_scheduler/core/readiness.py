@@ -1,0 +1,58 @@
+"""The gates between pending and ready: approval, dependencies and time."""
+
+from collections.abc import Iterable
+
+from taskyard_scheduler.core.record import COMPLETED, PENDING, TaskRecord
+from taskyard_scheduler.core.registry import on_deadline
+from taskyard_scheduler.core.state import State
+
+
+def enqueue_if_ready(state: State, task: TaskRecord) -> None:
+    if task.status != PENDING or task.lane is not None or task.held or task.seq in state.waiting_on:
+        return
+    if task.wake_at > state.now:
+        state.deadlines.set("wake", task.seq, task.wake_at)
+    else:
+        state.queue.add(task)
+
+
+@on_deadline("wake")
+def wake(state: State, seq: int) -> None:
+    if task := state.tasks.get(seq):
+        enqueue_if_ready(state, task)
+
+
+def needs_approval(task: TaskRecord) -> bool:
+    return task.terms.approval or bool(task.noted.hold_reason)
+
+
+def set_held(state: State, task: TaskRecord, held: bool) -> None:
+    task.project.awaiting_approval += held - task.held
+    task.held = held
+    state.queue.remove(task)
+
+
+def wait_for(state: State, task: TaskRecord, dependencies: Iterable[TaskRecord]) -> None:
+    for dependency in dependencies:
+        if dependency.status != COMPLETED:
+            link(state, task.seq, dependency.seq)
+
+
+def link(state: State, seq: int, dependency: int) -> None:
+    state.waiting_on.setdefault(seq, set()).add(dependency)
+    state.dependents.setdefault(dependency, []).append(seq)
+
+
+def take_dependents(state: State, task: TaskRecord) -> list[TaskRecord]:
+    """The tasks that still wait for one that has just finished."""
+    seqs = dict.fromkeys(state.dependents.pop(task.seq, ()))
+    return [state.tasks[seq] for seq in seqs if task.seq in state.waiting_on.get(seq, ())]
+
+
+def release_dependents(state: State, task: TaskRecord) -> None:
+    for dependent in take_dependents(state, task):
+        unmet = state.waiting_on[dependent.seq]
+        unmet.remove(task.seq)
+        if not unmet:
+            del state.waiting_on[dependent.seq]
+            enqueue_if_ready(state, dependent)

@@ -1,0 +1,50 @@
+"""What scheduling needs to know of a spec, parsed once and shared by all tasks that agree on it."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from taskyard.internal.v1 import stored_pb2
+from taskyard.limits import DEFAULT_MAX_ATTEMPTS
+
+
+class Requirement(NamedTuple):
+    """What decides which nodes can run a task."""
+
+    executors: tuple[str, ...]
+    needs: frozenset[str]
+    repos: tuple[str, ...]
+    checks: frozenset[str]
+    node: str
+
+
+class Terms:
+    __slots__ = ("approval", "concurrency_key", "encoded", "fields", "guarded", "rank", "requirement")
+
+    def __init__(self, encoded: bytes) -> None:
+        self.encoded = encoded
+        self.fields = fields = stored_pb2.Terms.FromString(encoded)
+        self.approval = fields.approval
+        self.guarded = fields.automatic
+        self.concurrency_key = fields.concurrency_key
+        # Added to a sequence number, this orders tasks by priority and then by age.
+        self.rank = -fields.priority << 48
+        self.requirement = Requirement(
+            executors=(fields.executor, *fields.fallback_executors),
+            needs=frozenset(fields.needs),
+            repos=tuple(filter(None, (fields.repo, fields.source.origin))),
+            checks=frozenset(fields.verify),
+            node=fields.node,
+        )
+
+    @property
+    def max_attempts(self) -> int:
+        return self.fields.max_attempts or DEFAULT_MAX_ATTEMPTS
+
+
+shared_terms = lru_cache(maxsize=4096)(Terms)
+
+
+def terms_of(encoded_spec: bytes) -> Terms:
+    fields = stored_pb2.Terms.FromString(encoded_spec)
+    fields.DiscardUnknownFields()
+    return shared_terms(fields.SerializeToString())
