@@ -1,0 +1,5 @@
+import sys
+
+from taskyard_scheduler.main import main
+
+sys.exit(main())

@@ -1,0 +1,42 @@
+"""Tells the scheduler's log of committed events."""
+
+import logging
+
+import structlog
+
+from taskyard.v1 import event_pb2
+from taskyard.v1.event_pb2 import Event, EventType
+from taskyard.v1.task_pb2 import FailureCode
+from taskyard_scheduler.core.changes import Changes
+
+log = structlog.get_logger()
+
+# A line for each of these would cost more than the scheduling itself, so they show only at debug.
+_ROUTINE = frozenset(
+    (
+        event_pb2.EVENT_TYPE_CREATED,
+        event_pb2.EVENT_TYPE_PICKED_UP,
+        event_pb2.EVENT_TYPE_PROGRESS,
+        event_pb2.EVENT_TYPE_COMPLETED,
+    )
+)
+
+
+def log_events(changes: Changes) -> None:
+    everything = log.is_enabled_for(logging.DEBUG)
+    for row in changes.events:
+        if everything or row[3] not in _ROUTINE:
+            _, seq, project, type, _, _, run, node_id, detail = row
+            code = Event.FromString(detail or b"").failure.code
+            failure = (
+                {"failure": FailureCode.Name(code).removeprefix("FAILURE_CODE_").lower()} if code else {}
+            )
+            log.log(
+                logging.DEBUG if type in _ROUTINE else logging.INFO,
+                "task " + EventType.Name(type).removeprefix("EVENT_TYPE_").lower(),
+                task_id=changes.tasks[seq].id,
+                attempt=run,
+                project=project,
+                node=node_id,
+                **failure,
+            )

@@ -1,0 +1,32 @@
+"""A gateway's control stream, as the leader writes to it."""
+
+import asyncio
+import itertools
+
+from taskyard.errors import TaskyardError
+from taskyard.internal.v1.link_pb2 import LinkResponse
+from taskyard.outbox import Outbox
+from taskyard.v1.node_service_pb2 import ConnectResponse
+
+_numbers = itertools.count(1)
+
+
+class Link:
+    def __init__(self) -> None:
+        self.number = next(_numbers)
+        self.outbox = Outbox(LinkResponse)
+        # Set when the leader has lost its memory or stepped down, so the gateway must start over.
+        self.broken = asyncio.Event()
+
+    def reply(self, call_id: int, response: bytes) -> None:
+        self.outbox.batch(len(response)).replies.add(id=call_id, response=response)
+
+    def refuse(self, call_id: int, error: TaskyardError) -> None:
+        self.outbox.batch(len(error.message)).replies.add(id=call_id, refusal=error.to_refusal())
+
+    def to_node(self, connection: int, message: ConnectResponse) -> None:
+        if encoded := message.SerializeToString():
+            self.outbox.batch(len(encoded)).frames.add(connection=connection, message=encoded)
+
+    def close_node(self, connection: int, error: TaskyardError) -> None:
+        self.outbox.batch().frames.add(connection=connection, closed=True, refusal=error.to_refusal())

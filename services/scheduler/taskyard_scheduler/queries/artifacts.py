@@ -1,0 +1,69 @@
+"""Uploading, downloading and listing artifacts."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator
+
+from taskyard.errors import TaskyardError
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.times import timestamp
+from taskyard.v1 import artifact_service_pb2 as api
+from taskyard_scheduler.core.paging import page
+from taskyard_scheduler.queries.attempts import running_attempt
+from taskyard_scheduler.replica import Replica, query
+from taskyard_scheduler.store.tasks import find_head
+
+
+@query(api.UploadArtifactRequest)
+async def upload(
+    replica: Replica,
+    first: api.UploadArtifactRequest,
+    caller: Caller,
+    rest: AsyncIterator[api.UploadArtifactRequest],
+) -> api.UploadArtifactResponse:
+    artifact = api.Artifact(
+        id=secrets.token_hex(16),
+        task_id=first.task_id,
+        name=first.name,
+        kind=first.kind or api.ARTIFACT_KIND_FILE,
+        media_type=first.media_type or "application/octet-stream",
+        created_at=timestamp(time.time()),
+    )
+    project, seq = first.project, 0
+    if first.task_id:
+        head = await running_attempt(replica, first.task_id, first.attempt_token, caller)
+        project, seq, artifact.run = head.project, head.seq, head.runs
+
+    async def chunks() -> AsyncIterator[bytes]:
+        if first.data:
+            yield first.data
+        async for request in rest:
+            if request.data:
+                yield request.data
+
+    try:
+        await replica.artifacts.save(artifact, project, seq, chunks())
+    except TaskyardError:
+        await replica.artifacts.delete([artifact.id])
+        raise
+    return api.UploadArtifactResponse(artifact=artifact)
+
+
+@query(api.DownloadArtifactRequest)
+async def download(
+    replica: Replica, request: api.DownloadArtifactRequest, caller: Caller
+) -> AsyncIterator[api.DownloadArtifactResponse]:
+    artifact = await replica.artifacts.find(request.project, request.id)
+    yield api.DownloadArtifactResponse(artifact=artifact)
+    if request.offset < artifact.size:
+        async for data in replica.artifacts.blobs.get(artifact.id, request.offset):
+            yield api.DownloadArtifactResponse(data=data)
+
+
+@query(api.ListArtifactsRequest)
+async def list_artifacts(
+    replica: Replica, request: api.ListArtifactsRequest, caller: Caller
+) -> api.ListArtifactsResponse:
+    head = await find_head(replica.store, request.project, request.task_id)
+    found, token = page(await replica.artifacts.of_run(head.seq, head.runs), request)
+    return api.ListArtifactsResponse(artifacts=found, next_page_token=token)

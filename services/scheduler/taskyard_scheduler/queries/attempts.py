@@ -1,0 +1,36 @@
+"""Proving that a node holds an attempt, and what it may read with that."""
+
+import hmac
+from typing import Any
+
+from taskyard.errors import not_now
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.v1 import node_service_pb2 as api
+from taskyard_scheduler.core.record import PROCESSING
+from taskyard_scheduler.replica import Replica, cursor, query
+from taskyard_scheduler.store.tasks import heads, read_dependencies
+
+
+def is_latest(head: Any, token: str, caller: Caller) -> bool:
+    """Whether the token is that of the task's latest run, and the caller serves its project."""
+    if head is None or not token or (caller.projects and head.project not in caller.projects):
+        return False
+    return hmac.compare_digest(head.token.encode(), token.encode())
+
+
+async def running_attempt(replica: Replica, task_id: str, token: str, caller: Caller) -> Any:
+    head = (await heads(replica.store, [task_id])).get(task_id)
+    if head is None or head.status != PROCESSING or not is_latest(head, token, caller):
+        raise not_now("That attempt has ended or been superseded: stop it")
+    return head
+
+
+@query(api.ListDependenciesRequest)
+async def list_dependencies(
+    replica: Replica, request: api.ListDependenciesRequest, caller: Caller
+) -> api.ListDependenciesResponse:
+    head = await running_attempt(replica, request.task_id, request.attempt_token, caller)
+    page, token = await read_dependencies(
+        replica.store, head.seq, min(cursor(request.page_token) or 0, 2**30)
+    )
+    return api.ListDependenciesResponse(dependencies=page, next_page_token=token)

@@ -1,0 +1,67 @@
+"""Listing and watching events."""
+
+from collections.abc import AsyncIterator
+
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.limits import MAX_PAGE_SIZE
+from taskyard.v1 import task_service_pb2 as api
+from taskyard_scheduler.core.paging import page_size
+from taskyard_scheduler.core.record import FINISHED
+from taskyard_scheduler.queries.tasks import read_task
+from taskyard_scheduler.replica import Replica, cursor, query
+from taskyard_scheduler.store.events import last_sequence, project_events, task_events
+from taskyard_scheduler.store.tasks import find_head
+
+_LARGEST_SEQUENCE = 2**62
+
+
+@query(api.ListEventsRequest)
+async def list_events(
+    replica: Replica, request: api.ListEventsRequest, caller: Caller
+) -> api.ListEventsResponse:
+    store, after, size = replica.store, cursor(request.page_token) or 0, page_size(request)
+    if request.task_id:
+        seq = (await find_head(store, request.project, request.task_id)).seq
+        events = await task_events(store, seq, after, size)
+        after = events[-1].sequence if events else after
+        more = bool(events and await task_events(store, seq, after, 1))
+    else:
+        events, after, more = await project_events(store, request.project, after, size)
+    return api.ListEventsResponse(events=events, next_page_token=str(after) if more else "")
+
+
+@query(api.WatchEventsRequest)
+async def watch_events(
+    replica: Replica, request: api.WatchEventsRequest, caller: Caller
+) -> AsyncIterator[api.WatchEventsResponse]:
+    store, after = replica.store, min(request.after_sequence, _LARGEST_SEQUENCE)
+    if not request.HasField("after_sequence"):
+        after = await last_sequence(store)
+    yield api.WatchEventsResponse(sequence=after)
+    with replica.watchers.bell(request.project) as bell:
+        while True:
+            events, after, more = await project_events(store, request.project, after, MAX_PAGE_SIZE)
+            if events:
+                yield api.WatchEventsResponse(events=events, sequence=after)
+            if not more:
+                await bell.wait()
+
+
+@query(api.WatchTaskRequest)
+async def watch_task(
+    replica: Replica, request: api.WatchTaskRequest, caller: Caller
+) -> AsyncIterator[api.WatchTaskResponse]:
+    store, after = replica.store, min(request.after_sequence, _LARGEST_SEQUENCE)
+    head = await find_head(store, request.project, request.id)
+    with replica.watchers.bell(head.seq) as bell:
+        while True:
+            # The task first: once it has finished, all its events are there to read.
+            head = await find_head(store, request.project, head.id)
+            while events := await task_events(store, head.seq, after, MAX_PAGE_SIZE):
+                after = events[-1].sequence
+                yield api.WatchTaskResponse(events=events)
+            if head.status not in FINISHED:
+                await bell.wait()
+            elif (task := await read_task(replica, head.seq)).status in FINISHED:
+                yield api.WatchTaskResponse(task=task)
+                return

@@ -1,0 +1,90 @@
+"""Getting, awaiting, listing and exporting tasks."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES, MIB
+from taskyard.times import seconds
+from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.task_pb2 import Task
+from taskyard_scheduler.core.blockers import Explainer
+from taskyard_scheduler.core.paging import page_size
+from taskyard_scheduler.core.record import FINISHED, PENDING
+from taskyard_scheduler.replica import Replica, cursor, query
+from taskyard_scheduler.store import tasks as stored
+
+
+def _explained(replica: Replica, rows: list[Any], brief: bool = False) -> list[Task]:
+    tasks = [stored.brief_from(row) if brief else stored.task_from(row) for row in rows]
+    if (state := replica.state) is not None:
+        explainer = Explainer(state)
+        for row, task in zip(rows, tasks, strict=True):
+            record = state.tasks.get(row.seq)
+            if record is not None and record.status == task.status == PENDING:
+                task.blocker.CopyFrom(next(explainer.blockers(record)))
+    return tasks
+
+
+async def read_task(replica: Replica, seq: int) -> Task:
+    return next(iter(_explained(replica, await stored.read_rows(replica.store, [seq]))), Task())
+
+
+@query(api.GetTaskRequest)
+async def get(replica: Replica, request: api.GetTaskRequest, caller: Caller) -> api.GetTaskResponse:
+    row = await stored.find_whole(replica.store, request.project, request.id)
+    return api.GetTaskResponse(task=_explained(replica, [row])[0])
+
+
+@query(api.WaitTaskRequest)
+async def wait(replica: Replica, request: api.WaitTaskRequest, caller: Caller) -> api.WaitTaskResponse:
+    head = await stored.find_head(replica.store, request.project, request.id)
+    patience = seconds(request.timeout) if request.HasField("timeout") else None
+    deadline = None if patience is None else asyncio.get_running_loop().time() + patience
+    with replica.watchers.bell(head.seq) as bell, suppress(TimeoutError):
+        while head.status not in FINISHED:
+            head = await stored.find_head(replica.store, request.project, head.id)
+            if head.status not in FINISHED:
+                async with asyncio.timeout_at(deadline):
+                    await bell.wait()
+    return api.WaitTaskResponse(task=await read_task(replica, head.seq))
+
+
+async def _matching(
+    replica: Replica, project: str, wanted: api.TaskFilter, beyond: int | None, size: int, newest: bool
+) -> list[int]:
+    named = [] if replica.state is None else replica.state.nodes_called(wanted.node)
+    nodes = [wanted.node, *(node.id for node in named)]
+    return await stored.matching(replica.store, project, wanted, nodes, beyond, size, newest)
+
+
+@query(api.ListTasksRequest)
+async def list_tasks(
+    replica: Replica, request: api.ListTasksRequest, caller: Caller
+) -> api.ListTasksResponse:
+    size = page_size(request, 50)
+    seqs = await _matching(
+        replica, request.project, request.filter, cursor(request.page_token), size + 1, True
+    )
+    rows = await stored.read_rows(replica.store, seqs[:size], brief=True)
+    tasks = _explained(replica, rows, brief=True)
+    count = stored.count_within((task.ByteSize() for task in tasks), MAX_RESPONSE_BYTES)
+    more = count and rows[count - 1].seq != seqs[-1]
+    return api.ListTasksResponse(
+        tasks=tasks[:count], next_page_token=str(rows[count - 1].seq) if more else ""
+    )
+
+
+@query(api.ExportTasksRequest)
+async def export(
+    replica: Replica, request: api.ExportTasksRequest, caller: Caller
+) -> AsyncIterator[api.ExportTasksResponse]:
+    after, store = cursor(request.resume_token), replica.store
+    # Half pages keep each step, during which nothing is dispatched, to about ten milliseconds.
+    while seqs := await _matching(replica, request.project, request.filter, after, MAX_PAGE_SIZE // 2, False):
+        seqs = await stored.fitting(store, seqs, MIB)
+        after = seqs[-1]
+        tasks = map(stored.task_from, await stored.read_rows(store, seqs))
+        yield api.ExportTasksResponse(tasks=tasks, resume_token=str(after))

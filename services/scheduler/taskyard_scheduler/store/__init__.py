@@ -1,0 +1,1 @@
+"""What the scheduler remembers, on SQLite or PostgreSQL."""

@@ -1,0 +1,54 @@
+"""Where artifacts' bytes are kept."""
+
+from collections.abc import AsyncIterator, Collection
+from typing import Protocol
+
+from sqlalchemy import bindparam, select
+
+from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.schema import artifact_chunks
+from taskyard_scheduler.store.writes import Mode, Statement, every_column
+
+
+class Blobs(Protocol):
+    async def put(self, id: str, chunks: AsyncIterator[bytes]) -> None: ...
+
+    def get(self, id: str, offset: int) -> AsyncIterator[bytes]:
+        """The bytes from an offset on, in pieces of at most 1 MiB."""
+
+    async def delete(self, ids: Collection[str]) -> None: ...
+
+
+_INSERT = every_column(Mode.INSERT, artifact_chunks)
+_DELETE = Statement(Mode.DELETE, artifact_chunks, ("artifact_id",))
+_NEXT = (
+    select(artifact_chunks.c.end_offset, artifact_chunks.c.data)
+    .where(
+        artifact_chunks.c.artifact_id == bindparam("id"), artifact_chunks.c.end_offset > bindparam("offset")
+    )
+    .order_by(artifact_chunks.c.end_offset)
+    .limit(1)
+)
+
+
+class DatabaseBlobs:
+    """One chunk to a transaction, so that a large file never holds up dispatch."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def put(self, id: str, chunks: AsyncIterator[bytes]) -> None:
+        end = 0
+        async for chunk in chunks:
+            end += len(chunk)
+            await self._store.write([(_INSERT, [(id, end, chunk)])])
+
+    async def get(self, id: str, offset: int) -> AsyncIterator[bytes]:
+        while rows := await self._store.rows(_NEXT, id=id, offset=offset):
+            end, data = rows[0]
+            yield data[offset - end :]
+            offset = end
+
+    async def delete(self, ids: Collection[str]) -> None:
+        for id in ids:
+            await self._store.write([(_DELETE, [(id,)])])

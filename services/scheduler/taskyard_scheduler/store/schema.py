@@ -1,0 +1,155 @@
+"""The tables of both stores. A change here needs a migration; a test compares the two.
+
+Times are seconds since 1970. Binary columns hold protobuf messages, which also keeps users' text,
+with its NULs, out of text columns. There are no foreign keys: one writer keeps the rows consistent.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData()
+
+# Only a key declared INTEGER is SQLite's row id, which needs no separate index.
+Sequence = BigInteger().with_variant(Integer(), "sqlite")
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("seq", Sequence, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    Column("project", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("created_by", Text, nullable=False),
+    Column("status", SmallInteger, nullable=False),
+    Column("executor", Text, nullable=False),
+    Column("held", Boolean, nullable=False),
+    Column("wake_at", Double, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("runs", Integer, nullable=False),
+    Column("node_id", Text, nullable=False),
+    Column("token", Text, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("finished_at", Double, nullable=False),
+    Column("failure_code", SmallInteger, nullable=False),
+    Column("terms", LargeBinary, nullable=False),
+    Column("notes", LargeBinary),
+    Column("result", LargeBinary),
+    Index("tasks_by_status", "status", "project", "seq"),
+    Index("tasks_held", "project", "seq", sqlite_where=text("held = 1"), postgresql_where=text("held")),
+)
+
+# Apart from tasks, so that a change of status does not rewrite a large prompt.
+specs = Table(
+    "specs",
+    metadata,
+    Column("seq", Sequence, primary_key=True, autoincrement=False),
+    Column("title", Text, nullable=False),
+    Column("brief", LargeBinary),
+    Column("spec", LargeBinary, nullable=False),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("value", Text, primary_key=True),
+    Column("task_seq", BigInteger, primary_key=True),
+    Index("labels_by_task", "task_seq"),
+    sqlite_with_rowid=False,
+)
+
+dependencies = Table(
+    "dependencies",
+    metadata,
+    Column("task_seq", BigInteger, primary_key=True),
+    Column("place", Integer, primary_key=True),
+    Column("dependency_seq", BigInteger, nullable=False),
+    Index("dependents", "dependency_seq"),
+    sqlite_with_rowid=False,
+)
+
+idempotency_keys = Table(
+    "idempotency_keys",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("task_seq", BigInteger, nullable=False),
+    Index("keys_by_task", "task_seq"),
+    sqlite_with_rowid=False,
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("sequence", Sequence, primary_key=True, autoincrement=False),
+    Column("task_seq", BigInteger, nullable=False),
+    Column("project", Text, nullable=False),
+    Column("type", SmallInteger, nullable=False),
+    Column("status", SmallInteger, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("run", Integer, nullable=False),
+    Column("node_id", Text, nullable=False),
+    Column("detail", LargeBinary),
+    Index("events_by_task", "task_seq"),
+)
+
+# All that there is little of: projects, nodes, tokens, schedules and the like.
+documents = Table(
+    "documents",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("live", Boolean, nullable=False),
+    Column("expires_at", Double),
+    Column("body", LargeBinary, nullable=False),
+    Index("documents_live", "kind", sqlite_where=text("live = 1"), postgresql_where=text("live")),
+    Index("documents_by_expiry", "expires_at"),
+)
+
+log_chunks = Table(
+    "log_chunks",
+    metadata,
+    Column("task_seq", BigInteger, primary_key=True),
+    Column("run", Integer, primary_key=True),
+    # One past the last entry, so that a reader's position seeks to the chunk that holds it.
+    Column("end_index", BigInteger, primary_key=True),
+    Column("size", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+artifacts = Table(
+    "artifacts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("project", Text, nullable=False),
+    Column("task_seq", BigInteger, nullable=False),
+    Column("run", Integer, nullable=False),
+    Column("kind", SmallInteger, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    # The Artifact message. It is null until the upload is whole.
+    Column("description", LargeBinary),
+    Index("artifacts_by_task", "task_seq", "run", "name"),
+)
+
+artifact_chunks = Table(
+    "artifact_chunks",
+    metadata,
+    Column("artifact_id", Text, primary_key=True),
+    Column("end_offset", BigInteger, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)

@@ -1,0 +1,99 @@
+"""The SQLite store: one file, one scheduler."""
+
+import fcntl
+import sqlite3
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import cache
+from pathlib import Path
+
+from sqlalchemy import URL, create_engine
+from sqlalchemy.exc import DatabaseError
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from taskyard.errors import not_now
+from taskyard_scheduler.store.base import Store, StoreFailed
+from taskyard_scheduler.store.migrate import migrate
+from taskyard_scheduler.store.writes import Mode, Statement, Write
+
+_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "fullfsync = ON",  # On macOS a plain fsync leaves the data in the drive's cache.
+    "cache_size = -16000",
+    "wal_autocheckpoint = 4000",
+    "journal_size_limit = 67108864",
+)
+
+
+class SqliteStore(Store):
+    """Writes run on the event loop itself. A thread would trade the GIL at every row, and
+    nothing that waits for a commit could go ahead meanwhile anyway."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._lock = path.with_name(f"{path.name}.lock").open("w")
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.touch(0o600)
+            self._writer = sqlite3.connect(path, isolation_level=None)
+            for pragma in _PRAGMAS:
+                self._writer.execute(f"PRAGMA {pragma}")
+            _migrate(path)
+        except BlockingIOError:
+            raise not_now(
+                f"Another scheduler is using {path}: stop it, or use PostgreSQL to run several"
+            ) from None
+        except (OSError, sqlite3.Error, DatabaseError) as error:
+            raise not_now(f"Cannot open the database {path} ({error}): fix the setting `database`") from None
+        url = URL.create("sqlite+aiosqlite", database=str(path))
+        super().__init__(create_async_engine(url, isolation_level="AUTOCOMMIT", pool_reset_on_return=None))
+
+    @asynccontextmanager
+    async def leadership(self) -> AsyncIterator[None]:
+        yield  # The lock on the file has settled it.
+
+    async def commit(self, writes: Sequence[Write]) -> None:
+        if writes:
+            await self.write(writes)
+
+    async def write(self, writes: Sequence[Write]) -> None:
+        try:
+            with self._writer:
+                self._writer.execute("BEGIN IMMEDIATE")
+                for statement, rows in writes:
+                    self._writer.executemany(_sql(statement), rows)
+        except sqlite3.Error as error:
+            raise StoreFailed(error) from error
+
+    async def close(self) -> None:
+        await super().close()
+        self._writer.close()
+        self._lock.close()
+
+
+def _migrate(path: Path) -> None:
+    engine = create_engine(URL.create("sqlite", database=str(path)))
+    with engine.begin() as connection:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")  # The driver opens no transaction for DDL.
+        migrate(connection)
+    engine.dispose()
+
+
+@cache
+def _sql(statement: Statement) -> str:
+    table = statement.table.name
+    slot = {column: f"?{number}" for number, column in enumerate(statement.columns, 1)}
+    matching = " AND ".join(f'"{key}" = {slot[key]}' for key in statement.keys)
+    assignments = ", ".join(
+        f'"{column}" = coalesce({slot[column]}, "{column}")'
+        if column in statement.optional
+        else f'"{column}" = {slot[column]}'
+        for column in statement.values
+    )
+    if statement.mode is Mode.DELETE:
+        return f"DELETE FROM {table} WHERE {matching}"
+    if statement.mode is Mode.UPDATE:
+        return f"UPDATE {table} SET {assignments} WHERE {matching}"
+    names = ", ".join(f'"{column}"' for column in statement.columns)
+    insert = f"INSERT INTO {table} ({names}) VALUES ({', '.join('?' * len(slot))})"
+    return insert if statement.mode is Mode.INSERT else f"{insert} ON CONFLICT DO UPDATE SET {assignments}"

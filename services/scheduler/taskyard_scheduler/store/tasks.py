@@ -1,0 +1,213 @@
+"""Reading tasks as callers see them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, select, true, union_all
+
+from taskyard.internal.v1.stored_pb2 import TaskNotes
+from taskyard.limits import MIB
+from taskyard.times import seconds, timestamp
+from taskyard.v1.node_service_pb2 import Dependency
+from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Result, Task, TaskSpec
+from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard_scheduler.core import ids
+from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS, searchable, shorten
+from taskyard_scheduler.core.record import COMPLETED, FAILED, FINISHED, PENDING, PROCESSING
+from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.schema import dependencies, labels, specs, tasks
+
+_JOINED = tasks.join(specs, specs.c.seq == tasks.c.seq)
+_WHOLE = select(tasks, specs.c.spec).select_from(_JOINED)
+_BRIEF = select(tasks, func.coalesce(specs.c.brief, specs.c.spec).label("spec")).select_from(_JOINED)
+_HEAD = select(tasks.c.seq, tasks.c.id, tasks.c.project, tasks.c.status, tasks.c.runs, tasks.c.token)
+_AMONG = tasks.c.seq.in_(bindparam("seqs", expanding=True))
+_WHOLE_AMONG, _BRIEF_AMONG, _HEAD_AMONG = (query.where(_AMONG) for query in (_WHOLE, _BRIEF, _HEAD))
+_LARGEST_SEQ = 2**32
+
+
+async def _candidates(store: Store, prefix: str) -> list[int]:
+    last = _LARGEST_SEQ
+    if len(prefix) < ids.SHORT_LENGTH:
+        last = await store.value(select(func.max(tasks.c.seq))) or 0
+    elif len(prefix) == ids.FULL_LENGTH:
+        last = 2**48
+    return list(ids.candidates(prefix, last))
+
+
+async def find_head(store: Store, project: str, prefix: str) -> Any:
+    """The task's seq, id, project, status, runs and token."""
+    return _only(await store.rows(_HEAD_AMONG, seqs=await _candidates(store, prefix)), project, prefix)
+
+
+async def find_whole(store: Store, project: str, prefix: str) -> Any:
+    """A row for task_from."""
+    if len(prefix) < ids.SHORT_LENGTH:
+        prefix = (await find_head(store, project, prefix)).id
+    return _only(await store.rows(_WHOLE_AMONG, seqs=await _candidates(store, prefix)), project, prefix)
+
+
+def _only(rows: Iterable[Any], project: str, prefix: str) -> Any:
+    found = [row for row in rows if row.project == project and row.id.startswith(prefix)]
+    if len(found) != 1:
+        raise ids.ambiguous(prefix) if found else ids.unknown(prefix, project)
+    return found[0]
+
+
+async def heads(store: Store, task_ids: Iterable[str]) -> dict[str, Any]:
+    """By full id, what find_head gives."""
+    seqs = {seq for id in task_ids if len(id) == ids.FULL_LENGTH for seq in ids.candidates(id, 2**48)}
+    return {
+        row.id: row for row in await store.rows_among(lambda some: _HEAD.where(tasks.c.seq.in_(some)), seqs)
+    }
+
+
+async def read_rows(store: Store, seqs: list[int], brief: bool = False) -> list[Any]:
+    """Rows for task_from, in the order given."""
+    rows = {row.seq: row for row in await store.rows(_BRIEF_AMONG if brief else _WHOLE_AMONG, seqs=seqs)}
+    return [rows[seq] for seq in seqs if seq in rows]
+
+
+async def fitting(store: Store, seqs: list[int], most_bytes: int) -> list[int]:
+    """As many of the first tasks as fit, whole, in so many bytes; at least one."""
+    size = func.length(specs.c.spec) + sum(
+        func.coalesce(func.length(each), 0) for each in (tasks.c.result, tasks.c.notes)
+    )
+    sizes = dict(await store.rows(select(tasks.c.seq, size).select_from(_JOINED).where(_AMONG), seqs=seqs))
+    return seqs[: count_within((sizes.get(seq, 0) for seq in seqs), most_bytes)]
+
+
+def count_within(sizes: Iterable[int], most_bytes: int) -> int:
+    """How many of the first items fit; at least one, if there is one."""
+    count = 0
+    for size in sizes:
+        most_bytes -= size
+        if count and most_bytes < 0:
+            break
+        count += 1
+    return count
+
+
+def task_from(row: Any) -> Task:
+    task = Task(
+        id=row.id,
+        project=row.project,
+        status=row.status,
+        attempts=row.attempts,
+        runs=row.runs,
+        node_id=row.node_id,
+        executor=row.executor,
+        created_by=row.created_by,
+        created_at=timestamp(row.created_at),
+        started_at=timestamp(row.started_at) if row.started_at else None,
+        finished_at=timestamp(row.finished_at) if row.finished_at else None,
+        next_retry_at=timestamp(row.wake_at) if row.wake_at and row.runs and row.status == PENDING else None,
+    )
+    task.spec.MergeFromString(row.spec)
+    if row.notes:
+        task.MergeFrom(TaskNotes.FromString(row.notes).task)
+    if row.result or row.status == COMPLETED:
+        _read_result(task.result, row)
+    return task
+
+
+def _read_result(result: Result, row: Any) -> None:
+    result.MergeFromString(row.result or b"")
+    result.evidence.node_id, result.evidence.executor = row.node_id, row.executor
+
+
+def brief_from(row: Any) -> Task:
+    task = task_from(row)
+    shorten(task.spec)
+    task.ClearField("amendments")
+    task.ClearField("checkpoint")
+    if task.HasField("result"):
+        task.result.output = task.result.output[:BRIEF_CHARACTERS]
+        task.result.ClearField("data")
+        task.result.ClearField("receipt")
+        del task.result.files_changed[20:]
+    return task
+
+
+async def matching(
+    store: Store,
+    project: str,
+    wanted: TaskFilter,
+    nodes: Sequence[str],
+    beyond: int | None,
+    size: int,
+    newest: bool,
+) -> list[int]:
+    """The next tasks that pass a filter, by sequence number. `nodes` are the ids that its node may mean."""
+    pairs = sorted(wanted.labels.items())
+    # With a label, walk that label's index, which is nearly always the shorter way.
+    seq = labels.c.task_seq if pairs else tasks.c.seq
+    query: Select[Any] = select(seq.label("seq")).select_from(tasks)
+    query = query.where(tasks.c.project == project, *_conditions(wanted, nodes))
+    if pairs:
+        query = query.join(labels, labels.c.task_seq == tasks.c.seq).where(
+            *_labelled(labels, project, *pairs[0])
+        )
+    for pair in pairs[1:]:
+        other = labels.alias()
+        query = query.where(
+            exists().where(other.c.task_seq == tasks.c.seq, *_labelled(other, project, *pair))
+        )
+    if beyond is not None:
+        query = query.where(seq < beyond if newest else seq > beyond)
+    query = query.order_by(seq.desc() if newest else seq).limit(size)
+
+    statuses = set(wanted.statuses) or {PENDING, PROCESSING, *FINISHED}
+    if wanted.dead_letter:
+        statuses &= {FAILED}
+    if pairs or wanted.awaiting_approval:
+        # Adding zero keeps the planner off the status index.
+        return [row[0] for row in await store.rows(query.where((tasks.c.status + 0).in_(statuses)))]
+    if not statuses:
+        return []
+    # One walk of the status index for each status spares every write a second index.
+    walks = [select(query.where(tasks.c.status == status).subquery()) for status in sorted(statuses)]
+    return sorted((row[0] for row in await store.rows(union_all(*walks))), reverse=newest)[:size]
+
+
+def _labelled(table: Any, project: str, key: str, value: str) -> list[ColumnElement[bool]]:
+    return [table.c.project == project, table.c.key == key, table.c.value == value]
+
+
+def _conditions(wanted: TaskFilter, nodes: Sequence[str]) -> list[ColumnElement[bool]]:
+    conditions = []
+    if wanted.executor:
+        conditions.append(tasks.c.executor == wanted.executor)
+    if wanted.node:
+        conditions.append(tasks.c.node_id.in_(nodes))
+    if wanted.HasField("created_after"):
+        conditions.append(tasks.c.created_at >= seconds(wanted.created_after))
+    if wanted.HasField("created_before"):
+        conditions.append(tasks.c.created_at < seconds(wanted.created_before))
+    if wanted.awaiting_approval:
+        conditions.append(tasks.c.held == true())
+    if wanted.dead_letter:
+        conditions.append(tasks.c.failure_code != FAILURE_CODE_DEPENDENCY_FAILED)
+    if text := searchable(wanted.search):
+        titled = exists().where(specs.c.seq == tasks.c.seq, specs.c.title.contains(text, autoescape=True))
+        conditions.append(or_(tasks.c.id.startswith(text, autoescape=True), titled))
+    return conditions
+
+
+async def read_dependencies(store: Store, seq: int, first: int) -> tuple[list[Dependency], str]:
+    """A page of a task's dependencies that fits in an assignment, and the next page's token."""
+    following = (
+        select(dependencies.c.dependency_seq, func.coalesce(func.length(tasks.c.result), 0) + 512)
+        .join(tasks, tasks.c.seq == dependencies.c.dependency_seq)
+        .where(dependencies.c.task_seq == seq, dependencies.c.place >= first)
+        .order_by(dependencies.c.place)
+        .limit(1001)
+    )
+    sized = await store.rows(following)
+    count = count_within((size for _, size in sized[:1000]), MIB // 2)
+    page = []
+    for row in await read_rows(store, [each for each, _ in sized[:count]], brief=True):
+        spec = TaskSpec.FromString(row.spec)
+        page.append(Dependency(task_id=row.id, name=spec.name, repo=spec.repo))
+        _read_result(page[-1].result, row)
+    return page, str(first + count) if count < len(sized) else ""
