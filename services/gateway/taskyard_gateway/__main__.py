@@ -1,0 +1,5 @@
+import sys
+
+from taskyard_gateway.main import main
+
+sys.exit(main())

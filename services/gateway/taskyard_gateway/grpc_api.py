@@ -1,0 +1,75 @@
+"""The gRPC face: every public method, built from its descriptor and its rule."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message_factory import GetMessageClass
+from grpc_reflection.v1alpha import reflection
+
+from taskyard.errors import TaskyardError
+from taskyard.serving import Context, abort, bearer_token
+from taskyard.v1.node_service_pb2 import ConnectRequest
+from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest
+from taskyard_gateway.handlers import Handlers, decode
+from taskyard_gateway.nodes import serve_node
+from taskyard_gateway.rule import RULES
+from taskyard_gateway.submissions import serve_submissions
+
+import grpc  # isort: skip  # After transport, which sets its environment.
+
+_TWO_WAY = {ConnectRequest: serve_node, StreamSubmissionsRequest: serve_submissions}
+
+
+def services() -> Iterator[Any]:
+    for file in {
+        request_type.DESCRIPTOR.file.name: request_type.DESCRIPTOR.file for request_type in RULES
+    }.values():
+        yield from file.services_by_name.values()
+
+
+def add_services(server: grpc.aio.Server, handlers: Handlers) -> None:
+    for service in services():
+        methods = {
+            each.name: _method(each, handlers) for each in service.methods if _request_type(each) in RULES
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, methods)])
+    names = [service.full_name for service in services()]
+    reflection.enable_server_reflection([*names, "grpc.health.v1.Health", reflection.SERVICE_NAME], server)
+
+
+def _request_type(method: MethodDescriptor) -> Any:
+    return GetMessageClass(method.input_type)
+
+
+def _method(method: MethodDescriptor, handlers: Handlers) -> "grpc.RpcMethodHandler[Any, Any]":
+    request_type = _request_type(method)
+
+    async def serve(request: Any, context: Context) -> bytes | None:
+        try:
+            secret = bearer_token(context)
+            grant = await handlers.authorise(request_type, secret)
+            if not method.client_streaming and not method.server_streaming:
+                return await handlers.call(decode(request_type, request), grant, secret)
+            if not method.server_streaming:
+                return await handlers.upload(_whole(request, request_type, context), grant, secret)
+            if method.client_streaming:
+                await _TWO_WAY[request_type](handlers, secret, request, context.write)
+            else:
+                await handlers.stream(decode(request_type, request), grant, secret, context.write)
+        except TaskyardError as error:
+            await abort(context, error)
+        return None
+
+    shape = "_".join(
+        "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)
+    )
+    handler: grpc.RpcMethodHandler[Any, Any] = getattr(grpc, f"{shape}_rpc_method_handler")(serve)
+    return handler
+
+
+async def _whole(requests: AsyncIterator[bytes], request_type: Any, context: Context) -> AsyncIterator[Any]:
+    async for encoded in requests:
+        yield decode(request_type, encoded)
+    # A stream that was cut off ends like a finished one, but nothing can be sent on it.
+    await context.send_initial_metadata(())

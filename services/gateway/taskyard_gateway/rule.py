@@ -1,0 +1,48 @@
+"""For each RPC: who may call it, how its request is checked, and where it goes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from google.protobuf.message import Message
+
+from taskyard.v1.project_service_pb2 import Project
+from taskyard_gateway.access import Grant, Permission
+
+
+class Via(Enum):
+    LEADER = auto()
+    STORE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    grant: Grant
+    # The request's project; empty for a request that has none.
+    project: Project
+
+
+@dataclass(frozen=True)
+class Rule:
+    any_of: tuple[Permission, ...]
+    via: Via
+    # Raises TaskyardError, and may fill in defaults.
+    check: Callable[[Any, Admission], None] | None
+    # Whether it touches more than one project, and so needs a token that covers all.
+    fleet_wide: bool
+    takes_project: bool
+
+
+RULES: dict[type[Message], Rule] = {}
+
+
+def rule(
+    request_type: type[Message],
+    *any_of: Permission,
+    via: Via,
+    check: Callable[[Any, Admission], None] | None = None,
+    fleet_wide: bool = False,
+) -> None:
+    takes_project = "project" in request_type.DESCRIPTOR.fields_by_name
+    RULES[request_type] = Rule(any_of, via, check, fleet_wide, takes_project)

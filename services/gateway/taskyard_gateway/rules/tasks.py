@@ -1,0 +1,105 @@
+"""TaskService and ScheduleService."""
+
+from taskyard import guard
+from taskyard.errors import invalid
+from taskyard.limits import KIB, MAX_AMENDMENT_BYTES, MAX_BATCH_TASKS, MAX_PAGE_SIZE
+from taskyard.v1 import schedule_service_pb2 as schedules
+from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.task_pb2 import TaskStatus
+from taskyard_gateway import fields
+from taskyard_gateway.access import APPROVE, READ, WRITE, denied
+from taskyard_gateway.rule import Admission, Via, rule
+from taskyard_gateway.specs import check_batch, check_labels, check_spec
+
+
+def _submit(request: api.SubmitTaskRequest, admission: Admission) -> None:
+    check_spec(request.spec, admission.project)
+
+
+def _batch(request: api.SubmitTasksRequest, admission: Admission) -> None:
+    check_batch(request.specs, admission.project)
+
+
+def _submission(request: api.StreamSubmissionsRequest, admission: Admission) -> None:
+    """Independent specs are checked by the stream's handler, which can refuse them singly."""
+    fields.names("request_id", [request.request_id], 1, 64)
+    if request.independent:
+        fields.at_most("The batch", request.specs, MAX_BATCH_TASKS)
+    else:
+        check_batch(request.specs, admission.project)
+
+
+def _filter(request: api.ListTasksRequest | api.ExportTasksRequest, admission: Admission) -> None:
+    wanted = request.filter
+    check_labels("filter.labels", wanted.labels)
+    for field in ("executor", "node", "search"):
+        fields.line(f"filter.{field}", getattr(wanted, field))
+    for status in wanted.statuses:
+        fields.between("filter.statuses", status, 1, max(TaskStatus.values()))
+
+
+def _reason(
+    request: api.CancelTaskRequest | api.ApproveTaskRequest | api.RejectTaskRequest, _: Admission
+) -> None:
+    fields.text("reason", request.reason)
+
+
+def _retry(request: api.RetryTasksRequest, admission: Admission) -> None:
+    fields.names("ids", request.ids, MAX_PAGE_SIZE)
+    fields.budget("budget", request.budget)
+
+
+def check_amendment(text: str, admission: Admission) -> None:
+    if not text.strip():
+        raise invalid("The amendment is empty: say what to change")
+    fields.text("The amendment", text, MAX_AMENDMENT_BYTES)
+    guarded = admission.project.settings.guard_all and not admission.grant.caller.may_approve
+    if guarded and (reason := guard.inspect(text)):
+        raise denied(f"The amendment needs someone who may approve. {reason}")
+
+
+def _amend(request: api.AmendTaskRequest, admission: Admission) -> None:
+    check_amendment(request.text, admission)
+
+
+def _assign(request: api.AssignTaskRequest, admission: Admission) -> None:
+    fields.line("node", request.node)
+
+
+def _schedule(request: schedules.CreateScheduleRequest, admission: Admission) -> None:
+    schedule = request.schedule
+    fields.slug("The schedule's name", schedule.name)
+    fields.line("cron", schedule.cron)
+    fields.line("time_zone", schedule.time_zone)
+    fields.between("overlap", schedule.overlap, 0, max(schedules.Overlap.values()))
+    check_spec(schedule.spec, admission.project)
+    if schedule.spec.ByteSize() > 256 * KIB:
+        raise invalid("A scheduled task may be 256 KiB at most: put large inputs in the repository")
+    for field, _ in schedule.spec.ListFields():
+        if field.name in ("after", "follows", "idempotency_key", "start_at"):
+            raise invalid(f"A scheduled task cannot have {field.name}: remove it")
+
+
+rule(api.SubmitTaskRequest, WRITE, via=Via.LEADER, check=_submit)
+rule(api.SubmitTasksRequest, WRITE, via=Via.LEADER, check=_batch)
+rule(api.StreamSubmissionsRequest, WRITE, via=Via.LEADER, check=_submission)
+rule(api.GetTaskRequest, READ, via=Via.STORE)
+rule(api.WaitTaskRequest, READ, via=Via.STORE)
+rule(api.WatchTaskRequest, READ, via=Via.STORE)
+rule(api.ListTasksRequest, READ, via=Via.STORE, check=_filter)
+rule(api.ExportTasksRequest, READ, via=Via.STORE, check=_filter)
+rule(api.ExplainTaskRequest, READ, via=Via.LEADER)
+rule(api.ListEventsRequest, READ, via=Via.STORE)
+rule(api.WatchEventsRequest, READ, via=Via.STORE)
+rule(api.ReadLogsRequest, READ, via=Via.STORE)
+rule(api.CancelTaskRequest, WRITE, via=Via.LEADER, check=_reason)
+rule(api.ApproveTaskRequest, APPROVE, via=Via.LEADER, check=_reason)
+rule(api.RejectTaskRequest, APPROVE, via=Via.LEADER, check=_reason)
+rule(api.RetryTasksRequest, WRITE, via=Via.LEADER, check=_retry)
+rule(api.AmendTaskRequest, WRITE, via=Via.LEADER, check=_amend)
+rule(api.AssignTaskRequest, WRITE, via=Via.LEADER, check=_assign)
+
+rule(schedules.CreateScheduleRequest, WRITE, via=Via.LEADER, check=_schedule)
+rule(schedules.ListSchedulesRequest, READ, via=Via.LEADER)
+rule(schedules.PauseScheduleRequest, WRITE, via=Via.LEADER)
+rule(schedules.DeleteScheduleRequest, WRITE, via=Via.LEADER)

@@ -1,0 +1,137 @@
+"""Checking a TaskSpec, and holding it for approval if the prompt guard objects."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from taskyard import guard
+from taskyard.errors import TaskyardError, invalid, quoted
+from taskyard.limits import DEFAULT_MAX_ATTEMPTS, KIB, MAX_BATCH_TASKS, MAX_SPEC_BYTES
+from taskyard.v1.project_service_pb2 import Project
+from taskyard.v1.task_pb2 import Backoff, Source, TaskSpec
+from taskyard_gateway import fields
+
+RESERVED_LABELS = "taskyard/"
+
+_LOCATION = re.compile(r"/|[a-z][a-z0-9+.-]*://|\w[\w.-]*(@[\w.-]+)?:(?!:)")
+_URL_SECRET = re.compile(r"[a-z+]+://[^/@]*:[^/@]*@|https?://[^/@]{20,}@")
+
+
+def check_spec(spec: TaskSpec, project: Project) -> None:
+    if (size := spec.ByteSize()) > MAX_SPEC_BYTES:
+        raise invalid(
+            f"The task is {size:,} bytes and the limit is {MAX_SPEC_BYTES:,}: "
+            "put large inputs in the repository"
+        )
+    prompt = ""
+    for field, value in spec.ListFields():
+        if (field_name := field.name) == "prompt":
+            prompt = value
+        elif check := _CHECKS.get(field_name):
+            check(field_name, value)
+    if (not prompt or prompt.isspace()) and not (spec.payload.fields or spec.task_type):
+        raise invalid("The task is empty: give it a prompt or a payload")
+    if not spec.executor and not spec.participant_id:
+        raise invalid("The task names no executor: choose one from `taskyard nodes`")
+    if spec.ref and not spec.repo:
+        raise invalid("The task has a ref but no repo: give both")
+    if not spec.max_attempts:
+        spec.max_attempts = DEFAULT_MAX_ATTEMPTS
+    if (spec.automatic or project.settings.guard_all) and (reason := guard.inspect_spec(spec)):
+        spec.approval, spec.approval_reason = True, reason
+
+
+def check_batch(specs: Sequence[TaskSpec], project: Project) -> None:
+    fields.at_most("The batch", specs, MAX_BATCH_TASKS)
+    if not specs:
+        raise invalid("The batch is empty: give it at least one task")
+    names = set()
+    for index, spec in enumerate(specs):
+        try:
+            check_spec(spec, project)
+            if name := spec.name:
+                if name in names:
+                    raise invalid(f"Two tasks are named {quoted(name)}: give each its own name")
+                names.add(name)
+        except TaskyardError as error:
+            error.metadata["index"] = str(index)
+            raise
+
+
+def _location(field: str, value: str) -> None:
+    if _URL_SECRET.match(value):
+        raise invalid(f"{field} holds a credential: put that in the node's config, and give the plain URL")
+    fields.line(field, value, 2 * KIB)
+    if not _LOCATION.match(value):
+        raise invalid(f"{field} {quoted(value)} is neither a git URL nor an absolute path: give one of those")
+
+
+def _ref(field: str, value: str) -> None:
+    fields.line(field, value)
+    if value.startswith("-"):
+        raise invalid(f"ref {quoted(value)} starts with a dash: give a branch, tag or commit")
+
+
+def _source(field: str, value: Source) -> None:
+    fields.line("source.bundle_artifact_id", value.bundle_artifact_id)
+    if value.origin:
+        _location("source.origin", value.origin)
+
+
+def check_labels(field: str, labels: Mapping[str, str]) -> None:
+    fields.at_most(field, labels, 64)
+    for key, value in labels.items():
+        fields.name("A label's key", key)
+        fields.line(f"The label {key}", value)
+
+
+def _own_labels(field: str, labels: Mapping[str, str]) -> None:
+    check_labels(field, labels)
+    if any(key.startswith(RESERVED_LABELS) for key in labels):
+        raise invalid(f"Labels that start with {RESERVED_LABELS} are Taskyard's own: choose another key")
+
+
+def _checks(field: str, commands: Sequence[str]) -> None:
+    fields.at_most(field, commands, 32)
+    for command in commands:
+        fields.text("A check", command)
+        if not command.strip() or "\0" in command:
+            raise invalid(f"The check {quoted(command)} is not a command: correct or remove it")
+
+
+def _schema(field: str, value: str) -> None:
+    fields.text(field, value, 64 * KIB)
+    try:
+        schema = json.loads(value)
+    except (ValueError, RecursionError) as error:
+        raise invalid(f"output_schema is not JSON ({error}): correct it") from None
+    if not isinstance(schema, dict):
+        raise invalid("output_schema is not a JSON object: give a JSON Schema")
+
+
+_CHECKS: dict[str, Callable[[str, Any], None]] = {
+    "executor": lru_cache(256)(fields.name),
+    "payload": fields.json_value,
+    "needs": partial(fields.names, most=64),
+    "repo": _location,
+    "ref": _ref,
+    "max_attempts": partial(fields.between, least=1, most=1000),
+    "timeout": fields.length_of_time,
+    "labels": _own_labels,
+    "after": partial(fields.names, most=MAX_BATCH_TASKS),
+    "approval_reason": fields.text,
+    "backoff": partial(fields.between, least=0, most=max(Backoff.values())),
+    "fallback_executors": partial(fields.names, most=8),
+    "budget": fields.budget,
+    "start_at": fields.moment,
+    "verify": _checks,
+    "verify_rounds": partial(fields.between, least=1, most=20),
+    "output_schema": _schema,
+    "source": _source,
+    **dict.fromkeys(
+        ("name", "idempotency_key", "node", "concurrency_key", "follows", "trace_parent"), fields.line
+    ),
+    **dict.fromkeys(("participant_id", "task_type", "reference_type", "reference_id"), fields.line),
+}
