@@ -6,14 +6,12 @@ import re
 import signal
 from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
 from taskyard.errors import Code, TaskyardError
-
-TIMEOUT_SECONDS = 1800
 
 # These point git at another repository. They are set when Taskyard is started from a hook or an alias.
 _REPOSITORY_VARIABLES = re.compile(
@@ -31,7 +29,7 @@ class GitError(TaskyardError):
     def __init__(self, command: str, stderr: str, stdout: bytes = b"") -> None:
         lines = [line for line in stderr.splitlines() if line.strip() and not line.startswith("hint:")]
         said = " ".join(line.removeprefix("fatal: ").removeprefix("error: ") for line in lines[-6:])
-        said = "".join(each if each.isprintable() else " " for each in said[-600:])
+        said = "".join(each if each.isprintable() else " " for each in " ".join(said.split())[-600:])
         super().__init__(Code.FAILED_PRECONDITION, f"git {command} failed: {said}")
         self.stderr = stderr
         self.stdout = stdout
@@ -43,7 +41,8 @@ class Git:
 
     cwd: Path
     env: Mapping[str, str]
-    config: tuple[tuple[str, str], ...] = field(default=(("core.hooksPath", os.devnull),))
+    config: tuple[tuple[str, str], ...] = (("core.hooksPath", os.devnull),)
+    timeout: float = 1800
 
     @classmethod
     def as_user(cls, cwd: Path) -> Self:
@@ -80,10 +79,10 @@ class Git:
             remedy = "; install git" if error.filename == "git" else ""
             raise GitError(command, f"{error}{remedy}") from None
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
+            async with asyncio.timeout(self.timeout):
                 stdout, stderr = await process.communicate(input or None)
         except TimeoutError:
-            raise GitError(command, f"it did not finish in {TIMEOUT_SECONDS} seconds") from None
+            raise GitError(command, f"it did not finish in {self.timeout} seconds") from None
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):

@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from taskyard.checkout import pin, pin_all
+from taskyard.checkout import Checkout, make_branch, pin, pin_all
 from taskyard.errors import TaskyardError
 from taskyard.git import without_credentials
 from taskyard.v1.fleet_service_pb2 import Node
 from taskyard.v1.node_service_pb2 import NodeOffer
 from taskyard.v1.task_pb2 import TaskSpec
+from tests.support.programs import need
 from tests.support.repos import commit, git, write_files
 
 
@@ -66,6 +67,24 @@ async def test_a_node_with_neither_path_nor_remote_gets_the_history(rig, repo):
         checkpoint = await workdir.snapshot()
     result = await rig.run(repo, {"b.txt": ""}, node=rig.new_node(), checkpoint=checkpoint, **task)
     assert (result.base_sha, result.files_changed) == (spec.ref, ["a.txt", "b.txt"])
+
+
+async def test_lfs_content_goes_to_the_node_and_comes_back(rig, repo):
+    need("git-lfs")
+    git(repo, "lfs", "install", "--local")
+    commit(repo, {".gitattributes": "*.bin filter=lfs -text\n", "old.bin": "old" * 99})
+    for client in (fleet(rig, here=[repo]), fleet(rig, elsewhere=["*"])):
+        await pin(client, spec := TaskSpec(repo=str(repo)))
+        async with rig.open(repo, ref=spec.ref, source=spec.source, node=rig.new_node()) as workdir:
+            assert (workdir.path / "old.bin").read_text() == "old" * 99
+            write_files(workdir.path, {"new.bin": "new" * 99})
+            await workdir.commit("Add a file")
+            result = await workdir.publish()
+    await make_branch(
+        rig, await Checkout.around(repo), "result", result.commit_sha, result.bundle_artifact_id
+    )
+    git(repo, "switch", "result")
+    assert (repo / "new.bin").read_text() == "new" * 99
 
 
 async def test_what_is_not_local_passes_through(rig):

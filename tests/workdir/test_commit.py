@@ -1,6 +1,8 @@
 import asyncio
 import os
 import shutil
+import subprocess
+import sys
 
 from taskyard.limits import CHUNK_BYTES
 from taskyard.v1.task_pb2 import (
@@ -164,3 +166,21 @@ async def test_concurrent_tasks_share_one_clone(rig, repo):
     results = await asyncio.gather(*(rig.run(repo, {f"{number}.txt": "x"}) for number in range(6)))
     assert [result.files_changed for result in results] == [[f"{number}.txt"] for number in range(6)]
     assert len(list((rig.root / "clones").iterdir())) == 1
+
+
+async def test_a_link_swapped_in_during_a_snapshot_is_not_followed(rig, repo, tmp_path):
+    write_files(tmp_path, {f"outside/{number}": "private" for number in range(30)})
+    swap = "import os\nwhile True:\n for old, new in ('dt', 'ld', 'dl', 'td'): os.rename(old, new)"
+    async with rig.open(repo) as workdir:
+        write_files(workdir.path, {f"d/{number}": "public" for number in range(30)})
+        (workdir.path / "l").symlink_to(tmp_path / "outside")
+        await workdir.snapshot()
+        with subprocess.Popen([sys.executable, "-c", swap], cwd=workdir.path) as task:
+            try:
+                for _ in range(10):
+                    await workdir.snapshot()
+            finally:
+                task.kill()
+        objects = git(workdir.path, "cat-file", "--batch", "--batch-all-objects")
+    assert "public" in objects
+    assert "private" not in objects

@@ -88,6 +88,17 @@ async def test_a_shallow_repository(rig, repo):
         assert git(workdir.path, "rev-list", "--count", "HEAD") == "2"
 
 
+async def test_a_partial_clone_gives_its_checked_out_commit(rig, repo):
+    commit(repo, {"app.py": "rewritten\n"})
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    git(repo.parent, "clone", "--quiet", "--filter=blob:none", repo.as_uri(), "partial")
+    partial = repo.with_name("partial")
+    for files in ({}, {"later.txt": ""}):
+        result = await rig.run(partial, {"a.txt": ""}, ref=commit(partial, files))
+        git(partial, "bundle", "unbundle", rig.file(result.bundle_artifact_id))
+        assert git(partial, "show", f"{result.commit_sha}:app.py") == "rewritten"
+
+
 @pytest.fixture
 def superproject(repo, tmp_path):
     inner, library = (

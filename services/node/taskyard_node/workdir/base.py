@@ -2,18 +2,8 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Protocol
 
-from taskyard.v1.artifact_service_pb2 import ArtifactKind
 from taskyard.v1.task_pb2 import Checkpoint, Result
-
-
-class Artifacts(Protocol):
-    """One attempt's way to the artifact store."""
-
-    async def upload(self, path: Path, name: str, kind: ArtifactKind.ValueType) -> str: ...
-
-    async def download(self, artifact_id: str, path: Path) -> None: ...
 
 
 class Workdir(ABC):

@@ -80,24 +80,32 @@ class Clone:
         # Tasks that queued up behind one fetch share the next.
         if fetched != ref or started_at < asked_at:
             started_at = time.monotonic()
+            wanted = [f"+{ref}:{_WANTED}"] if by_name else []
             try:
-                await self._fetch(*([f"+{ref}:{_WANTED}"] if by_name else []))
+                await self._fetch(*_HEADS_AND_TAGS, *wanted)
             except GitError as error:
-                if not any(phrase in error.stderr for phrase in _NO_SUCH_REF):
+                if wanted and "promisor remote" in error.stderr:
+                    # A partial clone has the files of its checked-out commit, but not those of its history.
+                    await self._fetch(*wanted, depth=1)
+                elif not any(phrase in error.stderr for phrase in _NO_SUCH_REF):
                     raise
-                if not is_sha(ref):
+                elif is_sha(ref):
+                    # Some servers give out commits only by way of a branch.
+                    await self._fetch(*_HEADS_AND_TAGS)
+                else:
                     return ""
-                await self._fetch()  # Some servers give out commits only by way of a branch.
             self._latest_fetch = (started_at, ref)
         return await self._git.resolve(_WANTED if by_name and not is_sha(ref) else ref)
 
-    async def _fetch(self, *more: str) -> None:
+    async def _fetch(self, *refspecs: str, depth: int = 0) -> None:
         assert self.remote
         for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
             stale.unlink()  # Left by a fetch that was killed.
         git = self.remote.git(self.path).with_config(_FETCH_SETTINGS)
-        options = ("--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules")
-        await git.run("fetch", *options, "--", self.remote.location, *_HEADS_AND_TAGS, *more)
+        options = ["--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules"]
+        if depth:
+            options.append(f"--depth={depth}")
+        await git.run("fetch", *options, "--", self.remote.location, *refspecs)
         refs = await self._git.run(
             "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"
         )

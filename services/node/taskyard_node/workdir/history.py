@@ -13,8 +13,7 @@ from taskyard.git import is_sha, write_ref
 from taskyard.limits import MIB
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, TaskSpec
-from taskyard_node.contract import AttemptFailed
-from taskyard_node.workdir.base import Artifacts
+from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.workdir.tree import Tree
 
 MAX_REPEATED_SOURCE_BYTES = 8 * MIB

@@ -11,6 +11,7 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -22,6 +23,8 @@ from taskyard_node.workdir.files import copy_out, in_thread, remove_tree, secret
 
 _PLATFORM = "ignorecase = true\nprecomposeunicode = true\n" if sys.platform == "darwin" else ""
 _LFS_FILTER = (("filter.lfs.process", "git-lfs filter-process"), ("filter.lfs.required", "true"))
+# Git would wait for ever on a .gitignore that a task has made a named pipe.
+_SCAN_SECONDS = 120
 _GITLINK = "160000"
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 
@@ -37,6 +40,7 @@ class Tree:
         self.gitlinks: dict[str, str] = {}
         self.wants_lfs = False
         self._lfs = False
+        self._handed_over = False
         self._base_index = git_folder / "base-index"
         self._recorded_index = git_folder / "recorded-index"
         self._ignored = git_folder / "info/exclude"
@@ -92,6 +96,7 @@ class Tree:
 
     def hand_over(self, branch: str) -> None:
         """Give the task a git folder of its own."""
+        self._handed_over = True
         folder = self.path / ".git"
         ignored = re.sub(r'(["\\])', r"\\\1", str(self._ignored))
         config = (
@@ -187,6 +192,8 @@ class Tree:
     def _git(self, index: Path, files: Path | None = None, *, filters: bool = False) -> Git:
         files = files or self.path
         git = Git(files, self.git.env).with_env(GIT_WORK_TREE=files, GIT_INDEX_FILE=index)
+        if self._handed_over and files == self.path:
+            git = replace(git, timeout=_SCAN_SECONDS)
         if not (filters and self._lfs):
             return git
         # A commit's .lfsconfig must not send the node to a server of its choosing.

@@ -19,8 +19,8 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_SETUP_FAILED,
     TaskSpec,
 )
-from taskyard_node.contract import AttemptFailed
-from taskyard_node.workdir.base import Artifacts, Workdir
+from taskyard_node.contract import Artifacts, AttemptFailed
+from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.clone import Clone
 from taskyard_node.workdir.config import RepositoryConfig
 from taskyard_node.workdir.failures import failing_as
