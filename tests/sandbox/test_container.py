@@ -2,15 +2,34 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import psutil
 
-from tests.sandbox.support import as_user, isolation_in
+from taskyard import TaskSpec
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
+from tests.sandbox.support import as_user, isolation_in, write
 from tests.support.programs import ROOT
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 NODE, RUNNER, GROUP = 61001, 61002, 61000
 RUN = [sys.executable, "-m", "taskyard_cli", "runner", "--socket"]
+
+
+@contextmanager
+def running(uid, argv, home, ready, **env):
+    env |= {"PATH": os.defpath, "HOME": str(home)}
+    with subprocess.Popen(as_user(uid, GROUP, *argv), env=env, stderr=subprocess.PIPE) as wrapper:
+        lines = [wrapper.stderr.readline()]
+        while ready not in lines[-1]:
+            assert lines[-1], lines
+            lines.append(wrapper.stderr.readline())
+        try:
+            yield
+        finally:
+            psutil.Process(wrapper.pid).children()[0].terminate()
+            print(wrapper.stderr.read().decode())
+    assert wrapper.returncode == 0
 
 
 async def test_the_mode_is_refused_without_a_runner_of_another_user(tmp_path_factory, monkeypatch):
@@ -27,22 +46,45 @@ async def test_the_mode_is_refused_without_a_runner_of_another_user(tmp_path_fac
 
 async def test_tasks_run_as_another_user_who_cannot_reach_the_nodes_secrets(common_folder):
     path = common_folder / "runner.sock"
-    env = {"PATH": "/usr/bin:/bin", "HOME": str(common_folder)}
-    with subprocess.Popen(as_user(RUNNER, GROUP, *RUN, path), env=env, stderr=subprocess.PIPE) as wrapper:
-        assert b"Running tasks as user" in wrapper.stderr.readline()
-        (runner,) = until(psutil.Process(wrapper.pid).children)
-        try:
-            node = subprocess.run(
-                as_user(NODE, GROUP, sys.executable, "-m", "tests.sandbox.container_node", common_folder),
-                env=env | {"TASKYARD_TOKEN": "canary", "TASKYARD_NODE_RUNNER_SOCKET": str(path)},
-                cwd=ROOT,
-                capture_output=True,
-                text=True,
-            )
-            assert node.returncode == 0, node.stderr
-            stranger = isolation_in(common_folder / "stranger", "container", runner_socket=path)
-            assert "refuses this node" in await stranger.problem()
-        finally:
-            runner.terminate()
-    assert wrapper.returncode == 0
+    with running(RUNNER, [*RUN, path], common_folder, b"Running tasks"):
+        node = subprocess.run(
+            as_user(NODE, GROUP, sys.executable, "-m", "tests.sandbox.container_node", common_folder),
+            env={"PATH": os.defpath, "TASKYARD_TOKEN": "canary", "TASKYARD_NODE_RUNNER_SOCKET": str(path)},
+            cwd=ROOT,
+            capture_output=True,
+            text=True,
+        )
+        assert node.returncode == 0, node.stderr
+        stranger = isolation_in(common_folder / "stranger", "container", runner_socket=path)
+        assert "refuses this node" in await stranger.problem()
     assert not path.exists()
+
+
+async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenant, common_folder):
+    repo, state, path = common_folder / "repo", common_folder / "state", common_folder / "runner.sock"
+    make = "git init -q $0 && cd $0 && echo old > a && git add a && git -c user.name=a -c user.email=a@b commit -qm a"
+    subprocess.run(["sh", "-c", make, repo], user=NODE, group=GROUP, env={"PATH": os.defpath}, check=True)
+    work = "umask 077; git status -s && echo new > a && mkdir d && id -u > d/b; env; cat d/b"
+    config = f'isolation = "container"\nrepos = ["{repo}"]\n[executors.work]\nkind = "cmd"\nargv = ["sh", "-c", "{work}"]'
+    settings = {
+        "TASKYARD_ADDRESS": tenant.yard.address,
+        "TASKYARD_NODE_TOKEN": tenant.node_token,
+        "TASKYARD_NODE_RUNNER_SOCKET": str(path),
+        "TASKYARD_NODE_STATE_DIR": str(state),
+        "TASKYARD_NODE_CONFIG": str(write(common_folder / "node.toml", config)),
+    }
+    with (
+        running(RUNNER, [*RUN, path], common_folder, b"Running tasks"),
+        running(NODE, [sys.executable, "-m", "taskyard_node"], common_folder, b"registered", **settings),
+    ):
+        async with tenant.client() as client:
+            spec = TaskSpec(
+                executor="work", prompt="go", repo=str(repo), verify=["grep new a"], max_attempts=1
+            )
+            task = await client.wait((await client.submit(spec)).id, PATIENCE)
+        assert task.status == TASK_STATUS_COMPLETED, task.failure
+        assert list(task.result.files_changed) == ["a", "d/b"]
+        assert task.result.output.endswith(f"{RUNNER}\n")
+        assert tenant.node_token not in task.result.output
+        assert "[redacted" not in task.result.output.lower()
+        until(lambda: not list(state.glob("**/attempts/*")), "the workdir to be removed")

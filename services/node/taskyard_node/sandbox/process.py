@@ -87,25 +87,47 @@ async def new_socket(control: socket.socket, family: socket.AddressFamily) -> so
     return socket.socket(fileno=descriptors[0]) if descriptors else None
 
 
-class _Output:
+class _Output(asyncio.ReadTransport):
+    """A pipe whose stream can be ended from this side without losing what it holds."""
+
     def __init__(self) -> None:
+        super().__init__()
+        self._loop = asyncio.get_running_loop()
         self.reader = asyncio.StreamReader(LINE_LIMIT)
-        ours, self.theirs = os.pipe()
-        self._pipe = os.fdopen(ours, "rb", buffering=0)
-        self._transport: asyncio.ReadTransport | None = None
+        self.reader.set_transport(self)
+        self._ours, self.theirs = os.pipe()
+        self._open = True
+        os.set_blocking(self._ours, False)
+        self.resume_reading()
 
-    async def connect(self) -> None:
-        self._transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(self.reader), self._pipe
-        )
+    def pause_reading(self) -> None:
+        if self._open:
+            self._loop.remove_reader(self._ours)
 
-    def finish(self) -> None:
+    def resume_reading(self) -> None:
+        if self._open:
+            self._loop.add_reader(self._ours, self._on_readable)
+
+    def close(self) -> None:
         """End the stream after what is in the pipe now, whoever may still hold its other end."""
-        if self._transport is None:
-            self._pipe.close()
-        elif not self._transport.is_closing():
-            self.reader.feed_data(self._pipe.read(_PIPE_CAPACITY) or b"")
-            self._transport.close()
+        if self._open:
+            self._read(_PIPE_CAPACITY)
+            self.pause_reading()
+            self._open = False
+            os.close(self._ours)
+            self.reader.feed_eof()
+
+    def _on_readable(self) -> None:
+        if not self._read(2**16):
+            self.close()
+
+    def _read(self, size: int) -> bool:
+        """False at the end of the pipe."""
+        try:
+            self.reader.feed_data(data := os.read(self._ours, size))
+        except BlockingIOError:
+            return True
+        return bool(data)
 
 
 class KeptProcess:
@@ -131,8 +153,6 @@ class KeptProcess:
                 lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), os.fdopen(our_input, "wb", 0)
             )
             self.stdin = asyncio.StreamWriter(self._input, protocol, None, loop)
-            for output in self._outputs:
-                await output.connect()
             for descriptor in theirs if self._launch.shared else ():
                 os.fchmod(descriptor, 0o666)  # Or the runner's user could not open /dev/stdout.
             socket.send_fds(self._control, [keeper.START], theirs)
@@ -182,7 +202,7 @@ class KeptProcess:
 
     def _close_streams(self) -> None:
         for output in self._outputs:
-            output.finish()
+            output.close()
         if self._input and (not self._input.is_closing() or self._input.get_write_buffer_size()):
             self._input.abort()
 
