@@ -19,17 +19,24 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTP
 _INHERITED = ("LANG", "LC_ALL", "TZ", *CERTIFICATE_VARIABLES, *_TOOLCHAIN_VARIABLES, *_PROXY_VARIABLES)
 
 
+def operator_home() -> Path:
+    try:
+        return Path.home()
+    except RuntimeError:  # A container's user may have neither HOME nor an account.
+        return Path("/nonexistent")
+
+
 def inherited() -> dict[str, str]:
     env = {"LANG": "C.UTF-8", "TERM": "dumb"}
     env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
     # A relative entry would let a repository's files stand in for git or the agent.
     env["PATH"] = os.pathsep.join(dict.fromkeys(p for p in os.get_exec_path() if p.startswith("/")))
     # These tools look for their installation under HOME, which a task has its own of.
-    rustup = Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup")
+    rustup = Path(os.environ.get("RUSTUP_HOME") or operator_home() / ".rustup")
     if os.access(rustup, os.R_OK):
         env["RUSTUP_HOME"] = str(rustup)
-    if any(Path.home().glob(".local/lib/python*")):
-        env["PYTHONUSERBASE"] = str(Path.home() / ".local")
+    if any(operator_home().glob(".local/lib/python*")):
+        env["PYTHONUSERBASE"] = str(operator_home() / ".local")
     return env
 
 

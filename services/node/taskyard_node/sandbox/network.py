@@ -31,8 +31,9 @@ async def way_out(
     control: socket.socket, allowed: AllowList, env: Mapping[str, str]
 ) -> AsyncIterator[dict[str, str]]:
     """Serve the keeper's namespace. Gives the variables that point programs at the proxy."""
+    ports = await asyncio.to_thread(_host_ports, allowed)  # The kernel's table can take 15 ms to read.
     doors: dict[tuple[Address, int], Handler] = {
-        (address, port): partial(forward, str(address), port) for address, port in _host_ports(allowed)
+        (address, port): partial(forward, str(address), port) for address, port in ports
     }
     proxy_port = next(port for port in _PROXY_PORTS if (_LOOPBACK[0], port) not in doors)
     doors[_LOOPBACK[0], proxy_port] = Proxy(allowed, env).serve

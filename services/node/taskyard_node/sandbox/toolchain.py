@@ -9,8 +9,8 @@ PREFIX/etc/npmrc). Only the folders that hold code are.
 import os
 import re
 from collections.abc import Container
-from pathlib import Path
 
+from taskyard_node.sandbox.environment import operator_home
 from taskyard_node.sandbox.paths import entries, is_within, lineage, trace
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store")
@@ -43,7 +43,7 @@ class Toolchain:
         self._avoid = avoid
         self._known = known
         self._seen: set[str] = set()
-        self._home = os.path.realpath(Path.home())
+        self._home = os.path.realpath(operator_home())
         self._too_wide = {"/", "/tmp", "/var", "/run", "/etc", "/opt", *lineage(self._home)}
         self._too_wide |= {f"{self._home}/{name}" for name in (".local", ".local/share", ".config")}
 

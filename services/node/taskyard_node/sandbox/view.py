@@ -7,12 +7,11 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import psutil
 
 from taskyard_node.contract import Access
-from taskyard_node.sandbox.environment import CERTIFICATE_VARIABLES, writable_paths
+from taskyard_node.sandbox.environment import CERTIFICATE_VARIABLES, operator_home, writable_paths
 from taskyard_node.sandbox.etc import HOME_LINK, is_public
 from taskyard_node.sandbox.paths import entries, is_within, lineage, trace
 from taskyard_node.sandbox.process import KEEPER, PYTHON
@@ -31,7 +30,7 @@ class View:
 
     def __init__(self, env: Mapping[str, str], hidden: Sequence[str], etc: str) -> None:
         self._etc = etc
-        self._hidden = {*hidden, *(os.path.realpath(Path.home() / name) for name in _KEYS)}
+        self._hidden = {*hidden, *(os.path.realpath(operator_home() / name) for name in _KEYS)}
         self._hidden |= {*_private_files(_LOCAL_CONFIG), *_kubernetes_volumes()}
         tools = Toolchain(self._hidden)
         for folder in env["PATH"].split(os.pathsep):
@@ -55,6 +54,11 @@ class View:
         for real, links in map(trace, filter(os.path.exists, SYSTEM)):
             self._shown.add(real)
             self._links |= links
+        self._links = {
+            path: target
+            for path, target in self._links.items()
+            if not (is_within(os.path.dirname(path), SYSTEM) or self._is_copied(path))
+        }
         self._secrets = tools.secrets | own.secrets
 
     def arguments(self, program: str, access: Access) -> list[str]:
