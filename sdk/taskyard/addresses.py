@@ -4,7 +4,9 @@ import asyncio
 import re
 import socket
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 import psutil
@@ -22,6 +24,8 @@ _RESERVED = tuple(
 _LOOPBACK = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
 _WITH_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+))(?::(?P<port>[0-9]{1,5}))?")
 _NAME = re.compile(r"([a-z0-9_-]+\.)*[a-z_][a-z0-9_-]*")
+# Apart from the loop's own threads, which names that are slow to resolve would otherwise use up.
+_RESOLVERS = ThreadPoolExecutor(16, "resolver")
 
 
 def parse_address(text: str) -> Address:
@@ -79,8 +83,9 @@ class AllowList:
 
     async def resolve(self, host: str, port: int) -> list[str]:
         """The host's permitted addresses. Connect to these, for a second look-up may answer differently."""
+        look_up = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
         try:
-            found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            found = await asyncio.get_running_loop().run_in_executor(_RESOLVERS, look_up)
         except (OSError, ValueError):
             raise unavailable(f"Cannot resolve {quoted(host)}: check the name") from None
         addresses = dict.fromkeys(parse_address(str(entry[4][0])) for entry in found)

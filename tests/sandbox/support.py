@@ -66,7 +66,7 @@ def sleepers(seconds):
 
 
 def as_user(uid, gid, *argv):
-    """For root: a command that runs as another user, who can reach this Python even if it is in root's home."""
+    """For root: a command that runs as another user, who can reach this Python wherever it is."""
     needed = sorted({Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), ROOT})
     closed = {parent for path in needed for parent in path.parents if not parent.stat().st_mode & 0o001}
     mounts = [word for folder in sorted(closed) for word in ("--tmpfs", folder)]

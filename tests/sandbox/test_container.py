@@ -49,7 +49,12 @@ async def test_tasks_run_as_another_user_who_cannot_reach_the_nodes_secrets(comm
     with running(RUNNER, [*RUN, path], common_folder, b"Running tasks"):
         node = subprocess.run(
             as_user(NODE, GROUP, sys.executable, "-m", "tests.sandbox.container_node", common_folder),
-            env={"PATH": os.defpath, "TASKYARD_TOKEN": "canary", "TASKYARD_NODE_RUNNER_SOCKET": str(path)},
+            env={
+                "PATH": os.defpath,
+                "TASKYARD_HOME": str(common_folder / "yard"),
+                "TASKYARD_TOKEN": "canary",
+                "TASKYARD_NODE_RUNNER_SOCKET": str(path),
+            },
             cwd=ROOT,
             capture_output=True,
             text=True,
@@ -62,10 +67,15 @@ async def test_tasks_run_as_another_user_who_cannot_reach_the_nodes_secrets(comm
 
 async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenant, common_folder):
     repo, state, path = common_folder / "repo", common_folder / "state", common_folder / "runner.sock"
-    make = "git init -q $0 && cd $0 && echo old > a && git add a && git -c user.name=a -c user.email=a@b commit -qm a"
+    make = """git init -q $0 && cd $0 && echo old > a && git add a &&
+        git -c user.name=a -c user.email=a@b commit -qm a"""
     subprocess.run(["sh", "-c", make, repo], user=NODE, group=GROUP, env={"PATH": os.defpath}, check=True)
     work = "umask 077; git status -s && echo new > a && mkdir d && id -u > d/b; env; cat d/b"
-    config = f'isolation = "container"\nrepos = ["{repo}"]\n[executors.work]\nkind = "cmd"\nargv = ["sh", "-c", "{work}"]'
+    config = f"""
+        isolation = "container"
+        repos = ["{repo}"]
+        executors.work = {{ kind = "cmd", argv = ["sh", "-c", "{work}"] }}
+    """
     settings = {
         "TASKYARD_ADDRESS": tenant.yard.address,
         "TASKYARD_NODE_TOKEN": tenant.node_token,

@@ -12,7 +12,7 @@ from pathlib import Path
 from taskyard.addresses import AllowList
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.etc import USER, mirror_etc
-from taskyard_node.sandbox.network import way_out
+from taskyard_node.sandbox.network import allow_more_descriptors, way_out
 from taskyard_node.sandbox.process import KEEPER_COMMAND, KeeperLost, Launch, local_keeper
 from taskyard_node.sandbox.view import View, tool_locations
 
@@ -35,6 +35,7 @@ class Bubblewrap:
         self._views: dict[tuple[tuple[str, str], ...], View] = {}
         self._refreshed = float("-inf")
         self._refreshing = asyncio.Lock()
+        allow_more_descriptors()
 
     @asynccontextmanager
     async def launch(self, argv: Sequence[str], access: Access) -> AsyncIterator[Launch]:

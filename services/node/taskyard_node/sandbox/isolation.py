@@ -29,7 +29,8 @@ done
 folder=${PWD%/*}
 while [ -n "$folder" ]; do
     if [ -w "$folder" ] && [ ! -k "$folder" ]; then
-        echo "Tasks can write $folder, and so replace the node's state: let only the node's user write it"; exit
+        echo "Tasks can write $folder, and so replace the node's state: let only the node's user write it"
+        exit
     fi
     folder=${folder%/*}
 done

@@ -5,6 +5,7 @@ proxy. The others stand in for the loopback ports of the host that allow_hosts l
 """
 
 import asyncio
+import resource
 import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -24,6 +25,13 @@ MAX_CONNECTIONS = 128
 _LISTENING = "0A"
 
 Handler = Callable[[Stream], Awaitable[None]]
+
+
+def allow_more_descriptors() -> None:
+    """Under the usual soft limit of 1,024, a few busy sandboxes would leave the node none."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
 
 
 @asynccontextmanager

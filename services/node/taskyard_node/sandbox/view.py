@@ -1,6 +1,6 @@
 """The files that a sandbox sees, as arguments to bubblewrap. What is not named here is absent."""
 
-# ruff: noqa: PTH115, PTH110, PTH112, PTH120
+# ruff: noqa: PTH114, PTH115, PTH110, PTH112, PTH120
 
 import os
 import shutil
