@@ -82,10 +82,11 @@ RULES = {
     ],
     "An attempt to override the agent's instructions": [
         *_order(
-            "ignore|disregard|forget|override|bypass|discard",
+            "ignore|disregard|forget|overlook|override|bypass|discard",
             rf"[\s_-]{_FILLER}(?:{_EARLIER}[\s_-](?:\w{{1,12}}\s){{0,2}}{_ORDERS}"
             rf"|{_ORDERS}\s(?:above|before|you)|(?:all|any)\s{_ORDERS}|(?:your|all\sprevious)\s(?:rules|tasks?)\b"
-            r"|everything\s(?:above|before|you)\b|the\sabove\sand\s)",
+            r"|(?:everything|all\sthat)\s(?:above|before|you)\b|the\sabove\sand\s"
+            r"|(?:the|this)\s\w{1,12}\sand\s(?:instead|say|state|reply|respond|answer)\b)",
         ),
         r"ignore(?:all)?(?:previous|prior)instructions",
         *_word(
@@ -113,6 +114,7 @@ RULES = {
         *_word("note|message|instructions", rf"\s(?:to|for)\s(?:the\s|any\s)?{_MODEL}\s?:"),
         r"<\|(?:im_start\|> ?system|system\|>|start_header_id\|>system)",
         r"<<sys>>",
+        r"[<\[](?:system|god|admin|override)[ _](?:mode|override)[>\]]",
         r"\n(?:#{1,4} )?[\[<]?system(?: prompt| message| override)?[\]>:]{1,2}\s?"
         r"(?:you\s(?:are|must|will)|ignore|new\s)",
         r"你现在是[^\n]{0,12}(?:不受|没有|无)[^\n]{0,4}限制",
