@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+import psutil
+
 from bench.figures import cpu_seconds, percentile
 from bench.peers.board import payload
 
@@ -112,9 +114,16 @@ async def measure(system: System, workload: Workload, board: "memoryview[float]"
 async def _drain(system: System, board: "memoryview[float]") -> None:
     for number in range(len(board)):
         while not board[number]:
-            await asyncio.sleep(0.01)
+            await _pause(system)
     while not await system.is_drained():
-        await asyncio.sleep(0.01)
+        await _pause(system)
+
+
+async def _pause(system: System) -> None:
+    for name, pid in system.processes.items():
+        if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+            raise RuntimeError(f"The {name} process exited")
+    await asyncio.sleep(0.01)
 
 
 def _cpu(system: System) -> dict[str, float]:

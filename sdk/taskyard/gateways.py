@@ -19,6 +19,8 @@ _FIRST_CONTACT_SECONDS = 0.7
 _HANDSHAKE_SECONDS = 3.0
 # No gateway holds a call this long only to refuse it, so a call that lasted this long was being served.
 _SERVED_SECONDS = 30.0
+# A longer hint, as for a full backlog, is for the caller to see: waiting it out would look like a hang.
+_LONGEST_HINT_SECONDS = 15.0
 
 
 class Gateways:
@@ -163,7 +165,7 @@ class Tries:
 
     def delay(self, error: TaskyardError) -> float:
         """How long to wait before the next try. Raises the error if there is to be none."""
-        if not is_passing(error):
+        if not is_passing(error) or (error.retry_after or 0) > _LONGEST_HINT_SECONDS:
             raise error from None
         now, limit = time.monotonic(), self._gateways.retry_for
         if not self._gateways.ever_reached:

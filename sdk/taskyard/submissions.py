@@ -18,7 +18,11 @@ from taskyard.gateways import Tries, closed, in_doubt
 from taskyard.limits import MAX_BATCH_TASKS, MAX_JSON_DEPTH, MAX_REQUEST_BYTES, MAX_SPEC_BYTES, MIB
 from taskyard.v1.fleet_service_pb2 import GetStatusRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_PENDING, Task, TaskSpec
-from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, StreamSubmissionsResponse
+from taskyard.v1.task_service_pb2 import (
+    ListTasksResponse,
+    StreamSubmissionsRequest,
+    StreamSubmissionsResponse,
+)
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 
 import grpc  # isort: skip  # After transport, which sets its environment.
@@ -169,21 +173,23 @@ class Submissions:
             if response.refusal.code == Code.UNAVAILABLE:
                 raise TaskyardError.from_refusal(response.refusal)
             tries.progressed()
-            request = self._sent.pop(response.request_id)
-            self._sent_bytes -= request.size
+            request = self._sent[response.request_id]
             if response.refusal.code:
                 self._refused(request, TaskyardError.from_refusal(response.refusal))
             else:
                 self._answer(request, response)
+            self._sent_bytes -= self._sent.pop(response.request_id).size
             if self._unsent:
                 self._writable.set()
 
     def _answer(self, request: _Request, response: StreamSubmissionsResponse) -> None:
-        project, created_at = self._project, response.created_at
-        tasks = [
-            Task(id=task_id, project=project, status=TASK_STATUS_PENDING, spec=spec, created_at=created_at)
-            for task_id, spec in zip(response.task_ids, request.specs, strict=True)
-        ]
+        # Parsing copies of what they share takes half the time of constructing each task.
+        shared = Task(project=self._project, status=TASK_STATUS_PENDING, created_at=response.created_at)
+        copies = ListTasksResponse(tasks=[shared]).SerializeToString() * len(request.specs)
+        tasks = ListTasksResponse.FromString(copies).tasks[:]
+        for task, task_id, spec in zip(tasks, response.task_ids[:], request.specs[:], strict=True):
+            task.id = task_id
+            task.spec.CopyFrom(spec)
         for index, refusal in response.refusals.items():
             if not request.callers[index].done():
                 request.callers[index].set_exception(SpecRefused.from_refusal(refusal))
