@@ -1,15 +1,17 @@
 """Private git servers on loopback: HTTPS with its own CA, tokens and LFS, and SSH with keys."""
 
 import base64
-import getpass
 import json
 import os
+import pwd
 import socket
 import ssl
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+import pytest
 
 from tests.support.programs import need
 from tests.support.repos import ENVIRONMENT, git
@@ -130,6 +132,9 @@ class SshGitServer(_Server):
     """A real sshd that lets `key` run git as the current user. `known_hosts` names its host key."""
 
     def __enter__(self):
+        user = pwd.getpwuid(os.getuid())
+        if user.pw_shell.endswith(("nologin", "false")):
+            pytest.skip("sshd runs nothing for a user without a login shell")
         self.key, self.known_hosts = self.folder / "client key", self.folder / "known_hosts"
         for key in (self.key, self.folder / "host"):
             subprocess.run([need("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
@@ -143,7 +148,7 @@ class SshGitServer(_Server):
         if os.getuid() == 0:  # Only a root sshd needs it, and a container has no init to make it.
             Path("/run/sshd").mkdir(exist_ok=True)
         self._process = subprocess.Popen([need("sshd"), "-D", "-e", "-f", self.folder / "sshd_config"])
-        self.url = f"ssh://{getpass.getuser()}@127.0.0.1:{port}{self.root}"
+        self.url = f"ssh://{user.pw_name}@127.0.0.1:{port}{self.root}"
 
         def listening():
             assert self._process.poll() is None, "sshd exited"
