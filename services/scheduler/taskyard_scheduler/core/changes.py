@@ -45,6 +45,7 @@ class Changes:
     dependencies: list[Row] = field(default_factory=list)
     keys: dict[tuple[str, str], int] = field(default_factory=dict)
     events: list[Row] = field(default_factory=list)
+    announced: int = 0  # How many of the events the listeners have seen.
     # By kind and key. None deletes.
     documents: dict[tuple[str, str], Document | None] = field(default_factory=dict)
     projects: set[Project] = field(default_factory=set)

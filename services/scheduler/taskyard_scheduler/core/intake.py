@@ -9,6 +9,7 @@ from taskyard_scheduler.core import ids, lifecycle, readiness, recall
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.recall import Recall, Steps
 from taskyard_scheduler.core.record import CANCELLED, COMPLETED, FAILED, PENDING, TaskRecord, status_name
+from taskyard_scheduler.core.registry import INTAKE_CHECKS
 from taskyard_scheduler.core.state import State
 
 # A dependency is a stored task, or the index of a spec in the same batch.
@@ -26,7 +27,11 @@ def submit(
             retry_after=60,
         )
     specs = list(specs)
-    linked = {i: spec for i, spec in enumerate(specs) if spec.idempotency_key or spec.follows or spec.after}
+    linked = {
+        index: spec
+        for index, spec in enumerate(specs)
+        if spec.idempotency_key or spec.follows or spec.after or spec.participant_id or spec.task_type
+    }
     batch = _Batch(state, project, specs, independent)
     if linked:
         yield from batch.check(linked)
@@ -85,6 +90,9 @@ class _Batch:
         key = spec.idempotency_key
         if key in self.key_owners:
             raise self._duplicate(key, self.key_owners[key])
+        if spec.participant_id or spec.task_type:
+            for check in INTAKE_CHECKS:
+                check(self.state, self.project, spec)
         references = list(dict.fromkeys(self._dependency(each) for each in spec.after))
         if spec.follows:
             followed = self._stored(spec.follows)

@@ -88,11 +88,25 @@ def settle(state: State) -> None:
     """Deadlines come after a batch's commands, so a result beats an expiry that arrives with it."""
     for kind, key in state.deadlines.due(state.now):
         registry.DEADLINES[kind](state, key)
+    _announce(state)
     placement.place(state)
+    while _announce(state):
+        placement.place(state)
+
+
+def _announce(state: State) -> bool:
+    """Show new events to the listeners. True if they caused more."""
+    changes, known = state.changes, len(state.changes.events)
+    while rows := changes.events[changes.announced :]:
+        changes.announced = len(changes.events)
+        for listener in registry.LISTENERS:
+            listener(state, rows)
+    return len(changes.events) > known
 
 
 def take_changes(state: State) -> Changes:
     """End the batch. If its changes are not then committed, the state must be thrown away."""
+    _announce(state)
     changes = state.changes
     for project in changes.projects:
         state.save(TALLIES, project.name, project.current_tally())

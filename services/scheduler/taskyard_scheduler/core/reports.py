@@ -3,10 +3,10 @@
 from taskyard.times import seconds
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate
-from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, Progress
+from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, Progress, Result
 from taskyard_scheduler.core import budgets, lifecycle, quotas, retries
 from taskyard_scheduler.core.record import COMPLETED, PROCESSING, TaskRecord
-from taskyard_scheduler.core.registry import on_deadline
+from taskyard_scheduler.core.registry import RESULT_CHECKS, on_deadline
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.core.transitions import move
 
@@ -71,8 +71,15 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
     elif task.notes is not None and report.amendments_seen < len(task.notes.task.amendments):
         _remember_token(task)
         retries.requeue(state, task, Event(message="Runs again: an amendment came as it finished"))
+    elif task.terms.typed and (failure := _objection(state, task, report.result)):
+        _remember_token(task)
+        retries.attempt_failed(state, task, failure)
     else:
         lifecycle.complete(state, task)
+
+
+def _objection(state: State, task: TaskRecord, result: Result) -> Failure | None:
+    return next(filter(None, (check(state, task, result) for check in RESULT_CHECKS)), None)
 
 
 def was_accepted(task: TaskRecord, token: str) -> bool:

@@ -18,12 +18,22 @@ class Requirement(NamedTuple):
 
 
 class Terms:
-    __slots__ = ("approval", "concurrency_key", "encoded", "fields", "guarded", "rank", "requirement")
+    __slots__ = (
+        "approval",
+        "concurrency_key",
+        "encoded",
+        "fields",
+        "guarded",
+        "rank",
+        "requirement",
+        "typed",
+    )
 
     def __init__(self, encoded: bytes) -> None:
         self.encoded = encoded
         self.fields = fields = stored_pb2.Terms.FromString(encoded)
         self.approval = fields.approval
+        self.typed = bool(fields.participant_id or fields.task_type)
         self.guarded = fields.automatic
         self.concurrency_key = fields.concurrency_key
         # Added to a sequence number, this orders tasks by priority and then by age.
