@@ -65,7 +65,7 @@ async def main(volume):
 
     for path in (token, *token.parents[:2]):
         path.chmod(0o755)
-    assert await isolation.problem() == f"Tasks can read {token}: make it private to the node's user"
+    assert f"Tasks can read {token}: make it private" in await isolation.problem()
 
 
 asyncio.run(main(Path(sys.argv[1])))

@@ -76,12 +76,13 @@ async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenan
         repos = ["{repo}"]
         executors.work = {{ kind = "cmd", argv = ["sh", "-c", "{work}"] }}
     """
+    os.chown(write(common_folder / "node.toml", config, 0o600), NODE, GROUP)
     settings = {
         "TASKYARD_ADDRESS": tenant.yard.address,
         "TASKYARD_NODE_TOKEN": tenant.node_token,
         "TASKYARD_NODE_RUNNER_SOCKET": str(path),
         "TASKYARD_NODE_STATE_DIR": str(state),
-        "TASKYARD_NODE_CONFIG": str(write(common_folder / "node.toml", config)),
+        "TASKYARD_NODE_CONFIG": str(common_folder / "node.toml"),
     }
     with (
         running(RUNNER, [*RUN, path], common_folder, b"Running tasks"),

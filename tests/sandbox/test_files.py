@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from taskyard import TaskSpec
 from taskyard_node.sandbox.etc import mirror
 from tests.sandbox.support import access_in, as_user, isolation_in, run, script, write
 from tests.support.programs import ROOT, need
+from tests.support.waiting import PATIENCE
 
 
 async def visible(isolation, access, paths, **options):
@@ -183,3 +185,14 @@ def test_the_sandbox_works_for_an_ordinary_user_too(common_folder):
         text=True,
     )
     assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+async def test_a_real_node_hides_its_token_config_and_state_from_a_task(tenant, client):
+    need("bwrap"), need("curl")
+    node = tenant.start_node('executors.shell = { kind = "cmd", argv = ["sh"] }')
+    state = Path(node.env["TASKYARD_NODE_STATE_DIR"])
+    private = [tenant.yard.home / "secrets/token", Path(node.env["TASKYARD_NODE_CONFIG"]), state / "id"]
+    assert all(path.exists() for path in private)
+    look = f"ls {' '.join(map(str, private))}; env | grep TOKEN; curl -s {tenant.yard.http_address}; echo $?"
+    task = await client.wait((await client.submit(TaskSpec(executor="shell", prompt=look))).id, PATIENCE)
+    assert task.result.output.strip() == "7"

@@ -23,7 +23,7 @@ Launcher = Callable[[Sequence[str], Access], AbstractAsyncContextManager[Launch]
 _PROBE = """
 for file; do
     if [ -f "$file" ] && (: < "$file"); then
-        echo "Tasks can read $file: make it private to the node's user"; exit
+        echo "Tasks can read $file: make it private to the node's user (chmod 600)"; exit
     fi
 done
 folder=${PWD%/*}
