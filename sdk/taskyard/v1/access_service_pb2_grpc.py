@@ -50,6 +50,41 @@ class AccessServiceStub:
                 request_serializer=taskyard_dot_v1_dot_access__service__pb2.RevokeTokenRequest.SerializeToString,
                 response_deserializer=taskyard_dot_v1_dot_access__service__pb2.RevokeTokenResponse.FromString,
                 _registered_method=True)
+        self.GetIdentity = channel.unary_unary(
+                '/taskyard.v1.AccessService/GetIdentity',
+                request_serializer=taskyard_dot_v1_dot_access__service__pb2.GetIdentityRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_access__service__pb2.GetIdentityResponse.FromString,
+                _registered_method=True)
+        self.SetMember = channel.unary_unary(
+                '/taskyard.v1.AccessService/SetMember',
+                request_serializer=taskyard_dot_v1_dot_access__service__pb2.SetMemberRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_access__service__pb2.SetMemberResponse.FromString,
+                _registered_method=True)
+        self.RemoveMember = channel.unary_unary(
+                '/taskyard.v1.AccessService/RemoveMember',
+                request_serializer=taskyard_dot_v1_dot_access__service__pb2.RemoveMemberRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_access__service__pb2.RemoveMemberResponse.FromString,
+                _registered_method=True)
+        self.ListMembers = channel.unary_unary(
+                '/taskyard.v1.AccessService/ListMembers',
+                request_serializer=taskyard_dot_v1_dot_access__service__pb2.ListMembersRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_access__service__pb2.ListMembersResponse.FromString,
+                _registered_method=True)
+        self.SetPrincipal = channel.unary_unary(
+                '/taskyard.v1.AccessService/SetPrincipal',
+                request_serializer=taskyard_dot_v1_dot_access__service__pb2.SetPrincipalRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_access__service__pb2.SetPrincipalResponse.FromString,
+                _registered_method=True)
+        self.ListPrincipals = channel.unary_unary(
+                '/taskyard.v1.AccessService/ListPrincipals',
+                request_serializer=taskyard_dot_v1_dot_access__service__pb2.ListPrincipalsRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_access__service__pb2.ListPrincipalsResponse.FromString,
+                _registered_method=True)
+        self.ListAuditEntries = channel.unary_unary(
+                '/taskyard.v1.AccessService/ListAuditEntries',
+                request_serializer=taskyard_dot_v1_dot_access__service__pb2.ListAuditEntriesRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_access__service__pb2.ListAuditEntriesResponse.FromString,
+                _registered_method=True)
 
 
 class AccessServiceServicer:
@@ -57,21 +92,72 @@ class AccessServiceServicer:
     """
 
     def CreateToken(self, request, context):
-        """Makes a token. Its secret is in this answer and nowhere else.
+        """Makes a token, which can do no more than the caller's and lasts no longer.
+        Its secret is in this answer and nowhere else.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListTokens(self, request, context):
-        """Lists tokens, by id.
+        """Lists the tokens that reach no further than the projects that the caller manages, by id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RevokeToken(self, request, context):
-        """Ends a token.
+        """Ends a token, and the streams that were opened with it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetIdentity(self, request, context):
+        """Says who the caller is and what they may do.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetMember(self, request, context):
+        """Gives a person or bot a role in a project. A new name joins the project's workspace.
+        Admins manage members; only owners give or take the roles admin and owner.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveMember(self, request, context):
+        """Takes away a role, and ends the streams that needed it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListMembers(self, request, context):
+        """Lists a project's members, by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetPrincipal(self, request, context):
+        """Makes or changes a person or bot. For system admins.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPrincipals(self, request, context):
+        """Lists all people and bots, by workspace and name. For system admins.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAuditEntries(self, request, context):
+        """Lists administrative acts, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -94,6 +180,41 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.RevokeToken,
                     request_deserializer=taskyard_dot_v1_dot_access__service__pb2.RevokeTokenRequest.FromString,
                     response_serializer=taskyard_dot_v1_dot_access__service__pb2.RevokeTokenResponse.SerializeToString,
+            ),
+            'GetIdentity': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetIdentity,
+                    request_deserializer=taskyard_dot_v1_dot_access__service__pb2.GetIdentityRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_access__service__pb2.GetIdentityResponse.SerializeToString,
+            ),
+            'SetMember': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetMember,
+                    request_deserializer=taskyard_dot_v1_dot_access__service__pb2.SetMemberRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_access__service__pb2.SetMemberResponse.SerializeToString,
+            ),
+            'RemoveMember': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveMember,
+                    request_deserializer=taskyard_dot_v1_dot_access__service__pb2.RemoveMemberRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_access__service__pb2.RemoveMemberResponse.SerializeToString,
+            ),
+            'ListMembers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMembers,
+                    request_deserializer=taskyard_dot_v1_dot_access__service__pb2.ListMembersRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_access__service__pb2.ListMembersResponse.SerializeToString,
+            ),
+            'SetPrincipal': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPrincipal,
+                    request_deserializer=taskyard_dot_v1_dot_access__service__pb2.SetPrincipalRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_access__service__pb2.SetPrincipalResponse.SerializeToString,
+            ),
+            'ListPrincipals': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPrincipals,
+                    request_deserializer=taskyard_dot_v1_dot_access__service__pb2.ListPrincipalsRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_access__service__pb2.ListPrincipalsResponse.SerializeToString,
+            ),
+            'ListAuditEntries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAuditEntries,
+                    request_deserializer=taskyard_dot_v1_dot_access__service__pb2.ListAuditEntriesRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_access__service__pb2.ListAuditEntriesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +299,195 @@ class AccessService:
             '/taskyard.v1.AccessService/RevokeToken',
             taskyard_dot_v1_dot_access__service__pb2.RevokeTokenRequest.SerializeToString,
             taskyard_dot_v1_dot_access__service__pb2.RevokeTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetIdentity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.AccessService/GetIdentity',
+            taskyard_dot_v1_dot_access__service__pb2.GetIdentityRequest.SerializeToString,
+            taskyard_dot_v1_dot_access__service__pb2.GetIdentityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetMember(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.AccessService/SetMember',
+            taskyard_dot_v1_dot_access__service__pb2.SetMemberRequest.SerializeToString,
+            taskyard_dot_v1_dot_access__service__pb2.SetMemberResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveMember(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.AccessService/RemoveMember',
+            taskyard_dot_v1_dot_access__service__pb2.RemoveMemberRequest.SerializeToString,
+            taskyard_dot_v1_dot_access__service__pb2.RemoveMemberResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMembers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.AccessService/ListMembers',
+            taskyard_dot_v1_dot_access__service__pb2.ListMembersRequest.SerializeToString,
+            taskyard_dot_v1_dot_access__service__pb2.ListMembersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPrincipal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.AccessService/SetPrincipal',
+            taskyard_dot_v1_dot_access__service__pb2.SetPrincipalRequest.SerializeToString,
+            taskyard_dot_v1_dot_access__service__pb2.SetPrincipalResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPrincipals(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.AccessService/ListPrincipals',
+            taskyard_dot_v1_dot_access__service__pb2.ListPrincipalsRequest.SerializeToString,
+            taskyard_dot_v1_dot_access__service__pb2.ListPrincipalsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAuditEntries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.AccessService/ListAuditEntries',
+            taskyard_dot_v1_dot_access__service__pb2.ListAuditEntriesRequest.SerializeToString,
+            taskyard_dot_v1_dot_access__service__pb2.ListAuditEntriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -34,11 +34,29 @@ class AccessServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AccessServiceAsyncStub: ...
     CreateToken: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.CreateTokenRequest, _access_service_pb2.CreateTokenResponse]
-    """Makes a token. Its secret is in this answer and nowhere else."""
+    """Makes a token, which can do no more than the caller's and lasts no longer.
+    Its secret is in this answer and nowhere else.
+    """
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListTokensRequest, _access_service_pb2.ListTokensResponse]
-    """Lists tokens, by id."""
+    """Lists the tokens that reach no further than the projects that the caller manages, by id."""
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.RevokeTokenRequest, _access_service_pb2.RevokeTokenResponse]
-    """Ends a token."""
+    """Ends a token, and the streams that were opened with it."""
+    GetIdentity: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.GetIdentityRequest, _access_service_pb2.GetIdentityResponse]
+    """Says who the caller is and what they may do."""
+    SetMember: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.SetMemberRequest, _access_service_pb2.SetMemberResponse]
+    """Gives a person or bot a role in a project. A new name joins the project's workspace.
+    Admins manage members; only owners give or take the roles admin and owner.
+    """
+    RemoveMember: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.RemoveMemberRequest, _access_service_pb2.RemoveMemberResponse]
+    """Takes away a role, and ends the streams that needed it."""
+    ListMembers: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListMembersRequest, _access_service_pb2.ListMembersResponse]
+    """Lists a project's members, by name."""
+    SetPrincipal: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.SetPrincipalRequest, _access_service_pb2.SetPrincipalResponse]
+    """Makes or changes a person or bot. For system admins."""
+    ListPrincipals: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListPrincipalsRequest, _access_service_pb2.ListPrincipalsResponse]
+    """Lists all people and bots, by workspace and name. For system admins."""
+    ListAuditEntries: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListAuditEntriesRequest, _access_service_pb2.ListAuditEntriesResponse]
+    """Lists administrative acts, newest first."""
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
@@ -46,11 +64,29 @@ class AccessServiceAsyncStub(AccessServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateToken: _aio.UnaryUnaryMultiCallable[_access_service_pb2.CreateTokenRequest, _access_service_pb2.CreateTokenResponse]  # type: ignore[assignment]
-    """Makes a token. Its secret is in this answer and nowhere else."""
+    """Makes a token, which can do no more than the caller's and lasts no longer.
+    Its secret is in this answer and nowhere else.
+    """
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListTokensRequest, _access_service_pb2.ListTokensResponse]  # type: ignore[assignment]
-    """Lists tokens, by id."""
+    """Lists the tokens that reach no further than the projects that the caller manages, by id."""
     RevokeToken: _aio.UnaryUnaryMultiCallable[_access_service_pb2.RevokeTokenRequest, _access_service_pb2.RevokeTokenResponse]  # type: ignore[assignment]
-    """Ends a token."""
+    """Ends a token, and the streams that were opened with it."""
+    GetIdentity: _aio.UnaryUnaryMultiCallable[_access_service_pb2.GetIdentityRequest, _access_service_pb2.GetIdentityResponse]  # type: ignore[assignment]
+    """Says who the caller is and what they may do."""
+    SetMember: _aio.UnaryUnaryMultiCallable[_access_service_pb2.SetMemberRequest, _access_service_pb2.SetMemberResponse]  # type: ignore[assignment]
+    """Gives a person or bot a role in a project. A new name joins the project's workspace.
+    Admins manage members; only owners give or take the roles admin and owner.
+    """
+    RemoveMember: _aio.UnaryUnaryMultiCallable[_access_service_pb2.RemoveMemberRequest, _access_service_pb2.RemoveMemberResponse]  # type: ignore[assignment]
+    """Takes away a role, and ends the streams that needed it."""
+    ListMembers: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListMembersRequest, _access_service_pb2.ListMembersResponse]  # type: ignore[assignment]
+    """Lists a project's members, by name."""
+    SetPrincipal: _aio.UnaryUnaryMultiCallable[_access_service_pb2.SetPrincipalRequest, _access_service_pb2.SetPrincipalResponse]  # type: ignore[assignment]
+    """Makes or changes a person or bot. For system admins."""
+    ListPrincipals: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListPrincipalsRequest, _access_service_pb2.ListPrincipalsResponse]  # type: ignore[assignment]
+    """Lists all people and bots, by workspace and name. For system admins."""
+    ListAuditEntries: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListAuditEntriesRequest, _access_service_pb2.ListAuditEntriesResponse]  # type: ignore[assignment]
+    """Lists administrative acts, newest first."""
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
     """Manages who may call."""
@@ -61,7 +97,9 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_service_pb2.CreateTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_service_pb2.CreateTokenResponse, _abc.Awaitable[_access_service_pb2.CreateTokenResponse]]:
-        """Makes a token. Its secret is in this answer and nowhere else."""
+        """Makes a token, which can do no more than the caller's and lasts no longer.
+        Its secret is in this answer and nowhere else.
+        """
 
     @_abc_1.abstractmethod
     def ListTokens(
@@ -69,7 +107,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_service_pb2.ListTokensRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_service_pb2.ListTokensResponse, _abc.Awaitable[_access_service_pb2.ListTokensResponse]]:
-        """Lists tokens, by id."""
+        """Lists the tokens that reach no further than the projects that the caller manages, by id."""
 
     @_abc_1.abstractmethod
     def RevokeToken(
@@ -77,6 +115,64 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_service_pb2.RevokeTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_service_pb2.RevokeTokenResponse, _abc.Awaitable[_access_service_pb2.RevokeTokenResponse]]:
-        """Ends a token."""
+        """Ends a token, and the streams that were opened with it."""
+
+    @_abc_1.abstractmethod
+    def GetIdentity(
+        self,
+        request: _access_service_pb2.GetIdentityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.GetIdentityResponse, _abc.Awaitable[_access_service_pb2.GetIdentityResponse]]:
+        """Says who the caller is and what they may do."""
+
+    @_abc_1.abstractmethod
+    def SetMember(
+        self,
+        request: _access_service_pb2.SetMemberRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.SetMemberResponse, _abc.Awaitable[_access_service_pb2.SetMemberResponse]]:
+        """Gives a person or bot a role in a project. A new name joins the project's workspace.
+        Admins manage members; only owners give or take the roles admin and owner.
+        """
+
+    @_abc_1.abstractmethod
+    def RemoveMember(
+        self,
+        request: _access_service_pb2.RemoveMemberRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.RemoveMemberResponse, _abc.Awaitable[_access_service_pb2.RemoveMemberResponse]]:
+        """Takes away a role, and ends the streams that needed it."""
+
+    @_abc_1.abstractmethod
+    def ListMembers(
+        self,
+        request: _access_service_pb2.ListMembersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.ListMembersResponse, _abc.Awaitable[_access_service_pb2.ListMembersResponse]]:
+        """Lists a project's members, by name."""
+
+    @_abc_1.abstractmethod
+    def SetPrincipal(
+        self,
+        request: _access_service_pb2.SetPrincipalRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.SetPrincipalResponse, _abc.Awaitable[_access_service_pb2.SetPrincipalResponse]]:
+        """Makes or changes a person or bot. For system admins."""
+
+    @_abc_1.abstractmethod
+    def ListPrincipals(
+        self,
+        request: _access_service_pb2.ListPrincipalsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.ListPrincipalsResponse, _abc.Awaitable[_access_service_pb2.ListPrincipalsResponse]]:
+        """Lists all people and bots, by workspace and name. For system admins."""
+
+    @_abc_1.abstractmethod
+    def ListAuditEntries(
+        self,
+        request: _access_service_pb2.ListAuditEntriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.ListAuditEntriesResponse, _abc.Awaitable[_access_service_pb2.ListAuditEntriesResponse]]:
+        """Lists administrative acts, newest first."""
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!taskyard/v1/project_service.proto\x12\x0btaskyard.v1\x1a\x16taskyard/v1/task.proto\"Z\n\x07Project\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.taskyard.v1.ProjectSettings\x12\x11\n\tworkspace\x18\x03 \x01(\t\"\xac\x01\n\x0fProjectSettings\x12\x13\n\x06weight\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0bmax_running\x18\x02 \x01(\rH\x01\x88\x01\x01\x12)\n\x0c\x64\x61ily_budget\x18\x03 \x01(\x0b\x32\x13.taskyard.v1.Budget\x12\x16\n\tguard_all\x18\x04 \x01(\x08H\x02\x88\x01\x01\x42\t\n\x07_weightB\x0e\n\x0c_max_runningB\x0c\n\n_guard_all\"g\n\x14\x43reateProjectRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.taskyard.v1.ProjectSettings\x12\x11\n\tworkspace\x18\x03 \x01(\t\">\n\x15\x43reateProjectResponse\x12%\n\x07project\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Project\"W\n\x14UpdateProjectRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.taskyard.v1.ProjectSettings\">\n\x15UpdateProjectResponse\x12%\n\x07project\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Project\"<\n\x13ListProjectsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"W\n\x14ListProjectsResponse\x12&\n\x08projects\x18\x01 \x03(\x0b\x32\x14.taskyard.v1.Project\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\x9f\x02\n\x0eProjectService\x12V\n\rCreateProject\x12!.taskyard.v1.CreateProjectRequest\x1a\".taskyard.v1.CreateProjectResponse\x12[\n\rUpdateProject\x12!.taskyard.v1.UpdateProjectRequest\x1a\".taskyard.v1.UpdateProjectResponse\"\x03\x90\x02\x02\x12X\n\x0cListProjects\x12 .taskyard.v1.ListProjectsRequest\x1a!.taskyard.v1.ListProjectsResponse\"\x03\x90\x02\x01\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!taskyard/v1/project_service.proto\x12\x0btaskyard.v1\x1a\x16taskyard/v1/task.proto\"\x19\n\tWorkspace\x12\x0c\n\x04name\x18\x01 \x01(\t\"Z\n\x07Project\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.taskyard.v1.ProjectSettings\x12\x11\n\tworkspace\x18\x03 \x01(\t\"\xac\x01\n\x0fProjectSettings\x12\x13\n\x06weight\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0bmax_running\x18\x02 \x01(\rH\x01\x88\x01\x01\x12)\n\x0c\x64\x61ily_budget\x18\x03 \x01(\x0b\x32\x13.taskyard.v1.Budget\x12\x16\n\tguard_all\x18\x04 \x01(\x08H\x02\x88\x01\x01\x42\t\n\x07_weightB\x0e\n\x0c_max_runningB\x0c\n\n_guard_all\"g\n\x14\x43reateProjectRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.taskyard.v1.ProjectSettings\x12\x11\n\tworkspace\x18\x03 \x01(\t\">\n\x15\x43reateProjectResponse\x12%\n\x07project\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Project\"W\n\x14UpdateProjectRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12.\n\x08settings\x18\x02 \x01(\x0b\x32\x1c.taskyard.v1.ProjectSettings\">\n\x15UpdateProjectResponse\x12%\n\x07project\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Project\"<\n\x13ListProjectsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"W\n\x14ListProjectsResponse\x12&\n\x08projects\x18\x01 \x03(\x0b\x32\x14.taskyard.v1.Project\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"&\n\x16\x43reateWorkspaceRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"D\n\x17\x43reateWorkspaceResponse\x12)\n\tworkspace\x18\x01 \x01(\x0b\x32\x16.taskyard.v1.Workspace\">\n\x15ListWorkspacesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"]\n\x16ListWorkspacesResponse\x12*\n\nworkspaces\x18\x01 \x03(\x0b\x32\x16.taskyard.v1.Workspace\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xdd\x03\n\x0eProjectService\x12V\n\rCreateProject\x12!.taskyard.v1.CreateProjectRequest\x1a\".taskyard.v1.CreateProjectResponse\x12[\n\rUpdateProject\x12!.taskyard.v1.UpdateProjectRequest\x1a\".taskyard.v1.UpdateProjectResponse\"\x03\x90\x02\x02\x12X\n\x0cListProjects\x12 .taskyard.v1.ListProjectsRequest\x1a!.taskyard.v1.ListProjectsResponse\"\x03\x90\x02\x01\x12\\\n\x0f\x43reateWorkspace\x12#.taskyard.v1.CreateWorkspaceRequest\x1a$.taskyard.v1.CreateWorkspaceResponse\x12^\n\x0eListWorkspaces\x12\".taskyard.v1.ListWorkspacesRequest\x1a#.taskyard.v1.ListWorkspacesResponse\"\x03\x90\x02\x01\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,22 +37,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROJECTSERVICE'].methods_by_name['UpdateProject']._serialized_options = b'\220\002\002'
   _globals['_PROJECTSERVICE'].methods_by_name['ListProjects']._loaded_options = None
   _globals['_PROJECTSERVICE'].methods_by_name['ListProjects']._serialized_options = b'\220\002\001'
-  _globals['_PROJECT']._serialized_start=74
-  _globals['_PROJECT']._serialized_end=164
-  _globals['_PROJECTSETTINGS']._serialized_start=167
-  _globals['_PROJECTSETTINGS']._serialized_end=339
-  _globals['_CREATEPROJECTREQUEST']._serialized_start=341
-  _globals['_CREATEPROJECTREQUEST']._serialized_end=444
-  _globals['_CREATEPROJECTRESPONSE']._serialized_start=446
-  _globals['_CREATEPROJECTRESPONSE']._serialized_end=508
-  _globals['_UPDATEPROJECTREQUEST']._serialized_start=510
-  _globals['_UPDATEPROJECTREQUEST']._serialized_end=597
-  _globals['_UPDATEPROJECTRESPONSE']._serialized_start=599
-  _globals['_UPDATEPROJECTRESPONSE']._serialized_end=661
-  _globals['_LISTPROJECTSREQUEST']._serialized_start=663
-  _globals['_LISTPROJECTSREQUEST']._serialized_end=723
-  _globals['_LISTPROJECTSRESPONSE']._serialized_start=725
-  _globals['_LISTPROJECTSRESPONSE']._serialized_end=812
-  _globals['_PROJECTSERVICE']._serialized_start=815
-  _globals['_PROJECTSERVICE']._serialized_end=1102
+  _globals['_PROJECTSERVICE'].methods_by_name['ListWorkspaces']._loaded_options = None
+  _globals['_PROJECTSERVICE'].methods_by_name['ListWorkspaces']._serialized_options = b'\220\002\001'
+  _globals['_WORKSPACE']._serialized_start=74
+  _globals['_WORKSPACE']._serialized_end=99
+  _globals['_PROJECT']._serialized_start=101
+  _globals['_PROJECT']._serialized_end=191
+  _globals['_PROJECTSETTINGS']._serialized_start=194
+  _globals['_PROJECTSETTINGS']._serialized_end=366
+  _globals['_CREATEPROJECTREQUEST']._serialized_start=368
+  _globals['_CREATEPROJECTREQUEST']._serialized_end=471
+  _globals['_CREATEPROJECTRESPONSE']._serialized_start=473
+  _globals['_CREATEPROJECTRESPONSE']._serialized_end=535
+  _globals['_UPDATEPROJECTREQUEST']._serialized_start=537
+  _globals['_UPDATEPROJECTREQUEST']._serialized_end=624
+  _globals['_UPDATEPROJECTRESPONSE']._serialized_start=626
+  _globals['_UPDATEPROJECTRESPONSE']._serialized_end=688
+  _globals['_LISTPROJECTSREQUEST']._serialized_start=690
+  _globals['_LISTPROJECTSREQUEST']._serialized_end=750
+  _globals['_LISTPROJECTSRESPONSE']._serialized_start=752
+  _globals['_LISTPROJECTSRESPONSE']._serialized_end=839
+  _globals['_CREATEWORKSPACEREQUEST']._serialized_start=841
+  _globals['_CREATEWORKSPACEREQUEST']._serialized_end=879
+  _globals['_CREATEWORKSPACERESPONSE']._serialized_start=881
+  _globals['_CREATEWORKSPACERESPONSE']._serialized_end=949
+  _globals['_LISTWORKSPACESREQUEST']._serialized_start=951
+  _globals['_LISTWORKSPACESREQUEST']._serialized_end=1013
+  _globals['_LISTWORKSPACESRESPONSE']._serialized_start=1015
+  _globals['_LISTWORKSPACESRESPONSE']._serialized_end=1108
+  _globals['_PROJECTSERVICE']._serialized_start=1111
+  _globals['_PROJECTSERVICE']._serialized_end=1588
 # @@protoc_insertion_point(module_scope)

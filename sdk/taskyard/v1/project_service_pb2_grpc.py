@@ -50,6 +50,16 @@ class ProjectServiceStub:
                 request_serializer=taskyard_dot_v1_dot_project__service__pb2.ListProjectsRequest.SerializeToString,
                 response_deserializer=taskyard_dot_v1_dot_project__service__pb2.ListProjectsResponse.FromString,
                 _registered_method=True)
+        self.CreateWorkspace = channel.unary_unary(
+                '/taskyard.v1.ProjectService/CreateWorkspace',
+                request_serializer=taskyard_dot_v1_dot_project__service__pb2.CreateWorkspaceRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_project__service__pb2.CreateWorkspaceResponse.FromString,
+                _registered_method=True)
+        self.ListWorkspaces = channel.unary_unary(
+                '/taskyard.v1.ProjectService/ListWorkspaces',
+                request_serializer=taskyard_dot_v1_dot_project__service__pb2.ListWorkspacesRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_project__service__pb2.ListWorkspacesResponse.FromString,
+                _registered_method=True)
 
 
 class ProjectServiceServicer:
@@ -77,6 +87,20 @@ class ProjectServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateWorkspace(self, request, context):
+        """Makes a workspace. ALREADY_EXISTS if the name is taken.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListWorkspaces(self, request, context):
+        """Lists the workspaces that the caller can see, by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ProjectServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -94,6 +118,16 @@ def add_ProjectServiceServicer_to_server(servicer, server):
                     servicer.ListProjects,
                     request_deserializer=taskyard_dot_v1_dot_project__service__pb2.ListProjectsRequest.FromString,
                     response_serializer=taskyard_dot_v1_dot_project__service__pb2.ListProjectsResponse.SerializeToString,
+            ),
+            'CreateWorkspace': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateWorkspace,
+                    request_deserializer=taskyard_dot_v1_dot_project__service__pb2.CreateWorkspaceRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_project__service__pb2.CreateWorkspaceResponse.SerializeToString,
+            ),
+            'ListWorkspaces': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorkspaces,
+                    request_deserializer=taskyard_dot_v1_dot_project__service__pb2.ListWorkspacesRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_project__service__pb2.ListWorkspacesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +212,60 @@ class ProjectService:
             '/taskyard.v1.ProjectService/ListProjects',
             taskyard_dot_v1_dot_project__service__pb2.ListProjectsRequest.SerializeToString,
             taskyard_dot_v1_dot_project__service__pb2.ListProjectsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateWorkspace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.ProjectService/CreateWorkspace',
+            taskyard_dot_v1_dot_project__service__pb2.CreateWorkspaceRequest.SerializeToString,
+            taskyard_dot_v1_dot_project__service__pb2.CreateWorkspaceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWorkspaces(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.ProjectService/ListWorkspaces',
+            taskyard_dot_v1_dot_project__service__pb2.ListWorkspacesRequest.SerializeToString,
+            taskyard_dot_v1_dot_project__service__pb2.ListWorkspacesResponse.FromString,
             options,
             channel_credentials,
             insecure,

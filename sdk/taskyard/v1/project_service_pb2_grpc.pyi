@@ -39,6 +39,10 @@ class ProjectServiceStub:
     """Changes the settings that are set in the request."""
     ListProjects: _grpc.UnaryUnaryMultiCallable[_project_service_pb2.ListProjectsRequest, _project_service_pb2.ListProjectsResponse]
     """Lists the projects that the caller can read, by name."""
+    CreateWorkspace: _grpc.UnaryUnaryMultiCallable[_project_service_pb2.CreateWorkspaceRequest, _project_service_pb2.CreateWorkspaceResponse]
+    """Makes a workspace. ALREADY_EXISTS if the name is taken."""
+    ListWorkspaces: _grpc.UnaryUnaryMultiCallable[_project_service_pb2.ListWorkspacesRequest, _project_service_pb2.ListWorkspacesResponse]
+    """Lists the workspaces that the caller can see, by name."""
 
 @_typing.type_check_only
 class ProjectServiceAsyncStub(ProjectServiceStub):
@@ -51,6 +55,10 @@ class ProjectServiceAsyncStub(ProjectServiceStub):
     """Changes the settings that are set in the request."""
     ListProjects: _aio.UnaryUnaryMultiCallable[_project_service_pb2.ListProjectsRequest, _project_service_pb2.ListProjectsResponse]  # type: ignore[assignment]
     """Lists the projects that the caller can read, by name."""
+    CreateWorkspace: _aio.UnaryUnaryMultiCallable[_project_service_pb2.CreateWorkspaceRequest, _project_service_pb2.CreateWorkspaceResponse]  # type: ignore[assignment]
+    """Makes a workspace. ALREADY_EXISTS if the name is taken."""
+    ListWorkspaces: _aio.UnaryUnaryMultiCallable[_project_service_pb2.ListWorkspacesRequest, _project_service_pb2.ListWorkspacesResponse]  # type: ignore[assignment]
+    """Lists the workspaces that the caller can see, by name."""
 
 class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
     """Manages projects. Every task belongs to one, and "default" always exists."""
@@ -78,5 +86,21 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_project_service_pb2.ListProjectsResponse, _abc.Awaitable[_project_service_pb2.ListProjectsResponse]]:
         """Lists the projects that the caller can read, by name."""
+
+    @_abc_1.abstractmethod
+    def CreateWorkspace(
+        self,
+        request: _project_service_pb2.CreateWorkspaceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_project_service_pb2.CreateWorkspaceResponse, _abc.Awaitable[_project_service_pb2.CreateWorkspaceResponse]]:
+        """Makes a workspace. ALREADY_EXISTS if the name is taken."""
+
+    @_abc_1.abstractmethod
+    def ListWorkspaces(
+        self,
+        request: _project_service_pb2.ListWorkspacesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_project_service_pb2.ListWorkspacesResponse, _abc.Awaitable[_project_service_pb2.ListWorkspacesResponse]]:
+        """Lists the workspaces that the caller can see, by name."""
 
 def add_ProjectServiceServicer_to_server(servicer: ProjectServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,15 +26,19 @@ from taskyard.v1 import access_service_pb2 as taskyard_dot_v1_dot_access__servic
 from taskyard.v1 import project_service_pb2 as taskyard_dot_v1_dot_project__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$taskyard/internal/v1/directory.proto\x12\x14taskyard.internal.v1\x1a taskyard/v1/access_service.proto\x1a!taskyard/v1/project_service.proto\"f\n\tDirectory\x12\x31\n\x06tokens\x18\x01 \x03(\x0b\x32!.taskyard.internal.v1.StoredToken\x12&\n\x08projects\x18\x02 \x03(\x0b\x32\x14.taskyard.v1.Project\"@\n\x0bStoredToken\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.taskyard.v1.Token\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$taskyard/internal/v1/directory.proto\x12\x14taskyard.internal.v1\x1a taskyard/v1/access_service.proto\x1a!taskyard/v1/project_service.proto\"\x92\x01\n\tDirectory\x12\x31\n\x06tokens\x18\x01 \x03(\x0b\x32!.taskyard.internal.v1.StoredToken\x12&\n\x08projects\x18\x02 \x03(\x0b\x32\x14.taskyard.v1.Project\x12*\n\nprincipals\x18\x03 \x03(\x0b\x32\x16.taskyard.v1.Principal\"Q\n\x0bStoredToken\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.taskyard.v1.Token\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x12\x0f\n\x07may_own\x18\x03 \x01(\x08\"\x1c\n\x08TokenUse\x12\x10\n\x08token_id\x18\x01 \x01(\t\"\x15\n\x05\x43ount\x12\x0c\n\x04last\x18\x01 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'taskyard.internal.v1.directory_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DIRECTORY']._serialized_start=131
-  _globals['_DIRECTORY']._serialized_end=233
-  _globals['_STOREDTOKEN']._serialized_start=235
-  _globals['_STOREDTOKEN']._serialized_end=299
+  _globals['_DIRECTORY']._serialized_start=132
+  _globals['_DIRECTORY']._serialized_end=278
+  _globals['_STOREDTOKEN']._serialized_start=280
+  _globals['_STOREDTOKEN']._serialized_end=361
+  _globals['_TOKENUSE']._serialized_start=363
+  _globals['_TOKENUSE']._serialized_end=391
+  _globals['_COUNT']._serialized_start=393
+  _globals['_COUNT']._serialized_end=414
 # @@protoc_insertion_point(module_scope)

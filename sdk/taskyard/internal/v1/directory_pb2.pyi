@@ -28,6 +28,7 @@ class Directory(_message.Message):
 
     TOKENS_FIELD_NUMBER: _builtins.int
     PROJECTS_FIELD_NUMBER: _builtins.int
+    PRINCIPALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def tokens(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredToken]:
         """The active tokens."""
@@ -36,15 +37,20 @@ class Directory(_message.Message):
     def projects(self) -> _containers.RepeatedCompositeFieldContainer[_project_service_pb2.Project]:
         """Every project."""
 
+    @_builtins.property
+    def principals(self) -> _containers.RepeatedCompositeFieldContainer[_access_service_pb2.Principal]:
+        """Every person and bot."""
+
     def __init__(
         self,
         *,
         tokens: _abc.Iterable[Global___StoredToken] | None = ...,
         projects: _abc.Iterable[_project_service_pb2.Project] | None = ...,
+        principals: _abc.Iterable[_access_service_pb2.Principal] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["projects", b"projects", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["principals", b"principals", "projects", b"projects", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -58,8 +64,11 @@ class StoredToken(_message.Message):
 
     TOKEN_FIELD_NUMBER: _builtins.int
     SHA256_FIELD_NUMBER: _builtins.int
+    MAY_OWN_FIELD_NUMBER: _builtins.int
     sha256: _builtins.bytes
     """The SHA-256 of its secret."""
+    may_own: _builtins.bool
+    """Whether its maker could act as an owner wherever it works. If not, it never can."""
     @_builtins.property
     def token(self) -> _access_service_pb2.Token:
         """What it may do."""
@@ -69,11 +78,56 @@ class StoredToken(_message.Message):
         *,
         token: _access_service_pb2.Token | None = ...,
         sha256: _builtins.bytes = ...,
+        may_own: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["token", b"token"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sha256", b"sha256", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["may_own", b"may_own", "sha256", b"sha256", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StoredToken: _TypeAlias = StoredToken  # noqa: Y015
+
+@_typing.final
+class TokenUse(_message.Message):
+    """A gateway's own command: this token has just been used."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
+    token_id: _builtins.str
+    """The token."""
+    def __init__(
+        self,
+        *,
+        token_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["token_id", b"token_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TokenUse: _TypeAlias = TokenUse  # noqa: Y015
+
+@_typing.final
+class Count(_message.Message):
+    """The last number given out in a numbered log."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LAST_FIELD_NUMBER: _builtins.int
+    last: _builtins.int
+    """That number."""
+    def __init__(
+        self,
+        *,
+        last: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Count: _TypeAlias = Count  # noqa: Y015

@@ -29,13 +29,32 @@ class Caller(_message.Message):
     ACTOR_FIELD_NUMBER: _builtins.int
     PROJECTS_FIELD_NUMBER: _builtins.int
     MAY_APPROVE_FIELD_NUMBER: _builtins.int
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_FIELD_NUMBER: _builtins.int
+    SYSTEM_ADMIN_FIELD_NUMBER: _builtins.int
+    MANAGES_FIELD_NUMBER: _builtins.int
+    OWNS_FIELD_NUMBER: _builtins.int
     actor: _builtins.str
     """Their name, for the record."""
     may_approve: _builtins.bool
     """Whether they may approve tasks in the project of the call."""
+    token_id: _builtins.str
+    """Their token."""
+    principal: _builtins.str
+    """The person or bot that the token acts as, if any."""
+    system_admin: _builtins.bool
+    """Whether they manage the whole installation."""
     @_builtins.property
     def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The projects that their token covers. None means all."""
+        """The projects that their token covers, or just the project of the call. None means all."""
+
+    @_builtins.property
+    def manages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the projects where they hold the admin permission."""
+
+    @_builtins.property
+    def owns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the projects where they act as an owner."""
 
     def __init__(
         self,
@@ -43,10 +62,15 @@ class Caller(_message.Message):
         actor: _builtins.str = ...,
         projects: _abc.Iterable[_builtins.str] | None = ...,
         may_approve: _builtins.bool = ...,
+        token_id: _builtins.str = ...,
+        principal: _builtins.str = ...,
+        system_admin: _builtins.bool = ...,
+        manages: _abc.Iterable[_builtins.str] | None = ...,
+        owns: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "may_approve", b"may_approve", "projects", b"projects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "manages", b"manages", "may_approve", b"may_approve", "owns", b"owns", "principal", b"principal", "projects", b"projects", "system_admin", b"system_admin", "token_id", b"token_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
