@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, zip_longest
@@ -12,10 +13,11 @@ from taskyard.limits import MAX_REQUEST_BYTES
 from taskyard.protojson import FieldError, field_named
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.batch.document import Document, LineError
-from taskyard_cli.batch.fields import canonical
+from taskyard_cli.batch.fields import canonical, is_note
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 20
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
 
@@ -72,12 +74,12 @@ def _columns(header: list[str], line: int) -> list[tuple[str, ...] | None]:
     seen: set[tuple[str, ...]] = set()
     for heading in header:
         columns.append(path := _path(heading) if heading else None)
-        if path is None:
+        if path is None or is_note(path[0]):
             continue
         try:
             field_named(TaskSpec.DESCRIPTOR, path[0])
         except FieldError as error:
-            raise LineError(line, error.message) from None
+            raise LineError(line, f"{error.message} (a column headed x-{heading[:40]} is skipped)") from None
         if path in seen or path[:1] in seen or (len(path) == 1 and any(old[:1] == path for old in seen)):
             raise LineError(line, f"The column {quoted(heading)} repeats an earlier one: keep one")
         seen.add(path)
@@ -87,10 +89,12 @@ def _columns(header: list[str], line: int) -> list[tuple[str, ...] | None]:
 def _task(
     columns: list[tuple[str, ...] | None], cells: list[str], line: int, separator: str
 ) -> dict[str, Any]:
-    filled = sum(map(bool, cells))
+    filled = list(filter(None, cells))
     # A total, a footnote or a comment would otherwise run as a prompt.
-    if filled == 1 and len(cells) < len([path for path in columns if path]):
+    if len(filled) == 1 and len(cells) < len([path for path in columns if path]):
         raise LineError(line, "This row has fewer cells than the header: fill it in, or remove it")
+    if _TOTAL.fullmatch(filled[0]) and not re.search("[a-z]", "".join(filled[1:])):
+        raise LineError(line, "This row is a total, not a task: remove it")
     task: dict[str, Any] = {}
     for path, cell in zip_longest(columns, cells):
         if not cell:

@@ -25,12 +25,19 @@ def canonical(name: str) -> str:
     return _ALIASES.get(snake, snake)
 
 
+def is_note(name: str) -> bool:
+    """A field that starts with x- is skipped. It is room for remarks and for YAML anchors."""
+    return canonical(name).startswith("x_")
+
+
 def convert(data: Any, descriptor: Any, path: FieldPath) -> Any:
     """What cannot be converted is left for protojson to refuse."""
     if not isinstance(data, dict):
         return data
     converted = {}
     for name, value in data.items():
+        if is_note(name):
+            continue
         known = canonical(name) in descriptor.fields_by_name
         field, here = field_named(descriptor, canonical(name) if known else name, path), (*path, name)
         if field.name in converted:

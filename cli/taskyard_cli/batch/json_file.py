@@ -8,7 +8,7 @@ from taskyard.errors import TaskyardError
 from taskyard.protojson import FieldPath, loads
 from taskyard_cli.batch.document import Document, LineError
 
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{},:]|[^\s"\[\]{},:]+')
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{},:]|[^\s"\[\]{},:]+')
 
 
 def read_json(text: str) -> Document:
@@ -40,7 +40,17 @@ def _parse(text: str, first_line: int) -> object:
         line = int(error.metadata.get("line", 1))
         if "key" in error.metadata:
             line = _line_of_repeat(text)
-        raise LineError(first_line + line - 1, re.sub(r" line \d+,", "", error.message, count=1)) from None
+        message = re.sub(r" line \d+,", "", error.message, count=1)
+        if "line" in error.metadata:
+            message = message.replace("fix it there", _advice(text.split("\n")[line - 1]))
+        raise LineError(first_line + line - 1, message) from None
+
+
+def _advice(line: str) -> str:
+    outside_strings = "".join(token for token in _TOKEN.findall(line) if not token.startswith('"'))
+    if re.search("//|/\\*|#", outside_strings):
+        return "remove the comment, or use YAML"
+    return "look for a comma before a closing bracket, or a missing comma or double quote"
 
 
 def _line_of_repeat(text: str) -> int:

@@ -11,7 +11,7 @@ from taskyard.protojson import FieldError, FieldPath, from_dict, suggestion
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.batch.csv_file import read_csv
 from taskyard_cli.batch.document import Document, LineError
-from taskyard_cli.batch.fields import canonical, convert
+from taskyard_cli.batch.fields import canonical, convert, is_note
 from taskyard_cli.batch.json_file import read_json
 from taskyard_cli.batch.yaml_file import read_yaml
 from taskyard_cli.inputs import read_text
@@ -36,6 +36,10 @@ def load_batch(file: str, flags: TaskSpec) -> Batch:
     """A task's own fields come first, then the file's defaults, then the flags."""
     name = "stdin" if file == "-" else file
     text = re.sub("\r\n?", "\n", read_text(file, MAX_REQUEST_BYTES))
+    if not text.strip():
+        raise invalid(f"{name} is empty: add a task, with an executor and a prompt")
+    if text.lstrip().startswith("```"):
+        raise invalid(f"{name} starts with a Markdown fence: remove the lines with ```")
     try:
         document = (_READERS.get(PurePath(file).suffix.lower()) or _reader_for(text))(text)
     except LineError as error:
@@ -62,7 +66,7 @@ def _reader_for(text: str) -> Callable[[str], Document]:
     start = text.lstrip()
     if start.startswith(("{", "[")):
         return read_json
-    return read_yaml if re.match(r"#|-|%|[\w-]+:(\s|$)|$", start) else read_csv
+    return read_yaml if re.match(r"#|-|%|[\w-]+:(\s|$)", start) else read_csv
 
 
 def _unwrap(data: Any) -> tuple[Any, list[tuple[FieldPath, Any]]]:
@@ -72,8 +76,7 @@ def _unwrap(data: Any) -> tuple[Any, list[tuple[FieldPath, Any]]]:
     if not isinstance(data, dict) or not any(_is_section(key, value) for key, value in data.items()):
         return {}, [((), data)]
     for key in data:
-        # Keys that start with x- are room for YAML anchors.
-        if key not in ("tasks", "defaults") and not key.startswith("x-"):
+        if key not in ("tasks", "defaults") and not is_note(key):
             is_field = canonical(key) in TaskSpec.DESCRIPTOR.fields_by_name
             advice = "move it under `defaults`" if is_field else suggestion(key, ["tasks", "defaults"])
             raise FieldError((key,), f"Unknown section {quoted(key)}: {advice}")
@@ -84,7 +87,8 @@ def _unwrap(data: Any) -> tuple[Any, list[tuple[FieldPath, Any]]]:
 
 def _is_section(key: str, value: Any) -> bool:
     holds_tasks = isinstance(value, list) and any(isinstance(item, dict) for item in value)
-    return key in ("tasks", "defaults") or (holds_tasks and key not in TaskSpec.DESCRIPTOR.fields_by_name)
+    is_field = key in TaskSpec.DESCRIPTOR.fields_by_name or is_note(key)
+    return key in ("tasks", "defaults") or (holds_tasks and not is_field)
 
 
 def _spec(data: Any, path: FieldPath, base: TaskSpec) -> TaskSpec:

@@ -40,9 +40,9 @@ def read_yaml(text: str) -> Document:
     try:
         documents = builder.documents()
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        advice = "check the indentation, and put quotes around text that holds ': '"
-        raise LineError(mark.line + 1 if mark else 1, f"Not valid YAML ({error.problem}): {advice}") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        advice = _advice("\n".join(text.split("\n")[max(line - 2, 0) : line]))
+        raise LineError(line, f"Not valid YAML ({error.problem}): {advice}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         raise LineError(line, "YAML allows no control characters: remove this one") from None
@@ -57,6 +57,14 @@ def read_yaml(text: str) -> Document:
         return line
 
     return Document(documents[0] if single else documents, line_of)
+
+
+def _advice(nearby: str) -> str:
+    if re.search(r"^ *\t", nearby, re.MULTILINE):
+        return "indent with spaces, not tabs"
+    if "\N{NO-BREAK SPACE}" in nearby:
+        return "replace the no-break spaces here, or on the line before, with plain ones"
+    return "check the indentation, and put quotes around text that holds ': '"
 
 
 class _Builder:
@@ -143,9 +151,10 @@ class _Builder:
             built = self._build(next(self._events), depth)
             height = max(height, built.height)
             if key == "<<":
-                merged += built.value if isinstance(built.value, list) else [built.value]
-                if not all(isinstance(each, _Mapping) for each in merged):
+                sources = built.value if isinstance(built.value, list) else [built.value]
+                if not all(isinstance(each, _Mapping) for each in sources):
                     raise LineError(_line(event), "<< merges only mappings: give it an alias of one")
+                merged += sources
             else:
                 mapping[str(key)], mapping.lines[key] = built.value, _line(event)
         for source in merged:

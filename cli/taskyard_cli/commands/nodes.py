@@ -22,7 +22,7 @@ NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's id or 
 async def list_nodes(client: AsyncClient) -> None:
     """List the nodes that serve the project."""
     nodes = [node async for node in client.nodes()]
-    show(fleet.ListNodesResponse(nodes=nodes), lambda: _describe(nodes))
+    show(fleet.ListNodesResponse(nodes=nodes), lambda: describe(nodes))
 
 
 @app.command()
@@ -49,7 +49,7 @@ async def resume(client: AsyncClient, name: NodeName) -> None:
     show(node, f"Resumed {node.offer.name}.")
 
 
-def _describe(nodes: list[fleet.Node]) -> None:
+def describe(nodes: list[fleet.Node]) -> None:
     headings = ["id", "name", "state", "busy", "done", "executors", "capabilities"]
     table(headings, map(_row, nodes), "No nodes. Start one with `taskyard node`.")
     for node in nodes:

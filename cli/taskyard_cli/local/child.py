@@ -15,8 +15,10 @@ _GRACE_SECONDS = 5
 
 def _stop_when_orphaned(lifeline: int) -> None:
     os.read(lifeline, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(_GRACE_SECONDS)
+    # At the second signal a node stops waiting for its tasks.
+    for wait in (0.2, _GRACE_SECONDS):
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(wait)
     os.killpg(0, signal.SIGKILL)
 
 

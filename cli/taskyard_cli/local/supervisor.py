@@ -19,9 +19,9 @@ log = structlog.get_logger()
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
 # A child that has run this long was healthy, and its next restart is a first one again.
 _HEALTHY_SECONDS = 30
-# Long enough for a node to checkpoint its tasks and hand them back.
+# Long enough for a node to let its tasks finish, or to checkpoint them and hand them back.
 _STOP_SECONDS = 90
-_HURRIED_SECONDS = 1
+_HURRIED_SECONDS = 5
 
 
 class Supervisor:
@@ -59,7 +59,7 @@ class Supervisor:
             return
         self._stopping.set()
         with suppress(OSError):  # The terminal is gone after a hang-up.
-            log.info("stopping", hint="Ctrl-C again stops at once")
+            log.info("stopping", hint="Ctrl-C again to not wait for running tasks")
 
     async def _start(self, role: str) -> None:
         # -P keeps the working directory, which is usually someone's repository, off the import path.
@@ -88,14 +88,16 @@ class Supervisor:
             await self._start(role)
 
     async def _stop(self) -> None:
-        async def hurry() -> None:
-            await self._hurried.wait()
-            await asyncio.sleep(_HURRIED_SECONDS)
-
-        for role in reversed(self._children):
-            child = self._children[role]
+        for child in reversed(self._children.values()):
             with suppress(ProcessLookupError):
                 child.terminate()
-                await until_first_ends(child.wait(), hurry(), asyncio.sleep(_STOP_SECONDS))
+                await until_first_ends(child.wait(), self._hurry(child), asyncio.sleep(_STOP_SECONDS))
                 child.kill()
             await child.wait()
+
+    async def _hurry(self, child: asyncio.subprocess.Process) -> None:
+        await self._hurried.wait()
+        # A node's second signal makes it hand its tasks back. Sent at once, the two could merge into one.
+        await asyncio.sleep(0.2)
+        child.terminate()
+        await asyncio.sleep(_HURRIED_SECONDS)
