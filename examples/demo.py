@@ -1,0 +1,142 @@
+"""Start Taskyard in a scratch folder, have a task fix a bug in a scratch repository, show the diff and stop.
+
+python examples/demo.py          a script makes the fix: no key, server or sandbox program is needed
+python examples/demo.py codex    your own agent does: codex, claude or opencode
+"""
+
+import asyncio
+import json
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from taskyard.home import Home
+from taskyard_cli.local import preflight
+
+TASKYARD = [sys.executable, "-P", "-m", "taskyard_cli"]
+AGENTS = ("codex", "claude", "opencode")
+PROMPT = "The test in test_average.py fails. Fix average.py."
+
+FILES = {
+    "average.py": "def average(numbers):\n    return sum(numbers) / (len(numbers) + 1)\n",
+    "test_average.py": "from average import average\n\nassert average([1, 2, 3]) == 2\n",
+    ".gitignore": "__pycache__/\n",
+}
+FIX = """
+from pathlib import Path
+file = Path("average.py")
+file.write_text(file.read_text().replace("(len(numbers) + 1)", "len(numbers)"))
+print("Corrected the divisor in average.py.")
+"""
+
+
+def make_repository(folder: Path) -> None:
+    folder.mkdir()
+    for name, text in FILES.items():
+        (folder / name).write_text(text)
+    git = ["git", "-c", "user.name=Taskyard demo", "-c", "user.email=demo@example.invalid"]
+    unconfigured = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    for arguments in (["init", "-q", "-b", "main"], ["add", "."], ["commit", "-q", "-m", "Add average"]):
+        subprocess.run([*git, *arguments], cwd=folder, env=unconfigured, check=True)
+
+
+def node_config(repository: Path, agent: str | None) -> str:
+    lines = [f"repos = {json.dumps([str(repository)])}"]
+    if agent:
+        lines += [
+            'checks.tests = ["python3", "test_average.py"]',
+            f"[executors.{agent}]",
+            f'kind = "{agent}"',
+        ]
+    else:
+        lines += [
+            'isolation = "host"',  # Safe here: the node runs only this file's script and check.
+            f"checks.tests = {json.dumps([sys.executable, 'test_average.py'])}",
+            "[executors.script]",
+            'kind = "cmd"',
+            f"argv = {json.dumps([sys.executable, '-c', FIX])}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def free_port_flags() -> list[str]:
+    with ExitStack() as held:
+        ports = [
+            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)
+        ]
+    return [
+        f"{flag}={port}"
+        for flag, port in zip(("--port", "--http-port", "--scheduler-port"), ports, strict=True)
+    ]
+
+
+def settle_isolation() -> None:
+    if problem := asyncio.run(preflight.sandbox_problem(Home())):
+        if preflight.can_ask():
+            preflight.ask_about_isolation(Home(), problem)
+        if Home().get("node_isolation") != "host":
+            sys.exit(problem)
+
+
+def taskyard(*arguments: str, cwd: Path) -> None:
+    """Show a command as you would type it, and run it."""
+    print(f"\n$ taskyard {shlex.join(arguments)}", flush=True)
+    subprocess.run([*TASKYARD, *arguments], cwd=cwd, check=True)
+
+
+def show_a_task(repository: Path, executor: str) -> None:
+    taskyard("run", "--executor", executor, "--repo", ".", "--verify", "tests", PROMPT, cwd=repository)
+    listed = json.loads(subprocess.check_output([*TASKYARD, "list", "--json"]))
+    taskyard("diff", listed["tasks"][0]["id"][:8], cwd=repository)
+
+
+def demo(scratch: Path, agent: str | None) -> None:
+    for name in [name for name in os.environ if name.startswith("TASKYARD_")]:
+        del os.environ[name]
+    os.environ["TASKYARD_HOME"] = str(scratch / "home")
+    repository, config, log = scratch / "average", scratch / "node.toml", scratch / "up.log"
+    make_repository(repository)
+    config.write_text(node_config(repository, agent))
+    if agent:
+        Home().path.mkdir(mode=0o700)
+        settle_isolation()
+
+    print("$ taskyard up &", flush=True)
+    with log.open("w") as logs:
+        argv = [*TASKYARD, "up", *free_port_flags(), f"--node-config={config}"]
+        up = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stderr=logs, start_new_session=True)
+    try:
+        show_a_task(repository, agent or "script")
+    except subprocess.CalledProcessError:
+        sys.exit(f"\nThe demo failed. The services' log ends with:\n{log.read_text()[-2000:]}")
+    finally:
+        up.terminate()
+        up.wait()
+    command = Path(sys.executable).with_name("taskyard")
+    print(
+        f"\nThe demo has stopped its processes. To go on, run this in a repository of yours:\n  {command} up"
+    )
+
+
+def main() -> None:
+    agent = sys.argv[1] if len(sys.argv) > 1 else None
+    if agent not in (None, *AGENTS):
+        sys.exit(f"{agent!r} is not an agent that the demo knows: use {', '.join(AGENTS)}")
+    for program in filter(None, ["git", agent]):
+        if not shutil.which(program):
+            sys.exit(f"{program} is not on PATH: install it first")
+    try:
+        with tempfile.TemporaryDirectory(prefix="taskyard-demo-") as scratch:
+            demo(Path(scratch).resolve(), agent)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
