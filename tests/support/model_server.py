@@ -16,7 +16,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.model_formats import ROUTES, server_sent
 
-ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
+ERRORS = {
+    400: ("invalid_request_error", "The request is malformed"),
+    401: ("authentication_error", "Incorrect API key provided"),
+    429: ("rate_limit_error", "Rate limit reached for requests"),
+    500: ("api_error", "The server had an error while processing your request"),
+}
 
 
 def say(answer):
@@ -113,7 +118,8 @@ class Handler(BaseHTTPRequestHandler):
         aside = not request.tools and "Python" not in request.headers.get("user-agent", "")
         step = say("A title") if aside else self.server.answer(request)
         if status := step.get("status"):
-            error = {"type": ERROR_TYPES.get(status, "api_error"), "message": f"scripted {status}"}
+            kind, message = ERRORS.get(status, ERRORS[500])
+            error = {"type": kind, "message": message}
             text = json.dumps({"type": "error", "error": error | step["error"]})
             return self.send(status, text, step["headers"])
         events = render(step, request.body.get("model"))[: step.get("cut_after")]
@@ -146,7 +152,10 @@ class ModelServer(ThreadingHTTPServer):
         self.server_close()
 
     def on(self, text, *steps):
-        """Script the prompts that contain this text. Of several matches, the last one said wins."""
+        """Script the prompts that contain this text. Of several matches, the last one said wins.
+
+        The CLIs add words of their own to a conversation, so choose text that they would not.
+        """
         with self._lock:
             self._scripts[text] = list(steps)
 

@@ -41,7 +41,6 @@ class Launch:
 
 class Agent(ABC, Generic[Settings]):
     amend: AmendDelivery.ValueType = AMEND_DELIVERY_NEXT_TURN
-    needs_sandbox = True
     how_to_log_in: ClassVar[str]
 
     def __init__(self, config: Settings) -> None:
@@ -108,24 +107,26 @@ class Agent(ABC, Generic[Settings]):
         return None
 
     @asynccontextmanager
-    async def spawn(self, run: Run, launch: Launch) -> AsyncIterator[Process]:
+    async def spawn(self, run: Run, launch: Launch, wrapper: Sequence[str] = ()) -> AsyncIterator[Process]:
         program, *options = self.config.command
         if not (found := self._find(program)):
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, self._not_installed())
-        logins = [login for login in self.logins() if login.exists()]
+        logins = [login for login in self.logins() if login.read()]
         readable = [path.expanduser().absolute() for path in self.config.readable]
         async with run.confinement.spawn(
-            [str(found), *options, *launch.args],
+            [*wrapper, str(found), *options, *launch.args],
             env=launch.env,
-            readable=[*readable, *(login.file for login in logins if not login.writable)],
-            writable=[login.file for login in logins if login.writable],
+            readable=readable,
+            writable=[login.shared for login in logins if login.shared.is_dir()],
         ) as process:
             yield process
 
     async def _take_turn(self, run: Run, prompt: str) -> Result:
         turn = Turn(run, self.config)
-        logins = [login for login in self.logins() if login.exists()]
+        logins = [login for login in self.logins() if login.read()]
         before = [login.read() for login in logins]
+        for table in before:
+            self.keep_secret(table)
         try:
             async with AsyncExitStack() as stack:
                 try:
@@ -146,6 +147,7 @@ class Agent(ABC, Generic[Settings]):
                     error.failure.code = FAILURE_CODE_TRANSIENT  # Another process spent the refresh token.
                 else:
                     error.failure.message += f" (to fix it, {self.how_to_log_in})"
+                    error.args = (error.failure.message,)
             if error.result is None and turn.answer:
                 error.result = Result(output=turn.answer)
             raise

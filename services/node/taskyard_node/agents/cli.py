@@ -1,10 +1,12 @@
 """What the Codex, Claude Code and OpenCode executors have in common."""
 
+import asyncio
 import os
 from pathlib import Path
 from typing import ClassVar
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED
+from taskyard_node.agents import files
 from taskyard_node.agents.agent import Agent
 from taskyard_node.agents.settings import CliConfig
 from taskyard_node.agents.turn import Turn
@@ -31,6 +33,12 @@ class Cli(Agent[CliConfig]):
         if attempt > self.config.retries or delay > _LONGEST_RETRY_SECONDS:
             raise failure
         await turn.notice(f"{self.name} is retrying: {failure.failure.message}")
+
+    async def save_file(self, run: Run, pattern: str, into: Path) -> bool:
+        """Save the conversation from the file in the attempt's home that matches."""
+        if not self.resumable(run):
+            return False
+        return await asyncio.to_thread(files.copy_out, run.access.home, pattern, into, self.secrets)
 
     def failed(self, message: str) -> AttemptFailed:
         return AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, f"{self.name} {message}")

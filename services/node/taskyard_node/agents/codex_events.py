@@ -190,10 +190,10 @@ def _failure(error: Json, wait: float | None = None) -> AttemptFailed:
     if isinstance(kind, dict):  # The kinds with details are failures of the connection.
         status = next(iter(kind.values())).get("httpStatusCode")
         code = None if status else FAILURE_CODE_TRANSIENT
-    return model_failure(message, status=status, code=code, wait=wait or _until_reset(message))
+    return model_failure(message, status=status, code=code, wait=wait or until_reset(message))
 
 
-def _until_reset(message: str) -> float | None:
+def until_reset(message: str) -> float | None:
     """Codex gives the time in prose: to the minute, in the local zone, and with a date unless it is today."""
     if found := _RESET.search(message):
         day = f"{found[1]} {found[2]}" if found[1] else f"{datetime.now():%b %d %Y}"

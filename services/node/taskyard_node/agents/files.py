@@ -1,15 +1,17 @@
 """Files in an attempt's home. The task can rearrange it at any moment, so no link is followed."""
 
+import mmap
 import os
-import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from taskyard.limits import MIB
+from taskyard.redaction import SHORTEST_SECRET
 
 MAX_CONVERSATION_BYTES = 256 * MIB
 
@@ -53,7 +55,7 @@ def read(home: Path, path: PurePath, limit: int) -> bytes | None:
 @contextmanager
 def _replacing(home: Path, path: PurePath) -> Iterator[tuple[int, str]]:
     with _parent(home, path, create=True) as folder:
-        draft = f".draft-{secrets.token_hex(8)}"
+        draft = f".draft-{uuid.uuid4()}"
         yield folder, draft
         os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
 
@@ -82,8 +84,8 @@ def copy_in(source: Path, home: Path, path: PurePath) -> None:
         shutil.copyfileobj(old, new)
 
 
-def copy_out(home: Path, pattern: str, into: Path) -> bool:
-    """Copy the first match, less a last line that is still being written."""
+def copy_out(home: Path, pattern: str, into: Path, secrets: Sequence[str]) -> bool:
+    """Copy the first match, less its secrets and a last line that is still being written."""
     for found in sorted(home.glob(pattern)):
         if (old := open_file(home, found.relative_to(home), MAX_CONVERSATION_BYTES)) is None:
             continue
@@ -94,5 +96,17 @@ def copy_out(home: Path, pattern: str, into: Path) -> bool:
                     whole = new.tell() + end + 1
                 new.write(data)
             new.truncate(whole)
+        if whole:
+            _blank_out(secrets, into)
         return whole > 0
     return False
+
+
+def _blank_out(secrets: Sequence[str], path: Path) -> None:
+    """With as many bytes as they had, so that offsets in the file stay true."""
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+        for secret in (each.encode() for each in secrets if len(each) >= SHORTEST_SECRET):
+            end = 0
+            while (start := content.find(secret, end)) >= 0:
+                end = start + len(secret)
+                content[start:end] = b"*" * len(secret)

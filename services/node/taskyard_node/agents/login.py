@@ -1,6 +1,12 @@
-"""An agent's one login. Each attempt has a home of its own, with a link to the login's single file."""
+"""An executor's one login.
+
+A refresh token works once, so all attempts must use the same file. The CLIs save it by renaming, so they need
+its whole folder. The operator's folder also holds conversations and hooks, which no task may touch. Attempts
+therefore share a folder that holds only the login, and renewed tokens pass both ways between the two files.
+"""
 
 import asyncio
+import hashlib
 import json
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -8,12 +14,19 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-from taskyard.limits import MIB
-from taskyard_node.agents import files
+import structlog
 
-SECRET_NAME = re.compile(r"token|key|secret|password|authorization|^access$|^refresh$", re.IGNORECASE)
-_SHORTEST_SECRET = 8
-_SECONDS_BETWEEN_LOOKS = 0.25
+from taskyard.limits import MIB
+from taskyard.redaction import SHORTEST_SECRET
+from taskyard_node.agents import files
+from taskyard_node.workdir.files import remove_tree
+
+log = structlog.get_logger()
+
+_SECRET_NAME = re.compile(r"token|key|secret|password|authorization|^access$|^refresh$", re.IGNORECASE)
+_RENEWED_NAME = re.compile(r"(access|refresh|id)(_?token)?|.*expir\w*|last_refresh", re.IGNORECASE)
+_SECONDS_BETWEEN_LOOKS = 0.2
+_AGREED = PurePath("agreed")
 
 
 def secrets_in(value: object, name: str = "") -> Iterator[str]:
@@ -21,57 +34,98 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
     if isinstance(value, dict):
         for key, each in value.items():
             yield from secrets_in(each, key)
-    elif isinstance(value, str) and len(value) >= _SHORTEST_SECRET and SECRET_NAME.search(name):
-        names_a_variable = name == "env_key" or value.startswith(("{env:", "{file:"))
-        if not names_a_variable:
+    elif isinstance(value, str) and len(value) >= SHORTEST_SECRET and _SECRET_NAME.search(name):
+        points_elsewhere = name == "env_key" or value.startswith(("{env:", "{file:", "/", "http"))
+        if not points_elsewhere and not value.isdigit():
             yield value.removeprefix("Bearer ")
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """Empty if the file is missing, or is being rewritten."""
-    with suppress(OSError), path.open("rb") as file:
-        return _table(file.read(16 * MIB))
-    return {}
-
-
-def _table(data: bytes) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(table := json.loads(data), dict):
-            return table
+    with suppress(OSError):
+        return _table(path.read_bytes())
     return {}
 
 
 class Login:
-    def __init__(self, file: Path, in_home: str, *, writable: bool = True) -> None:
-        self.file, self.writable = file.expanduser().resolve(), writable
-        self._in_home = PurePath(in_home)
-
-    def exists(self) -> bool:
-        return self.file.is_file()
+    def __init__(self, file: Path, in_home: str, folder: Path) -> None:
+        """`file` is the operator's, and `folder` is for this login alone."""
+        self._file, self._in_home, self._folder = file.expanduser().absolute(), PurePath(in_home), folder
+        self._name = PurePath(self._in_home.name)
+        self.shared = folder.absolute() / "shared"
+        self._users = 0
+        self._complaint = ""
 
     def read(self) -> dict[str, Any]:
-        return read_json(self.file)
+        return read_json(self._file)
+
+    def _read_shared(self) -> dict[str, Any]:
+        return _table(files.read(self.shared, self._name, MIB))
 
     @asynccontextmanager
     async def linked(self, home: Path) -> AsyncIterator[None]:
-        files.link(home, self._in_home, self.file)
+        self.shared.mkdir(parents=True, exist_ok=True)
+        self._reconcile()  # A node that was killed may have left newer tokens.
+        if not self._users:
+            remove_tree(self.shared)
+            self.shared.mkdir()
+        if not self._read_shared():
+            files.write(self.shared, self._name, json.dumps(self.read()))
+        files.link(home, self._in_home, self.shared / self._name)
 
         async def watch() -> None:
             while True:
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-                self._take_back(home)
+                self._look(home)
 
         watching = asyncio.create_task(watch())
+        self._users += 1
         try:
             yield
         finally:
+            self._users -= 1
             watching.cancel()
-            self._take_back(home)
+            self._look(home)
 
-    def _take_back(self, home: Path) -> None:
-        """A CLI that saves by renaming replaces the link, and then holds the only valid refresh token."""
-        data = files.read(home, self._in_home, MIB) if self.writable else None
-        if data and any(secrets_in(_table(data))):
-            with suppress(OSError):
-                self.file.write_bytes(data)  # In place, because other sandboxes have this inode mounted.
-                files.link(home, self._in_home, self.file)
+    def _look(self, home: Path) -> None:
+        try:
+            if saved := _table(files.read(home, self._in_home, MIB)):  # Some CLIs rename over the link.
+                files.write(self.shared, self._name, json.dumps(saved))
+                files.link(home, self._in_home, self.shared / self._name)
+            self._reconcile()
+        except OSError as error:
+            if str(error) != self._complaint:
+                self._complaint = str(error)
+                log.warning("cannot save a renewed login", file=str(self._file), cause=str(error))
+
+    def _reconcile(self) -> None:
+        """The side that changed since they last agreed wins. From a task, only renewed tokens count."""
+        if not (current := self.read()):
+            return
+        shared = self._read_shared()
+        if files.read(self._folder, _AGREED, 100) == _digest(current).encode():
+            if not shared or shared == current:
+                return
+            if (renewed := _renewed(current, shared)) != current:
+                current, real = renewed, self._file.resolve()
+                files.write(real.parent, PurePath(real.name), json.dumps(current, indent=2))
+        if shared != current:
+            files.write(self.shared, self._name, json.dumps(current))
+        files.write(self._folder, _AGREED, _digest(current))
+
+
+def _renewed(old: Any, new: Any, name: str = "") -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: _renewed(value, new.get(key), key) for key, value in old.items()}
+    return new if new and isinstance(new, str | int | float) and _RENEWED_NAME.fullmatch(name) else old
+
+
+def _digest(table: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(table, sort_keys=True).encode()).hexdigest()
+
+
+def _table(data: bytes | None) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(table := json.loads(data or b""), dict):
+            return table
+    return {}

@@ -1,6 +1,21 @@
 // `opencode run` says nothing until the model answers, and retries in silence for as long as a provider
 // asks. This plugin adds the events that the node needs to stop it.
+import { writeSync } from "node:fs";
+
 export const Taskyard = async () => {
+  // OpenCode exits without waiting for a full pipe, which would lose its last events.
+  process.stdout.write = (text, ...rest) => {
+    for (let left = Buffer.from(text); left.length; ) {
+      try {
+        left = left.subarray(writeSync(1, left));
+      } catch (error) {
+        if (error.code !== "EAGAIN") throw error;
+        Bun.sleepSync(5);
+      }
+    }
+    rest.find((each) => typeof each === "function")?.();
+    return true;
+  };
   const emit = (event) => process.stdout.write(JSON.stringify(event) + "\n");
   const send = globalThis.fetch;
   let status = null;

@@ -33,8 +33,15 @@ class Config(AgentConfig):
 class AcpAgent(Agent[Config]):
     how_to_log_in = "name its key in pass_env, or its login file in login_files"
 
+    def __init__(self, config: Config, folder: Path) -> None:
+        super().__init__(config)
+        self._logins = [
+            Login(Path(file), file.removeprefix("~/"), folder / f"login-{index}")
+            for index, file in enumerate(config.login_files)
+        ]
+
     def logins(self) -> Sequence[Login]:
-        return [Login(Path(file), file.removeprefix("~/")) for file in self.config.login_files]
+        return self._logins
 
     def resumable(self, run: Run) -> bool:
         return bool(history.load(run))
@@ -65,7 +72,7 @@ class AcpAgent(Agent[Config]):
         return await channel.finish()
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
-        return await history.save(run, into)
+        return await history.save(run, into, self.secrets)
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         await history.restore(run, saved)
@@ -117,4 +124,4 @@ def _failure(error: acp.RequestError) -> AttemptFailed:
 
 
 def create(name: str, config: Config, folder: Path) -> AcpAgent:
-    return AcpAgent(config)
+    return AcpAgent(config, folder)

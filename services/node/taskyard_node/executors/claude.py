@@ -52,10 +52,12 @@ class Claude(Cli):
         "or CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`"
     )
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, folder: Path) -> None:
         super().__init__(config)
         self._folder = self.operators_folder("CLAUDE_CONFIG_DIR", "~/.claude")
-        self._login = Login(config.login or self._folder / ".credentials.json", ".claude/.credentials.json")
+        self._login = Login(
+            config.login or self._folder / ".credentials.json", ".claude/.credentials.json", folder / "login"
+        )
 
     def logins(self) -> Sequence[Login]:
         wanted = self.config.login or not (self.config.base_url or self.env.keys() & set(_KEYS))
@@ -63,7 +65,7 @@ class Claude(Cli):
 
     def lacks_login(self) -> bool:
         given = (name in _KEYS or name.startswith("CLAUDE_CODE_USE_") for name in self._variables())
-        return not (any(given) or self._login.exists() or "apiKeyHelper" in self.config.settings)
+        return not (any(given) or self._login.read() or "apiKeyHelper" in self.config.settings)
 
     def launch(self, run: Run) -> Launch:
         home, config = run.access.home, self.config
@@ -74,6 +76,7 @@ class Claude(Cli):
         if self.keeps_own_sandbox(run):
             args += ["--permission-mode=acceptEdits", *(f"--add-dir={path}" for path in run.access.writable)]
             settings = {"sandbox": _OWN_SANDBOX, "permissions": {"allow": ["Bash", "WebSearch"]}}
+            env["TMPDIR"] = "/tmp"  # Its sandbox makes sockets there, and their paths must be short.
         else:
             args.append("--permission-mode=bypassPermissions")
             env["IS_SANDBOX"] = "1"  # Or it refuses that mode to root.
@@ -95,6 +98,8 @@ class Claude(Cli):
                 files.write(home, PurePath(".claude/shell.sh"), f"unset {' '.join(_KEYS)}\n")
             ),
         }
+        if self.logins() and self._login.read():  # So that attempts also share its lock on refreshing.
+            env["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(self._login.shared)
         return Launch([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
@@ -103,7 +108,7 @@ class Claude(Cli):
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
         pattern = f".claude/projects/*/{run.conversation.id}.jsonl"
-        return self.resumable(run) and await asyncio.to_thread(files.copy_out, run.access.home, pattern, into)
+        return await self.save_file(run, pattern, into)
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         if self.resumable(run):
@@ -130,4 +135,4 @@ class Claude(Cli):
 
 
 def create(name: str, config: Config, folder: Path) -> Claude:
-    return Claude(config)
+    return Claude(config, folder)

@@ -41,10 +41,10 @@ class Codex(Cli):
     usual_variables = (*_KEYS, "OPENAI_BASE_URL")
     how_to_log_in = "run `codex login` as the node's user, or set OPENAI_API_KEY"
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, folder: Path) -> None:
         super().__init__(config)
         self._folder = self.operators_folder("CODEX_HOME", "~/.codex")
-        self._login = Login(config.login or self._folder / "auth.json", ".codex/auth.json")
+        self._login = Login(config.login or self._folder / "auth.json", ".codex/auth.json", folder / "login")
 
     def logins(self) -> Sequence[Login]:
         wanted = self.config.login or not (self.config.base_url or self._api_key())
@@ -56,7 +56,7 @@ class Codex(Cli):
         except (OSError, ValueError):
             return False  # The first task names the fault in the file.
         needs_one = provider.get("requires_openai_auth", settings.get("model_provider", "openai") == "openai")
-        return needs_one and not (self._api_key() or self._login.exists())
+        return needs_one and not (self._api_key() or self._login.read())
 
     def launch(self, run: Run) -> Launch:
         if self.lacks_login():
@@ -105,7 +105,7 @@ class Codex(Cli):
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
         pattern = f".codex/sessions/*/*/*/rollout-*-{run.conversation.id}.jsonl"
-        return self.resumable(run) and await asyncio.to_thread(files.copy_out, run.access.home, pattern, into)
+        return await self.save_file(run, pattern, into)
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         if self.resumable(run):
@@ -115,7 +115,7 @@ class Codex(Cli):
     def _api_key(self) -> str | None:
         """As in Codex itself, a login counts for more than an OPENAI_API_KEY that happens to be set."""
         given = self.config.environment().get("OPENAI_API_KEY")
-        usual = None if self._login.exists() else self.env.get("OPENAI_API_KEY")
+        usual = None if self._login.read() else self.env.get("OPENAI_API_KEY")
         return self.env.get("CODEX_API_KEY") or given or usual
 
     def _model_settings(self) -> Json:
@@ -156,4 +156,4 @@ def _toml(value: object) -> str:
 
 
 def create(name: str, config: Config, folder: Path) -> Codex:
-    return Codex(config)
+    return Codex(config, folder)

@@ -37,6 +37,8 @@ _NO_KEY = "none"  # The library insists on a key, and local servers ignore it.
 
 
 class Config(ModelConfig):
+    """Not a ProcessConfig, which is how the node knows to offer it where there is no sandbox."""
+
     model: str = Field(min_length=1)
     base_url: BaseUrl | None = None
     api_keys: list[str] = Field(default=[])
@@ -47,7 +49,6 @@ class Config(ModelConfig):
 
 class Endpoint:
     amend = AMEND_DELIVERY_NEXT_TURN
-    needs_sandbox = False
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -76,7 +77,7 @@ class Endpoint:
         return turn.result()
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
-        return await history.save(run, into)
+        return await history.save(run, into, self.secrets)
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         await history.restore(run, saved)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files as package_files
 from pathlib import Path, PurePath
 
@@ -24,7 +25,7 @@ from taskyard_node.agents.login import Login, read_json
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
-from taskyard_node.pipes import Sink, communicate
+from taskyard_node.pipes import communicate
 
 _PROVIDERS = {
     "ANTHROPIC_API_KEY": "anthropic",
@@ -49,22 +50,18 @@ class Config(CliConfig):
 
 class OpenCode(Cli):
     usual_variables = tuple(_PROVIDERS)
-    how_to_log_in = "give the executor its provider's API key, or a `login` file from `opencode auth login`"
+    how_to_log_in = "run `opencode auth login` as the node's user, or set the provider's API key"
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, folder: Path) -> None:
         super().__init__(config)
         self._operators_config = (
             self.operators_folder("XDG_CONFIG_HOME", "~/.config") / "opencode/opencode.json"
         )
         file = config.login or self.operators_folder("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
-        # An entry in this file can make OpenCode load config from a URL, so no task writes the operator's.
-        self._login = Login(file, ".local/share/opencode/auth.json", writable=bool(config.login))
+        self._login = Login(file, ".local/share/opencode/auth.json", folder / "login")
 
     def logins(self) -> Sequence[Login]:
-        if self.config.base_url:
-            return []
-        kinds = {entry.get("type") for entry in self._login.read().values() if isinstance(entry, dict)}
-        return [self._login] if kinds <= ({"api", "oauth"} if self._login.writable else {"api"}) else []
+        return [] if self.config.base_url else [self._login]
 
     def launch(self, run: Run) -> Launch:
         home = run.access.home
@@ -117,30 +114,21 @@ class OpenCode(Cli):
         return status
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
-        if not self.resumable(run):
-            return False
-        # Its database is the task's, so OpenCode reads it inside the sandbox.
-        with into.open("w", encoding="utf-8") as file:
-
-            async def keep(text: str) -> None:
-                if file.tell() < files.MAX_CONVERSATION_BYTES:
-                    file.write(text)
-
-            done = await self._run(run, ["export", run.conversation.id], keep)
-            return done and 0 < file.tell() < files.MAX_CONVERSATION_BYTES
+        # Its database is the task's, so OpenCode reads it in the sandbox. To a pipe, it cuts the export short.
+        to_file = ["/bin/sh", "-c", 'exec "$@" > "$0"', str(run.access.home / _EXPORT)]
+        exported = self.resumable(run) and await self._run(run, ["export", run.conversation.id], to_file)
+        return exported and await self.save_file(run, str(_EXPORT), into)
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         await asyncio.to_thread(files.copy_in, saved, run.access.home, _EXPORT)
-        await self._run(run, ["import", str(run.access.home / _EXPORT)], _ignore)
+        await self._run(run, ["import", str(run.access.home / _EXPORT)])
 
-    async def _run(self, run: Run, args: list[str], on_output: Sink) -> bool:
-        launch = Launch([*args, "--pure"], self._variables(run))
-        try:
-            self.launch(run)
-            async with asyncio.timeout(_SECONDS_TO_MOVE), self.spawn(run, launch) as process:
-                return await communicate(process, "", on_output, _ignore) == 0
-        except OSError:
-            return False
+    async def _run(self, run: Run, args: list[str], wrapper: Sequence[str] = ()) -> bool:
+        launch = Launch([*args, "--pure"], self.launch(run).env)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SECONDS_TO_MOVE), self.spawn(run, launch, wrapper) as process:
+                return await communicate(process, "", _ignore, _ignore) == 0
+        return False
 
     def _variables(self, run: Run) -> dict[str, str]:
         """Keys go in its config file and not here, where its shell would inherit them."""
@@ -228,4 +216,4 @@ def _failure(error: Json) -> AttemptFailed:
 
 
 def create(name: str, config: Config, folder: Path) -> OpenCode:
-    return OpenCode(config)
+    return OpenCode(config, folder)
