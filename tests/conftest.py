@@ -1,19 +1,68 @@
+"""Fixtures for tests that need running services.
+
+Yards use SQLite, or PostgreSQL with `--store postgres`. A test marked `@pytest.mark.both_stores` runs
+once on each, whether it asks for `tenant`, `client`, `new_yard` or `new_database`.
+"""
+
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 
+from tests.support.postgres import Postgres
 from tests.support.tenant import Tenant
 from tests.support.yard import Yard
 
+STORES = ("sqlite", "postgres")
 
-@pytest.fixture(scope="session")
-def shared_yard(tmp_path_factory):
-    with Yard(tmp_path_factory.mktemp("yard")) as yard:
-        yield yard.start()
+
+def pytest_addoption(parser):
+    parser.addoption("--store", choices=STORES, default="sqlite", help="the store of the tests' yards")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "both_stores: run once on SQLite and once on PostgreSQL")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_stores"):
+        metafunc.parametrize("store_name", STORES)
 
 
 @pytest.fixture
-async def tenant(shared_yard):
+def store_name(pytestconfig):
+    return pytestconfig.getoption("store")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that tests share. One that stops the server starts its own."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def yard_on(request, tmp_path_factory):
+    """Gives the shared, running yard of a store."""
+
+    @cache
+    def start(store_name):
+        yard = Yard(tmp_path_factory.mktemp("yard"), **_database_setting(request, store_name))
+        return yards.enter_context(yard).start()
+
+    with ExitStack() as yards:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def shared_yard(yard_on, pytestconfig):
+    return yard_on(pytestconfig.getoption("store"))
+
+
+@pytest.fixture
+async def tenant(yard_on, store_name):
     """A fresh project on a running scheduler and gateway, with no nodes yet."""
-    async with Tenant(shared_yard) as tenant:
+    async with Tenant(yard_on(store_name)) as tenant:
         yield tenant
     print("".join(node.output()[-3000:] for node in tenant.nodes))
 
@@ -25,11 +74,21 @@ async def client(tenant):
 
 
 @pytest.fixture
-def new_yard(tmp_path_factory):
+def new_database(request, store_name, tmp_path_factory):
+    """Makes values for the setting `database`, each naming an empty one."""
+    if store_name == "postgres":
+        return request.getfixturevalue("postgres").new_database
+    return lambda: f"sqlite:///{tmp_path_factory.mktemp('database')}/taskyard.db"
+
+
+@pytest.fixture
+def new_yard(request, store_name, tmp_path_factory):
     """Makes installations of the test's own, not yet started, for tests that kill or configure services."""
     yards = []
 
     def make(**settings):
+        if "database" not in settings:
+            settings |= _database_setting(request, store_name)
         yards.append(Yard(tmp_path_factory.mktemp("yard"), **settings))
         return yards[-1]
 
@@ -37,3 +96,9 @@ def new_yard(tmp_path_factory):
     for yard in yards:
         yard.__exit__()
         print(yard.log_tails())
+
+
+def _database_setting(request, store_name):
+    return (
+        {"database": request.getfixturevalue("postgres").new_database()} if store_name == "postgres" else {}
+    )

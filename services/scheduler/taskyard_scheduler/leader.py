@@ -40,7 +40,8 @@ class Leader:
     def __init__(self, replica: Replica, state: State) -> None:
         self._replica = replica
         self._state = state
-        self._courier = Courier(replica.store)
+        self._store = replica.store.reserved()
+        self._courier = Courier(self._store)
         self._links: dict[int, Link] = {}
         # A link's first request opens it, and None closes it.
         self._inbox: list[tuple[Link, LinkRequest | None]] = []
@@ -119,14 +120,14 @@ class Leader:
             while True:
                 if recall.after_commit:
                     await self._commit()
-                recall = steps.send(await answer(self._replica.store, recall))
+                recall = steps.send(await answer(self._store, recall))
         except StopIteration as stop:
             outcome: T = stop.value
             return outcome
 
     async def _commit(self) -> None:
         changes = machine.take_changes(self._state)
-        await self._replica.store.commit(writes_for(changes))
+        await self._store.commit(writes_for(changes))
         self._send_directory(changes)
         await self._courier.deliver(changes, self._links)
         answers, self._answers = self._answers, []

@@ -29,7 +29,7 @@ from taskyard_scheduler.store.artifacts import Artifacts
 from taskyard_scheduler.store.base import StoreFailed
 from taskyard_scheduler.store.blobs import DatabaseBlobs
 from taskyard_scheduler.store.loading import load_state
-from taskyard_scheduler.store.opening import open_store
+from taskyard_scheduler.store.opening import new_store
 
 log = structlog.get_logger()
 
@@ -40,7 +40,7 @@ def main(**overrides: Any) -> int:
 
 async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event) -> None:
     settings = home.load(Settings, **overrides)
-    store = await open_store(settings.database or str(home.path / "taskyard.db"))
+    store = new_store(settings.database or str(home.path / "taskyard.db"))
     try:
         replica = Replica(store, Artifacts(store, DatabaseBlobs(store)))
         service = SchedulerService(replica, settings.link_token)
@@ -57,14 +57,19 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
 
 
 async def _lead_when_able(replica: Replica, service: SchedulerService, settings: Settings) -> None:
-    for pause in backoff():
+    """Only a fault that no retry would cure ends this."""
+    prepared, complaint = False, ""
+    for pause in backoff(0.1, 0.5):
         try:
+            if not prepared:
+                await replica.store.prepare()
+                prepared = True
             async with replica.store.leadership():
+                complaint = ""
                 await _lead(replica, service, settings)
         except StoreFailed as error:
-            log.error("not leading", cause=error.message)
-        except Exception:
-            log.exception("dropping memory to reload it from the store")
+            if error.message != complaint:
+                log.error("not leading", cause=(complaint := error.message))
         await asyncio.sleep(pause)
 
 
@@ -84,6 +89,10 @@ async def _lead(replica: Replica, service: SchedulerService, settings: Settings)
     log.info("leading", unfinished=len(state.tasks))
     try:
         await until_first_ends(service.leader.run(), keep_house(replica))
+    except StoreFailed:
+        raise
+    except Exception:
+        log.exception("dropping memory to reload it from the store")
     finally:
         replica.state = service.leader = None
         replica.watchers.set_leading(False)

@@ -1,15 +1,17 @@
 """What a store must do. Reads are SQLAlchemy queries, written once; each store has its own bulk writes."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import Any, TypeVar
+from copy import copy
+from typing import Any, Self, TypeVar
 
 from sqlalchemy import Executable
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.ext.asyncio import AsyncEngine
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from taskyard.errors import Code, TaskyardError
+from taskyard.errors import Code, TaskyardError, invalid
 from taskyard_scheduler.core.record import Row
 from taskyard_scheduler.store.writes import Write
 
@@ -17,20 +19,31 @@ T = TypeVar("T")
 
 # Both databases take at most about 32,000 parameters in a statement.
 _MOST_PARAMETERS = 10_000
+_SHARED_CONNECTIONS = 8
 
 
 class StoreFailed(TaskyardError):
     """The database did not answer. A write may or may not have happened."""
 
     def __init__(self, cause: object) -> None:
-        first_line = str(cause).partition("\n")[0]
+        first_line = str(cause).partition("\n")[0] or "no answer in time"
         message = f"The database is not available ({first_line}): try again when it is back"
         super().__init__(Code.UNAVAILABLE, message, reason="DATABASE_UNAVAILABLE", retry_after=0.5)
 
 
 class Store(ABC):
-    def __init__(self, engine: AsyncEngine) -> None:
-        self.engine = engine
+    # What the driver raises, and how long a read may take before the link counts as stalled.
+    failures: tuple[type[Exception], ...] = (SQLAlchemyError, OSError, OverflowError)
+    read_seconds: float | None = None
+
+    def __init__(self, new_engine: Callable[[int], AsyncEngine]) -> None:
+        """`new_engine` makes a pool of so many connections."""
+        self.engine = new_engine(_SHARED_CONNECTIONS)
+        self._reserved_engine = new_engine(1)
+
+    @abstractmethod
+    async def prepare(self) -> None:
+        """Bring the database to this release's schema. Only StoreFailed is worth another try."""
 
     @abstractmethod
     def leadership(self) -> AbstractAsyncContextManager[None]:
@@ -44,12 +57,23 @@ class Store(ABC):
     async def write(self, writes: Sequence[Write]) -> None:
         """Write durably, all or nothing, from any replica: for rows that the core does not own."""
 
+    @abstractmethod
+    def snapshot(self) -> AbstractAsyncContextManager[AsyncConnection]:
+        """A connection whose reads all see the same moment, and hold up no writer."""
+
+    def reserved(self) -> Self:
+        """The same store through a connection of its own, so that the leader never queues behind readers."""
+        twin = copy(self)
+        twin.engine = self._reserved_engine
+        return twin
+
     async def close(self) -> None:
         await self.engine.dispose()
+        await self._reserved_engine.dispose()
 
     async def rows(self, query: Executable, **parameters: Any) -> Sequence[Any]:
-        with _reading():
-            async with self.engine.connect() as connection:
+        with self.translating():
+            async with asyncio.timeout(self.read_seconds), self.engine.connect() as connection:
                 return (await connection.execute(query, parameters)).all()
 
     async def value(self, query: Executable, **parameters: Any) -> Any:
@@ -64,15 +88,24 @@ class Store(ABC):
         return found
 
     async def batches(self, query: Executable, size: int) -> AsyncIterator[Sequence[Row]]:
-        with _reading():
-            async with self.engine.connect() as connection:
-                async for batch in (await connection.stream(query)).partitions(size):
+        with self.translating():
+            async with self.snapshot() as connection:
+                async with asyncio.timeout(self.read_seconds):
+                    result = await connection.stream(query)
+                while True:
+                    async with asyncio.timeout(self.read_seconds):
+                        batch = await result.fetchmany(size)
+                    if not batch:
+                        return
                     yield batch
 
-
-@contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except (SQLAlchemyError, OSError) as error:
-        raise StoreFailed(getattr(error, "orig", None) or error) from error
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except self.failures as error:
+            cause = getattr(error, "orig", None) or error
+            # Class 22 is SQL's "data exception". Trying again would not help.
+            if isinstance(cause, OverflowError) or str(getattr(cause, "sqlstate", "")).startswith("22"):
+                raise invalid("The request holds a NUL or too large a number: take it out") from error
+            raise StoreFailed(cause) from error

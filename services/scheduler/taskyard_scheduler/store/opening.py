@@ -7,8 +7,33 @@ from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.sqlite import SqliteStore
 
 
-async def open_store(database: str) -> Store:
+def sqlite_path(database: str) -> Path | None:
+    """None if it names a PostgreSQL database."""
+    if database.startswith(("postgresql://", "postgres://")):
+        return None
     path = database.removeprefix("sqlite:///")
     if "://" in path:
-        raise invalid("The setting `database` is not understood: use sqlite:///PATH")
-    return SqliteStore(Path(path).expanduser().absolute())
+        raise invalid(
+            "The setting `database` is not understood: use sqlite:///PATH or postgresql://HOST/NAME"
+        )
+    return Path(path).expanduser().absolute()
+
+
+def new_store(database: str) -> Store:
+    """The store is ready once it has been prepared."""
+    if path := sqlite_path(database):
+        return SqliteStore(path)
+
+    from taskyard_scheduler.store.postgres import PostgresStore  # Spares SQLite's users the import.
+
+    return PostgresStore(database)
+
+
+async def open_store(database: str) -> Store:
+    store = new_store(database)
+    try:
+        await store.prepare()
+    except BaseException:
+        await store.close()
+        raise
+    return store

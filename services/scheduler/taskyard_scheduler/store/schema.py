@@ -23,23 +23,25 @@ metadata = MetaData()
 
 # Only a key declared INTEGER is SQLite's row id, which needs no separate index.
 Sequence = BigInteger().with_variant(Integer(), "sqlite")
+# Byte order, as in SQLite: it is the quickest, and no upgrade of the system's locales can corrupt an index.
+Name = Text().with_variant(Text(collation="C"), "postgresql")
 
 tasks = Table(
     "tasks",
     metadata,
     Column("seq", Sequence, primary_key=True, autoincrement=False),
-    Column("id", Text, nullable=False),
-    Column("project", Text, nullable=False),
+    Column("id", Name, nullable=False),
+    Column("project", Name, nullable=False),
     Column("created_at", Double, nullable=False),
-    Column("created_by", Text, nullable=False),
+    Column("created_by", Name, nullable=False),
     Column("status", SmallInteger, nullable=False),
-    Column("executor", Text, nullable=False),
+    Column("executor", Name, nullable=False),
     Column("held", Boolean, nullable=False),
     Column("wake_at", Double, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("runs", Integer, nullable=False),
-    Column("node_id", Text, nullable=False),
-    Column("token", Text, nullable=False),
+    Column("node_id", Name, nullable=False),
+    Column("token", Name, nullable=False),
     Column("started_at", Double, nullable=False),
     Column("finished_at", Double, nullable=False),
     Column("failure_code", SmallInteger, nullable=False),
@@ -55,7 +57,7 @@ specs = Table(
     "specs",
     metadata,
     Column("seq", Sequence, primary_key=True, autoincrement=False),
-    Column("title", Text, nullable=False),
+    Column("title", Name, nullable=False),
     Column("brief", LargeBinary),
     Column("spec", LargeBinary, nullable=False),
 )
@@ -63,9 +65,9 @@ specs = Table(
 labels = Table(
     "labels",
     metadata,
-    Column("project", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
-    Column("value", Text, primary_key=True),
+    Column("project", Name, primary_key=True),
+    Column("key", Name, primary_key=True),
+    Column("value", Name, primary_key=True),
     Column("task_seq", BigInteger, primary_key=True),
     Index("labels_by_task", "task_seq"),
     sqlite_with_rowid=False,
@@ -84,8 +86,8 @@ dependencies = Table(
 idempotency_keys = Table(
     "idempotency_keys",
     metadata,
-    Column("project", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
+    Column("project", Name, primary_key=True),
+    Column("key", Name, primary_key=True),
     Column("task_seq", BigInteger, nullable=False),
     Index("keys_by_task", "task_seq"),
     sqlite_with_rowid=False,
@@ -96,12 +98,12 @@ events = Table(
     metadata,
     Column("sequence", Sequence, primary_key=True, autoincrement=False),
     Column("task_seq", BigInteger, nullable=False),
-    Column("project", Text, nullable=False),
+    Column("project", Name, nullable=False),
     Column("type", SmallInteger, nullable=False),
     Column("status", SmallInteger, nullable=False),
     Column("time", Double, nullable=False),
     Column("run", Integer, nullable=False),
-    Column("node_id", Text, nullable=False),
+    Column("node_id", Name, nullable=False),
     Column("detail", LargeBinary),
     Index("events_by_task", "task_seq"),
 )
@@ -110,8 +112,8 @@ events = Table(
 documents = Table(
     "documents",
     metadata,
-    Column("kind", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
+    Column("kind", Name, primary_key=True),
+    Column("key", Name, primary_key=True),
     Column("live", Boolean, nullable=False),
     Column("expires_at", Double),
     Column("body", LargeBinary, nullable=False),
@@ -133,12 +135,12 @@ log_chunks = Table(
 artifacts = Table(
     "artifacts",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("project", Text, nullable=False),
+    Column("id", Name, primary_key=True),
+    Column("project", Name, nullable=False),
     Column("task_seq", BigInteger, nullable=False),
     Column("run", Integer, nullable=False),
     Column("kind", SmallInteger, nullable=False),
-    Column("name", Text, nullable=False),
+    Column("name", Name, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("size", BigInteger, nullable=False),
     # The Artifact message. It is null until the upload is whole.
@@ -149,7 +151,16 @@ artifacts = Table(
 artifact_chunks = Table(
     "artifact_chunks",
     metadata,
-    Column("artifact_id", Text, primary_key=True),
+    Column("artifact_id", Name, primary_key=True),
     Column("end_offset", BigInteger, primary_key=True),
     Column("data", LargeBinary, nullable=False),
+)
+
+# One row, which PostgreSQL's schedulers contend for. See election.py.
+leader = Table(
+    "leader",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("epoch", BigInteger, nullable=False),
+    Column("beat", BigInteger, nullable=False),
 )

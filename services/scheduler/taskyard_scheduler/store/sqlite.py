@@ -1,15 +1,16 @@
 """The SQLite store: one file, one scheduler."""
 
+import asyncio
 import fcntl
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from sqlalchemy import URL, create_engine
 from sqlalchemy.exc import DatabaseError
-from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from taskyard.errors import not_now
 from taskyard_scheduler.store.base import Store, StoreFailed
@@ -45,8 +46,11 @@ class SqliteStore(Store):
             ) from None
         except (OSError, sqlite3.Error, DatabaseError) as error:
             raise not_now(f"Cannot open the database {path} ({error}): fix the setting `database`") from None
-        url = URL.create("sqlite+aiosqlite", database=str(path))
-        super().__init__(create_async_engine(url, isolation_level="AUTOCOMMIT", pool_reset_on_return=None))
+        super().__init__(partial(reading_engine, path))
+        self._turn = asyncio.Lock()
+
+    async def prepare(self) -> None:
+        """Opening the file has done it."""
 
     @asynccontextmanager
     async def leadership(self) -> AsyncIterator[None]:
@@ -54,9 +58,24 @@ class SqliteStore(Store):
 
     async def commit(self, writes: Sequence[Write]) -> None:
         if writes:
-            await self.write(writes)
+            self._write(writes)
 
     async def write(self, writes: Sequence[Write]) -> None:
+        # One to a turn of the loop, so that the leader gets in between however many wait.
+        async with self._turn:
+            await asyncio.sleep(0)
+            self._write(writes)
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[AsyncConnection]:
+        async with self.engine.connect() as connection:
+            await connection.exec_driver_sql("BEGIN")
+            try:
+                yield connection
+            finally:
+                await connection.invalidate()
+
+    def _write(self, writes: Sequence[Write]) -> None:
         try:
             with self._writer:
                 self._writer.execute("BEGIN IMMEDIATE")
@@ -69,6 +88,16 @@ class SqliteStore(Store):
         await super().close()
         self._writer.close()
         self._lock.close()
+
+
+def reading_engine(path: Path, size: int) -> AsyncEngine:
+    return create_async_engine(
+        URL.create("sqlite+aiosqlite", database=str(path)),
+        isolation_level="AUTOCOMMIT",
+        pool_reset_on_return=None,
+        pool_size=size,
+        max_overflow=0,
+    )
 
 
 def _migrate(path: Path) -> None:

@@ -6,23 +6,26 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
+NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+SEQUENCE = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
 
 def upgrade() -> None:
     op.create_table(
         "artifact_chunks",
-        sa.Column("artifact_id", sa.Text(), nullable=False),
+        sa.Column("artifact_id", NAME, nullable=False),
         sa.Column("end_offset", sa.BigInteger(), nullable=False),
         sa.Column("data", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("artifact_id", "end_offset"),
     )
     op.create_table(
         "artifacts",
-        sa.Column("id", sa.Text(), nullable=False),
-        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("project", NAME, nullable=False),
         sa.Column("task_seq", sa.BigInteger(), nullable=False),
         sa.Column("run", sa.Integer(), nullable=False),
         sa.Column("kind", sa.SmallInteger(), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("name", NAME, nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("description", sa.LargeBinary(), nullable=True),
@@ -40,8 +43,8 @@ def upgrade() -> None:
     op.create_index("dependents", "dependencies", ["dependency_seq"])
     op.create_table(
         "documents",
-        sa.Column("kind", sa.Text(), nullable=False),
-        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("kind", NAME, nullable=False),
+        sa.Column("key", NAME, nullable=False),
         sa.Column("live", sa.Boolean(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=True),
         sa.Column("body", sa.LargeBinary(), nullable=False),
@@ -57,27 +60,22 @@ def upgrade() -> None:
     )
     op.create_table(
         "events",
-        sa.Column(
-            "sequence",
-            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
-            autoincrement=False,
-            nullable=False,
-        ),
+        sa.Column("sequence", SEQUENCE, autoincrement=False, nullable=False),
         sa.Column("task_seq", sa.BigInteger(), nullable=False),
-        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("project", NAME, nullable=False),
         sa.Column("type", sa.SmallInteger(), nullable=False),
         sa.Column("status", sa.SmallInteger(), nullable=False),
         sa.Column("time", sa.Double(), nullable=False),
         sa.Column("run", sa.Integer(), nullable=False),
-        sa.Column("node_id", sa.Text(), nullable=False),
+        sa.Column("node_id", NAME, nullable=False),
         sa.Column("detail", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("sequence"),
     )
     op.create_index("events_by_task", "events", ["task_seq"])
     op.create_table(
         "idempotency_keys",
-        sa.Column("project", sa.Text(), nullable=False),
-        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("project", NAME, nullable=False),
+        sa.Column("key", NAME, nullable=False),
         sa.Column("task_seq", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("project", "key"),
         sqlite_with_rowid=False,
@@ -85,14 +83,22 @@ def upgrade() -> None:
     op.create_index("keys_by_task", "idempotency_keys", ["task_seq"])
     op.create_table(
         "labels",
-        sa.Column("project", sa.Text(), nullable=False),
-        sa.Column("key", sa.Text(), nullable=False),
-        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("project", NAME, nullable=False),
+        sa.Column("key", NAME, nullable=False),
+        sa.Column("value", NAME, nullable=False),
         sa.Column("task_seq", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("project", "key", "value", "task_seq"),
         sqlite_with_rowid=False,
     )
     op.create_index("labels_by_task", "labels", ["task_seq"])
+    leader = op.create_table(
+        "leader",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("epoch", sa.BigInteger(), nullable=False),
+        sa.Column("beat", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.bulk_insert(leader, [{"id": 1, "epoch": 0, "beat": 0}])
     op.create_table(
         "log_chunks",
         sa.Column("task_seq", sa.BigInteger(), nullable=False),
@@ -104,31 +110,27 @@ def upgrade() -> None:
     )
     op.create_table(
         "specs",
-        sa.Column(
-            "seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), autoincrement=False, nullable=False
-        ),
-        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("seq", SEQUENCE, autoincrement=False, nullable=False),
+        sa.Column("title", NAME, nullable=False),
         sa.Column("brief", sa.LargeBinary(), nullable=True),
         sa.Column("spec", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("seq"),
     )
     op.create_table(
         "tasks",
-        sa.Column(
-            "seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), autoincrement=False, nullable=False
-        ),
-        sa.Column("id", sa.Text(), nullable=False),
-        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("seq", SEQUENCE, autoincrement=False, nullable=False),
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("project", NAME, nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
-        sa.Column("created_by", sa.Text(), nullable=False),
+        sa.Column("created_by", NAME, nullable=False),
         sa.Column("status", sa.SmallInteger(), nullable=False),
-        sa.Column("executor", sa.Text(), nullable=False),
+        sa.Column("executor", NAME, nullable=False),
         sa.Column("held", sa.Boolean(), nullable=False),
         sa.Column("wake_at", sa.Double(), nullable=False),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("runs", sa.Integer(), nullable=False),
-        sa.Column("node_id", sa.Text(), nullable=False),
-        sa.Column("token", sa.Text(), nullable=False),
+        sa.Column("node_id", NAME, nullable=False),
+        sa.Column("token", NAME, nullable=False),
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("finished_at", sa.Double(), nullable=False),
         sa.Column("failure_code", sa.SmallInteger(), nullable=False),
