@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from taskyard.errors import Code, TaskyardError, invalid, quoted
-from taskyard.gateways import failure_of
+from taskyard.gateways import FAILED_WRITE, failure_of
 from taskyard.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
 from taskyard.v1.artifact_service_pb2 import (
     Artifact,
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceAsyncStub
 
 Metadata = tuple[tuple[str, str], ...]
+
+_REFUSAL_SECONDS = 1.0
 
 
 async def upload(
@@ -60,7 +62,6 @@ async def _send(
         digest.update(data)
         return data
 
-    first.data = await asyncio.to_thread(read)
     call = stub.UploadArtifact(metadata=metadata)
     try:
         with suppress(asyncio.InvalidStateError):  # The call has ended, and awaiting it says why.
@@ -69,10 +70,28 @@ async def _send(
                 await call.write(UploadArtifactRequest(data=data))
             await call.done_writing()
         artifact = (await call).artifact
+    except grpc.aio.AioRpcError as error:
+        if error.details() == FAILED_WRITE:
+            await _raise_refusal(stub, metadata, first)
+        raise
     finally:
         call.cancel()
     _verify(artifact, digest.hexdigest())
     return artifact
+
+
+async def _raise_refusal(
+    stub: "ArtifactServiceAsyncStub", metadata: Metadata, first: UploadArtifactRequest
+) -> None:
+    """Learn whether a failed write hid a refusal, from an upload that is begun and never finished."""
+    call = stub.UploadArtifact(metadata=metadata)
+    try:
+        with suppress(asyncio.InvalidStateError):
+            await call.write(first)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(call, _REFUSAL_SECONDS)
+    finally:
+        call.cancel()
 
 
 async def download(

@@ -128,9 +128,7 @@ class Submissions:
         tries = Tries(self._caller.gateways)
         try:
             while self._unsent:
-                # This names the token's own project. It also reports a bad token, which gRPC hides
-                # behind an internal error when the refusal overtakes a large write.
-                self._project = (await self._caller.call(GetStatusRequest())).project
+                self._project = self._project or (await self._caller.call(GetStatusRequest())).project
                 error = await self._converse(tries)
                 self._take_back()
                 if self._unsent:
@@ -146,6 +144,10 @@ class Submissions:
         """Use one stream until it ends, and give the reason."""
         call = TaskServiceStub(await tries.connect()).StreamSubmissions(metadata=self._caller.metadata)
         try:
+            # An empty request goes first, because a refusal that overtakes a large write is lost.
+            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                await call.write(StreamSubmissionsRequest(request_id=next(self._ids), project=self._project))
+            await call.read()
             await until_first_ends(self._read(call, tries), self._write(call))
         except (TaskyardError, grpc.aio.AioRpcError) as error:
             return error
@@ -169,7 +171,7 @@ class Submissions:
         await asyncio.Future()  # The stream has ended, and the reader is about to say why.
 
     async def _read(self, call: _Call, tries: Tries) -> None:
-        async for response in call:
+        while isinstance(response := await call.read(), StreamSubmissionsResponse):
             if response.refusal.code == Code.UNAVAILABLE:
                 raise TaskyardError.from_refusal(response.refusal)
             tries.progressed()

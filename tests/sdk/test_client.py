@@ -21,6 +21,7 @@ from taskyard import (
     TaskyardError,
 )
 from taskyard.limits import MAX_BATCH_TASKS, MAX_SPEC_BYTES, MIB
+from taskyard.v1.access_service_pb2 import PERMISSION_READ, CreateTokenRequest
 from taskyard.v1.project_service_pb2 import ListProjectsRequest
 from taskyard.v1.task_service_pb2 import GetTaskRequest, WatchTaskRequest
 from tests.support.waiting import PATIENCE
@@ -131,6 +132,14 @@ async def test_a_bad_token_is_named_whatever_the_size_of_the_request(tenant, tmp
     async with tenant.client(token=token) as client:
         for call in (client.status(), client.submit(echo("x" * MIB)), client.upload(tmp_path / "large")):
             assert (await refusal(call)).code is Code.UNAUTHENTICATED
+
+
+async def test_a_token_that_may_only_read_is_told_so(tenant, client, tmp_path):
+    (tmp_path / "large").write_bytes(bytes(20 * MIB))
+    token = await client.call(CreateTokenRequest(name="reader", permissions=[PERMISSION_READ]))
+    async with tenant.client(token=token.secret) as reader:
+        for call in (reader.submit_many([echo("x" * MIB)] * 20), reader.upload(tmp_path / "large")):
+            assert (await refusal(call)).code is Code.PERMISSION_DENIED
 
 
 @pytest.mark.parametrize("size", [0, 2 * MIB + 1])

@@ -144,6 +144,19 @@ async def test_exports_and_downloads_resume(client, remote, proxy, tmp_path):
     assert (tmp_path / "copy").read_bytes() == content
 
 
+async def test_a_link_that_breaks_during_a_large_write_is_ridden_out(client, remote, proxy, tmp_path):
+    (tmp_path / "file").write_bytes(bytes(20 * MIB))
+    await remote.submit(echo())
+    proxy.stall(down=False)
+    calls = asyncio.gather(remote.submit_many([echo("x" * MIB)] * 20), remote.upload(tmp_path / "file"))
+    await eventually(lambda: proxy.held("up") > 50_000)
+    proxy.drop()
+    proxy.heal()
+    tasks, artifact = await calls
+    assert (len(tasks), artifact.size) == (20, 20 * MIB)
+    assert (await client.status()).tasks.pending == 21
+
+
 COUNTER = """
 import os, sys, time
 folder = sys.stdin.read().strip()

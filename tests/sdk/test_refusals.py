@@ -54,7 +54,7 @@ class ScriptedGateway(
 
         async def read():
             async for request in requests:
-                waiting.put_nowait(self._answer(request, self._next(request)))
+                waiting.put_nowait(self._answer(request, self._next(request) if request.specs else None))
 
         self.reader = asyncio.create_task(read())
         while response := await waiting.get():
@@ -121,6 +121,8 @@ async def test_overload_is_waited_out_only_so_long(gateway, client):
 
 
 async def test_bytes_in_flight_are_bounded(gateway, client):
+    await client.submit(echo())
+    gateway.requests.clear()
     gateway.answering.clear()
     submissions = asyncio.gather(*(client.submit(echo("x" * MIB)) for _ in range(20)))
     await eventually(lambda: len(gateway.requests) >= 8)
