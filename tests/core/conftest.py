@@ -1,0 +1,27 @@
+import shutil
+
+import pytest
+
+from taskyard_scheduler.store.opening import open_store
+from tests.core.simulation import Simulation
+
+
+@pytest.fixture(scope="session")
+async def empty_database(tmp_path_factory):
+    path = tmp_path_factory.mktemp("core") / "empty.db"
+    await (await open_store(str(path))).close()
+    return path
+
+
+@pytest.fixture
+async def store(empty_database, tmp_path):
+    store = await open_store(str(shutil.copy(empty_database, tmp_path / "core.db")))
+    yield store
+    await store.close()
+
+
+@pytest.fixture
+async def sim(store):
+    simulation = Simulation(store)
+    await simulation.restart()
+    return simulation
