@@ -24,7 +24,10 @@ DEFAULT_SCHEDULER_ADDRESS = "127.0.0.1:7422"
 
 class Home:
     def __init__(self, path: Path | None = None) -> None:
-        self.path = (path or _default_path()).expanduser().absolute()
+        try:
+            self.path = (path or _default_path()).expanduser().absolute()
+        except RuntimeError:
+            raise invalid("This user has no home folder: set TASKYARD_HOME") from None
         self.config_file = self.path / "config.toml"
         self.secrets = self.path / "secrets"
 
