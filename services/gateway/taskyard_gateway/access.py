@@ -4,57 +4,40 @@ import asyncio
 import hashlib
 import hmac
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TypeAlias
 
-from taskyard.errors import Code, TaskyardError, not_found, quoted
+from taskyard.errors import Code, TaskyardError, not_found, quoted, unavailable
 from taskyard.internal.v1.directory_pb2 import Directory, StoredToken
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.times import seconds
-from taskyard.v1 import access_service_pb2 as api
+from taskyard.v1.access_service_pb2 import Principal
 from taskyard.v1.project_service_pb2 import Project
+from taskyard_gateway.grants import ADMIN, APPROVE, NODE, READ, REPORT, WRITE, Grant, Permission, grant_of
+from taskyard_gateway.meter import DEFAULT_CALLS_PER_SECOND, Meter
 
-Permission: TypeAlias = api.Permission.ValueType
-READ, WRITE, APPROVE = api.PERMISSION_READ, api.PERMISSION_WRITE, api.PERMISSION_APPROVE
-ADMIN, NODE = api.PERMISSION_ADMIN, api.PERMISSION_NODE
+__all__ = ["ADMIN", "APPROVE", "NODE", "READ", "REPORT", "WRITE", "Access", "Grant", "Permission", "denied"]
 
-_IMPLIED = {
-    READ: {READ},
-    WRITE: {READ, WRITE},
-    APPROVE: {READ, APPROVE},
-    ADMIN: {READ, WRITE, APPROVE, ADMIN},
-    NODE: {NODE},
-}
 _INDEX_BYTES = 8
 
 
-@dataclass(frozen=True)
-class Grant:
-    sha256: bytes
-    permissions: frozenset[Permission]
-    expires_at: float
-    caller: Caller
-
-    @classmethod
-    def of(cls, stored: StoredToken) -> "Grant":
-        token = stored.token
-        permissions = frozenset(each for given in token.permissions for each in _IMPLIED.get(given, ()))
-        expires_at = seconds(token.expires_at) if token.HasField("expires_at") else float("inf")
-        caller = Caller(actor=token.name, projects=token.projects, may_approve=APPROVE in permissions)
-        return cls(stored.sha256, permissions, expires_at, caller)
-
-
 class Access:
-    def __init__(self) -> None:
-        self._grants: dict[bytes, Grant] = {}
+    def __init__(self, rate_limit: float = DEFAULT_CALLS_PER_SECOND) -> None:
+        self._rate_limit = rate_limit
+        self._tokens: dict[bytes, StoredToken] = {}
         self._projects: dict[str, Project] = {}
+        self._principals: dict[tuple[str, str], Principal] = {}
+        # Worked out at a token's first call after each change to the directory.
+        self._grants: dict[bytes, tuple[bytes, Grant]] = {}
+        self._meters: dict[str, Meter] = {}
         self._changed = asyncio.Event()
         self.known = False
 
     def update(self, directory: Directory) -> None:
-        self._grants = {stored.sha256[:_INDEX_BYTES]: Grant.of(stored) for stored in directory.tokens}
+        self._tokens = {stored.sha256[:_INDEX_BYTES]: stored for stored in directory.tokens}
         self._projects = {project.name: project for project in directory.projects}
+        self._principals = {(each.workspace, each.name): each for each in directory.principals}
+        self._grants = {}
+        active = {stored.token.id for stored in directory.tokens}
+        self._meters = {id: meter for id, meter in self._meters.items() if id in active}
         self.known = True
         self._changed.set()
         self._changed = asyncio.Event()
@@ -65,32 +48,68 @@ class Access:
                 "No token was sent: set TASKYARD_TOKEN, or send `authorization: Bearer TOKEN`"
             )
         digest = hashlib.sha256(secret.encode(errors="replace")).digest()
-        grant = self._grants.get(digest[:_INDEX_BYTES])
-        if grant is None or not hmac.compare_digest(grant.sha256, digest):
-            raise _unauthenticated(
-                "The token is wrong or revoked: check TASKYARD_TOKEN, or `taskyard token create`"
-            )
+        expected, grant = self._grants.get(digest[:_INDEX_BYTES]) or self._work_out(digest)
+        if not hmac.compare_digest(expected, digest):
+            raise _wrong_token()
         if grant.expires_at <= time.time():
             raise _unauthenticated("The token has expired: make another with `taskyard token create`")
         return grant
 
+    def _work_out(self, digest: bytes) -> tuple[bytes, Grant]:
+        stored, principal = self._tokens.get(digest[:_INDEX_BYTES]), None
+        if stored is None:
+            raise _wrong_token()
+        if name := stored.token.principal:
+            principal = self._principals[stored.token.workspace, name]
+            if not principal.is_active:
+                raise _unauthenticated("The token's holder is suspended: ask a system admin")
+        grant = grant_of(stored, principal, self._projects.values())
+        found = self._grants[digest[:_INDEX_BYTES]] = (stored.sha256, grant)
+        return found
+
+    def count_call(self, grant: Grant) -> bool:
+        """Apply the rate limit. True if the scheduler should now be told that the token is in use."""
+        now, id = time.monotonic(), grant.token.id
+        meter = self._meters.get(id)
+        if meter is None:
+            meter = self._meters[id] = Meter(self._rate_limit, now)
+        # A whole fleet may share a node token, and a refused heartbeat would cost running work.
+        if self._rate_limit and NODE not in grant.permissions:
+            meter.spend(now)
+        return meter.take_report(now)
+
     def project(self, grant: Grant, name: str) -> Project:
         """The project that a request names, or the token's own."""
-        covered = grant.caller.projects
-        name = name or (covered[0] if covered else "default")
-        if covered and name not in covered:
-            raise denied(f"The token does not cover project {quoted(name)}: use one that does")
-        if name not in self._projects:
+        name = name or grant.home_project
+        if name in grant.reach:
+            return self._projects[name]
+        if grant.reach and not grant.caller.projects:
             raise not_found(f"No project {quoted(name)}: see `taskyard project list`")
-        return self._projects[name]
+        # The same words whether or not it exists, since it may be another tenant's.
+        raise denied(f"The token does not cover project {quoted(name)}: see `taskyard project list`")
 
-    async def watch(self, secret: str) -> None:
-        """Raise as soon as the token no longer works."""
+    async def watch(self, secret: str, check: Callable[[Grant], object] | None = None) -> None:
+        """Raise as soon as the token no longer works, or fails the check, or else has lost anything."""
+        first = grant = self.authenticate(secret)
         while True:
-            remaining = min(self.authenticate(secret).expires_at - time.time(), 3600)
+            if check is not None:
+                check(grant)
+            elif grant is not first and _needs_fresh_start(first, grant):
+                raise unavailable("What the token may do has changed: call again")
             with suppress(TimeoutError):
-                async with asyncio.timeout(remaining):
+                async with asyncio.timeout(min(grant.expires_at - time.time(), 3600)):
                     await self._changed.wait()
+            grant = self.authenticate(secret)
+
+
+def _needs_fresh_start(before: Grant, now: Grant) -> bool:
+    if NODE in before.permissions:  # It registers again, for its workspace's new projects.
+        return before.caller.projects != now.caller.projects
+    return any(not held <= now.reach.get(name, frozenset()) for name, held in before.reach.items())
+
+
+def _wrong_token() -> TaskyardError:
+    return _unauthenticated("The token is wrong or revoked: check TASKYARD_TOKEN, or `taskyard token create`")
 
 
 def _unauthenticated(message: str) -> TaskyardError:

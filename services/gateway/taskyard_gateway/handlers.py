@@ -4,21 +4,23 @@ import asyncio
 import importlib
 import pkgutil
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from taskyard.concurrency import until_first_ends
-from taskyard.errors import invalid
-from taskyard.internal.v1.link_pb2 import Call
+from taskyard.errors import TaskyardError, invalid
+from taskyard.internal.v1.directory_pb2 import TokenUse
+from taskyard.internal.v1.link_pb2 import Call, Caller
 from taskyard.v1.access_service_pb2 import Permission
 from taskyard.v1.artifact_service_pb2 import UploadArtifactRequest
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_service_pb2 import WaitTaskRequest
 from taskyard_gateway import rules
 from taskyard_gateway.access import Access, Grant, denied
-from taskyard_gateway.rule import RULES, Admission, Via
+from taskyard_gateway.rule import RULES, Admission, Rule, Via
 from taskyard_gateway.rules.fleet import check_chunk
 from taskyard_gateway.schedulers import Schedulers
 
@@ -26,6 +28,7 @@ M = TypeVar("M", bound=Message)
 Send = Callable[[bytes], Awaitable[object]]
 
 _NO_PROJECT = Project()
+_LEADER_CHECK_SECONDS = 3
 
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
@@ -50,49 +53,80 @@ class Handlers:
         """Whether the token may make such a call at all. This comes before parsing the request."""
         if not self.access.known:
             await self.schedulers.leader()
-        grant, rule = self.access.authenticate(secret), RULES[request_type]
-        if grant.permissions.isdisjoint(rule.any_of):
-            needed = " or ".join(
-                Permission.Name(each).removeprefix("PERMISSION_").lower() for each in rule.any_of
-            )
-            raise denied(f"This needs a token with the permission {needed}: see `taskyard token create`")
-        if rule.fleet_wide and grant.caller.projects:
-            raise denied("This reaches beyond one project: use an admin token that covers all")
+        grant = self.access.authenticate(secret)
+        if self.access.count_call(grant):
+            self._report_use(grant)
+        _require(RULES[request_type], grant)
         return grant
 
+    def _report_use(self, grant: Grant) -> None:
+        """Nothing waits for this, and one that is lost only leaves last_used_at a minute older."""
+        if link := self.schedulers.link:
+            use = TokenUse(token_id=grant.token.id)
+            with suppress(TaskyardError):
+                link.call(use.DESCRIPTOR.full_name, use.SerializeToString(), Caller()).cancel()
+
     def admit(self, request: Any, grant: Grant) -> Admission:
-        rule, project = RULES[type(request)], _NO_PROJECT
-        if rule.takes_project:
-            project = self.access.project(grant, request.project)
-            request.project = project.name
-        admission = Admission(grant, project)
+        rule = RULES[type(request)]
+        admission = self._place(rule, request, grant)
         if rule.check is not None:
             rule.check(request, admission)
         return admission
 
+    def _place(self, rule: Rule, request: Any, grant: Grant) -> Admission:
+        if not rule.takes_project:
+            _require(rule, grant)
+            return Admission(grant, _NO_PROJECT)
+        project = self.access.project(grant, request.project)
+        request.project = project.name
+        grant = grant.within(project.name)
+        _require(rule, grant)
+        return Admission(grant, project)
+
     async def call(self, request: Message, grant: Grant, secret: str) -> bytes:
-        self.admit(request, grant)
-        if RULES[type(request)].via is Via.LEADER:
+        rule = RULES[type(request)]
+        if rule.via is Via.GATEWAY and rule.check is not None:
+            return bytes(rule.check(request, self._place(rule, request, grant)).SerializeToString())
+        grant = self.admit(request, grant).grant
+        if rule.via is Via.LEADER:
             return await (await self.to_leader(request, grant))
-        response = await self.schedulers.query(_call(request, grant))
-        if isinstance(request, WaitTaskRequest):
-            self.access.authenticate(secret)  # It may have been revoked during the wait.
+        if not isinstance(request, WaitTaskRequest):
+            return await self.schedulers.query(_call(request, grant))
+        response = b""
+
+        async def wait() -> None:
+            nonlocal response
+            response = await self.schedulers.query(_call(request, grant))
+
+        await until_first_ends(wait(), self.watch(request, secret))
         return response
 
-    async def to_leader(self, request: Message, grant: Grant) -> asyncio.Future[bytes]:
+    async def to_leader(self, request: Any, grant: Grant) -> asyncio.Future[bytes]:
         """Send an admitted request, and give its answer to come."""
         link = self.schedulers.link or await self.schedulers.leader()
-        return link.call(request.DESCRIPTOR.full_name, request.SerializeToString(), grant.caller)
+        caller = grant.within(request.project).caller if RULES[type(request)].takes_project else grant.caller
+        return link.call(request.DESCRIPTOR.full_name, request.SerializeToString(), caller)
 
     async def stream(self, request: Message, grant: Grant, secret: str, send: Send) -> None:
-        self.admit(request, grant)
+        grant = self.admit(request, grant).grant
 
         async def relay() -> None:
             async with aclosing(self.schedulers.follow(_call(request, grant))) as responses:
                 async for response in responses:
                     await send(response)
 
-        await until_first_ends(relay(), self.access.watch(secret))
+        await until_first_ends(relay(), self.watch(request, secret), self._until_cut_off())
+
+    async def watch(self, request: Message, secret: str) -> None:
+        """Raise as soon as an admitted request would be admitted no more."""
+        await self.access.watch(secret, partial(self._place, RULES[type(request)], request))
+
+    async def _until_cut_off(self) -> None:
+        """A gateway with no leader hears of no revocation, so it must not go on streaming."""
+        while True:
+            await asyncio.sleep(_LEADER_CHECK_SECONDS)
+            if self.schedulers.link is None:
+                await self.schedulers.leader()
 
     async def upload(
         self, requests: AsyncIterator[UploadArtifactRequest], grant: Grant, secret: str
@@ -100,16 +134,28 @@ class Handlers:
         first = await anext(requests, None)
         if first is None:
             raise invalid("The upload is empty: send at least its name")
-        self.admit(first, grant)
+        grant = self.admit(first, grant).grant
 
         async def calls() -> AsyncIterator[Call]:
             yield _call(first, grant)
             async for request in requests:
-                self.access.authenticate(secret)
+                self._place(RULES[UploadArtifactRequest], first, self.access.authenticate(secret))
                 check_chunk(request)
                 yield Call(request=request.SerializeToString())
 
         return await self.schedulers.upload(calls())
+
+
+def _require(rule: Rule, grant: Grant) -> None:
+    if grant.permissions.isdisjoint(rule.any_of):
+        if not grant.reach:
+            raise denied("The token covers no project: ask a project's admin for a role in it")
+        needed = " or ".join(
+            Permission.Name(each).removeprefix("PERMISSION_").lower() for each in rule.any_of
+        )
+        raise denied(f"This needs the permission {needed}: see `taskyard whoami`, and ask an admin for it")
+    if rule.fleet_wide and not grant.caller.system_admin:
+        raise denied("This reaches beyond one project: ask a system admin")
 
 
 def _call(request: Message, grant: Grant) -> Call:

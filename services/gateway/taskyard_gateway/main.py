@@ -27,7 +27,7 @@ def main(**overrides: Any) -> int:
 
 async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event) -> None:
     settings = home.load(Settings, **overrides)
-    access = Access()
+    access = Access(settings.rate_limit)
     schedulers = Schedulers(settings, home, access.update)
     server = new_server(MAX_REQUEST_BYTES)
     add_services(server, Handlers(access, schedulers))

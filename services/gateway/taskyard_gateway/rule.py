@@ -14,10 +14,12 @@ from taskyard_gateway.access import Grant, Permission
 class Via(Enum):
     LEADER = auto()
     STORE = auto()
+    GATEWAY = auto()  # The rule's check gives the response.
 
 
 @dataclass(frozen=True, slots=True)
 class Admission:
+    # Narrowed to the request's project, if it has one.
     grant: Grant
     # The request's project; empty for a request that has none.
     project: Project
@@ -28,8 +30,8 @@ class Rule:
     any_of: tuple[Permission, ...]
     via: Via
     # Raises TaskyardError, and may fill in defaults.
-    check: Callable[[Any, Admission], None] | None
-    # Whether it touches more than one project, and so needs a token that covers all.
+    check: Callable[[Any, Admission], Any] | None
+    # Whether it touches the whole installation, and so needs a system admin.
     fleet_wide: bool
     takes_project: bool
 
@@ -41,7 +43,7 @@ def rule(
     request_type: type[Message],
     *any_of: Permission,
     via: Via,
-    check: Callable[[Any, Admission], None] | None = None,
+    check: Callable[[Any, Admission], Any] | None = None,
     fleet_wide: bool = False,
 ) -> None:
     takes_project = "project" in request_type.DESCRIPTOR.fields_by_name

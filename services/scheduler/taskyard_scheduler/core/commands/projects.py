@@ -1,12 +1,45 @@
-"""Making and changing projects."""
+"""Making and changing workspaces and projects."""
 
 from taskyard.errors import Code, TaskyardError
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import project_service_pb2 as api
+from taskyard_scheduler.core import audit
 from taskyard_scheduler.core.paging import page
+from taskyard_scheduler.core.principals import DEFAULT_WORKSPACE, WORKSPACES
 from taskyard_scheduler.core.project import Project
-from taskyard_scheduler.core.registry import command
+from taskyard_scheduler.core.registry import command, on_restore
 from taskyard_scheduler.core.state import PROJECTS, State
+
+
+@on_restore
+def add_default_workspace(state: State) -> None:
+    if DEFAULT_WORKSPACE not in state.shelf(WORKSPACES):
+        state.save(WORKSPACES, DEFAULT_WORKSPACE, api.Workspace(name=DEFAULT_WORKSPACE))
+
+
+def _add_workspace(state: State, name: str, caller: Caller) -> None:
+    state.save(WORKSPACES, name, api.Workspace(name=name))
+    audit.record(state, caller, "workspace.create", name)
+
+
+@command(api.CreateWorkspaceRequest)
+def create_workspace(
+    state: State, request: api.CreateWorkspaceRequest, caller: Caller
+) -> api.CreateWorkspaceResponse:
+    if request.name in state.shelf(WORKSPACES):
+        raise TaskyardError(Code.ALREADY_EXISTS, f"Workspace {request.name} exists: choose another name")
+    _add_workspace(state, request.name, caller)
+    return api.CreateWorkspaceResponse(workspace=state.shelf(WORKSPACES)[request.name])
+
+
+@command(api.ListWorkspacesRequest)
+def list_workspaces(
+    state: State, request: api.ListWorkspacesRequest, caller: Caller
+) -> api.ListWorkspacesResponse:
+    every = state.shelf(WORKSPACES)
+    names = {state.project(name).stored.workspace for name in caller.projects} or set(every)
+    workspaces, token = page({name: every[name] for name in names}, request)
+    return api.ListWorkspacesResponse(workspaces=workspaces, next_page_token=token)
 
 
 def _save(state: State, project: Project) -> None:
@@ -20,10 +53,13 @@ def create(state: State, request: api.CreateProjectRequest, caller: Caller) -> a
     if request.name in state.projects:
         raise TaskyardError(Code.ALREADY_EXISTS, f"Project {request.name} exists: choose another name")
     stored = api.Project(
-        name=request.name, settings=request.settings, workspace=request.workspace or "default"
+        name=request.name, settings=request.settings, workspace=request.workspace or DEFAULT_WORKSPACE
     )
+    if stored.workspace not in state.shelf(WORKSPACES):
+        _add_workspace(state, stored.workspace, caller)
     project = state.projects[request.name] = Project(stored)
     _save(state, project)
+    audit.record(state, caller, "project.create", stored.name, stored, [stored.name])
     return api.CreateProjectResponse(project=stored)
 
 
@@ -34,6 +70,7 @@ def update(state: State, request: api.UpdateProjectRequest, caller: Caller) -> a
         project.stored.settings.ClearField("daily_budget")  # A merge could not set a limit back to zero.
     project.stored.settings.MergeFrom(request.settings)
     _save(state, project)
+    audit.record(state, caller, "project.update", project.name, request.settings, [project.name])
     return api.UpdateProjectResponse(project=project.stored)
 
 

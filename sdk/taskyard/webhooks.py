@@ -1,0 +1,62 @@
+"""What senders and receivers of webhooks agree on: URLs, event names and the signature."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from taskyard.errors import invalid, quoted
+from taskyard.limits import KIB
+from taskyard.protojson import suggestion
+from taskyard.v1.event_pb2 import EventType
+
+EXECUTOR_KIND = "webhook"
+SIGNATURE_HEADER = "X-Webhook-Signature"
+EVENT_NAMES = {
+    number: "ai.task_" + name.removeprefix("EVENT_TYPE_").lower()
+    for name, number in EventType.items()
+    if number
+}
+DEFAULT_EVENTS = ("ai.task_completed", "ai.task_failed")
+PING = "ping"
+
+_LONGEST_URL = 2 * KIB
+
+
+def sign(secret: str, body: bytes) -> str:
+    return "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
+
+
+def verify(secret: str, body: bytes, signature: str) -> bool:
+    """Whether a request's X-Webhook-Signature fits its body, exactly as that was received."""
+    return hmac.compare_digest(sign(secret, body).encode(), signature.encode(errors="replace"))
+
+
+def check_url(url: str) -> str:
+    """The URL without surrounding space. Errors do not repeat it, since it may hold a secret."""
+    url = url.strip()
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or len(url) > _LONGEST_URL or not url.isprintable() or " " in url:
+        raise invalid(
+            "The webhook's URL will not do: write it as https://HOST/PATH, in up to 2,048 characters"
+        )
+    return url
+
+
+def host_of(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def check_events(names: Iterable[str]) -> list[str]:
+    """The names in full: `completed` stands for ai.task_completed, and `all` for every event."""
+    known, chosen = list(EVENT_NAMES.values()), set()
+    for name in names:
+        full = "ai.task_" + name.strip().lower().removeprefix("ai.task_")
+        if full != "ai.task_all" and full not in known:
+            raise invalid(f"There is no event {quoted(name)}: {suggestion(full[:40], known)}")
+        chosen.add(full)
+    return [name for name in known if name in chosen or "ai.task_all" in chosen]
