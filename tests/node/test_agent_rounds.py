@@ -79,6 +79,12 @@ async def test_a_wrong_answer_goes_back_for_a_bounded_number_of_rounds(client, m
     assert len(heard) == 2 and "apple, pear, plum" in heard[0].prompts
     assert "'three' is not of type 'integer'" in heard[1].prompts
 
+    # The next attempt takes up the saved conversation.
+    model.on("Count them", say('```json\n{"n": 3}\n```'))
+    await client.retry(tasks[1].id)
+    assert (await completed(client, tasks[1])).result.data.struct_value["n"] == 3
+    assert '{"n": "three"}' in model.asked("Continue your earlier work")[0].text
+
 
 async def test_an_amendment_is_given_once_and_the_task_does_not_run_again(client, model):
     asked, amended = threading.Event(), threading.Event()

@@ -88,7 +88,7 @@ async def test_a_killed_node_leaves_nothing_and_its_task_resumes_from_a_checkpoi
 
 
 async def test_an_outage_longer_than_the_lease_pauses_work_and_repeats_none(new_yard, tmp_path):
-    yard = new_yard(lease_seconds=3).start()
+    yard = new_yard(lease_seconds=4).start()
     blocking = '[executors.blocking]\nkind = "python"\nfunction = "tests.node.jobs:blocking"'
     node = yard.start_node(shell_config(tmp_path, HOST, blocking), address=f"{free_address()},{yard.address}")
     marker, lines, go = str(10**6 + node.pid), tmp_path / "lines", tmp_path / "go"

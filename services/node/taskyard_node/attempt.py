@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import structlog
 
@@ -39,19 +40,23 @@ from taskyard_node.transfers import Transfers
 
 log = structlog.get_logger()
 
+Runner = TypeVar("Runner")
+
 # Each progress report is a stored event. After this many, only the latest of each sweep is sent.
 _PROMPT_PROGRESS_REPORTS = 100
 
 
-class Attempt:
+class Attempt(Generic[Runner]):
     # Class attributes and cached properties, so that a small task pays for none of them.
     stopped = False
     dropped = False
+    _spoke = False
     _progress_reports = 0
     _unsent_progress: Progress | None = None
 
-    def __init__(self, services: Services, assignment: Assignment) -> None:
+    def __init__(self, services: Services, assignment: Assignment, executor: Runner) -> None:
         self.services = services
+        self.executor = executor
         self.assignment = assignment
         self.token = assignment.attempt_token
         self._started = services.clock.now()
@@ -115,6 +120,7 @@ class Attempt:
 
     def log_now(self, entry: LogEntry) -> None:
         if self.token in self.services.attempts and not self.dropped:
+            self._spoke = True
             self.run_log.add(entry)
 
     def notice(self, text: str) -> None:
@@ -124,6 +130,7 @@ class Attempt:
         step = self.services.secrets.redactor.text(progress.step)[:MAX_NAME_LENGTH]
         percent = min(progress.percent, 100) if progress.HasField("percent") else None
         self._unsent_progress = Progress(step=step, percent=percent)
+        self._spoke = True
         self._progress_reports += 1
         if self._progress_reports <= _PROMPT_PROGRESS_REPORTS:
             self._send_progress()

@@ -1,12 +1,13 @@
 """Attempts that run inside the node. Their path is kept lean: it has a few microseconds a task."""
 
 import asyncio
+import contextvars
 from collections import deque
 from collections.abc import Sequence
 
 from taskyard.errors import quoted
 from taskyard.limits import MAX_INLINE_OUTPUT_BYTES
-from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, Dependency
+from taskyard.v1.node_service_pb2 import AttemptResult, Dependency
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_EXECUTOR_FAILED,
     FAILURE_CODE_INVALID_TASK,
@@ -24,14 +25,10 @@ from taskyard_node.services import Services
 _SHORT_OUTPUT = MAX_INLINE_OUTPUT_BYTES // 16
 
 
-class InProcessAttempt(Attempt):
+class InProcessAttempt(Attempt[InProcessExecutor]):
     _worker: asyncio.Task[None] | None = None
     _ending: asyncio.Task[None] | None = None
     _ended = False
-
-    def __init__(self, services: Services, assignment: Assignment, executor: InProcessExecutor) -> None:
-        Attempt.__init__(self, services, assignment)
-        self._executor = executor
 
     async def run(self, worker: asyncio.Task[None] | None) -> None:
         self._worker = worker
@@ -40,7 +37,7 @@ class InProcessAttempt(Attempt):
         try:
             if assignment.guard or spec.repo or spec.verify:
                 self.admit()
-            outcome = await self._executor.run(self)
+            outcome = await self.executor.run(self)
             if spec.output_schema:
                 outcome = await self._validated(outcome)
         except asyncio.CancelledError:
@@ -55,19 +52,16 @@ class InProcessAttempt(Attempt):
             outcome = AttemptResult(failure=self.failure_of(error), result=left)
         if self._ended:
             return
-        self._ended = True
+        self._ended, self._worker = True, None  # The worker's context refers back to this attempt.
         if (
             isinstance(outcome, str)
             and len(outcome) < _SHORT_OUTPUT
             and outcome.isascii()
-            and self._is_quiet()
+            and not self._spoke
         ):
             self._complete(outcome)
         else:
             self._ending = self.services.spawn(self._end(_as_report(outcome)))
-
-    def _is_quiet(self) -> bool:
-        return "run_log" not in self.__dict__ and self._unsent_progress is None
 
     def _complete(self, output: str) -> None:
         """What _end does, for the common case, written straight into the outgoing message."""
@@ -100,7 +94,7 @@ class InProcessAttempt(Attempt):
         finally:
             output.close()
         make_sendable(report, redactor)
-        if "run_log" in self.__dict__:
+        if self._spoke:
             await self.run_log.flush()
         self.send(report)
 
@@ -155,13 +149,14 @@ class Workers:
     def __init__(self, services: Services) -> None:
         self._clock = services.clock
         self._workers: set[asyncio.Task[None]] = set()
+        self._context = contextvars.copy_context()
         self._spare = False
         self.waiting: deque[InProcessAttempt] = deque()
 
     def wake(self) -> None:
         if self.waiting and not self._spare:
             self._spare = True
-            self._workers.add(asyncio.create_task(self._work()))
+            self._workers.add(asyncio.create_task(self._work(), context=self._context.copy()))
 
     async def _work(self) -> None:
         self._spare = False

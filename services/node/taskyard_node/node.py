@@ -1,7 +1,7 @@
 """Starts, stops and pauses attempts as the scheduler and the lease say."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
 import structlog
@@ -68,9 +68,7 @@ class Node:
             if attempt := self._attempts.get(token):
                 attempt.drop()
         if assignments := response.assignments:
-            for assignment in assignments:
-                self._take(assignment)
-            self._workers.wake()
+            self._take(assignments)
             if self._once:
                 self._reports.claiming = False
                 self._took_its_task = True
@@ -83,13 +81,16 @@ class Node:
         if response.hand_back:
             self.hand_back("An operator drained the node")
 
-    def _take(self, assignment: Assignment) -> None:
-        name = assignment.executor
-        if name in self._processes:
-            self._services.spawn(ProcessAttempt(self._services, assignment, self._processes[name]).run())
-        else:
-            executor = self._in_process.get(name) or Missing()
-            self._workers.waiting.append(InProcessAttempt(self._services, assignment, executor))
+    def _take(self, assignments: Iterable[Assignment]) -> None:
+        services, in_process, waiting = self._services, self._in_process, self._workers.waiting
+        for assignment in assignments:
+            if executor := in_process.get(assignment.executor):
+                waiting.append(InProcessAttempt(services, assignment, executor))
+            elif process := self._processes.get(assignment.executor):
+                services.spawn(ProcessAttempt(services, assignment, process).run())
+            else:
+                waiting.append(InProcessAttempt(services, assignment, Missing()))
+        self._workers.wake()
 
     def pause(self) -> None:
         if not self._clock.paused:

@@ -31,15 +31,14 @@ _MAX_NOTES = 20
 _TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
-class ProcessAttempt(Attempt):
+class ProcessAttempt(Attempt[Executor]):
     """It is the contract's Run."""
 
     access: Access
     confinement: Confinement
 
     def __init__(self, services: Services, assignment: Assignment, executor: Executor) -> None:
-        super().__init__(services, assignment)
-        self.executor = executor
+        super().__init__(services, assignment, executor)
         self.conversation = Conversation()
         self.amendments: asyncio.Queue[str] = asyncio.Queue()
         self.output = Output(services.state.attempts)

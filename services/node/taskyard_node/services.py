@@ -31,7 +31,7 @@ class Services:
     workdirs: Workdirs
     clock: Clock = field(default_factory=Clock)
     # By token, each attempt that takes up a slot.
-    attempts: dict[str, "Attempt"] = field(default_factory=dict)
+    attempts: dict[str, "Attempt[Any]"] = field(default_factory=dict)
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
