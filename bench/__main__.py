@@ -72,7 +72,7 @@ def table(name: str, figures: list[Figure]) -> Table:
 def main() -> int:
     options, modules = parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that suites stop their processes.
-    console = Console(stderr=options.json, width=None if sys.stdout.isatty() else 180)
+    console = Console(stderr=options.json, width=None if sys.stdout.isatty() else 220)
     records, broken = [], False
     runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)  # One for all suites, as gRPC requires.
     with tempfile.TemporaryDirectory(prefix="taskyard-bench-") as scratch, runner:
@@ -88,7 +88,8 @@ def main() -> int:
             except Exception:
                 traceback.print_exc()
                 broken = True
-            console.print(table(name, figures), "")
+            finally:
+                console.print(table(name, figures), "")
             records += [{"suite": name, **asdict(figure), "met": figure.met} for figure in figures]
     if options.json:
         machine = {
@@ -101,4 +102,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

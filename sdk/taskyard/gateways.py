@@ -133,7 +133,7 @@ class Tries:
     def __init__(self, gateways: Gateways) -> None:
         self._gateways = gateways
         self._failing_since: float | None = None
-        self._started = 0.0
+        self._started = time.monotonic()
         self.address = ""
 
     async def connect(self) -> grpc.aio.Channel:
@@ -169,12 +169,13 @@ class Tries:
         """How long to wait before the next try. Raises the error if there is to be none."""
         if not is_passing(error) or (error.retry_after or 0) > _LONGEST_HINT_SECONDS:
             raise error from None
-        now, limit = time.monotonic(), self._gateways.retry_for
-        if not self._gateways.ever_reached:
-            limit = min(limit, _FIRST_CONTACT_SECONDS)
+        now = time.monotonic()
         if self._failing_since is None:
             self._failing_since, self._waits = now, backoff()
         wait = max(next(self._waits), (error.retry_after or 0) * random.uniform(1.0, 1.2))
-        if now + wait > self._failing_since + limit:
+        deadline = self._failing_since + self._gateways.retry_for
+        if not self._gateways.ever_reached:
+            deadline = min(deadline, self._started + _FIRST_CONTACT_SECONDS)
+        if now + wait > deadline:
             raise error from None
         return wait
