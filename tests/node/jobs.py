@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+from taskyard.v1.task_pb2 import Result
 from taskyard_node.context import current_task
 
 
@@ -28,6 +29,12 @@ async def quick(spec):
         sys.exit(3)
     if verb == "large":
         return "é" * int(rest)
+    if verb == "deep":
+        result = Result()
+        value = result.data
+        for _ in range(2000):
+            value = value.list_value.values.add()
+        return result
     if verb == "surrogate":
         return "a\udc80b"
     return {"verb": verb, "rest": rest}

@@ -54,6 +54,7 @@ async def test_more_tasks_than_slots_each_get_their_own_answer_and_context(clien
 async def test_a_function_may_return_json_or_odd_text(client):
     assert (await completed(client, quick("give this"))).result.data.struct_value["rest"] == "this"
     assert (await completed(client, quick("surrogate"))).result.output == "a?b"
+    await failed(client, quick("deep"), "EXECUTOR_FAILED")
 
 
 @pytest.mark.parametrize(

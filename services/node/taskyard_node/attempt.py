@@ -34,7 +34,7 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.gateways import CALL_SECONDS
 from taskyard_node.logs import RunLog
-from taskyard_node.results import storable
+from taskyard_node.results import make_sendable, storable
 from taskyard_node.services import Services
 from taskyard_node.transfers import Transfers
 
@@ -176,7 +176,15 @@ class Attempt(Generic[Runner]):
             code=FAILURE_CODE_EXECUTOR_FAILED, message=f"A fault in the node ({cause}): see its log"
         )
 
-    def stamp(self, report: AttemptResult) -> None:
+    def seal(self, report: AttemptResult) -> None:
+        """Make the report fit to send. It never raises, or the attempt would keep its slot for ever."""
+        redactor = self.services.secrets.redactor
+        try:
+            make_sendable(report, redactor)
+        except Exception as error:
+            report.ClearField("result")
+            report.failure.CopyFrom(self.failure_of(error))
+            make_sendable(report, redactor)
         report.task_id, report.attempt_token = self.assignment.task_id, self.token
         report.result.evidence.duration.CopyFrom(duration(self.elapsed()))
 

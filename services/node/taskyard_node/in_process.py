@@ -18,7 +18,7 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node import schema
 from taskyard_node.attempt import Attempt
 from taskyard_node.contract import AttemptFailed, Call, InProcessExecutor
-from taskyard_node.results import Output, make_sendable, redacted, storable, summarize
+from taskyard_node.results import Output, redacted, storable, summarize
 from taskyard_node.services import Services
 
 # Text this long fits inline whatever its characters are, and however much redaction adds.
@@ -82,7 +82,6 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
 
     async def _end(self, report: AttemptResult) -> None:
         redactor, output = self.services.secrets.redactor, Output(self.services.state.attempts)
-        self.stamp(report)
         report.amendments_seen = len(self.assignment.amendments)
         try:
             text = report.result.output
@@ -93,7 +92,7 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
             report.failure.CopyFrom(self.failure_of(error))
         finally:
             output.close()
-        make_sendable(report, redactor)
+        self.seal(report)
         if self._spoke:
             await self.run_log.flush()
         self.send(report)

@@ -19,7 +19,7 @@ from taskyard_node.contract import Access, Confinement, Conversation, Executor
 from taskyard_node.dependencies import write_dependencies
 from taskyard_node.executors.settings import ProcessConfig
 from taskyard_node.inputs import to_json
-from taskyard_node.results import Output, make_sendable
+from taskyard_node.results import Output
 from taskyard_node.services import Services
 from taskyard_node.work import Work
 from taskyard_node.workdir import Workdir
@@ -63,8 +63,7 @@ class ProcessAttempt(Attempt[Executor]):
             if self._stop_reason:
                 self.report.failure.CopyFrom(self._stop_reason)
             await self._take_step(self._wrap_up(), skip=self.dropped)
-            self.stamp(self.report)
-            make_sendable(self.report, self.services.secrets.redactor)
+            self.seal(self.report)
             await self._take_step(self._make_safe(), skip=self.dropped)
             self.send(self.report)
             failure = FailureCode.Name(self.report.failure.code) if self.report.HasField("failure") else None
