@@ -4,7 +4,6 @@ python examples/demo.py          a script makes the fix: no key, server or sandb
 python examples/demo.py codex    your own agent does: codex, claude or opencode
 """
 
-import asyncio
 import json
 import os
 import shlex
@@ -17,7 +16,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from taskyard.home import Home
-from taskyard_cli.local import preflight
+from taskyard_cli.local.preflight import settle_isolation
+from taskyard_cli.presence import wait_for_up
 
 TASKYARD = [sys.executable, "-P", "-m", "taskyard_cli"]
 AGENTS = ("codex", "claude", "opencode")
@@ -76,14 +76,6 @@ def free_port_flags() -> list[str]:
     ]
 
 
-def settle_isolation() -> None:
-    if problem := asyncio.run(preflight.sandbox_problem(Home())):
-        if preflight.can_ask():
-            preflight.ask_about_isolation(Home(), problem)
-        if Home().get("node_isolation") != "host":
-            sys.exit(problem)
-
-
 def taskyard(*arguments: str, cwd: Path) -> None:
     """Show a command as you would type it, and run it."""
     print(f"\n$ taskyard {shlex.join(arguments)}", flush=True)
@@ -105,16 +97,22 @@ def demo(scratch: Path, agent: str | None) -> None:
     config.write_text(node_config(repository, agent))
     if agent:
         Home().path.mkdir(mode=0o700)
-        settle_isolation()
+        if not settle_isolation(Home()):
+            sys.exit(1)
 
     print("$ taskyard up &", flush=True)
     with log.open("w") as logs:
         argv = [*TASKYARD, "up", *free_port_flags(), f"--node-config={config}"]
         up = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stderr=logs, start_new_session=True)
     try:
+        wait_for_up()
+        if up.poll() is not None:
+            sys.exit(log.read_text())
+        if agent:
+            taskyard("doctor", "--config", str(config), cwd=repository)  # A missing login would only wait.
         show_a_task(repository, agent or "script")
-    except subprocess.CalledProcessError:
-        sys.exit(f"\nThe demo failed. The services' log ends with:\n{log.read_text()[-2000:]}")
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)
     finally:
         up.terminate()
         up.wait()

@@ -1,7 +1,6 @@
 """Runs one command, and turns whatever stops it into one line and an exit status."""
 
 import gc
-import io
 import os
 import sys
 
@@ -9,8 +8,10 @@ import sys
 def main() -> int:
     # Most commands are little more than their imports, which make no garbage.
     gc.set_threshold(100_000)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name, mode in [("stdin", "r"), ("stdout", "w"), ("stderr", "w")]:
+        if (stream := getattr(sys, name)) is None:  # Closed, as by >&-.
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+        elif mode == "w":
             stream.reconfigure(errors="backslashreplace")
     try:
         status = _run()
@@ -21,6 +22,7 @@ def main() -> int:
         if os.environ.get("TASKYARD_DEBUG"):
             raise
         return _report(error)
+    gc.freeze()  # Spares the collection at exit.
     return status
 
 

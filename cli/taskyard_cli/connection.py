@@ -19,12 +19,12 @@ def connect() -> AsyncClient:
 def with_client(command: Callable[..., Coroutine[Any, Any, Any]]) -> Command:
     """Makes a command of an async function, which gets an open client as its parameter `client`."""
 
-    async def connected(values: dict[str, Any]) -> Any:
-        async with connect() as client:
+    async def connected(client: AsyncClient, values: dict[str, Any]) -> Any:
+        async with client:
             return await command(client=client, **values)
 
     @wraps(command)
     def run(**values: Any) -> Any:
-        return asyncio.run(connected(values))
+        return asyncio.run(connected(connect(), values))
 
     return replace_parameter(run, "client")

@@ -10,10 +10,16 @@ import typer
 Command = Callable[..., Any]
 
 
-def option(metavar: str, text: str, names: str = "", low: int | None = None) -> Any:
-    """A flag with a value. `names` replace its default name; `low` bounds a number that a proto holds."""
-    high = None if low is None else 2**31 - 1
-    return typer.Option(*names.split(), metavar=metavar, help=text, min=low, max=high, show_default=False)
+def option(metavar: str, text: str, names: str = "", low: int | None = None, high: int = 2**31 - 1) -> Any:
+    """A flag with a value. `names` replace its default name. With `low`, it is a bounded number."""
+
+    def check(number: int | None) -> int | None:
+        if number is not None and low is not None and not low <= number <= high:
+            raise typer.BadParameter(f"give a number from {low:,} to {high:,}")
+        return number
+
+    bounds = None if low is None else check
+    return typer.Option(*names.split(), metavar=metavar, help=text, callback=bounds, show_default=False)
 
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="A task's id, or a unique prefix of it.")]

@@ -109,8 +109,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str 
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     if sys.stdout.isatty():
         room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
-        while sum(widths) > room and max(widths) > _NARROWEST:
-            widths[widths.index(max(widths))] -= 1
+        # The first column names the row in other commands, so it stays whole.
+        while sum(widths) > room and (widest := max(widths[1:], default=0)) > _NARROWEST:
+            widths[widths.index(widest, 1)] -= 1
     for number, line in enumerate(lines):
         cells = [
             styled(

@@ -30,7 +30,7 @@ class _Root(TyperGroup):
         if cmd_name not in self.list_commands(ctx):
             return None
         app = importlib.import_module(f"taskyard_cli.commands.{cmd_name}").app
-        app.rich_markup_mode, app._add_completion = None, False
+        app.rich_markup_mode, app._add_completion = None, False  # Plain help, and the root has completion.
         return _prepared(typer.main.get_command(app))
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
@@ -60,6 +60,9 @@ class _Verbatim:
         if declared.parameter_info.parser is None:
             if declared.annotation is type(value) and (isinstance(value, str) or value is param.default):
                 return value
+            is_int = declared.annotation is int and not declared.is_ranged
+            if is_int and isinstance(value, str) and value.isdecimal() and len(value) < 20:
+                return int(value)
             if declared.annotation == list[str]:
                 return list(value)
         param._runtime_param = None
@@ -67,6 +70,7 @@ class _Verbatim:
 
 
 def _prepared(command: Any) -> Any:
+    command.add_help_option = False  # The built-in one always imports pydantic.
     declared = {name for param in command.params for name in param.opts}
     command.params += [param for param in _shared_params() if param.opts[0] not in declared]
     for param in command.params:
@@ -83,6 +87,11 @@ def _shared_params() -> list[Any]:
     def set_project(value: str | None) -> None:
         shared.project = value or shared.project
 
+    def print_help(context: typer.Context, value: bool) -> None:
+        if value and not context.resilient_parsing:
+            print(context.get_help())
+            raise typer.Exit
+
     holder = typer.Typer(add_completion=False)
 
     @holder.command()
@@ -90,6 +99,9 @@ def _shared_params() -> list[Any]:
         json: bool = typer.Option(False, "--json", help="Print JSON.", callback=set_json, expose_value=False),
         project: str | None = typer.Option(
             None, metavar="NAME", help="The project.", callback=set_project, expose_value=False
+        ),
+        help: bool = typer.Option(
+            False, "--help", "-h", help="Print this.", callback=print_help, expose_value=False, is_eager=True
         ),
     ) -> None:
         pass
@@ -105,7 +117,7 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-app = typer.Typer(cls=_Root, rich_markup_mode=None, context_settings={"help_option_names": ["--help", "-h"]})
+app = typer.Typer(cls=_Root, rich_markup_mode=None)
 
 
 @app.callback()

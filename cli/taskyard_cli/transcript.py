@@ -1,5 +1,6 @@
 """Shows a task's log: a command's streams as they are, and an agent's steps in one form."""
 
+import re
 import shutil
 from typing import TextIO
 
@@ -29,7 +30,7 @@ class Transcript:
             self._said = (self._said + entry.text)[-2 * MAX_INLINE_OUTPUT_BYTES :]
         match entry.kind:
             case log.LOG_KIND_STDOUT | log.LOG_KIND_STDERR:
-                self._write(plain(entry.text))
+                self._write(plain(re.sub("\r\n?", "\n", entry.text)))  # A progress bar's states.
             case log.LOG_KIND_TOOL_CALL:
                 self._block("* ", f"{entry.tool} {entry.text}", "cyan")
             case log.LOG_KIND_TOOL_RESULT:

@@ -36,7 +36,7 @@ def _describe(answer: GetStatusResponse) -> None:
             ("Failed", f"{tasks.failed:,}{dead}"),
             ("Cancelled", f"{tasks.cancelled:,}"),
             ("Nodes", f"{answer.nodes_online:,} online, {count(answer.slots, 'slot')}"),
-            ("Ready to run", ", ".join(f"{n:,} for {name}" for name, n in sorted(answer.runnable.items()))),
+            ("Queued", ", ".join(f"{n:,} for {name}" for name, n in sorted(answer.runnable.items()))),
             ("Used today", amount(answer.usage_today)),
             ("Accounts", "\n".join(accounts)),
             ("Version", answer.version),

@@ -8,6 +8,7 @@ import typer
 
 from taskyard.home import Home
 from taskyard_cli.local import preflight
+from taskyard_cli.local.children import Children
 from taskyard_cli.local.setup import Choices, set_up, with_init_flags
 from taskyard_cli.presence import Presence
 
@@ -18,41 +19,37 @@ app = typer.Typer()
 @with_init_flags
 def up(
     choices: Choices,
-    node_config: Annotated[Path | None, typer.Option(metavar="FILE", help="The node's config.")] = None,
+    node_config: Annotated[str | None, typer.Option(metavar="FILE", help="The node's config.")] = None,
     no_node: Annotated[bool, typer.Option("--no-node", help="Start no node.")] = False,
 ) -> int:
     presence = Presence(Home())
     home = set_up(choices)
+    if preflight.in_background() and not home.get("log_level"):
+        os.environ["TASKYARD_LOG_LEVEL"] = "warning"  # The terminal is in use for other commands.
     preflight.check_ports(home)
+    undecided = not no_node and not preflight.isolation_is_chosen(home, node_config)
+    if undecided and preflight.can_ask():
+        preflight.settle_isolation(home)
+        undecided = False
     # TASKYARD_ADDRESS may name another installation, which this node must not join.
     env = {**os.environ, "TASKYARD_ADDRESS": str(home.config["address"])}
     if node_config:
-        env["TASKYARD_NODE_CONFIG"] = str(node_config.absolute())
+        env["TASKYARD_NODE_CONFIG"] = str(Path(node_config).absolute())
+    children = Children(["scheduler", "gateway"] if no_node else ["scheduler", "gateway", "node"], env)
 
-    # Imported this late so that commands typed right after this one find its lock.
+    # These load while the children do.
     import asyncio
 
-    import structlog
-
     from taskyard.service import configure_logging
+    from taskyard_cli.local.readiness import announce, until_ready, warn_without_sandbox
     from taskyard_cli.local.supervisor import Supervisor
 
-    undecided = not no_node and not preflight.isolation_is_chosen(home, node_config)
-    if undecided and preflight.can_ask():
-        if problem := asyncio.run(preflight.sandbox_problem(home)):
-            preflight.ask_about_isolation(home, problem)
-        undecided = False
-
     async def watch_start() -> None:
-        from taskyard_cli.local.readiness import announce, until_ready
-
         nodes = await until_ready(home, with_node=not no_node)
         presence.mark_ready()
-        if undecided and (problem := await preflight.sandbox_problem(home)):
-            consent = f'to run without one, put node_isolation = "host" in {home.config_file}'
-            structlog.get_logger().warning("no sandbox", problem=problem, hint=consent)
         announce(home, nodes)
+        if undecided:
+            await warn_without_sandbox(home)
 
     configure_logging("up", home)
-    roles = ["scheduler", "gateway"] if no_node else ["scheduler", "gateway", "node"]
-    return asyncio.run(Supervisor(roles, env).run(watch_start))
+    return asyncio.run(Supervisor(children).run(watch_start()))

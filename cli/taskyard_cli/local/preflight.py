@@ -32,7 +32,7 @@ def check_ports(home: Home) -> None:
                     raise not_now(f"The port {address} is in use: {remedy}") from None
 
 
-def isolation_is_chosen(home: Home, node_config: Path | None) -> bool:
+def isolation_is_chosen(home: Home, node_config: str | None) -> bool:
     file = node_config or home.get("node_config")
     table = read_toml(Path(file).expanduser()) if file else {}
     return "isolation" in table or bool(home.get("node_isolation"))
@@ -45,20 +45,33 @@ async def sandbox_problem(home: Home) -> str | None:
     return await Isolation("sandbox", state).problem()
 
 
-def can_ask() -> bool:
-    """A background job that read the terminal would be stopped."""
+def in_background() -> bool:
+    """Whether this is a shell's background job, and logs to its terminal."""
     try:
-        return sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+        return os.tcgetpgrp(sys.stderr.fileno()) != os.getpgrp()
     except OSError:
         return False
 
 
-def ask_about_isolation(home: Home, problem: str) -> None:
+def can_ask() -> bool:
+    """A background job that read the terminal would be stopped."""
+    return os.isatty(0) and sys.stderr.isatty() and not in_background()
+
+
+def settle_isolation(home: Home) -> bool:
+    """Whether agents can run. Without a sandbox that takes consent, which is asked for if it can be."""
+    import asyncio
+
+    if not (problem := asyncio.run(sandbox_problem(home))):
+        return True
     note(problem, "yellow")
+    if not can_ask():
+        return False
     note("Without a sandbox, agents and commands can read and change whatever you can.")
     print('Run them anyway, with isolation "host"? [y/N] ', end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline()
-    if answer:
-        choice = "host" if answer.strip().lower() in ("y", "yes") else "sandbox"
-        update_config(home.config_file, {"node_isolation": choice})
-        note(f'Saved as node_isolation = "{choice}" in {home.config_file}', "dim")
+    if not (answer := sys.stdin.readline()):
+        return False
+    choice = "host" if answer.strip().lower() in ("y", "yes") else "sandbox"
+    update_config(home.config_file, {"node_isolation": choice})
+    note(f'Saved as node_isolation = "{choice}" in {home.config_file}', "dim")
+    return choice == "host"

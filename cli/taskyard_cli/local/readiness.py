@@ -9,11 +9,14 @@ from taskyard import AsyncClient
 from taskyard.errors import Code, TaskyardError
 from taskyard.home import Home
 from taskyard.v1.fleet_service_pb2 import ListNodesRequest, Node
+from taskyard_cli.local.preflight import in_background, sandbox_problem
 from taskyard_cli.local.setup import console_url
 from taskyard_cli.offers import executors_of
 from taskyard_cli.output import note
 
 log = structlog.get_logger()
+
+_CODING_AGENTS = ("codex", "claude", "opencode", "acp")
 
 
 async def until_ready(home: Home, with_node: bool) -> list[Node]:
@@ -36,11 +39,11 @@ async def until_ready(home: Home, with_node: bool) -> list[Node]:
 
 def announce(home: Home, nodes: list[Node]) -> None:
     executors = executors_of(nodes)
-    agents = [name for name in executors if name != "echo"]
+    agents = [each.name for node in nodes for each in node.offer.executors if each.kind in _CODING_AGENTS]
     if agents:
         step = f'taskyard run --executor {agents[0]} --repo . "Fix the failing test"'
     elif executors:
-        step = 'taskyard run --executor echo "Hello"'
+        step = f'taskyard run --executor {"echo" if "echo" in executors else executors[0]} "Hello"'
     else:
         step = "taskyard doctor" if nodes else "taskyard node"
     address, console = home.config["address"], console_url(home)
@@ -49,4 +52,10 @@ def announce(home: Home, nodes: list[Node]) -> None:
         return
     note("\nTaskyard is ready.", "green")
     note(f"  API        {address}\n  Console    {console}\n  Executors  {', '.join(executors) or 'none'}")
-    note(f"  Next       {step}\n")
+    note(f"\nNext{'' if in_background() else ', in another terminal'}:\n  {step}\n")
+
+
+async def warn_without_sandbox(home: Home) -> None:
+    if problem := await sandbox_problem(home):
+        consent = f'to run without one, put node_isolation = "host" in {home.config_file}'
+        log.warning("no sandbox", problem=problem, hint=consent)

@@ -10,7 +10,7 @@ import typer
 
 from taskyard.errors import invalid
 from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDULER_ADDRESS, Home
-from taskyard_cli.flags import WrongUsage, flag_group
+from taskyard_cli.flags import WrongUsage, flag_group, option
 from taskyard_cli.local.config_file import update_config, write_private
 
 LISTENERS = {
@@ -28,7 +28,7 @@ class Choices:
 
 def _port(of: str, default: str) -> Any:
     text = f"The port of {of}; {default.rpartition(':')[2]} at first."
-    return typer.Option(metavar="N", min=1, max=65535, help=text)
+    return option("N", text, low=1, high=65535)
 
 
 def _choices(

@@ -1,11 +1,9 @@
 """Keeps the services running, and stops them in order."""
 
 import asyncio
-import os
 import signal
-import sys
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +11,7 @@ import structlog
 
 from taskyard.concurrency import until_first_ends
 from taskyard.service import EXIT_MISCONFIGURED
+from taskyard_cli.local.children import Children
 
 log = structlog.get_logger()
 
@@ -25,32 +24,31 @@ _HURRIED_SECONDS = 5
 
 
 class Supervisor:
-    def __init__(self, roles: Sequence[str], env: Mapping[str, str]) -> None:
-        self._roles = roles
-        self._env = env
-        self._children: dict[str, asyncio.subprocess.Process] = {}
-        self._lifeline, self._held_open = os.pipe()
+    def __init__(self, children: Children) -> None:
+        self._children = children
         self._stopping = asyncio.Event()
         self._hurried = asyncio.Event()
+        self._any_exited = asyncio.Event()
         self._status = 0
 
-    async def run(self, meanwhile: Callable[[], Coroutine[Any, Any, None]]) -> int:
+    async def run(self, meanwhile: Coroutine[Any, Any, None]) -> int:
         """Supervise until a signal or a misconfigured child, and give the exit status."""
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGCHLD, self._any_exited.set)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+                loop.add_signal_handler(number, self._on_signal)
 
         async def until_stopped() -> None:
-            await meanwhile()
+            await meanwhile
             await self._stopping.wait()
 
         try:
-            for role in self._roles:
-                await self._start(role)
-            await until_first_ends(self._stopping.wait(), until_stopped(), *map(self._keep, self._roles))
+            await until_first_ends(self._stopping.wait(), until_stopped(), *map(self._keep, self._children))
         finally:
             self._stopping.set()
-            await self._stop()
+            for role in reversed(self._children):
+                await self._stop(role)
         return self._status
 
     def _on_signal(self) -> None:
@@ -61,22 +59,17 @@ class Supervisor:
         with suppress(OSError):  # The terminal is gone after a hang-up.
             log.info("stopping", hint="Ctrl-C again to not wait for running tasks")
 
-    async def _start(self, role: str) -> None:
-        # -P keeps the working directory, which is usually someone's repository, off the import path.
-        argv = [sys.executable, "-P", "-m", "taskyard_cli.local.child", role, str(self._lifeline)]
-        self._children[role] = await asyncio.create_subprocess_exec(
-            *argv,
-            env=self._env,
-            stdin=asyncio.subprocess.DEVNULL,
-            pass_fds=[self._lifeline],
-            start_new_session=True,  # Ctrl-C reaches only this process, which chooses the order.
-        )
+    async def _exit_of(self, role: str) -> int:
+        while (status := self._children[role].poll()) is None:
+            await self._any_exited.wait()
+            self._any_exited.clear()
+        return status
 
     async def _keep(self, role: str) -> None:
         wait = _FIRST_WAIT
         while True:
             started = time.monotonic()
-            status = await self._children[role].wait()
+            status = await self._exit_of(role)
             if status == EXIT_MISCONFIGURED:
                 self._status = 1
                 return
@@ -85,19 +78,19 @@ class Supervisor:
             log.warning("restarting", child=role, exit_status=status, in_seconds=wait)
             await asyncio.sleep(wait)
             wait = min(2 * wait, _LONGEST_WAIT)
-            await self._start(role)
+            self._children.start(role)
 
-    async def _stop(self) -> None:
-        for child in reversed(self._children.values()):
-            with suppress(ProcessLookupError):
-                child.terminate()
-                await until_first_ends(child.wait(), self._hurry(child), asyncio.sleep(_STOP_SECONDS))
-                child.kill()
-            await child.wait()
+    async def _stop(self, role: str) -> None:
+        child = self._children[role]
 
-    async def _hurry(self, child: asyncio.subprocess.Process) -> None:
-        await self._hurried.wait()
-        # A node's second signal makes it hand its tasks back. Sent at once, the two could merge into one.
-        await asyncio.sleep(0.2)
+        async def hurry() -> None:
+            await self._hurried.wait()
+            # At a second signal a node hands its tasks back. Sent at once, the two could merge into one.
+            await asyncio.sleep(0.2)
+            child.terminate()
+            await asyncio.sleep(_HURRIED_SECONDS)
+
         child.terminate()
-        await asyncio.sleep(_HURRIED_SECONDS)
+        await until_first_ends(self._exit_of(role), hurry(), asyncio.sleep(_STOP_SECONDS))
+        child.kill()
+        await self._exit_of(role)

@@ -1,0 +1,26 @@
+"""Starts the services' processes."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+
+
+class Children(dict[str, "subprocess.Popen[bytes]"]):
+    """The latest process of each role, in the order that they first started."""
+
+    def __init__(self, roles: Iterable[str], env: Mapping[str, str]) -> None:
+        self._env = env
+        self._lifeline, self._held_open = os.pipe()
+        for role in roles:
+            self.start(role)
+
+    def start(self, role: str) -> None:
+        # -P keeps the working directory, which is usually someone's repository, off the import path.
+        self[role] = subprocess.Popen(
+            [sys.executable, "-P", "-m", "taskyard_cli.local.tethered", role, str(self._lifeline)],
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            pass_fds=[self._lifeline],
+            start_new_session=True,  # Ctrl-C reaches only `up`, which chooses the order.
+        )
