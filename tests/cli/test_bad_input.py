@@ -1,0 +1,70 @@
+"""Each mistake gets one line with its cause and remedy, and nothing is half-submitted."""
+
+import re
+
+import pytest
+
+from taskyard import TaskFilter, TaskSpec
+from tests.cli.shell import only_line
+from tests.support.repos import make_repo
+
+MISTAKES = [
+    (["submit", "-e", "echo"], 2, "The task is empty"),
+    (["submit", "-e", "echo", ""], 1, "prompt"),
+    (["run", "Hello"], 2, "--executor: the online nodes offer echo, sh"),
+    (["run", "-e", "echo", "--timeout", "soon", "Hello"], 2, "--timeout: 'soon' is not a duration"),
+    (["run", "-e", "echo", "--priority", "high", "Hello"], 2, "--priority"),
+    (["submit", "-e", "echo", "--after", "ffffffff", "Hello"], 1, "ffffffff"),
+    (["submit", "-f", "absent.yaml"], 1, "absent.yaml: No such file"),
+    (["get", "ffffffff"], 1, "taskyard list"),
+    (["list", "--status", "complete"], 2, "did you mean 'completed'?"),
+    (["lst"], 2, "Did you mean 'list'"),
+    (["deadletter", "--executor", "sh", "requeue", "--all"], 2, "Put the flags after `requeue`"),
+    (["schedule", "create", "bad", "--cron", "61 * * * *", "-e", "echo", "Hello"], 1, "61 * * * *"),
+]
+
+
+@pytest.mark.parametrize(("words", "status", "message"), MISTAKES, ids=[case[2] for case in MISTAKES])
+def test_a_mistake_gets_one_line(member, words, status, message):
+    assert message in only_line(member.run(*words, status=status))
+
+
+def test_an_oversized_prompt(team):
+    done = team.cli("submit", "-e", "echo", "-", input="x" * 3 * 2**20, check=False)
+    assert "over the limit of 2.0 MiB" in only_line(done)
+
+
+def test_a_repository_outside_every_nodes_list_is_plain_at_once(member):
+    done = member.run("submit", "-e", "sh", "--repo", make_repo(member.folder / "elsewhere"), "true")
+    (warning,) = done.stderr.splitlines()
+    assert "may touch the repository" in warning and "`repos`" in warning
+    assert len(done.stdout.split()) == 1
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("{name: c, prompt: c, after: b}", "cycle"),
+        ("{name: c, prompt: c, after: nobody}", "plan.yaml, line 4: .*nobody"),
+        ("{name: c}", "plan.yaml, line 4: .*prompt"),
+        ("{name: c, promt: c}", "plan.yaml, line 4: .*did you mean 'prompt'"),
+        ("{name: c, prompt: c, repo: absent}", "plan.yaml, line 4: .*absent"),
+    ],
+)
+async def test_a_batch_with_one_bad_task_submits_none(team, member, last, message):
+    text = f"# A plan\n- {{name: a, prompt: a}}\n- {{name: b, prompt: b, after: c}}\n- {last}\n"
+    (member.folder / "plan.yaml").write_text(text)
+    line = only_line(member.run("submit", "-f", "plan.yaml", "-e", "echo", "--label", "bad=1", status=1))
+    assert re.search(message, line), line
+    async with team.client() as client:
+        assert not [task async for task in client.list_tasks(TaskFilter(labels={"bad": "1"}))]
+
+
+async def test_a_backlog_past_its_cap_and_a_used_key(new_yard):
+    yard = new_yard(max_backlog=2).start()
+    async with yard.client() as client:
+        first = await client.submit(TaskSpec(executor="echo", prompt="a", idempotency_key="k"))
+        assert first.id in only_line(yard.cli("submit", "-e", "echo", "--key", "k", "a", check=False))
+        done = yard.cli("submit", "-e", "echo", "-f", "-", input="prompt\nb\nc\n", check=False)
+        assert "backlog" in only_line(done)
+        assert (await client.status()).tasks.pending == 1

@@ -1,0 +1,138 @@
+"""Submitting, following and acting on tasks."""
+
+import csv
+import io
+import json
+import re
+import subprocess
+
+import pytest
+
+from taskyard import Artifact, TaskSpec, TaskyardError
+from taskyard_cli.commands.artifacts import place_for
+from tests.cli.shell import only_line
+from tests.support.repos import make_repo, write_files
+
+
+def test_run_changes_a_repository_and_keeps_results_apart_from_progress(member, repos):
+    repo = make_repo(repos / "app")
+    write_files(repo, {"draft.txt": "not committed"})
+    script = 'echo fixed > README.md; echo working >&2; echo done; echo report > "$TASKYARD_ARTIFACTS/r.txt"'
+    done = member.run("run", "-e", "sh", "--repo", repo, "--verify", "fixed", script)
+    assert done.stdout == "done\n"
+    for expected in ("uncommitted changes", "working", "1 file changed (+1 -1), 1 check passed"):
+        assert expected in done.stderr
+    task_id = re.search(r"taskyard diff (\w+)", done.stderr)[1]
+
+    assert re.search(r"Check +fixed: passed", member.run("get", task_id).stdout)
+    assert "working\n" in member.run("logs", task_id).stdout
+    events = json.loads(member.run("events", "--json", task_id).stdout)["events"]
+    assert events[-1]["type"] == "EVENT_TYPE_COMPLETED"
+    member.run("artifacts", task_id, "r.txt", "--download", "out")
+    assert (member.folder / "out/r.txt").read_text() == "report\n"
+    assert "--force" in only_line(member.run("artifacts", task_id, "--download", "out", status=1))
+    assert "Started the follow-up" in member.run("amend", task_id, "true").stdout
+
+
+@pytest.mark.parametrize(
+    "name", ["../x", "/x", "a/../../x", ".git/hooks/pre-commit", "a/.GIT/config", "link/x"]
+)
+def test_an_artifact_is_never_saved_outside_its_folder(tmp_path, name):
+    (tmp_path / "link").symlink_to(tmp_path.parent)
+    with pytest.raises(TaskyardError, match=r"not a safe name|is a link"):
+        place_for(Artifact(name=name), tmp_path, force=True)
+
+
+def test_every_task_flag_reaches_the_spec(shell):
+    (shell.folder / "schema.json").write_text('{"type": "object"}')
+    flags = """--executor a --repo https://git.example/r --ref v1 --verify x --verify y --verify-rounds 2
+        --needs gpu,linux --after 1 --priority -3 --approval-reason why --max-attempts 5 --backoff linear
+        --timeout 1h30m --budget 5usd,200k --key k --label a=b=c --name n --payload {"n":1} --node w
+        --output-schema @schema.json --fallback b --concurrency-key c --start-at 2030-01-31T09:00Z --follows 2
+        --automatic --participant p --task-type t --reference-type r --reference-id i"""
+    spec = json.loads(shell.run("submit", "--dry-run", *flags.split(), "Do it").stdout)
+    unset = {name for name in TaskSpec.DESCRIPTOR.fields_by_name if not spec.get(name)}
+    assert unset == {"source", "trace_parent"}
+    assert (spec["timeout"], spec["budget"]) == ("5400s", {"tokens": "200000", "cost_usd": 5})
+    assert (spec["needs"], spec["labels"], spec["priority"]) == (["gpu", "linux"], {"a": "b=c"}, -3)
+
+
+def test_run_names_the_blocker_and_ctrl_c_leaves_the_task(member):
+    run = member.start("run", "--executor", "ecko", "Hello", terminal=True).wait_for("Did you mean 'echo'?")
+    run.type("\x03")
+    assert run.wait() == 130
+    task_id = re.search(r"carries on.*taskyard cancel (\w+)", run.output(), re.DOTALL)[1]
+    assert re.search("Waiting +No online node has the executor 'ecko'", member.run("explain", task_id).stdout)
+    assert "has not finished after 1ms" in member.run("wait", task_id, "--timeout", "1ms", status=1).stderr
+    assert "Added to the prompt" in member.run("amend", task_id, "More").stdout
+    member.run("cancel", task_id, "--reason", "misspelt")
+    waited = json.loads(member.run("wait", "--json", task_id, status=1).stdout)
+    assert (waited["status"], waited["attempts"]) == ("TASK_STATUS_CANCELLED", 0)
+
+
+def test_a_batch_runs_in_order_through_approval_failure_and_requeue(member):
+    flag = member.folder / "flag"
+    (member.folder / "plan.csv").write_text(
+        f"name,prompt,after,approval\nsecond,echo two,first,\nfirst,cat {flag},,yes\nthird,true,,yes\n"
+    )
+    flags = ["--executor", "sh", "--max-attempts", 1, "--label", "plan=a"]
+    second, first, third = member.run("submit", "-f", "plan.csv", *flags).stdout.split()
+    listed = member.run("list", "--label", "plan=a", "--awaiting-approval").stdout
+    assert (
+        re.search(rf"{first[:8]} +pending \(approval\) +sh .* first: cat", listed)
+        and second[:8] not in listed
+    )
+
+    member.run("assign", first, "worker")
+    member.run("reject", third, "--reason", "not needed")
+    member.run("approve", first)
+    assert "dependency_failed" in member.run("wait", second, status=1).stderr
+    dead = member.run("deadletter", "--label", "plan=a").stdout
+    assert first[:8] in dead and second[:8] not in dead
+
+    flag.write_text("one")
+    requeued = member.run("deadletter", "requeue", "--all", "--label", "plan=a").stdout
+    assert requeued == f"Requeued {first[:8]} and revived 1 dependent.\n"
+    assert member.run("wait", first, second).stdout.count("completed") == 2
+
+    exported = member.run("export", "--format", "csv", "--label", "plan=a", "--status", "completed").stdout
+    rows = csv.DictReader(io.StringIO(exported.removeprefix("\ufeff")))
+    assert {row["id"]: row["result.output"].strip() for row in rows} == {first: "one", second: "two"}
+    retried = json.loads(member.run("retry", third, "--budget", "2usd", "--json").stdout)
+    assert retried == {"task_ids": [third], "revived": 0}
+
+
+def test_a_tasks_text_stays_text_and_fits_a_terminal(member):
+    hostile = "\x1b]0;title\x07\x1b[2J\x9b[bold]x[/]\u202e" + "漢字" * 60
+    run = member.start("run", "-e", "echo", "--label", "kind=hostile", hostile, terminal=True)
+    assert run.wait() == 0
+    task_id = re.search(r"Task (\w{8})", run.output())[1]
+    jobs = [
+        member.start(*words, terminal=True)
+        for words in (["get", task_id], ["list", "--label", "kind=hostile"])
+    ]
+    for job in [run, *jobs]:
+        assert job.wait() == 0
+        shown = re.sub(r"\x1b\[\d+m", "", job.output())
+        assert r"\x1b]0;title\x07\x1b[2J\x9b[bold]x[/]" in shown
+        assert not re.search("[\x1b\x07\x9b\u202e]", shown)
+    assert max(len(line) + len(re.findall("[漢字]", line)) for line in shown.splitlines()) <= 80
+
+
+async def test_a_large_prompt_comes_from_stdin_and_a_closed_pipe_is_quiet(team, member):
+    prompt = "line\n" * (2**20 // 5 + 1)
+    task_id = team.cli("submit", "-e", "echo", "-", input=prompt).stdout.strip()
+    async with team.client() as client:
+        assert (await client.wait(task_id)).spec.prompt == prompt
+    pipe = subprocess.PIPE
+    with subprocess.Popen([*member.command, "export"], env=member.env, stdout=pipe, stderr=pipe) as export:
+        export.stdout.read(1)
+        export.stdout.close()
+        assert export.stderr.read() == b""
+
+
+def test_list_imports_nothing_heavy(member):
+    member.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    imported = {line.rpartition("|")[2].strip() for line in member.run("list").stderr.splitlines()}
+    assert "grpc" in imported
+    assert not imported & {"pydantic", "rich.console", "structlog", "yaml"}

@@ -1,0 +1,119 @@
+"""init and up, from a home that does not exist yet."""
+
+import json
+import re
+import shutil
+import signal
+import socket
+import stat
+import tomllib
+
+from taskyard.home import Home
+from taskyard_cli.local.preflight import isolation_is_chosen
+from tests.cli.shell import is_gone, only_line
+from tests.support.waiting import until
+
+SLEEPER = 'isolation = "host"\ndrain_seconds = 600\nexecutors.sh = { kind = "cmd", argv = ["sh", "-s"] }\n'
+
+
+def test_init_is_private_and_keeps_what_the_user_added(shell):
+    shell.run("init")
+    config = shell.home / "config.toml"
+    secrets = {file.name: file.read_text() for file in (shell.home / "secrets").iterdir()}
+    assert secrets.keys() == {"token", "node_token", "link_token"}
+    assert all(re.fullmatch("opr_[0-9a-f]{64}\n", secret) for secret in secrets.values())
+    assert stat.S_IMODE(shell.home.stat().st_mode) == 0o700
+    assert {stat.S_IMODE(file.stat().st_mode) for file in (shell.home / "secrets").iterdir()} == {0o600}
+
+    config.write_text(
+        '# Mine\ngateway_listen = "0.0.0.0:7420"  # for the team\ndatabase = "sqlite:///old.db"\n'
+        'schedulers = [\n  "127.0.0.1:7422",\n  "standby:7422",\n]\n\n[notes]\naddress = "x"\n'
+    )
+    shell.run(
+        "init", "--port", 9000, "--scheduler-port", 9002, "--database", "postgresql://me:hunter2@db/yard"
+    )
+    assert tomllib.loads(config.read_text()) == {
+        "address": "127.0.0.1:9000",
+        "gateway_listen": "0.0.0.0:9000",
+        "http_listen": "127.0.0.1:7421",
+        "scheduler_listen": "127.0.0.1:9002",
+        "schedulers": ["127.0.0.1:9002", "standby:7422"],
+        "notes": {"address": "x"},
+    }
+    assert config.read_text().startswith('# Mine\ngateway_listen = "0.0.0.0:9000"  # for the team\n')
+    after = {file.name: file.read_text() for file in (shell.home / "secrets").iterdir()}
+    assert after == {**secrets, "database": "postgresql://me:hunter2@db/yard\n"}
+
+
+def test_up_serves_the_next_command_restarts_children_and_stops_in_order(shell):
+    (shell.folder / "asyncio.py").write_text("raise SystemExit('imported from the working directory')")
+    shell.command = [shell.command[0], "-P", *shell.command[1:]]
+    up = shell.up()
+    assert shell.run("run", "--executor", "echo", "Hello").stdout == "Hello\n"
+    assert "already running" in only_line(shell.run("up", status=1))
+
+    killed = up.services()["scheduler"]
+    killed.kill()
+    up.wait_for('"event": "restarting"')
+    assert shell.run("run", "--executor", "echo", "Again").stdout == "Again\n"
+
+    services = up.services()
+    assert len(services) == 3 and services["scheduler"] != killed
+    up.process.terminate()
+    assert up.wait() == 0
+    assert all(map(is_gone, services.values()))
+    logged = [json.loads(line) for line in up.output().splitlines()]
+    assert any(line["event"] == "ready" and "taskyard run" in line["next"] for line in logged)
+    after_stop = logged[[line["event"] for line in logged].index("stopping") :]
+    assert [line["event"] for line in after_stop if line["service"] == "node"] == ["draining", "stopped"]
+
+
+def test_a_second_ctrl_c_hands_running_tasks_back(shell):
+    (shell.folder / "node.toml").write_text(SLEEPER)
+    up = shell.up("--node-config", "node.toml", terminal=True).wait_for("Taskyard is ready")
+    shell.start("run", "--executor", "sh", "echo started; sleep 600").wait_for("started")
+    tree = [
+        each for service in up.services().values() for each in [service, *service.children(recursive=True)]
+    ]
+    up.type("\x03")
+    up.wait_for("draining")
+    assert not any(map(is_gone, up.services().values())) and len(up.services()) == 3
+    up.type("\x03")
+    assert up.wait() == 0
+    until(lambda: all(map(is_gone, tree)), "the task's processes to end")
+    assert '"event"' not in up.output()
+
+
+def test_up_asks_once_about_a_missing_sandbox_and_leaves_nothing_when_killed(shell):
+    (programs := shell.folder / "bin").mkdir()
+    (programs / "git").symlink_to(shutil.which("git"))
+    shell.env["PATH"] = str(programs)
+    up = shell.up(terminal=True).wait_for("[y/N]")
+    assert "bubblewrap" in up.output()
+    up.type("y\n")
+    up.wait_for("Taskyard is ready")
+    assert tomllib.loads((shell.home / "config.toml").read_text())["node_isolation"] == "host"
+    assert isolation_is_chosen(Home(shell.home), None)
+    assert json.loads(shell.run("nodes", "--json").stdout)["nodes"][0]["offer"]["isolation"] == "host"
+
+    services = up.services().values()
+    up.process.send_signal(signal.SIGKILL)
+    until(lambda: all(map(is_gone, services)), "the services to stop")
+
+
+def test_a_misconfigured_child_stops_everything(shell):
+    (shell.folder / "node.toml").write_text('isolation = "host"\nslot = 2\n')
+    up = shell.up("--node-config", "node.toml")
+    assert up.wait() == 1
+    (line,) = [line for line in up.output().splitlines() if not line.startswith("{")]
+    assert "did you mean 'slots'?" in line
+
+
+def test_a_taken_port_a_stopped_gateway_and_a_broken_config(shell):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        line = only_line(shell.run("up", "--port", taken.getsockname()[1], status=1))
+    assert "is in use" in line and "--port N" in line
+    assert re.search("Cannot reach the gateway.*taskyard up", only_line(shell.run("list", status=1)))
+    (shell.home / "config.toml").write_text("address = 127.0.0.1:7420\n")
+    for command in ("up", "list"):
+        assert re.search("config.toml is not valid TOML.*line 1", only_line(shell.run(command, status=1)))
