@@ -3,18 +3,26 @@
 import asyncio
 import itertools
 from collections.abc import Callable
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
 
 from taskyard.concurrency import until_first_ends
 from taskyard.errors import TaskyardError, overloaded
 from taskyard.internal.v1.directory_pb2 import Directory
-from taskyard.internal.v1.link_pb2 import Caller, LinkRequest, LinkResponse
+from taskyard.internal.v1.link_pb2 import Caller, LinkRequest, LinkResponse, Reply
 from taskyard.limits import MIB, PROTOCOL_VERSION
 from taskyard.outbox import Outbox
 
 # Past this, the leader is seconds behind, and more waiting would only add to everyone's delay.
 _MOST_UNANSWERED_BYTES = 96 * MIB
 _CALL_OVERHEAD_BYTES = 4096
+_FRAME_OVERHEAD_BYTES = 64
+# While the link is backed up, what one node may add to it.
+_BACKED_UP_BYTES = 4 * MIB
+_MOST_BURST_BYTES = 32 * MIB
+# A node's claims bound what it is sent. It is dropped if it leaves this much unread for this long.
+_MOST_UNREAD_BYTES = 4 * MIB
+_LONGEST_UNREAD_SECONDS = 30
 
 
 class NodeStream:
@@ -24,45 +32,84 @@ class NodeStream:
         self._link = link
         self._number = number
         self._inbox: asyncio.Queue[bytes | TaskyardError] = asyncio.Queue()
+        self._unread_bytes = self._burst_bytes = 0
+        self._read_at = 0.0
 
     def send(self, message: bytes, caller: Caller | None = None, lease_seconds: float = 0) -> None:
         """The first message comes with its caller."""
-        frames = self._link.outbox.batch(len(message)).frames
+        outbox, size = self._link.outbox, len(message) + _FRAME_OVERHEAD_BYTES
+        self._burst_bytes = self._burst_bytes + size if outbox.waiting_bytes > _BACKED_UP_BYTES else 0
+        if self._burst_bytes > _MOST_BURST_BYTES:
+            raise overloaded("The scheduler is behind with this node's reports: connect again", retry_after=1)
+        frames = outbox.batch(size).frames
         frames.add(connection=self._number, message=message, caller=caller, lease_seconds=lease_seconds)
 
     async def receive(self) -> bytes:
         item = await self._inbox.get()
         if isinstance(item, TaskyardError):
             raise item
+        self._unread_bytes -= len(item) + _FRAME_OVERHEAD_BYTES
+        self._read_at = monotonic()
         return item
 
-    def deliver(self, item: bytes | TaskyardError) -> None:
-        self._inbox.put_nowait(item)
+    def deliver(self, message: bytes) -> None:
+        if not self._unread_bytes:
+            self._read_at = monotonic()
+        self._unread_bytes += len(message) + _FRAME_OVERHEAD_BYTES
+        self._inbox.put_nowait(message)
+        if self._unread_bytes > _MOST_UNREAD_BYTES and monotonic() - self._read_at > _LONGEST_UNREAD_SECONDS:
+            self._inbox = asyncio.Queue()
+            self.end(overloaded("This node does not read its stream: connect again", retry_after=1))
+            self.close()
+
+    def end(self, why: TaskyardError) -> None:
+        self._inbox.put_nowait(why)
 
     def close(self) -> None:
         if self._link.nodes.pop(self._number, None):
             self._link.outbox.batch().frames.add(connection=self._number, closed=True)
 
 
+class _Asked(NamedTuple):
+    answer: asyncio.Future[bytes]
+    type: str
+    request: bytes
+    caller: Caller
+
+    @property
+    def size(self) -> int:
+        return len(self.request) + _CALL_OVERHEAD_BYTES
+
+
 class Link:
     def __init__(self, on_directory: Callable[[Directory], None]) -> None:
         self._on_directory = on_directory
         self._numbers = itertools.count(1)
-        self._unanswered: dict[int, tuple[asyncio.Future[bytes], int]] = {}
+        self._unanswered: dict[int, _Asked] = {}
         self._unanswered_bytes = 0
+        self.epoch = 0
         self.nodes: dict[int, NodeStream] = {}
         self.outbox = Outbox(LinkRequest)
         self.outbox.batch().protocol_version = PROTOCOL_VERSION
 
     def call(self, type: str, request: bytes, caller: Caller) -> asyncio.Future[bytes]:
-        size = len(request) + _CALL_OVERHEAD_BYTES
-        if self._unanswered_bytes + size > _MOST_UNANSWERED_BYTES:
+        asked = _Asked(asyncio.get_running_loop().create_future(), type, request, caller)
+        if self._unanswered_bytes + asked.size > _MOST_UNANSWERED_BYTES:
             raise overloaded("The scheduler is behind: try again shortly", retry_after=0.5)
-        number, answer = next(self._numbers), asyncio.get_running_loop().create_future()
-        self._unanswered[number] = (answer, size)
-        self._unanswered_bytes += size
+        self._ask(asked)
+        return asked.answer
+
+    def take_over(self, earlier: "Link") -> None:
+        """Ask again what an earlier link has left unanswered."""
+        for asked in earlier._unanswered.values():
+            if not asked.answer.done():
+                self._ask(asked)
+
+    def _ask(self, asked: _Asked) -> None:
+        number, (_, type, request, caller) = next(self._numbers), asked
+        self._unanswered[number] = asked
+        self._unanswered_bytes += asked.size
         self.outbox.batch(len(request)).calls.add(id=number, type=type, request=request, caller=caller)
-        return answer
 
     def open_node(self) -> NodeStream:
         number = next(self._numbers)
@@ -70,6 +117,7 @@ class Link:
         return stream
 
     async def run(self, call: Any) -> None:
+        """Raises the leader's reason for ending the link, or gRPC's."""
         await until_first_ends(self._read(call), self._write(call))
 
     async def _write(self, call: Any) -> None:
@@ -79,28 +127,39 @@ class Link:
             await asyncio.Future()  # The reader gets the true cause.
 
     async def _read(self, call: Any) -> None:
+        self.epoch = int(dict(tuple(await call.initial_metadata())).get("epoch", 0))
         response: LinkResponse
         async for response in call:
             if response.HasField("directory"):
                 self._on_directory(response.directory)
-            for frame in response.frames:
-                if stream := self.nodes.get(frame.connection):
-                    stream.deliver(
-                        TaskyardError.from_refusal(frame.refusal) if frame.closed else frame.message
-                    )
             for reply in response.replies:
-                answer, size = self._unanswered.pop(reply.id)
-                self._unanswered_bytes -= size
-                if answer.cancelled():
+                self._answer(reply)
+            for frame in response.frames:
+                if not frame.connection:
+                    raise TaskyardError.from_refusal(frame.refusal)
+                if (stream := self.nodes.get(frame.connection)) is None:
                     continue
-                if reply.HasField("refusal"):
-                    answer.set_exception(TaskyardError.from_refusal(reply.refusal))
+                if frame.closed:
+                    stream.end(TaskyardError.from_refusal(frame.refusal))
                 else:
-                    answer.set_result(reply.response)
+                    stream.deliver(frame.message)
 
-    def fail(self, error: TaskyardError) -> None:
-        for answer, _ in self._unanswered.values():
-            if not answer.done():
-                answer.set_exception(error)
+    def _answer(self, reply: Reply) -> None:
+        asked = self._unanswered.pop(reply.id)
+        self._unanswered_bytes -= asked.size
+        if asked.answer.done():
+            return
+        if reply.HasField("refusal"):
+            asked.answer.set_exception(TaskyardError.from_refusal(reply.refusal))
+        else:
+            asked.answer.set_result(reply.response)
+
+    def end_nodes(self, why: TaskyardError) -> None:
         for stream in self.nodes.values():
-            stream.deliver(error)
+            stream.end(why)
+
+    def fail_calls(self, why: TaskyardError) -> None:
+        for asked in self._unanswered.values():
+            if not asked.answer.done():
+                asked.answer.set_exception(why)
+                asked.answer.exception()  # Its caller may have left, which is nothing to log.

@@ -1,131 +1,209 @@
-"""Finding the leader among the schedulers, and calling them."""
+"""Finding the leader among the schedulers, and calling them.
+
+A link is offered to every scheduler at once. A standby leaves it waiting until it takes over, so the
+gateway turns to a new leader as soon as there is one, whatever has become of the old.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import suppress
+from time import monotonic
 
 import structlog
 
+from taskyard.concurrency import until_first_ends
 from taskyard.errors import Code, TaskyardError, unavailable
 from taskyard.home import Home
 from taskyard.internal.v1.directory_pb2 import Directory
 from taskyard.internal.v1.link_pb2 import Call, FollowRequest, QueryRequest, UploadRequest
-from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceStub
-from taskyard.transport import backoff, bearer, error_from, open_channel
+from taskyard.transport import backoff, bearer, split_address
 from taskyard_gateway.link import Link
+from taskyard_gateway.peers import Peer, resolve
 from taskyard_gateway.settings import Settings
 
 import grpc  # isort: skip  # After transport, which sets its environment.
-
-if TYPE_CHECKING:
-    from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceAsyncStub
 
 log = structlog.get_logger()
 
 # Callers ride out a failover here, without an error.
 _WAIT_FOR_LEADER_SECONDS = 5
+# Only the leader knows why a task waits, so reads give a quick takeover this long before they try a standby.
+_PREFER_LEADER_SECONDS = 1
+# With no link, a gateway hears of no revoked token. After this long it serves no more reads.
+_TRUST_DIRECTORY_SECONDS = 30
 
 
 class Schedulers:
     def __init__(self, settings: Settings, home: Home, on_directory: Callable[[Directory], None]) -> None:
-        self._stubs = {
-            address: SchedulerServiceStub(open_channel(address, home)) for address in settings.schedulers
-        }
+        for name in settings.schedulers:
+            split_address(name)
+        self._names, self._home = list(dict.fromkeys(settings.schedulers)), home
         self._metadata = bearer(settings.link_token)
         self._on_directory = on_directory
-        self._address = settings.schedulers[0]
-        self._linked = asyncio.Event()
+        self._peers: set[Peer] = set()
+        self._leading: Peer | None = None
+        self._linked, self._unlinked = asyncio.Event(), asyncio.Event()
+        self._unlinked_at = -math.inf
+        self._complaint = ""
+        self._carrying: set[asyncio.Task[None]] = set()
         self.link: Link | None = None
 
     async def follow_leader(self) -> None:
-        pauses, complaint = backoff(0.05, 0.25), ""
-        while True:
-            for address in self._stubs:
-                was_linked, error = await self._try(address)
-                if was_linked:
-                    pauses = backoff(0.05, 0.25)
-                    log.warning("unlinked", scheduler=address)
-                elif error.code is not Code.UNAVAILABLE and error.message != complaint:
-                    log.error("cannot link", scheduler=address, cause=(complaint := error.message))
-            await asyncio.sleep(next(pauses))
+        await until_first_ends(*map(self._follow_name, self._names))
 
-    async def _try(self, address: str) -> tuple[bool, TaskyardError]:
+    async def _follow_name(self, name: str) -> None:
+        """Keep up with the addresses that a name stands for."""
+        followed: dict[str, asyncio.Task[None]] = {}
+        try:
+            while True:
+                try:
+                    addresses = set(await resolve(name))
+                except (OSError, UnicodeError) as error:
+                    self._complain(name, f"Its name does not resolve ({error})")
+                    addresses = set(followed)
+                for address in addresses - followed.keys():
+                    followed[address] = asyncio.create_task(self._follow(Peer(address, name, self._home)))
+                # A pod leaves its Service before it has handed over.
+                for address in followed.keys() - addresses - {self._leading and self._leading.address}:
+                    followed.pop(address).cancel()
+                for task in followed.values():
+                    if task.done():
+                        task.result()
+                if not self._trusts_directory():
+                    for peer in self._peers:
+                        peer.abandon_calls()
+                await asyncio.sleep(2 if self.link else 0.5)
+        finally:
+            for task in followed.values():
+                task.cancel()
+            await asyncio.gather(*followed.values(), return_exceptions=True)
+
+    async def _follow(self, peer: Peer) -> None:
+        self._peers.add(peer)
+        try:
+            for pause in backoff(0.05, 0.1):
+                await self._offer_link(peer)
+                await asyncio.sleep(pause)
+        finally:
+            self._peers.remove(peer)
+            await peer.channel.close()
+
+    async def _offer_link(self, peer: Peer) -> None:
         def on_directory(directory: Directory) -> None:
-            self._on_directory(directory)
             if self.link is not link:
-                self.link, self._address = link, address
-                self._linked.set()
-                log.info("linked", scheduler=address)
+                if self.link is not None and link.epoch <= self.link.epoch:
+                    raise _NotNewer
+                self._turn_to(peer, link)
+            self._on_directory(directory)
 
-        link, call = Link(on_directory), self._stubs[address].Link(metadata=self._metadata)
+        link, call = Link(on_directory), peer.stub.Link(metadata=self._metadata)
         error = unavailable("The scheduler is restarting or changing its leader: try again")
         try:
-            await link.run(call)
-        except grpc.aio.AioRpcError as failure:
-            if self.link is not link:
-                error = error_from(failure, f"the scheduler at {address}")
+            with peer.calling(call, link=True):
+                await link.run(call)
+        except _NotNewer:
+            # The leader under another address, or one that has yet to learn that it was deposed.
+            await self._unlinked.wait()
+        except TaskyardError as ending:
+            if ending.code is Code.UNAVAILABLE:
+                error = ending
+            else:
+                self._complain(peer.address, ending.message)
         finally:
-            was_linked, self.link = self.link is link, None
-            self._linked.clear()
-            link.fail(error)
-            call.cancel()
-        return was_linked, error
+            if self.link is link:
+                self._unlink(peer)
+            link.end_nodes(error)
+            if error.reason == "HANDED_OVER":
+                self._hand_over(link)
+            else:
+                link.fail_calls(error)
 
-    async def leader(self) -> Link:
+    def _hand_over(self, link: Link) -> None:
+        """A leader that retires has answered all that it did, so the rest can go to the next."""
+
+        async def carry() -> None:
+            try:
+                (await self.leader()).take_over(link)
+            except TaskyardError as error:
+                link.fail_calls(error)
+
+        carrying = asyncio.create_task(carry())
+        self._carrying.add(carrying)
+        carrying.add_done_callback(self._carrying.discard)
+
+    def _turn_to(self, peer: Peer, link: Link) -> None:
+        if self._leading is not None:
+            self._leading.abandon_calls(links=True)
+        self.link, self._leading, self._complaint = link, peer, ""
+        self._unlinked.clear()
+        self._linked.set()
+        log.info("linked", scheduler=peer.address, epoch=link.epoch)
+
+    def _unlink(self, peer: Peer) -> None:
+        self.link, self._leading, self._unlinked_at = None, None, monotonic()
+        self._linked.clear()
+        self._unlinked.set()
+        log.warning("unlinked", scheduler=peer.address)
+
+    def _complain(self, where: str, cause: str) -> None:
+        if cause != self._complaint:
+            log.error("cannot link", scheduler=where, cause=cause)
+        self._complaint = cause
+
+    def _trusts_directory(self) -> bool:
+        return self.link is not None or monotonic() - self._unlinked_at < _TRUST_DIRECTORY_SECONDS
+
+    async def _wait_for_link(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_WAIT_FOR_LEADER_SECONDS):
+            async with asyncio.timeout(seconds):
                 while self.link is None:
                     await self._linked.wait()
+
+    async def leader(self) -> Link:
+        await self._wait_for_link(_WAIT_FOR_LEADER_SECONDS)
         if self.link is None:
-            where = ", ".join(self._stubs)
+            where = ", ".join(self._names)
             message = (
                 f"The gateway finds no leading scheduler at {where}: check that it and its database are up"
             )
             raise TaskyardError(Code.UNAVAILABLE, message, reason="NO_LEADER", retry_after=0.5)
         return self.link
 
+    async def _replica(self) -> Peer:
+        while self._leading is None:
+            await self._wait_for_link(max(self._unlinked_at + _PREFER_LEADER_SECONDS - monotonic(), 0))
+            standby = next((peer for peer in self._peers if peer.connected), None)
+            if self._leading is None and standby and self._trusts_directory():
+                return standby
+            await self.leader()
+        return self._leading
+
     async def query(self, call: Call) -> bytes:
-        with self._translating():
-            answer = await (await self._replica()).Query(QueryRequest(call=call), metadata=self._metadata)
-            return answer.response
+        peer = await self._replica()
+        asking = peer.stub.Query(QueryRequest(call=call), metadata=self._metadata)
+        with peer.calling(asking):
+            return (await asking).response
 
     async def follow(self, call: Call) -> AsyncGenerator[bytes]:
-        stream = (await self._replica()).Follow(FollowRequest(call=call), metadata=self._metadata)
-        try:
-            with self._translating():
-                async for answer in stream:
-                    yield answer.response
-        finally:
-            stream.cancel()
+        peer = await self._replica()
+        stream = peer.stub.Follow(FollowRequest(call=call), metadata=self._metadata)
+        with peer.calling(stream):
+            async for answer in stream:
+                yield answer.response
 
     async def upload(self, calls: AsyncIterator[Call]) -> bytes:
-        stream = (await self._replica()).Upload(metadata=self._metadata)
-        try:
+        peer = await self._replica()
+        stream = peer.stub.Upload(metadata=self._metadata)
+        with peer.calling(stream):
             # A write fails once the scheduler has refused the upload, and awaiting the stream says why.
             with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
                 async for call in calls:
                     await stream.write(UploadRequest(call=call))
                 await stream.write(UploadRequest())
                 await stream.done_writing()
-            with self._translating():
-                return (await stream).response
-        finally:
-            stream.cancel()
+            return (await stream).response
 
-    async def _replica(self) -> "SchedulerServiceAsyncStub":
-        if self.link is None:
-            await self.leader()
-        return self._stubs[self._address]
 
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        try:
-            yield
-        except grpc.aio.AioRpcError as failure:
-            error = error_from(failure, "the scheduler")
-            if error.code is Code.CANCELLED or error.reason == "UNREACHABLE":
-                error = unavailable("The scheduler went away: try again")
-            elif error.code is Code.UNKNOWN:
-                error = TaskyardError(Code.INTERNAL, "The scheduler failed on this call: see its log")
-            raise error from None
+class _NotNewer(Exception):
+    pass

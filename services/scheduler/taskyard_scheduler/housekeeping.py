@@ -2,25 +2,50 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
+import structlog
 from sqlalchemy import select
 
+from taskyard.errors import TaskyardError
+from taskyard_scheduler.core.state import State
+from taskyard_scheduler.leader import Errand, Leader
 from taskyard_scheduler.replica import Replica
-from taskyard_scheduler.store.base import StoreFailed
+from taskyard_scheduler.retention import Periods, Sweep
+from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import documents
-from taskyard_scheduler.store.writes import DELETED_DOCUMENTS
+from taskyard_scheduler.store.writes import DELETED_DOCUMENTS, Write
 
-_PAUSE_SECONDS = 600
+log = structlog.get_logger()
+
+_LONGEST_PAUSE_SECONDS = 600
+_SHORTEST_PAUSE_SECONDS = 0.2
 _ABANDONED_UPLOAD_SECONDS = 6 * 3600
 
 
-async def keep_house(replica: Replica) -> None:
+async def keep_house(replica: Replica, leader: Leader, periods: Periods) -> None:
+    async def step(errand: Errand) -> None:
+        """Dispatch keeps at least half of the leader's time."""
+        began = time.monotonic()
+        await leader.between_batches(errand)
+        await asyncio.sleep(time.monotonic() - began)
+
     while True:
-        await asyncio.sleep(_PAUSE_SECONDS)
-        with suppress(StoreFailed):
-            now = time.time()
-            expired = select(documents.c.kind, documents.c.key).where(documents.c.expires_at < now).limit(500)
-            while rows := await replica.store.rows(expired):
-                await replica.store.write([(DELETED_DOCUMENTS, [tuple(row) for row in rows])])
-            await replica.artifacts.delete_abandoned(now - _ABANDONED_UPLOAD_SECONDS)
+        await asyncio.sleep(min(max(min(periods) / 10, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
+        try:
+            while await _expired_documents(replica.store):
+                await step(_delete_documents)
+            if deleted := await Sweep(replica.store, step, periods).run():
+                log.info("retention", **deleted)
+            await replica.artifacts.delete_abandoned(time.time() - _ABANDONED_UPLOAD_SECONDS)
+        except TaskyardError as error:
+            log.warning("housekeeping is put off", cause=error.message)
+
+
+async def _expired_documents(store: Store) -> list[tuple[str, str]]:
+    expired = select(documents.c.kind, documents.c.key).where(documents.c.expires_at < time.time())
+    return list(await store.rows(expired.limit(500)))
+
+
+async def _delete_documents(store: Store, state: State) -> list[Write]:
+    keys = await _expired_documents(store)
+    return [(DELETED_DOCUMENTS, keys)] if keys else []

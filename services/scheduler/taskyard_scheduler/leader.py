@@ -2,15 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import structlog
 from google.protobuf.message import Message
 
-from taskyard.errors import Code, TaskyardError
-from taskyard.internal.v1.link_pb2 import Call, LinkRequest
-from taskyard.limits import PROTOCOL_VERSION
+from taskyard.errors import Code, TaskyardError, unavailable
+from taskyard.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
+from taskyard.limits import MIB, PROTOCOL_VERSION
 from taskyard_scheduler.core import leases, machine, node_stream
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.commands.tokens import directory
@@ -18,13 +20,14 @@ from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.registry import WithTask
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.courier import Courier
+from taskyard_scheduler.inbox import Inbox
 from taskyard_scheduler.journal import log_events
 from taskyard_scheduler.links import Link
 from taskyard_scheduler.queries.tasks import read_task
 from taskyard_scheduler.replica import Replica
-from taskyard_scheduler.store.base import StoreFailed
+from taskyard_scheduler.store.base import Store, StoreFailed
 from taskyard_scheduler.store.loading import answer
-from taskyard_scheduler.store.writes import writes_for
+from taskyard_scheduler.store.writes import Write, writes_for
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -32,50 +35,99 @@ T = TypeVar("T")
 # The loop looks up this often, so a longer gap means that the scheduler stood still or the clock jumped.
 _TICK_SECONDS = 1.0
 _SUSPENDED_SECONDS = 2.5
+# A batch takes no more calls once it is this large, which keeps its commit to a fraction of a second.
+_BATCH_EVENTS = 5000
+_BATCH_BYTES = 8 * MIB
+
+# Reads the store while nothing else changes it, may change the state, and gives rows to write with that.
+Errand = Callable[[Store, State], Awaitable[list[Write]]]
 
 
 class Leader:
     """One spell of leadership. If run raises, memory may differ from the store, and both are discarded."""
 
-    def __init__(self, replica: Replica, state: State) -> None:
+    def __init__(self, replica: Replica, state: State, epoch: int) -> None:
+        self.epoch = epoch
+        self.inbox = Inbox()
         self._replica = replica
         self._state = state
         self._store = replica.store.reserved()
         self._courier = Courier(self._store)
         self._links: dict[int, Link] = {}
-        # A link's first request opens it, and None closes it.
-        self._inbox: list[tuple[Link, LinkRequest | None]] = []
         self._wake = asyncio.Event()
         self._answers: list[tuple[Link, int, Message | WithTask | TaskyardError]] = []
         self._greeting: list[Link] = []
         self._chores: set[asyncio.Task[None]] = set()
+        self._errands: deque[tuple[Errand, asyncio.Event]] = deque()
+        self._retiring = False
+        self._farewell: TaskyardError | None = None
 
     def receive(self, link: Link, request: LinkRequest | None) -> None:
-        self._inbox.append((link, request))
+        """A link's first request opens it, and None closes it."""
+        if self._farewell is not None:
+            link.end(self._farewell)
+        elif request is None:
+            self.inbox.close(link)
+        else:
+            self.inbox.add(link, request)
         self._wake.set()
 
+    def retire(self) -> None:
+        """Have run return, once all that has been applied is answered."""
+        self._retiring = True
+        self._wake.set()
+
+    async def between_batches(self, errand: Errand) -> None:
+        """Returns once the errand's writes are committed."""
+        done = asyncio.Event()
+        self._errands.append((errand, done))
+        self._wake.set()
+        await done.wait()
+
     async def run(self) -> None:
-        loop, state = asyncio.get_running_loop(), self._state
+        farewell = unavailable("The scheduler has lost its database or its lead: try again")
         try:
-            while True:
+            while not self._retiring:
                 self._wake.clear()
-                self._read_clock()
-                inbox, self._inbox = self._inbox, []
-                for link, request in inbox:
-                    await self._apply(link, request)
-                machine.settle(state)
-                await self._commit()
-                if self._inbox:
-                    await asyncio.sleep(0)  # Lets what was just released be written.
-                    continue
-                timer = loop.call_later(
-                    min(state.deadlines.next_time - time.time(), _TICK_SECONDS), self._wake.set
-                )
-                await self._wake.wait()
-                timer.cancel()
+                await self._run_batch()
+                if self._errands:
+                    errand, done = self._errands.popleft()
+                    await self._commit(await errand(self._store, self._state))
+                    done.set()
+                await self._rest()
+            if self._chores:
+                await asyncio.wait(self._chores)
+            farewell = TaskyardError(Code.UNAVAILABLE, "The scheduler is stopping", reason="HANDED_OVER")
         finally:
-            for link in (*self._links.values(), *(link for link, _ in self._inbox)):
-                link.broken.set()
+            self._farewell = farewell
+            for link in (*self._links.values(), *(link for link, _ in self.inbox.take_frames())):
+                link.end(farewell)
+
+    async def _run_batch(self) -> None:
+        self._read_clock()
+        # Counted first: a call that comes meanwhile may be on a link that is not open yet.
+        waiting, taken_bytes = self.inbox.waiting_calls, 0
+        for link, frames in self.inbox.take_frames():
+            await self._apply(link, frames)
+        for _ in range(waiting):
+            if (taken := self.inbox.take_call()) and taken[0].number in self._links:
+                link, call, size = taken
+                outcome = await self._handle(link, call)
+                self._answers.append((link, call.id, outcome))
+                taken_bytes += size
+                if taken_bytes > _BATCH_BYTES or len(self._state.changes.events) > _BATCH_EVENTS:
+                    break
+        machine.settle(self._state)
+        await self._commit()
+
+    async def _rest(self) -> None:
+        if self.inbox or self._errands:
+            await asyncio.sleep(0)  # Lets what was just released be written.
+            return
+        pause = min(self._state.deadlines.next_time - time.time(), _TICK_SECONDS)
+        timer = asyncio.get_running_loop().call_later(pause, self._wake.set)
+        await self._wake.wait()
+        timer.cancel()
 
     def _read_clock(self) -> None:
         state = self._state
@@ -84,9 +136,9 @@ class Leader:
             log.warning("stood still, so leases start afresh", seconds=round(state.now - before, 1))
             leases.renew_all(state)
 
-    async def _apply(self, link: Link, request: LinkRequest | None) -> None:
+    async def _apply(self, link: Link, frames: list[NodeFrame] | None) -> None:
         state = self._state
-        if request is None:
+        if frames is None:
             self._links.pop(link.number, None)
             leases.link_closed(state, link.number)
             return
@@ -94,11 +146,8 @@ class Leader:
             self._links[link.number] = link
             self._greeting.append(link)
             leases.link_opened(state, link.number)
-        for frame in request.frames:
+        for frame in frames:
             await self._drive(node_stream.receive(state, link.number, frame))
-        for call in request.calls:
-            outcome = await self._handle(link, call)
-            self._answers.append((link, call.id, outcome))
 
     async def _handle(self, link: Link, call: Call) -> Message | WithTask | TaskyardError:
         try:
@@ -125,9 +174,9 @@ class Leader:
             outcome: T = stop.value
             return outcome
 
-    async def _commit(self) -> None:
+    async def _commit(self, more: Sequence[Write] = ()) -> None:
         changes = machine.take_changes(self._state)
-        await self._store.commit(writes_for(changes))
+        await self._store.commit([*writes_for(changes), *more])
         self._send_directory(changes)
         await self._courier.deliver(changes, self._links)
         answers, self._answers = self._answers, []
@@ -141,7 +190,7 @@ class Leader:
         self._replica.watchers.ring(changes.tasks)
         self._replica.watchers.ring(project.name for project in changes.projects)
         if changes.superseded:
-            self._start_chore(self._replica.artifacts.delete_checkpoints(changes.superseded))
+            self._start_chore(self._delete_checkpoints(changes.superseded))
         log_events(changes)
 
     def _send_directory(self, changes: Changes) -> None:
@@ -158,6 +207,10 @@ class Leader:
             link.reply(call_id, outcome.response.SerializeToString())
         except StoreFailed as error:
             link.refuse(call_id, error)
+
+    async def _delete_checkpoints(self, superseded: list[tuple[int, str]]) -> None:
+        with suppress(TaskyardError):  # They then stay as long as their task's other artifacts.
+            await self._replica.artifacts.delete_checkpoints(superseded)
 
     def _start_chore(self, work: Coroutine[Any, Any, None]) -> None:
         chore = asyncio.create_task(work)

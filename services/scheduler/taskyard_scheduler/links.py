@@ -15,8 +15,13 @@ class Link:
     def __init__(self) -> None:
         self.number = next(_numbers)
         self.outbox = Outbox(LinkResponse)
-        # Set when the leader has lost its memory or stepped down, so the gateway must start over.
-        self.broken = asyncio.Event()
+        self.ended = asyncio.Event()
+
+    def end(self, why: TaskyardError) -> None:
+        """Said within the stream, as connection 0, because a gRPC error can overtake the last replies."""
+        if not self.ended.is_set():
+            self.close_node(0, why)
+            self.ended.set()
 
     def reply(self, call_id: int, response: bytes) -> None:
         self.outbox.batch(len(response)).replies.add(id=call_id, response=response)

@@ -26,12 +26,17 @@ from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.server import SchedulerService
 from taskyard_scheduler.settings import Settings
 from taskyard_scheduler.store.artifacts import Artifacts
-from taskyard_scheduler.store.base import StoreFailed
-from taskyard_scheduler.store.blobs import DatabaseBlobs
+from taskyard_scheduler.store.base import Store, StoreFailed
+from taskyard_scheduler.store.blobs import Blobs, DatabaseBlobs
 from taskyard_scheduler.store.loading import load_state
-from taskyard_scheduler.store.opening import new_store
+from taskyard_scheduler.store.opening import database_of, new_store
+from taskyard_scheduler.store.s3 import S3Blobs
 
 log = structlog.get_logger()
+
+_HANDOVER_SECONDS = 5.0
+# For the last replies, and for reads that have begun. Watches resume elsewhere.
+_GRACE_SECONDS = 0.3
 
 
 def main(**overrides: Any) -> int:
@@ -40,9 +45,9 @@ def main(**overrides: Any) -> int:
 
 async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event) -> None:
     settings = home.load(Settings, **overrides)
-    store = new_store(settings.database or str(home.path / "taskyard.db"))
+    store = new_store(database_of(home, settings.database))
     try:
-        replica = Replica(store, Artifacts(store, DatabaseBlobs(store)))
+        replica = Replica(store, Artifacts(store, _blobs(store, settings)))
         service = SchedulerService(replica, settings.link_token)
         server = new_server(2 * MAX_REQUEST_BYTES)
         add_SchedulerServiceServicer_to_server(service, server)
@@ -50,30 +55,53 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
         listen(server, settings.scheduler_listen, home)
         await server.start()
         log.info("listening", address=settings.scheduler_listen)
-        await until_first_ends(stopping.wait(), _lead_when_able(replica, service, settings))
-        await server.stop(0.1)
+        try:
+            await until_first_ends(
+                _lead_when_able(replica, service, settings, stopping), _stop(service, stopping)
+            )
+        finally:
+            await server.stop(_GRACE_SECONDS)
     finally:
         await store.close()
+    log.info("stopped")
 
 
-async def _lead_when_able(replica: Replica, service: SchedulerService, settings: Settings) -> None:
-    """Only a fault that no retry would cure ends this."""
-    prepared, complaint = False, ""
-    for pause in backoff(0.1, 0.5):
+def _blobs(store: Store, settings: Settings) -> Blobs:
+    if not settings.artifact_store:
+        return DatabaseBlobs(store)
+    return S3Blobs(settings.artifact_store, settings.s3_endpoint, DatabaseBlobs(store))
+
+
+async def _stop(service: SchedulerService, stopping: asyncio.Event) -> None:
+    """A standby stops at once, and a leader gets the time to finish its batch."""
+    await stopping.wait()
+    if service.leader is not None:
+        service.leader.retire()
+        await asyncio.sleep(_HANDOVER_SECONDS)
+
+
+async def _lead_when_able(
+    replica: Replica, service: SchedulerService, settings: Settings, stopping: asyncio.Event
+) -> None:
+    """Raises only for a fault that no retry would cure."""
+    prepared, complaint, pauses = False, "", backoff(0.1, 0.5)
+    while True:
         try:
             if not prepared:
                 await replica.store.prepare()
                 prepared = True
-            async with replica.store.leadership():
+            async with replica.store.leadership() as epoch:
                 complaint = ""
-                await _lead(replica, service, settings)
+                await _lead(replica, service, settings, epoch)
         except StoreFailed as error:
             if error.message != complaint:
                 log.error("not leading", cause=(complaint := error.message))
-        await asyncio.sleep(pause)
+        if stopping.is_set():
+            return
+        await asyncio.sleep(next(pauses))
 
 
-async def _lead(replica: Replica, service: SchedulerService, settings: Settings) -> None:
+async def _lead(replica: Replica, service: SchedulerService, settings: Settings, epoch: int) -> None:
     state = State(settings.policy, time.time(), os.urandom)
     gc.disable()  # A large backlog would otherwise be scanned many times over while it loads.
     try:
@@ -84,15 +112,18 @@ async def _lead(replica: Replica, service: SchedulerService, settings: Settings)
         install_token(state, "admin", PERMISSION_ADMIN, settings.token)
     if settings.node_token:
         install_token(state, "node", PERMISSION_NODE, settings.node_token)
-    replica.state, service.leader = state, Leader(replica, state)
+    leader = Leader(replica, state, epoch)
+    replica.state = state
+    service.set_leader(leader)
     replica.watchers.set_leading(True)
-    log.info("leading", unfinished=len(state.tasks))
+    log.info("leading", epoch=epoch, unfinished=len(state.tasks))
     try:
-        await until_first_ends(service.leader.run(), keep_house(replica))
+        await until_first_ends(leader.run(), keep_house(replica, leader, settings.periods))
     except StoreFailed:
         raise
     except Exception:
         log.exception("dropping memory to reload it from the store")
     finally:
-        replica.state = service.leader = None
+        replica.state = None
+        service.set_leader(None)
         replica.watchers.set_leading(False)

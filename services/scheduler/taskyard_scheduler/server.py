@@ -11,17 +11,23 @@ from typing import Any
 import structlog
 
 from taskyard.concurrency import until_first_ends
-from taskyard.errors import Code, TaskyardError, not_now, unavailable
+from taskyard.errors import Code, TaskyardError, not_now, overloaded, unavailable
 from taskyard.internal.v1 import link_pb2 as link_api
 from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceServicer
-from taskyard.limits import PROTOCOL_VERSION
+from taskyard.limits import MIB, PROTOCOL_VERSION
 from taskyard.serving import Context, abort, bearer_token
+from taskyard.v1.node_service_pb2 import AppendLogsRequest
 from taskyard_scheduler import queries
 from taskyard_scheduler.leader import Leader
 from taskyard_scheduler.links import Link
 from taskyard_scheduler.replica import QUERIES, Replica
 
 log = structlog.get_logger()
+
+_MOST_UNSENT_BYTES = 64 * MIB
+_MOST_LOG_BYTES = 16 * MIB
+_MOST_WAITING_READS = 1000
+_APPEND_LOGS = AppendLogsRequest.DESCRIPTOR.full_name
 
 for _module in pkgutil.iter_modules(queries.__path__):
     importlib.import_module(f"{queries.__name__}.{_module.name}")
@@ -32,6 +38,13 @@ class SchedulerService(SchedulerServiceServicer):
         self._replica = replica
         self._link_token = link_token.encode()
         self.leader: Leader | None = None
+        self._elected = asyncio.Event()
+        self._log_bytes = 0
+
+    def set_leader(self, leader: Leader | None) -> None:
+        self.leader = leader
+        self._elected.set()
+        self._elected.clear()
 
     @asynccontextmanager
     async def _serving(self, context: Context) -> AsyncIterator[None]:
@@ -51,18 +64,24 @@ class SchedulerService(SchedulerServiceServicer):
                     f"The gateway speaks link protocol {hello.protocol_version} and the scheduler "
                     f"{PROTOCOL_VERSION}: upgrade one release at a time"
                 )
-            if (leader := self.leader) is None:
-                raise unavailable("This scheduler is not the leader")
+            # A standby keeps the call waiting, so the gateway hears of a takeover at once.
+            while (leader := self.leader) is None:
+                await self._elected.wait()
+            await context.send_initial_metadata((("epoch", str(leader.epoch)),))
             link = Link()
 
             async def read() -> None:
                 async for request in requests:
                     leader.receive(link, request)
+                    while (leader.inbox.full or link.outbox.waiting_bytes > _MOST_UNSENT_BYTES) and (
+                        not link.ended.is_set()
+                    ):
+                        await asyncio.sleep(0.005)
 
             log.info("gateway linked", peer=context.peer())
             leader.receive(link, hello)
             try:
-                await until_first_ends(read(), link.outbox.pump(context.write), _soon_after(link.broken))
+                await until_first_ends(read(), link.outbox.pump(context.write), _soon_after(link.ended))
             finally:
                 leader.receive(link, None)
                 log.info("gateway unlinked", peer=context.peer())
@@ -70,7 +89,14 @@ class SchedulerService(SchedulerServiceServicer):
 
     async def Query(self, request: link_api.QueryRequest, context: Context) -> link_api.QueryResponse:
         async with self._serving(context):
-            response = await self._begin(request.call)
+            size = len(request.call.request) if request.call.type == _APPEND_LOGS else 0
+            if size and self._log_bytes > _MOST_LOG_BYTES:
+                raise overloaded("Logs are coming faster than they are stored: try again shortly", 0.25)
+            self._log_bytes += size
+            try:
+                response = await self._begin(request.call)
+            finally:
+                self._log_bytes -= size
             return link_api.QueryResponse(response=response.SerializeToString())
 
     async def Follow(self, request: link_api.FollowRequest, context: Context) -> None:  # type: ignore[override]
@@ -96,6 +122,8 @@ class SchedulerService(SchedulerServiceServicer):
             return link_api.UploadResponse(response=response.SerializeToString())
 
     def _begin(self, call: link_api.Call, *more: object) -> Any:
+        if self._replica.store.reads_waiting > _MOST_WAITING_READS:
+            raise overloaded("The database is behind with reads: try again shortly", 0.5)
         request_type, handler = _handler(call)
         return handler(self._replica, request_type.FromString(call.request), call.caller, *more)
 
@@ -108,4 +136,4 @@ def _handler(call: link_api.Call) -> tuple[Any, Callable[..., Any]]:
 
 async def _soon_after(event: asyncio.Event) -> None:
     await event.wait()
-    await asyncio.sleep(0.02)  # For answers that were released before the end.
+    await asyncio.sleep(1)  # The gateway hangs up as soon as it has read to the end.

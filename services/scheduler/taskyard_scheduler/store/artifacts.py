@@ -12,13 +12,14 @@ from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT, Artifact
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.blobs import Blobs
 from taskyard_scheduler.store.schema import artifacts
-from taskyard_scheduler.store.writes import Mode, Statement, every_column
+from taskyard_scheduler.store.writes import Mode, Statement, Write, every_column
 
 # Room beside a task's own files for its index, output, patch, bundle and checkpoint.
 _EXTRA_ARTIFACTS = 50
 
 _BEGIN = every_column(Mode.INSERT, artifacts)
 _FINISH = Statement(Mode.UPDATE, artifacts, ("id", "size", "description"))
+_WITHDRAW = Statement(Mode.UPDATE, artifacts, ("id", "created_at", "description"))
 _DELETE = Statement(Mode.DELETE, artifacts, ("id",))
 _WHOLE = select(artifacts.c.description).where(artifacts.c.description.is_not(None))
 
@@ -88,9 +89,17 @@ class Artifacts:
         await self.delete([id for _, id in {tuple(row) for row in rows} & set(superseded)])
 
     async def delete_abandoned(self, begun_before: float) -> None:
+        """Uploads that broke off, and what has been withdrawn."""
         unfinished = select(artifacts.c.id).where(artifacts.c.description.is_(None))
-        rows = await self._store.rows(unfinished.where(artifacts.c.created_at < begun_before))
-        await self.delete([row.id for row in rows])
+        while rows := await self._store.rows(
+            unfinished.where(artifacts.c.created_at < begun_before).limit(100)
+        ):
+            await self.delete([row.id for row in rows])
+
+
+def withdrawal(ids: Collection[str]) -> list[Write]:
+    """Hides artifacts at one stroke, and leaves their bytes to delete_abandoned."""
+    return [(_WITHDRAW, [(id, 0.0, None) for id in ids])] if ids else []
 
 
 def _too_much() -> TaskyardError:

@@ -40,14 +40,15 @@ class Store(ABC):
         """`new_engine` makes a pool of so many connections."""
         self.engine = new_engine(_SHARED_CONNECTIONS)
         self._reserved_engine = new_engine(1)
+        self.reads_waiting = 0
 
     @abstractmethod
     async def prepare(self) -> None:
         """Bring the database to this release's schema. Only StoreFailed is worth another try."""
 
     @abstractmethod
-    def leadership(self) -> AbstractAsyncContextManager[None]:
-        """Waits to become the only scheduler whose commits succeed, and stays so within the block."""
+    def leadership(self) -> AbstractAsyncContextManager[int]:
+        """Waits to become the only scheduler whose commits succeed. Gives its epoch, which only rises."""
 
     @abstractmethod
     async def commit(self, writes: Sequence[Write]) -> None:
@@ -72,9 +73,13 @@ class Store(ABC):
         await self._reserved_engine.dispose()
 
     async def rows(self, query: Executable, **parameters: Any) -> Sequence[Any]:
-        with self.translating():
-            async with asyncio.timeout(self.read_seconds), self.engine.connect() as connection:
-                return (await connection.execute(query, parameters)).all()
+        self.reads_waiting += 1
+        try:
+            with self.translating():
+                async with asyncio.timeout(self.read_seconds), self.engine.connect() as connection:
+                    return (await connection.execute(query, parameters)).all()
+        finally:
+            self.reads_waiting -= 1
 
     async def value(self, query: Executable, **parameters: Any) -> Any:
         rows = await self.rows(query, **parameters)

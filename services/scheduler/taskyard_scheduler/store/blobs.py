@@ -20,7 +20,8 @@ class Blobs(Protocol):
 
 
 _INSERT = every_column(Mode.INSERT, artifact_chunks)
-_DELETE = Statement(Mode.DELETE, artifact_chunks, ("artifact_id",))
+_DELETE = Statement(Mode.DELETE, artifact_chunks, ("artifact_id", "end_offset"))
+_SOME = select(*artifact_chunks.primary_key).where(artifact_chunks.c.artifact_id == bindparam("id")).limit(8)
 _NEXT = (
     select(artifact_chunks.c.end_offset, artifact_chunks.c.data)
     .where(
@@ -51,4 +52,5 @@ class DatabaseBlobs:
 
     async def delete(self, ids: Collection[str]) -> None:
         for id in ids:
-            await self._store.write([(_DELETE, [(id,)])])
+            while rows := await self._store.rows(_SOME, id=id):
+                await self._store.write([(_DELETE, rows)])

@@ -63,13 +63,13 @@ class Election:
         self._lost: StoreFailed | None = StoreFailed("this scheduler does not lead")
 
     @asynccontextmanager
-    async def won(self) -> AsyncIterator[None]:
+    async def won(self) -> AsyncIterator[int]:
         self._connection, self._lost = await self._connect(), None
         try:
             await self._campaign()
             beating = asyncio.create_task(self._beat())
             try:
-                yield
+                yield self._epoch
             finally:
                 beating.cancel()
         finally:

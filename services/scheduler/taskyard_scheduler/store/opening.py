@@ -3,8 +3,13 @@
 from pathlib import Path
 
 from taskyard.errors import invalid
+from taskyard.home import Home
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.sqlite import SqliteStore
+
+
+def database_of(home: Home, chosen: str | None = None) -> str:
+    return str(chosen or home.get("database") or home.path / "taskyard.db")
 
 
 def sqlite_path(database: str) -> Path | None:

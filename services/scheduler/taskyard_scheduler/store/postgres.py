@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import asyncpg
+from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from taskyard.errors import TaskyardError, invalid, not_now
@@ -15,6 +16,7 @@ from taskyard_scheduler.store.base import Store, StoreFailed
 from taskyard_scheduler.store.election import FAILURES, LOCK_CLASS, Election
 from taskyard_scheduler.store.migrate import is_current, migrate
 from taskyard_scheduler.store.postgres_sql import bulk
+from taskyard_scheduler.store.schema import documents, leader, metadata
 from taskyard_scheduler.store.writes import Write
 
 _CONNECT_SECONDS = 5
@@ -65,7 +67,7 @@ class PostgresStore(Store):
                 raise not_now(f"PostgreSQL refuses ({cause.message}): fix the setting `database`") from None
             raise
 
-    def leadership(self) -> AbstractAsyncContextManager[None]:
+    def leadership(self) -> AbstractAsyncContextManager[int]:
         return self._election.won()
 
     async def commit(self, writes: Sequence[Write]) -> None:
@@ -77,6 +79,19 @@ class PostgresStore(Store):
             with self.translating():
                 async with asyncio.timeout(_WRITE_SECONDS + seconds), self.engine.connect() as connection:
                     await connection.exec_driver_sql(sql, tuple(arguments))
+
+    async def fill(self, writes: AsyncIterator[Write]) -> None:
+        """Load an empty database, all or nothing."""
+        with self.translating():
+            async with self._transaction("READ COMMITTED") as connection:
+                # Holds off any scheduler until the end, and deposes one that has begun with nothing.
+                await connection.execute(update(leader).values(epoch=leader.c.epoch + 1))
+                if await connection.scalar(select(documents.c.key).limit(1)) is not None:
+                    raise not_now("That database is in use already: make an empty one with `createdb`")
+                async for write in writes:
+                    sql, arguments, _ = bulk([write])
+                    await connection.exec_driver_sql(sql, tuple(arguments))
+                await connection.exec_driver_sql(f"ANALYZE {', '.join(metadata.tables)}")
 
     def snapshot(self) -> AbstractAsyncContextManager[AsyncConnection]:
         return self._transaction("REPEATABLE READ")

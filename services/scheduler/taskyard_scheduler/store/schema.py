@@ -132,6 +132,7 @@ log_chunks = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
+_UNFINISHED = text("description IS NULL")
 artifacts = Table(
     "artifacts",
     metadata,
@@ -146,6 +147,7 @@ artifacts = Table(
     # The Artifact message. It is null until the upload is whole.
     Column("description", LargeBinary),
     Index("artifacts_by_task", "task_seq", "run", "name"),
+    Index("artifacts_unfinished", "created_at", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
 )
 
 artifact_chunks = Table(

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import cache, partial
 from pathlib import Path
+from typing import TextIO
 
 from sqlalchemy import URL, create_engine
 from sqlalchemy.exc import DatabaseError
@@ -33,28 +34,23 @@ class SqliteStore(Store):
 
     def __init__(self, path: Path) -> None:
         try:
-            self._lock = path.with_name(f"{path.name}.lock").open("w")
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock = lock(path)
             path.touch(0o600)
             self._writer = sqlite3.connect(path, isolation_level=None)
             for pragma in _PRAGMAS:
                 self._writer.execute(f"PRAGMA {pragma}")
             _migrate(path)
-        except BlockingIOError:
-            raise not_now(
-                f"Another scheduler is using {path}: stop it, or use PostgreSQL to run several"
-            ) from None
         except (OSError, sqlite3.Error, DatabaseError) as error:
             raise not_now(f"Cannot open the database {path} ({error}): fix the setting `database`") from None
-        super().__init__(partial(reading_engine, path))
+        super().__init__(partial(_reading_engine, path))
         self._turn = asyncio.Lock()
 
     async def prepare(self) -> None:
         """Opening the file has done it."""
 
     @asynccontextmanager
-    async def leadership(self) -> AsyncIterator[None]:
-        yield  # The lock on the file has settled it.
+    async def leadership(self) -> AsyncIterator[int]:
+        yield 1  # The lock on the file has settled it.
 
     async def commit(self, writes: Sequence[Write]) -> None:
         if writes:
@@ -90,7 +86,20 @@ class SqliteStore(Store):
         self._lock.close()
 
 
-def reading_engine(path: Path, size: int) -> AsyncEngine:
+def lock(path: Path) -> TextIO:
+    """Keeps other schedulers from a database until it is closed."""
+    file = path.with_name(f"{path.name}.lock").open("w")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise not_now(
+            f"Another scheduler is using {path}: stop it, or use PostgreSQL to run several"
+        ) from None
+    return file
+
+
+def _reading_engine(path: Path, size: int) -> AsyncEngine:
     return create_async_engine(
         URL.create("sqlite+aiosqlite", database=str(path)),
         isolation_level="AUTOCOMMIT",

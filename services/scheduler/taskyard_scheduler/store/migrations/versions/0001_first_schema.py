@@ -32,6 +32,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("artifacts_by_task", "artifacts", ["task_seq", "run", "name"])
+    op.create_index(
+        "artifacts_unfinished",
+        "artifacts",
+        ["created_at"],
+        sqlite_where=sa.text("description IS NULL"),
+        postgresql_where=sa.text("description IS NULL"),
+    )
     op.create_table(
         "dependencies",
         sa.Column("task_seq", sa.BigInteger(), nullable=False),

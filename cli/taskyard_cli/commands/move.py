@@ -1,0 +1,32 @@
+"""Move from SQLite to PostgreSQL, with the scheduler stopped."""
+
+import asyncio
+import os
+from typing import Annotated
+
+import typer
+
+from taskyard.errors import not_now
+from taskyard.home import Home
+from taskyard_cli.flags import WrongUsage
+from taskyard_cli.local.database import report
+from taskyard_cli.local.setup import LISTENERS, Choices, set_up
+from taskyard_cli.output import warn
+
+app = typer.Typer()
+
+
+@app.command(help=__doc__)
+def move(url: Annotated[str, typer.Argument(metavar="URL", help="An empty PostgreSQL database.")]) -> None:
+    from taskyard_scheduler.store import copying
+    from taskyard_scheduler.store.opening import database_of, sqlite_path
+
+    if sqlite_path(url) is not None:
+        raise WrongUsage("URL is not a PostgreSQL URL: write postgresql://USER@HOST/NAME")
+    if (path := sqlite_path(database_of(Home()))) is None:
+        raise not_now("The database is on PostgreSQL already: use `taskyard backup` and `taskyard restore`")
+    asyncio.run(copying.move(path, url))
+    set_up(Choices(dict.fromkeys(LISTENERS), url))
+    report(f"Moved to PostgreSQL. {path} is no longer used, and can be deleted", path)
+    if os.environ.get("TASKYARD_DATABASE"):
+        warn("TASKYARD_DATABASE still names the SQLite file: unset it before starting the scheduler")

@@ -1,0 +1,68 @@
+"""What waits for the leader. Nodes' frames pass all calls, so no flood of submissions delays a heartbeat."""
+
+import time
+from collections import deque
+
+from taskyard.errors import overloaded
+from taskyard.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
+from taskyard.limits import MIB
+from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, SubmitTaskRequest, SubmitTasksRequest
+from taskyard_scheduler.links import Link
+
+_MOST_FRAME_BYTES = 8 * MIB
+_MOST_CALL_BYTES = 96 * MIB
+_ITEM_BYTES = 200
+# A submission that has waited this long is refused, which bounds the wait of every call behind it.
+_LONGEST_WAIT_SECONDS = 5.0
+_SUBMISSIONS = frozenset(
+    each.DESCRIPTOR.full_name for each in (StreamSubmissionsRequest, SubmitTaskRequest, SubmitTasksRequest)
+)
+_BEHIND = overloaded("The scheduler is behind: try again shortly", retry_after=1.0)
+
+
+class Inbox:
+    def __init__(self) -> None:
+        # A link's first entry opens it, and None closes it.
+        self._frames: list[tuple[Link, list[NodeFrame] | None]] = []
+        self._calls: deque[tuple[Link, Call, int, float]] = deque()
+        self._frame_bytes = self._call_bytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._frames or self._calls)
+
+    @property
+    def full(self) -> bool:
+        """Frames cannot be refused, so links are then left unread."""
+        return self._frame_bytes > _MOST_FRAME_BYTES
+
+    def add(self, link: Link, request: LinkRequest) -> None:
+        frames, now = list(request.frames), time.monotonic()
+        self._frames.append((link, frames))
+        self._frame_bytes += sum(len(frame.message) + _ITEM_BYTES for frame in frames)
+        for call in request.calls:
+            size = len(call.request) + _ITEM_BYTES
+            if self._call_bytes + size > _MOST_CALL_BYTES:
+                link.refuse(call.id, _BEHIND)
+            else:
+                self._calls.append((link, call, size, now))
+                self._call_bytes += size
+
+    def close(self, link: Link) -> None:
+        self._frames.append((link, None))
+
+    def take_frames(self) -> list[tuple[Link, list[NodeFrame] | None]]:
+        frames, self._frames, self._frame_bytes = self._frames, [], 0
+        return frames
+
+    @property
+    def waiting_calls(self) -> int:
+        return len(self._calls)
+
+    def take_call(self) -> tuple[Link, Call, int] | None:
+        """The next call and its size, or None if that one is refused."""
+        link, call, size, came_at = self._calls.popleft()
+        self._call_bytes -= size
+        if time.monotonic() - came_at > _LONGEST_WAIT_SECONDS and call.type in _SUBMISSIONS:
+            link.refuse(call.id, _BEHIND)
+            return None
+        return link, call, size

@@ -1,0 +1,177 @@
+"""Deleting finished tasks, logs and artifacts once the operator's periods have passed.
+
+Candidates are found beside the leader's loop. Each step is then checked again and committed within
+the loop, so it cannot race a retry or a new dependent.
+"""
+
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, select
+
+from taskyard.limits import MIB
+from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE
+from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
+from taskyard_scheduler.core.record import FAILED, FINISHED
+from taskyard_scheduler.core.state import State
+from taskyard_scheduler.leader import Errand
+from taskyard_scheduler.store import schema
+from taskyard_scheduler.store.artifacts import withdrawal
+from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.needs import PIPELINE_KIND, PIPELINE_LABEL, Needs, named_by_plans, pipelines_of
+from taskyard_scheduler.store.schema import artifacts, labels, log_chunks, tasks
+from taskyard_scheduler.store.tasks import count_within
+from taskyard_scheduler.store.writes import Mode, Statement, Write
+
+_STEP_TASKS = 250
+_STEP_LOG_BYTES = 4 * MIB
+
+_TASK_ROWS = [
+    Statement(Mode.DELETE, schema.tasks, ("seq",)),
+    Statement(Mode.DELETE, schema.specs, ("seq",)),
+    *(
+        Statement(Mode.DELETE, table, ("task_seq",))
+        for table in (schema.events, schema.labels, schema.dependencies, schema.idempotency_keys)
+    ),
+]
+_LOG_CHUNKS = Statement(Mode.DELETE, log_chunks, tuple(log_chunks.primary_key.columns.keys()))
+_HEADS = select(
+    *(
+        tasks.c[name]
+        for name in ("seq", "id", "project", "status", "failure_code", "created_at", "finished_at")
+    )
+)
+
+
+class Periods(NamedTuple):
+    """In seconds since a task finished. Logs and artifacts also go with their task."""
+
+    tasks: float = math.inf
+    logs: float = math.inf
+    artifacts: float = math.inf
+
+
+class Sweep:
+    """One pass over all that is old enough."""
+
+    def __init__(self, store: Store, step: Callable[[Errand], Awaitable[None]], periods: Periods) -> None:
+        self._store, self._step, self._needs = store, step, Needs()
+        now = time.time()
+        self._tasks_before = now - periods.tasks
+        self._logs_before = now - min(periods.logs, periods.tasks)
+        self._artifacts_before = now - min(periods.artifacts, periods.tasks)
+        self._deleted = Counter[str]()
+
+    async def run(self) -> Counter[str]:
+        """How much of each kind it deleted."""
+        async for seqs in self._expired(tasks.c.seq, self._tasks_before):
+            await self._checked_step(partial(self._delete_tasks, seqs))
+        async for seqs in self._expired(log_chunks.c.task_seq, self._logs_before):
+            await self._needs.catch_up(self._store)
+            await self._delete_logs(seqs)
+        async for seqs in self._expired(artifacts.c.task_seq, self._artifacts_before):
+            await self._checked_step(partial(self._withdraw_artifacts, seqs))
+        async for ids in self._old_sources():
+            await self._checked_step(partial(self._withdraw_sources, ids))
+        return +self._deleted
+
+    async def _expired(self, seq: Column[int], before: float) -> AsyncIterator[list[int]]:
+        """Pages of the tasks in a column that finished before a time, or are gone.
+
+        Tasks are numbered as they are made, so the walk can end at the first young one.
+        """
+        after, walk = 0, select(seq).distinct().order_by(seq).limit(_STEP_TASKS)
+        while before > 0 and (page := [row[0] for row in await self._store.rows(walk.where(seq > after))]):
+            heads = await _heads(self._store, page)
+            if old := [each for each in page if each not in heads or _finished(heads[each], before)]:
+                yield old
+            if any(head.created_at > before for head in heads.values()):
+                return
+            after = page[-1]
+
+    async def _old_sources(self) -> AsyncIterator[list[str]]:
+        if self._artifacts_before > 0:
+            old = select(artifacts.c.id).where(
+                artifacts.c.task_seq == 0,
+                artifacts.c.kind == ARTIFACT_KIND_SOURCE,
+                artifacts.c.description.is_not(None),
+                artifacts.c.created_at < self._artifacts_before,
+            )
+            ids = [row.id for row in await self._store.rows(old)]
+            for start in range(0, len(ids), _STEP_TASKS):
+                yield ids[start : start + _STEP_TASKS]
+
+    async def _checked_step(self, errand: Errand) -> None:
+        async def caught_up(store: Store, state: State) -> list[Write]:
+            await self._needs.catch_up(store)
+            return await errand(store, state)
+
+        await self._needs.catch_up(self._store)  # Leaves little for the loop to do.
+        await self._step(caught_up)
+
+    async def _spare(self, store: Store, seqs: list[int], before: float) -> tuple[list[Any], list[int]]:
+        """The heads of the tasks that may go now, and the numbers of those that are gone already."""
+        heads = await _heads(store, seqs)
+        old = {seq: head.id for seq, head in heads.items() if _finished(head, before)}
+        spare = await self._needs.spare_tasks(store, old)
+        return [heads[seq] for seq in sorted(spare)], [seq for seq in seqs if seq not in heads]
+
+    async def _delete_tasks(self, seqs: list[int], store: Store, state: State) -> list[Write]:
+        heads, _ = await self._spare(store, seqs, self._tasks_before)
+        seqs = [head.seq for head in heads]
+        pipelines = await pipelines_of(store, seqs)
+        for project, id in {(head.project, pipelines[head.seq]) for head in heads if head.seq in pipelines}:
+            if not await _has_other_tasks(store, project, id, seqs):
+                state.changes.documents[PIPELINE_KIND, id] = None
+        for head in heads:
+            project = state.projects[head.project]
+            project.counts[head.status] -= 1
+            if head.status == FAILED and head.failure_code == FAILURE_CODE_DEPENDENCY_FAILED:
+                project.tally.dependency_failures -= 1
+            state.changes.projects.add(project)
+        self._deleted["tasks"] += len(seqs)
+        return [(statement, [(seq,) for seq in seqs]) for statement in _TASK_ROWS if seqs]
+
+    async def _delete_logs(self, seqs: list[int]) -> None:
+        """No run needs an earlier one's log, so this stays out of the loop. It lists before it checks,
+        and so cannot take the log of a retry."""
+        listed = select(*log_chunks.primary_key, log_chunks.c.size)
+        for seq in seqs:
+            chunks = await self._store.rows(listed.where(log_chunks.c.task_seq == seq))
+            if any(await self._spare(self._store, [seq], self._logs_before)):
+                self._deleted["logs"] += 1
+                while count := count_within((chunk.size for chunk in chunks[:1000]), _STEP_LOG_BYTES):
+                    await self._store.write([(_LOG_CHUNKS, [chunk[:-1] for chunk in chunks[:count]])])
+                    chunks = chunks[count:]
+
+    async def _withdraw_artifacts(self, seqs: list[int], store: Store, state: State) -> list[Write]:
+        heads, gone = await self._spare(store, seqs, self._artifacts_before)
+        owned = select(artifacts.c.id).where(artifacts.c.task_seq.in_([*gone, *(head.seq for head in heads)]))
+        return self._withdraw([row.id for row in await store.rows(owned)])
+
+    async def _withdraw_sources(self, ids: list[str], store: Store, state: State) -> list[Write]:
+        return self._withdraw(set(ids) - await named_by_plans(store))
+
+    def _withdraw(self, ids: Collection[str]) -> list[Write]:
+        spare = set(ids) - self._needs.artifacts
+        self._deleted["artifacts"] += len(spare)
+        return withdrawal(spare)
+
+
+async def _heads(store: Store, seqs: Sequence[int]) -> dict[int, Any]:
+    return {row.seq: row for row in await store.rows(_HEADS.where(tasks.c.seq.in_(seqs)))}
+
+
+def _finished(head: Any, before: float) -> bool:
+    return head.status in FINISHED and head.finished_at < before
+
+
+async def _has_other_tasks(store: Store, project: str, pipeline: str, seqs: list[int]) -> bool:
+    others = select(labels.c.task_seq).where(
+        labels.c.project == project, labels.c.key == PIPELINE_LABEL, labels.c.value == pipeline
+    )
+    return bool(await store.rows(others.where(labels.c.task_seq.not_in(seqs)).limit(1)))

@@ -1,0 +1,93 @@
+"""What unfinished work needs of finished work, which retention must therefore leave alone."""
+
+import re
+from collections.abc import Collection
+
+from sqlalchemy import func, select, true
+
+from taskyard.internal.v1.stored_pb2 import TaskNotes
+from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_scheduler.core.record import PENDING, PROCESSING
+from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.events import last_sequence
+from taskyard_scheduler.store.schema import dependencies, documents, events, labels, specs, tasks
+
+PIPELINE_KIND = "pipeline"
+PIPELINE_LABEL = "taskyard/pipeline"
+
+_PAGE = 500
+_UNFINISHED = (PENDING, PROCESSING)
+_ARTIFACT_ID = re.compile(rb"(?=([0-9a-f]{32}))")
+_DETAILS = (
+    select(func.coalesce(specs.c.brief, specs.c.spec), tasks.c.notes)
+    .join(specs, specs.c.seq == tasks.c.seq)
+    .where((tasks.c.status + 0).in_(_UNFINISHED))
+)
+
+
+class Needs:
+    """It only grows. After catch_up, with no commit since, it covers every unfinished task."""
+
+    def __init__(self) -> None:
+        self.artifacts: set[str] = set()
+        self._followed: set[str] = set()
+        self._dependencies: set[int] = set()
+        self._seen_event: int | None = None
+
+    async def catch_up(self, store: Store) -> None:
+        last = await last_sequence(store)
+        if self._seen_event is None:
+            # A task that starts or is requeued between two reads could be missed by both, so there is one.
+            async for rows in store.batches(
+                select(tasks.c.seq).where(tasks.c.status.in_(_UNFINISHED)), _PAGE
+            ):
+                await self._add(store, [row[0] for row in rows])
+        else:
+            begun = select(events.c.task_seq).where(
+                events.c.type.in_((EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED))
+            )
+            for after in range(self._seen_event, last, _PAGE):
+                rows = await store.rows(begun.where(events.c.sequence.between(after + 1, after + _PAGE)))
+                await self._add(store, [row[0] for row in rows])
+        self._seen_event = last
+
+    async def _add(self, store: Store, seqs: list[int]) -> None:
+        if not seqs:
+            return
+        for encoded, notes in await store.rows(_DETAILS.where(tasks.c.seq.in_(seqs))):
+            spec = TaskSpec.FromString(encoded)
+            self._followed.add(spec.follows)
+            self.artifacts.add(spec.source.bundle_artifact_id)
+            if notes:
+                checkpoint = TaskNotes.FromString(notes).task.checkpoint
+                self.artifacts |= {checkpoint.bundle_artifact_id, checkpoint.conversation_artifact_id}
+        needed = select(dependencies.c.dependency_seq).where(dependencies.c.task_seq.in_(seqs))
+        self._dependencies.update(row[0] for row in await store.rows(needed))
+
+    async def spare_tasks(self, store: Store, ids: dict[int, str]) -> set[int]:
+        """Of finished tasks, given by sequence number, those that nothing needs."""
+        spare = {seq for seq, id in ids.items() if seq not in self._dependencies and id not in self._followed}
+        pipelines = await pipelines_of(store, spare)
+        live = await _live(store, PIPELINE_KIND, set(pipelines.values()))
+        return {seq for seq in spare if pipelines.get(seq) not in live}
+
+
+async def pipelines_of(store: Store, seqs: Collection[int]) -> dict[int, str]:
+    labelled = select(labels.c.task_seq, labels.c.value).where(labels.c.key == PIPELINE_LABEL)
+    return dict(await store.rows_among(lambda some: labelled.where(labels.c.task_seq.in_(some)), seqs))
+
+
+async def _live(store: Store, kind: str, keys: Collection[str]) -> set[str]:
+    live = select(documents.c.key).where(documents.c.kind == kind, documents.c.live == true())
+    return {
+        row[0] for row in await store.rows_among(lambda some: live.where(documents.c.key.in_(some)), keys)
+    }
+
+
+async def named_by_plans(store: Store) -> set[str]:
+    """All that could be an artifact's id in a schedule or an unfinished pipeline, which make tasks later."""
+    plans = select(documents.c.body).where(
+        documents.c.kind.in_(("schedule", PIPELINE_KIND)), documents.c.live == true()
+    )
+    return {found.decode() for (body,) in await store.rows(plans) for found in _ARTIFACT_ID.findall(body)}
