@@ -6,7 +6,7 @@ protoc = $(BIN)/python -m grpc_tools.protoc -Iprotos --plugin=$(BIN)/protoc-gen-
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --plugin=$(BIN)/protoc-gen-mypy_grpc \
 	--grpc_python_out=$(1) --mypy_grpc_out=quiet:$(1) $$(grep -l '^service ' $(PROTOS))
 
-.PHONY: demo demo-recovery test lint format proto lock bench chaos test-k8s
+.PHONY: demo demo-recovery test lint format proto lock bench chaos test-k8s test-llama
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py $(AGENT)
@@ -51,6 +51,10 @@ chaos: .venv/installed-dev
 
 test-k8s: .venv/installed-dev
 	$(BIN)/python -m tests.cluster $(ARGS)
+
+test-llama: .venv/installed-dev
+	$(BIN)/python -m tests.agents.llama
+	$(BIN)/python -m tests.pipelines.llama
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
