@@ -14,6 +14,8 @@ from taskyard.limits import MIB
 from taskyard.redaction import SHORTEST_SECRET
 
 MAX_CONVERSATION_BYTES = 256 * MIB
+# How container isolation marks a folder that the node and the runner, who are two users, both work in.
+_SHARED = stat.S_ISGID | stat.S_IWGRP
 
 
 @contextmanager
@@ -65,6 +67,8 @@ def _new_file(home: Path, path: PurePath) -> Iterator[BinaryIO]:
     with _replacing(home, path) as (folder, draft):
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         with os.fdopen(descriptor, "wb") as file:
+            if os.fstat(folder).st_mode & _SHARED == _SHARED:
+                os.fchmod(descriptor, 0o660)
             yield file
 
 

@@ -8,6 +8,7 @@ therefore share a folder that holds only the login, and renewed tokens pass both
 import asyncio
 import hashlib
 import json
+import os
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -69,9 +70,11 @@ class Login:
         if not self._users:
             remove_tree(self.shared)
             self.shared.mkdir()
-        if not self._read_shared():
+        # In a container, a file that the CLI has just saved is closed to the node until that CLI exits.
+        file = self.shared / self._name
+        if not file.exists() or (os.access(file, os.R_OK) and not self._read_shared()):
             files.write(self.shared, self._name, json.dumps(self.read()))
-        files.link(home, self._in_home, self.shared / self._name)
+        files.link(home, self._in_home, file)
 
         async def watch() -> None:
             while True:

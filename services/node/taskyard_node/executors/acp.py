@@ -19,6 +19,7 @@ from taskyard_node.agents.agent import Agent, Launch
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import model_failure
 from taskyard_node.agents.login import Login
+from taskyard_node.agents.opencode_plugins import refuse_plugins
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
@@ -27,6 +28,7 @@ _CODES = {-32000: FAILURE_CODE_CREDENTIAL_REJECTED, -32003: FAILURE_CODE_QUOTA_E
 
 
 class Config(AgentConfig):
+    repository_plugins: bool = False
     login_files: list[Annotated[str, Field(pattern=r"^~(/\.?[^./][^/]*)+$")]] = Field(default=[])
 
 
@@ -47,7 +49,12 @@ class AcpAgent(Agent[Config]):
         return bool(history.load(run))
 
     def launch(self, run: Run) -> Launch:
-        # The protocol has no switch for a repository's own config. This is OpenCode's.
+        # The protocol has no switch for a repository's own config. Only OpenCode's is known here.
+        if (
+            any("opencode" in Path(word).name for word in self.config.command)
+            and not self.config.repository_plugins
+        ):
+            refuse_plugins(run.access.cwd)
         return Launch(self.config.args, {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"} | self.env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:

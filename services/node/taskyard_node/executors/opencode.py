@@ -22,6 +22,7 @@ from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli, instructions
 from taskyard_node.agents.failures import ConversationRefused, model_failure, retry_after
 from taskyard_node.agents.login import Login, read_json
+from taskyard_node.agents.opencode_plugins import refuse_plugins
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
@@ -40,6 +41,7 @@ _SECONDS_TO_MOVE = 120
 
 class Config(CliConfig):
     command: list[str] = Field(default=["opencode"], min_length=1)
+    repository_plugins: bool = False
 
     @model_validator(mode="after")
     def _endpoint_has_a_model(self) -> "Config":
@@ -54,6 +56,7 @@ class OpenCode(Cli):
 
     def __init__(self, config: Config, folder: Path) -> None:
         super().__init__(config)
+        self._repository_plugins = config.repository_plugins
         self._operators_config = (
             self.operators_folder("XDG_CONFIG_HOME", "~/.config") / "opencode/opencode.json"
         )
@@ -64,6 +67,8 @@ class OpenCode(Cli):
         return [] if self.config.base_url else [self._login]
 
     def launch(self, run: Run) -> Launch:
+        if not self._repository_plugins:
+            refuse_plugins(run.access.cwd)
         home = run.access.home
         plugin = package_files("taskyard_node.agents").joinpath("opencode_plugin.js").read_text("utf-8")
         files.write(home, _CONFIG / "plugins/taskyard.js", plugin)
@@ -114,7 +119,7 @@ class OpenCode(Cli):
         return status
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
-        # Its database is the task's, so OpenCode reads it in the sandbox. To a pipe, it cuts the export short.
+        # Its database is the task's, so it is read in the sandbox. An export to a pipe gets cut short.
         to_file = ["/bin/sh", "-c", 'exec "$@" > "$0"', str(run.access.home / _EXPORT)]
         exported = self.resumable(run) and await self._run(run, ["export", run.conversation.id], to_file)
         return exported and await self.save_file(run, str(_EXPORT), into)
