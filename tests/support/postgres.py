@@ -86,7 +86,7 @@ class Postgres:
 
     def close(self):
         self.stop(crash=True)
-        shutil.rmtree(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)  # An interrupted initdb is still tidying up.
 
     def url(self, database="postgres", address=None):
         """`address` is that of a proxy in front of the server."""
