@@ -105,7 +105,7 @@ async def test_a_resent_request_makes_no_second_task_in_either_order(sim, resent
         )
         await sim.restart()
     assert answers[0] == answers[1]
-    assert sim.state.last_task == 1
+    assert len(sim.state.tasks) == 1
 
 
 async def test_decisions_are_recorded_and_a_retry_of_a_rejected_task_asks_again(sim):
@@ -149,8 +149,8 @@ async def test_an_amendment_that_crosses_the_result_runs_the_task_again_and_a_la
 
 
 def test_every_prefix_of_an_id_leads_back_to_its_task():
-    for seq in (1, 2, 4095, 70_000):
+    for seq in (9_000_001, 9_000_002, 9_004_095, 9_070_000):
         id = ids.task_id(seq, ids.id_suffix(bytes(9)))
         assert len(id) == ids.FULL_LENGTH
-        assert all(seq in ids.candidates(id[:length], 70_000) for length in range(2, 37))
+        assert all(seq in ids.candidates(id[:length], 9_070_000, 9_000_001) for length in range(2, 37))
         assert list(ids.candidates(id[:8], 2**32)) == [seq]

@@ -287,5 +287,5 @@ async def test_promises_hold_under_random_commands_and_faults(store, seed):
     assert not sim.state.tasks, "everything drains once faults stop"
     assert not sim.state.waiting_on and not sim.state.dependents and not sim.state.queue.key_holders
     counts = [sum(project.counts[status] for project in sim.state.projects.values()) for status in range(6)]
-    assert sum(counts) == sim.state.last_task >= len(storm.submitted)
+    assert sum(counts) == sim.state.last_task - sim.state.first_task + 1 >= len(storm.submitted)
     assert counts[COMPLETED] == len(storm.completed) > 10

@@ -182,19 +182,23 @@ class Sequences(_message.Message):
 
     TASK_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
+    FIRST_TASK_FIELD_NUMBER: _builtins.int
     task: _builtins.int
     """The last task's."""
     event: _builtins.int
     """The last event's."""
+    first_task: _builtins.int
+    """The first task's, which is random."""
     def __init__(
         self,
         *,
         task: _builtins.int = ...,
         event: _builtins.int = ...,
+        first_task: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "first_task", b"first_task", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,7 +2,8 @@
 
 The first twelve digits are the task's sequence number, scrambled reversibly and written lowest digit
 first. So an id gives its row, and a prefix of k digits gives the sequence number modulo 16**k.
-The other digits are random, so ids do not repeat across installations or after a restore.
+The other digits are random, so ids do not repeat after a restore. So is the first sequence number, so
+that a short id from one installation means nothing in another.
 """
 
 import re
@@ -30,13 +31,13 @@ def task_id(seq: int, suffix: str) -> str:
     return f"{code[:8]}-{code[8:]}{suffix}"
 
 
-def candidates(prefix: str, last_seq: int) -> range:
+def candidates(prefix: str, last_seq: int = _MASK, first_seq: int = 0) -> range:
     """The sequence numbers of all tasks whose id can start with the prefix."""
     if not _PREFIX.fullmatch(prefix):
         return range(0)
     digits = prefix.replace("-", "")[:12]
     step = 16 ** len(digits)
-    found = range(int(digits[::-1], 16) * _UNSCRAMBLE % step, last_seq + 1, step)
+    found = range(first_seq + (int(digits[::-1], 16) * _UNSCRAMBLE - first_seq) % step, last_seq + 1, step)
     if len(found) > _MOST_CANDIDATES:
         raise ambiguous(prefix)
     return found

@@ -80,7 +80,7 @@ class _Batch:
         seqs = set(taken.values())
         for prefix in named:
             try:
-                seqs.update(ids.candidates(prefix, state.last_task))
+                seqs.update(state.candidates(prefix))
             except TaskyardError:
                 continue  # _check_spec meets this again, and knows whose fault it is.
         yield from recall.load_tasks(state, seqs)

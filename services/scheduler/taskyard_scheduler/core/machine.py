@@ -29,8 +29,15 @@ for _module in pkgutil.iter_modules(commands.__path__):
 def restore_documents(state: State, documents: Iterable[Row], unmet_dependencies: Iterable[Row]) -> None:
     """The first step of loading. restore_tasks follows any number of times, then finish_restoring."""
     state.load_documents(documents)
-    sequences = state.shelf(SEQUENCES).get("", Sequences())
-    state.last_task, state.last_event = sequences.task, sequences.event
+    if not state.shelf(SEQUENCES):
+        start = int.from_bytes(state.entropy(3))
+        state.save(SEQUENCES, "", Sequences(first_task=start + 1, task=start))
+    sequences = state.shelf(SEQUENCES)[""]
+    state.first_task, state.last_task, state.last_event = (
+        sequences.first_task,
+        sequences.task,
+        sequences.event,
+    )
     if DEFAULT_PROJECT not in state.shelf(PROJECTS):
         state.save(
             PROJECTS, DEFAULT_PROJECT, project_service_pb2.Project(name=DEFAULT_PROJECT, workspace="default")
@@ -111,7 +118,8 @@ def take_changes(state: State) -> Changes:
     for project in changes.projects:
         state.save(TALLIES, project.name, project.current_tally())
     if changes.events:
-        state.save(SEQUENCES, "", Sequences(task=state.last_task, event=state.last_event))
+        sequences = Sequences(first_task=state.first_task, task=state.last_task, event=state.last_event)
+        state.save(SEQUENCES, "", sequences)
     for task in (*changes.tasks.values(), *changes.recalled):
         if task.status in FINISHED:
             state.tasks.pop(task.seq, None)

@@ -46,12 +46,12 @@ def load_tasks(state: State, seqs: Iterable[int]) -> Steps[None]:
 
 
 def load_prefixes(state: State, prefixes: Iterable[str]) -> Steps[None]:
-    yield from load_tasks(state, (seq for each in prefixes for seq in ids.candidates(each, state.last_task)))
+    yield from load_tasks(state, (seq for each in prefixes for seq in state.candidates(each)))
 
 
 def match(state: State, prefix: str, project: Project | None) -> TaskRecord | None:
     """Among loaded tasks, the one that a prefix means."""
-    loaded = filter(None, map(state.tasks.get, ids.candidates(prefix, state.last_task)))
+    loaded = filter(None, map(state.tasks.get, state.candidates(prefix)))
     found = [task for task in loaded if task.id.startswith(prefix) and project in (None, task.project)]
     if len(found) > 1:
         raise ids.ambiguous(prefix)

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from taskyard.errors import not_found, quoted
 from taskyard.internal.v1.stored_pb2 import Sequences, StoredNode, Tally
 from taskyard.v1 import fleet_service_pb2, project_service_pb2
+from taskyard_scheduler.core import ids
 from taskyard_scheduler.core.changes import Changes, Connection, Document, Mail
 from taskyard_scheduler.core.deadlines import Deadlines
 from taskyard_scheduler.core.fleet import Abilities, Account, Node, Pool
@@ -48,7 +49,7 @@ class State:
         self.entropy = entropy
         self.changes = Changes()
         self.deadlines = Deadlines()
-        self.last_task = 0
+        self.first_task = self.last_task = 0
         self.last_event = 0
 
         # Unfinished tasks, and those that this batch has finished or recalled.
@@ -101,6 +102,9 @@ class State:
         task = TaskRecord(row[0], row[1], self.projects[row[2]], shared_terms(row[3]), *row[4:])
         self.tasks[task.seq] = task
         return task
+
+    def candidates(self, prefix: str) -> range:
+        return ids.candidates(prefix, self.last_task, self.first_task)
 
     def touch(self, task: TaskRecord) -> None:
         self.changes.tasks[task.seq] = task

@@ -23,16 +23,14 @@ _BRIEF = select(tasks, func.coalesce(specs.c.brief, specs.c.spec).label("spec"))
 _HEAD = select(tasks.c.seq, tasks.c.id, tasks.c.project, tasks.c.status, tasks.c.runs, tasks.c.token)
 _AMONG = tasks.c.seq.in_(bindparam("seqs", expanding=True))
 _WHOLE_AMONG, _BRIEF_AMONG, _HEAD_AMONG = (query.where(_AMONG) for query in (_WHOLE, _BRIEF, _HEAD))
-_LARGEST_SEQ = 2**32
+_SPAN = select(*(select(end(tasks.c.seq)).scalar_subquery() for end in (func.min, func.max)))
 
 
 async def _candidates(store: Store, prefix: str) -> list[int]:
-    last = _LARGEST_SEQ
-    if len(prefix) < ids.SHORT_LENGTH:
-        last = await store.value(select(func.max(tasks.c.seq))) or 0
-    elif len(prefix) == ids.FULL_LENGTH:
-        last = 2**48
-    return list(ids.candidates(prefix, last))
+    if len(prefix) == ids.FULL_LENGTH:
+        return list(ids.candidates(prefix))
+    ((first, last),) = await store.rows(_SPAN)
+    return list(ids.candidates(prefix, last or 0, first or 0))
 
 
 async def find_head(store: Store, project: str, prefix: str) -> Any:
@@ -56,7 +54,7 @@ def _only(rows: Iterable[Any], project: str, prefix: str) -> Any:
 
 async def heads(store: Store, task_ids: Iterable[str]) -> dict[str, Any]:
     """By full id, what find_head gives."""
-    seqs = {seq for id in task_ids if len(id) == ids.FULL_LENGTH for seq in ids.candidates(id, 2**48)}
+    seqs = {seq for id in task_ids if len(id) == ids.FULL_LENGTH for seq in ids.candidates(id)}
     return {
         row.id: row for row in await store.rows_among(lambda some: _HEAD.where(tasks.c.seq.in_(some)), seqs)
     }
