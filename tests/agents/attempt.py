@@ -16,7 +16,7 @@ from taskyard_node.sandbox import Isolation
 
 def create(settings):
     module = import_module(f"taskyard_node.executors.{settings['kind']}")
-    return module.create(settings["kind"], module.Config(**settings), Path())
+    return module.create(settings["kind"], module.Config(**settings), Path.home().with_name("executor"))
 
 
 class Attempt:

@@ -113,6 +113,8 @@ class Agent(ABC, Generic[Settings]):
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, self._not_installed())
         logins = [login for login in self.logins() if login.read()]
         readable = [path.expanduser().absolute() for path in self.config.readable]
+        if wrapper:  # A sandbox finds the installation only of the program that it starts itself.
+            readable += [found, *(up for up in found.resolve().parents if up.name == "node_modules")]
         async with run.confinement.spawn(
             [*wrapper, str(found), *options, *launch.args],
             env=launch.env,

@@ -26,7 +26,7 @@ from taskyard_node.agents.opencode_plugins import refuse_plugins
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
-from taskyard_node.pipes import communicate
+from taskyard_node.pipes import Tail, communicate
 
 _PROVIDERS = {
     "ANTHROPIC_API_KEY": "anthropic",
@@ -130,9 +130,16 @@ class OpenCode(Cli):
 
     async def _run(self, run: Run, args: list[str], wrapper: Sequence[str] = ()) -> bool:
         launch = Launch([*args, "--pure"], self.launch(run).env)
+        errors = Tail()
+
+        async def keep(text: str) -> None:
+            errors.add(text)
+
         with suppress(TimeoutError):
             async with asyncio.timeout(_SECONDS_TO_MOVE), self.spawn(run, launch, wrapper) as process:
-                return await communicate(process, "", _ignore, _ignore) == 0
+                if await communicate(process, "", keep, keep) == 0:
+                    return True
+        await Turn(run, self.config).notice(f"OpenCode could not {args[0]} the conversation: {errors.text}")
         return False
 
     def _variables(self, run: Run) -> dict[str, str]:
@@ -179,10 +186,6 @@ class OpenCode(Cli):
             allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}
             own["permission"] = {"external_directory": {"*": "deny"} | allowed}
         return merged(model, own, config.settings)
-
-
-async def _ignore(text: str) -> None:
-    pass
 
 
 async def _log_tool(turn: Turn, part: Json) -> None:

@@ -1,0 +1,185 @@
+"""Agents that misbehave, played by a script."""
+
+import asyncio
+import os
+import sys
+import time
+import tracemalloc
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from taskyard.limits import MIB
+from taskyard.v1.task_pb2 import FailureCode
+from taskyard_node.agents.codex_events import until_reset
+from taskyard_node.agents.failures import model_failure
+from taskyard_node.contract import AttemptFailed
+from tests.agents.attempt import attempt, create
+from tests.support.repos import write_files
+from tests.support.waiting import eventually
+
+FAKE = Path(__file__).with_name("fake_claude.py")
+
+
+def fake(**settings):
+    return create({"kind": "claude", "command": [sys.executable, str(FAKE)], "readable": [FAKE], **settings})
+
+
+def code_of(error):
+    return FailureCode.Name(error.failure.code).removeprefix("FAILURE_CODE_")
+
+
+async def test_silence_stalls_but_a_pause_does_not(tmp_path):
+    async with attempt(tmp_path) as run:
+        run.elapsed = lambda: 0
+        turn = asyncio.create_task(fake(stall_seconds=0.2).turn(run, "be silent"))
+        await eventually(lambda: len(run.logged("STDERR")) > 5 or turn.done())
+        assert not turn.done()
+
+        run.elapsed = time.monotonic
+        with pytest.raises(AttemptFailed, match="stall_seconds") as caught:
+            await turn
+        assert code_of(caught.value) == "STALLED"
+
+
+async def test_long_lines_take_bounded_memory(tmp_path):
+    async with attempt(tmp_path) as run:
+        tracemalloc.start()
+        try:
+            result = await fake().turn(run, "write long lines")
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert result.output == "half a pair: ?"
+        assert [len(text) for text in run.logged("TOOL_RESULT")] == [9 * MIB]
+        assert run.logged("NOTICE")[0].startswith("Skipped a line of over 16 MiB")
+        assert run.logged("STDOUT") == ["not JSON \ufffd\n", "[1]\n"]
+        assert peak < 64 * MIB
+
+
+@pytest.mark.parametrize(
+    ("prompt", "code", "words"),
+    [
+        ("fail as a success", "TRANSIENT", "Overloaded"),
+        ("run out of turns", "EXECUTOR_FAILED", "error_max_turns"),
+        ("leave early", "EXECUTOR_FAILED", "status 0 before it finished: Unauthorized change"),
+        ("talk nonsense", "EXECUTOR_FAILED", "cannot read"),
+    ],
+)
+async def test_exit_status_zero_is_not_success(tmp_path, prompt, code, words):
+    async with attempt(tmp_path) as run:
+        with pytest.raises(AttemptFailed, match=words) as caught:
+            await fake().turn(run, prompt)
+        assert code_of(caught.value) == code
+
+
+@pytest.mark.parametrize("conversation", ["dead", "../../elsewhere"])
+async def test_a_dead_conversation_gets_one_fresh_start_with_the_whole_task(tmp_path, conversation):
+    async with attempt(tmp_path, prompt="The task") as run:
+        run.assignment.amendments.append("An amendment")
+        run.conversation.id, run.conversation.usage.input_tokens = conversation, 5000
+        result = await fake().turn(run, "The checks failed")
+        assert result.output == "The task\n\nAn amendment\n\nThe checks failed"
+        assert (run.conversation.id, len(run.logged("NOTICE"))) == ("alive", 1)
+        assert run.charged("input_tokens") == 1000
+
+
+async def test_totals_that_carry_over_a_resume_are_charged_once(tmp_path):
+    async with attempt(tmp_path) as run:
+        await fake().turn(run, "one")
+        await fake().turn(run, "two")
+        assert (run.charged("input_tokens"), run.charged("cost_usd")) == (1800, pytest.approx(1.8))
+
+
+async def test_an_amendment_that_the_agent_never_took_is_kept(tmp_path):
+    async with attempt(tmp_path) as run:
+        for text in ("one", "two"):
+            run.amendments.put_nowait(text)
+        with pytest.raises(AttemptFailed):
+            await fake().turn(run, "ignore amendments")
+        assert [run.amendments.get_nowait() for _ in range(run.amendments.qsize())] == ["one", "two"]
+
+
+async def test_a_saved_conversation_has_whole_lines_no_secret_and_follows_no_link(tmp_path):
+    agent, saved, outside = (
+        fake(env={"ANTHROPIC_API_KEY": "dummy-secret"}),
+        tmp_path / "saved",
+        tmp_path / "out",
+    )
+    outside.mkdir()
+    (outside / "alive.jsonl").write_text("the operator's\n")
+    async with attempt(tmp_path) as run:
+        run.conversation.id = "alive"
+        project = run.access.home / ".claude/projects/p"
+        project.mkdir(parents=True)
+        file = project / "alive.jsonl"
+        file.write_text('"dummy-secret"\n{"half')
+        assert await agent.save_conversation(run, saved)
+        assert saved.read_text() == '"************"\n'
+
+        for plant in (lambda: file.symlink_to(outside / "alive.jsonl"), lambda: os.mkfifo(file)):
+            file.unlink()
+            plant()
+            assert not await agent.save_conversation(run, saved)
+        project.rename(run.access.home / "moved")
+        project.symlink_to(outside)
+        assert not await agent.save_conversation(run, saved)
+
+        (run.access.home / ".claude").rename(run.access.home / "old")
+        (run.access.home / ".claude").symlink_to(outside)
+        with pytest.raises(OSError):
+            await agent.restore_conversation(run, saved)
+        with pytest.raises(AttemptFailed, match="Cannot configure"):
+            await agent.turn(run, "go")
+        assert [path.name for path in outside.iterdir()] == ["alive.jsonl"]
+
+
+async def test_a_missing_program_is_named():
+    assert (
+        "no-such-agent was not found"
+        in await create({"kind": "acp", "command": ["no-such-agent"]}).diagnose()
+    )
+
+
+@pytest.mark.parametrize(
+    ("message", "code", "wait"),
+    [
+        ("Rate limit reached. Please try again in 1m30.5s.", "QUOTA_EXCEEDED", 90),
+        ("Usage limit reached. It will reset in 2 hours 5 minutes.", "QUOTA_EXCEEDED", 7500),
+        ("Your credit balance is too low", "QUOTA_EXCEEDED", 0),
+        ("invalid x-api-key", "CREDENTIAL_REJECTED", 0),
+        ("unexpected status 503, url: http://127.0.0.1:401/v1", "TRANSIENT", 0),
+        ("The prompt is too long by 429 tokens", "EXECUTOR_FAILED", 0),
+    ],
+)
+def test_errors_without_a_status(message, code, wait):
+    error = model_failure(message)
+    assert (code_of(error), error.failure.retry_after.seconds) == (code, wait)
+
+
+def test_codex_reset_time_in_prose():
+    later = datetime.now() + timedelta(days=3)
+    wait = until_reset(
+        f"You have hit your limit; try again at {later:%b} {later.day}th, {later:%Y %I:%M %p}."
+    )
+    assert wait == pytest.approx(later.timestamp() - time.time(), abs=61)
+
+
+@pytest.mark.parametrize("kind", ["opencode", "acp"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {".opencode/plugins/x.js": ""},
+        {"opencode.jsonc": '{"plugin" /* why */: ["./x.js"]}'},
+        {".opencode/opencode.json": '{"\\u0070lugins": ["./x.js"]}'},
+    ],
+)
+async def test_opencode_is_not_started_where_it_would_run_a_repositorys_plugins(tmp_path, kind, files):
+    async with attempt(tmp_path) as run:
+        write_files(run.access.cwd, files)
+        settings = {"kind": kind, "command": ["no-such-opencode"]}
+        with pytest.raises(AttemptFailed, match="repository_plugins"):
+            await create(settings).turn(run, "Go")
+        with pytest.raises(AttemptFailed, match="was not found"):
+            await create(settings | {"repository_plugins": True}).turn(run, "Go")
