@@ -22,6 +22,42 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Stage:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stage.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STAGE_UNSPECIFIED: _Stage.ValueType  # 0
+    """None."""
+    STAGE_PLAN: _Stage.ValueType  # 1
+    """Splitting the goal into subtasks."""
+    STAGE_WORK: _Stage.ValueType  # 2
+    """Doing a subtask."""
+    STAGE_REVIEW: _Stage.ValueType  # 3
+    """Judging a subtask's work."""
+    STAGE_MERGE: _Stage.ValueType  # 4
+    """Combining the subtasks' work."""
+    STAGE_DELIVER: _Stage.ValueType  # 5
+    """Landing a commit on a branch."""
+
+class Stage(_Stage, metaclass=_StageEnumTypeWrapper):
+    """The stages of a pipeline."""
+
+STAGE_UNSPECIFIED: Stage.ValueType  # 0
+"""None."""
+STAGE_PLAN: Stage.ValueType  # 1
+"""Splitting the goal into subtasks."""
+STAGE_WORK: Stage.ValueType  # 2
+"""Doing a subtask."""
+STAGE_REVIEW: Stage.ValueType  # 3
+"""Judging a subtask's work."""
+STAGE_MERGE: Stage.ValueType  # 4
+"""Combining the subtasks' work."""
+STAGE_DELIVER: Stage.ValueType  # 5
+"""Landing a commit on a branch."""
+Global___Stage: _TypeAlias = Stage  # noqa: Y015
+
 class _Backoff:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -134,6 +170,8 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     """Someone cancelled the task."""
     FAILURE_CODE_MERGE_CONFLICT: _FailureCode.ValueType  # 22
     """Commits could not be combined. Not retried."""
+    FAILURE_CODE_CHANGES_REQUESTED: _FailureCode.ValueType  # 23
+    """A pipeline's reviewer still asked for changes after the last round. Not retried."""
 
 class FailureCode(_FailureCode, metaclass=_FailureCodeEnumTypeWrapper):
     """The kinds of failure."""
@@ -184,6 +222,8 @@ FAILURE_CODE_CANCELLED: FailureCode.ValueType  # 21
 """Someone cancelled the task."""
 FAILURE_CODE_MERGE_CONFLICT: FailureCode.ValueType  # 22
 """Commits could not be combined. Not retried."""
+FAILURE_CODE_CHANGES_REQUESTED: FailureCode.ValueType  # 23
+"""A pipeline's reviewer still asked for changes after the last round. Not retried."""
 Global___FailureCode: _TypeAlias = FailureCode  # noqa: Y015
 
 class _BlockerKind:
@@ -218,6 +258,8 @@ class _BlockerKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BlockerKi
     """The project is at its cap on running tasks."""
     BLOCKER_KIND_ACCOUNT_CAP: _BlockerKind.ValueType  # 12
     """The account is at its cap on running tasks."""
+    BLOCKER_KIND_PIPELINE: _BlockerKind.ValueType  # 13
+    """It stands for a pipeline whose steps have not all ended."""
 
 class BlockerKind(_BlockerKind, metaclass=_BlockerKindEnumTypeWrapper):
     """The kinds of blocker."""
@@ -248,6 +290,8 @@ BLOCKER_KIND_PROJECT_CAP: BlockerKind.ValueType  # 11
 """The project is at its cap on running tasks."""
 BLOCKER_KIND_ACCOUNT_CAP: BlockerKind.ValueType  # 12
 """The account is at its cap on running tasks."""
+BLOCKER_KIND_PIPELINE: BlockerKind.ValueType  # 13
+"""It stands for a pipeline whose steps have not all ended."""
 Global___BlockerKind: _TypeAlias = BlockerKind  # noqa: Y015
 
 @_typing.final
@@ -310,6 +354,7 @@ class TaskSpec(_message.Message):
     TASK_TYPE_FIELD_NUMBER: _builtins.int
     REFERENCE_TYPE_FIELD_NUMBER: _builtins.int
     REFERENCE_ID_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """The instructions. A process executor gets them on standard input."""
     executor: _builtins.str
@@ -394,6 +439,10 @@ class TaskSpec(_message.Message):
     def source(self) -> Global___Source:
         """How a node on another machine gets the commits of a local repository."""
 
+    @_builtins.property
+    def step(self) -> Global___Step:
+        """Its part in a pipeline or the merge queue. Only the scheduler sets this."""
+
     def __init__(
         self,
         *,
@@ -429,14 +478,63 @@ class TaskSpec(_message.Message):
         task_type: _builtins.str = ...,
         reference_type: _builtins.str = ...,
         reference_id: _builtins.str = ...,
+        step: Global___Step | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "payload", b"payload", "source", b"source", "start_at", b"start_at", "timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "payload", b"payload", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "follows", b"follows", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "name", b"name", "needs", b"needs", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "follows", b"follows", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "name", b"name", "needs", b"needs", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskSpec: _TypeAlias = TaskSpec  # noqa: Y015
+
+@_typing.final
+class Step(_message.Message):
+    """A task's part in a pipeline or the merge queue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STAGE_FIELD_NUMBER: _builtins.int
+    SUBTASK_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    BASE_SHA_FIELD_NUMBER: _builtins.int
+    COMMIT_SHA_FIELD_NUMBER: _builtins.int
+    INTO_FIELD_NUMBER: _builtins.int
+    STALL_TIMEOUT_FIELD_NUMBER: _builtins.int
+    stage: Global___Stage.ValueType
+    """The stage."""
+    subtask: _builtins.str
+    """The subtask that it works on or reviews."""
+    round: _builtins.int
+    """Counted from 1. A plan or a subtask that is sent back starts the next."""
+    base_sha: _builtins.str
+    """The commit that the change under review, or the merged change, is measured from."""
+    commit_sha: _builtins.str
+    """The commit to land."""
+    into: _builtins.str
+    """The branch to land it on."""
+    @_builtins.property
+    def stall_timeout(self) -> _duration_pb2.Duration:
+        """How long an attempt may be silent before it is restarted."""
+
+    def __init__(
+        self,
+        *,
+        stage: Global___Stage.ValueType = ...,
+        subtask: _builtins.str = ...,
+        round: _builtins.int = ...,
+        base_sha: _builtins.str = ...,
+        commit_sha: _builtins.str = ...,
+        into: _builtins.str = ...,
+        stall_timeout: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stall_timeout", b"stall_timeout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "commit_sha", b"commit_sha", "into", b"into", "round", b"round", "stage", b"stage", "stall_timeout", b"stall_timeout", "subtask", b"subtask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Step: _TypeAlias = Step  # noqa: Y015
 
 @_typing.final
 class Source(_message.Message):

@@ -9,11 +9,10 @@ from typing import Any
 from taskyard import guard
 from taskyard.errors import TaskyardError, invalid, quoted
 from taskyard.limits import DEFAULT_MAX_ATTEMPTS, KIB, MAX_BATCH_TASKS, MAX_SPEC_BYTES
+from taskyard.pipelines import OWN_PREFIX
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_pb2 import Backoff, Source, TaskSpec
 from taskyard_gateway import fields
-
-RESERVED_LABELS = "taskyard/"
 
 _LOCATION = re.compile(r"/|[a-z][a-z0-9+.-]*://|\w[\w.-]*(@[\w.-]+)?:(?!:)")
 _URL_SECRET = re.compile(r"[a-z+]+://[^/@]*:[^/@]*@|https?://[^/@]{20,}@")
@@ -60,6 +59,22 @@ def check_batch(specs: Sequence[TaskSpec], project: Project) -> None:
             raise
 
 
+def check_executor(field: str, name: str) -> None:
+    fields.name(field, name)
+    if name.startswith(OWN_PREFIX):
+        _scheduler_only(f"The executor {quoted(name)}", name)
+
+
+def check_executors(field: str, names: Sequence[str], most: int) -> None:
+    fields.names(field, names, most)
+    for name in names:
+        check_executor(field, name)
+
+
+def _scheduler_only(field: str, value: object) -> None:
+    raise invalid(f"{field} is Taskyard's own: use `taskyard pipeline run` or `taskyard merge`")
+
+
 def _location(field: str, value: str) -> None:
     if _URL_SECRET.match(value):
         raise invalid(f"{field} holds a credential: put that in the node's config, and give the plain URL")
@@ -89,11 +104,11 @@ def check_labels(field: str, labels: Mapping[str, str]) -> None:
 
 def _own_labels(field: str, labels: Mapping[str, str]) -> None:
     check_labels(field, labels)
-    if any(key.startswith(RESERVED_LABELS) for key in labels):
-        raise invalid(f"Labels that start with {RESERVED_LABELS} are Taskyard's own: choose another key")
+    if any(key.startswith(OWN_PREFIX) for key in labels):
+        raise invalid(f"Labels that start with {OWN_PREFIX} are Taskyard's own: choose another key")
 
 
-def _checks(field: str, commands: Sequence[str]) -> None:
+def check_commands(field: str, commands: Sequence[str]) -> None:
     fields.at_most(field, commands, 32)
     for command in commands:
         fields.text("A check", command)
@@ -112,7 +127,7 @@ def _schema(field: str, value: str) -> None:
 
 
 _CHECKS: dict[str, Callable[[str, Any], None]] = {
-    "executor": lru_cache(256)(fields.name),
+    "executor": lru_cache(256)(check_executor),
     "payload": fields.json_value,
     "needs": partial(fields.names, most=64),
     "repo": _location,
@@ -123,13 +138,14 @@ _CHECKS: dict[str, Callable[[str, Any], None]] = {
     "after": partial(fields.names, most=MAX_BATCH_TASKS),
     "approval_reason": fields.text,
     "backoff": partial(fields.between, least=0, most=max(Backoff.values())),
-    "fallback_executors": partial(fields.names, most=8),
+    "fallback_executors": partial(check_executors, most=8),
     "budget": fields.budget,
     "start_at": fields.moment,
-    "verify": _checks,
+    "verify": check_commands,
     "verify_rounds": partial(fields.between, least=1, most=20),
     "output_schema": _schema,
     "source": _source,
+    "step": _scheduler_only,
     **dict.fromkeys(
         ("name", "idempotency_key", "node", "concurrency_key", "follows", "trace_parent"), fields.line
     ),

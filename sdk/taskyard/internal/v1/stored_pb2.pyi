@@ -132,6 +132,8 @@ class TaskNotes(_message.Message):
     HAS_DEPENDENCIES_FIELD_NUMBER: _builtins.int
     CALLBACK_SECONDS_FIELD_NUMBER: _builtins.int
     HOLD_REASON_FIELD_NUMBER: _builtins.int
+    PIPELINE_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -142,6 +144,8 @@ class TaskNotes(_message.Message):
     """While an outside agent has the task, how many seconds it may stay silent."""
     hold_reason: _builtins.str
     """Why a node's prompt guard held the task."""
+    pipeline: _builtins.int
+    """The sequence number of its pipeline's own task, which names itself."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task's failure, usage, progress, decision, amendments and checkpoint."""
@@ -154,6 +158,10 @@ class TaskNotes(_message.Message):
     def accepted_tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Tokens of recent attempts whose results were accepted, to acknowledge a repeat alike."""
 
+    @_builtins.property
+    def step(self) -> _task_pb2.Step:
+        """Its stage and subtask, if it is a step or a delivery."""
+
     def __init__(
         self,
         *,
@@ -165,10 +173,12 @@ class TaskNotes(_message.Message):
         has_dependencies: _builtins.bool = ...,
         callback_seconds: _builtins.float = ...,
         hold_reason: _builtins.str = ...,
+        pipeline: _builtins.int = ...,
+        step: _task_pb2.Step | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "avoid_node", b"avoid_node", "callback_seconds", b"callback_seconds", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "run_usage", b"run_usage", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "avoid_node", b"avoid_node", "callback_seconds", b"callback_seconds", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

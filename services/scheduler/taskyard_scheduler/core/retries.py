@@ -59,6 +59,10 @@ FAILURES: dict[FailureCode.ValueType, tuple[Then, str]] = {
     tasks.FAILURE_CODE_REJECTED: (Then.GIVE_UP, "`taskyard retry ID` asks for approval again"),
     tasks.FAILURE_CODE_CANCELLED: (Then.GIVE_UP, "`taskyard retry ID` runs it after all"),
     tasks.FAILURE_CODE_MERGE_CONFLICT: (Then.GIVE_UP, "Give the task to an agent, or merge by hand"),
+    tasks.FAILURE_CODE_CHANGES_REQUESTED: (
+        Then.GIVE_UP,
+        "Read `taskyard pipeline conversation ID`; `taskyard retry ID` allows more rounds",
+    ),
 }
 # These say nothing about whether the account's limit has lifted.
 _NO_MODEL_REACHED = (

@@ -1,0 +1,91 @@
+"""PipelineService."""
+
+import re
+
+from taskyard import pipelines
+from taskyard.errors import invalid, quoted
+from taskyard.git import is_sha
+from taskyard.limits import KIB
+from taskyard.v1 import pipeline_service_pb2 as api
+from taskyard_gateway import fields
+from taskyard_gateway.access import ADMIN, APPROVE, READ, WRITE
+from taskyard_gateway.rule import Admission, Via, rule
+from taskyard_gateway.specs import check_commands, check_executor, check_executors, check_spec
+
+# What git-check-ref-format refuses, and names that would be read as an option or as another ref.
+_NOT_A_BRANCH = re.compile(r"[ ~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|[./]$|^([-/+]|refs/|HEAD$|@$)")
+
+
+def _branch(name: str) -> None:
+    fields.name("The branch", name)
+    if _NOT_A_BRANCH.search(name):
+        raise invalid(f"{quoted(name)} cannot name a branch: give a plain name, such as main")
+
+
+def _create(request: api.CreatePipelineRequest, admission: Admission) -> None:
+    spec = request.spec
+    if not spec.goal.strip():
+        raise invalid("The goal is empty: say what the pipeline should achieve")
+    fields.text("The goal", spec.goal, pipelines.MAX_GOAL_BYTES)
+    check_spec(task := pipelines.as_task(spec), admission.project)
+    spec.approval, spec.approval_reason = task.approval, task.approval_reason
+    for field in ("planner", "reviewer", "merger"):
+        if name := getattr(spec, field):
+            check_executor(field, name)
+    check_executors("workers", spec.workers, 64)
+    if not spec.repo and (spec.into or spec.verify):
+        raise invalid(f"The pipeline has {'a branch' if spec.into else 'checks'} but no repo: give both")
+    if spec.into:
+        _branch(spec.into)
+    elif spec.approve_delivery:
+        raise invalid("The pipeline has no delivery to approve: name a branch to land on")
+    if spec.HasField("stall_timeout"):
+        fields.length_of_time("stall_timeout", spec.stall_timeout)
+    spec.max_attempts = task.max_attempts
+    spec.max_subtasks = spec.max_subtasks or pipelines.MAX_SUBTASKS
+    fields.between("max_subtasks", spec.max_subtasks, 1, pipelines.MAX_SUBTASKS)
+    for field in ("plan_rounds", "review_rounds"):
+        setattr(spec, field, getattr(spec, field) or pipelines.DEFAULT_ROUNDS)
+        fields.between(field, getattr(spec, field), 1, pipelines.MAX_ROUNDS)
+
+
+def _edit(request: api.EditPlanRequest, admission: Admission) -> None:
+    fields.at_most("The plan", request.manifest.subtasks, pipelines.MAX_SUBTASKS)
+    if request.manifest.ByteSize() > pipelines.MAX_MANIFEST_BYTES:
+        raise invalid(f"The plan is over {pipelines.MAX_MANIFEST_BYTES:,} bytes: shorten its prompts")
+
+
+def _approve(request: api.ApprovePlanRequest, admission: Admission) -> None:
+    fields.text("reason", request.reason)
+
+
+def _merge(request: api.MergeTaskRequest, admission: Admission) -> None:
+    _branch(request.into)
+    check_commands("verify", request.verify)
+    if not is_sha(request.commit_sha):
+        raise invalid("commit_sha is not a full commit id: give the one in the task's result")
+
+
+def _declare(request: api.DeclarePoolRequest, admission: Admission) -> None:
+    pool = request.pool
+    fields.slug("The pool's name", pool.name)
+    if not pool.executors:
+        raise invalid("The pool has no executors: name those that its nodes offer")
+    check_executors("executors", pool.executors, 64)
+    fields.names("capabilities", pool.capabilities, 64)
+    fields.names("repos", pool.repos, 64, 2 * KIB)
+    fields.names("projects", pool.projects, 256)
+
+
+rule(api.CreatePipelineRequest, WRITE, via=Via.LEADER, check=_create)
+rule(api.GetPipelineRequest, READ, via=Via.STORE)
+rule(api.ListPipelinesRequest, READ, via=Via.STORE)
+rule(api.ListExchangesRequest, READ, via=Via.STORE)
+rule(api.ListPipelineArtifactsRequest, READ, via=Via.STORE)
+rule(api.EditPlanRequest, WRITE, via=Via.LEADER, check=_edit)
+rule(api.ApprovePlanRequest, APPROVE, via=Via.LEADER, check=_approve)
+rule(api.MergeTaskRequest, WRITE, via=Via.LEADER, check=_merge)
+
+rule(api.DeclarePoolRequest, ADMIN, via=Via.LEADER, check=_declare, fleet_wide=True)
+rule(api.ListPoolsRequest, READ, via=Via.LEADER)
+rule(api.DeletePoolRequest, ADMIN, via=Via.LEADER, fleet_wide=True)
