@@ -1,5 +1,6 @@
 """What the gateway's and the scheduler's gRPC servers have in common."""
 
+import ssl
 from typing import Any, NoReturn
 
 from google.rpc import error_details_pb2, status_pb2
@@ -9,7 +10,8 @@ from grpc_status import rpc_status
 from taskyard.errors import TaskyardError, invalid, not_now
 from taskyard.home import Home
 from taskyard.times import duration
-from taskyard.transport import KEEPALIVE_MS, KEEPALIVE_OPTIONS, read_pem, require_loopback, split_address
+from taskyard.tls import Certificates, Pems
+from taskyard.transport import KEEPALIVE_MS, KEEPALIVE_OPTIONS, require_loopback, split_address
 
 import grpc  # isort: skip  # After transport, which sets its environment.
 
@@ -42,8 +44,8 @@ def add_health(server: grpc.aio.Server) -> Any:
 def listen(server: grpc.aio.Server, address: str, home: Home) -> None:
     split_address(address)
     try:
-        if home.get("tls_cert"):
-            server.add_secure_port(address, _renewing_credentials(home))
+        if certificates := _server_certificates(home):
+            server.add_secure_port(address, _grpc_credentials(certificates, home.is_on("tls_client_auth")))
         else:
             require_loopback(address, home)
             server.add_insecure_port(address)
@@ -58,18 +60,53 @@ def cannot_listen(address: str) -> TaskyardError:
     )
 
 
-def _renewing_credentials(home: Home) -> grpc.ServerCredentials:
-    """Credentials that are read again for each new connection, so a renewal needs no restart."""
-    mutual = home.is_on("tls_client_auth")
+def _server_certificates(home: Home) -> Certificates | None:
+    if not (home.get("tls_cert") or home.get("tls_key")):
+        if home.is_on("tls_client_auth"):
+            raise invalid("tls_client_auth is on but TLS is not: run `taskyard certs init --mutual`")
+        return None
+    if home.is_on("tls_client_auth") and not home.get("tls_ca"):
+        raise invalid("tls_client_auth needs tls_ca: set it to the CA that signs clients' certificates")
+    return Certificates(home)
 
-    def read() -> grpc.ServerCertificateConfiguration:
-        key, chain = read_pem(home, "tls_key"), read_pem(home, "tls_cert")
-        if not key or not chain:
-            raise invalid("TLS needs both tls_cert and tls_key: set them, or run `taskyard certs`")
-        authority = read_pem(home, "tls_ca") if mutual else None
-        return grpc.ssl_server_certificate_configuration([(key, chain)], authority)
 
-    return grpc.dynamic_ssl_server_credentials(read(), read, require_client_authentication=mutual)
+def _grpc_credentials(certificates: Certificates, mutual: bool) -> grpc.ServerCredentials:
+    def configuration(pems: Pems) -> grpc.ServerCertificateConfiguration:
+        assert pems.key and pems.chain
+        return grpc.ssl_server_certificate_configuration(
+            [(pems.key, pems.chain)], pems.authority if mutual else None
+        )
+
+    in_use = certificates.current()
+
+    def renewed() -> grpc.ServerCertificateConfiguration | None:
+        """gRPC asks at each new connection. None keeps what it has."""
+        nonlocal in_use
+        before, in_use = in_use, certificates.current()
+        return None if in_use is before else configuration(in_use)
+
+    return grpc.dynamic_ssl_server_credentials(configuration(in_use), renewed, mutual)  # type: ignore[arg-type]
+
+
+def http_tls(address: str, home: Home) -> ssl.SSLContext | None:
+    """What `listen` does, for HTTP: a context that follows renewals, or None for plain text."""
+    certificates = _server_certificates(home)
+    if certificates is None:
+        require_loopback(address, home)
+        return None
+
+    def prepared() -> ssl.SSLContext:
+        context = certificates.current().context
+        if home.is_on("tls_client_auth"):
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+    def choose(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
+        connection.context = prepared()
+
+    first = prepared()
+    first.sni_callback = choose  # It is called for clients that send no name too.
+    return first
 
 
 def bearer_token(context: Context) -> str:

@@ -3,8 +3,8 @@
 import ipaddress
 import os
 import random
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import Any, Self, cast
 
 # Nodes start child processes, and gRPC's fork handlers can hang those. This is read at import.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -53,14 +53,6 @@ def is_loopback(address: str) -> bool:
         return host == "localhost"
 
 
-def read_pem(home: Home, setting: str) -> bytes | None:
-    path = home.get(setting)
-    try:
-        return Path(path).read_bytes() if path else None
-    except OSError as error:
-        raise invalid(f"Cannot read {path}: {error.strerror}; fix the setting {setting}") from None
-
-
 def require_loopback(address: str, home: Home) -> None:
     """Refuse plain text beyond this machine, unless the operator has said otherwise."""
     if not is_loopback(address) and not home.is_on("allow_plaintext"):
@@ -74,14 +66,55 @@ def open_channel(address: str, home: Home) -> grpc.aio.Channel:
     options = [*_CHANNEL_OPTIONS]
     if is_loopback(address):
         options.append(("grpc.enable_http_proxy", 0))
-    authority = read_pem(home, "tls_ca")
-    if authority is None and not home.is_on("tls"):
+    if not (home.get("tls_ca") or home.get("tls_cert") or home.is_on("tls")):
         require_loopback(address, home)
         return grpc.aio.insecure_channel(address, options)
     if name := home.get("tls_server_name"):
         options.append(("grpc.ssl_target_name_override", name))
-    key, chain = read_pem(home, "tls_key"), read_pem(home, "tls_cert")
-    return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(authority, key, chain), options)
+    return cast(grpc.aio.Channel, _RenewingChannel(address, options, home))
+
+
+class _RenewingChannel:
+    """gRPC fixes a channel's certificates for good, so calls after a renewal go on a new channel."""
+
+    def __init__(self, address: str, options: list[tuple[str, int | str]], home: Home) -> None:
+        from taskyard.tls import Certificates
+
+        self._address, self._options = address, options
+        self._certificates = Certificates(home)
+        self._opened: list[grpc.aio.Channel] = []
+        self._open()
+
+    def _open(self) -> None:
+        self._pems = pems = self._certificates.current()
+        credentials = grpc.ssl_channel_credentials(pems.authority, pems.key, pems.chain)
+        self._opened.append(grpc.aio.secure_channel(self._address, credentials, self._options))
+
+    def _current(self) -> grpc.aio.Channel:
+        if self._certificates.current() is not self._pems:
+            self._open()  # The former one stays open for the streams that it carries.
+        return self._opened[-1]
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith(("unary_", "stream_")):
+            return getattr(self._current(), name)
+
+        def method(*described: Any, **codecs: Any) -> Callable[..., Any]:
+            return lambda *given, **options: getattr(self._current(), name)(*described, **codecs)(
+                *given, **options
+            )
+
+        return method
+
+    async def close(self, grace: float | None = None) -> None:
+        for channel in self._opened:
+            await channel.close(grace)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
 
 
 def bearer(token: str) -> tuple[tuple[str, str], ...]:

@@ -20,27 +20,36 @@ app = typer.Typer(help=__doc__)
 async def list_tokens(client: AsyncClient) -> None:
     """List the tokens, without their secrets."""
     found = [token async for token in client.pages(api.ListTokensRequest(), "tokens")]
-    rows = ([each.id, each.name, _permissions(each), _projects(each), _state(each)] for each in found)
-    show(
-        api.ListTokensResponse(tokens=found), lambda: table(["id", "name", "may", "projects", "state"], rows)
-    )
+    headings = ["id", "name", "may", "projects", "state", "last used"]
+    show(api.ListTokensResponse(tokens=found), lambda: table(headings, map(_row, found)))
 
 
 @app.command()
 @with_client
 async def create(
     client: AsyncClient,
-    permission: Annotated[list[str], option("KIND", "read, write, approve, admin or node. Repeatable.")],
+    permission: Annotated[
+        list[str], option("KIND", "read, report, write, approve, admin or node. Repeatable.")
+    ],
     name: Annotated[str, typer.Argument(metavar="[NAME]", help="Who or what will use it.")] = "",
     project: Annotated[list[str] | None, option("NAME", "Only in this project. Repeatable.")] = None,
     expires: Annotated[str | None, option("TIME", "When it ends: 2030-01-31, or 30d from now.")] = None,
+    principal: Annotated[str, option("NAME", "The member that it acts as.", "--as")] = "",
+    workspace: Annotated[str, option("NAME", "The workspace that it is bound to.")] = "",
+    all_workspaces: Annotated[
+        bool, typer.Option("--all-workspaces", help="Bind it to none. With admin, it is a system admin.")
+    ] = False,
 ) -> None:
     """Make a token and print it, once."""
+    wide = bool(workspace or all_workspaces) and not shared.project
     request = api.CreateTokenRequest(
-        name=name or "-".join(values.split_commas(permission)).lower(),
+        name=name or principal or "-".join(values.split_commas(permission)).lower(),
         permissions=parsed("--permission", _parse_permissions, permission),
-        projects=values.split_commas(project or ([shared.project] if shared.project else [])),
+        projects=values.split_commas(project or ([client.project] if client.project and not wide else [])),
         expires_at=parsed("--expires", values.parse_future, expires),
+        principal=principal,
+        workspace=workspace,
+        all_workspaces=all_workspaces,
     )
     answer = await client.call(request)
     show(answer, answer.secret)
@@ -67,7 +76,17 @@ def _permissions(token: api.Token) -> str:
 
 
 def _projects(token: api.Token) -> str:
-    return ", ".join(token.projects) or "all projects"
+    if token.projects:
+        return ", ".join(token.projects)
+    if token.all_workspaces:
+        return "all workspaces"
+    return f"the projects of {token.principal}" if token.principal else f"workspace {token.workspace}"
+
+
+def _row(token: api.Token) -> list[str]:
+    used = values.age(token.last_used_at) if token.HasField("last_used_at") else "never"
+    name = token.name if token.principal in ("", token.name) else f"{token.name} (as {token.principal})"
+    return [token.id, name, _permissions(token), _projects(token), _state(token), used]
 
 
 def _state(token: api.Token) -> str:

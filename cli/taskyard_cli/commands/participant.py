@@ -1,0 +1,172 @@
+"""Register AI participants, and give them work items and votes."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1 import participant_service_pb2 as api
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_cli import values
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import TaskId, WrongUsage, flag_group, list_by_default, option, parsed
+from taskyard_cli.output import note, show, table
+from taskyard_cli.submission import localise
+from taskyard_cli.task_flags import Prompt, _payload, set_prompt, with_task_flags
+
+app = typer.Typer(help=__doc__)
+
+Id = Annotated[
+    str, typer.Argument(metavar="PARTICIPANT", help="Its id: lower-case letters, digits and dashes.")
+]
+Url = Annotated[str, option("URL", "POST its tasks to this outside agent.", "--url")]
+Text = str | None
+
+
+def _settings(
+    executor: Annotated[Text, option("NAME", "The fleet's executor that runs its tasks.")] = None,
+    name: Annotated[Text, option("NAME", "A name for people.", "--name")] = None,
+    model: Annotated[Text, option("NAME", "Its model, for the record.")] = None,
+    provider: Annotated[Text, option("NAME", "The model's provider, for the record.")] = None,
+    capabilities: Annotated[Text, option("JSON|@FILE", "What it can do: a JSON object.")] = None,
+    level: Annotated[
+        Text, option("KIND", "observer, advisor, voter (at first), vetoer or autonomous.")
+    ] = None,
+    can_veto: Annotated[bool | None, typer.Option(help="Let it veto, from the level vetoer up.")] = None,
+    reason_min_length: Annotated[int | None, option("N", "The shortest reason for a vote.", low=0)] = None,
+    active: Annotated[
+        bool | None, typer.Option("--active/--inactive", help="Whether it takes tasks.")
+    ] = None,
+) -> api.ParticipantSettings:
+    return api.ParticipantSettings(
+        executor=executor,
+        name=name,
+        model=model,
+        provider=provider,
+        capabilities=parsed("--capabilities", _payload, capabilities),
+        max_domain_level=parsed("--level", partial(values.parse_enum, api.DomainLevel.DESCRIPTOR), level),
+        can_veto_human_consensus=can_veto,
+        reason_min_length=reason_min_length,
+        is_active=active,
+    )
+
+
+with_settings = flag_group("settings", _settings)
+
+
+@list_by_default(app)
+@with_client
+async def list_participants(client: AsyncClient) -> None:
+    """List the project's participants."""
+    found = [each async for each in client.pages(api.ListParticipantsRequest(), "participants")]
+    show(api.ListParticipantsResponse(participants=found), lambda: _describe(found))
+
+
+@app.command()
+@with_settings
+@with_client
+async def create(client: AsyncClient, id: Id, settings: api.ParticipantSettings, url: Url = "") -> None:
+    """Register a participant. With --url, print its signing secret, once."""
+    if not url and not settings.executor:
+        raise WrongUsage("Say what serves it: --executor NAME, or --url URL for an outside agent")
+    answer = await client.call(api.CreateParticipantRequest(id=id, settings=settings, webhook_url=url))
+    show(answer, answer.webhook_secret or f"Created {id}.")
+    if url:
+        note(f"Next, its token for callbacks: taskyard token create --as {id} --permission report", "dim")
+
+
+@app.command("set")
+@with_settings
+@with_client
+async def set_participant(
+    client: AsyncClient,
+    id: Id,
+    settings: api.ParticipantSettings,
+    url: Url = "",
+    rotate_secret: Annotated[
+        bool, typer.Option("--rotate-secret", help="Print a new signing secret.")
+    ] = False,
+) -> None:
+    """Change the settings that are given."""
+    if not (settings.ListFields() or url or rotate_secret):
+        raise WrongUsage("Give a setting: see `taskyard participant set --help`")
+    answer = await client.call(
+        api.UpdateParticipantRequest(id=id, settings=settings, webhook_url=url, rotate_secret=rotate_secret)
+    )
+    show(answer, answer.webhook_secret or (lambda: _describe([answer.participant])))
+
+
+@app.command()
+@with_client
+async def delete(client: AsyncClient, id: Id) -> None:
+    """Remove a participant. Its tasks stay."""
+    show(await client.call(api.DeleteParticipantRequest(id=id)), f"Deleted {id}.")
+
+
+async def _fill(client: AsyncClient, spec: TaskSpec, prompt: str | None) -> None:
+    set_prompt(spec, prompt)
+    await localise(client, [spec])
+
+
+@app.command()
+@with_task_flags
+@with_client
+async def assign(
+    client: AsyncClient,
+    id: Id,
+    work_item: Annotated[str, typer.Argument(metavar="WORK_ITEM", help="Its id in your tracker.")],
+    spec: TaskSpec,
+    prompt: Prompt = None,
+) -> None:
+    """Make a work item's task for a participant, once, and print its id."""
+    await _fill(client, spec, prompt)
+    task = (
+        await client.call(api.AssignWorkItemRequest(participant_id=id, work_item_id=work_item, spec=spec))
+    ).task
+    show(task, task.task_id)
+    if not task.created:
+        note(f"{id} already had this work item, so its task is unchanged.", "dim")
+
+
+@app.command()
+@with_task_flags
+@with_client
+async def vote(
+    client: AsyncClient,
+    proposal: Annotated[str, typer.Argument(metavar="PROPOSAL", help="Its id in your tracker.")],
+    spec: TaskSpec,
+    prompt: Prompt = None,
+) -> None:
+    """Ask each active participant for its vote, once."""
+    await _fill(client, spec, prompt)
+    answer = await client.call(api.OpenVoteRequest(proposal_id=proposal, spec=spec))
+    rows = (
+        [each.participant_id, each.task_id, "new" if each.created else "existed"] for each in answer.tasks
+    )
+    show(answer, lambda: table(["participant", "task", "state"], rows, "No participant is active."))
+
+
+@app.command()
+@with_client
+async def give(client: AsyncClient, id: Id, task_id: TaskId) -> None:
+    """Give a pending task to a participant."""
+    task = (await client.call(api.AssignParticipantRequest(id=task_id, participant_id=id))).task
+    show(task, f"Assigned {values.short(task.id)} to {id}.")
+
+
+def _describe(participants: list[api.Participant]) -> None:
+    table(["id", "name", "model", "served by", "level", "state"], map(_row, participants))
+
+
+def _row(participant: api.Participant) -> list[str]:
+    settings = participant.settings
+    return [
+        participant.id,
+        settings.name,
+        "/".join(filter(None, [settings.provider, settings.model])) or "-",
+        "webhook" if participant.has_webhook else settings.executor,
+        values.word(settings, "max_domain_level")
+        + (", may veto" if settings.can_veto_human_consensus else ""),
+        "active" if settings.is_active else "inactive",
+    ]

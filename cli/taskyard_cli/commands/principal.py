@@ -1,0 +1,61 @@
+"""List, suspend and promote people and bots, as a system admin."""
+
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1 import access_service_pb2 as api
+from taskyard_cli import values
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import WrongUsage, list_by_default, option
+from taskyard_cli.output import show, table
+
+app = typer.Typer(help=__doc__)
+
+
+@list_by_default(app)
+@with_client
+async def list_principals(client: AsyncClient) -> None:
+    """List everyone, with their roles."""
+    found = [each async for each in client.pages(api.ListPrincipalsRequest(), "principals")]
+    show(api.ListPrincipalsResponse(principals=found), lambda: _describe(found))
+
+
+@app.command("set")
+@with_client
+async def set_principal(
+    client: AsyncClient,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The person or bot.")],
+    workspace: Annotated[str, option("NAME", "Their workspace; default if absent.")] = "",
+    system_admin: Annotated[bool | None, typer.Option(help="Let them manage the installation.")] = None,
+    active: Annotated[
+        bool | None, typer.Option("--active/--suspended", help="Whether their tokens work.")
+    ] = None,
+) -> None:
+    """Change a person's or bot's standing in the whole installation."""
+    if system_admin is None and active is None:
+        raise WrongUsage("Give --system-admin, --no-system-admin, --active or --suspended")
+    request = api.SetPrincipalRequest(
+        name=name, workspace=workspace, system_admin=system_admin, is_active=active
+    )
+    principal = (await client.call(request)).principal
+    show(principal, lambda: _describe([principal]))
+
+
+def _describe(principals: list[api.Principal]) -> None:
+    table(["name", "workspace", "kind", "state", "roles"], map(_row, principals))
+
+
+def _row(principal: api.Principal) -> list[str]:
+    roles = [
+        f"{values.enum_word(api.Role.DESCRIPTOR, role)} of {project}"
+        for project, role in sorted(principal.roles.items())
+    ]
+    return [
+        principal.name,
+        principal.workspace,
+        values.word(principal, "kind"),
+        "active" if principal.is_active else "suspended",
+        ", ".join(["system admin", *roles] if principal.system_admin else roles),
+    ]

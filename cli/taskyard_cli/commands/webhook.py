@@ -1,0 +1,136 @@
+"""Send the project's events to other systems."""
+
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.v1 import webhook_service_pb2 as api
+from taskyard_cli import values
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import WrongUsage, list_by_default, option
+from taskyard_cli.output import note, show, table, warn
+from taskyard_cli.pages import Limit, first
+
+app = typer.Typer(help=__doc__)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Lower-case letters, digits and dashes.")]
+Events = Annotated[list[str] | None, option("NAME", "completed, failed, ... or all. Repeatable.")]
+
+
+async def _warn_if_unserved(client: AsyncClient) -> None:
+    if not (await client.call(api.ListWebhooksRequest(page_size=1))).senders:
+        warn('No online node sends webhooks, so deliveries wait: give one an executor with kind = "webhook"')
+
+
+@list_by_default(app)
+@with_client
+async def list_webhooks(client: AsyncClient) -> None:
+    """List the project's webhooks."""
+    answer = await client.call(api.ListWebhooksRequest())
+    show(answer, lambda: _describe(list(answer.webhooks)))
+    if answer.webhooks:
+        await _warn_if_unserved(client)
+
+
+@app.command()
+@with_client
+async def create(
+    client: AsyncClient,
+    name: Name,
+    url: Annotated[str, typer.Argument(metavar="URL", help="Where to POST.")],
+    event: Events = None,
+) -> None:
+    """Add a webhook and print its signing secret, once."""
+    answer = await client.call(
+        api.CreateWebhookRequest(name=name, url=url, events=values.split_commas(event))
+    )
+    show(answer, answer.secret)
+    note(f"{name} gets {', '.join(answer.webhook.events)}. The secret is not shown again.", "dim")
+    await _warn_if_unserved(client)
+
+
+@app.command("set")
+@with_client
+async def set_webhook(
+    client: AsyncClient,
+    name: Name,
+    url: Annotated[str, option("URL", "Where to POST from now on.", "--url")] = "",
+    event: Events = None,
+    paused: Annotated[
+        bool | None, typer.Option("--pause/--resume", help="Hold deliveries, or send them.")
+    ] = None,
+    rotate_secret: Annotated[bool, typer.Option("--rotate-secret", help="Print a new secret.")] = False,
+) -> None:
+    """Change what is given."""
+    if not (url or event or rotate_secret) and paused is None:
+        raise WrongUsage("Give --url, --event, --pause, --resume or --rotate-secret")
+    request = api.UpdateWebhookRequest(
+        name=name, url=url, events=values.split_commas(event), paused=paused, rotate_secret=rotate_secret
+    )
+    answer = await client.call(request)
+    show(answer, answer.secret or (lambda: _describe([answer.webhook])))
+
+
+@app.command()
+@with_client
+async def delete(client: AsyncClient, name: Name) -> None:
+    """Remove a webhook, with the deliveries that wait."""
+    show(await client.call(api.DeleteWebhookRequest(name=name)), f"Deleted {name}.")
+
+
+@app.command()
+@with_client
+async def ping(client: AsyncClient, name: Name) -> None:
+    """Send a test event."""
+    await _queued(client, name, (await client.call(api.PingWebhookRequest(name=name))).delivery)
+
+
+@app.command()
+@with_client
+async def deliveries(client: AsyncClient, name: Name, limit: Limit = 50) -> None:
+    """List a webhook's deliveries, newest first."""
+    found = await first(client, api.ListDeliveriesRequest(name=name), "deliveries", limit)
+    headings = ["number", "queued", "event", "task", "status", "tries", "last answer"]
+    show(api.ListDeliveriesResponse(deliveries=found), lambda: table(headings, map(_delivery_row, found)))
+    if any(each.status == api.DELIVERY_STATUS_PENDING for each in found):
+        await _warn_if_unserved(client)
+
+
+@app.command()
+@with_client
+async def redeliver(
+    client: AsyncClient,
+    name: Name,
+    number: Annotated[int, typer.Argument(metavar="NUMBER", min=1, max=2**62, help="From `deliveries`.")],
+) -> None:
+    """Send a delivery again now."""
+    await _queued(client, name, (await client.call(api.RedeliverRequest(name=name, number=number))).delivery)
+
+
+async def _queued(client: AsyncClient, name: str, delivery: api.Delivery) -> None:
+    show(delivery, f"Queued delivery {delivery.number}. See `taskyard webhook deliveries {name}`.")
+    await _warn_if_unserved(client)
+
+
+def _describe(webhooks: list[api.Webhook]) -> None:
+    rows = (
+        [each.name, each.host, "paused" if each.paused else "active", each.pending, ", ".join(each.events)]
+        for each in webhooks
+    )
+    table(["name", "host", "state", "pending", "events"], rows)
+
+
+def _delivery_row(delivery: api.Delivery) -> list[object]:
+    status, tries = values.word(delivery, "status"), delivery.tries
+    if delivery.HasField("next_try_at"):
+        status += f" (next {values.when(delivery.next_try_at, '%H:%M:%S')})"
+    return [
+        delivery.number,
+        values.when(delivery.created_at),
+        delivery.event,
+        values.short(delivery.task_id) or "-",
+        status,
+        len(tries),
+        (tries[-1].error or tries[-1].status_code) if tries else "",
+    ]

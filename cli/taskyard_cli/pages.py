@@ -1,0 +1,23 @@
+"""The start of a log that is listed newest first."""
+
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from google.protobuf.message import Message
+
+from taskyard import AsyncClient
+from taskyard_cli.flags import option
+from taskyard_cli.output import note
+
+Limit = Annotated[int, option("N", "The most to show: 50 if absent, 0 for all.", "--limit -n", low=0)]
+
+
+async def first(client: AsyncClient, request: Message, field: str, limit: int) -> list[Any]:
+    found: list[Any] = []
+    async with aclosing(client.pages(request, field)) as items:
+        async for item in items:
+            if len(found) == limit > 0:
+                note(f"These are the newest {limit:,}. --limit 0 shows all.", "dim")
+                break
+            found.append(item)
+    return found

@@ -1,0 +1,133 @@
+"""Who may call each RPC in the cast's project. It is written from docs/access.md, not from the rules.
+
+A row is the roles that get through, and the fields of a sound request beside `project`. TASK stands
+for the cast's task. Other protocols can look a row up by the RPC that their route maps onto.
+"""
+
+import importlib
+import pkgutil
+
+from google.protobuf.json_format import ParseDict
+from google.protobuf.message_factory import GetMessageClass
+
+import taskyard.v1
+
+SYSTEM = {"system admin"}
+MANAGERS = SYSTEM | {"owner", "admin", "admin token"}
+WRITERS = MANAGERS | {"write token"}
+APPROVERS = MANAGERS | {"approve token"}
+READERS = WRITERS | APPROVERS | {"member", "read token", "participant", "other participant"}
+ASSIGNEE = SYSTEM | {"participant"}
+NODE = {"node"}
+# These get through only calls that name no project, and are then shown only what is their own.
+OUTSIDERS = {"sibling's owner", "other tenant's admin"}
+NODES = NODE | {"other tenant's node"}
+STRANGERS = {"no token", "wrong token", "revoked"}
+ROLES = READERS | OUTSIDERS | NODES | STRANGERS
+
+TASK, PROJECT = "$task", "$project"
+ABSENT = {"id": "ffffffff"}
+SPEC = {"executor": "nowhere", "prompt": "Wait"}
+HOOK = {"name": "absent"}
+REGISTER = {"protocol_version": 1, "offer": {"id": PROJECT, "slots": 1}}
+
+TABLE = {
+    "SubmitTask": (WRITERS, {"spec": SPEC}),
+    "SubmitTasks": (WRITERS, {"specs": [SPEC]}),
+    "StreamSubmissions": (WRITERS, {"request_id": "one", "specs": [SPEC]}),
+    "GetTask": (READERS, {"id": TASK}),
+    "WaitTask": (READERS, {"id": TASK, "timeout": "0.001s"}),
+    "WatchTask": (READERS, {"id": TASK}),
+    "ListTasks": (READERS, {}),
+    "ExportTasks": (READERS, {}),
+    "ExplainTask": (READERS, {"id": TASK}),
+    "ListEvents": (READERS, {}),
+    "WatchEvents": (READERS, {}),
+    "ReadLogs": (READERS, {"id": TASK}),
+    "CancelTask": (WRITERS, ABSENT),
+    "ApproveTask": (APPROVERS, ABSENT),
+    "RejectTask": (APPROVERS, ABSENT),
+    "RetryTasks": (WRITERS, {"ids": [TASK]}),
+    "AmendTask": (WRITERS, {**ABSENT, "text": "More"}),
+    "AssignTask": (WRITERS, ABSENT),
+    "CreateSchedule": (WRITERS, {"schedule": {"name": "yearly", "cron": "0 0 29 2 *", "spec": SPEC}}),
+    "ListSchedules": (READERS, {}),
+    "PauseSchedule": (WRITERS, {"name": "absent"}),
+    "DeleteSchedule": (WRITERS, {"name": "absent"}),
+    "GetStatus": (READERS, {}),
+    "ListNodes": (READERS, {}),
+    "SetNodeMode": (SYSTEM, {"node": "absent", "mode": "NODE_MODE_ACTIVE"}),
+    "UpdateAccount": (SYSTEM, {"name": "absent"}),
+    "Connect": (NODES, {"register": REGISTER}),
+    "AppendLogs": (NODES, {}),
+    "ListDependencies": (NODES, {"task_id": TASK}),
+    "UploadArtifact": (WRITERS, {"name": "source.bundle"}),
+    "DownloadArtifact": (READERS | NODE, {"id": "absent"}),
+    "ListArtifacts": (READERS, {"task_id": TASK}),
+    "CreateWorkspace": (SYSTEM, {"name": "default"}),
+    "ListWorkspaces": (READERS | OUTSIDERS, {}),
+    "CreateProject": (SYSTEM, {"name": "default"}),
+    "UpdateProject": (MANAGERS, {"settings": {"max_running": 5}}),
+    "ListProjects": (READERS | OUTSIDERS, {}),
+    "CreateToken": (MANAGERS, {"permissions": ["PERMISSION_READ"], "projects": [PROJECT]}),
+    "ListTokens": (MANAGERS | OUTSIDERS, {}),
+    "RevokeToken": (MANAGERS | OUTSIDERS, {"id": "absent"}),
+    "GetIdentity": (READERS | OUTSIDERS, {}),
+    "SetMember": (MANAGERS, {"principal": "newcomer", "role": "ROLE_MEMBER"}),
+    "RemoveMember": (MANAGERS, {"principal": "absent"}),
+    "ListMembers": (READERS, {}),
+    "SetPrincipal": (SYSTEM, {"name": "absent", "is_active": True}),
+    "ListPrincipals": (SYSTEM, {}),
+    "ListAuditEntries": (MANAGERS, {}),
+    "CreateParticipant": (MANAGERS, {"id": "agent", "settings": {"executor": "nowhere"}}),
+    "UpdateParticipant": (MANAGERS, {"id": "absent"}),
+    "DeleteParticipant": (MANAGERS, {"id": "absent"}),
+    "ListParticipants": (READERS, {}),
+    "AssignWorkItem": (WRITERS, {"participant_id": "agent", "work_item_id": "1"}),
+    "OpenVote": (WRITERS, {"proposal_id": "1"}),
+    "AssignParticipant": (WRITERS, {"id": TASK, "participant_id": "agent"}),
+    "CompleteTask": (ASSIGNEE, {"id": TASK}),
+    "FailTask": (ASSIGNEE, {"id": TASK}),
+    "ReportProgress": (ASSIGNEE, {"id": TASK}),
+    "CreateWebhook": (MANAGERS, {"name": "unused", "url": "http://127.0.0.1:1/", "events": ["amended"]}),
+    "UpdateWebhook": (MANAGERS, HOOK),
+    "DeleteWebhook": (MANAGERS, HOOK),
+    "ListWebhooks": (MANAGERS, {}),
+    "PingWebhook": (MANAGERS, HOOK),
+    "ListDeliveries": (MANAGERS, HOOK),
+    "Redeliver": (MANAGERS, HOOK),
+    "ReportDeliveries": (NODES, {}),
+}
+
+
+def public_rpcs():
+    """The descriptor of every method in taskyard.v1, by its name."""
+    names = [each.name for each in pkgutil.iter_modules(taskyard.v1.__path__) if each.name.endswith("_pb2")]
+    files = [importlib.import_module(f"taskyard.v1.{name}").DESCRIPTOR for name in names]
+    methods = [
+        each for file in files for service in file.services_by_name.values() for each in service.methods
+    ]
+    by_name = {each.name: each for each in methods}
+    assert len(by_name) == len(methods), "two services have a method of one name"
+    return by_name
+
+
+def request_for(method, cast):
+    def filled(value):
+        if isinstance(value, dict):
+            return {key: filled(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(filled, value))
+        return {TASK: cast.task_id, PROJECT: cast.project}.get(value, value)
+
+    request = ParseDict(filled(TABLE[method.name][1]), GetMessageClass(method.input_type)())
+    if "project" in method.input_type.fields_by_name:
+        request.project = cast.project
+    return request
+
+
+def expected(name, role):
+    """What the role gets: "allowed", or the name of the status code that refuses it."""
+    if role in STRANGERS:
+        return "UNAUTHENTICATED"
+    return "allowed" if role in TABLE[name][0] else "PERMISSION_DENIED"
