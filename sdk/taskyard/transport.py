@@ -37,6 +37,18 @@ _CHANNEL_OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.use_local_subchannel_pool", 1),
 ]
 
+# A server that wants TLS, or a client's certificate, says no more than this.
+_HANG_UPS = ("Socket closed", "reset by peer", "Broken pipe")
+_TLS_FAULTS = {
+    "certificate has expired": ("its certificate has expired", "run `taskyard certs renew` there"),
+    "CERTIFICATE_VERIFY_FAILED": ("its certificate is not trusted", "set tls_ca to the CA that signed it"),
+    "Hostname Verification": (
+        "its certificate is for another name",
+        "dial a name that the certificate has, or add this one with `taskyard certs init --host`",
+    ),
+    "WRONG_VERSION_NUMBER": ("it does not speak TLS", "restart it with TLS on, or remove tls_ca here"),
+}
+
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
@@ -128,15 +140,25 @@ def backoff(first: float = 0.1, longest: float = 1.0) -> Iterator[float]:
         first = min(2 * first, longest)
 
 
+def _unreachable(peer: str, message: str) -> TaskyardError:
+    """If the peer was there and TLS failed, metadata["tls"] says how."""
+    cause = message.rpartition("last error: ")[2].rpartition(": ")[2] or "no answer"
+    advice, metadata = "start it with `taskyard up`, or check the address", {}
+    if fault := next((fault for sign, fault in _TLS_FAULTS.items() if sign in message), None):
+        (cause, advice), metadata = fault, {"tls": fault[0]}
+    elif any(sign in message for sign in _HANG_UPS):
+        advice += " and, if it uses TLS, tls_ca and for mutual TLS tls_cert"
+    text = f"Cannot reach {peer} ({cause}): {advice}"
+    return TaskyardError(Code.UNAVAILABLE, text, reason="UNREACHABLE", metadata=metadata)
+
+
 def error_from(error: grpc.aio.AioRpcError, peer: str) -> TaskyardError:
     """The error that the server raised or, for a failure of the link to `peer`, one that says so."""
     code, message = Code(error.code().value[0]), error.details() or ""
     packed = dict(tuple(error.trailing_metadata() or ())).get("grpc-status-details-bin")
     if packed is None:
         if code is Code.UNAVAILABLE:
-            cause = message.rpartition("last error: ")[2].rpartition(": ")[2] or "no answer"
-            text = f"Cannot reach {peer} ({cause}): start it with `taskyard up`, or check the address"
-            return TaskyardError(code, text, reason="UNREACHABLE")
+            return _unreachable(peer, message)
         return TaskyardError(code, message or code.name)
 
     from google.rpc import error_details_pb2, status_pb2

@@ -55,6 +55,7 @@ class Grant:
                 token_id=whole.token_id,
                 principal=whole.principal,
                 system_admin=whole.system_admin,
+                workspace=whole.workspace,
                 manages=[project] if ADMIN in held else [],
                 owns=[project] if project in whole.owns else [],
             )
@@ -85,6 +86,7 @@ def grant_of(stored: StoredToken, principal: api.Principal | None, projects: Ite
         token_id=token.id,
         principal=token.principal,
         system_admin=unbounded and ADMIN in given,
+        workspace="" if everywhere else token.workspace,
         manages=manages,
         owns=[name for name in manages if stored.may_own and roles.get(name) == api.ROLE_OWNER],
     )

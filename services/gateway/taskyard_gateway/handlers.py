@@ -28,7 +28,6 @@ M = TypeVar("M", bound=Message)
 Send = Callable[[bytes], Awaitable[object]]
 
 _NO_PROJECT = Project()
-_LEADER_CHECK_SECONDS = 3
 
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
@@ -115,18 +114,11 @@ class Handlers:
                 async for response in responses:
                     await send(response)
 
-        await until_first_ends(relay(), self.watch(request, secret), self._until_cut_off())
+        await until_first_ends(relay(), self.watch(request, secret))
 
     async def watch(self, request: Message, secret: str) -> None:
         """Raise as soon as an admitted request would be admitted no more."""
         await self.access.watch(secret, partial(self._place, RULES[type(request)], request))
-
-    async def _until_cut_off(self) -> None:
-        """A gateway with no leader hears of no revocation, so it must not go on streaming."""
-        while True:
-            await asyncio.sleep(_LEADER_CHECK_SECONDS)
-            if self.schedulers.link is None:
-                await self.schedulers.leader()
 
     async def upload(
         self, requests: AsyncIterator[UploadArtifactRequest], grant: Grant, secret: str

@@ -34,6 +34,7 @@ class Caller(_message.Message):
     SYSTEM_ADMIN_FIELD_NUMBER: _builtins.int
     MANAGES_FIELD_NUMBER: _builtins.int
     OWNS_FIELD_NUMBER: _builtins.int
+    WORKSPACE_FIELD_NUMBER: _builtins.int
     actor: _builtins.str
     """Their name, for the record."""
     may_approve: _builtins.bool
@@ -44,6 +45,8 @@ class Caller(_message.Message):
     """The person or bot that the token acts as, if any."""
     system_admin: _builtins.bool
     """Whether they manage the whole installation."""
+    workspace: _builtins.str
+    """The workspace that their token is bound to, if any."""
     @_builtins.property
     def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The projects that their token covers, or just the project of the call. None means all."""
@@ -67,10 +70,11 @@ class Caller(_message.Message):
         system_admin: _builtins.bool = ...,
         manages: _abc.Iterable[_builtins.str] | None = ...,
         owns: _abc.Iterable[_builtins.str] | None = ...,
+        workspace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "manages", b"manages", "may_approve", b"may_approve", "owns", b"owns", "principal", b"principal", "projects", b"projects", "system_admin", b"system_admin", "token_id", b"token_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "manages", b"manages", "may_approve", b"may_approve", "owns", b"owns", "principal", b"principal", "projects", b"projects", "system_admin", b"system_admin", "token_id", b"token_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,7 @@ from taskyard.v1.access_service_pb2 import PRINCIPAL_KIND_BOT, ROLE_MEMBER
 from taskyard.v1.event_pb2 import EVENT_TYPE_ASSIGNED, Event
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard.webhooks import EXECUTOR_KIND, host_of
-from taskyard_scheduler.core import audit, intake, participants, principals, recall, respec
+from taskyard_scheduler.core import audit, intake, participants, principals, readiness, recall, respec
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.participants import PARTICIPANTS, VOTE, key_of
 from taskyard_scheduler.core.principals import new_signing_secret
@@ -173,6 +173,10 @@ def assign(state: State, request: api.AssignParticipantRequest, caller: Caller) 
         del spec.fallback_executors[:]
         participants.prepare(state, task.project, spec)
         task.executor = spec.executor
+        # An approval covers who does the work, as it does the words.
+        if readiness.needs_approval(task) and not caller.may_approve:
+            task.edit_notes().task.ClearField("decision")
+            readiness.set_held(state, task, True)
         respec.replace_spec(state, task, spec)
         move(state, task, EVENT_TYPE_ASSIGNED, Event(actor=caller.actor, message=request.participant_id))
     return WithTask(api.AssignParticipantResponse(), task.seq)
