@@ -1,5 +1,6 @@
 """The gRPC face: every public method, built from its descriptor and its rule."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -10,14 +11,16 @@ from grpc_reflection.v1alpha import reflection
 from taskyard.errors import TaskyardError
 from taskyard.serving import Context, abort, bearer_token
 from taskyard.v1.node_service_pb2 import ConnectRequest
-from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest
+from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, WaitTaskRequest
 from taskyard_gateway.handlers import Handlers, decode
+from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.nodes import serve_node
 from taskyard_gateway.rule import RULES
 from taskyard_gateway.submissions import serve_submissions
 
 import grpc  # isort: skip  # After transport, which sets its environment.
 
+_FLUSH_SECONDS = 1
 _TWO_WAY = {ConnectRequest: serve_node, StreamSubmissionsRequest: serve_submissions}
 
 
@@ -28,38 +31,60 @@ def services() -> Iterator[Any]:
         yield from file.services_by_name.values()
 
 
-def add_services(server: grpc.aio.Server, handlers: Handlers) -> None:
+def add_services(server: grpc.aio.Server, handlers: Handlers, lifecycle: Lifecycle) -> None:
     for service in services():
         methods = {
-            each.name: _method(each, handlers) for each in service.methods if _request_type(each) in RULES
+            each.name: _method(each, handlers, lifecycle)
+            for each in service.methods
+            if _request_type(each) in RULES
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, methods)])
     names = [service.full_name for service in services()]
     reflection.enable_server_reflection([*names, "grpc.health.v1.Health", reflection.SERVICE_NAME], server)
 
 
+async def stop_when_idle(server: grpc.aio.Server, lifecycle: Lifecycle, grace: float) -> None:
+    """Take no more calls and let ours finish. gRPC alone would also wait for health watches."""
+    stopped = asyncio.ensure_future(server.stop(grace))
+    while lifecycle.open_calls and not stopped.done():
+        await asyncio.sleep(0.01)
+    await asyncio.gather(stopped, server.stop(_FLUSH_SECONDS))
+
+
 def _request_type(method: MethodDescriptor) -> Any:
     return GetMessageClass(method.input_type)
 
 
-def _method(method: MethodDescriptor, handlers: Handlers) -> "grpc.RpcMethodHandler[Any, Any]":
+def _method(
+    method: MethodDescriptor, handlers: Handlers, lifecycle: Lifecycle
+) -> "grpc.RpcMethodHandler[Any, Any]":
     request_type = _request_type(method)
 
+    endless = method.server_streaming or request_type is WaitTaskRequest
+
+    async def answer(request: Any, context: Context) -> bytes | None:
+        secret = bearer_token(context)
+        grant = await handlers.authorise(request_type, secret)
+        if not method.client_streaming and not method.server_streaming:
+            return await handlers.call(decode(request_type, request), grant, secret)
+        if not method.server_streaming:
+            return await handlers.upload(_whole(request, request_type, context), grant, secret)
+        if method.client_streaming:
+            await _TWO_WAY[request_type](handlers, secret, request, context.write)
+        else:
+            await handlers.stream(decode(request_type, request), grant, secret, context.write)
+        return None
+
     async def serve(request: Any, context: Context) -> bytes | None:
+        lifecycle.open_calls += 1
         try:
-            secret = bearer_token(context)
-            grant = await handlers.authorise(request_type, secret)
-            if not method.client_streaming and not method.server_streaming:
-                return await handlers.call(decode(request_type, request), grant, secret)
-            if not method.server_streaming:
-                return await handlers.upload(_whole(request, request_type, context), grant, secret)
-            if method.client_streaming:
-                await _TWO_WAY[request_type](handlers, secret, request, context.write)
-            else:
-                await handlers.stream(decode(request_type, request), grant, secret, context.write)
+            if not endless:
+                return await answer(request, context)
+            return await lifecycle.unless_closing(answer(request, context))
         except TaskyardError as error:
             await abort(context, error)
-        return None
+        finally:
+            lifecycle.open_calls -= 1
 
     shape = "_".join(
         "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)

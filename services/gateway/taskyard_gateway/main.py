@@ -1,6 +1,8 @@
 """The gateway process."""
 
 import asyncio
+import resource
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,14 +13,21 @@ from taskyard.concurrency import until_first_ends
 from taskyard.home import Home
 from taskyard.limits import MAX_REQUEST_BYTES
 from taskyard.service import run_service
-from taskyard.serving import SERVING, add_health, listen, new_server
+from taskyard.serving import NOT_SERVING, SERVING, add_health, listen, new_server
 from taskyard_gateway.access import Access
-from taskyard_gateway.grpc_api import add_services, services
+from taskyard_gateway.grpc_api import add_services, services, stop_when_idle
 from taskyard_gateway.handlers import Handlers
+from taskyard_gateway.http.listener import Listener
+from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.schedulers import Schedulers
+from taskyard_gateway.sessions import Sessions
 from taskyard_gateway.settings import Settings
 
 log = structlog.get_logger()
+
+# Long enough for a call to wait out a failover.
+_GRACE_SECONDS = 10
+_OPEN_FILES = 65_536
 
 
 def main(**overrides: Any) -> int:
@@ -27,15 +36,48 @@ def main(**overrides: Any) -> int:
 
 async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event) -> None:
     settings = home.load(Settings, **overrides)
-    access = Access(settings.rate_limit)
-    schedulers = Schedulers(settings, home, access.update)
+    _allow_many_connections()
+    access, lifecycle = Access(settings.rate_limit), Lifecycle()
+    sessions = Sessions(access)
+    schedulers = sessions.schedulers = Schedulers(settings, home, sessions.update)
+    handlers = Handlers(access, schedulers)
     server = new_server(MAX_REQUEST_BYTES)
-    add_services(server, Handlers(access, schedulers))
+    add_services(server, handlers, lifecycle)
     health = add_health(server)
-    for name in ("", *(service.full_name for service in services())):
-        await health.set(name, SERVING)
+
+    async def tell_health(ready: bool) -> None:
+        for name in ("readiness", *(service.full_name for service in services())):
+            await health.set(name, SERVING if ready else NOT_SERVING)
+
+    async def until_stopped() -> None:
+        await until_first_ends(stopping.wait(), lifecycle.follow_readiness(schedulers, tell_health))
+        log.info("stopping")
+        lifecycle.ready = False
+        await health.enter_graceful_shutdown()
+        await asyncio.sleep(settings.drain_seconds)
+        lifecycle.end_streams()
+        await asyncio.gather(stop_when_idle(server, lifecycle, _GRACE_SECONDS), http.stop(_GRACE_SECONDS))
+
+    await tell_health(False)
     listen(server, settings.gateway_listen, home)
+    http = Listener(settings, home)
     await server.start()
-    log.info("listening", address=settings.gateway_listen)
-    await until_first_ends(stopping.wait(), schedulers.follow_leader())
-    await server.stop(0.1)
+    log.info("listening", address=settings.gateway_listen, http=settings.http_listen)
+    try:
+        await until_first_ends(
+            until_stopped(),
+            schedulers.follow_leader(),
+            sessions.keep_fresh(),
+            http.serve(handlers, sessions, lifecycle),
+        )
+    finally:
+        await server.stop(None)
+
+
+def _allow_many_connections() -> None:
+    """A common default is 1,024 open files, and each watcher and node takes one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < _OPEN_FILES:
+        with suppress(ValueError, OSError):
+            wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from taskyard.home import DEFAULT_ADDRESS, DEFAULT_SCHEDULER_ADDRESS
+from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDULER_ADDRESS
 from taskyard_gateway.meter import DEFAULT_CALLS_PER_SECOND
 
 
@@ -17,6 +17,10 @@ Names = Annotated[list[str], BeforeValidator(_split)]
 
 class Settings(BaseModel):
     gateway_listen: str = DEFAULT_ADDRESS
+    http_listen: str = DEFAULT_HTTP_ADDRESS
+    http_hosts: Names = []
+    http_url: str = ""
+    drain_seconds: float = Field(0, ge=0, le=3600)
     schedulers: Names = Field([DEFAULT_SCHEDULER_ADDRESS], min_length=1)
     link_token: str = Field(min_length=32)
     rate_limit: int = Field(DEFAULT_CALLS_PER_SECOND, ge=0)

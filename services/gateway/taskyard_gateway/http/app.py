@@ -1,0 +1,87 @@
+"""The ASGI application: find the route, and turn whatever goes wrong into the one error shape."""
+
+import hashlib
+from collections import defaultdict
+
+import structlog
+from starlette import routing
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from taskyard.errors import Code, TaskyardError, not_found, quoted
+from taskyard_gateway.handlers import Handlers
+from taskyard_gateway.http.events import Feeds
+from taskyard_gateway.http.exchange import Exchange, unary
+from taskyard_gateway.http.nodes import PollingNodes
+from taskyard_gateway.http.origins import Hosts
+from taskyard_gateway.http.replies import JSON, Refused, error_response
+from taskyard_gateway.http.route import Route
+from taskyard_gateway.http.routes import HEALTH, PAGES, ROUTES
+from taskyard_gateway.lifecycle import Lifecycle
+from taskyard_gateway.sessions import Sessions
+from taskyard_gateway.settings import Settings
+
+log = structlog.get_logger()
+
+
+class App:
+    def __init__(
+        self, settings: Settings, handlers: Handlers, sessions: Sessions, lifecycle: Lifecycle
+    ) -> None:
+        self.handlers, self.sessions, self.lifecycle = handlers, sessions, lifecycle
+        self.feeds = Feeds(handlers.schedulers)
+        self.nodes = PollingNodes(handlers)
+        # Browsers share cookies between a host's ports, where two installations may be.
+        self.cookie_name = f"taskyard_{hashlib.sha256(settings.link_token.encode()).hexdigest()[:8]}"
+        self._hosts = Hosts(settings)
+        paths: dict[str, dict[str, Route]] = defaultdict(dict)
+        for route in (*ROUTES, *PAGES):
+            paths[route.path][route.method] = route
+            if route.method == "GET" and route.media == (JSON,):
+                paths[route.path]["HEAD"] = route
+        # /api/tasks/batch before /api/tasks/{id}.
+        ordered = sorted(paths, key=lambda path: "{" in path)
+        resources = [routing.Route(path, _Resource(self, paths[path])) for path in ordered]
+        self._router = routing.Router(resources, redirect_slashes=False, default=_no_route)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            if scope["path"] != HEALTH:
+                self._hosts.check(Request(scope).headers.get("host", "localhost"))
+            await self._router.app(scope, receive, send)
+        except TaskyardError as error:
+            await error_response(error)(scope, receive, send)
+
+
+class _Resource:
+    def __init__(self, app: App, methods: dict[str, Route]) -> None:
+        self._app, self._methods = app, methods
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (route := self._methods.get(scope["method"])) is None:
+            allowed = ", ".join(self._methods)
+            raise Refused(
+                405, f"This route does not take {scope['method']}: use {allowed}", {"Allow": allowed}
+            )
+        exchange = Exchange(self._app, route, Request(scope, receive), send)
+        response = await _respond(exchange)
+        if response is not None and not exchange.streaming:
+            await response(scope, receive, send)
+
+
+async def _respond(exchange: Exchange) -> Response | None:
+    try:
+        await exchange.authorise()
+        return await (exchange.route.serve or unary)(exchange)
+    except TaskyardError as error:
+        return error_response(exchange.explained(error))
+    except ClientDisconnect:
+        return None
+    except Exception:
+        log.exception("request failed", route=exchange.route.line)
+        return error_response(TaskyardError(Code.INTERNAL, "The gateway failed on this request: see its log"))
+
+
+async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    raise not_found(f"There is no route {quoted(scope['path'])}: see /api/openapi.json")

@@ -1,0 +1,100 @@
+"""Messages and errors as HTTP shows them."""
+
+import asyncio
+import math
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from typing import TypeVar
+
+from google.protobuf.message import Message
+from starlette.responses import Response
+
+from taskyard.errors import Code, TaskyardError
+from taskyard.limits import KIB
+from taskyard.protojson import to_json
+from taskyard.redaction import Redactor
+from taskyard.v1.http_pb2 import ErrorBody, ErrorDetail
+
+T = TypeVar("T")
+
+JSON = "application/json"
+# Whatever an answer holds, a browser that opens it runs nothing, and no cache keeps it.
+INERT = [
+    (b"cache-control", b"no-store"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"content-security-policy", b"default-src 'none'; frame-ancestors 'none'; sandbox"),
+]
+
+redactor = Redactor()
+
+_STATUS = {
+    Code.INVALID_ARGUMENT: 400,
+    Code.UNAUTHENTICATED: 401,
+    Code.PERMISSION_DENIED: 403,
+    Code.NOT_FOUND: 404,
+    Code.ALREADY_EXISTS: 409,
+    Code.FAILED_PRECONDITION: 409,
+    Code.ABORTED: 409,
+    Code.OUT_OF_RANGE: 413,
+    Code.RESOURCE_EXHAUSTED: 429,
+    Code.UNIMPLEMENTED: 501,
+    Code.UNAVAILABLE: 503,
+    Code.CANCELLED: 503,
+    Code.DEADLINE_EXCEEDED: 504,
+}
+_INLINE_BYTES = 32 * KIB
+_bulk_work = ThreadPoolExecutor(1, "json")
+
+
+class Refused(TaskyardError):
+    """A refusal for which HTTP has a status of its own."""
+
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(Code.INVALID_ARGUMENT, message, reason=HTTPStatus(status).name)
+        self.status, self.headers = status, dict(headers or {})
+
+
+async def convert(size: int, work: Callable[[], T]) -> T:
+    """Large JSON is read and written in a thread, so that heartbeats do not wait behind it."""
+    if size <= _INLINE_BYTES:
+        return work()
+    return await asyncio.get_running_loop().run_in_executor(_bulk_work, work)
+
+
+def shown(message: Message) -> str:
+    """The message as JSON, once its secrets are redacted in place."""
+    redactor.message(message)
+    return to_json(message)
+
+
+def json_response(text: str, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    response = Response(text + "\n", status, headers, JSON)
+    response.raw_headers += INERT
+    return response
+
+
+async def reply(message: Message, status: int = 200, exact: bool = False) -> Response:
+    text = await convert(message.ByteSize(), lambda: to_json(message) if exact else shown(message))
+    return json_response(text, status)
+
+
+def error_json(error: TaskyardError) -> str:
+    metadata = {name: redactor.text(value) for name, value in error.metadata.items()}
+    message = redactor.text(error.message)
+    return to_json(
+        ErrorBody(
+            error=ErrorDetail(code=error.code.name, reason=error.reason, message=message, metadata=metadata)
+        )
+    )
+
+
+def error_response(error: TaskyardError) -> Response:
+    status, headers = _STATUS.get(error.code, 500), {}
+    if isinstance(error, Refused):
+        status, headers = error.status, error.headers
+    if status == 401:
+        headers["WWW-Authenticate"] = 'Bearer realm="taskyard"'
+    if status in (429, 503):
+        headers["Retry-After"] = str(max(1, math.ceil(error.retry_after or 0)))
+    return json_response(error_json(error), status, headers)

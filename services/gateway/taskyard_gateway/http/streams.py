@@ -1,0 +1,111 @@
+"""Answers that come in parts: following a stream across failovers, and server-sent events."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.message import Message
+
+from taskyard.concurrency import until_first_ends
+from taskyard.errors import Code, TaskyardError
+from taskyard.rpcs import advance, is_last, rpc_of
+from taskyard.transport import backoff
+from taskyard_gateway.http.exchange import Exchange
+from taskyard_gateway.http.replies import INERT, error_json
+
+SSE = "text/event-stream"
+
+_OUTAGE_SECONDS = 30
+_KEEPALIVE_SECONDS = 15
+_FAREWELL_SECONDS = 1
+
+
+class Outage:
+    """Rides out a failover, and gives up on a scheduler that stays away."""
+
+    def __init__(self) -> None:
+        self._began = self._resumed = -float("inf")
+        self._pauses = backoff()
+
+    async def wait_out(self, error: TaskyardError) -> None:
+        now = time.monotonic()
+        if now - self._resumed > _OUTAGE_SECONDS / 2:  # The last try ran for a good while, so it worked.
+            self._began, self._pauses = now, backoff(0.05)
+        if error.code is not Code.UNAVAILABLE or now - self._began > _OUTAGE_SECONDS:
+            raise error
+        await asyncio.sleep(next(self._pauses))
+        self._resumed = time.monotonic()
+
+
+async def follow(exchange: Exchange, request: Message, take: Callable[[Any], Awaitable[object]]) -> None:
+    """Give each response of a streaming RPC to `take`, once."""
+    parse, handlers, outage, ended = rpc_of(request.DESCRIPTOR).parse, exchange.handlers, Outage(), False
+
+    async def relay(encoded: bytes) -> None:
+        nonlocal ended
+        response = parse(encoded)
+        # First, since redaction changes the response. A write that is cut short has written nothing.
+        before.CopyFrom(request)
+        advance(request, response)
+        try:
+            await take(response)
+        except asyncio.CancelledError:
+            request.CopyFrom(before)
+            raise
+        ended = is_last(response)
+
+    before = type(request)()
+    while not ended:
+        try:
+            grant = handlers.access.authenticate(exchange.secret)
+            return await handlers.stream(request, grant, exchange.secret, relay)
+        except TaskyardError as error:
+            if not exchange.streaming:
+                raise
+            await outage.wait_out(error)
+    return None
+
+
+async def begin(exchange: Exchange, media_type: str, headers: Mapping[str, str], status: int = 200) -> None:
+    given = {"content-type": media_type, "x-accel-buffering": "no", **headers}
+    raw = [*INERT, *((name.encode(), value.encode()) for name, value in given.items())]
+    await exchange.send({"type": "http.response.start", "status": status, "headers": raw})
+    exchange.streaming = True
+
+
+async def write(exchange: Exchange, data: bytes, more: bool = True) -> None:
+    await exchange.send({"type": "http.response.body", "body": data, "more_body": more})
+
+
+def frame(data: str, id: object = None, event: str = "") -> bytes:
+    """`data` is JSON on one line."""
+    head = (f"event: {event}\n" if event else "") + ("" if id is None else f"id: {id}\n")
+    return f"{head}data: {data}\n\n".encode()
+
+
+async def begin_events(exchange: Exchange, first: bytes = b"") -> None:
+    await begin(exchange, SSE, {})
+    await write(exchange, b"retry: 1000\n\n" + first)
+
+
+async def send_events(exchange: Exchange, sending: Coroutine[Any, Any, None]) -> None:
+    """Run what writes an event stream. Once that has begun, an error becomes its last event."""
+
+    async def keep_alive() -> None:
+        while True:
+            await asyncio.sleep(_KEEPALIVE_SECONDS)
+            if exchange.streaming:
+                await write(exchange, b": keepalive\n\n")
+
+    try:
+        await exchange.while_wanted(until_first_ends(sending, keep_alive()))
+    except TaskyardError as error:
+        if not exchange.streaming:
+            raise
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FAREWELL_SECONDS):
+                await write(exchange, frame(error_json(exchange.explained(error)), event="error"), more=False)
+    else:
+        await write(exchange, b"", more=False)

@@ -1,0 +1,47 @@
+"""Whether the gateway can serve, and how its calls end when it stops."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NoReturn, TypeVar
+
+from taskyard.concurrency import until_first_ends
+from taskyard.errors import Code, TaskyardError
+from taskyard_gateway.schedulers import Schedulers
+
+T = TypeVar("T")
+
+
+class Lifecycle:
+    def __init__(self) -> None:
+        self.ready = False
+        self.open_calls = 0
+        self._closing = asyncio.Event()
+
+    async def follow_readiness(self, schedulers: Schedulers, tell: Callable[[bool], Awaitable[None]]) -> None:
+        """A failover that callers ride out here leaves the gateway ready."""
+        while True:
+            try:
+                ready = bool(await schedulers.leader())
+            except TaskyardError:
+                ready = False
+            if ready != self.ready:
+                self.ready = ready
+                await tell(ready)
+            if ready:
+                await asyncio.sleep(1)
+
+    def end_streams(self) -> None:
+        self._closing.set()
+
+    async def unless_closing(self, call: Coroutine[Any, Any, T], *others: Coroutine[Any, Any, NoReturn]) -> T:
+        """The outcome of a call that could go on for ever. A shutdown or one of the others may end it."""
+        outcome: list[T] = []
+
+        async def keep() -> None:
+            outcome.append(await call)
+
+        await until_first_ends(keep(), *others, self._closing.wait())
+        if not outcome:
+            message = "The gateway is shutting down: connect again"
+            raise TaskyardError(Code.UNAVAILABLE, message, reason="SHUTTING_DOWN")
+        return outcome[0]
