@@ -27,7 +27,7 @@ DEFAULT_ROUNDS = 3
 DEFAULT_STALL_SECONDS = 1200
 
 # The fields that mean the same in a PipelineSpec and a TaskSpec.
-_SHARED = PipelineSpec.DESCRIPTOR.fields_by_name.keys() & TaskSpec.DESCRIPTOR.fields_by_name.keys()
+_SHARED = set(PipelineSpec.DESCRIPTOR.fields_by_name) & set(TaskSpec.DESCRIPTOR.fields_by_name)
 
 
 def as_task(spec: PipelineSpec) -> TaskSpec:
