@@ -101,7 +101,7 @@ async def test_an_amendment_that_the_agent_never_took_is_kept(tmp_path):
         assert [run.amendments.get_nowait() for _ in range(run.amendments.qsize())] == ["one", "two"]
 
 
-async def test_a_saved_conversation_has_whole_lines_no_secret_and_follows_no_link(tmp_path):
+async def test_a_saved_conversation_has_whole_lines_and_follows_no_link(tmp_path):
     agent, saved, outside = (
         fake(env={"ANTHROPIC_API_KEY": "dummy-secret"}),
         tmp_path / "saved",
@@ -114,9 +114,9 @@ async def test_a_saved_conversation_has_whole_lines_no_secret_and_follows_no_lin
         project = run.access.home / ".claude/projects/p"
         project.mkdir(parents=True)
         file = project / "alive.jsonl"
-        file.write_text('"dummy-secret"\n{"half')
+        file.write_text('"whole"\n{"half')
         assert await agent.save_conversation(run, saved)
-        assert saved.read_text() == '"************"\n'
+        assert saved.read_text() == '"whole"\n'
 
         for plant in (lambda: file.symlink_to(outside / "alive.jsonl"), lambda: os.mkfifo(file)):
             file.unlink()

@@ -54,12 +54,10 @@ async def test_what_cannot_start_fails_with_one_line(isolation, access):
         await run(isolation, access, ["echo", "a\0b"])
 
 
-async def test_a_long_line_is_read_whole_and_unread_output_blocks_the_writer(isolation, access):
-    command = f"head -c {9 * 2**20} /dev/zero; echo; exec cat /dev/zero"
-    async with isolation.confine(access) as confinement, confinement.spawn(["sh", "-c", command]) as process:
-        assert len(await process.stdout.readline()) == 9 * 2**20 + 1
+async def test_unread_output_blocks_the_writer(isolation, access):
+    async with isolation.confine(access) as confinement, confinement.spawn(["cat", "/dev/zero"]) as process:
         await eventually(lambda: process.stdout._paused)
-    assert len(await process.stdout.read()) < 26 * 2**20
+    assert len(await process.stdout.read()) < 2**21
 
 
 @pytest.mark.parametrize("ending", ["exit", "cancel", "timeout"])

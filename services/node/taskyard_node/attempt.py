@@ -1,5 +1,6 @@
 """What every attempt has, whether it runs in the node or in a process of its own."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -92,7 +93,7 @@ class Attempt(Generic[Runner]):
             message = f"The attempt ran past its timeout of {limit:g} s: raise --timeout, or split the task"
             self.stop(Failure(code=FAILURE_CODE_TIMEOUT, message=message))
 
-    def admit(self) -> None:
+    async def admit(self) -> None:
         """Check again what the scheduler has checked, since the node's operator answers for this machine."""
         spec, patterns = self.assignment.spec, self.services.config.repos
         if spec.repo and not (
@@ -103,7 +104,8 @@ class Attempt(Generic[Runner]):
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
         if self.assignment.guard:
             added = "\n".join(self.assignment.amendments)
-            if reason := guard.inspect_spec(spec) or guard.inspect(added):
+            # In a thread, since a long text takes seconds and heartbeats must go on.
+            if reason := await asyncio.to_thread(lambda: guard.inspect_spec(spec) or guard.inspect(added)):
                 raise AttemptFailed(FAILURE_CODE_GUARD_HELD, reason)
 
     @cached_property

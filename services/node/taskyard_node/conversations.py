@@ -8,12 +8,16 @@ from taskyard.errors import TaskyardError
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
 from taskyard.v1.task_pb2 import Checkpoint, Usage
 from taskyard_node.contract import Artifacts, AttemptFailed, Executor, Run
+from taskyard_node.secrets import Secrets
 
 
 class Conversations:
     """Moves one attempt's conversation to and from the artifact store."""
 
-    def __init__(self, run: Run, executor: Executor, artifacts: Artifacts, scratch: Path) -> None:
+    def __init__(
+        self, run: Run, executor: Executor, artifacts: Artifacts, secrets: Secrets, scratch: Path
+    ) -> None:
+        self._secrets = secrets
         self._run, self._executor, self._artifacts = run, executor, artifacts
         self._file = scratch / "conversation"
         self._saved = (b"", "")  # The digest and the artifact.
@@ -49,6 +53,8 @@ class Conversations:
             return
         checkpoint.conversation_id = conversation.id
         checkpoint.conversation_usage.CopyFrom(conversation.usage)
+        self._secrets.learn(self._executor.secrets)
+        await asyncio.to_thread(self._secrets.blank_out, self._file)
         digest = await asyncio.to_thread(_digest, self._file)
         if digest != self._saved[0]:
             self._saved = (

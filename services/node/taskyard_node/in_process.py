@@ -36,7 +36,7 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
         spec = assignment.spec
         try:
             if assignment.guard or spec.repo or spec.verify:
-                self.admit()
+                await self.admit()
             outcome = await self.executor.run(self)
             if spec.output_schema:
                 outcome = await self._validated(outcome)
@@ -97,8 +97,8 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
             await self.run_log.flush()
         self.send(report)
 
-    def admit(self) -> None:
-        super().admit()
+    async def admit(self) -> None:
+        await super().admit()
         if self.assignment.spec.verify:
             raise AttemptFailed(
                 FAILURE_CODE_INVALID_TASK,

@@ -1,7 +1,6 @@
 """Puts a node together, runs it, and shuts it down."""
 
 import asyncio
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -26,7 +25,7 @@ from taskyard_node.logs import LogShipper
 from taskyard_node.node import Node
 from taskyard_node.reports import Reports
 from taskyard_node.sandbox import Isolation
-from taskyard_node.secrets import Secrets
+from taskyard_node.secrets import Secrets, passed_secrets
 from taskyard_node.services import Services
 from taskyard_node.state import StateFolder
 from taskyard_node.workdir import Workdirs
@@ -121,7 +120,7 @@ def _services(
         secrets.learn(executor.secrets)
     for settings in config.executors.values():
         if isinstance(settings, ProcessConfig):
-            secrets.learn(os.environ.get(name, "") for name in settings.pass_env)
+            secrets.learn(passed_secrets(settings.pass_env))
     isolation = Isolation(config.isolation, state.path, hidden=hidden)
     return Services(
         config, state, gateways, Reports(state), LogShipper(gateways), secrets, isolation, workdirs

@@ -93,7 +93,7 @@ class ProcessAttempt(Attempt[Executor]):
     async def _begin(self, cleanup: AsyncExitStack) -> None:
         services, spec = self.services, self.assignment.spec
         await services.clock.until_running()
-        self.admit()
+        await self.admit()
         commands = [(check, checks.resolve(check, services.config)) for check in spec.verify]
         if spec.output_schema:
             await schema.check(spec.output_schema)

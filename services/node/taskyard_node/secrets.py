@@ -1,9 +1,26 @@
 """The values that must not leave the node."""
 
+import mmap
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from taskyard.redaction import SHORTEST_SECRET, Redactor
+
+_SECRET_NAME = re.compile(r"(?i)key|token|secret|pass|pwd|pin|cred|auth")
+# A word, a path, or a URL with no room for a credential.
+_PLAIN_VALUE = re.compile(
+    r"[A-Za-z_-]{1,12}|[\d.:,]+|(/[\w.-]{1,24})+/?|https?://[\w.:-]+(/[\w.-]{0,12}){0,2}"
+)
+
+
+def passed_secrets(names: Iterable[str]) -> Iterator[str]:
+    """The values of these variables, but for one like NODE_ENV=production, which repositories are full of."""
+    for name in names:
+        value = os.environ.get(name, "")
+        if _SECRET_NAME.search(name) or not _PLAIN_VALUE.fullmatch(value):
+            yield value
 
 
 class Secrets:
@@ -19,5 +36,17 @@ class Secrets:
             self.redactor = Redactor(self.values)
 
     def found_in(self, data: bytes) -> bool:
+        return any(value in data for value in self._encoded())
+
+    def blank_out(self, path: Path) -> None:
+        """With as many bytes as they had, so that offsets in the file stay true."""
+        with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+            for value in self._encoded():
+                end = 0
+                while (start := content.find(value, end)) >= 0:
+                    end = start + len(value)
+                    content[start:end] = b"*" * len(value)
+
+    def _encoded(self) -> list[bytes]:
         values = (value.strip() for value in self.values.copy())
-        return any(os.fsencode(value) in data for value in values if len(value) >= SHORTEST_SECRET)
+        return [os.fsencode(value) for value in values if len(value) >= SHORTEST_SECRET]

@@ -48,7 +48,9 @@ class Work:
         self._attempt, self._workdir, self._folder, self._checks = attempt, workdir, folder, checks
         self._spec, self._secrets = attempt.assignment.spec, attempt.services.secrets
         self._is_agent = bool(attempt.executor.amend)
-        self._conversations = Conversations(attempt, attempt.executor, attempt.artifacts, folder)
+        self._conversations = Conversations(
+            attempt, attempt.executor, attempt.artifacts, self._secrets, folder
+        )
         self._answer = Result()
         self._receipt = Receipt()
         self._amendments_held = 0

@@ -38,7 +38,7 @@ class Cli(Agent[CliConfig]):
         """Save the conversation from the file in the attempt's home that matches."""
         if not self.resumable(run):
             return False
-        return await asyncio.to_thread(files.copy_out, run.access.home, pattern, into, self.secrets)
+        return await asyncio.to_thread(files.copy_out, run.access.home, pattern, into)
 
     def failed(self, message: str) -> AttemptFailed:
         return AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, f"{self.name} {message}")

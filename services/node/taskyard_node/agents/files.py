@@ -1,17 +1,15 @@
 """Files in an attempt's home. The task can rearrange it at any moment, so no link is followed."""
 
-import mmap
 import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from taskyard.limits import MIB
-from taskyard.redaction import SHORTEST_SECRET
 
 MAX_CONVERSATION_BYTES = 256 * MIB
 # How container isolation marks a folder that the node and the runner, who are two users, both work in.
@@ -88,8 +86,8 @@ def copy_in(source: Path, home: Path, path: PurePath) -> None:
         shutil.copyfileobj(old, new)
 
 
-def copy_out(home: Path, pattern: str, into: Path, secrets: Sequence[str]) -> bool:
-    """Copy the first match, less its secrets and a last line that is still being written."""
+def copy_out(home: Path, pattern: str, into: Path) -> bool:
+    """Copy the first match, less a last line that is still being written."""
     for found in sorted(home.glob(pattern)):
         if (old := open_file(home, found.relative_to(home), MAX_CONVERSATION_BYTES)) is None:
             continue
@@ -100,17 +98,5 @@ def copy_out(home: Path, pattern: str, into: Path, secrets: Sequence[str]) -> bo
                     whole = new.tell() + end + 1
                 new.write(data)
             new.truncate(whole)
-        if whole:
-            _blank_out(secrets, into)
         return whole > 0
     return False
-
-
-def _blank_out(secrets: Sequence[str], path: Path) -> None:
-    """With as many bytes as they had, so that offsets in the file stay true."""
-    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
-        for secret in (each.encode() for each in secrets if len(each) >= SHORTEST_SECRET):
-            end = 0
-            while (start := content.find(secret, end)) >= 0:
-                end = start + len(secret)
-                content[start:end] = b"*" * len(secret)

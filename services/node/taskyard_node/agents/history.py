@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 
@@ -31,8 +30,8 @@ def store(run: Run, messages: list[Message]) -> None:
     files.write(run.access.home, _FILE, "".join(json.dumps(message) + "\n" for message in messages))
 
 
-async def save(run: Run, into: Path, secrets: Sequence[str]) -> bool:
-    return await asyncio.to_thread(files.copy_out, run.access.home, str(_FILE), into, secrets)
+async def save(run: Run, into: Path) -> bool:
+    return await asyncio.to_thread(files.copy_out, run.access.home, str(_FILE), into)
 
 
 async def restore(run: Run, saved: Path) -> None:

@@ -77,7 +77,7 @@ class Endpoint:
         return turn.result()
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
-        return await history.save(run, into, self.secrets)
+        return await history.save(run, into)
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         await history.restore(run, saved)

@@ -2,7 +2,9 @@
 
 import os
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from taskyard.addresses import AllowList
 
 
 class ExecutorConfig(BaseModel):
@@ -18,6 +20,12 @@ class ProcessConfig(ExecutorConfig):
     pass_env: list[str] = []
     env: dict[str, str] = {}
     allow_hosts: list[str] = []
+
+    @field_validator("allow_hosts")
+    @classmethod
+    def _parse(cls, entries: list[str]) -> list[str]:
+        AllowList(entries)
+        return entries
 
     def environment(self) -> dict[str, str]:
         return {name: os.environ[name] for name in self.pass_env if name in os.environ} | self.env

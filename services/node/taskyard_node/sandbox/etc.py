@@ -33,7 +33,10 @@ def is_public(status: os.stat_result) -> bool:
 def mirror_etc(copy: str, hidden: Container[str], uid: int, gid: int) -> None:
     """Bring the copy up to date, in place, since sandboxes may be using it."""
     mirror("/etc", copy, hidden)
-    _write(f"{copy}/passwd", f"root:x:0:0::/root:/bin/sh\n{USER}:x:{uid}:{gid}::{HOME_LINK}:/bin/sh\n")
+    shell = (
+        "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
+    )  # Agents write their commands for bash.
+    _write(f"{copy}/passwd", f"root:x:0:0::/root:/bin/sh\n{USER}:x:{uid}:{gid}::{HOME_LINK}:{shell}\n")
     _write(f"{copy}/group", f"root:x:0:\n{USER}:x:{gid}:\n")
 
 

@@ -18,8 +18,8 @@ from taskyard_node.sandbox import keeper
 PYTHON = Path(sys.executable).resolve()
 KEEPER = Path(keeper.__file__).resolve()
 KEEPER_COMMAND = (str(PYTHON), "-I", "-S", str(KEEPER))
-# The longest line that readline() returns. A stream that nobody reads buffers twice this, then blocks.
-LINE_LIMIT = 12 * 2**20
+# A stream that nobody reads buffers twice this, then blocks its writer.
+_BUFFER_BYTES = 2**18
 _PIPE_CAPACITY = 2**20
 _PATIENCE = 30
 
@@ -93,7 +93,7 @@ class _Output(asyncio.ReadTransport):
     def __init__(self) -> None:
         super().__init__()
         self._loop = asyncio.get_running_loop()
-        self.reader = asyncio.StreamReader(LINE_LIMIT)
+        self.reader = asyncio.StreamReader(_BUFFER_BYTES)
         self.reader.set_transport(self)
         self._ours, self.theirs = os.pipe()
         self._open = True
