@@ -21,7 +21,7 @@ STORES = ("sqlite", "postgres")
 def parse():
     parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
     parser.add_argument("--store", choices=STORES, help="by default both")
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=200, help="at least so many")
     parser.add_argument("--tasks", type=int, default=100_000, help="at least so many")
     parser.add_argument("--rate", type=int, default=900, help="tasks a second, while the system is up")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
@@ -38,17 +38,26 @@ async def run(store, options):
     tell(f"{store}, seed {options.seed}, logs in {folder}")
     module = "tests.chaos.unfenced" if options.unfenced else "taskyard_scheduler"
     with Cluster(folder, store, module) as cluster:
-        faults = plan(cluster.start(), options.seed, options.faults)
+        faults = plan(cluster.start(), options.seed)
         history, verdict = await trial(
-            cluster, faults, seed=options.seed, tasks=options.tasks, rate=options.rate, tell=tell
+            cluster,
+            faults,
+            seed=options.seed,
+            count=options.faults,
+            tasks=options.tasks,
+            rate=options.rate,
+            tell=tell,
         )
-    print(f"\n{store}, seed {options.seed}: {len(faults)} faults, {len(history.acknowledged):,} tasks")
-    print(f"  faults: {_counted(fault.kind for fault in faults)}")
+    print(
+        f"\n{store}, seed {options.seed}: {len(history.faults)} faults, {len(history.acknowledged):,} tasks"
+    )
+    print(f"  faults: {_counted(history.faults)}")
     print(f"  tasks: {_counted(outcome.state for outcome in history.final.values())}")
     print(f"  {len(history.executions):,} executions, {len(history.events):,} events")
     for promise, breaches in verdict.items():
         print(f"  {len(breaches):>6,} {promise}", *breaches[:5], sep="\n           ", flush=True)
-    if passed := not any(verdict.values()):
+    enough = len(history.faults) >= options.faults and len(history.acknowledged) >= options.tasks
+    if passed := enough and not any(verdict.values()):
         shutil.rmtree(folder)
     return passed
 

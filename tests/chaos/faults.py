@@ -7,7 +7,7 @@ from collections import defaultdict
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from typing import NamedTuple
 
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 PROCESS_FAULTS = ("kill", "freeze", "terminate")
 LINK_FAULTS = ("cut", "stall", "stall up", "stall down")
@@ -22,8 +22,8 @@ class Fault(NamedTuple):
     seconds: float
 
 
-def plan(cluster, seed, count, longest=9.0):
-    """Each round visits every role and every hop once."""
+def plan(cluster, seed, longest=9.0):
+    """Faults without end. Each round visits every role and every hop once."""
     chance, groups = random.Random(seed), defaultdict(list)
     for name in (*cluster.services, *cluster.links):
         group = "".join(letter for letter in name if not letter.isdigit())
@@ -36,8 +36,7 @@ def plan(cluster, seed, count, longest=9.0):
         groups["node"],
         *([["database"]] if cluster.postgres else []),
     ]
-    faults = []
-    while len(faults) < count:
+    while True:
         for targets in chance.sample(rounds, len(rounds)):
             target = chance.choice(targets)
             kinds = (
@@ -45,8 +44,7 @@ def plan(cluster, seed, count, longest=9.0):
             )
             # Within a lease, past a lease, or past keepalives and a takeover.
             span = chance.choices([(0.05, 1), (2, 4), (6.5, 9)], [5, 3, 2])[0]
-            faults.append(Fault(chance.choice(kinds), target, min(chance.uniform(*span), longest)))
-    return faults[:count]
+            yield Fault(chance.choice(kinds), target, min(chance.uniform(*span), longest))
 
 
 async def inflict(cluster, faults, progress, tell, overlap=OVERLAP):
@@ -61,17 +59,19 @@ async def inflict(cluster, faults, progress, tell, overlap=OVERLAP):
             fault = fault._replace(target=fault.target.replace("leader", cluster.leader()))
             async with busy[fault.target]:
                 tell(f"fault {number}: {fault.kind} {fault.target} for {fault.seconds:.1f} s")
-                await asyncio.to_thread(_apply, cluster, fault)
+                await asyncio.to_thread(_apply, cluster, fault, progress)
 
     await asyncio.gather(*(lane() for _ in range(overlap)))
 
 
-def _apply(cluster, fault):
+def _apply(cluster, fault, progress):
     kind, target, seconds = fault
     if target == "database":
         cluster.postgres.stop(crash=kind == "crash")
         time.sleep(seconds)
         cluster.postgres.start()
+    elif kind == "hold past takeover":
+        _hold_past_takeover(cluster, cluster.links[target], progress)
     elif link := cluster.links.get(target):
         if kind == "cut":
             link.cut()
@@ -81,6 +81,15 @@ def _apply(cluster, fault):
         link.heal()
     else:
         _hit_process(cluster.services[target], kind, seconds)
+
+
+def _hold_past_takeover(cluster, link, progress):
+    old = cluster.leader()
+    link.stall(down=False)
+    until(lambda: cluster.leader() != old, "a takeover")
+    before = progress()
+    until(lambda: progress() > before + 200, "the new leader's events")
+    link.heal()
 
 
 def _hit_process(service, kind, seconds):

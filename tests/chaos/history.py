@@ -37,6 +37,7 @@ class History:
     # By task id, the lines that a follower got for each run, and how many a whole run logs.
     logs: dict[str, tuple[dict[int, list[int]], int]] = field(default_factory=dict)
     executions: set[str] = field(default_factory=set)
+    faults: list[str] = field(default_factory=list)
 
 
 def check(history):

@@ -8,9 +8,12 @@ from tests.chaos.history import check
 from tests.chaos.load import Load
 from tests.support.waiting import PATIENCE
 
+# With no task acknowledged through so many faults, the run ends, and its totals show it.
+_FUTILE_FAULTS = 30
 
-async def trial(cluster, faults, *, seed, tasks, rate, overlap=OVERLAP, tell=print):
-    """What was seen, and by promise how it was broken."""
+
+async def trial(cluster, faults, *, seed, count, tasks, rate, overlap=OVERLAP, patience=PATIENCE, tell=print):
+    """Goes on until there have been `count` faults and `tasks` tasks. Gives what was seen, and the verdict."""
     async with AsyncExitStack() as stack:
         clients = [await stack.enter_async_context(cluster.client(number)) for number in range(2)]
         for client in clients:
@@ -24,12 +27,21 @@ async def trial(cluster, faults, *, seed, tasks, rate, overlap=OVERLAP, tell=pri
         def tell_with_count(text):
             tell(f"{len(history.acknowledged):>7,} tasks, {text}")
 
-        await inflict(cluster, faults, load.progress, tell_with_count, overlap)
-        await _reach(tasks, history)
+        def until_enough():
+            sizes = []
+            for fault in faults:
+                sizes.append(len(history.acknowledged))
+                stalled = len(sizes) > _FUTILE_FAULTS and sizes[-1] == sizes[-_FUTILE_FAULTS]
+                if stalled or (len(history.faults) >= count and sizes[-1] >= tasks):
+                    return
+                history.faults.append(fault.kind)
+                yield fault
+
+        await inflict(cluster, until_enough(), load.progress, tell_with_count, overlap)
         load.stopping = True
-        await asyncio.wait([submitting], timeout=PATIENCE)
-        await load.drain(PATIENCE)
-        await load.read_the_end(PATIENCE)
+        await asyncio.wait([submitting], timeout=patience)
+        await load.drain(patience)
+        await load.read_the_end(patience)
         errors = [
             repr(each.exception()) for each in (watching, submitting) if each.done() and each.exception()
         ]
@@ -37,11 +49,3 @@ async def trial(cluster, faults, *, seed, tasks, rate, overlap=OVERLAP, tell=pri
             errors.append("a call never returned")
     history.executions = set(cluster.journal.read_text().splitlines())
     return history, check(history) | {"client errors": errors, "crashes": list(cluster.complaints())}
-
-
-async def _reach(tasks, history):
-    """Gives up if nothing more is acknowledged."""
-    still = 0
-    while (count := len(history.acknowledged)) < tasks and still < PATIENCE:
-        await asyncio.sleep(1)
-        still = still + 1 if len(history.acknowledged) == count else 0

@@ -1,0 +1,154 @@
+import asyncio
+import time
+
+import pytest
+from sqlalchemy import func, select
+
+from taskyard import TaskSpec
+from taskyard.errors import Code, TaskyardError
+from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE, Artifact
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
+from taskyard_scheduler.core import lifecycle, machine
+from taskyard_scheduler.core.recall import load_tasks
+from taskyard_scheduler.core.state import Policy, State
+from taskyard_scheduler.retention import Periods, Sweep
+from taskyard_scheduler.store import schema
+from taskyard_scheduler.store.artifacts import Artifacts
+from taskyard_scheduler.store.blobs import DatabaseBlobs
+from taskyard_scheduler.store.loading import answer, load_state
+from taskyard_scheduler.store.writes import Mode, every_column, writes_for
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.both_stores
+
+LONG_AGO = time.time() - 1000
+
+
+class Past:
+    """A store's history, written through the core and swept as the leader would."""
+
+    def __init__(self, store):
+        self.store, self.state = store, State(Policy(), LONG_AGO, bytes)
+        self.artifacts = Artifacts(store, DatabaseBlobs(store))
+        self.before_step = []
+
+    async def commit(self, more=()):
+        await self.store.commit([*writes_for(machine.take_changes(self.state)), *more])
+
+    async def add(self, name, finished=True, after=(), checkpoint="", **fields):
+        """A task with a log, and an artifact that has its name for an id."""
+        state, spec = self.state, TaskSpec(executor="x", prompt=name, idempotency_key=name, **fields)
+        task = lifecycle.create(state, state.projects["default"], spec, "test")
+        state.changes.dependencies += [(task.seq, place, each.seq) for place, each in enumerate(after)]
+        task.edit_notes().task.checkpoint.bundle_artifact_id = checkpoint
+        if finished:
+            lifecycle.cancel(state, task, "test", "")
+        await self.commit([(every_column(Mode.INSERT, schema.log_chunks), [(task.seq, 1, 1, 1, b"x")])])
+        await self.upload(name, task.seq)
+        return task
+
+    async def upload(self, id, seq=0):
+        async def chunks():
+            yield b"x"
+
+        artifact = Artifact(id=id, kind=0 if seq else ARTIFACT_KIND_SOURCE)
+        await self.artifacts.save(artifact, "default", seq, chunks())
+
+    async def retry(self, task):
+        await self.drive(load_tasks(self.state, [task.seq]))
+        lifecycle.revive(self.state, self.state.tasks[task.seq], lifecycle.Event())
+        await self.commit()
+
+    async def drive(self, steps):
+        with pytest.raises(StopIteration):
+            steps.send(await answer(self.store, next(steps)))
+
+    async def sweep(self, **periods):
+        async def step(errand):
+            while self.before_step:
+                await self.before_step.pop()
+            await self.commit(await errand(self.store, self.state))
+
+        await Sweep(self.store, step, Periods(**periods)).run()
+        await self.artifacts.delete_abandoned(1)
+
+    async def left(self, column):
+        return {row[0] for row in await self.store.rows(select(column))}
+
+
+@pytest.fixture
+async def past(store):
+    past = Past(store)
+    await load_state(store, past.state)
+    return past
+
+
+async def test_only_what_is_old_and_not_needed_goes(past):
+    source, planned = "5" * 32, "6" * 32
+    for id in (source, planned, "unused"):
+        await past.upload(id)
+    await past.add("old", labels={"taskyard/pipeline": "over"})
+    dependency, followed, _ = [await past.add(name) for name in ("dependency", "followed", "ancestor")]
+    await past.add("piped", labels={"taskyard/pipeline": "going"})
+    await past.add(
+        "waiting", False, [dependency], "ancestor", follows=followed.id, source={"bundle_artifact_id": source}
+    )
+    plans = [("pipeline", "going", True), ("pipeline", "over", False), ("schedule", "nightly", True)]
+    rows = [(*plan, None, b"a" + planned.encode()) for plan in plans]
+    await past.commit([(every_column(Mode.INSERT, schema.documents), rows)])
+    past.state.now = time.time()
+    await past.add("young")
+    every = await past.left(schema.specs.c.title)
+    kept = every - {"old", "ancestor"}
+
+    await past.sweep()
+    assert await past.left(schema.artifacts.c.id) == every | {source, planned, "unused"}
+    await past.sweep(logs=100, artifacts=100)
+    assert await past.left(schema.specs.c.title) == every
+    assert len(await past.left(schema.log_chunks.c.task_seq)) == len(kept)
+    await past.sweep(tasks=100)
+    assert await past.left(schema.specs.c.title) == await past.left(schema.idempotency_keys.c.key) == kept
+    for column in (schema.artifacts.c.id, schema.artifact_chunks.c.artifact_id):
+        assert await past.left(column) == kept | {"ancestor", source, planned}
+    assert await past.left(schema.events.c.task_seq) == await past.left(schema.tasks.c.seq)
+    assert await past.left(schema.labels.c.value) == {"going"}
+    assert await past.left(schema.documents.c.key) & {"going", "over"} == {"going"}
+
+
+async def test_a_retry_or_a_new_dependent_just_before_a_step_saves_its_task(past):
+    needed_again = await past.add("needed again")
+    retried, wanted = await past.add("retried", after=[needed_again]), await past.add("wanted")
+    await past.add("old")
+    past.before_step = [past.retry(retried), past.add("new", False, [wanted])]
+    await past.sweep(tasks=100)
+    kept = {"needed again", "retried", "wanted", "new"}
+    assert await past.left(schema.specs.c.title) == await past.left(schema.artifacts.c.id) == kept
+    assert await past.store.value(select(func.count()).select_from(schema.log_chunks)) == 4
+
+
+async def test_a_running_scheduler_keeps_its_counts_right(new_yard):
+    yard = new_yard(keep_tasks_days=1 / 86_400).start()
+    yard.start_node()
+    async with yard.client() as client:
+        held = TaskSpec(executor="echo", prompt="held", approval=True, name="held")
+        specs = [held, TaskSpec(executor="echo", prompt="doomed", after=["held"])]
+        specs += [
+            TaskSpec(executor="echo", prompt="kept", name="kept"),
+            TaskSpec(executor="x", prompt="waiting", after=["kept"]),
+        ]
+        rejected, _, kept, waiting, *rest = await client.submit_many(
+            specs + [TaskSpec(executor="echo", prompt="x")] * 600
+        )
+        await client.reject(rejected.id)
+
+        async def only_two_are_left():
+            await asyncio.sleep(0.2)
+            return {task.id async for task in client.list_tasks()} == {kept.id, waiting.id}
+
+        await eventually(only_two_are_left)
+        status = await client.status()
+        assert (status.tasks, status.dead_letter) == (type(status.tasks)(pending=1, completed=1), 0)
+        assert (await client.get(kept.id)).status == TASK_STATUS_COMPLETED
+        with pytest.raises(TaskyardError) as raised:
+            await client.get(rest[0].id)
+        assert raised.value.code is Code.NOT_FOUND
