@@ -13,7 +13,7 @@ _FUTILE_FAULTS = 30
 
 
 async def trial(cluster, faults, *, seed, count, tasks, rate, overlap=OVERLAP, patience=PATIENCE, tell=print):
-    """Goes on until there have been `count` faults and `tasks` tasks. Gives what was seen, and the verdict."""
+    """Goes on until there have been `count` faults and `tasks` tasks. Gives the history and the verdict."""
     async with AsyncExitStack() as stack:
         clients = [await stack.enter_async_context(cluster.client(number)) for number in range(2)]
         for client in clients:

@@ -131,6 +131,8 @@ class Election:
             if sql is _EVICT:
                 return None
             raise self._lose(error) from error
+        except (asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            raise self._lose("the connection broke") from error
         except FAILURES as error:
             raise self._lose(error) from error
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import TypeVar
 
-from sqlalchemy import Column, Table, select, true
+from sqlalchemy import Column, Executable, Table, select, true
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
 from taskyard_scheduler.core import machine
@@ -15,6 +15,7 @@ from taskyard_scheduler.store.schema import dependencies, documents, idempotency
 
 V = TypeVar("V")
 
+_LOAD_ROWS = 20_000
 _TASK_ROWS = select(*(tasks.c[name] for name in LOADED_COLUMNS))
 
 
@@ -27,10 +28,15 @@ async def load_state(store: Store, state: State) -> None:
         .join(dependency, dependency.c.seq == dependencies.c.dependency_seq)
         .where(task.c.status == PENDING, dependency.c.status != COMPLETED)
     )
-    machine.restore_documents(state, await store.rows(live), await store.rows(unmet))
-    async for rows in store.batches(_TASK_ROWS.where(tasks.c.status.in_((PENDING, PROCESSING))), 20_000):
+    machine.restore_documents(state, await _all(store, live), await _all(store, unmet))
+    async for rows in store.batches(_TASK_ROWS.where(tasks.c.status.in_((PENDING, PROCESSING))), _LOAD_ROWS):
         machine.restore_tasks(state, rows)
     machine.finish_restoring(state)
+
+
+async def _all(store: Store, query: Executable) -> list[Row]:
+    """In batches, so that no backlog is too large for the time that one read may take."""
+    return [row async for rows in store.batches(query, _LOAD_ROWS) for row in rows]
 
 
 async def answer(store: Store, recall: Recall) -> Recalled:

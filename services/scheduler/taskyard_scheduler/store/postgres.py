@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import asyncpg
-from sqlalchemy import select, update
+from sqlalchemy import event, select, update
+from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from taskyard.errors import TaskyardError, invalid, not_now
@@ -105,7 +106,7 @@ class PostgresStore(Store):
                 await connection.commit()
 
     def _new_engine(self, size: int) -> AsyncEngine:
-        return create_async_engine(
+        engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=partial(self._connect, _READING),
             isolation_level="AUTOCOMMIT",
@@ -115,6 +116,8 @@ class PostgresStore(Store):
             pool_use_lifo=True,
             hide_parameters=True,
         )
+        event.listen(engine.sync_engine, "checkout", _discard_if_closed)
+        return engine
 
     async def _connect(self, settings: str) -> Any:
         connection = None
@@ -138,6 +141,12 @@ class PostgresStore(Store):
                 "The database's encoding is not UTF8: make one with `createdb -E UTF8 -T template0`"
             )
         return connection
+
+
+def _discard_if_closed(connection: Any, *_: object) -> None:
+    """After a restart of the server, this spares a failed read and costs no round trip."""
+    if connection.driver_connection.is_closed():
+        raise DisconnectionError
 
 
 def _check(url: str) -> None:
