@@ -97,7 +97,8 @@ async def test_only_what_is_old_and_not_needed_goes(past):
     rows = [(*plan, None, b"a" + planned.encode()) for plan in plans]
     await past.commit([(every_column(Mode.INSERT, schema.documents), rows)])
     past.state.now = time.time()
-    await past.add("young")
+    young, past.state.now = await past.add("young"), LONG_AGO
+    await past.add("step of the young", labels={"taskyard/pipeline": young.id})
     every = await past.left(schema.specs.c.title)
     kept = every - {"old", "ancestor"}
 
@@ -111,7 +112,7 @@ async def test_only_what_is_old_and_not_needed_goes(past):
     for column in (schema.artifacts.c.id, schema.artifact_chunks.c.artifact_id):
         assert await past.left(column) == kept | {"ancestor", source, planned}
     assert await past.left(schema.events.c.task_seq) == await past.left(schema.tasks.c.seq)
-    assert await past.left(schema.labels.c.value) == {"going"}
+    assert await past.left(schema.labels.c.value) == {"going", young.id}
     assert await past.left(schema.documents.c.key) & {"going", "over"} == {"going"}
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, select
 
 from taskyard.limits import MIB
+from taskyard.pipelines import PIPELINE_LABEL
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
 from taskyard_scheduler.core.record import FAILED, FINISHED
@@ -22,7 +23,7 @@ from taskyard_scheduler.leader import Errand
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.artifacts import withdrawal
 from taskyard_scheduler.store.base import Store
-from taskyard_scheduler.store.needs import PIPELINE_KIND, PIPELINE_LABEL, Needs, named_by_plans, pipelines_of
+from taskyard_scheduler.store.needs import PIPELINE_KIND, Needs, named_by_plans, pipelines_of
 from taskyard_scheduler.store.schema import artifacts, labels, log_chunks, tasks
 from taskyard_scheduler.store.tasks import count_within
 from taskyard_scheduler.store.writes import Mode, Statement, Write
@@ -117,7 +118,7 @@ class Sweep:
         """The heads of the tasks that may go now, and the numbers of those that are gone already."""
         heads = await _heads(store, seqs)
         old = {seq: head.id for seq, head in heads.items() if _finished(head, before)}
-        spare = await self._needs.spare_tasks(store, old)
+        spare = await self._needs.spare_tasks(store, old, before)
         return [heads[seq] for seq in sorted(spare)], [seq for seq in seqs if seq not in heads]
 
     async def _delete_tasks(self, seqs: list[int], store: Store, state: State) -> list[Write]:

@@ -6,15 +6,16 @@ from collections.abc import Collection
 from sqlalchemy import func, select, true
 
 from taskyard.internal.v1.stored_pb2 import TaskNotes
+from taskyard.pipelines import PIPELINE_LABEL
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED
 from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_scheduler.core import ids
 from taskyard_scheduler.core.record import PENDING, PROCESSING
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.events import last_sequence
 from taskyard_scheduler.store.schema import dependencies, documents, events, labels, specs, tasks
 
 PIPELINE_KIND = "pipeline"
-PIPELINE_LABEL = "taskyard/pipeline"
 
 _PAGE = 500
 _UNFINISHED = (PENDING, PROCESSING)
@@ -65,12 +66,12 @@ class Needs:
         needed = select(dependencies.c.dependency_seq).where(dependencies.c.task_seq.in_(seqs))
         self._dependencies.update(row[0] for row in await store.rows(needed))
 
-    async def spare_tasks(self, store: Store, ids: dict[int, str]) -> set[int]:
-        """Of finished tasks, given by sequence number, those that nothing needs."""
-        spare = {seq for seq, id in ids.items() if seq not in self._dependencies and id not in self._followed}
+    async def spare_tasks(self, store: Store, old: dict[int, str], before: float) -> set[int]:
+        """Of tasks that finished before a time, given as ids by sequence number, those that nothing needs."""
+        spare = {seq for seq, id in old.items() if seq not in self._dependencies and id not in self._followed}
         pipelines = await pipelines_of(store, spare)
-        live = await _live(store, PIPELINE_KIND, set(pipelines.values()))
-        return {seq for seq in spare if pipelines.get(seq) not in live}
+        current = await _current_pipelines(store, set(pipelines.values()), before)
+        return {seq for seq in spare if pipelines.get(seq) not in current}
 
 
 async def pipelines_of(store: Store, seqs: Collection[int]) -> dict[int, str]:
@@ -78,16 +79,19 @@ async def pipelines_of(store: Store, seqs: Collection[int]) -> dict[int, str]:
     return dict(await store.rows_among(lambda some: labelled.where(labels.c.task_seq.in_(some)), seqs))
 
 
-async def _live(store: Store, kind: str, keys: Collection[str]) -> set[str]:
-    live = select(documents.c.key).where(documents.c.kind == kind, documents.c.live == true())
-    return {
-        row[0] for row in await store.rows_among(lambda some: live.where(documents.c.key.in_(some)), keys)
-    }
+async def _current_pipelines(store: Store, wanted: Collection[str], before: float) -> set[str]:
+    """A pipeline that failed can be resumed, so its steps' time starts only when it has finished."""
+    live = select(documents.c.key).where(documents.c.kind == PIPELINE_KIND, documents.c.live == true())
+    recent = select(tasks.c.id).where(tasks.c.finished_at >= before)
+    heads = [seq for id in wanted if len(id) == ids.FULL_LENGTH for seq in ids.candidates(id)]
+    rows = await store.rows_among(lambda some: live.where(documents.c.key.in_(some)), wanted)
+    rows += await store.rows_among(lambda some: recent.where(tasks.c.seq.in_(some)), heads)
+    return {row[0] for row in rows}
 
 
 async def named_by_plans(store: Store) -> set[str]:
     """All that could be an artifact's id in a schedule or an unfinished pipeline, which make tasks later."""
     plans = select(documents.c.body).where(
-        documents.c.kind.in_(("schedule", PIPELINE_KIND)), documents.c.live == true()
+        documents.c.kind.in_(("schedule", PIPELINE_KIND, "pipeline_charter")), documents.c.live == true()
     )
     return {found.decode() for (body,) in await store.rows(plans) for found in _ARTIFACT_ID.findall(body)}
