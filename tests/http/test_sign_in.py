@@ -43,7 +43,7 @@ async def test_a_session_is_guarded_and_dies_with_its_token(tenant, api, strange
     refusal(await browser.get("/api/tasks", headers={"sec-fetch-site": "cross-site"}), 403)
     refusal(await browser.get("/api/tokens"), 403)
     refusal(
-        await api.get("/api/tasks", headers={"authorization": f"Bearer {[*browser.cookies.values()][0]}"}),
+        await api.get("/api/tasks", headers={"authorization": f"Bearer {''.join(browser.cookies.values())}"}),
         401,
     )
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Final
 
 from taskyard.concurrency import until_first_ends
 from taskyard.errors import TaskyardError, unavailable
@@ -21,7 +22,7 @@ from taskyard_gateway.nodes import forward
 LEASE_SECONDS = 30
 
 # Any other field from the scheduler, such as amends, is passed on as it is.
-_HANDLED = ("registered", "accepted", "refused", "cancels", "assignments", "lease", "hand_back")
+_HANDLED: Final = ("registered", "accepted", "refused", "cancels", "assignments", "lease", "hand_back")
 
 
 @dataclass
@@ -73,9 +74,8 @@ class NodeProxy:
                 verdict.refused.extend(tokens.intersection(message.refused))
             if message.HasField("lease"):
                 self._beats_answered, self._hand_back = message.lease.heartbeat_number, message.hand_back
-            for field, _ in message.ListFields():
-                if field.name in _HANDLED:
-                    message.ClearField(field.name)  # type: ignore[arg-type]
+            for name in _HANDLED:
+                message.ClearField(name)
             self._news.MergeFrom(message)
             self._wake()
 

@@ -13,6 +13,7 @@ from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import http_pb2 as http
 from taskyard.v1 import node_service_pb2 as node
 from taskyard.v1 import participant_service_pb2 as participant
+from taskyard.v1 import pipeline_service_pb2 as pipeline
 from taskyard.v1 import project_service_pb2 as project
 from taskyard.v1 import schedule_service_pb2 as schedule
 from taskyard.v1 import session_service_pb2 as session
@@ -74,6 +75,7 @@ ROUTES: list[Route] = [
     Route("POST /api/tasks/{id}/reject", task.RejectTaskRequest, "task"),
     Route("POST /api/tasks/{id}/retry", task.RetryTasksRequest),
     Route("POST /api/tasks/{id}/amend", task.AmendTaskRequest),
+    Route("POST /api/tasks/{id}/merge", pipeline.MergeTaskRequest, "task", status=201),
     Route("POST /api/tasks/{id}/assign", task.AssignTaskRequest, "task"),
     Route("POST /api/tasks/{id}/participant", participant.AssignParticipantRequest, "task"),
     Route("POST /api/tasks/{id}/complete", participant.CompleteTaskRequest, "task"),
@@ -90,6 +92,17 @@ ROUTES: list[Route] = [
             queried=("project", "task_id"), about="Sends every event so far, oldest first."),
     _upload("POST /api/artifacts", serve=files.upload, queried=_UPLOADED, about="Stores a source bundle."),
     _download("GET /api/artifacts/{id}", serve=files.artifact),
+
+    Route("POST /api/pipeline", pipeline.CreatePipelineRequest, "task", body="spec", status=201),
+    Route("GET /api/pipeline", pipeline.ListPipelinesRequest),
+    Route("GET /api/pipeline/{id}", pipeline.GetPipelineRequest, "pipeline"),
+    Route("GET /api/pipeline/{id}/exchanges", pipeline.ListExchangesRequest),
+    Route("GET /api/pipeline/{id}/artifacts", pipeline.ListPipelineArtifactsRequest),
+    Route("PUT /api/pipeline/{id}/plan", pipeline.EditPlanRequest, "manifest", body="manifest"),
+    Route("POST /api/pipeline/{id}/plan/approve", pipeline.ApprovePlanRequest, "task"),
+    Route("GET /api/pools", pipeline.ListPoolsRequest),
+    Route("POST /api/pools", pipeline.DeclarePoolRequest, "pool", body="pool"),
+    Route("DELETE /api/pools/{name}", pipeline.DeletePoolRequest),
 
     Route("GET /api/status", fleet.GetStatusRequest),
     Route("GET /api/nodes", fleet.ListNodesRequest),
