@@ -55,6 +55,7 @@ TABLE = {
     "PauseSchedule": (WRITERS, {"name": "absent"}),
     "DeleteSchedule": (WRITERS, {"name": "absent"}),
     "GetStatus": (READERS, {}),
+    "GetStats": (READERS, {}),
     "ListNodes": (READERS, {}),
     "SetNodeMode": (SYSTEM, {"node": "absent", "mode": "NODE_MODE_ACTIVE"}),
     "UpdateAccount": (SYSTEM, {"name": "absent"}),

@@ -17,6 +17,7 @@ from taskyard.v1 import pipeline_service_pb2 as pipeline
 from taskyard.v1 import project_service_pb2 as project
 from taskyard.v1 import schedule_service_pb2 as schedule
 from taskyard.v1 import session_service_pb2 as session
+from taskyard.v1 import stats_service_pb2 as stats
 from taskyard.v1 import task_service_pb2 as task
 from taskyard.v1 import webhook_service_pb2 as webhook
 from taskyard_gateway.http import ai_tasks, console, events, files, nodes, openapi, tasks
@@ -105,6 +106,7 @@ ROUTES: list[Route] = [
     Route("DELETE /api/pools/{name}", pipeline.DeletePoolRequest),
 
     Route("GET /api/status", fleet.GetStatusRequest),
+    Route("GET /api/stats", stats.GetStatsRequest),
     Route("GET /api/nodes", fleet.ListNodesRequest),
     Route("POST /api/nodes/{node}/mode", fleet.SetNodeModeRequest, "node"),
     Route("PATCH /api/accounts/{name}", fleet.UpdateAccountRequest, "account"),

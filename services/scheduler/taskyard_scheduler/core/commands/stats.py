@@ -1,0 +1,143 @@
+"""Counting what happens to tasks as it happens, and answering GetStats."""
+
+from collections import defaultdict
+from itertools import groupby
+from operator import itemgetter
+from weakref import WeakKeyDictionary
+
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.internal.v1.stats_pb2 import Queued
+from taskyard.v1 import stats_service_pb2 as api
+from taskyard.v1.event_pb2 import (
+    EVENT_TYPE_APPROVED,
+    EVENT_TYPE_COMPLETED,
+    EVENT_TYPE_CREATED,
+    EVENT_TYPE_FAILED,
+    EVENT_TYPE_PICKED_UP,
+    EVENT_TYPE_RETRIED,
+    Event,
+)
+from taskyard.v1.task_pb2 import FailureCode, Usage
+from taskyard_scheduler.core import periods
+from taskyard_scheduler.core.project import DAY
+from taskyard_scheduler.core.recall import Steps
+from taskyard_scheduler.core.record import CANCELLED, PENDING, PROCESSING, Row, TaskRecord
+from taskyard_scheduler.core.registry import command, on_events, on_restore
+from taskyard_scheduler.core.state import Kind, State
+
+QUEUED = Kind("queued", Queued)
+
+_LENGTHS = {api.RESOLUTION_MINUTE: periods.MINUTE, api.RESOLUTION_HOUR: periods.HOUR, api.RESOLUTION_DAY: DAY}
+# 128 neighbours share a document: few rows for a large batch, and a short one for a single task.
+_PAGE_BITS = 7
+_NOTHING = Usage()
+
+
+class Meter:
+    """What the next events will be measured against."""
+
+    def __init__(self) -> None:
+        # By page and task, since when it could start.
+        self.queued: defaultdict[int, dict[int, float]] = defaultdict(dict)
+        # By running task, what it had used before this run.
+        self.used_before: dict[int, Usage] = {}
+
+
+_meters: WeakKeyDictionary[State, Meter] = WeakKeyDictionary()
+
+
+def _used_before_run(task: TaskRecord) -> Usage:
+    used = Usage()
+    periods.add_usage(used, task.noted.task.usage)
+    periods.add_usage(used, task.noted.run_usage, -1)
+    return used
+
+
+@on_restore
+def restore_meter(state: State) -> None:
+    meter = _meters[state] = Meter()
+    pending = set()
+    for seq, task in state.tasks.items():
+        if task.status == PROCESSING:
+            meter.used_before[seq] = _used_before_run(task)
+        elif not task.held:
+            pending.add(seq)
+    # A page is not written again when only some of its tasks leave.
+    for key, page in state.shelf(QUEUED).items():
+        times = zip(page.seqs, page.since, strict=True)
+        meter.queued[int(key)] = {seq: since for seq, since in times if seq in pending}
+
+
+@on_events
+def count_events(state: State, rows: list[Row]) -> None:
+    meter, changed_pages = _meters[state], set[int]()
+    for project, own in groupby(rows, itemgetter(2)):
+        period = periods.to_change(state, project, periods.MINUTE, state.now)
+        _count(state, meter, period, list(own), changed_pages)
+    for page in changed_pages:
+        if times := meter.queued[page]:
+            state.save(QUEUED, str(page), Queued(seqs=list(times), since=list(times.values())))
+        else:
+            del meter.queued[page]
+            if str(page) in state.shelf(QUEUED):
+                state.delete(QUEUED, str(page))
+
+
+def _count(state: State, meter: Meter, period: api.Period, rows: list[Row], changed_pages: set[int]) -> None:
+    """This runs three times for every task, so the common events come first and stay in local variables."""
+    tasks, blocked, queued, used_before = state.tasks, state.waiting_on, meter.queued, meter.used_before
+    submitted = completed = 0
+    waits = []
+    for _, seq, _, event, status, time, _, _, detail in rows:
+        task, page = tasks[seq], seq >> _PAGE_BITS
+        if event == EVENT_TYPE_COMPLETED:
+            completed += 1
+            before = used_before.pop(seq, None)
+            if task.notes is not None:
+                _count_usage(period, task, before)
+        elif event == EVENT_TYPE_PICKED_UP:
+            used_before[seq] = _NOTHING if task.notes is None else _used_before_run(task)
+            times = queued[page]
+            if since := times.pop(seq, 0):
+                waits.append(time - since if time > since else 0.0)
+            if not times:
+                changed_pages.add(page)
+        elif event == EVENT_TYPE_CREATED:
+            submitted += 1
+            if not task.held and seq not in blocked:
+                queued[page][seq] = task.wake_at if task.wake_at > time else time
+                changed_pages.add(page)
+        elif event in (EVENT_TYPE_APPROVED, EVENT_TYPE_RETRIED, EVENT_TYPE_FAILED) or status == CANCELLED:
+            _count_usage(period, task, used_before.pop(seq, None))
+            period.failed += event == EVENT_TYPE_FAILED
+            period.cancelled += status == CANCELLED
+            if status != CANCELLED and detail and (code := Event.FromString(detail).failure.code):
+                period.failures[FailureCode.Name(code)] += 1
+            queued[page].pop(seq, None)
+            if status == PENDING and not task.held and seq not in blocked:
+                queued[page][seq] = max(task.wake_at, time)
+            changed_pages.add(page)
+    period.submitted += submitted
+    period.completed += completed
+    if waits:
+        period.waits += len(waits)
+        period.wait_seconds += sum(waits)
+        period.longest_wait_seconds = max(period.longest_wait_seconds, *waits)
+
+
+def _count_usage(period: api.Period, task: TaskRecord, before: Usage | None) -> None:
+    """`before` is None if no run has ended."""
+    if before is not None and (used := task.noted.task.usage) != before:
+        periods.add_usage(period.usage[task.executor], used)
+        periods.add_usage(period.usage[task.executor], before, -1)
+
+
+@command(api.GetStatsRequest)
+def get_stats(state: State, request: api.GetStatsRequest, caller: Caller) -> Steps[api.GetStatsResponse]:
+    length = _LENGTHS[request.resolution]
+    found = yield from periods.latest(state, state.project(request.project).name, length, request.periods)
+    response = api.GetStatsResponse(periods=found, total=api.Period(start=found[0].start))
+    response.period_length.seconds = length
+    for period in found:
+        periods.add(response.total, period)
+    return response
