@@ -1,0 +1,29 @@
+// What the pages that manage a list of things have in common.
+import { change } from "../lib/live.js";
+import { html } from "../lib/ui.js";
+import { Header, Pending, Table } from "../parts/bits.js";
+import { ask } from "../parts/dialog.js";
+import { attempt } from "../parts/toasts.js";
+
+/** `add` is a button's text and action, or false. The children come above the table. */
+export const Listing = ({ title, add, rows, error, empty, children, ...table }) =>
+  html`<${Header} title=${title}>${add && html`<button class="primary" onClick=${add[1]}>${add[0]}</button>`}<//>
+    <div class="scroll" tabindex="0">
+      ${children}
+      ${!rows ? html`<${Pending} error=${error} />` : rows.length ? html`<${Table} rows=${rows} ...${table} />` : empty}
+    </div>`;
+
+/** A button that sends one request at once. */
+export const Do = ({ request, done, children }) =>
+  html`<button onClick=${() => attempt(() => change(...request), done)}>${children}</button>`;
+
+export const Remove = ({ verb = "Delete", name, about, url }) =>
+  html`<button onClick=${() => ask({ title: `${verb} ${name}?`, about, verb, danger: true, submit: () => change("DELETE", url) })}>
+    ${verb}
+  </button>`;
+
+export const Named = ({ name, note }) => html`<strong>${name}</strong>${note && html`<small class="under">${note}</small>`}`;
+
+export const SLUG = { required: true, hint: "Lower-case letters, digits and dashes." };
+export const ACTIVE = { tone: "good", label: "Active" };
+export const PAUSED = { tone: "warn", label: "Paused" };

@@ -1,0 +1,66 @@
+// The fields that the forms for a task, a pipeline and a schedule share, and the spec that they make.
+import { executorNames, fleet } from "../lib/fleet.js";
+import { listed } from "../lib/format.js";
+import { route } from "../lib/router.js";
+import { html } from "../lib/ui.js";
+import { Field } from "../parts/form.js";
+
+const REMEMBERED = ["executor", "repo", "verify"];
+
+const storageKey = (name) => `${route.get().project}/${name}`;
+const lastUsed = (name) => localStorage.getItem(storageKey(name)) ?? "";
+
+export function remember(values) {
+  for (const name of REMEMBERED) localStorage.setItem(storageKey(name), values[name]);
+}
+
+export function ExecutorField(props) {
+  return html`<${Field} suggest=${executorNames(fleet.use().nodes)} ...${props} />`;
+}
+
+export function WhereFields() {
+  const offered = executorNames(fleet.use().nodes);
+  const hint = offered.length ? `On offer: ${offered.slice(0, 8).join(", ")}` : "No node offers one yet.";
+  return html`
+    <${ExecutorField} wide name="executor" label="Executor" required initial=${lastUsed("executor")} hint=${hint} />
+    <${Field} name="repo" label="Repository" initial=${lastUsed("repo")} hint="A git URL, or a path on the node. Optional." />
+    <${Field} name="ref" label="Branch or commit" placeholder="HEAD" />
+    <${Field} name="verify" type="textarea" rows="2" label="Checks" initial=${lastUsed("verify")}
+      hint="Commands that must pass on the result, one a line." />`;
+}
+
+export const LimitFields = () => html`
+  <${Field} name="priority" type="number" label="Priority" placeholder="0" hint="Higher runs first." />
+  <${Field} name="max_attempts" type="number" min="1" label="Attempts" placeholder="3" />
+  <${Field} name="timeout" type="number" min="0" step="any" label="Timeout in minutes" placeholder="60" />
+  <${Field} name="budget" type="number" min="0" step="any" label="Budget in US dollars" placeholder="No limit" />
+  <${Field} name="needs" label="Capabilities" placeholder="linux, gpu" />
+  <${Field} name="labels" label="Labels" placeholder="team=web, sprint=12" />`;
+
+function labelsFrom(text) {
+  const pairs = listed(text).map((label) => /^([^=]+?)\s*=\s*(.*)$/.exec(label)?.slice(1));
+  if (!pairs.every(Boolean)) throw new Error("Write each label as KEY=VALUE, with commas between them.");
+  return Object.fromEntries(pairs);
+}
+
+const CONVERSIONS = {
+  prompt: String,
+  goal: String,
+  verify: (text) => listed(text, "\n"),
+  needs: listed,
+  after: listed,
+  labels: labelsFrom,
+  priority: Number,
+  max_attempts: Number,
+  timeout: (minutes) => `${(60 * minutes).toFixed(3)}s`,
+  budget: (amount) => ({ cost_usd: Number(amount) }),
+  approval: Boolean,
+  approve_plan: Boolean,
+  approve_delivery: Boolean,
+};
+
+/** A field that was left empty keeps the server's default. */
+export function specFrom(values) {
+  const given = Object.entries(values).filter(([, text]) => text.trim());
+  return Object.fromEntries(given.map(([name, text]) => [name, CONVERSIONS[name]?.(text) ?? text.trim()]));
+}

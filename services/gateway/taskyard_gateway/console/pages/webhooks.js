@@ -1,0 +1,77 @@
+// The project's webhooks, and the deliveries of one.
+import { inProject } from "../lib/api.js";
+import { exact, listed, shortId, words } from "../lib/format.js";
+import { change, useLive } from "../lib/live.js";
+import { hrefTo, hrefWith, taskHref } from "../lib/router.js";
+import { html } from "../lib/ui.js";
+import { Badge, Empty, When } from "../parts/bits.js";
+import { ask, showSecret } from "../parts/dialog.js";
+import { ACTIVE, Do, Listing, Named, PAUSED, Remove, SLUG } from "./listing.js";
+
+const TONES = { Pending: "idle", Delivered: "good", Failed: "bad" };
+
+const eventName = (event) => event.replace("ai.task_", "");
+
+function edit(known) {
+  ask({
+    title: known ? `Edit ${known.name}` : "New webhook",
+    fields: [
+      !known && { name: "name", label: "Name", ...SLUG },
+      { name: "url", label: "URL", type: "url", required: !known, hint: known ? "Leave it empty to keep the present one." : "Only its host is shown again." },
+      { name: "events", label: "Events", initial: known?.events.map(eventName).join(", ") ?? "completed, failed", hint: "Such as created, picked_up, retried and approved, or all." },
+      known && { name: "rotate", type: "checkbox", label: "Sign with a new secret" },
+    ].filter(Boolean),
+    verb: known ? "Save" : "Create",
+    async submit({ events, rotate, ...given }) {
+      const [method, path] = known ? ["PATCH", `webhooks/${known.name}`] : ["POST", "webhooks"];
+      const { secret } = await change(method, inProject(path), { ...given, events: listed(events), rotate_secret: rotate && true });
+      if (secret) showSecret("The webhook's signing secret", secret);
+    },
+  });
+}
+
+function controls(webhook) {
+  const { name, paused } = webhook;
+  const url = inProject(`webhooks/${name}`);
+  return html`<${Do} request=${["POST", inProject(`webhooks/${name}/ping`)]} done="Queued a ping">Ping<//>
+    <button onClick=${() => edit(webhook)}>Edit</button>
+    <${Do} request=${["PATCH", url, { paused: !paused }]}>${paused ? "Resume" : "Pause"}<//>
+    <${Remove} name=${name} url=${url} about="The deliveries that wait are dropped." />`;
+}
+
+const COLUMNS = [
+  ["Webhook", ({ name, host }) => html`<${Named} name=${html`<a href=${hrefTo(`webhooks/${name}`)}>${name}</a>`} note=${host} />`],
+  ["Events", ({ events }) => events.map((event) => html`<span class="tag">${eventName(event)}</span> `)],
+  ["State", ({ paused }) => html`<${Badge} ...${paused ? PAUSED : ACTIVE} />`],
+  ["Waiting", ({ pending }) => exact(pending)],
+  ["", controls],
+];
+
+function List() {
+  const { data, error } = useLive(inProject("webhooks"), { all: "webhooks", gap: 2000 });
+  const empty = html`<${Empty} icon="webhooks" title="No webhooks">
+    A webhook tells another system when tasks complete or fail. Add one with New webhook.
+  <//>`;
+  return html`<${Listing} title="Webhooks" add=${["New webhook", () => edit()]} rows=${data?.webhooks} rowKey="name"
+    error=${error} empty=${empty} columns=${COLUMNS}>
+    ${data?.webhooks.length > 0 && !data.senders && html`<p class="notice warn">No online node can send these, so deliveries wait.</p>`}
+  <//>`;
+}
+
+function Deliveries({ name, page }) {
+  const { data, error } = useLive(inProject(`webhooks/${name}/deliveries`, { page_token: page }), { gap: 2000 });
+  const columns = [
+    ["Delivery", (each) => html`<${Named} name=${eventName(each.event)} note="number ${each.number}" />`],
+    ["Task", ({ task_id }) => task_id && html`<a href=${taskHref(task_id)}><code>${shortId(task_id)}</code></a>`],
+    ["State", ({ status }) => html`<${Badge} tone=${TONES[words(status)]} label=${words(status)} />`],
+    ["Tries", ({ tries }) => html`${tries.length}${tries.length > 0 && html`<small class="under">${tries.at(-1).error || `HTTP ${tries.at(-1).status_code}`}</small>`}`],
+    ["Queued", (each) => html`<${When} time=${each.created_at} />`],
+    ["", ({ number }) => html`<${Do} request=${["POST", inProject(`webhooks/${name}/deliveries/${number}/redeliver`)]} done="Queued again">Redeliver<//>`],
+  ];
+  const empty = html`<${Empty} icon="webhooks" title="No deliveries">Ping the webhook to try it.<//>`;
+  return html`<${Listing} title=${html`<a href=${hrefTo("webhooks")}>Webhooks</a> / ${name}`} rows=${data?.deliveries} rowKey="number"
+      error=${error} empty=${empty} columns=${columns} />
+    ${data?.next_page_token && html`<footer class="list-foot"><span /><a class="button" href=${hrefWith({ page: data.next_page_token })}>Older</a></footer>`}`;
+}
+
+export const Webhooks = ({ here }) => (here.item ? html`<${Deliveries} name=${here.item} page=${here.query.page} />` : html`<${List} />`);

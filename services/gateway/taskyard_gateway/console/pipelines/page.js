@@ -1,0 +1,100 @@
+// The list of pipelines, and one pipeline in the middle column.
+import { inProject } from "../lib/api.js";
+import { between, count, dollars, firstLine, shortId, span, tokens, visible, words } from "../lib/format.js";
+import { useLive } from "../lib/live.js";
+import { hrefTo, hrefWith, taskHref } from "../lib/router.js";
+import { may } from "../lib/session.js";
+import { html } from "../lib/ui.js";
+import { Badge, Empty, Facts, Header, Pending, Table, Tabs } from "../parts/bits.js";
+import { actionsOn } from "../tasks/actions.js";
+import { PIPELINES, executorOf, noteOf, stateOf, statusOf, stepName } from "../tasks/facts.js";
+import { TaskList } from "../tasks/list.js";
+import { Graph } from "./graph.js";
+import { Plan, approvePlan } from "./plan.js";
+
+const LIST = {
+  filter: { label: PIPELINES },
+  empty: [
+    "No pipelines yet",
+    "A pipeline plans a goal, works on the parts in parallel, reviews them and merges them. Use New pipeline, or:",
+    'taskyard pipeline run --executor codex --repo . "Add CSV export"',
+  ],
+};
+
+const STEP_COLUMNS = [
+  ["Step", (each) => html`<a href=${taskHref(each.task_id)}>${stepName(each.step)}</a>
+    <small class="under">${each.blocker?.message ?? each.failure?.message ?? each.summary}</small>`],
+  ["State", (each) => html`<${Badge} ...${stateOf(each)} />`],
+  ["Executor", (each) => html`<span class="tag">${executorOf(each)}</span>`],
+  ["Time", (each) => each.started_at && html`<span class="unbroken">${span(between(each.started_at, each.finished_at))}</span>`],
+  ["Cost", (each) => each.usage?.cost_usd > 0 && dollars(each.usage.cost_usd)],
+];
+
+const Steps = ({ pipeline: { steps, costs } }) =>
+  html`<div class="scroll" tabindex="0">
+    <div class="summary"><${Facts} of=${costs.map(({ stage, usage }) => [words(stage, 1), tokens(usage) && `${dollars(usage.cost_usd)} · ${count(tokens(usage))} tokens`])} /></div>
+    <${Table} columns=${STEP_COLUMNS} rows=${steps} rowKey="task_id" />
+  </div>`;
+
+function Exchanges({ pipeline, query }) {
+  const url = inProject(`pipeline/${pipeline.id}/exchanges`, { page_token: query.page });
+  const { data, error } = useLive(url, { gap: 2000 });
+  if (!data) return html`<div class="scroll"><${Pending} error=${error} /></div>`;
+  return html`<div class="scroll sections" tabindex="0">
+    ${!data.exchanges.length && html`<${Empty} title="Nothing has been asked yet">Each step's prompt and answer appear here.<//>`}
+    ${data.exchanges.map((each) => html`<section key=${each.task_id}>
+      <h2><a href=${taskHref(each.task_id)}>${stepName(each.step)}</a><span class="tag">${executorOf(each)}</span><${Badge} ...${stateOf(each)} /></h2>
+      <details><summary>Prompt</summary><div class="text">${visible(each.prompt)}</div></details>
+      ${(each.answer || each.failure) && html`<div class="text">${visible(each.answer || each.failure.message)}</div>`}
+    </section>`)}
+    ${data.next_page_token && html`<p><a class="button" href=${hrefWith({ page: data.next_page_token })}>Later steps</a></p>`}
+  </div>`;
+}
+
+const PARTS = [
+  { id: "graph", name: "Graph", Body: Graph },
+  { id: "plan", name: "Plan", Body: Plan },
+  { id: "steps", name: "Steps", Body: Steps },
+  { id: "conversation", name: "Conversation", Body: Exchanges },
+];
+
+function Standing({ pipeline }) {
+  const { task } = pipeline;
+  if (!pipeline.plan_awaits_approval) {
+    return statusOf(task) === "FAILED" ? html`<p class="notice bad">${noteOf(task)}</p>` : html`<p class="about">${noteOf(task)}</p>`;
+  }
+  return html`<div class="notice warn account">
+    <span class="grow">Version ${pipeline.manifest.version} of <a href=${hrefWith({ part: "plan" })}>the plan</a> waits for approval.</span>
+    ${may("approve") && html`<button class="primary" onClick=${() => approvePlan(pipeline)}>Approve the plan</button>`}
+  </div>`;
+}
+
+function Pipeline({ here: { item, query } }) {
+  const { data: pipeline, error } = useLive(inProject(`pipeline/${item}`), { poll: 3000 });
+  const title = html`<a href=${hrefTo("pipelines")}>Pipelines</a> / ${shortId(item)}`;
+  if (!pipeline) return html`<${Header} title=${title} /><${Pending} error=${error} />`;
+  const { task, spec, manifest } = pipeline;
+  const part = PARTS.find(({ id }) => id === query.part) ?? PARTS[0];
+  const actions = query.task === task.id ? [] : actionsOn([task]).filter((each) => !(pipeline.plan_awaits_approval && each.name === "Approve"));
+  return html`
+    <${Header} title=${title}>
+      ${actions.map((each) => html`<button key=${each.name} onClick=${() => each.run([task])}>${each.name}</button>`)}
+      ${query.task !== task.id && html`<a class="button" href=${taskHref(task.id)}>Details</a>`}
+    <//>
+    <div class="summary">
+      <h2>${firstLine(spec.goal)}</h2>
+      <${Facts} of=${[
+        ["Status", html`<${Badge} ...${stateOf(task)} />`],
+        ["Stage", pipeline.stage !== "STAGE_UNSPECIFIED" && words(pipeline.stage, 1)],
+        ["Plan", manifest?.version && `Version ${manifest.version}`],
+        ["Time", span(between(task.created_at, task.finished_at))],
+        ["Cost", task.usage?.cost_usd && dollars(task.usage.cost_usd)],
+      ]} />
+      <${Standing} pipeline=${pipeline} />
+    </div>
+    <${Tabs} label="Parts of the pipeline" parameter="part" tabs=${PARTS} current=${part.id} />
+    <${part.Body} pipeline=${pipeline} query=${query} />`;
+}
+
+export const Pipelines = ({ view, here }) =>
+  here.item ? html`<${Pipeline} here=${here} />` : html`<${TaskList} view=${{ ...view, ...LIST }} here=${here} />`;

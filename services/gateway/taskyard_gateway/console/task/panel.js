@@ -1,0 +1,120 @@
+// The right column: one task.
+import { inProject } from "../lib/api.js";
+import { fleet, nodeName } from "../lib/fleet.js";
+import { between, count, dollars, shortId, span, tokens, visible, words } from "../lib/format.js";
+import { useKeys } from "../lib/keys.js";
+import { useLive } from "../lib/live.js";
+import { go, hrefTo, hrefWith, taskHref } from "../lib/router.js";
+import { html, shared, useLayoutEffect, useRef } from "../lib/ui.js";
+import { Badge, Copy, Facts, Meter, Pending, Tabs, When } from "../parts/bits.js";
+import { IconButton } from "../parts/icon.js";
+import { actionsOn } from "../tasks/actions.js";
+import { executorOf, isFinished, isHeld, isPipeline, pipelineOf, stateOf, statusOf, titleOf } from "../tasks/facts.js";
+import { Amend } from "./amend.js";
+import { Artifacts } from "./artifacts.js";
+import { Checks } from "./checks.js";
+import { Conversation } from "./conversation.js";
+import { Details } from "./details.js";
+import { Diff } from "./diff.js";
+import { Timeline } from "./timeline.js";
+
+const widened = shared(false);
+
+function close() {
+  document.querySelector(".task.current a")?.focus();
+  go(hrefWith({ task: "", tab: "" }));
+}
+
+const tabsOf = (task) => [
+  { id: "conversation", name: "Conversation", Body: Conversation },
+  { id: "details", name: "Details", Body: Details },
+  { id: "timeline", name: "Timeline", Body: Timeline },
+  { id: "diff", name: "Diff", Body: Diff, note: task.result?.files_changed.length },
+  { id: "checks", name: "Checks", Body: Checks, note: task.result?.receipt?.checks.length },
+  { id: "artifacts", name: "Artifacts", Body: Artifacts },
+].slice(isPipeline(task) ? 1 : 0);
+
+export function TaskPanel({ here: { query } }) {
+  const url = inProject(`tasks/${encodeURIComponent(query.task)}`);
+  const { data: task, error } = useLive(url, { on: (event) => event.task_id.startsWith(query.task), poll: 2000 });
+  const wide = widened.use();
+  const panel = useRef();
+  useKeys({ Escape: close });
+  useLayoutEffect(() => {
+    // On a narrow screen this column covers the list that had the focus.
+    if (!document.querySelector("main").checkVisibility?.()) panel.current.focus();
+  }, []);
+  return html`<aside class="panel ${wide ? "widened" : ""}" aria-label="Task" ref=${panel} tabindex="-1">
+    <div class="bar">
+      ${task && html`<${Badge} ...${stateOf(task)} /><code class="id">${shortId(task.id)}</code><${Copy} text=${task.id} what="the id" />`}
+      <span class="grow" />
+      ${task && html`<${Actions} task=${task} />`}
+      <span class="wide-only"><${IconButton} name="widen" label="Widen" aria-pressed=${wide} onClick=${() => widened.set(!wide)} /></span>
+      <${IconButton} name="close" label="Close the task" onClick=${close} />
+    </div>
+    ${task ? html`<${Task} task=${task} tab=${query.tab} />` : html`<${Pending} error=${error} />`}
+  </aside>`;
+}
+
+function Actions({ task }) {
+  const actions = actionsOn([task]);
+  useKeys(Object.fromEntries(actions.filter((each) => each.key).map((each) => [each.key, () => each.run([task])])));
+  return html`<div class="actions">
+    ${actions.map((each) => html`<button key=${each.name} class=${each.primary && "primary"} onClick=${() => each.run([task])}>${each.name}</button>`)}
+  </div>`;
+}
+
+function Task({ task, tab }) {
+  fleet.use();
+  const tabs = tabsOf(task);
+  const usual = task.runs && !isHeld(task) ? tabs[0].id : "details";
+  const shown = tabs.find(({ id }) => id === tab) ?? tabs.find(({ id }) => id === usual);
+  useKeys(Object.fromEntries(tabs.map(({ id }, index) => [index + 1, () => go(hrefWith({ tab: id }), { replace: true })])));
+  const { usage, spec } = task;
+  const timed = task.started_at && statusOf(task) !== "PENDING";
+  return html`
+    <div class="summary">
+      <h2>${titleOf(task)}</h2>
+      <${Facts} of=${[
+        ["Executor", executorOf(task)],
+        ["Node", task.node_id && nodeName(task.node_id)],
+        ["Attempt", task.attempts && `${task.attempts} of ${spec.max_attempts || 3}`],
+        ["Time", timed && span(between(task.started_at, task.finished_at))],
+        ["Tokens", tokens(usage) && count(tokens(usage))],
+        ["Cost", usage?.cost_usd && dollars(usage.cost_usd)],
+        ["Pipeline", pipelineOf(task) && html`<a href=${hrefTo(`pipelines/${pipelineOf(task)}`)}>${shortId(pipelineOf(task))}</a>`],
+      ]} />
+      <${Standing} task=${task} />
+    </div>
+    <${Tabs} label="Parts of the task" parameter="tab" tabs=${tabs} current=${shown.id} />
+    <${shown.Body} task=${task} />
+    <${Amend} task=${task} />`;
+}
+
+/** Why it waits or failed and what to do about that, or how far it has come. */
+function Standing({ task }) {
+  const { blocker, failure, progress } = task;
+  const failed = statusOf(task) === "FAILED";
+  const explained = useLive(failed && inProject(`tasks/${task.id}/explain`), { on: (event) => event.task_id === task.id, poll: 60_000 });
+  if (blocker) {
+    return html`<div class="notice ${isHeld(task) ? "warn" : ""}" tabindex="0">
+      <strong>${visible(blocker.message)}</strong>
+      <p>
+        ${blocker.until ? html`It clears <${When} time=${blocker.until} />. ` : ""}
+        ${!isHeld(task) && html`<${Remedy} text=${blocker.remedy} />`}
+        ${blocker.task_ids.map((id) => html` <a href=${taskHref(id)}>${shortId(id)}</a>`)}
+      </p>
+    </div>`;
+  }
+  if (failure && isFinished(task)) {
+    return html`<div class="notice ${failed ? "bad" : ""}" tabindex="0">
+      <strong>${failed && `${words(failure.code)}: `}${visible(failure.message)}</strong>
+      <p><${Remedy} text=${explained.data?.remedy ?? ""} /></p>
+    </div>`;
+  }
+  return progress && html`<p class="progress">
+    ${progress.percent !== undefined && html`<${Meter} share=${progress.percent / 100} />${progress.percent}% `}${progress.step}
+  </p>`;
+}
+
+const Remedy = ({ text }) => text.split("`").map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));

@@ -1,0 +1,47 @@
+// What a task's fields come to, for every place that shows one.
+import { firstLine, words } from "../lib/format.js";
+
+export const PIPELINES = "taskyard/kind=pipeline";
+
+const STATES = {
+  PENDING: { tone: "idle", icon: "waiting", label: "Waiting" },
+  PROCESSING: { tone: "busy", icon: "running", label: "Running" },
+  COMPLETED: { tone: "good", icon: "completed", label: "Completed" },
+  FAILED: { tone: "bad", icon: "failed", label: "Failed" },
+  CANCELLED: { tone: "idle", icon: "cancelled", label: "Cancelled" },
+};
+
+export const statusOf = (task) => task.status.replace("TASK_STATUS_", "");
+export const isFinished = (task) => !["PENDING", "PROCESSING"].includes(statusOf(task));
+export const isHeld = (task) => task.blocker?.kind === "BLOCKER_KIND_APPROVAL";
+export const isPipeline = (task) => task.spec.labels["taskyard/kind"] === "pipeline";
+export const pipelineOf = (task) => task.spec.labels["taskyard/pipeline"];
+export const executorOf = (task) => (task.executor || task.spec.executor).replace("taskyard/", "");
+
+/** The properties of its Badge. A pipeline's own task is pending for as long as its steps run. */
+export function stateOf(task) {
+  if (isHeld(task)) return { tone: "warn", icon: "approval", label: "Approval" };
+  return STATES[task.blocker?.kind === "BLOCKER_KIND_PIPELINE" ? "PROCESSING" : statusOf(task)];
+}
+
+export function stepName({ stage, subtask, round }) {
+  return `${words(stage, 1)}${subtask && `: ${subtask}`}${round > 1 ? ` (round ${round})` : ""}`;
+}
+
+export function titleOf(task) {
+  const { prompt, name, task_type, step } = task.spec;
+  if (step && !isPipeline(task) && !step.into) return stepName(step);
+  return firstLine(prompt) || name || task_type || "A task with a payload";
+}
+
+/** One line on why it waits, what it is doing or how it ended. */
+export function noteOf(task) {
+  const { blocker, progress, failure, result } = task;
+  const percent = progress?.percent === undefined ? "" : ` ${progress.percent}%`;
+  const notes = {
+    PENDING: blocker?.message,
+    PROCESSING: progress && progress.step + percent,
+    COMPLETED: result?.summary || result?.output,
+  };
+  return firstLine((statusOf(task) in notes ? notes[statusOf(task)] : failure?.message) ?? "");
+}
