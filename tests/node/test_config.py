@@ -22,7 +22,7 @@ def test_no_config_offers_echo_and_the_agents_on_path_for_the_working_directory(
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     config = load_config(None, Home(tmp_path))
-    assert list(config.executors) == ["echo", "claude"]
+    assert list(config.executors) == ["echo", "claude", "webhook"]
     assert (config.repos, config.isolation) == ([str(tmp_path), f"{tmp_path}/*"], "sandbox")
 
 

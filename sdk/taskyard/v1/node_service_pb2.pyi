@@ -11,6 +11,7 @@ from google.protobuf.internal import containers as _containers
 from taskyard.v1 import log_pb2 as _log_pb2
 from taskyard.v1 import task_pb2 as _task_pb2
 from taskyard.v1 import task_service_pb2 as _task_service_pb2
+from taskyard.v1 import webhook_service_pb2 as _webhook_service_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -400,6 +401,7 @@ class ConnectResponse(_message.Message):
     AMENDS_FIELD_NUMBER: _builtins.int
     LEASE_FIELD_NUMBER: _builtins.int
     HAND_BACK_FIELD_NUMBER: _builtins.int
+    DELIVERIES_FIELD_NUMBER: _builtins.int
     hand_back: _builtins.bool
     """An operator drains the node: checkpoint each running attempt and hand it back."""
     @_builtins.property
@@ -430,6 +432,10 @@ class ConnectResponse(_message.Message):
     def lease(self) -> Global___Lease:
         """Answers a registration or a heartbeat. Every held attempt that is not cancelled may go on."""
 
+    @_builtins.property
+    def deliveries(self) -> _containers.RepeatedCompositeFieldContainer[_webhook_service_pb2.DeliveryOrder]:
+        """Events to post, for a node with an executor of kind "webhook". Answer with ReportDeliveries."""
+
     def __init__(
         self,
         *,
@@ -441,10 +447,11 @@ class ConnectResponse(_message.Message):
         amends: _abc.Iterable[Global___Amend] | None = ...,
         lease: Global___Lease | None = ...,
         hand_back: _builtins.bool = ...,
+        deliveries: _abc.Iterable[_webhook_service_pb2.DeliveryOrder] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "registered", b"registered"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "amends", b"amends", "assignments", b"assignments", "cancels", b"cancels", "hand_back", b"hand_back", "lease", b"lease", "refused", b"refused", "registered", b"registered"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "amends", b"amends", "assignments", b"assignments", "cancels", b"cancels", "deliveries", b"deliveries", "hand_back", b"hand_back", "lease", b"lease", "refused", b"refused", "registered", b"registered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -525,6 +532,7 @@ class Assignment(_message.Message):
     AMENDMENTS_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
     EARLIER_USAGE_FIELD_NUMBER: _builtins.int
+    WEBHOOK_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task."""
     attempt_token: _builtins.str
@@ -561,6 +569,10 @@ class Assignment(_message.Message):
     def earlier_usage(self) -> _task_pb2.Usage:
         """What earlier runs have used."""
 
+    @_builtins.property
+    def webhook(self) -> _webhook_service_pb2.WebhookTarget:
+        """Where to post the task, if its participant has a webhook."""
+
     def __init__(
         self,
         *,
@@ -577,10 +589,11 @@ class Assignment(_message.Message):
         amendments: _abc.Iterable[_builtins.str] | None = ...,
         guard: _builtins.bool = ...,
         earlier_usage: _task_pb2.Usage | None = ...,
+        webhook: _webhook_service_pb2.WebhookTarget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "earlier_usage", b"earlier_usage", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "earlier_usage", b"earlier_usage", "spec", b"spec", "webhook", b"webhook"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempt_token", b"attempt_token", "attempts", b"attempts", "checkpoint", b"checkpoint", "dependencies", b"dependencies", "dependencies_page_token", b"dependencies_page_token", "earlier_usage", b"earlier_usage", "executor", b"executor", "guard", b"guard", "project", b"project", "run", b"run", "spec", b"spec", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempt_token", b"attempt_token", "attempts", b"attempts", "checkpoint", b"checkpoint", "dependencies", b"dependencies", "dependencies_page_token", b"dependencies_page_token", "earlier_usage", b"earlier_usage", "executor", b"executor", "guard", b"guard", "project", b"project", "run", b"run", "spec", b"spec", "task_id", b"task_id", "webhook", b"webhook"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -73,7 +73,7 @@ def load_config(path: Path | None, home: Home | None = None) -> NodeConfig:
 
 
 def _default_executors() -> dict[str, Any]:
-    return {kind: {"kind": kind} for kind in ("echo", *filter(shutil.which, AGENT_PROGRAMS))}
+    return {kind: {"kind": kind} for kind in ("echo", *filter(shutil.which, AGENT_PROGRAMS), "webhook")}
 
 
 def _anchored(pattern: str, base: Path) -> str:

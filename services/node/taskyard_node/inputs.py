@@ -18,8 +18,11 @@ def plain_input(assignment: Assignment) -> str:
 
 
 def to_json(message: Message) -> str:
-    plain = _with_integers(MessageToDict(message, preserving_proto_field_name=True))
-    return json.dumps(plain, ensure_ascii=False, sort_keys=True)
+    return json.dumps(to_plain(message), ensure_ascii=False, sort_keys=True)
+
+
+def to_plain(message: Message) -> Any:
+    return _with_integers(MessageToDict(message, preserving_proto_field_name=True))
 
 
 def _with_integers(value: Any) -> Any:

@@ -76,7 +76,7 @@ async def _serve(
         link = Link(gateways, node, _offer(config, state.node_id, executors))
         life = _live(services, node, link, stopping)
         try:
-            await until_first_ends(link.run(), services.logs.run(), node.sweep(), life)
+            await until_first_ends(link.run(), services.logs.run(), node.sweep(), node.deliveries.run(), life)
         finally:
             await node.abandon()
     finally:

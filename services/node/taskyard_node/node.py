@@ -10,6 +10,7 @@ from taskyard.outbox import Outbox
 from taskyard.v1.node_service_pb2 import Assignment, AttemptRef, ConnectRequest, ConnectResponse
 from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK, Failure
 from taskyard_node.contract import Executor, InProcessExecutor
+from taskyard_node.deliveries import Deliveries
 from taskyard_node.in_process import InProcessAttempt, Missing, Workers
 from taskyard_node.process import ProcessAttempt
 from taskyard_node.services import Services
@@ -29,6 +30,7 @@ class Node:
         self._in_process = {name: e for name, e in executors.items() if isinstance(e, InProcessExecutor)}
         self._processes = {name: e for name, e in executors.items() if not isinstance(e, InProcessExecutor)}
         self._workers = Workers(services)
+        self.deliveries = Deliveries(services.gateways, executors.values())
         self._leaving = False
         self._took_its_task = False
 
@@ -78,6 +80,8 @@ class Node:
         for amend in response.amends:
             if attempt := self._attempts.get(amend.attempt_token):
                 attempt.amend(amend.index, amend.text)
+        if response.deliveries:
+            self.deliveries.take(response.deliveries)
         if response.hand_back:
             self.hand_back("An operator drained the node")
 

@@ -11,7 +11,7 @@ from taskyard_node.contract import Executor, InProcessExecutor
 if TYPE_CHECKING:
     from taskyard_node.config import NodeConfig
 
-KINDS = ("echo", "python", "cmd", "codex", "claude", "opencode", "acp", "openai")
+KINDS = ("echo", "python", "cmd", "codex", "claude", "opencode", "acp", "openai", "webhook")
 AGENT_PROGRAMS = ("codex", "claude", "opencode")
 
 

@@ -1,0 +1,86 @@
+"""Posts a task to an outside agent, which calls back. The slot is free as soon as the agent accepts."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from taskyard.errors import invalid
+from taskyard.home import Home
+from taskyard.limits import DEFAULT_TIMEOUT_SECONDS
+from taskyard.times import duration, seconds
+from taskyard.v1.node_service_pb2 import Assignment, AttemptResult
+from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, FAILURE_CODE_INVALID_TASK
+from taskyard.v1.webhook_service_pb2 import WebhookTarget
+from taskyard.webhooks import check_url
+from taskyard_node.contract import AttemptFailed, Call, InProcessExecutor
+from taskyard_node.executors.settings import ExecutorConfig
+from taskyard_node.inputs import to_plain
+from taskyard_node.posting import Poster
+
+_ANSWER_SECONDS = 30
+
+
+class Config(ExecutorConfig):
+    """`url` and `secret_env` serve the tasks that have no participant with a webhook of its own."""
+
+    allow_hosts: tuple[str, ...] = ()
+    url: str = ""
+    secret_env: str = ""
+
+
+class Webhook(InProcessExecutor):
+    def __init__(self, poster: Poster, own: WebhookTarget | None) -> None:
+        self.poster = poster
+        self._own = own
+        self.secrets = [own.url, own.secret] if own else []
+
+    async def run(self, call: Call) -> AttemptResult:
+        assignment, spec = call.assignment, call.assignment.spec
+        target = assignment.webhook if assignment.HasField("webhook") else self._own
+        if target is None:
+            message = (
+                "There is no URL to post to: assign the task to an active participant that has a webhook"
+            )
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+        # The scheduler checks a vote itself.
+        if spec.output_schema and spec.task_type != "vote_requested":
+            message = "An outside agent's answer is not checked against a schema: leave output_schema out"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+        outcome = await self.poster.post(target, _body(assignment), {}, _ANSWER_SECONDS)
+        if outcome.error:
+            raise AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, outcome.error)
+        return AttemptResult(callback_lease=duration(seconds(spec.timeout) or DEFAULT_TIMEOUT_SECONDS))
+
+
+def _body(assignment: Assignment) -> dict[str, Any]:
+    spec = assignment.spec
+    return {
+        "task_id": assignment.task_id,
+        "project_id": assignment.project,
+        "ai_participant_id": spec.participant_id or None,
+        "task_type": spec.task_type or None,
+        "reference_type": spec.reference_type or None,
+        "reference_id": spec.reference_id or None,
+        "payload": to_plain(spec.payload),
+        "attempts": assignment.attempts,
+        "max_attempts": spec.max_attempts,
+        "attempt_token": assignment.attempt_token,
+        "prompt": "\n\n".join(filter(None, [spec.prompt, *assignment.amendments])),
+        "repo": spec.repo or None,
+        "ref": spec.ref or None,
+    }
+
+
+def create(name: str, config: Config, folder: Path) -> Webhook:
+    own = None
+    if config.url:
+        if not (secret := os.environ.get(config.secret_env)):
+            raise invalid(
+                f"The executor {name} has a url but no secret to sign with: "
+                "set secret_env to the name of a variable that holds one"
+            )
+        own = WebhookTarget(url=check_url(config.url), secret=secret)
+    # A setting too, so that a node with no config file can be given entries.
+    more = Home().get("webhook_allow_hosts", [])
+    listed = more if isinstance(more, list) else str(more).split(",")
+    return Webhook(Poster([*config.allow_hosts, *filter(str.strip, map(str, listed))]), own)
