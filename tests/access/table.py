@@ -98,6 +98,18 @@ TABLE = {
     "ListDeliveries": (MANAGERS, HOOK),
     "Redeliver": (MANAGERS, HOOK),
     "ReportDeliveries": (NODES, {}),
+    "CreateSignInCode": (READERS | OUTSIDERS, {}),
+    "CreatePipeline": (WRITERS, {"spec": {"goal": "Wait", "executor": "nowhere"}}),
+    "GetPipeline": (READERS, ABSENT),
+    "ListPipelines": (READERS, {}),
+    "ListExchanges": (READERS, ABSENT),
+    "ListPipelineArtifacts": (READERS, ABSENT),
+    "EditPlan": (WRITERS, ABSENT),
+    "ApprovePlan": (APPROVERS, ABSENT),
+    "MergeTask": (WRITERS, {**ABSENT, "into": "main", "commit_sha": "0" * 40}),
+    "DeclarePool": (SYSTEM, {"pool": {"name": PROJECT, "executors": ["nowhere"], "projects": [PROJECT]}}),
+    "ListPools": (READERS, {}),
+    "DeletePool": (SYSTEM, {"name": PROJECT}),
 }
 
 
