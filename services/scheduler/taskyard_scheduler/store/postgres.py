@@ -130,7 +130,9 @@ class PostgresStore(Store):
         except BaseException as error:
             if connection is not None:
                 connection.terminate()
-            if isinstance(error, ValueError):  # Its text may quote the URL.
+            if isinstance(error, FileNotFoundError):
+                raise StoreFailed("a certificate, key or socket that its URL names is missing") from error
+            if isinstance(error, ValueError) and not isinstance(error, OSError):  # It may quote the URL.
                 raise _bad_url() from None
             if isinstance(error, FAILURES):
                 raise StoreFailed(error) from error
