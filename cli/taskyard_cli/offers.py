@@ -8,7 +8,8 @@ from taskyard.v1.fleet_service_pb2 import Node
 
 
 def executors_of(nodes: Iterable[Node]) -> list[str]:
-    return sorted({executor.name for node in nodes if node.online for executor in node.offer.executors})
+    names = {executor.name for node in nodes if node.online for executor in node.offer.executors}
+    return sorted(name for name in names if not name.startswith("taskyard/"))
 
 
 async def node_id(client: AsyncClient, name: str) -> str:

@@ -20,6 +20,7 @@ _DELIVERIES = {
     api.AMEND_DELIVERY_NEXT_TURN: "Queued for the agent of {}, which reads it when its current turn ends.",
     api.AMEND_DELIVERY_AT_START: "Added to the prompt of {}, which is waiting to start.",
     api.AMEND_DELIVERY_FOLLOW_UP: "Started the follow-up {}, from the same commit and conversation.",
+    api.AMEND_DELIVERY_NEW_PLAN: "Pipeline {} plans again, and keeps the work that has begun.",
 }
 
 

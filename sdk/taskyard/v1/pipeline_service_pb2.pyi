@@ -163,7 +163,7 @@ class PipelineSpec(_message.Message):
 
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Capabilities that the node of every step but the delivery must have."""
+        """Capabilities that the node of each step must have."""
 
     @_builtins.property
     def budget(self) -> _task_pb2.Budget:
@@ -260,7 +260,7 @@ class Pipeline(_message.Message):
 
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___PipelineStep]:
-        """The tasks that it has made, oldest first."""
+        """The tasks that it has made, oldest first. Of many thousands, the newest that fit in 3 MiB."""
 
     @_builtins.property
     def costs(self) -> _containers.RepeatedCompositeFieldContainer[Global___StageCost]:
@@ -1118,7 +1118,7 @@ class MergeTaskResponse(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def task(self) -> _task_pb2.Task:
-        """The task that lands the commit. Its result's commit_sha is the branch's new tip."""
+        """The task that lands the commit. Its result's commit_sha is the commit that it pushed."""
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ class PipelineServiceStub:
     A pipeline is also a task with the same id, which is pending until the pipeline ends and then
     holds its outcome. So TaskService waits for, watches, explains, cancels, approves, rejects,
     amends and retries a pipeline, and other tasks can name it in `after`. Its steps are tasks too,
-    and all of them have the label "taskyard/pipeline" with its id.
+    and each has the label "taskyard/pipeline" with its id.
     """
 
     def __init__(self, channel):
@@ -103,7 +103,7 @@ class PipelineServiceServicer:
     A pipeline is also a task with the same id, which is pending until the pipeline ends and then
     holds its outcome. So TaskService waits for, watches, explains, cancels, approves, rejects,
     amends and retries a pipeline, and other tasks can name it in `after`. Its steps are tasks too,
-    and all of them have the label "taskyard/pipeline" with its id.
+    and each has the label "taskyard/pipeline" with its id.
     """
 
     def CreatePipeline(self, request, context):
@@ -257,7 +257,7 @@ class PipelineService:
     A pipeline is also a task with the same id, which is pending until the pipeline ends and then
     holds its outcome. So TaskService waits for, watches, explains, cancels, approves, rejects,
     amends and retries a pipeline, and other tasks can name it in `after`. Its steps are tasks too,
-    and all of them have the label "taskyard/pipeline" with its id.
+    and each has the label "taskyard/pipeline" with its id.
     """
 
     @staticmethod

@@ -32,7 +32,7 @@ class PipelineServiceStub:
     A pipeline is also a task with the same id, which is pending until the pipeline ends and then
     holds its outcome. So TaskService waits for, watches, explains, cancels, approves, rejects,
     amends and retries a pipeline, and other tasks can name it in `after`. Its steps are tasks too,
-    and all of them have the label "taskyard/pipeline" with its id.
+    and each has the label "taskyard/pipeline" with its id.
     """
 
     @_typing.overload
@@ -73,7 +73,7 @@ class PipelineServiceAsyncStub(PipelineServiceStub):
     A pipeline is also a task with the same id, which is pending until the pipeline ends and then
     holds its outcome. So TaskService waits for, watches, explains, cancels, approves, rejects,
     amends and retries a pipeline, and other tasks can name it in `after`. Its steps are tasks too,
-    and all of them have the label "taskyard/pipeline" with its id.
+    and each has the label "taskyard/pipeline" with its id.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -110,7 +110,7 @@ class PipelineServiceServicer(metaclass=_abc_1.ABCMeta):
     A pipeline is also a task with the same id, which is pending until the pipeline ends and then
     holds its outcome. So TaskService waits for, watches, explains, cancels, approves, rejects,
     amends and retries a pipeline, and other tasks can name it in `after`. Its steps are tasks too,
-    and all of them have the label "taskyard/pipeline" with its id.
+    and each has the label "taskyard/pipeline" with its id.
     """
 
     @_abc_1.abstractmethod

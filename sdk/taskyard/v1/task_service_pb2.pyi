@@ -40,6 +40,8 @@ class _AmendDeliveryEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_AmendDe
     """The task is pending; they are added to its prompt."""
     AMEND_DELIVERY_FOLLOW_UP: _AmendDelivery.ValueType  # 4
     """The task had completed; a new task continues its commit and conversation."""
+    AMEND_DELIVERY_NEW_PLAN: _AmendDelivery.ValueType  # 5
+    """The task is a pipeline; it plans again, and keeps the work that has begun."""
 
 class AmendDelivery(_AmendDelivery, metaclass=_AmendDeliveryEnumTypeWrapper):
     """How added instructions reach an agent."""
@@ -54,6 +56,8 @@ AMEND_DELIVERY_AT_START: AmendDelivery.ValueType  # 3
 """The task is pending; they are added to its prompt."""
 AMEND_DELIVERY_FOLLOW_UP: AmendDelivery.ValueType  # 4
 """The task had completed; a new task continues its commit and conversation."""
+AMEND_DELIVERY_NEW_PLAN: AmendDelivery.ValueType  # 5
+"""The task is a pipeline; it plans again, and keeps the work that has begun."""
 Global___AmendDelivery: _TypeAlias = AmendDelivery  # noqa: Y015
 
 @_typing.final

@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from taskyard.limits import KIB
 from taskyard.protojson import to_json
 from taskyard.v1.node_service_pb2 import Dependency
-from taskyard.v1.task_pb2 import Result
+from taskyard.v1.task_pb2 import Result, TaskSpec
 from taskyard_node import inputs
 
 _DIGEST_LENGTH = 48 * KIB
 _EXCERPT_LENGTH = 8 * KIB
+_TEXTS_LENGTH = 256 * KIB
 
 
 @dataclass
@@ -21,6 +23,15 @@ class Dependencies:
     with_commits: list[Dependency] = field(default_factory=list)
     # As much of their answers as belongs in a prompt.
     digest: str = ""
+    digest_length: int = _DIGEST_LENGTH
+    excerpt_length: int = _EXCERPT_LENGTH
+
+    @classmethod
+    def for_task(cls, spec: TaskSpec) -> Self:
+        """In a pipeline of texts the answers are the work, and a model with no tools can read no file."""
+        if spec.repo or not spec.HasField("step"):
+            return cls()
+        return cls(digest_length=2 * _TEXTS_LENGTH, excerpt_length=_TEXTS_LENGTH // max(len(spec.after), 1))
 
     def _add(self, dependency: Dependency) -> None:
         result = dependency.result
@@ -35,16 +46,18 @@ class Dependencies:
                     task_id=dependency.task_id, name=dependency.name, repo=dependency.repo, result=work
                 )
             )
-        if len(self.digest) < _DIGEST_LENGTH:
+        if len(self.digest) < self.digest_length:
             answer = inputs.to_json(result.data) if result.HasField("data") else result.output
-            ending = " […]" if len(answer) > _EXCERPT_LENGTH else ""
+            ending = " […]" if len(answer) > self.excerpt_length else ""
             title = dependency.name or dependency.task_id
-            self.digest += f"\n\n### {title}\n{answer[:_EXCERPT_LENGTH].strip()}{ending}"
+            self.digest += f"\n\n### {title}\n{answer[: self.excerpt_length].strip()}{ending}"
 
 
-async def write_dependencies(pages: AsyncIterator[Sequence[Dependency]], path: Path) -> Dependencies:
+async def write_dependencies(
+    pages: AsyncIterator[Sequence[Dependency]], path: Path, found: Dependencies
+) -> Dependencies:
     """Write them as one JSON array."""
-    found, separator = Dependencies(), ""
+    separator = ""
     with path.open("w", encoding="utf-8") as file:
         file.write("[")
         async for page in pages:

@@ -17,6 +17,7 @@ from taskyard.service import run_service
 from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
 from taskyard_node.config import NodeConfig, load_config
 from taskyard_node.contract import Executor, InProcessExecutor
+from taskyard_node.executors.land import with_landing
 from taskyard_node.executors.registry import create_executors
 from taskyard_node.executors.settings import ProcessConfig
 from taskyard_node.gateways import Gateways
@@ -57,7 +58,7 @@ async def _serve(
     home: Home,
     stopping: asyncio.Event,
 ) -> None:
-    config = load_config(config_file, home)
+    config = with_landing(load_config(config_file, home))
     if once:
         config = config.model_copy(update={"slots": 1})
     token = _token(home)

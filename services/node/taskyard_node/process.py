@@ -10,17 +10,19 @@ from typing import Any
 
 import structlog
 
+from taskyard.times import seconds
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
-from taskyard.v1.task_pb2 import Checkpoint, Failure, FailureCode, Usage
+from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, FailureCode, Usage
 from taskyard_node import checks, schema
 from taskyard_node.attempt import Attempt
 from taskyard_node.contract import Access, Confinement, Conversation, Executor
-from taskyard_node.dependencies import write_dependencies
+from taskyard_node.dependencies import Dependencies, write_dependencies
 from taskyard_node.executors.settings import ProcessConfig
 from taskyard_node.inputs import to_json
 from taskyard_node.results import Output
 from taskyard_node.services import Services
+from taskyard_node.stages import work_for
 from taskyard_node.work import Work
 from taskyard_node.workdir import Workdir
 from taskyard_node.workdir.files import remove_tree
@@ -52,6 +54,7 @@ class ProcessAttempt(Attempt[Executor]):
         self._step: asyncio.Task[None] | None = None
         self._stop_reason: Failure | None = None
         self._working = True
+        self._heard_at = 0.0
         self._log = log.bind(task_id=assignment.task_id, run=assignment.run, executor=assignment.executor)
 
     async def run(self) -> None:
@@ -105,7 +108,9 @@ class ProcessAttempt(Attempt[Executor]):
         for name in ("home", "tmp", "artifacts", "input"):
             (folder / name).mkdir()
         (folder / "input/payload.json").write_text(to_json(spec.payload), encoding="utf-8")
-        found = await write_dependencies(self.dependency_pages(), folder / "input/dependencies.json")
+        found = await write_dependencies(
+            self.dependency_pages(), folder / "input/dependencies.json", Dependencies.for_task(spec)
+        )
 
         start = Assignment()
         start.CopyFrom(self.assignment)
@@ -113,11 +118,13 @@ class ProcessAttempt(Attempt[Executor]):
         start.dependencies.extend(found.with_commits)
         if not self.resumes and not spec.follows:
             start.ClearField("checkpoint")
-        opening = services.workdirs.open(start, self.artifacts, lambda: list(self.learn_secrets()))
+        opening = services.workdirs.open(
+            start, self.artifacts, lambda: list(self.learn_secrets()), onto=spec.step.into
+        )
         workdir = await cleanup.enter_async_context(opening)
         self.access = self._access_to(workdir, folder)
         self.confinement = await cleanup.enter_async_context(services.isolation.confine(self.access))
-        self._work = Work(self, workdir, folder, commands)
+        self._work = work_for(spec)(self, workdir, folder, commands)
         if services.clock.paused:
             self.pause()
         await self._work.do(found.digest)
@@ -164,6 +171,13 @@ class ProcessAttempt(Attempt[Executor]):
             self.stopped, self._stop_reason = True, failure
             if self._step:
                 self._step.cancel()
+
+    def tick(self) -> None:
+        super().tick()
+        patience = seconds(self.assignment.spec.step.stall_timeout)
+        if 0 < patience < self.elapsed() - self._heard_at:
+            message = f"It was silent for {patience:g} s: raise --stall-timeout if that is normal for it"
+            self.stop(Failure(code=FAILURE_CODE_STALLED, message=message))
 
     def drop(self) -> None:
         if not self.dropped:
@@ -214,7 +228,12 @@ class ProcessAttempt(Attempt[Executor]):
             self.last_words = entry.text
         await super().log(entry)
 
+    def log_now(self, entry: LogEntry) -> None:
+        self._heard_at = self.elapsed()
+        super().log_now(entry)
+
     async def write_output(self, text: str) -> None:
+        self._heard_at = self.elapsed()
         await self._keep_output(self._stdout.feed(text))
 
     async def end_output(self) -> None:

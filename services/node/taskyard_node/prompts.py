@@ -44,6 +44,12 @@ def conflicts(paths: Sequence[str]) -> str:
     return "\n".join([request, *paths[:100]]) if paths else ""
 
 
+def change(patch: str, cut_from: str) -> str:
+    """For a reviewer. `cut_from` is the base commit, if the patch is not whole."""
+    rest = cut_from and f"\nIt is cut short here. `git diff {cut_from} HEAD` shows all of it."
+    return f"\n\n### The diff\n{patch.rstrip() or 'No file changed.'}{rest}"
+
+
 def amended(amendments: Sequence[str]) -> str:
     return joined("## Further instructions", *amendments) if amendments else ""
 

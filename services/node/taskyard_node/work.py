@@ -60,20 +60,23 @@ class Work:
         self._saving = asyncio.Lock()
 
     async def do(self, digest: str) -> None:
-        attempt, assignment = self._attempt, self._attempt.assignment
         await self._set_up()
         if cause := await self._conversations.restore():
-            attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
-        if not self._is_agent:
-            prompt = plain_input(assignment)
-        elif attempt.conversation.id:
+            self._attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
+        self._began = True
+        prompt = await self._first_prompt(digest)
+        await until_first_ends(self._take_turns(prompt), self._save_periodically())
+
+    async def _first_prompt(self, digest: str) -> str:
+        attempt, assignment = self._attempt, self._attempt.assignment
+        # A command that serves in a pipeline is written to, as an agent is.
+        if not self._is_agent and not self._spec.HasField("step"):
+            return plain_input(assignment)
+        if attempt.conversation.id:
             prompt = prompts.resuming(assignment)
         else:
             prompt = prompts.opening(assignment, digest, self._folder / "input/dependencies.json")
-        if self._is_agent:
-            prompt = prompts.joined(prompt, prompts.conflicts(self._workdir.conflicts))
-        self._began = True
-        await until_first_ends(self._take_turns(prompt), self._save_periodically())
+        return prompts.joined(prompt, prompts.conflicts(self._workdir.conflicts))
 
     async def _set_up(self) -> None:
         if setup := self._workdir.setup:
@@ -127,8 +130,10 @@ class Work:
         async with self._saving:
             commit = await _to_the_end(self._workdir.commit(subject))
             self._committed = True
-        if not self._checks:
-            return
+        if self._checks:
+            await self._check(commit, rounds)
+
+    async def _check(self, commit: str, rounds: int) -> None:
         self._receipt = Receipt(commit_sha=commit, rounds=rounds)
         for check, argv in self._checks:
             self._receipt.checks.append(await run_check(self._attempt, check, argv, self._secrets))

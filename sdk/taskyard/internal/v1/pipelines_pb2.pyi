@@ -39,6 +39,7 @@ class StoredPipeline(_message.Message):
     DONE_FIELD_NUMBER: _builtins.int
     CHARTER_FIELD_NUMBER: _builtins.int
     SUBTASKS_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
     stage: _task_pb2.Stage.ValueType
     """Its stage. Reviews count as STAGE_WORK."""
     version: _builtins.int
@@ -55,6 +56,8 @@ class StoredPipeline(_message.Message):
     """How many of its amendments may reach workers and reviewers."""
     done: _builtins.bool
     """Whether the last stage has succeeded."""
+    head: _builtins.int
+    """The sequence number of its own task."""
     @_builtins.property
     def strand(self) -> Global___Strand:
         """The planner, the merge or the delivery."""
@@ -81,10 +84,11 @@ class StoredPipeline(_message.Message):
         done: _builtins.bool = ...,
         charter: Global___Charter | None = ...,
         subtasks: _abc.Iterable[Global___StoredSubtask] | None = ...,
+        head: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["charter", b"charter", "strand", b"strand"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "amendments_in_force", b"amendments_in_force", "base_sha", b"base_sha", "charter", b"charter", "done", b"done", "plan_held", b"plan_held", "stage", b"stage", "strand", b"strand", "subtasks", b"subtasks", "unapproved", b"unapproved", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "amendments_in_force", b"amendments_in_force", "base_sha", b"base_sha", "charter", b"charter", "done", b"done", "head", b"head", "plan_held", b"plan_held", "stage", b"stage", "strand", b"strand", "subtasks", b"subtasks", "unapproved", b"unapproved", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

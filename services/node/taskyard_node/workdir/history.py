@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,6 +30,8 @@ class Start:
     work: str = ""
     #: If the base has conflict markers, the commits that it merges. The result replaces it in the history.
     conflicted_parents: list[str] = field(default_factory=list)
+    #: For a delivery, the tip of the branch that the base is to replace.
+    target: str = ""
 
 
 def trailer(task_id: str) -> str:
@@ -60,7 +62,9 @@ class History:
     async def start(self, onto: str) -> Start:
         if onto:
             tip = await self._from_repository(f"refs/heads/{onto}")
-            return await self._merge({"target": tip, **await self._commits_of(self._parents())})
+            commits = await self._commits_of(self._parents())
+            subject = f"Merge {', '.join(f'task {id[:8]}' for id in commits)} into {onto}"
+            return replace(await self._merge({"target": tip, **commits}, subject), target=tip)
         if (checkpoint := self._assignment.checkpoint).commit_sha:
             await self._obtain(checkpoint.commit_sha, checkpoint.bundle_artifact_id)
             return await self._resume(checkpoint.commit_sha, checkpoint.base_sha)
@@ -107,7 +111,7 @@ class History:
 
     async def _obtain(self, commit: str, bundle_id: str) -> str:
         if not bundle_id:
-            return await self._from_repository_or_source(_require_sha(commit))
+            return await self._from_repository_or_source(require_sha(commit))
         await self._unpack(bundle_id, self._from_repository_or_source)
         return await self._present(commit)
 
@@ -122,7 +126,7 @@ class History:
             return bundle.stat().st_size
 
     async def _present(self, commit: str) -> str:
-        if not await self._git.resolve(_require_sha(commit)):
+        if not await self._git.resolve(require_sha(commit)):
             message = f"The bundle does not hold the commit {commit}: submit the task again"
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
         return commit
@@ -136,7 +140,9 @@ class History:
     async def _resume(self, commit: str, base: str) -> Start:
         # Another task's commit, as a follow-up gets, is the base: the diff shows only this task's change.
         own = trailer(self._assignment.task_id) in await self._git.text("cat-file", "commit", commit)
-        start = Start(_require_sha(base), commit) if own else Start(commit)
+        # But a subtask's next round replaces the commit of the last, so its reviewer sees the whole.
+        own |= self._spec.HasField("step") and bool(self._spec.follows)
+        start = Start(require_sha(base), commit) if own else Start(commit)
         header, _, message = (await self._git.text("cat-file", "commit", start.base)).partition("\n\n")
         if message == _CONFLICTED:
             start.conflicted_parents = re.findall(r"^parent (\w+)$", header, re.MULTILINE)
@@ -145,7 +151,9 @@ class History:
     async def _contains(self, commit: str, other: str) -> bool:
         return bool(await self._git.resolve(other)) and await self._git.is_ancestor(other, commit)
 
-    async def _merge(self, commits: dict[str, str]) -> Start:
+    async def _merge(
+        self, commits: dict[str, str], subject: str = "Merge the work of earlier tasks"
+    ) -> Start:
         names = {commit: re.sub(r"\W", "", name)[:8] for name, commit in commits.items()}
         if len(names) > 1:
             needed = (await self._git.text("merge-base", "--independent", *names)).split()
@@ -167,7 +175,7 @@ class History:
                 unmarked += sorted({*report[: report.index("")]} - {*await self.conflicts_in(tree)})
                 tree = await self._with_conflicts_file(tree, unmarked) if unmarked else tree
             parents.append(other)
-            message = _CONFLICTED if conflicted else "Merge the work of earlier tasks\n"
+            message = _CONFLICTED if conflicted else f"{subject}\n"
             merged, label = await self.commit(tree, parents, message), "earlier"
         return Start(merged, conflicted_parents=parents if conflicted else [])
 
@@ -197,7 +205,7 @@ def _same_repository(dependency: Dependency, spec: TaskSpec) -> bool:
     return bool(dependency.result.commit_sha) and plain(dependency.repo) in own
 
 
-def _require_sha(commit: str) -> str:
+def require_sha(commit: str) -> str:
     if not is_sha(commit):
         raise AttemptFailed(FAILURE_CODE_INVALID_TASK, f"Expected a full commit id, not {quoted(commit)}")
     return commit

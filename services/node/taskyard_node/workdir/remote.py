@@ -23,6 +23,10 @@ class BranchMoved(AttemptFailed):
         super().__init__(FAILURE_CODE_REPOSITORY_ERROR, f"The branch {quoted(branch)} moved during the merge")
 
 
+class BranchCheckedOut(AttemptFailed):
+    """Moving it would leave someone's files and index behind their HEAD."""
+
+
 @dataclass(frozen=True)
 class Remote:
     location: str
@@ -53,8 +57,7 @@ class Remote:
         settings.append(("core.hooksPath", str(git.cwd / "unused-hooks")))
         await git.with_config(settings).run("lfs", command, "taskyard", *args, input=input)
 
-    async def push(self, git_folder: Path, commit: str, branch: str, lfs_objects: set[str]) -> None:
-        """Move a branch forward, never by force."""
+    async def check_push(self, branch: str) -> None:
         if not is_revision(branch):
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, f"{quoted(branch)} is not a branch name")
         if path := local_path(self.location):
@@ -64,6 +67,9 @@ class Remote:
                 FAILURE_CODE_INVALID_TASK,
                 f"This node may not push to {self}: add `push` credentials to its [repositories] table",
             )
+
+    async def push(self, git_folder: Path, commit: str, branch: str, lfs_objects: set[str]) -> None:
+        """Move a branch forward, never by force. The caller has just called check_push."""
         git = self.git(git_folder, self.config.push or Credentials())
         if lfs_objects:
             await self.lfs(git, "push", "--object-id", *lfs_objects)
@@ -80,11 +86,8 @@ class Remote:
         # Git refuses this too, unless the repository's receive.denyCurrentBranch says otherwise.
         worktrees = await Git.as_user(path).text("worktree", "list", "--porcelain")
         if f"branch refs/heads/{branch}" in worktrees.splitlines():
-            raise AttemptFailed(
-                FAILURE_CODE_INVALID_TASK,
-                f"The branch {quoted(branch)} is checked out in {self}: "
-                "merge into another branch, or use `taskyard fetch` and merge it yourself",
-            )
+            message = f"The branch {quoted(branch)} is checked out in {self}"
+            raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, message)
 
     def _with_token(self, git: Git, login: Credentials) -> Git:
         if not (token := login.token()):

@@ -24,6 +24,7 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_MERGE_CONFLICT,
     FAILURE_CODE_REPOSITORY_ERROR,
     FAILURE_CODE_SETUP_FAILED,
+    STAGE_MERGE,
     Checkpoint,
     Result,
 )
@@ -33,7 +34,8 @@ from taskyard_node.workdir.clone import Clone
 from taskyard_node.workdir.config import RepositoryConfig
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.files import Secrets, searchable
-from taskyard_node.workdir.history import History, Start, trailer
+from taskyard_node.workdir.history import History, Start, require_sha, trailer
+from taskyard_node.workdir.remote import Remote
 from taskyard_node.workdir.submodules import submodule_locations
 from taskyard_node.workdir.summary import summarise
 from taskyard_node.workdir.tree import Tree
@@ -60,7 +62,7 @@ class RepositoryWorkdir(Workdir):
         self._tree = Tree(self.path, folder / "git", clone, config)
         self._submodules: list[Tree] = []
         self._history = History(self._tree, assignment, artifacts)
-        self._start = Start("")
+        self.start = Start("")
         self._committed = ("", "")  # The tree and its commit.
         self._saved = ("", Checkpoint())  # The tree and its checkpoint.
         self._lock = asyncio.Lock()
@@ -68,7 +70,7 @@ class RepositoryWorkdir(Workdir):
     async def prepare(self, onto: str, clone_of: Callable[[str], Clone | None]) -> None:
         """`clone_of` gives the clone of a submodule's repository, if the node may touch that."""
         tree, history = self._tree, self._history
-        start = self._start = await history.start(onto)
+        start = self.start = await history.start(onto)
         self.notes += history.notes
         await self._check_out(tree, start.base, sorted(history.upstream))
         self._committed = (tree.base_tree, start.base)
@@ -94,7 +96,7 @@ class RepositoryWorkdir(Workdir):
                 await self._refuse_submodule_edits()
                 for secret in secrets:
                     message = message.replace(os.fsdecode(secret), REDACTED)
-                parents = self._start.conflicted_parents or [self._start.base]
+                parents = self.start.conflicted_parents or [self.start.base]
                 self._committed = (tree, await self._commit(tree, parents, message))
                 return self._committed[1]
 
@@ -108,14 +110,16 @@ class RepositoryWorkdir(Workdir):
     async def publish(self) -> Result:
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot pack the commit"):
-                base, (tree, commit) = self._start.base, self._committed
+                base, (tree, commit) = self.start.base, self._committed
                 result = Result()
-                if commit != base:
+                measured_from = await self._measured_from()
+                if commit != measured_from:
                     patch = self._folder / "changes.patch"
-                    result = await summarise(self._tree.git, base, commit, patch)
+                    result = await summarise(self._tree.git, measured_from, commit, patch)
                     result.patch_artifact_id = await self._upload(patch, ARTIFACT_KIND_PATCH)
                 bundle_id = await self._bundle(commit, self._history.known(), ARTIFACT_KIND_BUNDLE)
-                result.commit_sha, result.base_sha, result.bundle_artifact_id = commit, base, bundle_id
+                result.commit_sha, result.base_sha = commit, measured_from
+                result.bundle_artifact_id = bundle_id
                 self._saved = (
                     tree,
                     Checkpoint(commit_sha=commit, base_sha=base, bundle_artifact_id=bundle_id),
@@ -130,11 +134,32 @@ class RepositoryWorkdir(Workdir):
                     self._saved = (tree, await self._checkpoint(tree))
                 return Checkpoint.FromString(self._saved[1].SerializeToString())
 
+    async def patch_since(self, base: str, most_bytes: int) -> tuple[str, bool]:
+        """The start of the patch from a commit to the one that was checked out, and whether that is all."""
+        with failing_as(FAILURE_CODE_REPOSITORY_ERROR, "Cannot show the change"):
+            patch, commits = self._folder / "review.patch", (require_sha(base), self.start.base)
+            options = ("-r", "--find-renames", "--patch-with-stat", f"--output={patch}")
+            await self._tree.git.run("diff-tree", *options, *commits)
+            with patch.open("rb") as file:
+                return file.read(most_bytes).decode(errors="replace"), not file.read(1)
+
+    async def _measured_from(self) -> str:
+        """A pipeline's outcome is all of its subtasks' work, and not just what merging them took."""
+        step = self._assignment.spec.step
+        whole = step.stage == STAGE_MERGE and await self._tree.git.resolve(step.base_sha)
+        return whole or self.start.base
+
+    async def check_push(self, branch: str) -> Remote:
+        """Raise what a push is known to, before any checks are paid for."""
+        if not (remote := self._tree.clone.remote):
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, "This node has no repository to push to")
+        with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {remote}"):
+            await remote.check_push(branch)
+        return remote
+
     async def push(self, branch: str) -> None:
         """Move the branch forward to the latest commit. Raises BranchMoved if that would lose commits."""
-        tree, commit = self._tree, self._committed[1]
-        if not (remote := tree.clone.remote):
-            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, "This node has no repository to push to")
+        tree, commit, remote = self._tree, self._committed[1], await self.check_push(branch)
         await self._refuse_conflicts(self._committed[0])
         with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {remote}"):
             lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, self._history.upstream)
@@ -182,7 +207,7 @@ class RepositoryWorkdir(Workdir):
         ]
 
     async def _refuse_conflicts(self, tree: str) -> None:
-        if self._start.conflicted_parents:
+        if self.start.conflicted_parents:
             self.conflicts = await self._history.conflicts_in(tree)
         if self.conflicts:
             raise AttemptFailed(
@@ -209,14 +234,14 @@ class RepositoryWorkdir(Workdir):
 
     async def _commit(self, tree: str, parents: list[str], message: str) -> str:
         if tree == self._tree.base_tree:
-            return self._start.base
+            return self.start.base
         message = message.replace("\0", "").strip() or "Apply a task's changes"
         return await self._history.commit(
             tree, parents, f"{message}\n\n{trailer(self._assignment.task_id)}\n"
         )
 
     async def _checkpoint(self, tree: str) -> Checkpoint:
-        base = self._start.base
+        base = self.start.base
         if tree == self._committed[0]:
             commit = self._committed[1]
         else:
@@ -230,8 +255,8 @@ class RepositoryWorkdir(Workdir):
             return ""
         tree, bundle = self._tree, self._folder / "commits.bundle"
         refs = {WORK_REF: commit}
-        if self._start.conflicted_parents:
-            refs["refs/taskyard/base"] = self._start.base
+        if self.start.conflicted_parents:
+            refs["refs/taskyard/base"] = self.start.base
         lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, known)
         written = await write_bundle(bundle, tree.git_folder, refs, known, lfs)
         return await self._upload(bundle, kind) if written else ""

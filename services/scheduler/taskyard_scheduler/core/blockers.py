@@ -5,19 +5,23 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache, partial
+from itertools import islice
 
 from taskyard.errors import quoted
+from taskyard.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR, stage_name
 from taskyard.times import seconds, timestamp
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Blocker, BlockerKind
 from taskyard_scheduler.core.budgets import spending
 from taskyard_scheduler.core.fleet import Account, Node
+from taskyard_scheduler.core.pipelines.live import PIPELINES, Live, is_head
 from taskyard_scheduler.core.project import DAY, Project
-from taskyard_scheduler.core.record import TaskRecord
+from taskyard_scheduler.core.record import FINISHED, PENDING, TaskRecord
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.core.terms import Requirement
 
 _MOST_NAMED = 20
+_PASSING = (tasks.BLOCKER_KIND_SLOTS, tasks.BLOCKER_KIND_BACKOFF)
 
 
 class Explainer:
@@ -29,11 +33,39 @@ class Explainer:
 
     def blockers(self, task: TaskRecord) -> Iterator[Blocker]:
         """All that holds the task up. Never empty: with nothing else in its way, it waits for a slot."""
+        if is_head(task) and task.id in self._state.shelf(PIPELINES):
+            yield from self._pipeline_blockers(Live(self._state, task))
+            return
         own = [*_task_blockers(self._state, task), *project_blockers(self._state, task.project)]
         yield from own
         fleet = self._fleet_blocker(task.project, task.terms.requirement)
         if not own or fleet.kind != tasks.BLOCKER_KIND_SLOTS:
             yield fleet
+
+    def _pipeline_blockers(self, pipeline: Live) -> Iterator[Blocker]:
+        """What a person must see to comes first: its own approval, or whatever stops one of its steps."""
+        head, stored = pipeline.head, pipeline.stored
+        yield from _task_blockers(self._state, head)
+        steps = [
+            step
+            for strand in pipeline.strands()
+            if (step := self._state.tasks.get(strand.step)) and step.status not in FINISHED
+        ]
+        waiting = ((step, next(self.blockers(step))) for step in steps if step.status == PENDING)
+        for step, blocker in islice((pair for pair in waiting if pair[1].kind not in _PASSING), 1):
+            blocker.message = (
+                f"Its step {step.short_id} ({stage_name(step.noted.step.stage)}): {blocker.message}"
+            )
+            blocker.task_ids[:] = [step.id]
+            yield blocker
+        message = f"The pipeline is at the stage {stage_name(stored.stage)}"
+        if stored.stage == tasks.STAGE_WORK:
+            total = len(pipeline.charter.names)
+            message += f", with {total - stored.unapproved} of {total} subtasks approved"
+        remedy = f"Follow it with `taskyard pipeline watch {head.short_id}`"
+        blocker = _blocker(tasks.BLOCKER_KIND_PIPELINE, message, remedy)
+        blocker.task_ids.extend(step.id for step in steps[:_MOST_NAMED])
+        yield blocker
 
 
 def _blocker(kind: BlockerKind.ValueType, message: str, remedy: str, until: float = 0.0) -> Blocker:
@@ -71,6 +103,8 @@ def _task_blockers(state: State, task: TaskRecord) -> Iterator[Blocker]:
         yield _blocker(tasks.BLOCKER_KIND_DELAY, "Its start time has not come", remedy, task.wake_at)
     if holder := state.queue.key_holders.get((task.project, task.terms.concurrency_key)):
         message = f"Task {holder.short_id} has the concurrency key {quoted(task.terms.concurrency_key)}"
+        if task.noted.step.stage == tasks.STAGE_DELIVER:
+            message = f"Task {holder.short_id} is ahead of it in the branch's merge queue"
         blocker = _blocker(tasks.BLOCKER_KIND_CONCURRENCY_KEY, message, "It can start when that task ends")
         blocker.task_ids.append(holder.id)
         yield blocker
@@ -115,7 +149,12 @@ def _tests(wanted: Requirement) -> list[_Test]:
     executor = quoted(wanted.executors[0])
 
     def no_executor(nodes: list[Node]) -> tuple[str, str]:
-        offered = {name for node in nodes for name in node.accounts}
+        if wanted.executors[0] == PUSH_EXECUTOR:
+            return "No online node may push", "Add `push` credentials to a node's [repositories] table"
+        if wanted.executors[0] == LAND_EXECUTOR:
+            remedy = "Start a node with the repository in its `repos`, and see `taskyard doctor` there"
+            return "No online node can land commits in a repository on its disk", remedy
+        offered = {name for node in nodes for name in node.accounts if not name.startswith(OWN_PREFIX)}
         close = difflib.get_close_matches(wanted.executors[0], offered, n=1)
         remedy = f"Did you mean {close[0]!r}?" if close else "Add it to a node's config"
         return f"No online node has the executor {executor} (on offer: {_listed(offered) or 'none'})", remedy

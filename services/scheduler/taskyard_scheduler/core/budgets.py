@@ -11,20 +11,30 @@ _AMOUNTS = [field.name for field in Usage.DESCRIPTOR.fields]
 def charge(state: State, task: TaskRecord, run_total: Usage) -> None:
     """Take in a run's total so far. Totals, not increments, make a repeated report harmless."""
     notes = task.edit_notes()
+    accounts = [notes.run_usage, notes.task.usage, task.project.usage_today(state.now)]
+    if head := state.tasks.get(notes.pipeline):
+        accounts.append(head.edit_notes().task.usage)
+        state.touch(head)
     for amount in _AMOUNTS:
         more = getattr(run_total, amount) - getattr(notes.run_usage, amount)
         if more > 0:
-            for usage in (notes.run_usage, notes.task.usage, task.project.usage_today(state.now)):
+            for usage in accounts:
                 setattr(usage, amount, getattr(usage, amount) + more)
     state.touch(task)
     state.changes.projects.add(task.project)
+
+
+def add_usage(total: Usage, more: Usage) -> None:
+    for amount in _AMOUNTS:
+        setattr(total, amount, getattr(total, amount) + getattr(more, amount))
 
 
 def overspent(task: TaskRecord) -> Failure | None:
     budget, usage = task.terms.fields.budget, task.noted.task.usage
     if not used_up(budget, usage):
         return None
-    return Failure(code=FAILURE_CODE_BUDGET_EXCEEDED, message=f"The task has used {spending(budget, usage)}")
+    message = f"The {'pipeline' if task.noted.pipeline else 'task'} has used {spending(budget, usage)}"
+    return Failure(code=FAILURE_CODE_BUDGET_EXCEEDED, message=message)
 
 
 def spending(budget: Budget, usage: Usage) -> str:

@@ -5,7 +5,7 @@ from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate
 from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, Progress, Result
 from taskyard_scheduler.core import budgets, lifecycle, quotas, retries
-from taskyard_scheduler.core.record import COMPLETED, PROCESSING, TaskRecord
+from taskyard_scheduler.core.record import COMPLETED, FINISHED, PROCESSING, TaskRecord
 from taskyard_scheduler.core.registry import RESULT_CHECKS, on_deadline
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.core.transitions import move
@@ -44,9 +44,11 @@ def keep_checkpoint(state: State, task: TaskRecord, new: Checkpoint) -> None:
 
 
 def _enforce_budgets(state: State, task: TaskRecord) -> None:
-    if failure := budgets.overspent(task):
-        lifecycle.interrupt(state, task)
-        lifecycle.give_up(state, task, failure)
+    # A step spends its pipeline's budget, and a pipeline that ends takes its steps with it.
+    payer = state.tasks.get(task.noted.pipeline, task)
+    if payer.status not in FINISHED and (failure := budgets.overspent(payer)):
+        lifecycle.interrupt(state, payer)
+        lifecycle.give_up(state, payer, failure)
     elif task.project.over_budget(state.now):
         lifecycle.interrupt(state, task)
         retries.requeue(state, task, Event(message="Stopped: the project has used up today's budget"))

@@ -103,6 +103,8 @@ def attempt_failed(state: State, task: TaskRecord, failure: Failure) -> None:
             if notes.losses >= MAX_LOSSES:
                 failure.message += f", and the task has now lost {MAX_LOSSES} nodes"
                 then = Then.GIVE_UP
+        case tasks.FAILURE_CODE_VERIFY_FAILED if notes.step.stage == tasks.STAGE_DELIVER:
+            then = Then.GIVE_UP  # No agent is there to change the tree.
         case code if then is not Then.REQUEUE and code not in _NO_MODEL_REACHED:
             quotas.got_through(state, task)
     notes.avoid_node = task.node_id

@@ -7,9 +7,10 @@ from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Budget
 from taskyard_scheduler.core import lifecycle, readiness, recall, respec
 from taskyard_scheduler.core.budgets import spending
+from taskyard_scheduler.core.pipelines import steering
 from taskyard_scheduler.core.project import used_up
 from taskyard_scheduler.core.recall import Recall, Steps
-from taskyard_scheduler.core.record import CANCELLED, FAILED, TaskRecord, status_name
+from taskyard_scheduler.core.record import CANCELLED, FAILED, FINISHED, TaskRecord, status_name
 from taskyard_scheduler.core.registry import command
 from taskyard_scheduler.core.state import State
 
@@ -21,7 +22,12 @@ def retry(state: State, request: api.RetryTasksRequest, caller: Caller) -> Steps
     yield Recall(after_commit=True)
     tasks = yield from recall.find_tasks(state, request.project, request.ids)
     budget = request.budget if request.HasField("budget") else None
-    revived = yield from retry_tasks(state, list(dict.fromkeys(tasks)), caller.actor, budget)
+    stopped = yield from steering.find_stopped(state, [task for task in tasks if task.noted.pipeline], budget)
+    plain = [task for task in dict.fromkeys(tasks) if not task.noted.pipeline]
+    ended = [head for head in stopped if head.status in FINISHED]
+    revived = yield from retry_tasks(state, [*plain, *ended], caller.actor, budget)
+    for head, stored in stopped.items():
+        steering.resume(state, head, stored, caller.actor)
     return api.RetryTasksResponse(task_ids=[task.id for task in tasks], revived=revived)
 
 

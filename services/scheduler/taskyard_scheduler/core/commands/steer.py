@@ -1,5 +1,7 @@
 """Cancelling, approving, rejecting, assigning and amending one task."""
 
+from contextlib import suppress
+
 from taskyard.errors import Code, TaskyardError, invalid, not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.limits import KIB, MAX_AMENDMENTS_BYTES
@@ -9,6 +11,8 @@ from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import FAILURE_CODE_REJECTED, Decision, Failure, TaskSpec
 from taskyard_scheduler.core import intake, lifecycle, readiness, recall, respec
+from taskyard_scheduler.core.pipelines import steering
+from taskyard_scheduler.core.pipelines.live import is_head
 from taskyard_scheduler.core.recall import Recall, Steps
 from taskyard_scheduler.core.record import (
     CANCELLED,
@@ -74,6 +78,8 @@ def reject(state: State, request: api.RejectTaskRequest, caller: Caller) -> Step
 def assign(state: State, request: api.AssignTaskRequest, caller: Caller) -> Steps[WithTask]:
     yield Recall(after_commit=True)
     task = yield from recall.find_task(state, request.project, request.id)
+    if is_head(task):
+        raise not_now(f"Task {task.short_id} is a pipeline, which runs on no node: assign one of its steps")
     spec = (yield from respec.load_specs([task]))[0]
     if spec.node != request.node:
         if task.status != PENDING:
@@ -88,6 +94,8 @@ def assign(state: State, request: api.AssignTaskRequest, caller: Caller) -> Step
 def amend(state: State, request: api.AmendTaskRequest, caller: Caller) -> Steps[WithTask]:
     yield Recall(after_commit=True)
     task = yield from recall.find_task(state, request.project, request.id)
+    if task.noted.HasField("step"):
+        steering.check_amendable(state, task)
     if task.status == COMPLETED:
         spec = (yield from respec.load_specs([task]))[0]
         follow_up = _follow_up(state, task, spec, request.text, caller)
@@ -95,6 +103,11 @@ def amend(state: State, request: api.AmendTaskRequest, caller: Caller) -> Steps[
     if task.status in FINISHED:
         raise _wrong_status(task, f"run `taskyard retry {task.short_id}` first")
     delivery = add_amendment(state, task, request.text, caller)
+    if is_head(task):
+        delivery = api.AMEND_DELIVERY_NEW_PLAN
+        for worker in steering.replan(state, task, caller):
+            with suppress(TaskyardError):  # Then its reviewer is the first to read it.
+                add_amendment(state, worker, request.text, caller)
     return WithTask(api.AmendTaskResponse(delivery=delivery), task.seq)
 
 

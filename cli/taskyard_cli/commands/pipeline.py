@@ -1,0 +1,250 @@
+"""Plan, work, review and merge one goal across the fleet."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.errors import not_found, not_now, quoted
+from taskyard.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
+from taskyard.protojson import from_json, to_json
+from taskyard.v1 import pipeline_service_pb2 as api
+from taskyard.v1.artifact_service_pb2 import Artifact
+from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LOG_KIND_TEXT, LogEntry
+from taskyard.v1.task_pb2 import Task, TaskSpec
+from taskyard_cli import views
+from taskyard_cli.commands.artifacts import place_for
+from taskyard_cli.connection import with_client
+from taskyard_cli.flags import Reason, list_by_default, option, shared
+from taskyard_cli.inputs import read_text
+from taskyard_cli.output import note, one_line, print_json, print_json_items, say, show, table, warn
+from taskyard_cli.pipelines import tree, watching
+from taskyard_cli.pipelines.flags import with_pipeline_flags
+from taskyard_cli.submission import localise, require_executor
+from taskyard_cli.transcript import Transcript
+from taskyard_cli.values import age, amount, short, word
+
+app = typer.Typer(
+    help=f"{__doc__} Its id also works with cancel, amend, retry, reject, wait, diff, fetch and merge."
+)
+
+PipelineId = Annotated[str, typer.Argument(metavar="ID", help="A pipeline's id, or a unique prefix of it.")]
+Goal = Annotated[str, typer.Argument(metavar="GOAL", help="What to achieve. - reads it from standard input.")]
+
+
+@app.command()
+@with_pipeline_flags
+def run(
+    spec: api.PipelineSpec,
+    goal: Goal,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the id and return.")] = False,
+) -> int:
+    """Start a pipeline and follow it. The exit status is 0 only if it completed. Ctrl-C leaves it running."""
+    spec.goal = read_text("-", MAX_GOAL_BYTES) if goal == "-" else goal
+    fate = "The pipeline may have started: see `taskyard pipeline list`."
+
+    @with_client
+    async def start_and_follow(client: AsyncClient) -> int:
+        nonlocal fate
+        task = await _start(client, spec)
+        if detach:
+            show(task, task.id)
+            return 0
+        name = short(task.id)
+        fate = (
+            f"Pipeline {name} carries on.\n"
+            f"  Follow it: taskyard pipeline watch {name}\n  Stop it:   taskyard cancel {name}"
+        )
+        if not sys.stderr.isatty():
+            note(f"Pipeline {task.id}")
+        return await watching.follow(client, task.id)
+
+    try:
+        return int(start_and_follow())
+    except KeyboardInterrupt:
+        note(f"\nStopped following. {fate}")
+        raise
+
+
+async def _start(client: AsyncClient, spec: api.PipelineSpec) -> Task:
+    place = TaskSpec(executor=spec.executor, repo=spec.repo, ref=spec.ref)
+    await require_executor(client, place)
+    await localise(client, [place])
+    spec.repo, spec.ref = place.repo, place.ref
+    if place.HasField("source"):
+        spec.source.CopyFrom(place.source)
+        await _check_branch(Path(spec.repo), spec.into)
+    task: Task = (await client.call(api.CreatePipelineRequest(spec=spec))).task
+    return task
+
+
+async def _check_branch(repo: Path, branch: str) -> None:
+    """Say now what the delivery would say after all the work."""
+    from taskyard.git import Git
+
+    git, ref = Git.as_user(repo), f"refs/heads/{branch}"
+    if branch and not await git.resolve(ref):
+        raise not_found(f"The repository has no branch {quoted(branch)}: make it with `git branch` first")
+    if f"branch {ref}" in (await git.text("worktree", "list", "--porcelain")).splitlines():
+        warn(f"{quoted(branch)} is checked out. While it is, the outcome can only be merged by hand")
+
+
+@list_by_default(app)
+@with_client
+async def list_pipelines(
+    client: AsyncClient,
+    limit: Annotated[int, option("N", "The most to list; 50 if absent.", low=1, high=1000)] = 50,
+) -> None:
+    """List the project's pipelines, newest first."""
+    found = await client.call(api.ListPipelinesRequest(page_size=limit))
+    rows = [
+        [
+            short(each.id),
+            tree.state(each),
+            stage_name(each.stage),
+            age(each.task.created_at),
+            amount(each.task.usage),
+            each.task.spec.prompt,
+        ]
+        for each in found.pipelines
+    ]
+    empty = "No pipelines. Start one with `taskyard pipeline run`."
+    show(found, lambda: table(["id", "status", "stage", "age", "used", "goal"], rows, empty))
+
+
+@app.command()
+@with_client
+async def get(client: AsyncClient, pipeline_id: PipelineId) -> None:
+    """Show a pipeline's tree, and its cost by stage."""
+    pipeline = await watching.get(client, pipeline_id)
+    if shared.json:
+        print_json(pipeline)
+        return
+    for line in tree.lines(pipeline):
+        say(line.text, line.style)
+    running = pipeline.task.status in tree.UNFINISHED
+    for text in filter(
+        None, [tree.costs(pipeline), *watching.obstacle(pipeline)] if running else tree.ending(pipeline)
+    ):
+        say(text)
+
+
+@app.command()
+@with_client
+async def watch(client: AsyncClient, pipeline_id: PipelineId) -> int:
+    """Follow a pipeline to its end. The exit status is 0 only if it completed."""
+    return await watching.follow(client, pipeline_id)
+
+
+@app.command()
+@with_client
+async def plan(client: AsyncClient, pipeline_id: PipelineId) -> None:
+    """Print the manifest. With --json it is in the form that `edit` reads."""
+    pipeline = await watching.get(client, pipeline_id)
+    name, manifest = short(pipeline.id), pipeline.manifest
+    if not manifest.version:
+        raise not_now(f"Pipeline {name} has no plan: `taskyard pipeline get {name}` shows where it stands")
+    if shared.json:
+        print_json(manifest)
+        return
+    say(f"Version {manifest.version}", "dim")
+    for each in manifest.subtasks:
+        needs, after = (
+            f"{verb} {', '.join(names)}" if names else ""
+            for verb, names in (("needs", each.needs), ("after", each.after))
+        )
+        say(f"\n{each.name} ({'; '.join(filter(None, (each.executor, needs, after)))})", "bold")
+        say("  " + each.prompt.replace("\n", "\n  "))
+    if pipeline.plan_awaits_approval:
+        note(f"\nApprove it: taskyard pipeline approve {name} --version {manifest.version}")
+        note(f"Change it:  save it with --json, edit the file, and run taskyard pipeline edit {name} FILE")
+
+
+@app.command()
+@with_client
+async def edit(
+    client: AsyncClient,
+    pipeline_id: PipelineId,
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="What `plan --json` printed, edited. - reads stdin.")
+    ],
+) -> None:
+    """Replace a plan that waits for approval. The new version waits too."""
+    manifest = from_json(read_text(file, 4 * MAX_MANIFEST_BYTES), api.Manifest())
+    made = (await client.call(api.EditPlanRequest(id=pipeline_id, manifest=manifest))).manifest
+    show(
+        made,
+        f"Saved. Next: taskyard pipeline approve {short(pipeline_id)} --version {made.version}",
+    )
+
+
+@app.command()
+@with_client
+async def approve(
+    client: AsyncClient,
+    pipeline_id: PipelineId,
+    version: Annotated[int, option("N", "The version that you read. Any other is refused.", low=1)],
+    reason: Reason = "",
+) -> None:
+    """Approve one version of a plan."""
+    task = (await client.call(api.ApprovePlanRequest(id=pipeline_id, version=version, reason=reason))).task
+    show(task, f"Approved version {version} of the plan of {short(task.id)}.")
+
+
+@app.command()
+@with_client
+async def conversation(
+    client: AsyncClient,
+    pipeline_id: PipelineId,
+    full: Annotated[
+        bool, typer.Option("--full", help="Print each step's whole log, with every turn and tool.")
+    ] = False,
+) -> None:
+    """Print every stage's prompt and answer, in order."""
+    exchanges = client.pages(api.ListExchangesRequest(id=pipeline_id), "exchanges")
+    if shared.json:
+        await print_json_items("exchanges", exchanges)
+        return
+    async for each in exchanges:
+        view = Transcript(sys.stdout, brief=False)
+        about = ", ".join([short(each.task_id), each.executor, word(each, "status")])
+        view.line(one_line(f"=== {tree.title(each.step)} {each.step.subtask} ({about})"), "cyan")
+        if full:
+            async for entry in client.logs(each.task_id):
+                view.add(entry)
+        else:
+            view.add(LogEntry(kind=LOG_KIND_PROMPT, text=each.prompt))
+            view.add(LogEntry(kind=LOG_KIND_TEXT, text=f"\n{each.answer}"))
+        if each.HasField("failure"):
+            view.line(views.failure(each.failure), "red")
+        view.line("")
+
+
+@app.command()
+@with_client
+async def artifacts(
+    client: AsyncClient,
+    pipeline_id: PipelineId,
+    download: Annotated[
+        Path | None, option("DIR", "Save the index and the files here.", "--download -o")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+) -> None:
+    """Print artifacts.json: one index of the files that all steps made."""
+    found = [
+        each async for each in client.pages(api.ListPipelineArtifactsRequest(id=pipeline_id), "artifacts")
+    ]
+    index = api.ListPipelineArtifactsResponse(artifacts=found)
+    if download is None:
+        print_json(index)
+        return
+    saved = place_for(Artifact(name="artifacts.json"), download, force)
+    for artifact in (each.artifact for each in found):
+        path = place_for(Artifact(name=f"{short(artifact.task_id)}/{artifact.name}"), download, force)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        await client.download(artifact.id, path)
+    download.mkdir(parents=True, exist_ok=True)
+    saved.write_text(to_json(index, 2) + "\n", encoding="utf-8")
+    show(index, str(saved))

@@ -1,0 +1,114 @@
+"""Follows a pipeline to its end: a live tree on a terminal, and a line for each change elsewhere."""
+
+import os
+import shutil
+import sys
+import textwrap
+
+from taskyard import AsyncClient
+from taskyard.errors import Code, TaskyardError
+from taskyard.v1 import task_pb2 as tasks
+from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
+from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest, Pipeline
+from taskyard_cli.flags import shared
+from taskyard_cli.output import cut, note, one_line, print_json, say, styled
+from taskyard_cli.pipelines import tree
+from taskyard_cli.pipelines.tree import Line
+from taskyard_cli.values import short
+
+_REFRESH_SECONDS = 0.5
+# A large pipeline takes longer to read, and is read less often.
+_SECONDS_A_STEP = 0.002
+
+
+async def get(client: AsyncClient, pipeline_id: str) -> Pipeline:
+    pipeline: Pipeline = (await client.call(GetPipelineRequest(id=pipeline_id))).pipeline
+    return pipeline
+
+
+async def follow(client: AsyncClient, pipeline_id: str) -> int:
+    """Gives the exit status."""
+    view = _Screen() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else _Journal()
+    while (pipeline := await get(client, pipeline_id)).task.status in tree.UNFINISHED:
+        view.show(pipeline)
+        pipeline_id = pipeline.id
+        try:
+            await client.wait(pipeline.id, _REFRESH_SECONDS + _SECONDS_A_STEP * len(pipeline.steps))
+        except TaskyardError as error:
+            if error.code is not Code.DEADLINE_EXCEEDED:
+                raise
+    view.show(pipeline)
+    completed = pipeline.task.status == tasks.TASK_STATUS_COMPLETED
+    if shared.json:
+        print_json(pipeline)
+    elif completed:
+        await _print_outcome(client, pipeline)
+    headline, *details = tree.ending(pipeline)
+    note(headline, "green" if completed else "red")
+    for line in filter(None, details):
+        note(line)
+    return 0 if completed else 1
+
+
+async def _print_outcome(client: AsyncClient, pipeline: Pipeline) -> None:
+    result = pipeline.task.result
+    if pipeline.spec.repo:
+        say(result.commit_sha)
+    elif result.output_artifact_id and not sys.stdout.isatty():
+        async for chunk in client.stream(DownloadArtifactRequest(id=result.output_artifact_id)):
+            sys.stdout.buffer.write(chunk.data)
+    else:
+        say(result.output.rstrip("\n"))
+    sys.stdout.flush()
+
+
+def obstacle(pipeline: Pipeline) -> list[str]:
+    """What only a person can clear, and how."""
+    blocker = pipeline.task.blocker
+    if tree.state(pipeline) not in ("blocked", "awaiting approval"):
+        return []
+    return [f"Waiting: {one_line(blocker.message)}", f"  {one_line(blocker.remedy)}"]
+
+
+class _Screen:
+    def __init__(self) -> None:
+        self._height = 0
+
+    def show(self, pipeline: Pipeline) -> None:
+        width, height = shutil.get_terminal_size()
+        advice = [part for line in obstacle(pipeline) for part in textwrap.wrap(line, max(width - 1, 20))]
+        lines = list(tree.lines(pipeline))
+        # The cursor cannot go back to a line that has scrolled away.
+        room = max(height - len(advice) - 2, 3)
+        if pipeline.task.status in tree.UNFINISHED and len(lines) > room:
+            kept = [line for line in lines if line.active][: room - 1]
+            more = f"… {len(lines) - len(kept)} more lines: taskyard pipeline get {short(pipeline.id)}"
+            lines = [*kept, Line(more, "dim")]
+        lines += [Line(text, "yellow") for text in advice]
+        back = f"\x1b[{self._height}F" if self._height else ""
+        body = "".join(
+            f"{styled(cut(line.text, width - 1), line.style, sys.stderr)}\x1b[K\n" for line in lines
+        )
+        print(f"{back}{body}\x1b[J", end="", file=sys.stderr, flush=True)
+        self._height = len(lines)
+
+
+class _Journal:
+    def __init__(self) -> None:
+        self._told: dict[str, object] = {}
+
+    def show(self, pipeline: Pipeline) -> None:
+        for step in pipeline.steps:
+            news = step.status != tasks.TASK_STATUS_PENDING or step.HasField("failure")
+            if news and self._is_new(step.task_id, (step.status, step.runs)):
+                mark, _, said = tree.outcome(pipeline, step)
+                parts = [mark, tree.title(step.step), step.step.subtask, f"({short(step.task_id)})", said]
+                note(one_line(" ".join(parts)))
+        advice = obstacle(pipeline)
+        if self._is_new("obstacle", advice):
+            for line in advice:
+                note(line)
+
+    def _is_new(self, subject: str, state: object) -> bool:
+        before, self._told[subject] = self._told.get(subject), state
+        return before != state

@@ -1,0 +1,72 @@
+"""How the work of a pipeline's reviewer and merger differs from any other task's."""
+
+import json
+import re
+
+from taskyard.limits import KIB
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_INVALID_OUTPUT,
+    FAILURE_CODE_MERGE_CONFLICT,
+    STAGE_DELIVER,
+    STAGE_MERGE,
+    STAGE_REVIEW,
+    Result,
+    TaskSpec,
+)
+from taskyard_node import prompts
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.delivery import Delivery
+from taskyard_node.work import Work
+from taskyard_node.workdir.repository import RepositoryWorkdir
+
+_DIFF_BYTES = 96 * KIB
+_FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
+
+
+class Review(Work):
+    async def _first_prompt(self, digest: str) -> str:
+        workdir, base = self._workdir, self._spec.step.base_sha
+        if base and isinstance(workdir, RepositoryWorkdir):
+            patch, whole = await workdir.patch_since(base, _DIFF_BYTES)
+            digest += prompts.change(patch, "" if whole else base)
+            if not whole:
+                self._attempt.note(f"The reviewer was shown the first {_DIFF_BYTES // KIB} KiB of the diff")
+        return await super()._first_prompt(digest)
+
+    async def _judge(self, rounds: int) -> None:
+        """JSON amid prose may be a quotation, or a verdict that the prose goes on to withdraw."""
+        if not self._answer.HasField("data"):
+            text = self._answer.output.strip().removeprefix("\ufeff")
+            text = (fenced[1] if (fenced := _FENCED.fullmatch(text)) else text).strip()
+            try:
+                json.loads(text)
+            except (ValueError, RecursionError):
+                message = "The verdict is not one JSON object with nothing around it"
+                raise AttemptFailed(FAILURE_CODE_INVALID_OUTPUT, message) from None
+        await super()._judge(rounds)
+
+
+class Merge(Work):
+    """The workdir opens with the commits merged, so the executor is needed only if that went wrong."""
+
+    async def _first_prompt(self, digest: str) -> str:
+        try:
+            await self._judge(rounds=1)
+        except AttemptFailed as failed:
+            if not (request := self._request_for_repair(failed)):
+                raise
+            prompt = await super()._first_prompt(digest)
+            told = failed.failure.code == FAILURE_CODE_MERGE_CONFLICT
+            return prompt if told else prompts.joined(prompt, request)
+        self._answer = Result(output="The subtasks' commits merged cleanly.")
+        return ""
+
+    async def _save(self, ending: str, published: Result | None = None) -> None:
+        """The result is measured from the pipeline's start, and a checkpoint must be from this task's."""
+        await super()._save(ending)
+
+
+def work_for(spec: TaskSpec) -> type[Work]:
+    if spec.step.stage == STAGE_MERGE and spec.repo:
+        return Merge
+    return {STAGE_REVIEW: Review, STAGE_DELIVER: Delivery}.get(spec.step.stage, Work)

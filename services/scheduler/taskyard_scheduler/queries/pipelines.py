@@ -1,0 +1,180 @@
+"""Reading pipelines: their documents, with what their tasks hold."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import select
+
+from taskyard.errors import not_found
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.internal.v1.pipelines_pb2 import StoredPipeline, StoredSubtask
+from taskyard.internal.v1.stored_pb2 import TaskNotes
+from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES, MIB
+from taskyard.pipelines import KIND_LABEL, PIPELINE_LABEL
+from taskyard.protojson import to_json
+from taskyard.v1 import pipeline_service_pb2 as api
+from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
+from taskyard.v1.task_pb2 import Step, Task, Usage
+from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS
+from taskyard_scheduler.core.budgets import add_usage
+from taskyard_scheduler.core.paging import Paged, page_size
+from taskyard_scheduler.core.pipelines.live import CHARTERS, PIPELINES, SUBTASKS
+from taskyard_scheduler.core.record import FINISHED
+from taskyard_scheduler.queries.tasks import _explained, read_task
+from taskyard_scheduler.replica import Replica, cursor, query
+from taskyard_scheduler.store import tasks as stored
+from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.schema import documents
+
+_DEFAULT_PAGE = 50
+
+
+async def _document(store: Store, id: str) -> StoredPipeline:
+    """The pipeline whole, as it is archived. One statement, so that the parts agree."""
+    kinds = documents.c.kind.in_([kind.name for kind in (PIPELINES, CHARTERS, SUBTASKS)])
+    parts = select(documents.c.kind, documents.c.body).where(kinds, documents.c.key.between(id, f"{id}0"))
+    whole, subtasks = StoredPipeline(), dict[str, StoredSubtask]()
+    for kind, body in await store.rows(parts):
+        if kind == SUBTASKS.name:
+            subtask = StoredSubtask.FromString(body)
+            subtasks[subtask.subtask.name] = subtask
+        else:
+            (whole if kind == PIPELINES.name else whole.charter).MergeFromString(body)
+    whole.subtasks.extend(subtasks[name] for name in whole.charter.names if name in subtasks)
+    return whole
+
+
+async def _head(store: Store, project: str, prefix: str) -> Any:
+    head = await stored.find_head(store, project, prefix)
+    known = select(documents.c.key).where(documents.c.kind == PIPELINES.name, documents.c.key == head.id)
+    if not await store.rows(known):
+        raise not_found(f"Task {head.id[:8]} is not a pipeline: see `taskyard pipeline list`")
+    return head
+
+
+async def _steps(store: Store, head: Any, after: int | None, size: int) -> list[int]:
+    wanted = TaskFilter(labels={PIPELINE_LABEL: head.id})
+    return await stored.matching(store, head.project, wanted, (), after or head.seq, size, newest=False)
+
+
+@query(api.GetPipelineRequest)
+async def get(replica: Replica, request: api.GetPipelineRequest, caller: Caller) -> api.GetPipelineResponse:
+    store = replica.store
+    head = await _head(store, request.project, request.id)
+    # The task first: once it has finished, so has all that is read after it.
+    task = await read_task(replica, head.seq)
+    whole = await _document(store, head.id)
+    response = api.GetPipelineResponse()
+    pipeline = response.pipeline
+    pipeline.MergeFrom(api.Pipeline(id=head.id, task=task, stage=whole.stage, spec=whole.charter.spec))
+    pipeline.plan_awaits_approval = whole.plan_held and task.status not in FINISHED
+    pipeline.manifest.version = whole.version
+    for each in whole.subtasks:
+        pipeline.manifest.subtasks.append(each.subtask)
+        status = pipeline.subtasks.add(name=each.subtask.name, state=each.state, verdicts=each.verdicts)
+        if each.strand.HasField("failure"):
+            status.failure.CopyFrom(each.strand.failure)
+    steps, after = list[api.PipelineStep](), None
+    while seqs := await _steps(store, head, after, MAX_PAGE_SIZE // 2):
+        steps += map(_summary, _explained(replica, await stored.read_rows(store, seqs, brief=True)))
+        after = seqs[-1]
+    pipeline.costs.extend(_costs(steps))
+    room = MAX_RESPONSE_BYTES - response.ByteSize()
+    fit = stored.count_within((each.ByteSize() + 8 for each in reversed(steps)), room)
+    pipeline.steps.extend(steps[len(steps) - fit :])
+    return response
+
+
+def _summary(task: Task) -> api.PipelineStep:
+    shared = api.PipelineStep.DESCRIPTOR.fields_by_name
+    step = api.PipelineStep(
+        task_id=task.id,
+        step=_plain_step(task),
+        summary=task.result.summary,
+        commit_sha=task.result.commit_sha,
+        **{field.name: value for field, value in task.ListFields() if field.name in shared},
+    )
+    if step.HasField("failure"):
+        step.failure.message = step.failure.message[:BRIEF_CHARACTERS]
+    return step
+
+
+def _plain_step(task: Task) -> Step:
+    task.spec.step.ClearField("stall_timeout")
+    return task.spec.step
+
+
+def _costs(steps: Iterable[api.PipelineStep]) -> list[api.StageCost]:
+    totals: dict[Any, Usage] = {}
+    for each in steps:
+        add_usage(totals.setdefault(each.step.stage, Usage()), each.usage)
+    return [api.StageCost(stage=stage, usage=totals[stage]) for stage in sorted(totals)]
+
+
+@query(api.ListPipelinesRequest)
+async def list_pipelines(
+    replica: Replica, request: api.ListPipelinesRequest, caller: Caller
+) -> api.ListPipelinesResponse:
+    size, wanted = page_size(request, _DEFAULT_PAGE), TaskFilter(labels={KIND_LABEL: "pipeline"})
+    before = cursor(request.page_token)
+    seqs = await stored.matching(replica.store, request.project, wanted, (), before, size + 1, newest=True)
+    rows = await stored.read_rows(replica.store, seqs[:size], brief=True)
+    pipelines = [
+        api.Pipeline(id=task.id, task=task, stage=TaskNotes.FromString(row.notes).step.stage)
+        for row, task in zip(rows, _explained(replica, rows, brief=True), strict=True)
+    ]
+    count = stored.count_within((each.ByteSize() for each in pipelines), MAX_RESPONSE_BYTES)
+    return api.ListPipelinesResponse(pipelines=pipelines[:count], next_page_token=_token(rows[:count], seqs))
+
+
+async def _page_of_steps(store: Store, head: Any, request: Paged) -> tuple[list[int], list[int]]:
+    """The page's steps, and the same with one more if there is one."""
+    size = page_size(request, _DEFAULT_PAGE)
+    seqs = await _steps(store, head, cursor(request.page_token), size + 1)
+    return seqs[:size], seqs
+
+
+def _token(rows: Sequence[Any], seqs: Sequence[int]) -> str:
+    return str(rows[-1].seq) if rows and rows[-1].seq != seqs[-1] else ""
+
+
+@query(api.ListExchangesRequest)
+async def list_exchanges(
+    replica: Replica, request: api.ListExchangesRequest, caller: Caller
+) -> api.ListExchangesResponse:
+    store = replica.store
+    page, seqs = await _page_of_steps(store, await _head(store, request.project, request.id), request)
+    rows = await stored.read_rows(store, await stored.fitting(store, page, MIB))
+    exchanges = [
+        api.Exchange(
+            task_id=task.id,
+            step=_plain_step(task),
+            executor=task.executor,
+            status=task.status,
+            prompt="\n\n".join([task.spec.prompt, *(each.text for each in task.amendments)]),
+            answer=to_json(task.result.data) if task.result.HasField("data") else task.result.output,
+            failure=task.failure if task.HasField("failure") else None,
+        )
+        for task in map(stored.task_from, rows)
+    ]
+    return api.ListExchangesResponse(exchanges=exchanges, next_page_token=_token(rows, seqs))
+
+
+@query(api.ListPipelineArtifactsRequest)
+async def list_artifacts(
+    replica: Replica, request: api.ListPipelineArtifactsRequest, caller: Caller
+) -> api.ListPipelineArtifactsResponse:
+    store, response = replica.store, api.ListPipelineArtifactsResponse()
+    page, seqs = await _page_of_steps(store, await _head(store, request.project, request.id), request)
+    covered = []
+    for row in await stored.read_rows(store, page, brief=True):
+        step = _plain_step(stored.task_from(row))
+        for _, artifact in sorted((await replica.artifacts.of_run(row.seq, row.runs)).items()):
+            if artifact.kind != ARTIFACT_KIND_CHECKPOINT:
+                response.artifacts.add(step=step, artifact=artifact)
+        covered.append(row)
+        if response.ByteSize() > MIB:
+            break
+    response.next_page_token = _token(covered, seqs)
+    return response

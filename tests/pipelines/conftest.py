@@ -1,0 +1,19 @@
+import pytest
+
+from tests.core.conftest import empty_database, sim, store  # noqa: F401
+from tests.pipelines.played import Played, agent
+from tests.support.model_server import ModelServer
+
+
+@pytest.fixture
+async def played(sim):  # noqa: F811
+    """A simulation with one roomy node that has two agents, a command and the merge queue's executor."""
+    executors = [agent("codex"), agent("claude"), "deploy", "taskyard/land"]
+    offer = {"repos": ["/repo"], "capabilities": ["gpu"], "free_form_checks": True}
+    return Played(sim, await sim.add_node("n", slots=500, executors=executors, **offer))
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
