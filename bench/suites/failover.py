@@ -36,6 +36,15 @@ async def run(options):
                     seconds, node = await lose_node(pair, client, node, signal, release)
                     times.append(seconds)
                 yield worst(f"{what} task starts elsewhere", times, target)
+            yield await with_backlog(pair, client, 20_000 if options.quick else 100_000)
+
+
+async def with_backlog(pair, client, count):
+    """The next leader first loads every unfinished task."""
+    for _ in range(count // 10_000):
+        await client.submit_many([TaskSpec(executor="absent", prompt="x" * 200)] * 10_000)
+    seconds = await lose_leader(pair, client, SIGKILL)
+    return Figure(f"Dispatch resumes after killing the leader, {count:,} tasks waiting", seconds, "s")
 
 
 def worst(measure, times, target):
