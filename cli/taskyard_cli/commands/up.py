@@ -47,7 +47,7 @@ def up(
     async def watch_start() -> None:
         nodes = await until_ready(home, with_node=not no_node)
         presence.mark_ready()
-        announce(home, nodes)
+        await announce(home, nodes)
         if undecided:
             await warn_without_sandbox(home)
 

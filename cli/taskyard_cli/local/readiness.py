@@ -9,8 +9,8 @@ from taskyard import AsyncClient
 from taskyard.errors import Code, TaskyardError
 from taskyard.home import Home
 from taskyard.v1.fleet_service_pb2 import ListNodesRequest, Node
+from taskyard_cli.commands.console import base_url, sign_in_link
 from taskyard_cli.local.preflight import in_background, sandbox_problem
-from taskyard_cli.local.setup import console_url
 from taskyard_cli.offers import executors_of
 from taskyard_cli.output import note
 
@@ -37,7 +37,15 @@ async def until_ready(home: Home, with_node: bool) -> list[Node]:
         await asyncio.sleep(0.05)
 
 
-def announce(home: Home, nodes: list[Node]) -> None:
+async def _console_link(home: Home) -> str:
+    try:
+        async with AsyncClient(home.config["address"], home=home, retry_for=0) as client:
+            return await sign_in_link(client, base_url(home))
+    except TaskyardError:
+        return base_url(home)
+
+
+async def announce(home: Home, nodes: list[Node]) -> None:
     executors = executors_of(nodes)
     agents = [each.name for node in nodes for each in node.offer.executors if each.kind in _CODING_AGENTS]
     if agents:
@@ -46,7 +54,7 @@ def announce(home: Home, nodes: list[Node]) -> None:
         step = f'taskyard run --executor {"echo" if "echo" in executors else executors[0]} "Hello"'
     else:
         step = "taskyard doctor" if nodes else "taskyard node"
-    address, console = home.config["address"], console_url(home)
+    address, console = home.config["address"], await _console_link(home)
     if not sys.stderr.isatty():
         log.info("ready", address=address, console=console, executors=executors, next=step)
         return

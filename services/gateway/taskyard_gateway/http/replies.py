@@ -44,7 +44,7 @@ _STATUS = {
     Code.DEADLINE_EXCEEDED: 504,
 }
 _INLINE_BYTES = 32 * KIB
-_bulk_work = ThreadPoolExecutor(1, "json")
+_bulk_work = ThreadPoolExecutor(2, "json")
 
 
 class Refused(TaskyardError):
