@@ -160,3 +160,12 @@ async def test_logs_in_pages_and_as_a_stream_that_resumes(api, node):
         two, end = [each async for each in events]
     assert (one.data["text"], two.data["text"], end.event) == ("one\n", "two\n", "end")
     refusal(await api.get("/api/tasks/ffffffff-0000/logs?follow=true"), 404)
+
+
+async def test_a_pipeline_is_made_read_and_cancelled(api):
+    made = ok(await api.post("/api/pipeline", json={"goal": "Tidy up", "executor": "nowhere"}), 201)
+    pipeline = ok(await api.get(f"/api/pipeline/{made['id']}"))
+    assert (pipeline["spec"]["goal"], pipeline["task"]["status"]) == ("Tidy up", "TASK_STATUS_PENDING")
+    assert [each["id"] for each in ok(await api.get("/api/pipeline"))["pipelines"]] == [made["id"]]
+    refusal(await api.post(f"/api/pipeline/{made['id']}/plan/approve", json={"version": 1}), 409)
+    assert ok(await api.post(f"/api/tasks/{made['id']}/cancel"))["status"] == "TASK_STATUS_CANCELLED"

@@ -65,7 +65,7 @@ async def test_create_dispatch_progress_fail_retry_complete_event(tenant, tmp_pa
     assert (first["attempts"], second["attempts"], second["payload"]) == (1, 2, new["payload"])
     result = {"summary": "Fixed it", "files_changed": ["src/auth.rs"], "commit_sha": "abc123"}
     assert curl(task).items() >= {"status": "completed", "attempts": 2, "result": result}.items()
-    assert event["data"]["task_id"] == made["id"]
+    assert (event["event"], event["task_id"]) == ("ai.task_completed", made["id"])
     assert [each["id"] for each in curl(f"{tasks}?status=completed", token=bot)["tasks"]] == [made["id"]]
     curl(f"{task}/complete", {"attempt_token": first["attempt_token"]}, 409, token=bot)
 
