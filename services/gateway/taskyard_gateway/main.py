@@ -12,6 +12,7 @@ import uvloop
 from taskyard.concurrency import until_first_ends
 from taskyard.home import Home
 from taskyard.limits import MAX_REQUEST_BYTES
+from taskyard.probes import answering_probes
 from taskyard.service import run_service
 from taskyard.serving import NOT_SERVING, SERVING, add_health, listen, new_server
 from taskyard_gateway.access import Access
@@ -64,12 +65,13 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
     await server.start()
     log.info("listening", address=settings.gateway_listen, http=settings.http_listen)
     try:
-        await until_first_ends(
-            until_stopped(),
-            schedulers.follow_leader(),
-            sessions.keep_fresh(),
-            http.serve(handlers, sessions, lifecycle),
-        )
+        async with answering_probes(home, lambda: lifecycle.ready):
+            await until_first_ends(
+                until_stopped(),
+                schedulers.follow_leader(),
+                sessions.keep_fresh(),
+                http.serve(handlers, sessions, lifecycle),
+            )
     finally:
         await server.stop(None)
 

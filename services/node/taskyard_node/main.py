@@ -13,6 +13,7 @@ import structlog
 from taskyard.concurrency import until_first_ends
 from taskyard.errors import invalid, not_now
 from taskyard.home import DEFAULT_ADDRESS, Home
+from taskyard.probes import answering_probes
 from taskyard.service import run_service
 from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
 from taskyard_node.config import NodeConfig, load_config
@@ -77,7 +78,10 @@ async def _serve(
         link = Link(gateways, node, _offer(config, state.node_id, executors))
         life = _live(services, node, link, stopping)
         try:
-            await until_first_ends(link.run(), services.logs.run(), node.sweep(), node.deliveries.run(), life)
+            async with answering_probes(home, lambda: link.connected):
+                await until_first_ends(
+                    link.run(), services.logs.run(), node.sweep(), node.deliveries.run(), life
+                )
         finally:
             await node.abandon()
     finally:

@@ -14,6 +14,7 @@ from taskyard.concurrency import until_first_ends
 from taskyard.home import Home
 from taskyard.internal.v1.link_pb2_grpc import add_SchedulerServiceServicer_to_server
 from taskyard.limits import MAX_REQUEST_BYTES
+from taskyard.probes import answering_probes
 from taskyard.service import run_service
 from taskyard.serving import SERVING, add_health, listen, new_server
 from taskyard.transport import backoff
@@ -55,10 +56,12 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
         listen(server, settings.scheduler_listen, home)
         await server.start()
         log.info("listening", address=settings.scheduler_listen)
+        prepared = asyncio.Event()
         try:
-            await until_first_ends(
-                _lead_when_able(replica, service, settings, stopping), _stop(service, stopping)
-            )
+            async with answering_probes(home, prepared.is_set):
+                await until_first_ends(
+                    _lead_when_able(replica, service, settings, prepared, stopping), _stop(service, stopping)
+                )
         finally:
             await server.stop(_GRACE_SECONDS)
     finally:
@@ -81,15 +84,19 @@ async def _stop(service: SchedulerService, stopping: asyncio.Event) -> None:
 
 
 async def _lead_when_able(
-    replica: Replica, service: SchedulerService, settings: Settings, stopping: asyncio.Event
+    replica: Replica,
+    service: SchedulerService,
+    settings: Settings,
+    prepared: asyncio.Event,
+    stopping: asyncio.Event,
 ) -> None:
     """Raises only for a fault that no retry would cure."""
-    prepared, complaint, pauses = False, "", backoff(0.1, 0.5)
+    complaint, pauses = "", backoff(0.1, 0.5)
     while True:
         try:
-            if not prepared:
+            if not prepared.is_set():
                 await replica.store.prepare()
-                prepared = True
+                prepared.set()
             async with replica.store.leadership() as epoch:
                 complaint = ""
                 await _lead(replica, service, settings, epoch)
