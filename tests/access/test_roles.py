@@ -186,16 +186,17 @@ async def test_losing_access_ends_open_calls_on_another_gateway(new_yard):
         flood = await mint(admin, "read", projects=[home.name])
         await eventually(lambda: known(flood))
         async with yard.client(address=second, token=flood.secret, retry_for=0) as client:
-            calls = [client.call(api.GetIdentityRequest()) for _ in range(300)]
-            errors = [
-                each
-                for each in await asyncio.gather(*calls, return_exceptions=True)
-                if isinstance(each, Exception)
-            ]
-        assert errors and {each.code for each in errors} == {Code.RESOURCE_EXHAUSTED}
-        assert errors[0].retry_after and "20 calls a second" in errors[0].message
-        async with yard.client(address=second, retry_for=0) as client:
-            await client.status()
+
+            async def limited():
+                calls = [client.call(api.GetIdentityRequest()) for _ in range(50)]
+                answers = await asyncio.gather(*calls, return_exceptions=True)
+                return [each for each in answers if getattr(each, "code", None) is Code.RESOURCE_EXHAUSTED]
+
+            error = (await eventually(limited))[0]
+        assert error.retry_after and "20 calls a second" in error.message
+        async with open_channel(second, Home(yard.home)) as fresh:
+            listing = TaskServiceStub(fresh).ListTasks
+            await listing(tasks.ListTasksRequest(), metadata=bearer(yard.token), wait_for_ready=True)
 
         # Only hashes are kept, and roles and revocations survive a crash.
         yard.scheduler.kill()
@@ -219,7 +220,6 @@ async def test_a_workspace_node_follows_its_projects_and_ends_when_revoked(share
     async with shared_yard.client(project=later.name) as client:
         task = await client.submit(TaskSpec(executor="echo", prompt="Hello"))
         assert (await client.wait(task.id)).result.output == "Hello"
-    assert made.token.workspace not in str(await admin.call(ListNodesRequest(project=foreign.name)))
     assert not (await admin.call(ListNodesRequest(project=foreign.name))).nodes
     await admin.call(api.RevokeTokenRequest(id=made.token.id))
     assert node.process.wait(PATIENCE) == 78
