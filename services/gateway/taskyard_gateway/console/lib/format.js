@@ -15,7 +15,7 @@ export const clock = (time) => timed.format(new Date(time));
 export const tokens = (usage) => Number(usage?.input_tokens ?? 0) + Number(usage?.output_tokens ?? 0);
 
 export function dollars(amount) {
-  const digits = amount > 0 && amount < 0.1 ? 4 : 2;
+  const digits = amount > 0 && amount < 0.01 ? 4 : 2;
   return `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
 }
 
@@ -27,6 +27,7 @@ export function bytes(size) {
 /** Such as "340 ms" or "2m 5s". */
 export function span(seconds, parts = 2) {
   if (seconds < 1) return `${Math.round(Math.max(seconds, 0) * 1000)} ms`;
+  if (seconds < 10 && parts > 1) return `${Number(seconds.toFixed(1))}s`;
   const first = UNITS.findIndex(([size]) => seconds >= size);
   const amounts = UNITS.map(([size, unit], index) => [
     Math.floor((index > first ? seconds % UNITS[index - 1][0] : seconds) / size),

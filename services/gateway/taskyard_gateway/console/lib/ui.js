@@ -1,6 +1,4 @@
 // Preact with tagged templates. An interpolated value is always text or a property, never markup.
-import "../vendor/preact.umd.js";
-import "../vendor/hooks.umd.js";
 import htm from "../vendor/htm.module.js";
 
 export const { render } = self.preact;

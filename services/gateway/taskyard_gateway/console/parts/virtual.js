@@ -69,7 +69,7 @@ export function Virtual({ rows, draw, estimate, label, tail = false }) {
   const onClick = (event) => event.target.closest("button") && pin(false);
   const padding = { paddingTop: `${above}px`, paddingBottom: `${total - reach}px` };
   return html`<div class="virtual">
-    <div class="scroller" ref=${scroller} onScroll=${onScroll} onClick=${onClick} tabindex="0" role="region" aria-label=${label}>
+    <div class="scroller" ref=${scroller} onScroll=${onScroll} onClickCapture=${onClick} tabindex="0" role="region" aria-label=${label}>
       <div style=${padding}>
         ${shown.map((row) => html`<div class="virtual-row" key=${(row.key ??= ++rowsDrawn)}>${draw(row)}</div>`)}
       </div>

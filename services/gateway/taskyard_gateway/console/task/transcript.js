@@ -6,16 +6,19 @@ import { appendPieces } from "../lib/pieces.js";
 const MOST_CHARACTERS = 32_000_000;
 const MOST_ROWS = 400_000;
 const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)/g;
+const SHELL_WRAPPER = /^\S*\/(?:ba|z)?sh -l?c (['"]?)(.*)\1$/s;
 const TELLING_ARGUMENTS = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url", "query"];
 
 /** What a folded call shows of its input. */
 function gistOf(input) {
+  let gist = input;
   try {
     const given = JSON.parse(input);
-    return firstLine([TELLING_ARGUMENTS.map((name) => given[name]).find(Boolean) ?? input].flat().join(" "));
+    gist = [TELLING_ARGUMENTS.map((name) => given[name]).find(Boolean) ?? input].flat().join(" ");
   } catch {
-    return firstLine(input);
+    // It is plain text.
   }
+  return firstLine(gist.replace(SHELL_WRAPPER, "$2"));
 }
 
 export class Transcript {
