@@ -17,6 +17,7 @@ from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.nodes import serve_node
 from taskyard_gateway.rule import RULES
 from taskyard_gateway.submissions import serve_submissions
+from taskyard_gateway.telemetry import HEADERS
 
 import grpc  # isort: skip  # After transport, which sets its environment.
 
@@ -64,6 +65,7 @@ def _method(
 
     async def answer(request: Any, context: Context) -> bytes | None:
         secret = bearer_token(context)
+        HEADERS.set(context.invocation_metadata())
         grant = await handlers.authorise(request_type, secret)
         if not method.client_streaming and not method.server_streaming:
             return await handlers.call(decode(request_type, request), grant, secret)

@@ -17,12 +17,12 @@ from taskyard.service import run_service
 from taskyard.serving import NOT_SERVING, SERVING, add_health, listen, new_server
 from taskyard_gateway.access import Access
 from taskyard_gateway.grpc_api import add_services, services, stop_when_idle
-from taskyard_gateway.handlers import Handlers
 from taskyard_gateway.http.listener import Listener
 from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.schedulers import Schedulers
 from taskyard_gateway.sessions import Sessions
 from taskyard_gateway.settings import Settings
+from taskyard_gateway.telemetry import new_handlers
 
 log = structlog.get_logger()
 
@@ -41,7 +41,7 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
     access, lifecycle = Access(settings.rate_limit), Lifecycle()
     sessions = Sessions(access)
     schedulers = sessions.schedulers = Schedulers(settings, home, sessions.update)
-    handlers = Handlers(access, schedulers)
+    handlers = new_handlers(home, access, schedulers)
     server = new_server(MAX_REQUEST_BYTES)
     add_services(server, handlers, lifecycle)
     health = add_health(server)

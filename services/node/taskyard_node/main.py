@@ -30,6 +30,7 @@ from taskyard_node.sandbox import Isolation
 from taskyard_node.secrets import Secrets, passed_secrets
 from taskyard_node.services import Services
 from taskyard_node.state import StateFolder
+from taskyard_node.telemetry import observe
 from taskyard_node.workdir import Workdirs
 from taskyard_node.workdir.files import remove_tree
 
@@ -75,6 +76,7 @@ async def _serve(
         executors = await _usable(executors, services)
 
         node = Node(services, executors, once)
+        observe(home, services, node)
         link = Link(gateways, node, _offer(config, state.node_id, executors))
         life = _live(services, node, link, stopping)
         try:

@@ -1,7 +1,7 @@
 """Starts, stops and pauses attempts as the scheduler and the lease say."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
 import structlog
@@ -31,6 +31,7 @@ class Node:
         self._processes = {name: e for name, e in executors.items() if not isinstance(e, InProcessExecutor)}
         self._workers = Workers(services)
         self.deliveries = Deliveries(services.gateways, executors.values())
+        self.listeners: list[Callable[[ConnectResponse], None]] = []
         self._leaving = False
         self._took_its_task = False
 
@@ -64,6 +65,8 @@ class Node:
         self._reports.close_stream()
 
     def receive(self, response: ConnectResponse) -> None:
+        for listener in self.listeners:
+            listener(response)
         self._reports.forget(response.accepted)
         for token in (*response.refused, *response.cancels):
             self._reports.forget([token])

@@ -176,7 +176,10 @@ class Leader:
 
     async def _commit(self, more: Sequence[Write] = ()) -> None:
         changes = machine.take_changes(self._state)
-        await self._store.commit([*writes_for(changes), *more])
+        writes, began = [*writes_for(changes), *more], time.monotonic()
+        await self._store.commit(writes)
+        for observer in self._replica.observers:
+            observer.committed(changes, time.monotonic() - began)
         self._send_directory(changes)
         await self._courier.deliver(changes, self._links)
         answers, self._answers = self._answers, []

@@ -32,6 +32,7 @@ from taskyard_scheduler.store.blobs import Blobs, DatabaseBlobs
 from taskyard_scheduler.store.loading import load_state
 from taskyard_scheduler.store.opening import database_of, new_store
 from taskyard_scheduler.store.s3 import S3Blobs
+from taskyard_scheduler.telemetry import observe
 
 log = structlog.get_logger()
 
@@ -49,6 +50,7 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
     store = new_store(database_of(home, settings.database))
     try:
         replica = Replica(store, Artifacts(store, _blobs(store, settings)))
+        observe(home, replica)
         service = SchedulerService(replica, settings.link_token)
         server = new_server(2 * MAX_REQUEST_BYTES)
         add_SchedulerServiceServicer_to_server(service, server)
@@ -110,9 +112,13 @@ async def _lead_when_able(
 
 async def _lead(replica: Replica, service: SchedulerService, settings: Settings, epoch: int) -> None:
     state = State(settings.policy, time.time(), os.urandom)
+    for observer in replica.observers:
+        observer.begin(state)
     gc.disable()  # A large backlog would otherwise be scanned many times over while it loads.
     try:
         await load_state(replica.store, state)
+        for observer in replica.observers:
+            observer.loaded(state)
     finally:
         gc.enable()
     if settings.token:

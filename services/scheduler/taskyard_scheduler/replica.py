@@ -10,6 +10,7 @@ from taskyard.errors import invalid, quoted
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.store.artifacts import Artifacts
 from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.telemetry import Observer
 from taskyard_scheduler.watchers import Watchers
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +21,7 @@ class Replica:
     store: Store
     artifacts: Artifacts
     watchers: Watchers = field(default_factory=Watchers)
+    observers: list[Observer] = field(default_factory=list)
     # The live state while this replica leads. It may be ahead of the store by one batch, so it only advises.
     state: State | None = None
 

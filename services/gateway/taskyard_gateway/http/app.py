@@ -21,6 +21,7 @@ from taskyard_gateway.http.routes import HEALTH, PAGES, ROUTES
 from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.sessions import Sessions
 from taskyard_gateway.settings import Settings
+from taskyard_gateway.telemetry import HEADERS
 
 log = structlog.get_logger()
 
@@ -72,6 +73,7 @@ class _Resource:
 
 async def _respond(exchange: Exchange) -> Response | None:
     try:
+        HEADERS.set(exchange.http.headers.items())
         await exchange.authorise()
         return await (exchange.route.serve or unary)(exchange)
     except TaskyardError as error:

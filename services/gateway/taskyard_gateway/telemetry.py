@@ -1,0 +1,30 @@
+"""Chooses handlers that also count or trace, if that is wanted."""
+
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Any
+
+from taskyard.home import Home
+from taskyard.telemetry import metrics_address, start_tracer
+from taskyard_gateway.access import Access
+from taskyard_gateway.handlers import Handlers
+from taskyard_gateway.schedulers import Schedulers
+
+# The current call's gRPC metadata or HTTP headers, which may hold a traceparent.
+HEADERS: ContextVar[Iterable[Any] | None] = ContextVar("headers", default=None)
+
+
+def new_handlers(home: Home, access: Access, schedulers: Schedulers) -> Handlers:
+    layers: list[type[Handlers]] = []
+    if address := metrics_address(home, "gateway"):
+        from taskyard_gateway.metrics import CountingHandlers
+
+        layers.append(CountingHandlers)
+    if tracer := start_tracer("gateway"):
+        from taskyard_gateway.tracing import TracingHandlers
+
+        layers.append(TracingHandlers)
+    handlers: Handlers = type("Handlers", (*layers, Handlers), {"tracer": tracer})(access, schedulers)
+    if address and isinstance(handlers, CountingHandlers):
+        handlers.serve_metrics(address, home)
+    return handlers

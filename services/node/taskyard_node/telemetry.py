@@ -1,0 +1,17 @@
+"""Turns on the node's metrics and traces, if they are wanted."""
+
+from taskyard.home import Home
+from taskyard.telemetry import metrics_address, start_tracer
+from taskyard_node.node import Node
+from taskyard_node.services import Services
+
+
+def observe(home: Home, services: Services, node: Node) -> None:
+    if address := metrics_address(home, "node"):
+        from taskyard_node.metrics import serve
+
+        serve(address, home, services)
+    if tracer := start_tracer("node"):
+        from taskyard_node.tracing import RunSpans
+
+        node.listeners.append(RunSpans(tracer, services).receive)

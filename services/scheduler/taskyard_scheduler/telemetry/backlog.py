@@ -1,0 +1,87 @@
+"""What the pending tasks wait for, kept so that a scrape never looks at one of them."""
+
+import asyncio
+from collections import Counter
+from itertools import islice
+from time import thread_time
+
+from taskyard.v1.task_pb2 import BlockerKind
+from taskyard_scheduler.core.blockers import fleet_blocker, project_blockers
+from taskyard_scheduler.core.project import Project
+from taskyard_scheduler.core.queue import Lane, Queue
+from taskyard_scheduler.core.record import PENDING, TaskRecord
+from taskyard_scheduler.core.state import State
+
+# Each task can have a lane of its own. A scrape explains what it can in this much time, a slice at a time.
+_MOST_LANES = 5000
+_MOST_SECONDS = 0.1
+_SLICE_SECONDS = 0.001
+_CURED_BY_NODES = ("no_node", "slots", "credential")
+
+
+class Backlog(Queue):
+    """The queue, which also notes when each task became ready, and what holds those that are not."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state.tasks)
+        self._state = state
+        self.began = state.now
+        # Without the tasks that were ready when the state was loaded.
+        self.ready_at: dict[int, float] = {}
+        self._gates: dict[int, tuple[Project, str]] = {}
+        self._gated: Counter[tuple[Project, str]] = Counter()
+
+    def add(self, task: TaskRecord) -> None:
+        Queue.add(self, task)
+        if (now := self._state.now) != self.began:
+            self.ready_at[task.seq] = now
+        if task.seq in self._gates:
+            self._gated[self._gates.pop(task.seq)] -= 1
+
+    def review(self, task: TaskRecord) -> None:
+        """Take in a change to a task that is in no lane and does not run."""
+        self.ready_at.pop(task.seq, None)
+        if task.seq in self._gates:
+            self._gated[self._gates.pop(task.seq)] -= 1
+        if task.status == PENDING:
+            gate = self._gates[task.seq] = (task.project, self._gate(task))
+            self._gated[gate] += 1
+
+    def _gate(self, task: TaskRecord) -> str:
+        if task.held:
+            return "approval"
+        if task.noted.pipeline == task.seq:
+            return "pipeline"
+        if task.seq in self._state.waiting_on:
+            return "dependency"
+        return "backoff" if task.runs else "delay"
+
+    async def count(self) -> tuple[Counter[tuple[Project, str]], Counter[str]]:
+        """Pending tasks by project and blocker, and by executor those that more nodes would start."""
+        blocked, runnable = +self._gated, Counter[str]()
+        sizes = [(lane, lane.size) for lane in islice(self.lanes.values(), _MOST_LANES) if lane.size]
+        if len(self.lanes) > _MOST_LANES:
+            beyond = Counter({project: project.counts[PENDING] for project in self._state.projects.values()})
+            for (project, _), size in blocked.items():
+                beyond[project] -= size
+            for lane, size in sizes:
+                beyond[lane.project] -= size
+            blocked.update({(project, "unknown"): size for project, size in (+beyond).items()})
+
+        spent, since = 0.0, thread_time()
+        for lane, size in sizes:
+            keyed = min(sum(map(len, lane.key_waiters.values())), size)
+            blocker = self._blocker(lane) if spent < _MOST_SECONDS else "unknown"
+            blocked[lane.project, "concurrency_key"] += keyed
+            blocked[lane.project, blocker] += size - keyed
+            if blocker in _CURED_BY_NODES:
+                runnable[lane.requirement.executors[0]] += size - keyed
+            if (lasted := thread_time() - since) > _SLICE_SECONDS:
+                await asyncio.sleep(0)
+                spent, since = spent + lasted, thread_time()
+        return +blocked, runnable
+
+    def _blocker(self, lane: Lane) -> str:
+        own = next(project_blockers(self._state, lane.project), None)
+        blocker = own or fleet_blocker(self._state, lane.project, lane.requirement)
+        return BlockerKind.Name(blocker.kind).removeprefix("BLOCKER_KIND_").lower()
