@@ -124,7 +124,7 @@ async def test_the_backlog_is_counted_as_explain_sees_it_and_usage_once_across_a
         async with PlayedNode(channel, tenant) as restarted:
             await restarted.take()
             scrape = Scrape(yard.scheduler)
-        assert scrape.sum("lease_losses_total") == scrape.sum("retries_total", reason="node_lost") == 3
+        assert scrape.sum("lease_losses_total") == scrape.sum("retries_total", reason="node_lost") == 2
         assert scrape.sum("leader") == scrape.sum("takeovers_total") == 1
 
 

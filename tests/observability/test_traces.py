@@ -1,5 +1,7 @@
 """Traces through real processes, to a collector on loopback."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import grpc
 import httpx
 import pytest
@@ -29,7 +31,7 @@ class Collector(trace_service_pb2_grpc.TraceServiceServicer):
     def __init__(self):
         self.received = []
 
-    async def Export(self, request, context):
+    def Export(self, request, context):
         for each in request.resource_spans:
             service = attributes(each.resource)["service.name"]
             self.received += [(service, span) for scope in each.scope_spans for span in scope.spans]
@@ -69,14 +71,14 @@ def whole_trace(caller):
 
 
 @pytest.fixture(scope="module")
-async def collector():
-    collector, server = Collector(), grpc.aio.server()
+def collector():
+    collector, server = Collector(), grpc.server(ThreadPoolExecutor(1))
     trace_service_pb2_grpc.add_TraceServiceServicer_to_server(collector, server)
     collector.address = free_address()
     server.add_insecure_port(collector.address)
-    await server.start()
+    server.start()
     yield collector
-    await server.stop(None)
+    server.stop(None).wait()
 
 
 @pytest.fixture(scope="module")
