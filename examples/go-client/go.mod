@@ -1,0 +1,3 @@
+module example.com/taskyard-client
+
+go 1.19
