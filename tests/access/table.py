@@ -109,6 +109,7 @@ TABLE = {
     "MergeTask": (WRITERS, {**ABSENT, "into": "main", "commit_sha": "0" * 40}),
     "DeclarePool": (SYSTEM, {"pool": {"name": PROJECT, "executors": ["nowhere"], "projects": [PROJECT]}}),
     "ListPools": (READERS, {}),
+    "GetDemand": (READERS | OUTSIDERS | NODES, {}),
     "DeletePool": (SYSTEM, {"name": PROJECT}),
 }
 
