@@ -143,6 +143,7 @@ def spec(**fields):
 class PlayedNode:
     def __init__(self, simulation, offer, projects):
         self.simulation, self.offer, self.projects = simulation, offer, projects
+        self.workspace = ""
         self.connection = None
         self.held = {}  # Task ids by attempt token.
         self.executors = {}  # By task id.
@@ -164,7 +165,7 @@ class PlayedNode:
     async def send(self, closed=False, **parts):
         if self.connection is not None:
             message = ConnectRequest(**parts).SerializeToString()
-            caller = Caller(projects=self.projects)
+            caller = Caller(projects=self.projects, workspace=self.workspace)
             frame = NodeFrame(connection=self.connection, message=message, closed=closed, caller=caller)
             await self.simulation.drive(node_stream.receive(self.simulation.state, LINK, frame))
 

@@ -91,6 +91,17 @@ async def test_a_quota_stop_parks_the_account_everywhere_then_one_task_probes(si
     assert (task.attempts, task.runs) == (1, 3)
 
 
+async def test_a_node_cannot_park_the_account_of_another_workspace(sim):
+    await sim.add_project("theirs")
+    ours, theirs = [await sim.add_node(name, projects=[name]) for name in ("default", "theirs")]
+    theirs.workspace = "rival"
+    await theirs.connect()
+    held_up = await sim.submit("theirs")
+    await theirs.fail(QUOTA, retry_after=3600)
+    assert "rival/echo" in (await sim.blocker(held_up, "theirs")).message
+    assert [await sim.submit()] == ours.tasks
+
+
 async def test_a_fallback_is_used_while_the_executor_is_parked_but_not_while_it_is_busy(sim):
     main, spare = await sim.add_node("a", 1, ["agent"]), await sim.add_node("b", 2, ["spare"])
     ids = await sim.submit_many([spec(executor="agent", fallback_executors=["spare"])] * 2)

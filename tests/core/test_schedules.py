@@ -65,6 +65,12 @@ async def test_overlap_policies(sim, overlap, pending, processing, cancelled):
     assert counts == fleet.TaskCounts(pending=pending, processing=processing, cancelled=cancelled)
 
 
+async def test_a_schedule_for_an_unknown_participant_is_refused(sim):
+    unknown = request("@daily")
+    unknown.schedule.spec.participant_id = "nobody"
+    assert "nobody" in (await sim.refusal(unknown)).message
+
+
 async def test_a_paused_or_deleted_schedule_does_not_fire(sim):
     await sim.call(request("@hourly"))
     await sim.call(api.PauseScheduleRequest(name="job", paused=True))

@@ -33,6 +33,8 @@ def check_register(request: ConnectRequest) -> None:
     fields.names("executors", [executor.name for executor in offer.executors], 256)
     for executor in offer.executors:
         fields.line("An executor's account", executor.account)
+        if "/" in (executor.account or executor.name):
+            raise invalid(f"The account {quoted(executor.account or executor.name)} has a slash: remove it")
         fields.line("An executor's kind", executor.kind)
     fields.names("capabilities", offer.capabilities, 256)
     fields.names("checks", offer.checks, 256, MAX_NOTE_BYTES)

@@ -224,10 +224,13 @@ class StoredNode(_message.Message):
     PROJECTS_FIELD_NUMBER: _builtins.int
     LEASE_SECONDS_FIELD_NUMBER: _builtins.int
     GONE_FIELD_NUMBER: _builtins.int
+    WORKSPACE_FIELD_NUMBER: _builtins.int
     lease_seconds: _builtins.float
     """Its lease, if that is not the default."""
     gone: _builtins.bool
     """Whether it has left or lost its lease."""
+    workspace: _builtins.str
+    """The workspace that its token is bound to, if any."""
     @_builtins.property
     def node(self) -> _fleet_service_pb2.Node:
         """Its offer, mode and parked executors."""
@@ -243,10 +246,11 @@ class StoredNode(_message.Message):
         projects: _abc.Iterable[_builtins.str] | None = ...,
         lease_seconds: _builtins.float = ...,
         gone: _builtins.bool = ...,
+        workspace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gone", b"gone", "lease_seconds", b"lease_seconds", "node", b"node", "projects", b"projects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gone", b"gone", "lease_seconds", b"lease_seconds", "node", b"node", "projects", b"projects", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

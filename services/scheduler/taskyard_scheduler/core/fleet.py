@@ -83,7 +83,9 @@ class Node:
     def read_offer(self) -> None:
         offer = self.stored.node.offer
         self.name, self.slots, self.cost = offer.name, offer.slots, offer.cost
-        self.accounts = {executor.name: executor.account or executor.name for executor in offer.executors}
+        # One tenant's node must not park another's account, so accounts are named within a workspace.
+        scope = "" if self.stored.workspace in ("", "default") else f"{self.stored.workspace}/"
+        self.accounts = {each.name: scope + (each.account or each.name) for each in offer.executors}
         parked = {each.executor for each in self.stored.node.parked_executors}
         self.abilities = Abilities(
             accounts=frozenset(pair for pair in self.accounts.items() if pair[0] not in parked),

@@ -38,6 +38,13 @@ def submit(
     return batch.create(actor), batch.refusals
 
 
+def complete_spec(state: State, project: Project, spec: TaskSpec) -> None:
+    """Fill in what a spec's participant or type implies, or refuse it."""
+    if spec.participant_id or spec.task_type:
+        for check in INTAKE_CHECKS:
+            check(state, project, spec)
+
+
 def inherit(task: TaskRecord, followed: TaskRecord) -> None:
     """Start a follow-up from the commit and the conversation of a completed task."""
     if followed.noted.task.HasField("checkpoint"):
@@ -90,9 +97,7 @@ class _Batch:
         key = spec.idempotency_key
         if key in self.key_owners:
             raise self._duplicate(key, self.key_owners[key])
-        if spec.participant_id or spec.task_type:
-            for check in INTAKE_CHECKS:
-                check(self.state, self.project, spec)
+        complete_spec(self.state, self.project, spec)
         references = list(dict.fromkeys(self._dependency(each) for each in spec.after))
         if spec.follows:
             followed = self._stored(spec.follows)

@@ -72,7 +72,7 @@ def _register(state: State, connection: Connection, frame: NodeFrame, register: 
     node.connection, node.leaving, node.assignments_sent, node.last_seen = connection, False, 0, state.now
     stored = node.stored
     stored.node.offer.CopyFrom(offer)
-    stored.projects[:] = projects
+    stored.projects[:], stored.workspace = projects, frame.caller.workspace
     stored.lease_seconds, stored.gone = frame.lease_seconds, False
     if not register.reconnected:
         del stored.node.parked_executors[:]  # A restart is how a new key arrives.

@@ -4,7 +4,7 @@ from taskyard.errors import invalid, not_found, quoted
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.times import timestamp
 from taskyard.v1 import fleet_service_pb2 as api
-from taskyard_scheduler.core import quotas
+from taskyard_scheduler.core import audit, quotas
 from taskyard_scheduler.core.fleet import Account, Node
 from taskyard_scheduler.core.membership import save_node
 from taskyard_scheduler.core.paging import page
@@ -51,6 +51,7 @@ def set_node_mode(state: State, request: api.SetNodeModeRequest, caller: Caller)
     if request.mode == api.NODE_MODE_ACTIVE:
         del node.stored.node.parked_executors[:]
     save_node(state, node)
+    audit.record(state, caller, "node.mode", node.id, request)
     if node.connection is not None:
         state.mail(node.connection).message.hand_back = request.mode == api.NODE_MODE_DRAINED
     return api.SetNodeModeResponse(node=node_view(node))
@@ -68,4 +69,5 @@ def update_account(
         quotas.save_account(state, account)
     if request.resume:
         quotas.resume_account(state, account)
+    audit.record(state, caller, "account.update", account.name, request)
     return api.UpdateAccountResponse(account=account_view(account))

@@ -10,7 +10,7 @@ from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.times import seconds, timestamp
 from taskyard.v1 import schedule_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_scheduler.core import lifecycle, readiness, recall
+from taskyard_scheduler.core import intake, lifecycle, readiness, recall
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.record import FINISHED
 from taskyard_scheduler.core.registry import command, on_deadline, on_restore
@@ -52,6 +52,15 @@ def _plan(state: State, key: str, schedule: api.Schedule) -> None:
     state.save(SCHEDULES, key, schedule)
 
 
+def _next_spec(state: State, schedule: api.Schedule) -> TaskSpec:
+    spec = TaskSpec(labels={LABEL: schedule.name})
+    spec.MergeFrom(schedule.spec)
+    if schedule.overlap == api.OVERLAP_QUEUE and not spec.concurrency_key:
+        spec.concurrency_key = f"{LABEL}/{schedule.name}"
+    intake.complete_spec(state, state.projects[schedule.project], spec)
+    return spec
+
+
 def _find(state: State, project: str, name: str) -> tuple[str, api.Schedule]:
     key = f"{project}/{name}"
     if key not in state.shelf(SCHEDULES):
@@ -68,6 +77,7 @@ def create(state: State, request: api.CreateScheduleRequest, caller: Caller) -> 
             Code.ALREADY_EXISTS, f"Schedule {schedule.name} exists: delete it, or use another name"
         )
     schedule.project, schedule.last_task_id = state.project(request.project).name, ""
+    _next_spec(state, schedule)
     _plan(state, key, schedule)
     return api.CreateScheduleResponse(schedule=schedule)
 
@@ -106,16 +116,16 @@ def fire(state: State, key: str) -> None:
         return
     _plan(state, key, schedule)
     actor, overlap = f"schedule {schedule.name}", schedule.overlap or api.OVERLAP_SKIP
+    try:
+        spec = _next_spec(state, schedule)
+    except TaskyardError:
+        return  # Its participant is inactive or gone, and may be back by the next time.
     previous = recall.match(state, schedule.last_task_id, None)
     if previous is not None and previous.status not in FINISHED:
         if overlap == api.OVERLAP_SKIP:
             return
         if overlap == api.OVERLAP_REPLACE:
             lifecycle.cancel(state, previous, actor, "the next run replaces it")
-    spec = TaskSpec(labels={LABEL: schedule.name})
-    spec.MergeFrom(schedule.spec)
-    if overlap == api.OVERLAP_QUEUE and not spec.concurrency_key:
-        spec.concurrency_key = f"{LABEL}/{schedule.name}"
     task = lifecycle.create(state, state.projects[schedule.project], spec, actor)
     schedule.last_task_id = task.id
     readiness.enqueue_if_ready(state, task)
