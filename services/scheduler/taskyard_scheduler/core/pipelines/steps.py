@@ -27,7 +27,7 @@ _VERDICT_SCHEMA = json.dumps(
 def plan(pipeline: Live) -> None:
     strand, workers = pipeline.stored.strand, catalog.workers(pipeline)
     spec = _spec(pipeline, STAGE_PLAN, strand, pipeline.spec.planner, prompts.plan(pipeline, workers))
-    spec.name, spec.output_schema = "plan", plans.schema(pipeline, workers)
+    spec.output_schema = plans.schema(pipeline, workers)
     _launch(pipeline, strand, spec, (), resume=True)
 
 
@@ -45,7 +45,7 @@ def review(pipeline: Live, stored: StoredSubtask) -> None:
     answer = stored.strand.answer
     reviewer, *fallbacks = catalog.reviewers(pipeline, answer.executor)
     spec = _spec(pipeline, STAGE_REVIEW, stored.strand, reviewer, prompts.review(pipeline, stored))
-    spec.name, spec.output_schema = f"review {stored.subtask.name}", _VERDICT_SCHEMA
+    spec.output_schema = _VERDICT_SCHEMA
     spec.fallback_executors.extend(fallbacks)
     spec.step.subtask, spec.step.base_sha = stored.subtask.name, answer.base_sha
     _launch(pipeline, stored.strand, spec, [answer])
@@ -54,7 +54,7 @@ def review(pipeline: Live, stored: StoredSubtask) -> None:
 def merge(pipeline: Live) -> None:
     strand = pipeline.stored.strand
     spec = _spec(pipeline, STAGE_MERGE, strand, pipeline.spec.merger, prompts.merge(pipeline))
-    spec.name, spec.step.base_sha = "merge", pipeline.stored.base_sha
+    spec.step.base_sha = pipeline.stored.base_sha
     spec.verify.extend(pipeline.spec.verify)
     _launch(pipeline, strand, spec, [each.strand.answer for each in pipeline.subtasks()])
 
@@ -64,7 +64,6 @@ def deliver(pipeline: Live) -> None:
     merged = _spec(pipeline, STAGE_MERGE, strand, "", "")
     merged.verify.extend(asked.verify)
     spec = delivery_of(merged, strand.answer.commit_sha, asked.into, asked.approve_delivery)
-    spec.name = "deliver"
     _launch(pipeline, strand, spec, [strand.answer])
 
 
