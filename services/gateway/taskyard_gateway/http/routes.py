@@ -9,6 +9,7 @@ from taskyard.limits import KIB, MAX_REQUEST_BYTES
 from taskyard.protojson import dumps
 from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import artifact_service_pb2 as artifact
+from taskyard.v1 import demand_service_pb2 as demand
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import http_pb2 as http
 from taskyard.v1 import node_service_pb2 as node
@@ -107,6 +108,7 @@ ROUTES: list[Route] = [
 
     Route("GET /api/status", fleet.GetStatusRequest),
     Route("GET /api/stats", stats.GetStatsRequest),
+    Route("GET /api/demand", demand.GetDemandRequest),
     Route("GET /api/nodes", fleet.ListNodesRequest),
     Route("POST /api/nodes/{node}/mode", fleet.SetNodeModeRequest, "node"),
     Route("PATCH /api/accounts/{name}", fleet.UpdateAccountRequest, "account"),
