@@ -1,0 +1,109 @@
+"""Make the Secrets of an installation on Kubernetes."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import yaml
+
+from taskyard.errors import invalid, quoted
+from taskyard.home import Home
+from taskyard.limits import KIB
+from taskyard_cli.cluster_secrets import ClusterSecrets
+from taskyard_cli.flags import WrongUsage, option, shared
+from taskyard_cli.inputs import read_text
+from taskyard_cli.output import note
+from taskyard_cli.values import split_commas
+
+app = typer.Typer(help=__doc__)
+
+# A Secret holds 1 MiB in all.
+_LARGEST_FILE = 256 * KIB
+
+
+@app.callback()
+def k8s() -> None:
+    pass
+
+
+@app.command()
+def secrets(
+    agent_key: Annotated[
+        list[str] | None, option("NAME", "A variable of this shell to give to the nodes. Repeatable.")
+    ] = None,
+    git_token: Annotated[str | None, option("FILE", "An HTTPS token for fetching.")] = None,
+    git_push_token: Annotated[str | None, option("FILE", "An HTTPS token for pushing.")] = None,
+    git_ssh_key: Annotated[str | None, option("FILE", "An SSH key with no passphrase.")] = None,
+    git_known_hosts: Annotated[str | None, option("FILE", "The git server's SSH host keys.")] = None,
+    git_ca: Annotated[str | None, option("FILE", "The CA of the git server's certificate.")] = None,
+    database: Annotated[
+        str | None, option("FILE", "Holds a postgresql:// URL; the dev overlay's database at first.")
+    ] = None,
+    database_ca: Annotated[str | None, option("FILE", "The CA of the database's certificate.")] = None,
+    host: Annotated[
+        list[str] | None, option("HOST", "A name or address of the gateway outside the cluster. Repeatable.")
+    ] = None,
+    namespace: Annotated[str, typer.Option(metavar="NAME", help="The namespace.")] = "taskyard",
+    folder: Annotated[
+        str | None, option("DIR", "Where it keeps them; k8s/NAMESPACE in the home if absent.", "--dir")
+    ] = None,
+) -> None:
+    """Print the Namespace and the Secrets, for `| kubectl apply --server-side -f -`.
+
+    Repeating it keeps all that it was given or has made, and renews the certificates.
+    """
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+        raise WrongUsage("--namespace: use up to 63 lower-case letters, digits and dashes")
+    if sys.stdout.isatty():
+        raise WrongUsage("This prints secrets: add `| kubectl apply --server-side -f -`")
+    files = {
+        "git/token": git_token,
+        "git/push_token": git_push_token,
+        "git/ssh_key": git_ssh_key,
+        "git/known_hosts": git_known_hosts,
+        "git/ca": git_ca,
+        "database/database": database,
+        "database/database_ca": database_ca,
+    }
+    given = {place: _contents(file) for place, file in files.items() if file is not None}
+    given |= {f"agent-keys/{name}": _variable(name) for name in split_commas(agent_key)}
+    if database is not None and not re.fullmatch(r"postgres(ql)?://\S+\n", given["database/database"]):
+        raise invalid(
+            "--database: the file must hold only a URL such as postgresql://USER:PASSWORD@HOST/NAME"
+        )
+
+    kept = ClusterSecrets(Path(folder) if folder else Home().path / "k8s" / namespace, namespace)
+    kept.update(given, split_commas(host))
+    manifests = kept.manifests()
+    if shared.json:
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}, indent=2))
+    else:
+        yaml.safe_dump_all(manifests, sys.stdout, sort_keys=False)
+    if not kept.has_own_database:
+        note("These are for the dev overlay's database. For another, give --database FILE.", "dim")
+    note(f"They are kept in {kept.home.path}: back that up, and use it as TASKYARD_HOME.", "dim")
+
+
+def _contents(file: str) -> str:
+    """With the line ends that ssh needs in a key, however the file was saved."""
+    if "://" in file:
+        raise WrongUsage("Give the path of a file that holds the URL, or - to read it from standard input")
+    lines = read_text(file, _LARGEST_FILE).strip().splitlines()
+    if not lines:
+        raise invalid(f"{file} is empty: put the credential in it")
+    return "\n".join(lines) + "\n"
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        # What was typed may be the key itself, so it is not repeated.
+        raise WrongUsage(
+            "--agent-key takes the name of a variable, such as OPENAI_API_KEY, without its value"
+        )
+    if not (value := os.environ.get(name, "").strip()):
+        raise invalid(f"The variable {quoted(name)} is not set: export it first")
+    return value
