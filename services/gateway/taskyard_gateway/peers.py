@@ -34,6 +34,7 @@ class Peer:
         home.config = {"tls_server_name": split_address(name)[0]} | home.config
         self.channel = open_channel(address, home)
         self.stub = SchedulerServiceStub(self.channel)
+        self.last_failure = ""
         # Each call in flight, and whether it is a link.
         self._calls: dict[Any, bool] = {}
 
@@ -58,7 +59,7 @@ class Peer:
                 raise
             raise _went_away() from None
         except grpc.aio.AioRpcError as failure:
-            error = failure_of(failure)
+            error, self.last_failure = failure_of(failure), failure.details() or ""
             if error.reason == "UNREACHABLE":
                 error = _went_away()
             elif error.code is Code.UNKNOWN:

@@ -45,7 +45,8 @@ class Schedulers:
         self._leading: Peer | None = None
         self._linked, self._unlinked = asyncio.Event(), asyncio.Event()
         self._unlinked_at = -math.inf
-        self._complaint = ""
+        self._complain_at = monotonic() + _WAIT_FOR_LEADER_SECONDS
+        self._complaints: dict[str, str] = {}
         self._carrying: set[asyncio.Task[None]] = set()
         self.link: Link | None = None
 
@@ -106,10 +107,12 @@ class Schedulers:
             # The leader under another address, or one that has yet to learn that it was deposed.
             await self._unlinked.wait()
         except TaskyardError as ending:
-            if ending.code is Code.UNAVAILABLE:
-                error = ending
-            else:
+            if ending.code is not Code.UNAVAILABLE:
                 self._complain(peer.address, ending.message)
+                return
+            error = ending
+            if self.link is None and monotonic() > self._complain_at:
+                self._complain(peer.address, peer.last_failure)
         finally:
             if self.link is link:
                 self._unlink(peer)
@@ -135,21 +138,23 @@ class Schedulers:
     def _turn_to(self, peer: Peer, link: Link) -> None:
         if self._leading is not None:
             self._leading.abandon_calls(links=True)
-        self.link, self._leading, self._complaint = link, peer, ""
+        self.link, self._leading = link, peer
+        self._complaints.clear()
         self._unlinked.clear()
         self._linked.set()
         log.info("linked", scheduler=peer.address, epoch=link.epoch)
 
     def _unlink(self, peer: Peer) -> None:
         self.link, self._leading, self._unlinked_at = None, None, monotonic()
+        self._complain_at = self._unlinked_at + _WAIT_FOR_LEADER_SECONDS
         self._linked.clear()
         self._unlinked.set()
         log.warning("unlinked", scheduler=peer.address)
 
     def _complain(self, where: str, cause: str) -> None:
-        if cause != self._complaint:
+        if cause != self._complaints.get(where):
             log.error("cannot link", scheduler=where, cause=cause)
-        self._complaint = cause
+        self._complaints[where] = cause
 
     def _trusts_directory(self) -> bool:
         return self.link is not None or monotonic() - self._unlinked_at < _TRUST_DIRECTORY_SECONDS
