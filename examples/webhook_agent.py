@@ -36,6 +36,7 @@ def call_back(dispatch: dict, verb: str, **body: object) -> None:
             if isinstance(error, HTTPError) and error.code < 500 and error.code != 429:
                 raise
         time.sleep(pause)
+    raise TimeoutError(f"{GATEWAY} does not answer; the task will be dispatched again")
 
 
 def work(dispatch: dict) -> None:

@@ -63,7 +63,8 @@ async def test_a_gateways_life_beside_another(new_yard):
             await watch.read()
             reader, writer = await asyncio.open_connection(*split_address(yard.http_address))
             body = b'{"executor": "echo", "prompt": "last"}'
-            head = f"Authorization: Bearer {yard.token}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+            head = f"Authorization: Bearer {yard.token}\r\nContent-Type: application/json"
+            head += f"\r\nContent-Length: {len(body)}"
             writer.write(f"POST /api/tasks HTTP/1.1\r\nExpect: 100-continue\r\n{head}\r\n\r\n".encode())
             await reader.readuntil(b"Continue\r\n\r\n")
             gateway.signal(signal.SIGTERM)
