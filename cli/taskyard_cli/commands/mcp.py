@@ -1,0 +1,21 @@
+"""Offer the fleet to an agent as MCP tools, on standard input and output."""
+
+from importlib.util import find_spec
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.errors import not_now
+from taskyard_cli.connection import with_client
+
+app = typer.Typer()
+
+
+@app.command(help=__doc__)
+@with_client
+async def mcp(client: AsyncClient) -> None:
+    if find_spec("mcp") is None:
+        raise not_now("The MCP SDK is not installed: run `pip install 'taskyard[mcp]'`")
+    from taskyard_integrations.mcp_server import server
+
+    await server(client).run_stdio_async()

@@ -1,0 +1,3 @@
+- insert:
+    - id: taskyard
+      name: dsh-taskyard

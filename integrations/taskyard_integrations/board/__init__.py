@@ -1,0 +1,1 @@
+"""The bridge to dsh-task-board's version 3 ledger."""

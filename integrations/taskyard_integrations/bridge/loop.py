@@ -1,0 +1,187 @@
+"""The loop of every bridge: watch, claim, submit through the guard with an idempotency key, write back."""
+
+import asyncio
+from contextlib import aclosing
+from copy import copy
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Generic
+
+import structlog
+
+from taskyard import AsyncClient
+from taskyard.checkout import pin
+from taskyard.concurrency import until_first_ends
+from taskyard.errors import Code, TaskyardError
+from taskyard.v1 import task_pb2 as tasks
+from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
+from taskyard.v1.task_pb2 import Task, TaskSpec
+from taskyard.v1.task_service_pb2 import TaskFilter, WatchTaskRequest
+from taskyard_integrations.bridge.retrying import persist
+from taskyard_integrations.bridge.tracker import (
+    ITEM_LABEL,
+    JOB_LABEL,
+    SOURCE_LABEL,
+    WITHDRAWN,
+    AnyJob,
+    Declined,
+    Tracker,
+    Work,
+)
+from taskyard_integrations.bridge.wording import standing
+
+log = structlog.get_logger()
+
+_UNFINISHED = (tasks.TASK_STATUS_PENDING, tasks.TASK_STATUS_PROCESSING)
+_MISCONFIGURED = frozenset(Code) - {Code.UNAVAILABLE}
+
+
+@dataclass
+class _Worker:
+    item: str
+    running: asyncio.Task[None] = field(init=False)
+    # Held around a submission, which cancelling would not take back.
+    submitting: asyncio.Lock = field(default_factory=asyncio.Lock)
+    may_have_live_task: bool = False
+    settled: bool = False
+
+
+class Bridge(Generic[AnyJob]):
+    def __init__(self, client: AsyncClient, tracker: Tracker[AnyJob], template: TaskSpec, max_open: int):
+        """`template` is the operator's: it alone names the executor, the repository and the checks."""
+        self._client, self._tracker, self._template = client, tracker, template
+        self._places = asyncio.Semaphore(max_open)
+        self._workers: dict[str, _Worker] = {}
+
+    async def run(self) -> None:
+        await persist("open", self._tracker.open, fatal=_MISCONFIGURED)
+        await until_first_ends(self._tracker.listen(), self._watch())
+
+    async def _watch(self) -> None:
+        # Listed before the first scan, so that a task which a twin makes meanwhile is no orphan.
+        inherited = await persist("list", self._unfinished_jobs)
+        log.info("watching", source=self._tracker.source, resumed=len(inherited))
+        async with asyncio.TaskGroup() as group:
+            while True:
+                # If one of these is listed still, its write-back did not hold, and is made again.
+                self._workers = {key: each for key, each in self._workers.items() if not each.settled}
+                jobs = {job.key: job for job in await persist("scan", self._tracker.scan)}
+                for key in (self._workers.keys() | inherited) - jobs.keys():
+                    group.create_task(self._withdraw(key, self._workers.pop(key, None)))
+                for key in sorted(jobs, key=lambda key: key not in inherited):
+                    if key not in self._workers:
+                        worker = self._workers[key] = _Worker(
+                            jobs[key].item, may_have_live_task=key in inherited
+                        )
+                        worker.running = group.create_task(self._work(jobs[key], worker))
+                inherited.clear()
+                await self._tracker.changed()
+
+    async def _work(self, job: AnyJob, worker: _Worker) -> None:
+        structlog.contextvars.bind_contextvars(item=job.item)
+        async with self._places:
+            try:
+                task_id = await persist("start", lambda: self._start(job, worker))
+                if not task_id:
+                    return
+                task = await persist("follow", lambda: self._follow(job, task_id))
+            except Declined as reason:
+                log.warning("declined", cause=str(reason))
+                task = Task(status=tasks.TASK_STATUS_FAILED, failure=tasks.Failure(message=str(reason)))
+            worker.may_have_live_task = False
+            await persist("settle", lambda: self._tracker.settle(job, task))
+            worker.settled = True
+            log.info("settled", task_id=task.id)
+
+    async def _start(self, job: AnyJob, worker: _Worker) -> str:
+        """The id of the job's one task, or "" if the job is another bridge's."""
+        async for task in self._client.list_tasks(TaskFilter(labels=self._labels(job.key))):
+            worker.may_have_live_task = True
+            return task.id
+        if (work := await self._tracker.claim(job)) is None:
+            return ""
+        spec = await self._spec(job, work)
+        async with worker.submitting:
+            worker.may_have_live_task = True
+            task_id = await self._submit(spec, work.pipeline)
+        log.info("submitted", task_id=task_id)
+        return task_id
+
+    async def _spec(self, job: AnyJob, work: Work) -> TaskSpec:
+        spec = copy(self._template)
+        # JSON can carry half of a surrogate pair, and protobuf cannot.
+        spec.prompt = work.prompt.encode(errors="replace").decode()
+        spec.automatic = True
+        spec.idempotency_key = f"{self._tracker.source}/{job.key}"
+        spec.labels.update(self._labels(job.key) | {ITEM_LABEL: job.item})
+        self._tracker.adjust(job, spec)
+        await pin(self._client, spec)
+        return spec
+
+    async def _submit(self, spec: TaskSpec, as_pipeline: bool) -> str:
+        try:
+            if not as_pipeline:
+                return (await self._client.submit(spec)).id
+            known = PipelineSpec.DESCRIPTOR.fields_by_name
+            shared = {each.name: value for each, value in spec.ListFields() if each.name in known}
+            request = CreatePipelineRequest(spec=PipelineSpec(goal=spec.prompt, **shared))
+            return str((await self._client.call(request)).task.id)
+        except TaskyardError as error:
+            if error.code is Code.ALREADY_EXISTS:
+                return error.metadata["task_id"]
+            if error.code is Code.INVALID_ARGUMENT:
+                raise Declined(error.message) from None
+            raise
+
+    async def _follow(self, job: AnyJob, task_id: str) -> Task:
+        """The finished task. Its history is not replayed to the tracker: only its present is reported."""
+        news, said = asyncio.Event(), ""
+
+        async def hear() -> None:
+            async with aclosing(self._client.stream(WatchTaskRequest(id=task_id))) as responses:
+                async for _ in responses:
+                    news.set()
+
+        hearing = asyncio.create_task(hear())
+        hearing.add_done_callback(lambda _: news.set())
+        try:
+            while True:
+                await news.wait()
+                news.clear()
+                task = await self._client.get(task_id)
+                if task.status not in _UNFINISHED:
+                    return task
+                if hearing.done():  # It broke, or the task ended and was retried at once.
+                    hearing.result()
+                    return await self._follow(job, task_id)
+                if standing(task) != said:
+                    log.info("standing", task_id=task_id, state=standing(task), why=task.blocker.message)
+                    await self._tracker.report(job, task)
+                    said = standing(task)
+        finally:
+            hearing.cancel()
+            await asyncio.gather(hearing, return_exceptions=True)
+
+    async def _withdraw(self, key: str, worker: _Worker | None) -> None:
+        if worker:
+            async with worker.submitting:
+                worker.running.cancel()
+        if worker is None or worker.may_have_live_task:
+            await persist("cancel", lambda: self._cancel(key))
+
+    async def _cancel(self, key: str) -> None:
+        async for task in self._client.list_tasks(TaskFilter(labels=self._labels(key), statuses=_UNFINISHED)):
+            cancelled, item = await self._client.cancel(task.id, WITHDRAWN), task.spec.labels[ITEM_LABEL]
+            log.warning("withdrawn", item=item, task_id=task.id)
+            await persist("report", partial(self._report_withdrawal, item, cancelled))
+
+    async def _report_withdrawal(self, item: str, task: Task) -> None:
+        if not any(worker.item == item for worker in self._workers.values()):
+            await self._tracker.withdrawn(item, task)
+
+    async def _unfinished_jobs(self) -> set[str]:
+        ours = TaskFilter(labels={SOURCE_LABEL: self._tracker.source}, statuses=_UNFINISHED)
+        return {task.spec.labels[JOB_LABEL] async for task in self._client.list_tasks(ours)}
+
+    def _labels(self, key: str) -> dict[str, str]:
+        return {SOURCE_LABEL: self._tracker.source, JOB_LABEL: key}

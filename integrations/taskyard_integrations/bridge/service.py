@@ -1,0 +1,58 @@
+"""A bridge as a process."""
+
+import asyncio
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import structlog
+
+from taskyard import AsyncClient
+from taskyard.checkout import pin
+from taskyard.concurrency import until_first_ends
+from taskyard.errors import Code, TaskyardError, invalid, quoted
+from taskyard.home import Home
+from taskyard.service import run_service
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_integrations.bridge.loop import Bridge
+from taskyard_integrations.bridge.tracker import Tracker
+
+log = structlog.get_logger()
+
+_NO_TASK = "00000000-0000-0000-0000-000000000000"
+
+
+def serve(client: AsyncClient, tracker: Callable[[], Tracker[Any]], template: TaskSpec, max_open: int) -> int:
+    """Run until SIGTERM or SIGINT, and give the exit status. Tasks go on while the bridge is down."""
+
+    async def start() -> None:
+        async with client:
+            client.project = (await client.status()).project
+            bridge = Bridge(client, tracker(), template, max_open)
+            await _rehearse(client, template)
+            await bridge.run()
+
+    async def until_stopped(home: Home, stopping: asyncio.Event) -> None:
+        await until_first_ends(start(), stopping.wait())
+
+    return run_service("bridge", until_stopped)
+
+
+async def _rehearse(client: AsyncClient, template: TaskSpec) -> None:
+    """Find a wrong flag or a token that cannot write now, and not by failing every job in the tracker."""
+    spec = copy(template)
+    for warning in await pin(client, spec):
+        log.warning("repository", cause=warning)
+    # The gateway checks the token and the whole spec before the scheduler finds that there is no such task.
+    spec.prompt = "Rehearsal"
+    spec.after.append(_NO_TASK)
+    try:
+        await client.submit(spec)
+    except TaskyardError as error:
+        if error.code is Code.INVALID_ARGUMENT and _NO_TASK not in error.message:
+            raise invalid(f"The task flags will not do. {error.message}") from None
+        if error.code is not Code.RESOURCE_EXHAUSTED and _NO_TASK not in error.message:
+            raise
+    offered = {each.name async for node in client.nodes() if node.online for each in node.offer.executors}
+    if template.executor not in offered:
+        log.warning("no node", cause=f"No online node offers {quoted(template.executor)}: tasks will wait")

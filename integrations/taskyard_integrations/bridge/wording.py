@@ -1,0 +1,57 @@
+"""What a write-back says, and how others' text stays text in it."""
+
+import re
+
+from taskyard.v1 import task_pb2 as tasks
+from taskyard.v1.task_pb2 import Task
+
+# The gaps in @name, #12, GH-12 and .../issues/12, which notify people or, after "Fixes", close issues.
+_REFERENCE = re.compile(r"(@(?=\w)|(?:#|GH-|/(?:issues|pull)/)(?=\d))", re.IGNORECASE)
+_WORD_JOINER = "\u2060"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def is_held(task: Task) -> bool:
+    return task.blocker.kind == tasks.BLOCKER_KIND_APPROVAL
+
+
+def standing(task: Task) -> str:
+    """One line on an unfinished task. It quotes nobody and names no node, so it is safe to publish."""
+    if is_held(task):
+        return f"Held for approval: read it with `taskyard get {task.id[:8]}`, then approve or reject it."
+    if task.status == tasks.TASK_STATUS_PROCESSING or task.blocker.kind == tasks.BLOCKER_KIND_PIPELINE:
+        return f"Running attempt {task.attempts}." if task.attempts > 1 else "Running."
+    return "Waiting to try again." if task.attempts else "Queued."
+
+
+def hold_reason(task: Task) -> str:
+    return task.blocker.message if is_held(task) else ""
+
+
+def completed(task: Task) -> bool:
+    return task.status == tasks.TASK_STATUS_COMPLETED
+
+
+def cause(task: Task) -> str:
+    """Why a finished task did not complete."""
+    return task.failure.message or "It was cancelled"
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def has_reference(text: str) -> bool:
+    return _REFERENCE.search(text) is not None
+
+
+def defused(text: str) -> str:
+    """The same to the eye, but it mentions nobody and closes nothing, even if copied to a commit message."""
+    return _REFERENCE.sub(rf"\1{_WORD_JOINER}", _CONTROL.sub("", text))
+
+
+def fenced(text: str, most: int = 8000) -> str:
+    """A Markdown code block that the text cannot leave."""
+    text = clipped(defused(text).strip(), most)
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{text}\n{fence}"

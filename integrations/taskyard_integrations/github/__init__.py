@@ -1,0 +1,1 @@
+"""The bridge from labelled GitHub issues to pull requests."""

@@ -1,0 +1,52 @@
+"""The status comment and the pull request. Whatever an agent or an issue said stands in a code block."""
+
+from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task
+from taskyard_integrations.bridge.wording import cause, completed, fenced, hold_reason, standing
+
+MARKER = "<!-- taskyard:status -->"
+
+_AGAIN = "Add the label again to start over."
+
+
+def status(task: Task) -> str:
+    reason = hold_reason(task)
+    return _comment(task, standing(task), reason and fenced(reason))
+
+
+def outcome(task: Task) -> str:
+    """For a task that has no commit to offer."""
+    if completed(task):
+        return _comment(task, "Completed, with no change to the repository.", _said(task))
+    if not task.id:
+        return _comment(task, "Not started.", fenced(cause(task)))
+    ending = "Cancelled." if task.status == TASK_STATUS_CANCELLED else "Failed."
+    return _comment(task, f"{ending} {_AGAIN}", fenced(cause(task), 2000))
+
+
+def opened(task: Task, pull: int) -> str:
+    return _comment(task, f"Completed: the change is in #{pull}.")
+
+
+def undelivered(task: Task, reason: str) -> str:
+    ending = f"Completed, but no pull request was opened. `taskyard fetch {task.id[:8]}` gets the commit."
+    return _comment(task, ending, fenced(reason))
+
+
+def pull_request(task: Task, issue: int, pushed: str) -> str:
+    checks = [check.command for check in task.result.receipt.checks] or task.spec.verify
+    verified = "No checks were configured."
+    if checks:
+        verified = f"These checks passed on `{task.result.commit_sha}`:\n\n" + fenced("\n".join(checks))
+    reworded = f"`{pushed}` has the same files as the task's commit, with its references defused."
+    parts = [f"Closes #{issue}", _said(task), verified, reworded * (pushed != task.result.commit_sha)]
+    return "\n\n".join([*filter(None, parts), f"Taskyard task `{task.id}`"])
+
+
+def _said(task: Task) -> str:
+    said = task.result.output.strip() or task.result.summary
+    return said and fenced(said)
+
+
+def _comment(task: Task, headline: str, detail: str = "") -> str:
+    parts = [MARKER, f"**Taskyard:** {headline}", detail, task.id and f"Task `{task.id}`"]
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,1 @@
+"""The bridge that runs an OpenPR bot's AI tasks."""

@@ -1,0 +1,162 @@
+"""What the stand-in trackers share: a loopback server with routes, a record of requests, and faults."""
+
+import contextlib
+import json
+import re
+import sys
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from tests.support.waiting import PATIENCE, until
+from tests.support.yard import Service
+
+_bridges = count()
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: dict
+    headers: object
+    body: bytes
+    route: str = ""
+    status: int = 0
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def route(line):
+    """A method that gets the Request and the pattern's groups, and gives (status, JSON[, headers])."""
+
+    def mark(method):
+        method.pattern = re.compile(line)
+        return method
+
+    return mark
+
+
+class StandIn(ThreadingHTTPServer):
+    """A fault is a status or a whole answer in place of the real one, or one of these words.
+
+    "lose" does what was asked and hangs up. "stall" does it and says nothing until the client gives up.
+    """
+
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.lock = threading.RLock()
+        self.requests, self.faults = [], {}
+        self.around = lambda request, apply: apply()
+        self.routes = [each for name in dir(type(self)) if hasattr(each := getattr(self, name), "pattern")]
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    def asked(self, name):
+        return [request for request in self.requests if request.route == name]
+
+    def refuse(self, request):
+        """The answer to a request that may not be made."""
+
+    def answer(self, request):
+        for method in self.routes:
+            if found := method.pattern.fullmatch(f"{request.method} {request.path}"):
+                request.route = method.__name__
+                break
+        else:
+            return 404, {"message": "Not Found"}
+
+        def apply():
+            with self.lock:
+                return self.refuse(request) or method(request, *map(unquote, found.groups()))
+
+        self.requests.append(request)
+        fault = self.faults[request.route].pop(0) if self.faults.get(request.route) else None
+        if isinstance(fault, int | tuple):
+            return (fault, {"message": "Injected"}) if isinstance(fault, int) else fault
+        answer = self.around(request, apply)
+        return fault or answer
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+    def handle(self):
+        with contextlib.suppress(OSError):
+            super().handle()
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body)
+        answer = self.server.answer(request) if len(body) == length else "lose"
+        if not isinstance(answer, tuple):
+            self.close_connection = True
+            if answer == "stall":
+                self.connection.settimeout(PATIENCE)
+                self.rfile.read(1)
+            elif callable(answer):
+                answer(self)
+            return
+        request.status, value, *more = answer
+        content = b"" if value is None else json.dumps(value, separators=(",", ":")).encode()
+        self.send_response(request.status)
+        for name, text in {**(more[0] if more else {}), "Content-Length": len(content)}.items():
+            self.send_header(name, str(text))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
+
+
+def new_bridge(tenant, *arguments, env=None):
+    """`taskyard bridge ...`, not yet started. The yard ends it if the test does not."""
+    yard = tenant.yard
+    argv = [sys.executable, "-m", "taskyard_cli", "bridge", *map(str, arguments), "--project", tenant.project]
+    log = yard.folder / f"bridge-{next(_bridges)}.log"
+    return Service(argv, yard.env | (env or {}), log, yard.folder, "watching")
+
+
+class Executioner:
+    """Kills a bridge just before, and again just after, each step that `step_of` gives a new name."""
+
+    def __init__(self, server, bridge, step_of):
+        self.bridge, self.step_of, self.kills = bridge, step_of, []
+        server.around = self._around
+
+    def _around(self, request, apply):
+        step = self.step_of(request)
+        for moment in ("before", "after") if step else ():
+            if (moment, step) not in self.kills:
+                self.kills.append((moment, step))
+                if moment == "after":
+                    apply()
+                self.bridge.process.kill()
+                return "lose"
+        return apply()
+
+    def restart_until(self, condition, what):
+        def met():
+            if self.bridge.process.poll() is not None:
+                assert self.bridge.process.returncode == -9, self.bridge.output()
+                self.bridge.start(wait=False)
+            return condition()
+
+        return until(met, what)
