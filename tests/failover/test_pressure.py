@@ -24,7 +24,7 @@ async def test_heartbeats_pass_a_flood_of_submissions(tenant, client):
     _, channel = await client.gateways.connect()
     async with PlayedNode(channel, tenant) as node:
         await node.read()
-        flood = [asyncio.create_task(client.call(SubmitTasksRequest(specs=specs))) for _ in range(8)]
+        flood = [asyncio.create_task(client.call(SubmitTasksRequest(specs=specs))) for _ in range(12)]
         await asyncio.wait(flood, return_when=asyncio.FIRST_COMPLETED)
         await node.call.write(ConnectRequest(heartbeat=Heartbeat(number=1)))
         assert (await node.read()).lease.heartbeat_number == 1

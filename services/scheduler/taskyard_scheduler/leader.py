@@ -106,7 +106,7 @@ class Leader:
     async def _run_batch(self) -> None:
         self._read_clock()
         # Counted first: a call that comes meanwhile may be on a link that is not open yet.
-        waiting, taken_bytes = self.inbox.waiting_calls, 0
+        waiting, taken_bytes, cut_short = self.inbox.waiting_calls, 0, False
         for link, frames in self.inbox.take_frames():
             await self._apply(link, frames)
         for _ in range(waiting):
@@ -116,9 +116,13 @@ class Leader:
                 self._answers.append((link, call.id, outcome))
                 taken_bytes += size
                 if taken_bytes > _BATCH_BYTES or len(self._state.changes.events) > _BATCH_EVENTS:
+                    cut_short = True
                     break
         machine.settle(self._state)
         await self._commit()
+        if cut_short:
+            # A message takes several turns of the loop to come or go, and each would wait for a batch.
+            await asyncio.sleep(0.005)
 
     async def _rest(self) -> None:
         if self.inbox or self._errands:
