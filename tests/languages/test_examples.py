@@ -3,6 +3,8 @@
 import subprocess
 from signal import SIGCONT, SIGSTOP
 
+import pytest
+
 from taskyard import TaskSpec
 from taskyard.times import duration
 from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK, FAILURE_CODE_TIMEOUT, TASK_STATUS_COMPLETED
@@ -10,6 +12,7 @@ from tests.support.waiting import PATIENCE, eventually
 from tests.support.yard import Service
 
 
+@pytest.mark.timeout(600)  # With a cold cache, Go first compiles gRPC.
 async def test_the_typescript_node_completes_the_go_clients_task_and_keeps_the_protocol(
     go_client, typescript_node, new_yard
 ):

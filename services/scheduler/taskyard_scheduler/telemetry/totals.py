@@ -71,10 +71,13 @@ class Totals:
         for _, seq, _, type, status, time, _, _, detail in changes.events:
             if type == EVENT_TYPE_PICKED_UP:
                 task = tasks[seq]
+                if task.notes is not None:
+                    if task.notes.pipeline == seq:  # A pipeline's own task completes without a node.
+                        backlog.review(task)
+                        continue
+                    self._counted[seq] = task.notes.task.usage.SerializeToString()
                 runs[seq] = (task.executor, time)
                 waits.append((task.executor, time - ready_at.pop(seq, began)))
-                if task.notes is not None:
-                    self._counted[seq] = task.notes.task.usage.SerializeToString()
             elif status != PROCESSING and seq in runs:
                 executor, started = runs.pop(seq)
                 run_times.append((executor, time - started))
@@ -82,8 +85,6 @@ class Totals:
                     self._counted.pop(seq, None)
                 if type != EVENT_TYPE_COMPLETED:
                     self._count_unfinished(executor, type, detail)
-            elif status == COMPLETED:  # A pipeline's own task never runs.
-                backlog.review(tasks[seq])
         for histograms, observed in ((self._waits, waits), (self._run_times, run_times)):
             for (executor, seconds), times in Counter(observed).items():
                 histograms[self._executors[executor]].observe(max(seconds, 0), times)

@@ -1,0 +1,1 @@
+from tests.core.conftest import empty_database, store  # noqa: F401
