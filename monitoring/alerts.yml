@@ -1,5 +1,5 @@
-# docs/operations.md says what to do for each alert. The rules assume one installation, and that the names
-# of its scrape jobs contain "taskyard". For several installations, add their label to each `by` and `on`.
+# docs/operations.md says what to do for each alert. The rules assume one installation:
+# for several, group each aggregation by their label, and add it to each `on`.
 groups:
   - name: taskyard-service
     rules:
@@ -21,7 +21,7 @@ groups:
         annotations:
           summary: The slowest commits take more than a second.
       - alert: TaskyardProcessDown
-        expr: up{job=~".*taskyard.*"} == 0
+        expr: up == 0 and on (job, instance) max_over_time(taskyard_build_info[1d])
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -24,6 +24,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'up{job="taskyard", instance="a"}', values: 0x10}
+      - {series: 'taskyard_build_info{job="taskyard", instance="a"}', values: 1 stale}
       - {series: 'up{job="other", instance="z"}', values: 0x10}
     alert_rule_test:
       - alertname: TaskyardNoLeader

@@ -57,7 +57,11 @@ async def test_the_typescript_node_completes_the_go_clients_task_and_keeps_the_p
         late = await client.wait(await started(600, timeout=duration(1), max_attempts=1), PATIENCE)
         assert late.failure.code == FAILURE_CODE_TIMEOUT
 
-        # Its result has nowhere to go, and is sent again on the next stream.
+        argv, log = [go_client, "-executor", "absent", "wait"], yard.folder / "go.log"
+        watcher = Service(argv, env, log, yard.folder, None).start(wait=False)
+        yard.services.append(watcher)
+        await eventually(lambda: "CREATED" in watcher.output())
+        # Attempts outlast their stream, and a result that had nowhere to go is sent on the next.
         endless, brief = await started(600), await started(1)
         node.signal(SIGSTOP)
         yard.gateway.kill()
@@ -65,6 +69,11 @@ async def test_the_typescript_node_completes_the_go_clients_task_and_keeps_the_p
         yard.gateway.start()
         task = await client.wait(brief, PATIENCE)
         assert (task.status, task.runs, task.result.output) == (TASK_STATUS_COMPLETED, 1, "A")
+
+        # The client's watch has resumed, with no repeat.
+        await client.cancel(watcher.output().split()[1])
+        assert watcher.process.wait(PATIENCE) == 1
+        assert watcher.output().splitlines()[1:-1] == ["EVENT_TYPE_CREATED", "EVENT_TYPE_CANCELLED"]
 
         # Cancels give their slots back: the node has four.
         for _ in range(4):

@@ -1,6 +1,7 @@
 """Reading a process's metrics as Prometheus would."""
 
-import httpx
+from http.client import HTTPConnection
+
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.waiting import PATIENCE
@@ -8,9 +9,11 @@ from tests.support.waiting import PATIENCE
 
 class Scrape:
     def __init__(self, service):
-        address = service.env["TASKYARD_METRICS_LISTEN"]
-        response = httpx.get(f"http://{address}/metrics", timeout=PATIENCE, trust_env=False)
-        self.text = response.raise_for_status().text
+        connection = HTTPConnection(service.env["TASKYARD_METRICS_LISTEN"], timeout=PATIENCE)
+        connection.request("GET", "/metrics")
+        with connection.getresponse() as response:
+            self.text = response.read().decode()
+        assert response.status == 200, self.text
         self.families = list(text_string_to_metric_families(self.text))
         self.samples = [sample for family in self.families for sample in family.samples]
 

@@ -1,10 +1,10 @@
-"""The counts that are kept as tasks change, against a look at every task, under random commands and faults."""
+"""The counts that are kept as tasks change, against a look at every task."""
 
 from collections import Counter
 
 import pytest
 
-from taskyard.v1.task_pb2 import BlockerKind
+from taskyard.v1.task_pb2 import BlockerKind, Usage
 from taskyard_scheduler.core.blockers import Explainer
 from taskyard_scheduler.core.record import PENDING
 from taskyard_scheduler.core.state import State
@@ -14,6 +14,7 @@ from taskyard_scheduler.telemetry.backlog import Backlog
 from taskyard_scheduler.telemetry.totals import Totals
 from tests.core.simulation import Simulation, spec
 from tests.core.test_properties import Storm
+from tests.pipelines.played import Played, agent, subtask
 
 # Those whose counts may differ from explain, as docs/monitoring.md says, go under one name.
 KINDS = {"approval": "approval", "dependency": "not ready", "delay": "not ready", "backoff": "not ready"}
@@ -90,3 +91,19 @@ async def test_queue_wait_starts_when_a_task_is_ready_and_run_time_when_it_is_gi
     await node.finish(second)
     assert (sim.total("queue_wait_seconds_sum"), sim.total("run_seconds_sum")) == (7, 120)
     assert sim.total("run_seconds_bucket", le="60.0") == 1
+
+
+async def test_a_pipelines_own_task_is_neither_a_run_nor_a_second_charge(store):
+    sim = Observed(store)
+    await sim.restart()
+    node = await sim.add_node("n", 5, [agent("codex"), "taskyard/land"], repos=["/repo"])
+    played = Played(sim, node)
+    await played.start()
+    assert await sim.backlog() == {(sim.state.projects["default"], "pipeline"): 1}
+    await played.plan(subtask("a"), usage=Usage(cost_usd=2))
+    await played.complete("a")
+    for name in await played.running():
+        await played.finish(name)
+    assert not sim.state.tasks and not await sim.backlog()
+    assert sim.total("runs_total") == sim.total("tasks_finished_total") - 1
+    assert sim.total("cost_usd_total") == 2

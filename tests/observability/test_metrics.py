@@ -20,6 +20,7 @@ from taskyard.v1.task_pb2 import (
     Failure,
     Usage,
 )
+from taskyard_cli.authority import Authority
 from tests.api.played_node import PlayedNode
 from tests.observability.scraping import Scrape
 from tests.support.programs import ROOT, need
@@ -184,6 +185,21 @@ def test_the_dashboards_queries_are_valid(tmp_path):
     ]
     (tmp_path / "queries.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": recorded}]}))
     promtool("check", "rules", tmp_path / "queries.yml")
+
+
+def test_a_certificates_expiry_follows_its_renewal(yard, tmp_path):
+    authority = Authority.ensure(tmp_path / "ca")
+    issued = authority.issue("scheduler", ["127.0.0.1"], 3, tmp_path)
+    (yard.home / "secrets/tls_cert").write_text(str(tmp_path / "tls.crt"))  # Read at each scrape.
+    try:
+        before = Scrape(yard.scheduler).by("setting", "certificate_expiry_timestamp_seconds")
+        renewed = authority.renew(tmp_path, 90)
+        after = Scrape(yard.scheduler).by("setting", "certificate_expiry_timestamp_seconds")
+    finally:
+        (yard.home / "secrets/tls_cert").unlink()
+    assert [before, after] == [
+        {"tls_cert": each.not_valid_after_utc.timestamp()} for each in (issued, renewed)
+    ]
 
 
 def test_a_taken_port_is_one_line_with_the_remedy(yard):

@@ -56,6 +56,7 @@ export class TaskyardNode {
   private readonly unacknowledged = new Map<string, AttemptResult>();
   private readonly events = new EventEmitter().setMaxListeners(0);
   private stream?: ClientDuplexStream<ConnectRequest, ConnectResponse>;
+  private beat?: () => void;
   private leaseEnd = 0;
   private everRegistered = false;
   private leaving = false;
@@ -85,6 +86,7 @@ export class TaskyardNode {
     this.leaving = true;
     this.send({ leaving: true });
     this.handBack("The node is shutting down");
+    this.beat?.();
     setTimeout(() => this.events.emit("left"), 1000 * PATIENCE_SECONDS).unref();
   }
 
@@ -105,10 +107,10 @@ export class TaskyardNode {
     let beats = 0;
     let assignmentsReceived = 0;
     let beating: NodeJS.Timeout | undefined;
-    const beat = () => {
+    const beat = (this.beat = () => {
       sentAt.set(++beats, now());
       this.send({ heartbeat: { number: beats, held: this.held(), assignmentsReceived } });
-    };
+    });
     const watching = setInterval(() => {
       if (now() - Math.min(...sentAt.values()) > PATIENCE_SECONDS) stream.cancel();
     }, 1000);
