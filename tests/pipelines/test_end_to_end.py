@@ -4,6 +4,8 @@ import asyncio
 import json
 import threading
 
+import pytest
+
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest
 from tests.pipelines.played import subtask
@@ -151,6 +153,7 @@ async def test_texts_are_merged_by_the_model_and_nothing_stands_in_for_it(tenant
     assert json.loads(failed.stdout)["manifest"] == {"version": 0, "subtasks": []}
 
 
+@pytest.mark.both_stores
 async def test_a_silent_step_is_restarted_a_bounded_number_of_times(tenant):
     tenant.start_node('[executors.mute]\nkind = "cmd"\nargv = ["sleep", "1000"]')
     flags = ["--executor", "mute", "--stall-timeout", "0.5s", "--max-attempts", "2", "--json"]

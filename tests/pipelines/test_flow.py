@@ -90,6 +90,17 @@ async def test_a_failure_lets_the_rest_finish_and_a_retry_repeats_only_what_fail
     assert "nothing is left" in (await sim.refusal(task_api.RetryTasksRequest(ids=[played.id]))).message
 
 
+async def test_a_failed_subtask_can_be_retried_while_the_rest_runs(played, sim):
+    await played.start()
+    await played.plan(subtask("a"), subtask("b"))
+    retry = task_api.RetryTasksRequest(ids=[played.id])
+    assert "nothing in it has stopped" in (await sim.refusal(retry)).message
+    await played.fail("work a", FATAL)
+    await sim.call(retry)
+    await played.complete("a", "b")
+    assert list(await played.running()) == ["merge"]
+
+
 async def test_cancel_stops_every_step_and_loses_no_result_of_the_same_commit(played, sim):
     await played.start()
     await played.plan(subtask("a"), subtask("b"))

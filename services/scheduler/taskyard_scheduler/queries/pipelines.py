@@ -33,7 +33,9 @@ _DEFAULT_PAGE = 50
 async def _document(store: Store, id: str) -> StoredPipeline:
     """The pipeline whole, as it is archived. One statement, so that the parts agree."""
     kinds = documents.c.kind.in_([kind.name for kind in (PIPELINES, CHARTERS, SUBTASKS)])
-    parts = select(documents.c.kind, documents.c.body).where(kinds, documents.c.key.between(id, f"{id}0"))
+    # "0" follows "/". PostgreSQL cannot parse BETWEEN with the collation that these parameters get.
+    keys = (documents.c.key >= id) & (documents.c.key < f"{id}0")
+    parts = select(documents.c.kind, documents.c.body).where(kinds, keys)
     whole, subtasks = StoredPipeline(), dict[str, StoredSubtask]()
     for kind, body in await store.rows(parts):
         if kind == SUBTASKS.name:
