@@ -3,17 +3,19 @@
 import asyncio
 import fcntl
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from sqlalchemy import URL, create_engine
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from taskyard.errors import not_now
+from taskyard_scheduler.core.record import Row
 from taskyard_scheduler.store.base import Store, StoreFailed
 from taskyard_scheduler.store.migrate import migrate
 from taskyard_scheduler.store.writes import Mode, Statement, Write
@@ -26,6 +28,8 @@ _PRAGMAS = (
     "wal_autocheckpoint = 4000",
     "journal_size_limit = 67108864",
 )
+# A statement of many rows costs half as much a row. Few sizes keep the prepared statements few.
+_GROUP_SIZES = (100, 25, 5, 1)
 
 
 class SqliteStore(Store):
@@ -36,7 +40,7 @@ class SqliteStore(Store):
         try:
             self._lock = lock(path)
             path.touch(0o600)
-            self._writer = sqlite3.connect(path, isolation_level=None)
+            self._writer = sqlite3.connect(path, isolation_level=None, cached_statements=256)
             for pragma in _PRAGMAS:
                 self._writer.execute(f"PRAGMA {pragma}")
             _migrate(path)
@@ -76,7 +80,8 @@ class SqliteStore(Store):
             with self._writer:
                 self._writer.execute("BEGIN IMMEDIATE")
                 for statement, rows in writes:
-                    self._writer.executemany(_sql(statement), rows)
+                    for count, values in _groups(rows):
+                        self._writer.execute(_sql(statement, count), values)
         except sqlite3.Error as error:
             raise StoreFailed(error) from error
 
@@ -117,21 +122,37 @@ def _migrate(path: Path) -> None:
     engine.dispose()
 
 
+def _groups(rows: Sequence[Row]) -> Iterator[tuple[int, Sequence[Any]]]:
+    start = 0
+    for size in _GROUP_SIZES:
+        while len(rows) - start >= size:
+            yield size, list(chain.from_iterable(rows[start : start + size]))
+            start += size
+
+
 @cache
-def _sql(statement: Statement) -> str:
-    table = statement.table.name
-    slot = {column: f"?{number}" for number, column in enumerate(statement.columns, 1)}
-    matching = " AND ".join(f'"{key}" = {slot[key]}' for key in statement.keys)
-    assignments = ", ".join(
-        f'"{column}" = coalesce({slot[column]}, "{column}")'
+def _sql(statement: Statement, count: int) -> str:
+    """OR ROLLBACK spares SQLite a journal for undoing the one statement."""
+    table, columns = statement.table.name, statement.columns
+    rows = "VALUES " + ", ".join([f"({', '.join('?' * len(columns))})"] * count)
+    names = ", ".join(f'"{column}"' for column in columns)
+    if statement.mode is Mode.DELETE:
+        return f"DELETE FROM {table} WHERE ({names}) IN (SELECT * FROM ({rows}))"
+    if statement.mode is Mode.UPDATE:
+        given = {column: f"given.column{number}" for number, column in enumerate(columns, 1)}
+        matching = " AND ".join(f'"{key}" = {given[key]}' for key in statement.keys)
+        return f"UPDATE OR ROLLBACK {table} SET {_assignments(statement, given)} FROM ({rows}) given WHERE {matching}"
+    insert = f"INSERT OR ROLLBACK INTO {table} ({names}) {rows}"
+    if statement.mode is Mode.INSERT:
+        return insert
+    excluded = {column: f'excluded."{column}"' for column in columns}
+    return f"{insert} ON CONFLICT DO UPDATE SET {_assignments(statement, excluded)}"
+
+
+def _assignments(statement: Statement, given: dict[str, str]) -> str:
+    return ", ".join(
+        f'"{column}" = coalesce({given[column]}, "{column}")'
         if column in statement.optional
-        else f'"{column}" = {slot[column]}'
+        else f'"{column}" = {given[column]}'
         for column in statement.values
     )
-    if statement.mode is Mode.DELETE:
-        return f"DELETE FROM {table} WHERE {matching}"
-    if statement.mode is Mode.UPDATE:
-        return f"UPDATE {table} SET {assignments} WHERE {matching}"
-    names = ", ".join(f'"{column}"' for column in statement.columns)
-    insert = f"INSERT INTO {table} ({names}) VALUES ({', '.join('?' * len(slot))})"
-    return insert if statement.mode is Mode.INSERT else f"{insert} ON CONFLICT DO UPDATE SET {assignments}"
