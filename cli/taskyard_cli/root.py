@@ -13,12 +13,13 @@ _COMMANDS = Path(__file__).with_name("commands")
 
 # Commands that are not named here are listed last.
 _SECTIONS = {
-    "Start": "up init doctor",
+    "Start": "up init console doctor",
     "Submit work": "run submit pipeline schedule",
     "Look at a task": "get wait logs events explain diff fetch artifacts",
     "Act on a task": "cancel approve reject retry amend assign merge",
     "Look at the project": "list status nodes deadletter export",
-    "Run one process": "scheduler gateway node",
+    "Connect other systems": "bridge mcp participant webhook",
+    "Run one process": "scheduler gateway node runner",
 }
 
 

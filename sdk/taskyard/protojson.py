@@ -128,6 +128,9 @@ def _check(data: Any, descriptor: Any, path: FieldPath) -> None:
         if field.name in seen:
             raise FieldError(here, f"The field {field.name} is given twice: keep one")
         seen.add(field.name)
+        if field.enum_type:
+            for item in value if isinstance(value, list) else [value]:
+                _check_text(item, here)
         if value is None or field.message_type is None or is_map(field):
             continue
         if not field.is_repeated:

@@ -13,7 +13,10 @@ def gateway(
         list[str] | None, typer.Option(metavar="HOST:PORT", help="A scheduler. Repeat it for each replica.")
     ] = None,
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where it serves gRPC.")] = None,
+    http_listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where it serves HTTP, or off.")
+    ] = None,
 ) -> int:
     from taskyard_gateway.main import main
 
-    return 1 if main(schedulers=scheduler, gateway_listen=listen) else 0
+    return 1 if main(schedulers=scheduler, gateway_listen=listen, http_listen=http_listen) else 0

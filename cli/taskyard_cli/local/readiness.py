@@ -54,10 +54,12 @@ async def announce(home: Home, nodes: list[Node]) -> None:
         step = f'taskyard run --executor {"echo" if "echo" in executors else executors[0]} "Hello"'
     else:
         step = "taskyard doctor" if nodes else "taskyard node"
-    address, console = home.config["address"], await _console_link(home)
+    address = home.config["address"]
     if not sys.stderr.isatty():
-        log.info("ready", address=address, console=console, executors=executors, next=step)
+        # Logs get shipped and shared, so they never hold a link that signs in.
+        log.info("ready", address=address, console=base_url(home), executors=executors, next=step)
         return
+    console = await _console_link(home)
     note("\nTaskyard is ready.", "green")
     note(f"  API        {address}\n  Console    {console}\n  Executors  {', '.join(executors) or 'none'}")
     note(f"\nNext{'' if in_background() else ', in another terminal'}:\n  {step}\n")

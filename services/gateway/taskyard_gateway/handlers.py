@@ -14,6 +14,7 @@ from taskyard.concurrency import until_first_ends
 from taskyard.errors import TaskyardError, invalid
 from taskyard.internal.v1.directory_pb2 import TokenUse
 from taskyard.internal.v1.link_pb2 import Call, Caller
+from taskyard.limits import KIB
 from taskyard.v1.access_service_pb2 import Permission
 from taskyard.v1.artifact_service_pb2 import UploadArtifactRequest
 from taskyard.v1.project_service_pb2 import Project
@@ -25,9 +26,11 @@ from taskyard_gateway.rules.fleet import check_chunk
 from taskyard_gateway.schedulers import Schedulers
 
 M = TypeVar("M", bound=Message)
+T = TypeVar("T")
 Send = Callable[[bytes], Awaitable[object]]
 
 _NO_PROJECT = Project()
+_CHECKED_INLINE_BYTES = 128 * KIB
 
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
@@ -41,6 +44,11 @@ def decode(message_type: type[M], encoded: bytes) -> M:
         raise invalid(
             f"The request is not a valid {name}, or is nested too deeply: check the client"
         ) from None
+
+
+async def checking(request: Message, check: Callable[[], T]) -> T:
+    """The prompt guard can take seconds over a large request, and nodes' heartbeats must get through."""
+    return await asyncio.to_thread(check) if request.ByteSize() > _CHECKED_INLINE_BYTES else check()
 
 
 class Handlers:
@@ -86,7 +94,7 @@ class Handlers:
         rule = RULES[type(request)]
         if rule.via is Via.GATEWAY and rule.check is not None:
             return bytes(rule.check(request, self._place(rule, request, grant)).SerializeToString())
-        grant = self.admit(request, grant).grant
+        grant = (await checking(request, partial(self.admit, request, grant))).grant
         if rule.via is Via.LEADER:
             return await (await self.to_leader(request, grant))
         if not isinstance(request, WaitTaskRequest):

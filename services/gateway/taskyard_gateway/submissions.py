@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from taskyard.concurrency import until_first_ends
 from taskyard.errors import TaskyardError
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, StreamSubmissionsResponse
-from taskyard_gateway.handlers import Handlers, Send, decode
+from taskyard_gateway.handlers import Handlers, Send, checking, decode
 from taskyard_gateway.specs import check_spec
 
 # Past this, the stream is not read, and gRPC's flow control holds the client back.
@@ -44,7 +44,8 @@ async def serve_submissions(
 async def _begin(handlers: Handlers, secret: str, request: StreamSubmissionsRequest) -> _Submission:
     grant = await handlers.authorise(StreamSubmissionsRequest, secret)
     submission = _Submission(request.request_id, len(request.specs))
-    try:
+
+    def check() -> None:
         project = handlers.admit(request, grant).project
         for index, spec in enumerate(request.specs if request.independent else ()):
             try:
@@ -53,6 +54,9 @@ async def _begin(handlers: Handlers, secret: str, request: StreamSubmissionsRequ
                 submission.withheld[index] = error
         for index in reversed(submission.withheld):
             del request.specs[index]
+
+    try:
+        await checking(request, check)
         if request.specs:
             submission.answer = await handlers.to_leader(request, grant)
     except TaskyardError as error:
