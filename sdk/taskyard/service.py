@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import sys
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -15,6 +16,7 @@ from taskyard.home import Home
 
 # Exit status for a fault that a restart would not cure (EX_CONFIG), so that a supervisor gives up.
 EXIT_MISCONFIGURED = 78
+_LEAST_COLLECTION_PAUSE = 20.0
 
 
 def configure_logging(service: str, home: Home) -> None:
@@ -41,6 +43,18 @@ def configure_logging(service: str, home: Home) -> None:
     structlog.contextvars.bind_contextvars(service=service)
 
 
+def _collect_cycles_after(pause: float) -> None:
+    """Ended streams leave cycles that hold gRPC's memory, yet too few objects to start a collection.
+    The next pause keeps this to a thousandth of the time, however large the heap."""
+
+    def collect() -> None:
+        began = time.thread_time()
+        gc.collect()
+        _collect_cycles_after(max(_LEAST_COLLECTION_PAUSE, 1000 * (time.thread_time() - began)))
+
+    asyncio.get_running_loop().call_later(pause, collect)
+
+
 def run_service(
     service: str,
     serve: Callable[[Home, asyncio.Event], Coroutine[Any, Any, None]],
@@ -53,6 +67,7 @@ def run_service(
         configure_logging(service, home)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        _collect_cycles_after(_LEAST_COLLECTION_PAUSE)
         await serve(home, stopping)
 
     # Batches allocate thousands of short-lived objects, and the default would scan after every 700.

@@ -66,7 +66,9 @@ class SchedulerServiceServicer:
     """
 
     def Link(self, request_iterator, context):
-        """The control stream. Only the leader accepts it; any other replica answers UNAVAILABLE.
+        """The control stream. A standby holds the call until it leads, and then sends its "epoch" as
+        initial metadata. A closed frame on connection 0 ends the link; with the reason HANDED_OVER,
+        no unanswered call was applied.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,7 +37,10 @@ class SchedulerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SchedulerServiceAsyncStub: ...
     Link: _grpc.StreamStreamMultiCallable[_link_pb2.LinkRequest, _link_pb2.LinkResponse]
-    """The control stream. Only the leader accepts it; any other replica answers UNAVAILABLE."""
+    """The control stream. A standby holds the call until it leads, and then sends its "epoch" as
+    initial metadata. A closed frame on connection 0 ends the link; with the reason HANDED_OVER,
+    no unanswered call was applied.
+    """
     Query: _grpc.UnaryUnaryMultiCallable[_link_pb2.QueryRequest, _link_pb2.QueryResponse]
     """A public call that needs the store and not the leader."""
     Follow: _grpc.UnaryStreamMultiCallable[_link_pb2.FollowRequest, _link_pb2.FollowResponse]
@@ -54,7 +57,10 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Link: _aio.StreamStreamMultiCallable[_link_pb2.LinkRequest, _link_pb2.LinkResponse]  # type: ignore[assignment]
-    """The control stream. Only the leader accepts it; any other replica answers UNAVAILABLE."""
+    """The control stream. A standby holds the call until it leads, and then sends its "epoch" as
+    initial metadata. A closed frame on connection 0 ends the link; with the reason HANDED_OVER,
+    no unanswered call was applied.
+    """
     Query: _aio.UnaryUnaryMultiCallable[_link_pb2.QueryRequest, _link_pb2.QueryResponse]  # type: ignore[assignment]
     """A public call that needs the store and not the leader."""
     Follow: _aio.UnaryStreamMultiCallable[_link_pb2.FollowRequest, _link_pb2.FollowResponse]  # type: ignore[assignment]
@@ -74,7 +80,10 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_link_pb2.LinkRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_link_pb2.LinkResponse], _abc.AsyncIterator[_link_pb2.LinkResponse]]:
-        """The control stream. Only the leader accepts it; any other replica answers UNAVAILABLE."""
+        """The control stream. A standby holds the call until it leads, and then sends its "epoch" as
+        initial metadata. A closed frame on connection 0 ends the link; with the reason HANDED_OVER,
+        no unanswered call was applied.
+        """
 
     @_abc_1.abstractmethod
     def Query(

@@ -141,7 +141,8 @@ def _sql(statement: Statement, count: int) -> str:
     if statement.mode is Mode.UPDATE:
         given = {column: f"given.column{number}" for number, column in enumerate(columns, 1)}
         matching = " AND ".join(f'"{key}" = {given[key]}' for key in statement.keys)
-        return f"UPDATE OR ROLLBACK {table} SET {_assignments(statement, given)} FROM ({rows}) given WHERE {matching}"
+        assignments = _assignments(statement, given)
+        return f"UPDATE OR ROLLBACK {table} SET {assignments} FROM ({rows}) given WHERE {matching}"
     insert = f"INSERT OR ROLLBACK INTO {table} ({names}) {rows}"
     if statement.mode is Mode.INSERT:
         return insert
