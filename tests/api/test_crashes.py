@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections import Counter
 
+import pytest
+
 from taskyard import TaskSpec
 from taskyard.transport import KEEPALIVE_MS
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED
@@ -22,6 +24,7 @@ async def slow(spec):
     return spec.prompt
 
 
+@pytest.mark.both_stores
 async def test_every_acknowledged_task_ends_with_exactly_one_result(new_yard):
     yard = new_yard().start()
     node = yard.start_node(NODE)

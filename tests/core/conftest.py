@@ -14,9 +14,13 @@ async def empty_database(tmp_path_factory):
 
 
 @pytest.fixture
-async def store(empty_database, tmp_path):
-    store = await open_store(str(shutil.copy(empty_database, tmp_path / "core.db")))
-    yield store
+async def store(empty_database, store_name, new_database, tmp_path):
+    database = (
+        new_database() if store_name == "postgres" else shutil.copy(empty_database, tmp_path / "core.db")
+    )
+    store = await open_store(str(database))
+    async with store.leadership():
+        yield store
     await store.close()
 
 

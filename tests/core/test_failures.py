@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from taskyard.times import seconds
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import fleet_service_pb2 as fleet
@@ -65,6 +67,7 @@ def test_every_failure_code_has_a_rule_and_is_documented():
         assert f"`{name.removeprefix('FAILURE_CODE_').lower()}`" in page
 
 
+@pytest.mark.both_stores
 async def test_a_quota_stop_parks_the_account_everywhere_then_one_task_probes(sim):
     agent = ExecutorOffer(name="agent", account="team")
     first = await sim.add_node("a", 1, [agent])

@@ -1,3 +1,5 @@
+import pytest
+
 from taskyard.errors import Code
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
@@ -35,6 +37,7 @@ async def test_a_lost_node_spends_no_attempt_and_its_late_result_is_refused(sim)
     assert (task.result.output, task.attempts, task.runs) == ("fresh", 1, 2)
 
 
+@pytest.mark.both_stores
 async def test_a_result_that_arrives_with_its_expiry_wins_and_is_acknowledged_again(sim):
     node = await sim.add_node("a")
     id = await sim.submit()

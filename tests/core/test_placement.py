@@ -1,5 +1,7 @@
 from collections import Counter
 
+import pytest
+
 from taskyard.times import timestamp
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import task_pb2 as tasks
@@ -66,6 +68,7 @@ async def test_a_task_can_be_tied_to_a_node_at_submission_or_later(sim):
     assert moved.task.spec.node == "idle"
 
 
+@pytest.mark.both_stores
 async def test_one_task_of_another_project_gets_the_next_slot_ahead_of_ten_thousand(sim):
     await sim.add_project("small")
     node = await sim.add_node("a")

@@ -28,6 +28,7 @@ ECHO = '[executors.echo]\nkind = "echo"'
 EDIT_THEN_HANG = 'echo "run $TASKYARD_RUN" >> edits; [ "$TASKYARD_RUN" != 1 ] || {{ touch {}; sleep {}; }}'
 
 
+@pytest.mark.both_stores
 async def test_a_stopped_node_hands_its_task_to_another_with_the_edits(tenant, client, tmp_path):
     config = shell_config(tmp_path, HOST + "slots = 1\ndrain_seconds = 600")
     first = tenant.start_node(config)
@@ -57,6 +58,7 @@ async def test_a_draining_node_finishes_its_task_and_takes_no_more(tenant, clien
     assert (await completed(client, task)).runs == 1 and (await client.get(waiting.id)).runs == 0
 
 
+@pytest.mark.both_stores
 async def test_a_killed_node_leaves_nothing_and_its_task_resumes_from_a_checkpoint(tenant, client, tmp_path):
     node = tenant.start_node(shell_config(tmp_path, HOST + "checkpoint_seconds = 0.2"))
     marker, state = str(10**6 + node.pid), state_dir(node)
@@ -87,6 +89,7 @@ async def test_a_killed_node_leaves_nothing_and_its_task_resumes_from_a_checkpoi
     assert not processes_with(marker)
 
 
+@pytest.mark.both_stores
 async def test_an_outage_longer_than_the_lease_pauses_work_and_repeats_none(new_yard, tmp_path):
     yard = new_yard(lease_seconds=4).start()
     blocking = '[executors.blocking]\nkind = "python"\nfunction = "tests.node.jobs:blocking"'
