@@ -23,6 +23,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/buf lint
+	protos/check-breaking
 	$(BIN)/buf format --diff --exit-code
 	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(call protoc,$$fresh) && \
 		for stubs in v1 internal; do \
