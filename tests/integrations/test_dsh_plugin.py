@@ -9,7 +9,7 @@ import pytest
 
 from tests.integrations.conftest import INJECTION
 from tests.support.programs import ROOT, TOOLS, missing, need
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 
 class Host:
@@ -63,6 +63,10 @@ def test_the_tools_run_through_the_registry(dsh):
     id = dsh.use("submit_task", executor="echo", prompt="Grüße", key="dsh-greeting")["id"]
     assert dsh.use("submit_task", executor="echo", prompt="Again", key="dsh-greeting")["id"] == id
     assert dsh.use("get_task", id=id[:8], wait_seconds=600)["result"]["output"] == "Grüße"
+
+    pipeline = dsh.use("run_pipeline", executor="team", goal="Name both sides")["id"]
+    until(lambda: dsh.use("get_task", id=pipeline, wait_seconds=30)["status"] != "TASK_STATUS_PENDING")
+    assert dsh.use("get_task", id=pipeline)["result"]["output"] == "Merged\n"
 
     held = dsh.use("submit_task", executor="echo", prompt=INJECTION, automatic=False)["id"]
     assert dsh.use("get_task", id=held)["blocker"]["kind"] == "BLOCKER_KIND_APPROVAL"

@@ -89,6 +89,18 @@ async def test_labelled_issues_become_pull_requests_through_faults(site):
     assert f"#{github.pulls[2]['number']}" in github.status(failing)
 
 
+async def test_the_other_label_runs_a_pipeline(site):
+    github = site.github
+    number = github.new_issue("Add both files")
+    github.label(number, "taskyard:pipeline")
+    site.start("--executor", "team", "--verify", "test -f README.md")
+    until(lambda: github.settled(number), "the pipeline")
+    (task,), (pull,) = await site.tasks(number), github.pulls
+    assert git(site.bare, "rev-parse", pull["head"]) == task.result.commit_sha
+    assert git(site.bare, "diff", "--name-only", "main", pull["head"]).split() == ["left.txt", "right.txt"]
+    assert "test -f README.md" in pull["body"]
+
+
 async def test_only_text_that_a_writer_labelled_runs(site, client):
     github = site.github
     outsiders = [github.new_issue("$ true", by=login) for login in ("triager", "stranger", "helper[bot]")]

@@ -64,6 +64,10 @@ async def test_the_official_client_uses_the_tools(fleet, client, tmp_path):
             printed += "".join(entry["text"] for entry in page["entries"] if entry["kind"] == "stdout")
         assert printed == numbers
 
+        pipeline = (await use("run_pipeline", goal="Add both files", executor="team", repo="."))["id"]
+        done = await use("wait", task_id=pipeline, timeout_seconds=PATIENCE)
+        assert done["result"]["files_changed"] == ["left.txt", "right.txt"]
+
         held = (await use("submit", prompt=INJECTION, executor="echo"))["id"]
         waiting = await use("wait", task_id=held, timeout_seconds=0.05)
         assert waiting["blocker"]["kind"] == "BLOCKER_KIND_APPROVAL"
