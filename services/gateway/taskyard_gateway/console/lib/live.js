@@ -77,7 +77,8 @@ class Query {
     this.show(outcome);
     const now = performance.now();
     this.restedAt = now + Math.max(this.gap, outcome.error ? 0 : REST_FACTOR * (now - began));
-    this.runAt(this.stale ? this.restedAt : Math.max(this.restedAt, now + this.poll));
+    const poll = typeof this.poll === "function" ? this.poll(outcome.data) : this.poll;
+    this.runAt(this.stale ? this.restedAt : Math.max(this.restedAt, now + (outcome.error?.outage ? POLL_MS : poll)));
   }
 
   stop() {
@@ -90,7 +91,8 @@ export const never = () => false;
 
 /**
  * Gives {data, error} for a URL, or for nothing if it is empty. The last data outlives an outage. Options:
- * on(event) says which events matter, `all` names a list to read every page of, and `load` replaces the read.
+ * on(event) says which events matter, `gap` and `poll` are the least and most time between reads, `all` names
+ * a list to read every page of, and `load` replaces the read.
  */
 export function useLive(url, options = {}) {
   const [state, setState] = useState({});

@@ -10,7 +10,8 @@ export function appendPieces(pieces, text, fields) {
       pieces.push((piece = { ...fields, text: "", lines: 0, first: !piece, last: true }));
     }
     const newline = text.slice(start, start + MOST_CHARACTERS).indexOf("\n");
-    const end = start + (newline < 0 ? MOST_CHARACTERS : newline + 1);
+    let end = start + (newline < 0 ? MOST_CHARACTERS : newline + 1);
+    if (text.codePointAt(end - 1) > 0xffff) end++; // Keeps a surrogate pair together.
     piece.text += text.slice(start, end);
     piece.lines += newline >= 0;
     start = end;

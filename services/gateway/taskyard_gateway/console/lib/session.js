@@ -14,7 +14,9 @@ export async function signOut() {
 }
 
 export async function readIdentity() {
-  session.set({ identity: await read("/api/session") });
+  const before = session.get();
+  const identity = await read("/api/session");
+  if (session.get() === before) session.set({ identity }); // Unless a sign-out came in between.
 }
 
 /** Uses the code of a sign-in link, or else the cookie. A link that was used before still opens a session's page. */

@@ -1,10 +1,10 @@
 // Bar charts made of plain elements, so that they follow the theme and the width with no measuring.
 import { html, useState } from "../lib/ui.js";
 
-/** The least of 2, 4, 6, 8, 10, 20 and so on that holds a value, so that half of it is round too. */
+/** A round number that holds a value, and whose half is whole. */
 function ceiling(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return [2, 4, 6, 8, 10].map((step) => step * unit).find((top) => top >= value * 0.9999);
+  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].map((step) => step * unit).find((top) => top >= value && top % 2 === 0);
 }
 
 /** Series are {name, tone, of(period)}. They are stacked, or drawn over each other with `overlaid`. */

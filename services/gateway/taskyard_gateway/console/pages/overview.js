@@ -16,7 +16,7 @@ const RANGES = [
   { id: "7d", name: "Week", resolution: "hour", periods: 168, format: { weekday: "short", ...TIME } },
   { id: "30d", name: "Month", resolution: "day", periods: 30, format: { month: "short", day: "numeric", timeZone: "UTC" } },
 ];
-const ROUND_WAITS = [0.01, 0.1, 0.4, 1, 2, 4, 10, 30, 60, 120, 240, 600, 1800, 3600, 7200, 21600, 86400];
+const ROUND_WAITS = [0.01, 0.1, 0.4, 1, 2, 4, 6, 10, 20, 30, 60, 120, 240, 600, 1800, 3600, 7200, 21600, 86400];
 
 const meanWait = (period) => period.wait_seconds / (Number(period.waits) || 1);
 const roundWait = (seconds) => ROUND_WAITS.find((each) => each >= seconds) ?? 86400 * Math.ceil(seconds / 86400);

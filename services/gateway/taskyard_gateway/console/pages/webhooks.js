@@ -54,7 +54,7 @@ function List() {
   <//>`;
   return html`<${Listing} title="Webhooks" add=${["New webhook", () => edit()]} rows=${data?.webhooks} rowKey="name"
     error=${error} empty=${empty} columns=${COLUMNS}>
-    ${data?.webhooks.length > 0 && !data.senders && html`<p class="notice warn">No online node can send these, so deliveries wait.</p>`}
+    ${data?.webhooks.length > 0 && !data.senders && html`<p class="notice warn">Deliveries wait until a node with a <code>webhook</code> executor is online.</p>`}
   <//>`;
 }
 

@@ -7,7 +7,7 @@ import { may } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, Facts, Header, Pending, Table, Tabs } from "../parts/bits.js";
 import { actionsOn } from "../tasks/actions.js";
-import { PIPELINES, executorOf, noteOf, stateOf, statusOf, stepName } from "../tasks/facts.js";
+import { PIPELINES, executorOf, noteOf, stateOf, statusOf, stepName, summaryOf } from "../tasks/facts.js";
 import { TaskList } from "../tasks/list.js";
 import { Graph } from "./graph.js";
 import { Plan, approvePlan } from "./plan.js";
@@ -23,7 +23,7 @@ const LIST = {
 
 const STEP_COLUMNS = [
   ["Step", (each) => html`<a href=${taskHref(each.task_id)}>${stepName(each.step)}</a>
-    <small class="under">${each.blocker?.message ?? each.failure?.message ?? each.summary}</small>`],
+    <small class="under">${each.blocker?.message ?? each.failure?.message ?? summaryOf(each.summary, each.step)}</small>`],
   ["State", (each) => html`<${Badge} ...${stateOf(each)} />`],
   ["Executor", (each) => html`<span class="tag">${executorOf(each)}</span>`],
   ["Time", (each) => each.started_at && html`<span class="unbroken">${span(between(each.started_at, each.finished_at))}</span>`],
@@ -36,6 +36,14 @@ const Steps = ({ pipeline: { steps, costs } }) =>
     <${Table} columns=${STEP_COLUMNS} rows=${steps} rowKey="task_id" />
   </div>`;
 
+function indented(answer) {
+  try {
+    return answer.startsWith("{") ? JSON.stringify(JSON.parse(answer), null, 2) : answer;
+  } catch {
+    return answer;
+  }
+}
+
 function Exchanges({ pipeline, query }) {
   const url = inProject(`pipeline/${pipeline.id}/exchanges`, { page_token: query.page });
   const { data, error } = useLive(url, { gap: 2000 });
@@ -45,7 +53,7 @@ function Exchanges({ pipeline, query }) {
     ${data.exchanges.map((each) => html`<section key=${each.task_id}>
       <h2><a href=${taskHref(each.task_id)}>${stepName(each.step)}</a><span class="tag">${executorOf(each)}</span><${Badge} ...${stateOf(each)} /></h2>
       <details><summary>Prompt</summary><div class="text">${visible(each.prompt)}</div></details>
-      ${(each.answer || each.failure) && html`<div class="text">${visible(each.answer || each.failure.message)}</div>`}
+      ${(each.answer || each.failure) && html`<div class="text">${visible(indented(each.answer) || each.failure.message)}</div>`}
     </section>`)}
     ${data.next_page_token && html`<p><a class="button" href=${hrefWith({ page: data.next_page_token })}>Later steps</a></p>`}
   </div>`;

@@ -2,9 +2,9 @@
 import { reachable, session } from "../lib/api.js";
 import { useFleet } from "../lib/fleet.js";
 import { useKeys } from "../lib/keys.js";
-import { streaming, useEvents } from "../lib/live.js";
+import { never, streaming, useEvents, useLive } from "../lib/live.js";
 import { go, hrefTo, route } from "../lib/router.js";
-import { may } from "../lib/session.js";
+import { may, readIdentity } from "../lib/session.js";
 import { html, lazy, useEffect, useErrorBoundary, useLayoutEffect } from "../lib/ui.js";
 import { Empty, Header, menuOpen } from "../parts/bits.js";
 import { Dialogs } from "../parts/dialog.js";
@@ -41,6 +41,7 @@ function Columns() {
   const allowed = view && (!view.needs || may(view.needs));
   useEvents(here.project);
   useFleet();
+  useLive("/api/session", { load: readIdentity, on: never, poll: 60_000 }); // Projects and roles change.
   useEffect(() => menuOpen.set(false), [here]);
   useKeys(Object.fromEntries(VIEWS.filter((each) => each.keys).map((each) => [each.keys, () => go(hrefTo(each.id))])));
   return html`<div class="columns ${open ? "menu-open" : ""}">

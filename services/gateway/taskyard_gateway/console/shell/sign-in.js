@@ -11,6 +11,6 @@ export const SignIn = ({ problem }) =>
       <${Form} verb="Sign in" submit=${signIn}>
         <${Field} wide name="token" type="password" label="Token" placeholder="opr_…" required autofocus />
       <//>
-      <p class="about">Or run <code>taskyard console</code> for a link that signs you in once.</p>
+      <p class="about">Or run <code>taskyard console</code> for a sign-in link.</p>
     </div>
   </main>`;

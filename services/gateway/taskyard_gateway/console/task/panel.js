@@ -19,6 +19,7 @@ import { Diff } from "./diff.js";
 import { Timeline } from "./timeline.js";
 
 const widened = shared(false);
+const poll = (task) => (task && !isFinished(task) ? 2000 : 60_000);
 
 function close() {
   document.querySelector(".task.current a")?.focus();
@@ -36,7 +37,7 @@ const tabsOf = (task) => [
 
 export function TaskPanel({ here: { query } }) {
   const url = inProject(`tasks/${encodeURIComponent(query.task)}`);
-  const { data: task, error } = useLive(url, { on: (event) => event.task_id.startsWith(query.task), poll: 2000 });
+  const { data: task, error } = useLive(url, { on: (event) => event.task_id.startsWith(query.task), poll });
   const wide = widened.use();
   const panel = useRef();
   useKeys({ Escape: close });
@@ -102,7 +103,7 @@ function Standing({ task }) {
       <p>
         ${blocker.until ? html`It clears <${When} time=${blocker.until} />. ` : ""}
         ${!isHeld(task) && html`<${Remedy} text=${blocker.remedy} />`}
-        ${blocker.task_ids.map((id) => html` <a href=${taskHref(id)}>${shortId(id)}</a>`)}
+        ${blocker.task_ids.map((id) => html` · <a href=${taskHref(id)}>${shortId(id)}</a>`)}
       </p>
     </div>`;
   }

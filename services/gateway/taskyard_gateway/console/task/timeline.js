@@ -11,9 +11,9 @@ const TONES = { "Picked up": "busy", Completed: "good", Approved: "good", Failed
 
 function rowsOf(events) {
   let startedAt;
-  return events.map(({ type, time, run, node_id, actor, message, failure, progress, status, next_retry_at }) => {
+  return events.map(({ sequence, type, time, run, node_id, actor, message, failure, progress, status, next_retry_at }) => {
     const name = words(type);
-    const row = { time, tone: TONES[name] ?? "idle", title: name, notes: [message] };
+    const row = { key: sequence, time, tone: TONES[name] ?? "idle", title: name, notes: [message] };
     if (name === "Created") row.title = "Submitted";
     if (name === "Retried") row.title = startedAt ? `Run ${run} ${failure ? "failed" : "stopped"}` : "Requeued";
     if (name === "Picked up") [row.title, startedAt] = [`Run ${run} started on ${nodeName(node_id)}`, time];

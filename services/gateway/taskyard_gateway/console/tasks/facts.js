@@ -15,7 +15,7 @@ export const statusOf = (task) => task.status.replace("TASK_STATUS_", "");
 export const isFinished = (task) => !["PENDING", "PROCESSING"].includes(statusOf(task));
 export const isHeld = (task) => task.blocker?.kind === "BLOCKER_KIND_APPROVAL";
 export const isPipeline = (task) => task.spec.labels["taskyard/kind"] === "pipeline";
-export const pipelineOf = (task) => task.spec.labels["taskyard/pipeline"];
+export const pipelineOf = (task) => (isPipeline(task) ? task.id : task.spec.labels["taskyard/pipeline"]);
 export const executorOf = (task) => (task.executor || task.spec.executor).replace("taskyard/", "");
 
 /** The properties of its Badge. A pipeline's own task is pending for as long as its steps run. */
@@ -30,8 +30,16 @@ export function stepName({ stage, subtask, round }) {
 
 export function titleOf(task) {
   const { prompt, name, task_type, step } = task.spec;
-  if (step && !isPipeline(task) && !step.into) return stepName(step);
+  if (step?.subtask) return stepName(step);
   return firstLine(prompt) || name || task_type || "A task with a payload";
+}
+
+/** A planner and a reviewer answer in JSON, which a summary cuts anywhere. */
+export function summaryOf(text, step) {
+  if (step?.stage === "STAGE_PLAN" && text) return "Proposed a plan";
+  if (step?.stage !== "STAGE_REVIEW") return text;
+  const comments = /"comments":\s*"((?:[^"\\]|\\.)*)/.exec(text)?.[1];
+  return comments?.replace(/\\n/g, " ").replace(/\\(["\\])/g, "$1") ?? text;
 }
 
 /** One line on why it waits, what it is doing or how it ended. */
@@ -41,7 +49,7 @@ export function noteOf(task) {
   const notes = {
     PENDING: blocker?.message,
     PROCESSING: progress && progress.step + percent,
-    COMPLETED: result?.summary || result?.output,
+    COMPLETED: result && summaryOf(result.summary || result.output, task.spec.step),
   };
   return firstLine((statusOf(task) in notes ? notes[statusOf(task)] : failure?.message) ?? "");
 }
