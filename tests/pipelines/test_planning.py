@@ -9,6 +9,7 @@ from taskyard.errors import TaskyardError
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as task_api
+from taskyard_cli.pipelines import tree
 from taskyard_node.agents.schemas import is_strict
 from tests.pipelines.played import BASE, admitted, agent, subtask
 
@@ -78,6 +79,8 @@ async def test_bad_plans_end_in_an_honest_failure_and_a_retry_allows_more(played
     await played.plan()
     await played.plan(subtask("a"))
     assert list(await played.running()) == ["work a"]
+    marks = [line.text.split()[1] for line in tree.lines(await played.get()) if " plan " in line.text]
+    assert marks == ["↺", "↺", "↺", "✓"]
 
 
 async def test_a_plan_chooses_nothing_but_words_executor_and_needs(played):

@@ -58,7 +58,7 @@ def outcome(pipeline: Pipeline, step: PipelineStep) -> tuple[str, str, str]:
     if step.status != tasks.TASK_STATUS_COMPLETED:
         return mark, style, step.failure.message
     if step.step.stage == tasks.STAGE_PLAN:
-        return mark, style, ""
+        return ("↺", "yellow", "invalid") if _was_refused(pipeline, step) else (mark, style, "")
     if step.step.stage != tasks.STAGE_REVIEW:
         return mark, style, step.summary
     subtask = next((each for each in pipeline.subtasks if each.name == step.step.subtask), None)
@@ -70,6 +70,13 @@ def outcome(pipeline: Pipeline, step: PipelineStep) -> tuple[str, str, str]:
                 else ("↺", "yellow", f"changes: {verdict.comments}")
             )
     return "?", "yellow", "no verdict"
+
+
+def _was_refused(pipeline: Pipeline, plan: PipelineStep) -> bool:
+    plans = [each for each in pipeline.steps if each.step.stage == tasks.STAGE_PLAN]
+    if later := plans[plans.index(plan) + 1 :]:
+        return later[0].step.round > plan.step.round  # An amendment starts again from round 1.
+    return short(plan.task_id) in pipeline.task.failure.message
 
 
 def lines(pipeline: Pipeline) -> Iterator[Line]:
