@@ -21,7 +21,7 @@ from taskyard_scheduler.core.budgets import add_usage
 from taskyard_scheduler.core.paging import Paged, page_size
 from taskyard_scheduler.core.pipelines.live import CHARTERS, PIPELINES, SUBTASKS
 from taskyard_scheduler.core.record import FINISHED
-from taskyard_scheduler.queries.tasks import _explained, read_task
+from taskyard_scheduler.queries.tasks import explained, read_task
 from taskyard_scheduler.replica import Replica, cursor, query
 from taskyard_scheduler.store import tasks as stored
 from taskyard_scheduler.store.base import Store
@@ -79,7 +79,7 @@ async def get(replica: Replica, request: api.GetPipelineRequest, caller: Caller)
             status.failure.CopyFrom(each.strand.failure)
     steps, after = list[api.PipelineStep](), None
     while seqs := await _steps(store, head, after, MAX_PAGE_SIZE // 2):
-        steps += map(_summary, _explained(replica, await stored.read_rows(store, seqs, brief=True)))
+        steps += map(_summary, explained(replica, await stored.read_rows(store, seqs, brief=True)))
         after = seqs[-1]
     pipeline.costs.extend(_costs(steps))
     room = MAX_RESPONSE_BYTES - response.ByteSize()
@@ -124,7 +124,7 @@ async def list_pipelines(
     rows = await stored.read_rows(replica.store, seqs[:size], brief=True)
     pipelines = [
         api.Pipeline(id=task.id, task=task, stage=TaskNotes.FromString(row.notes).step.stage)
-        for row, task in zip(rows, _explained(replica, rows, brief=True), strict=True)
+        for row, task in zip(rows, explained(replica, rows, brief=True), strict=True)
     ]
     count = stored.count_within((each.ByteSize() for each in pipelines), MAX_RESPONSE_BYTES)
     return api.ListPipelinesResponse(pipelines=pipelines[:count], next_page_token=_token(rows[:count], seqs))

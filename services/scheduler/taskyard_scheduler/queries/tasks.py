@@ -17,7 +17,7 @@ from taskyard_scheduler.replica import Replica, cursor, query
 from taskyard_scheduler.store import tasks as stored
 
 
-def _explained(replica: Replica, rows: list[Any], brief: bool = False) -> list[Task]:
+def explained(replica: Replica, rows: list[Any], brief: bool = False) -> list[Task]:
     tasks = [stored.brief_from(row) if brief else stored.task_from(row) for row in rows]
     if (state := replica.state) is not None:
         explainer = Explainer(state)
@@ -29,13 +29,13 @@ def _explained(replica: Replica, rows: list[Any], brief: bool = False) -> list[T
 
 
 async def read_task(replica: Replica, seq: int) -> Task:
-    return next(iter(_explained(replica, await stored.read_rows(replica.store, [seq]))), Task())
+    return next(iter(explained(replica, await stored.read_rows(replica.store, [seq]))), Task())
 
 
 @query(api.GetTaskRequest)
 async def get(replica: Replica, request: api.GetTaskRequest, caller: Caller) -> api.GetTaskResponse:
     row = await stored.find_whole(replica.store, request.project, request.id)
-    return api.GetTaskResponse(task=_explained(replica, [row])[0])
+    return api.GetTaskResponse(task=explained(replica, [row])[0])
 
 
 @query(api.WaitTaskRequest)
@@ -69,7 +69,7 @@ async def list_tasks(
         replica, request.project, request.filter, cursor(request.page_token), size + 1, True
     )
     rows = await stored.read_rows(replica.store, seqs[:size], brief=True)
-    tasks = _explained(replica, rows, brief=True)
+    tasks = explained(replica, rows, brief=True)
     count = stored.count_within((task.ByteSize() for task in tasks), MAX_RESPONSE_BYTES)
     more = count and rows[count - 1].seq != seqs[-1]
     return api.ListTasksResponse(

@@ -9,6 +9,7 @@ from taskyard.v1 import task_service_pb2 as api
 from taskyard_scheduler.core import recall
 from taskyard_scheduler.core.blockers import Explainer
 from taskyard_scheduler.core.commands.fleet import account_view
+from taskyard_scheduler.core.pipelines.live import is_head
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.record import CANCELLED, COMPLETED, FAILED, PENDING, PROCESSING, TaskRecord
@@ -33,7 +34,10 @@ def explain(state: State, request: api.ExplainTaskRequest, caller: Caller) -> St
     else:
         failure = task.noted.task.failure
         response.summary = failure.message
-        response.remedy = FAILURES[failure.code][1].replace(" ID", f" {task.short_id}")
+        remedy = FAILURES[failure.code][1]
+        if is_head(task):  # Its steps have the logs.
+            remedy = remedy.replace("taskyard logs", "taskyard pipeline conversation")
+        response.remedy = remedy.replace(" ID", f" {task.short_id}")
     return response
 
 

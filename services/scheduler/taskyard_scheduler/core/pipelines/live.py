@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from taskyard.internal.v1.pipelines_pb2 import Charter, StoredPipeline, StoredSubtask, Strand
+from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
 from taskyard.v1.pipeline_service_pb2 import SUBTASK_STATE_WAITING
-from taskyard_scheduler.core.record import TaskRecord
+from taskyard.v1.task_pb2 import Progress, Stage
+from taskyard_scheduler.core.record import PENDING, TaskRecord
 from taskyard_scheduler.core.registry import on_restore
 from taskyard_scheduler.core.state import Kind, State
+from taskyard_scheduler.core.transitions import move
 
 PIPELINES = Kind("pipeline", StoredPipeline)
 CHARTERS = Kind("pipeline_charter", Charter)
@@ -68,6 +71,12 @@ class Live:
         if self.head.noted.step.stage != self.stored.stage:
             self.head.edit_notes().step.stage = self.stored.stage
             self.state.touch(self.head)
+            self.announce(Stage.Name(self.stored.stage).removeprefix("STAGE_").lower())
+
+    def announce(self, step: str) -> None:
+        """Tell watchers and webhooks where an unfinished pipeline stands."""
+        if self.head.status == PENDING:
+            move(self.state, self.head, EVENT_TYPE_PROGRESS, Event(progress=Progress(step=step)))
 
     def save_charter(self) -> None:
         self.state.save(CHARTERS, self.head.id, self.charter)

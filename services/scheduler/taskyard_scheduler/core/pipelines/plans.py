@@ -133,6 +133,7 @@ def _hold(pipeline: Live) -> None:
     if head.seq in pipeline.state.waiting_on:  # Or else it has just ended.
         readiness.set_held(pipeline.state, head, True)
     pipeline.state.touch(head)
+    pipeline.announce("the plan awaits approval")
 
 
 def _faults(subtasks: list[Subtask], begun: int, workers: Catalog) -> Iterator[str]:
