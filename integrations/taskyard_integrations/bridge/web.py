@@ -51,8 +51,8 @@ class Secret:
 
 
 def base_url(url: str) -> str:
-    with suppress(ValueError):
-        parts = urlsplit(url.strip())
+    with suppress(ValueError, httpx.InvalidURL):
+        parts = urlsplit(str(httpx.URL(url.strip())))
         sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         if sound and "@" not in parts.netloc and len(url) <= 100:
             return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
