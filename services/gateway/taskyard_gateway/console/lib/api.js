@@ -34,7 +34,10 @@ export async function request(url, options) {
     return response;
   }
   const body = await response.json().catch(() => null);
-  const error = new ApiError(response.status, body?.error?.message ?? `The gateway answered ${response.status}.`);
+  const error = new ApiError(
+    response.status,
+    body?.error?.message ?? `The gateway answered ${response.status}.`,
+  );
   reachable.set(!error.outage);
   if (error.status === 401 && session.get()?.identity) session.set({ problem: error.message });
   throw error;
@@ -47,7 +50,7 @@ export async function read(url) {
 /** Every page of a list, joined under the list's field. */
 export async function readAll(url, field) {
   const all = await read(url);
-  for (let page = all; page.next_page_token; ) {
+  for (let page = all; page.next_page_token;) {
     const next = new URL(url, location);
     next.searchParams.set("page_token", page.next_page_token);
     page = await read(next);
@@ -58,5 +61,7 @@ export async function readAll(url, field) {
 
 export async function send(method, url, body = {}) {
   const headers = { "content-type": "application/json" };
-  return (await request(url, method === "DELETE" ? { method } : { method, headers, body: JSON.stringify(body) })).json();
+  return (
+    await request(url, method === "DELETE" ? { method } : { method, headers, body: JSON.stringify(body) })
+  ).json();
 }

@@ -15,7 +15,8 @@ export function useFleet() {
 export const nodeName = (id) => fleet.get().nodes?.find((node) => node.id === id)?.offer.name || shortId(id);
 
 /** Less Taskyard's own, which take no tasks from people. */
-export const executorsOf = (node) => node.offer.executors.filter((each) => !each.name.startsWith("taskyard/"));
+export const executorsOf = (node) =>
+  node.offer.executors.filter((each) => !each.name.startsWith("taskyard/"));
 
 export function executorNames(nodes = []) {
   return [...new Set(nodes.flatMap(executorsOf).map((each) => each.name))].sort();

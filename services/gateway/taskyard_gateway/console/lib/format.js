@@ -4,7 +4,12 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 const whole = new Intl.NumberFormat("en");
 const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const timed = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
-const UNITS = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
+const UNITS = [
+  [86400, "d"],
+  [3600, "h"],
+  [60, "m"],
+  [1, "s"],
+];
 
 export const exact = (number) => whole.format(number);
 export const count = (number) => (number < 10_000 ? whole : compact).format(number);
@@ -33,7 +38,11 @@ export function span(seconds, parts = 2) {
     Math.floor((index > first ? seconds % UNITS[index - 1][0] : seconds) / size),
     unit,
   ]);
-  return amounts.slice(first, first + parts).filter(([amount]) => amount).map((each) => each.join("")).join(" ");
+  return amounts
+    .slice(first, first + parts)
+    .filter(([amount]) => amount)
+    .map((each) => each.join(""))
+    .join(" ");
 }
 
 export const between = (from, to) => ((to ? Date.parse(to) : Date.now()) - Date.parse(from)) / 1000;
@@ -57,4 +66,8 @@ export const visible = (text) =>
   text.replace(HIDDEN, (found) => `‹U+${found.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}›`);
 
 export const firstLine = (text) => visible(text.trimStart().slice(0, 200).split("\n", 1)[0]);
-export const listed = (text, separator = ",") => text.split(separator).map((each) => each.trim()).filter(Boolean);
+export const listed = (text, separator = ",") =>
+  text
+    .split(separator)
+    .map((each) => each.trim())
+    .filter(Boolean);

@@ -71,14 +71,19 @@ class Query {
     if (document.hidden && this.restedAt) return;
     const began = performance.now();
     [this.running, this.stale] = [true, false];
-    const outcome = await this.load().then((data) => ({ data }), (error) => ({ error }));
+    const outcome = await this.load().then(
+      (data) => ({ data }),
+      (error) => ({ error }),
+    );
     this.running = false;
     if (!queries.has(this)) return;
     this.show(outcome);
     const now = performance.now();
     this.restedAt = now + Math.max(this.gap, outcome.error ? 0 : REST_FACTOR * (now - began));
     const poll = typeof this.poll === "function" ? this.poll(outcome.data) : this.poll;
-    this.runAt(this.stale ? this.restedAt : Math.max(this.restedAt, now + (outcome.error?.outage ? POLL_MS : poll)));
+    this.runAt(
+      this.stale ? this.restedAt : Math.max(this.restedAt, now + (outcome.error?.outage ? POLL_MS : poll)),
+    );
   }
 
   stop() {

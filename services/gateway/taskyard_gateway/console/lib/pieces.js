@@ -4,7 +4,7 @@ const MOST_CHARACTERS = 4000;
 /** Adds text to a list of {text, lines}, each short enough to draw in one frame. A new one also gets `fields`. */
 export function appendPieces(pieces, text, fields) {
   let piece = pieces.at(-1);
-  for (let start = 0; start < text.length; ) {
+  for (let start = 0; start < text.length;) {
     if (!piece || piece.lines >= MOST_LINES || piece.text.length >= MOST_CHARACTERS) {
       if (piece) piece.last = false;
       pieces.push((piece = { ...fields, text: "", lines: 0, first: !piece, last: true }));

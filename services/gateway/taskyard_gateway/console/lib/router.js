@@ -3,7 +3,12 @@ import { shared } from "./ui.js";
 
 function read() {
   const [project = "", view = "", item = ""] = location.pathname.split("/").slice(2);
-  return { project, view: view || "tasks", item, query: Object.fromEntries(new URLSearchParams(location.search)) };
+  return {
+    project,
+    view: view || "tasks",
+    item,
+    query: Object.fromEntries(new URLSearchParams(location.search)),
+  };
 }
 
 export const route = shared(read());

@@ -38,8 +38,12 @@ export function lazy(load, name) {
     const Component = loaded.use();
     useLayoutEffect(() => {
       if (Component) return;
-      const missing = () => html`<p class="notice bad" role="alert">This view did not load. Reload the page.</p>`;
-      load().then((module) => loaded.set(module[name]), () => loaded.set(missing));
+      const missing = () =>
+        html`<p class="notice bad" role="alert">This view did not load. Reload the page.</p>`;
+      load().then(
+        (module) => loaded.set(module[name]),
+        () => loaded.set(missing),
+      );
     }, []);
     return Component && html`<${Component} ...${props} />`;
   };

@@ -4,13 +4,16 @@ import { html, useState } from "../lib/ui.js";
 /** A round number that holds a value, and whose half is whole. */
 function ceiling(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].map((step) => step * unit).find((top) => top >= value && top % 2 === 0);
+  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10]
+    .map((step) => step * unit)
+    .find((top) => top >= value && top % 2 === 0);
 }
 
 /** Series are {name, tone, of(period)}. They are stacked, or drawn over each other with `overlaid`. */
 export function TimeChart({ title, periods, series, show, when, overlaid, least, top: topFor = ceiling }) {
   const [pointed, point] = useState(null);
-  const heightOf = (period) => series.map(({ of }) => of(period)).reduce((a, b) => (overlaid ? Math.max(a, b) : a + b));
+  const heightOf = (period) =>
+    series.map(({ of }) => of(period)).reduce((a, b) => (overlaid ? Math.max(a, b) : a + b));
   const top = topFor(Math.max(least, ...periods.map(heightOf)));
   const period = periods[pointed];
   return html`<section class="card">
@@ -24,17 +27,35 @@ export function TimeChart({ title, periods, series, show, when, overlaid, least,
     <div class="chart" aria-hidden="true">
       <div class="y-axis"><span>${show(top)}</span><span>${show(top / 2)}</span><span>0</span></div>
       <div class="plot ${overlaid ? "overlaid" : ""}" onPointerLeave=${() => point(null)}>
-        ${periods.map((each, index) => html`<div onPointerEnter=${() => point(index)}>
-          ${series.map(({ tone, of }) => of(each) > 0 && html`<i class=${tone} style=${{ height: `${(100 * of(each)) / top}%` }} />`)}
-        </div>`)}
+        ${periods.map(
+          (each, index) =>
+            html`<div onPointerEnter=${() => point(index)}>
+              ${series.map(({ tone, of }) => of(each) > 0 && html`<i class=${tone} style=${{ height: `${(100 * of(each)) / top}%` }} />`)}
+            </div>`,
+        )}
       </div>
-      <div class="x-axis">${[0, periods.length >> 1, -1].map((index) => html`<span>${when(periods.at(index))}</span>`)}</div>
+      <div class="x-axis">
+        ${[0, periods.length >> 1, -1].map((index) => html`<span>${when(periods.at(index))}</span>`)}
+      </div>
     </div>
-    <div class="unseen"><table>
-      <caption>${title}</caption>
-      <tr><th>From</th>${series.map(({ name }) => html`<th>${name}</th>`)}</tr>
-      ${periods.filter(heightOf).map((each) => html`<tr><td>${when(each)}</td>${series.map(({ of }) => html`<td>${show(of(each))}</td>`)}</tr>`)}
-    </table></div>
+    <div class="unseen">
+      <table>
+        <caption>
+          ${title}
+        </caption>
+        <tr>
+          <th>From</th>
+          ${series.map(({ name }) => html`<th>${name}</th>`)}
+        </tr>
+        ${periods.filter(heightOf).map(
+          (each) =>
+            html`<tr>
+              <td>${when(each)}</td>
+              ${series.map(({ of }) => html`<td>${show(of(each))}</td>`)}
+            </tr>`,
+        )}
+      </table>
+    </div>
   </section>`;
 }
 
@@ -45,10 +66,16 @@ export function Ranking({ title, bars, tone, empty }) {
     <header><h2>${title}</h2></header>
     ${!bars.length && html`<p class="about">${empty}</p>`}
     <ul class="ranking">
-      ${bars.toSorted((a, b) => b.value - a.value).map(({ name, value, text, note, href }) => html`<li key=${name}>
-        <span>${href ? html`<a href=${href}>${name}</a>` : name}</span> <small>${note}</small> <b>${text}</b>
-        <i class=${tone} style=${{ width: `${(100 * value) / most}%` }} />
-      </li>`)}
+      ${bars
+        .toSorted((a, b) => b.value - a.value)
+        .map(
+          ({ name, value, text, note, href }) =>
+            html`<li key=${name}>
+              <span>${href ? html`<a href=${href}>${name}</a>` : name}</span> <small>${note}</small>
+              <b>${text}</b>
+              <i class=${tone} style=${{ width: `${(100 * value) / most}%` }} />
+            </li>`,
+        )}
     </ul>
   </section>`;
 }

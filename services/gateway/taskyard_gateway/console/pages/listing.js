@@ -7,7 +7,9 @@ import { attempt } from "../parts/toasts.js";
 
 /** `add` is a button's text and action, or false. The children come above the table. */
 export const Listing = ({ title, add, rows, error, empty, children, ...table }) =>
-  html`<${Header} title=${title}>${add && html`<button class="primary" onClick=${add[1]}>${add[0]}</button>`}<//>
+  html`<${Header} title=${title}
+      >${add && html`<button class="primary" onClick=${add[1]}>${add[0]}</button>`}<//
+    >
     <div class="scroll" tabindex="0">
       ${children}
       ${!rows ? html`<${Pending} error=${error} />` : rows.length ? html`<${Table} rows=${rows} ...${table} />` : empty}
@@ -18,11 +20,14 @@ export const Do = ({ request, done, children }) =>
   html`<button onClick=${() => attempt(() => change(...request), done)}>${children}</button>`;
 
 export const Remove = ({ verb = "Delete", name, about, url }) =>
-  html`<button onClick=${() => ask({ title: `${verb} ${name}?`, about, verb, danger: true, submit: () => change("DELETE", url) })}>
+  html`<button
+    onClick=${() => ask({ title: `${verb} ${name}?`, about, verb, danger: true, submit: () => change("DELETE", url) })}
+  >
     ${verb}
   </button>`;
 
-export const Named = ({ name, note }) => html`<strong>${name}</strong>${note && html`<small class="under">${note}</small>`}`;
+export const Named = ({ name, note }) =>
+  html`<strong>${name}</strong>${note && html`<small class="under">${note}</small>`}`;
 
 export const SLUG = { required: true, hint: "Lower-case letters, digits and dashes." };
 export const ACTIVE = { tone: "good", label: "Active" };

@@ -7,7 +7,10 @@ import { Header, Tabs } from "../parts/bits.js";
 import { Field, Form } from "../parts/form.js";
 import { ExecutorField, LimitFields, WhereFields, remember, specFrom } from "./spec-fields.js";
 
-const KINDS = [{ id: "task", name: "Task" }, { id: "pipeline", name: "Pipeline" }];
+const KINDS = [
+  { id: "task", name: "Task" },
+  { id: "pipeline", name: "Pipeline" },
+];
 
 // What was typed outlives a look at another view.
 let draft = "";
@@ -20,10 +23,20 @@ async function create(path, values) {
 }
 
 const Words = (props) =>
-  html`<${Field} type="textarea" rows="7" required initial=${draft} onInput=${(event) => (draft = event.target.value)} ...${props} />`;
+  html`<${Field}
+    type="textarea"
+    rows="7"
+    required
+    initial=${draft}
+    onInput=${(event) => (draft = event.target.value)}
+    ...${props}
+  />`;
 
 const More = ({ children }) =>
-  html`<details class="wide"><summary>More options</summary><div class="form">${children}<${LimitFields} /></div></details>`;
+  html`<details class="wide">
+    <summary>More options</summary>
+    <div class="form">${children}<${LimitFields} /></div>
+  </details>`;
 
 function TaskForm() {
   const submit = async (values) => go(hrefTo("tasks", { task: await create("tasks", values) }));
@@ -31,16 +44,31 @@ function TaskForm() {
     <${Words} name="prompt" label="Prompt" placeholder="What should be done?" />
     <${WhereFields} />
     <${Field} type="checkbox" name="approval" label="Wait for approval before it runs" />
-    <${More}><${Field} wide name="after" label="After" hint="Ids of tasks that must complete first, with commas between them." /><//>
+    <${More}
+      ><${Field}
+        wide
+        name="after"
+        label="After"
+        hint="Ids of tasks that must complete first, with commas between them."
+    /><//>
   <//>`;
 }
 
 function PipelineForm() {
   const submit = async (values) => go(hrefTo(`pipelines/${await create("pipeline", values)}`));
   return html`<${Form} verb="Start pipeline" submit=${submit}>
-    <${Words} name="goal" label="Goal" placeholder="A planner splits this into subtasks, which are worked on, reviewed and merged." />
+    <${Words}
+      name="goal"
+      label="Goal"
+      placeholder="A planner splits this into subtasks, which are worked on, reviewed and merged."
+    />
     <${WhereFields} />
-    <${Field} wide name="into" label="Merge into branch" hint="Without one, the outcome is a commit to fetch." />
+    <${Field}
+      wide
+      name="into"
+      label="Merge into branch"
+      hint="Without one, the outcome is a commit to fetch."
+    />
     <${Field} type="checkbox" name="approve_plan" label="Wait for approval of the plan" />
     <${Field} type="checkbox" name="approve_delivery" label="Wait for approval before it lands" />
     <${More}>
@@ -53,8 +81,9 @@ function PipelineForm() {
 export function New({ here }) {
   const kind = here.query.kind === "pipeline" ? "pipeline" : "task";
   useEffect(() => document.querySelector("main textarea").focus(), [kind]);
-  return html`
-    <${Header} title="New ${kind}" />
+  return html` <${Header} title="New ${kind}" />
     <${Tabs} label="What to make" parameter="kind" tabs=${KINDS} current=${kind} />
-    <div class="scroll"><div class="page slim"><${kind === "task" ? TaskForm : PipelineForm} /></div></div>`;
+    <div class="scroll">
+      <div class="page slim"><${kind === "task" ? TaskForm : PipelineForm} /></div>
+    </div>`;
 }

@@ -20,21 +20,38 @@ function Controls({ node }) {
       danger: true,
       submit: () => change(...setMode("DRAINED")),
     });
-  return html`
-    ${(!active || node.parked_executors.length > 0) && html`<${Do} request=${setMode("ACTIVE")}>Resume<//>`}
-    ${active && html`<${Do} request=${setMode("CORDONED")} done="It finishes its tasks and takes no more">Cordon<//>`}
-    ${node.mode !== "NODE_MODE_DRAINED" && html`<button onClick=${drain}>Drain</button>`}`;
+  return html` ${(!active || node.parked_executors.length > 0) && html`<${Do} request=${setMode("ACTIVE")}>Resume<//>`}
+  ${active && html`<${Do} request=${setMode("CORDONED")} done="It finishes its tasks and takes no more">Cordon<//>`}
+  ${node.mode !== "NODE_MODE_DRAINED" && html`<button onClick=${drain}>Drain</button>`}`;
 }
 
-const Executors = ({ node }) => html`
-  ${executorsOf(node).map((each) => html`<span class="tag" title="Kind ${each.kind}, account ${each.account || each.name}">${each.name}</span> `)}
+const Executors = ({ node }) =>
+  html` ${executorsOf(node).map((each) => html`<span class="tag" title="Kind ${each.kind}, account ${each.account || each.name}">${each.name}</span> `)}
   ${node.parked_executors.map((each) => html`<small class="under warn">${each.executor} is parked: ${each.message}</small>`)}`;
 
 const COLUMNS = [
-  ["Node", ({ id, offer }) => html`<${Named} name=${html`<a href=${hrefTo("tasks", { node: id })}>${offer.name || id}</a>`}
-    note=${[offer.isolation, ...offer.capabilities].filter(Boolean).join(" · ")} />`],
-  ["State", (node) => html`<${Badge} ...${nodeState(node)} />${!node.online && html`<small class="under"><${When} time=${node.last_seen_at} /></small>`}`],
-  ["Slots", ({ running, offer }) => html`<span class="slots"><${Meter} share=${running / offer.slots} />${running} of ${offer.slots}</span>`],
+  [
+    "Node",
+    ({ id, offer }) =>
+      html`<${Named}
+        name=${html`<a href=${hrefTo("tasks", { node: id })}>${offer.name || id}</a>`}
+        note=${[offer.isolation, ...offer.capabilities].filter(Boolean).join(" · ")}
+      />`,
+  ],
+  [
+    "State",
+    (node) =>
+      html`<${Badge}
+          ...${nodeState(node)}
+        />${!node.online && html`<small class="under"><${When} time=${node.last_seen_at} /></small>`}`,
+  ],
+  [
+    "Slots",
+    ({ running, offer }) =>
+      html`<span class="slots"
+        ><${Meter} share=${running / offer.slots} />${running} of ${offer.slots}</span
+      >`,
+  ],
   ["Executors", (node) => html`<${Executors} node=${node} />`],
   ["Completed", (node) => exact(node.completed)],
 ];
@@ -46,8 +63,13 @@ function Account({ account: { name, parked_until, probing, running, max_running,
       ${parked_until ? html` is parked, back <${When} time=${parked_until} />.` : probing && " is trying one task before the rest."}
       ${max_running > 0 && ` Running ${running} of at most ${max_running}.`} ${parked_until && message}
     </span>
-    ${parked_until && mayResume &&
-    html`<${Do} request=${["PATCH", `/api/accounts/${encodeURIComponent(name)}`, { resume: true }]}>Resume now<//>`}
+    ${
+      parked_until &&
+      mayResume &&
+      html`<${Do} request=${["PATCH", `/api/accounts/${encodeURIComponent(name)}`, { resume: true }]}
+        >Resume now<//
+      >`
+    }
   </div>`;
 }
 

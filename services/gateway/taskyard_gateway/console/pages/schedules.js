@@ -11,17 +11,28 @@ import { ACTIVE, Do, Listing, Named, PAUSED, Remove, SLUG } from "./listing.js";
 import { WhereFields, specFrom } from "./spec-fields.js";
 
 const OVERLAPS = [
-  ["OVERLAP_SKIP", "Skip this time"], ["OVERLAP_QUEUE", "Run after it"], ["OVERLAP_ALLOW", "Run both"],
+  ["OVERLAP_SKIP", "Skip this time"],
+  ["OVERLAP_QUEUE", "Run after it"],
+  ["OVERLAP_ALLOW", "Run both"],
   ["OVERLAP_REPLACE", "Cancel it"],
 ];
 
 function create() {
   ask({
     title: "New schedule",
-    more: html`
-      <${Field} name="name" label="Name" ...${SLUG} />
-      <${Field} name="cron" label="Cron" required placeholder="0 6 * * 1-5" hint="Minute, hour, day, month, weekday." />
-      <${Field} name="time_zone" label="Time zone" initial=${Intl.DateTimeFormat().resolvedOptions().timeZone} />
+    more: html` <${Field} name="name" label="Name" ...${SLUG} />
+      <${Field}
+        name="cron"
+        label="Cron"
+        required
+        placeholder="0 6 * * 1-5"
+        hint="Minute, hour, day, month, weekday."
+      />
+      <${Field}
+        name="time_zone"
+        label="Time zone"
+        initial=${Intl.DateTimeFormat().resolvedOptions().timeZone}
+      />
       <${Field} name="overlap" type="select" label="If the last has not finished" options=${OVERLAPS} />
       <${Field} name="prompt" type="textarea" label="Prompt" required />
       <${WhereFields} />`,
@@ -38,9 +49,19 @@ function controls({ name, paused }) {
 }
 
 const COLUMNS = [
-  ["Schedule", ({ name, spec }) => html`<${Named} note=${firstLine(spec.prompt)}
-    name=${html`<a href=${hrefTo("tasks", { label: `taskyard/schedule=${name}` })}>${name}</a>`} />`],
-  ["When", (each) => html`<code class="unbroken">${each.cron}</code><small class="under">${each.time_zone || "UTC"}</small>`],
+  [
+    "Schedule",
+    ({ name, spec }) =>
+      html`<${Named}
+        note=${firstLine(spec.prompt)}
+        name=${html`<a href=${hrefTo("tasks", { label: `taskyard/schedule=${name}` })}>${name}</a>`}
+      />`,
+  ],
+  [
+    "When",
+    (each) =>
+      html`<code class="unbroken">${each.cron}</code><small class="under">${each.time_zone || "UTC"}</small>`,
+  ],
   ["Executor", (each) => html`<span class="tag">${each.spec.executor}</span>`],
   ["State", (each) => html`<${Badge} ...${each.paused ? PAUSED : ACTIVE} />`],
   ["Next", (each) => !each.paused && html`<${When} time=${each.next_run_at} />`],
@@ -49,8 +70,16 @@ const COLUMNS = [
 export function Schedules() {
   const { data, error } = useLive(inProject("schedules"), { all: "schedules", on: never });
   const empty = html`<${Empty} icon="schedules" title="No schedules">
-    A schedule submits a task on a timetable, such as a nightly update of dependencies. Make one with New schedule.
+    A schedule submits a task on a timetable, such as a nightly update of dependencies. Make one with New
+    schedule.
   <//>`;
-  return html`<${Listing} title="Schedules" add=${may("write") && ["New schedule", create]} rows=${data?.schedules} rowKey="name"
-    error=${error} empty=${empty} columns=${may("write") ? [...COLUMNS, ["", controls]] : COLUMNS} />`;
+  return html`<${Listing}
+    title="Schedules"
+    add=${may("write") && ["New schedule", create]}
+    rows=${data?.schedules}
+    rowKey="name"
+    error=${error}
+    empty=${empty}
+    columns=${may("write") ? [...COLUMNS, ["", controls]] : COLUMNS}
+  />`;
 }

@@ -21,21 +21,45 @@ export function ExecutorField(props) {
 export function WhereFields() {
   const offered = executorNames(fleet.use().nodes);
   const hint = offered.length ? `On offer: ${offered.slice(0, 8).join(", ")}` : "No node offers one yet.";
-  return html`
-    <${ExecutorField} wide name="executor" label="Executor" required initial=${lastUsed("executor")} hint=${hint} />
-    <${Field} name="repo" label="Repository" initial=${lastUsed("repo")} hint="A git URL, or a path on the node. Optional." />
+  return html` <${ExecutorField}
+      wide
+      name="executor"
+      label="Executor"
+      required
+      initial=${lastUsed("executor")}
+      hint=${hint}
+    />
+    <${Field}
+      name="repo"
+      label="Repository"
+      initial=${lastUsed("repo")}
+      hint="A git URL, or a path on the node. Optional."
+    />
     <${Field} name="ref" label="Branch or commit" placeholder="HEAD" />
-    <${Field} name="verify" type="textarea" rows="2" label="Checks" initial=${lastUsed("verify")}
-      hint="Commands that must pass on the result, one a line." />`;
+    <${Field}
+      name="verify"
+      type="textarea"
+      rows="2"
+      label="Checks"
+      initial=${lastUsed("verify")}
+      hint="Commands that must pass on the result, one a line."
+    />`;
 }
 
-export const LimitFields = () => html`
-  <${Field} name="priority" type="number" label="Priority" placeholder="0" hint="Higher runs first." />
-  <${Field} name="max_attempts" type="number" min="1" label="Attempts" placeholder="3" />
-  <${Field} name="timeout" type="number" min="0" step="any" label="Timeout in minutes" placeholder="60" />
-  <${Field} name="budget" type="number" min="0" step="any" label="Budget in US dollars" placeholder="No limit" />
-  <${Field} name="needs" label="Capabilities" placeholder="linux, gpu" />
-  <${Field} name="labels" label="Labels" placeholder="team=web, sprint=12" />`;
+export const LimitFields = () =>
+  html` <${Field} name="priority" type="number" label="Priority" placeholder="0" hint="Higher runs first." />
+    <${Field} name="max_attempts" type="number" min="1" label="Attempts" placeholder="3" />
+    <${Field} name="timeout" type="number" min="0" step="any" label="Timeout in minutes" placeholder="60" />
+    <${Field}
+      name="budget"
+      type="number"
+      min="0"
+      step="any"
+      label="Budget in US dollars"
+      placeholder="No limit"
+    />
+    <${Field} name="needs" label="Capabilities" placeholder="linux, gpu" />
+    <${Field} name="labels" label="Labels" placeholder="team=web, sprint=12" />`;
 
 function labelsFrom(text) {
   const pairs = listed(text).map((label) => /^([^=]+?)\s*=\s*(.*)$/.exec(label)?.slice(1));

@@ -25,7 +25,15 @@ function create() {
     fields: [
       { name: "name", label: "Name", required: true, hint: "Who or what will use it." },
       { name: "grant", label: "Permission", type: "select", options: GRANTS },
-      { name: "project", label: "Projects", type: "select", options: [[project, `Only ${project}`], ["", "All that you manage in the workspace"]] },
+      {
+        name: "project",
+        label: "Projects",
+        type: "select",
+        options: [
+          [project, `Only ${project}`],
+          ["", "All that you manage in the workspace"],
+        ],
+      },
       { name: "principal", label: "Acts as", hint: "A person or bot. Optional." },
       { name: "days", label: "Expires after days", type: "number", min: 1, max: 36500, placeholder: "Never" },
     ],
@@ -50,23 +58,57 @@ function stateOf({ is_active, expires_at }) {
   return expires_at && new Date(expires_at) < Date.now() ? { tone: "idle", label: "Expired" } : ACTIVE;
 }
 
-const reachOf = (token) => token.projects.join(", ") || (token.all_workspaces ? "Every workspace" : `All in ${token.workspace}`);
+const reachOf = (token) =>
+  token.projects.join(", ") || (token.all_workspaces ? "Every workspace" : `All in ${token.workspace}`);
 
 const COLUMNS = [
-  ["Token", (token) => html`<${Named} name=${token.name}
-    note=${[isOwn(token) && "this session", token.principal && `acts as ${token.principal}`, token.created_by && `made by ${token.created_by}`].filter(Boolean).join(" · ")} />`],
-  ["Permissions", (token) => token.permissions.map((each) => html`<span class="tag">${words(each, 1).toLowerCase()}</span> `)],
+  [
+    "Token",
+    (token) =>
+      html`<${Named}
+        name=${token.name}
+        note=${[isOwn(token) && "this session", token.principal && `acts as ${token.principal}`, token.created_by && `made by ${token.created_by}`].filter(Boolean).join(" · ")}
+      />`,
+  ],
+  [
+    "Permissions",
+    (token) =>
+      token.permissions.map((each) => html`<span class="tag">${words(each, 1).toLowerCase()}</span> `),
+  ],
   ["Projects", reachOf],
-  ["State", (token) => html`<${Badge} ...${stateOf(token)} />
-    ${token.expires_at && stateOf(token) === ACTIVE && html`<small class="under">ends <${When} time=${token.expires_at} /></small>`}`],
+  [
+    "State",
+    (token) =>
+      html`<${Badge} ...${stateOf(token)} />
+        ${token.expires_at && stateOf(token) === ACTIVE && html`<small class="under">ends <${When} time=${token.expires_at} /></small>`}`,
+  ],
   ["Last used", (token) => (token.last_used_at ? html`<${When} time=${token.last_used_at} />` : "Never")],
-  ["", (token) => token.is_active && html`<${Remove} verb="Revoke" name=${token.name} url="/api/tokens/${token.id}"
-    about="Whatever uses it stops working at once${isOwn(token) ? ", this session included" : ""}." />`],
+  [
+    "",
+    (token) =>
+      token.is_active &&
+      html`<${Remove}
+        verb="Revoke"
+        name=${token.name}
+        url="/api/tokens/${token.id}"
+        about="Whatever uses it stops working at once${isOwn(token) ? ", this session included" : ""}."
+      />`,
+  ],
 ];
 
 export function Tokens() {
   const { data, error } = useLive("/api/tokens", { all: "tokens", on: never });
   const rows = data?.tokens.toSorted((a, b) => b.is_active - a.is_active || a.name.localeCompare(b.name));
-  const empty = html`<${Empty} icon="tokens" title="No tokens">Make one for each person, bot and node with New token.<//>`;
-  return html`<${Listing} title="Tokens" add=${["New token", create]} rows=${rows} rowKey="id" error=${error} empty=${empty} columns=${COLUMNS} />`;
+  const empty = html`<${Empty} icon="tokens" title="No tokens"
+    >Make one for each person, bot and node with New token.<//
+  >`;
+  return html`<${Listing}
+    title="Tokens"
+    add=${["New token", create]}
+    rows=${rows}
+    rowKey="id"
+    error=${error}
+    empty=${empty}
+    columns=${COLUMNS}
+  />`;
 }

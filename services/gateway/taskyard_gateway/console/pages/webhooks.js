@@ -17,14 +17,29 @@ function edit(known) {
     title: known ? `Edit ${known.name}` : "New webhook",
     fields: [
       !known && { name: "name", label: "Name", ...SLUG },
-      { name: "url", label: "URL", type: "url", required: !known, hint: known ? "Leave it empty to keep the present one." : "Only its host is shown again." },
-      { name: "events", label: "Events", initial: known?.events.map(eventName).join(", ") ?? "completed, failed", hint: "Such as created, picked_up, retried and approved, or all." },
+      {
+        name: "url",
+        label: "URL",
+        type: "url",
+        required: !known,
+        hint: known ? "Leave it empty to keep the present one." : "Only its host is shown again.",
+      },
+      {
+        name: "events",
+        label: "Events",
+        initial: known?.events.map(eventName).join(", ") ?? "completed, failed",
+        hint: "Such as created, picked_up, retried and approved, or all.",
+      },
       known && { name: "rotate", type: "checkbox", label: "Sign with a new secret" },
     ].filter(Boolean),
     verb: known ? "Save" : "Create",
     async submit({ events, rotate, ...given }) {
       const [method, path] = known ? ["PATCH", `webhooks/${known.name}`] : ["POST", "webhooks"];
-      const { secret } = await change(method, inProject(path), { ...given, events: listed(events), rotate_secret: rotate && true });
+      const { secret } = await change(method, inProject(path), {
+        ...given,
+        events: listed(events),
+        rotate_secret: rotate && true,
+      });
       if (secret) showSecret("The webhook's signing secret", secret);
     },
   });
@@ -40,7 +55,11 @@ function controls(webhook) {
 }
 
 const COLUMNS = [
-  ["Webhook", ({ name, host }) => html`<${Named} name=${html`<a href=${hrefTo(`webhooks/${name}`)}>${name}</a>`} note=${host} />`],
+  [
+    "Webhook",
+    ({ name, host }) =>
+      html`<${Named} name=${html`<a href=${hrefTo(`webhooks/${name}`)}>${name}</a>`} note=${host} />`,
+  ],
   ["Events", ({ events }) => events.map((event) => html`<span class="tag">${eventName(event)}</span> `)],
   ["State", ({ paused }) => html`<${Badge} ...${paused ? PAUSED : ACTIVE} />`],
   ["Waiting", ({ pending }) => exact(pending)],
@@ -52,26 +71,57 @@ function List() {
   const empty = html`<${Empty} icon="webhooks" title="No webhooks">
     A webhook tells another system when tasks complete or fail. Add one with New webhook.
   <//>`;
-  return html`<${Listing} title="Webhooks" add=${["New webhook", () => edit()]} rows=${data?.webhooks} rowKey="name"
-    error=${error} empty=${empty} columns=${COLUMNS}>
+  return html`<${Listing}
+    title="Webhooks"
+    add=${["New webhook", () => edit()]}
+    rows=${data?.webhooks}
+    rowKey="name"
+    error=${error}
+    empty=${empty}
+    columns=${COLUMNS}
+  >
     ${data?.webhooks.length > 0 && !data.senders && html`<p class="notice warn">Deliveries wait until a node with a <code>webhook</code> executor is online.</p>`}
   <//>`;
 }
 
 function Deliveries({ name, page }) {
-  const { data, error } = useLive(inProject(`webhooks/${name}/deliveries`, { page_token: page }), { gap: 2000 });
+  const { data, error } = useLive(inProject(`webhooks/${name}/deliveries`, { page_token: page }), {
+    gap: 2000,
+  });
   const columns = [
     ["Delivery", (each) => html`<${Named} name=${eventName(each.event)} note="number ${each.number}" />`],
-    ["Task", ({ task_id }) => task_id && html`<a href=${taskHref(task_id)}><code>${shortId(task_id)}</code></a>`],
+    [
+      "Task",
+      ({ task_id }) => task_id && html`<a href=${taskHref(task_id)}><code>${shortId(task_id)}</code></a>`,
+    ],
     ["State", ({ status }) => html`<${Badge} tone=${TONES[words(status)]} label=${words(status)} />`],
-    ["Tries", ({ tries }) => html`${tries.length}${tries.length > 0 && html`<small class="under">${tries.at(-1).error || `HTTP ${tries.at(-1).status_code}`}</small>`}`],
+    [
+      "Tries",
+      ({ tries }) =>
+        html`${tries.length}${tries.length > 0 && html`<small class="under">${tries.at(-1).error || `HTTP ${tries.at(-1).status_code}`}</small>`}`,
+    ],
     ["Queued", (each) => html`<${When} time=${each.created_at} />`],
-    ["", ({ number }) => html`<${Do} request=${["POST", inProject(`webhooks/${name}/deliveries/${number}/redeliver`)]} done="Queued again">Redeliver<//>`],
+    [
+      "",
+      ({ number }) =>
+        html`<${Do}
+          request=${["POST", inProject(`webhooks/${name}/deliveries/${number}/redeliver`)]}
+          done="Queued again"
+          >Redeliver<//
+        >`,
+    ],
   ];
   const empty = html`<${Empty} icon="webhooks" title="No deliveries">Ping the webhook to try it.<//>`;
-  return html`<${Listing} title=${html`<a href=${hrefTo("webhooks")}>Webhooks</a> / ${name}`} rows=${data?.deliveries} rowKey="number"
-      error=${error} empty=${empty} columns=${columns} />
+  return html`<${Listing}
+      title=${html`<a href=${hrefTo("webhooks")}>Webhooks</a> / ${name}`}
+      rows=${data?.deliveries}
+      rowKey="number"
+      error=${error}
+      empty=${empty}
+      columns=${columns}
+    />
     ${data?.next_page_token && html`<footer class="list-foot"><span /><a class="button" href=${hrefWith({ page: data.next_page_token })}>Older</a></footer>`}`;
 }
 
-export const Webhooks = ({ here }) => (here.item ? html`<${Deliveries} name=${here.item} page=${here.query.page} />` : html`<${List} />`);
+export const Webhooks = ({ here }) =>
+  here.item ? html`<${Deliveries} name=${here.item} page=${here.query.page} />` : html`<${List} />`;

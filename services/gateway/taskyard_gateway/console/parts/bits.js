@@ -8,18 +8,26 @@ import { attempt } from "./toasts.js";
 export const menuOpen = shared(false);
 
 export const Badge = ({ tone, icon, label }) =>
-  html`<span class="badge ${tone}">${icon ? html`<${Icon} name=${icon} />` : html`<i class="dot" />`}${label}</span>`;
+  html`<span class="badge ${tone}"
+    >${icon ? html`<${Icon} name=${icon} />` : html`<i class="dot" />`}${label}</span
+  >`;
 
-export const When = ({ time }) => time && html`<time datetime=${time} title=${dateTime(time)}>${relative(time)}</time>`;
+export const When = ({ time }) =>
+  time && html`<time datetime=${time} title=${dateTime(time)}>${relative(time)}</time>`;
 
 export const Copy = ({ text, what }) =>
   navigator.clipboard &&
-  html`<${IconButton} name="copy" label="Copy ${what}"
-    onClick=${() => attempt(() => navigator.clipboard.writeText(text), `Copied ${what}`)} />`;
+  html`<${IconButton}
+    name="copy"
+    label="Copy ${what}"
+    onClick=${() => attempt(() => navigator.clipboard.writeText(text), `Copied ${what}`)}
+  />`;
 
 export const Header = ({ title, children }) =>
   html`<header class="bar">
-    <span class="narrow-only"><${IconButton} name="menu" label="Menu" onClick=${() => menuOpen.set(true)} /></span>
+    <span class="narrow-only"
+      ><${IconButton} name="menu" label="Menu" onClick=${() => menuOpen.set(true)}
+    /></span>
     <h1>${title}</h1>
     ${children}
   </header>`;
@@ -34,32 +42,53 @@ export const Empty = ({ icon, title, command, children }) =>
 
 /** What stands in for a query's data until there is some. */
 export const Pending = ({ error }) =>
-  error ? html`<p class="notice bad" role="alert">${error.message}</p>` : html`<p class="loading">Loading…</p>`;
+  error
+    ? html`<p class="notice bad" role="alert">${error.message}</p>`
+    : html`<p class="loading">Loading…</p>`;
 
 /** Pairs of a name and a value. One with no value is left out. */
 export const Facts = ({ of }) =>
   html`<dl class="facts">
-    ${of.filter(([, value]) => value).map(([name, value]) => html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}
+    ${of
+      .filter(([, value]) => value)
+      .map(
+        ([name, value]) =>
+          html`<div>
+            <dt>${name}</dt>
+            <dd>${value}</dd>
+          </div>`,
+      )}
   </dl>`;
 
 export const Tabs = ({ label, parameter, tabs, current }) =>
   html`<nav class="tabs" aria-label=${label}>
-    ${tabs.map(({ id, name, note }) => html`
-      <a href=${hrefWith({ [parameter]: id })} aria-current=${id === current ? "true" : null}>
-        ${name}${note ? html`<small>${note}</small>` : ""}
-      </a>`)}
+    ${tabs.map(
+      ({ id, name, note }) =>
+        html` <a href=${hrefWith({ [parameter]: id })} aria-current=${id === current ? "true" : null}>
+          ${name}${note ? html`<small>${note}</small>` : ""}
+        </a>`,
+    )}
   </nav>`;
 
 /** Columns are pairs of a heading and a function of the row. On a phone each row becomes a card. */
 export const Table = ({ columns, rows, rowKey }) =>
   html`<table class="table">
-    <thead><tr>${columns.map(([name]) => html`<th>${name || html`<span class="unseen">Actions</span>`}</th>`)}</tr></thead>
+    <thead>
+      <tr>
+        ${columns.map(([name]) => html`<th>${name || html`<span class="unseen">Actions</span>`}</th>`)}
+      </tr>
+    </thead>
     <tbody>
-      ${rows.map((row) => html`<tr key=${row[rowKey]}>
-        ${columns.map(([name, cell]) => html`<td data-name=${name}><div>${cell(row)}</div></td>`)}
-      </tr>`)}
+      ${rows.map(
+        (row) =>
+          html`<tr key=${row[rowKey]}>
+            ${columns.map(([name, cell]) => html`<td data-name=${name}><div>${cell(row)}</div></td>`)}
+          </tr>`,
+      )}
     </tbody>
   </table>`;
 
 export const Meter = ({ share }) =>
-  html`<span class="meter" aria-hidden="true"><i style=${{ width: `${Math.min(100, 100 * share || 0)}%` }} /></span>`;
+  html`<span class="meter" aria-hidden="true"
+    ><i style=${{ width: `${Math.min(100, 100 * share || 0)}%` }}
+  /></span>`;

@@ -22,17 +22,22 @@ export function ask({ title, about, fields = [], more, submit, ...form }) {
     await submit(...values);
     if (current.get() === asking) close();
   }
-  show(title, html`<${Form} submit=${submitAndClose} cancel=${close} ...${form}>
-    ${about && html`<p class="wide about">${about}</p>`}
-    ${fields.map((field) => html`<${Field} wide ...${field} />`)}
-    ${more}
-  <//>`);
+  show(
+    title,
+    html`<${Form} submit=${submitAndClose} cancel=${close} ...${form}>
+      ${about && html`<p class="wide about">${about}</p>`}
+      ${fields.map((field) => html`<${Field} wide ...${field} />`)} ${more}
+    <//>`,
+  );
 }
 
 export function showSecret(title, secret) {
-  show(title, html`<p class="about">Copy it now. It is not shown again.</p>
-    <div class="secret"><code>${secret}</code><${Copy} text=${secret} what="the secret" /></div>
-    <div class="buttons"><button class="primary" onClick=${close}>Done</button></div>`);
+  show(
+    title,
+    html`<p class="about">Copy it now. It is not shown again.</p>
+      <div class="secret"><code>${secret}</code><${Copy} text=${secret} what="the secret" /></div>
+      <div class="buttons"><button class="primary" onClick=${close}>Done</button></div>`,
+  );
 }
 
 function Modal({ title, body }) {

@@ -18,8 +18,14 @@ export function Field({ label, hint, type = "text", options, suggest, initial, w
   } else if (type === "textarea") {
     control = html`<textarea rows="3" defaultValue=${initial} ...${own} />`;
   } else {
-    control = html`<input type=${type} defaultValue=${initial} autocomplete="off" autocapitalize="off"
-        list=${suggest && `${id}-list`} ...${own} />
+    control = html`<input
+        type=${type}
+        defaultValue=${initial}
+        autocomplete="off"
+        autocapitalize="off"
+        list=${suggest && `${id}-list`}
+        ...${own}
+      />
       ${suggest && html`<datalist id="${id}-list">${suggest.map((value) => html`<option value=${value} />`)}</datalist>`}`;
   }
   return html`<div class="field ${wide || type === "textarea" ? "wide" : ""}">
@@ -50,8 +56,7 @@ export function Form({ submit, verb, danger, cancel, children, ...props }) {
   }
 
   return html`<form class="form" onSubmit=${onSubmit} onKeyDown=${onKeyDown} ...${props}>
-    ${children}
-    ${problem && html`<p class="notice bad wide" role="alert">${problem}</p>`}
+    ${children} ${problem && html`<p class="notice bad wide" role="alert">${problem}</p>`}
     <div class="buttons wide">
       ${cancel && html`<button type="button" onClick=${cancel}>Back</button>`}
       <button class=${danger ? "danger" : "primary"} aria-disabled=${busy}>${verb}</button>

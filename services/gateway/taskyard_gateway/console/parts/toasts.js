@@ -24,7 +24,13 @@ export async function attempt(work, done) {
 
 export const Toasts = () =>
   html`<div class="toasts" role="status">
-    ${toasts.use().map((each) => html`<div class="toast ${each.failed ? "failed" : ""}">
-      <span>${each.text}</span><${IconButton} name="close" label="Dismiss" onClick=${() => dismiss(each)} />
-    </div>`)}
+    ${toasts
+      .use()
+      .map(
+        (each) =>
+          html`<div class="toast ${each.failed ? "failed" : ""}">
+            <span>${each.text}</span
+            ><${IconButton} name="close" label="Dismiss" onClick=${() => dismiss(each)} />
+          </div>`,
+      )}
   </div>`;

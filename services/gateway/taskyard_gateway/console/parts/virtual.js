@@ -22,7 +22,8 @@ export function Virtual({ rows, draw, estimate, label, tail = false }) {
   const top = view.pinned ? total - view.height : Math.min(view.top, total - view.height);
   let first = 0;
   let above = 0;
-  while (first < rows.length && above + heightOf(rows[first]) < top - MARGIN_PX) above += heightOf(rows[first++]);
+  while (first < rows.length && above + heightOf(rows[first]) < top - MARGIN_PX)
+    above += heightOf(rows[first++]);
   let last = first;
   let reach = above;
   while (last < rows.length && reach < top + view.height + MARGIN_PX) reach += heightOf(rows[last++]);
@@ -32,7 +33,10 @@ export function Virtual({ rows, draw, estimate, label, tail = false }) {
     const element = scroller.current;
     let [offset, shift, changed] = [above, 0, false];
     shown.forEach((row, index) => {
-      const [assumed, height] = [heightOf(row), element.firstChild.children[index].getBoundingClientRect().height];
+      const [assumed, height] = [
+        heightOf(row),
+        element.firstChild.children[index].getBoundingClientRect().height,
+      ];
       offset += assumed;
       if (offset <= top) shift += height - assumed; // Keeps still what the reader is looking at.
       changed ||= Math.abs(height - assumed) > 1;
@@ -69,12 +73,24 @@ export function Virtual({ rows, draw, estimate, label, tail = false }) {
   const onClick = (event) => event.target.closest("button") && pin(false);
   const padding = { paddingTop: `${above}px`, paddingBottom: `${total - reach}px` };
   return html`<div class="virtual">
-    <div class="scroller" ref=${scroller} onScroll=${onScroll} onClickCapture=${onClick} tabindex="0" role="region" aria-label=${label}>
+    <div
+      class="scroller"
+      ref=${scroller}
+      onScroll=${onScroll}
+      onClickCapture=${onClick}
+      tabindex="0"
+      role="region"
+      aria-label=${label}
+    >
       <div style=${padding}>
         ${shown.map((row) => html`<div class="virtual-row" key=${(row.key ??= ++rowsDrawn)}>${draw(row)}</div>`)}
       </div>
     </div>
-    ${tail && !view.pinned && total - top - view.height > NEAR_END_PX &&
-    html`<button class="jump" onClick=${() => pin(true)}><${Icon} name="down" />Latest</button>`}
+    ${
+      tail &&
+      !view.pinned &&
+      total - top - view.height > NEAR_END_PX &&
+      html`<button class="jump" onClick=${() => pin(true)}><${Icon} name="down" />Latest</button>`
+    }
   </div>`;
 }

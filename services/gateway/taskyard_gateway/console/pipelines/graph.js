@@ -12,10 +12,15 @@ const NOT_BEGUN = { tone: "idle", icon: "waiting", label: "Not begun" };
 const verdictOn = (step, status) => status?.verdicts.find((each) => each.task_id === step.task_id);
 
 function boxState(box, steps, status, pipeline) {
-  if (box.stage === "STAGE_PLAN" && pipeline.plan_awaits_approval) return { tone: "warn", icon: "approval", label: "Approval" };
-  if (status?.state === "SUBTASK_STATE_APPROVED") return { tone: "good", icon: "completed", label: "Approved" };
+  if (box.stage === "STAGE_PLAN" && pipeline.plan_awaits_approval)
+    return { tone: "warn", icon: "approval", label: "Approval" };
+  if (status?.state === "SUBTASK_STATE_APPROVED")
+    return { tone: "good", icon: "completed", label: "Approved" };
   if (status?.failure) return stateOf({ status: "TASK_STATUS_FAILED" });
-  if (!steps.length) return statusOf(pipeline.task) === "COMPLETED" ? { tone: "good", icon: "completed", label: "Not needed" } : NOT_BEGUN;
+  if (!steps.length)
+    return statusOf(pipeline.task) === "COMPLETED"
+      ? { tone: "good", icon: "completed", label: "Not needed" }
+      : NOT_BEGUN;
   const latest = steps.at(-1);
   if (status && statusOf(latest) === "PROCESSING") return { ...stateOf(latest), label: words(status.state) };
   return stateOf(latest);
@@ -24,22 +29,30 @@ function boxState(box, steps, status, pipeline) {
 function Box({ box, steps, status, pipeline }) {
   const state = boxState(box, steps, status, pipeline);
   const cost = steps.reduce((sum, step) => sum + (step.usage?.cost_usd ?? 0), 0);
-  const name = box.subtask?.name ?? words(box.stage, 1) + (box.stage === "STAGE_DELIVER" ? ` to ${pipeline.spec.into}` : "");
+  const name =
+    box.subtask?.name ??
+    words(box.stage, 1) + (box.stage === "STAGE_DELIVER" ? ` to ${pipeline.spec.into}` : "");
   const place = { left: `${box.x}px`, top: `${box.y}px`, width: `${BOX.width}px`, height: `${BOX.height}px` };
   const { task: current } = route.get().query;
   const link = (step) => {
     const { stage, round } = step.step;
     const [kind, refused] = [words(stage, 1).toLowerCase(), verdictOn(step, status)?.approved === false];
     const { tone, label } = refused ? { tone: "warn", label: "Changes requested" } : stateOf(step);
-    return html`<a href=${taskHref(step.task_id)} title="${label}, on ${step.executor}" aria-label="${name}: ${kind} ${round}, ${label}"
-      aria-current=${step.task_id === current ? "true" : null}>
+    return html`<a
+      href=${taskHref(step.task_id)}
+      title="${label}, on ${step.executor}"
+      aria-label="${name}: ${kind} ${round}, ${label}"
+      aria-current=${step.task_id === current ? "true" : null}
+    >
       <i class="dot ${tone}" />${steps.length > 2 ? kind[0].toUpperCase() + round : kind}
     </a>`;
   };
   return html`<li class="box is-${state.tone} ${box.stage ? "stage" : ""}" style=${place}>
     <strong title=${name}>${name}</strong>
     <p><${Badge} ...${state} />${cost > 0 && html`<small>${dollars(cost)}</small>`}</p>
-    <p class="steps">${steps.length ? steps.slice(-MOST_LINKS).map(link) : html`<small>${box.subtask?.executor}</small>`}</p>
+    <p class="steps">
+      ${steps.length ? steps.slice(-MOST_LINKS).map(link) : html`<small>${box.subtask?.executor}</small>`}
+    </p>
   </li>`;
 }
 

@@ -10,7 +10,11 @@ export function layOut({ manifest, spec }) {
   const last = subtasks.filter((each) => !needed.has(each.name)).map((each) => idOf(each.name));
   const boxes = [
     { id: "plan", stage: "STAGE_PLAN", after: [] },
-    ...subtasks.map((subtask) => ({ id: idOf(subtask.name), subtask, after: subtask.after.length ? subtask.after.map(idOf) : ["plan"] })),
+    ...subtasks.map((subtask) => ({
+      id: idOf(subtask.name),
+      subtask,
+      after: subtask.after.length ? subtask.after.map(idOf) : ["plan"],
+    })),
     { id: "merge", stage: "STAGE_MERGE", after: last.length ? last : ["plan"] },
     ...(spec.into ? [{ id: "deliver", stage: "STAGE_DELIVER", after: ["merge"] }] : []),
   ];
@@ -38,7 +42,11 @@ export function layOut({ manifest, spec }) {
   const rowWidth = (row) => row.reduce((sum, place) => sum + widthOf(place) + GAP.x, -GAP.x);
   const width = Math.max(...rows.map(rowWidth));
   rows.forEach((row, depth) => {
-    const pull = (place) => (place.lane ? [place.above] : parentsOf(place)).reduce((sum, each, _, all) => sum + middleOf(each) / all.length, 0);
+    const pull = (place) =>
+      (place.lane ? [place.above] : parentsOf(place)).reduce(
+        (sum, each, _, all) => sum + middleOf(each) / all.length,
+        0,
+      );
     let x = (width - rowWidth(row)) / 2;
     for (const place of row.toSorted((a, b) => pull(a) - pull(b))) {
       Object.assign(place, { x, y: depth * (BOX.height + GAP.y) });

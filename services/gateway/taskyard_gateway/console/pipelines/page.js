@@ -22,17 +22,32 @@ const LIST = {
 };
 
 const STEP_COLUMNS = [
-  ["Step", (each) => html`<a href=${taskHref(each.task_id)}>${stepName(each.step)}</a>
-    <small class="under">${each.blocker?.message ?? each.failure?.message ?? summaryOf(each.summary, each.step)}</small>`],
+  [
+    "Step",
+    (each) =>
+      html`<a href=${taskHref(each.task_id)}>${stepName(each.step)}</a>
+        <small class="under"
+          >${each.blocker?.message ?? each.failure?.message ?? summaryOf(each.summary, each.step)}</small
+        >`,
+  ],
   ["State", (each) => html`<${Badge} ...${stateOf(each)} />`],
   ["Executor", (each) => html`<span class="tag">${executorOf(each)}</span>`],
-  ["Time", (each) => each.started_at && html`<span class="unbroken">${span(between(each.started_at, each.finished_at))}</span>`],
+  [
+    "Time",
+    (each) =>
+      each.started_at &&
+      html`<span class="unbroken">${span(between(each.started_at, each.finished_at))}</span>`,
+  ],
   ["Cost", (each) => each.usage?.cost_usd > 0 && dollars(each.usage.cost_usd)],
 ];
 
 const Steps = ({ pipeline: { steps, costs } }) =>
   html`<div class="scroll" tabindex="0">
-    <div class="summary"><${Facts} of=${costs.map(({ stage, usage }) => [words(stage, 1), tokens(usage) && `${dollars(usage.cost_usd)} · ${count(tokens(usage))} tokens`])} /></div>
+    <div class="summary">
+      <${Facts}
+        of=${costs.map(({ stage, usage }) => [words(stage, 1), tokens(usage) && `${dollars(usage.cost_usd)} · ${count(tokens(usage))} tokens`])}
+      />
+    </div>
     <${Table} columns=${STEP_COLUMNS} rows=${steps} rowKey="task_id" />
   </div>`;
 
@@ -50,11 +65,20 @@ function Exchanges({ pipeline, query }) {
   if (!data) return html`<div class="scroll"><${Pending} error=${error} /></div>`;
   return html`<div class="scroll sections" tabindex="0">
     ${!data.exchanges.length && html`<${Empty} title="Nothing has been asked yet">Each step's prompt and answer appear here.<//>`}
-    ${data.exchanges.map((each) => html`<section key=${each.task_id}>
-      <h2><a href=${taskHref(each.task_id)}>${stepName(each.step)}</a><span class="tag">${executorOf(each)}</span><${Badge} ...${stateOf(each)} /></h2>
-      <details><summary>Prompt</summary><div class="text">${visible(each.prompt)}</div></details>
-      ${(each.answer || each.failure) && html`<div class="text">${visible(indented(each.answer) || each.failure.message)}</div>`}
-    </section>`)}
+    ${data.exchanges.map(
+      (each) =>
+        html`<section key=${each.task_id}>
+          <h2>
+            <a href=${taskHref(each.task_id)}>${stepName(each.step)}</a
+            ><span class="tag">${executorOf(each)}</span><${Badge} ...${stateOf(each)} />
+          </h2>
+          <details>
+            <summary>Prompt</summary>
+            <div class="text">${visible(each.prompt)}</div>
+          </details>
+          ${(each.answer || each.failure) && html`<div class="text">${visible(indented(each.answer) || each.failure.message)}</div>`}
+        </section>`,
+    )}
     ${data.next_page_token && html`<p><a class="button" href=${hrefWith({ page: data.next_page_token })}>Later steps</a></p>`}
   </div>`;
 }
@@ -69,10 +93,15 @@ const PARTS = [
 function Standing({ pipeline }) {
   const { task } = pipeline;
   if (!pipeline.plan_awaits_approval) {
-    return statusOf(task) === "FAILED" ? html`<p class="notice bad">${noteOf(task)}</p>` : html`<p class="about">${noteOf(task)}</p>`;
+    return statusOf(task) === "FAILED"
+      ? html`<p class="notice bad">${noteOf(task)}</p>`
+      : html`<p class="about">${noteOf(task)}</p>`;
   }
   return html`<div class="notice warn account">
-    <span class="grow">Version ${pipeline.manifest.version} of <a href=${hrefWith({ part: "plan" })}>the plan</a> waits for approval.</span>
+    <span class="grow"
+      >Version ${pipeline.manifest.version} of <a href=${hrefWith({ part: "plan" })}>the plan</a> waits for
+      approval.</span
+    >
     ${may("approve") && html`<button class="primary" onClick=${() => approvePlan(pipeline)}>Approve the plan</button>`}
   </div>`;
 }
@@ -83,21 +112,25 @@ function Pipeline({ here: { item, query } }) {
   if (!pipeline) return html`<${Header} title=${title} /><${Pending} error=${error} />`;
   const { task, spec, manifest } = pipeline;
   const part = PARTS.find(({ id }) => id === query.part) ?? PARTS[0];
-  const actions = query.task === task.id ? [] : actionsOn([task]).filter((each) => !(pipeline.plan_awaits_approval && each.name === "Approve"));
-  return html`
-    <${Header} title=${title}>
+  const actions =
+    query.task === task.id
+      ? []
+      : actionsOn([task]).filter((each) => !(pipeline.plan_awaits_approval && each.name === "Approve"));
+  return html` <${Header} title=${title}>
       ${actions.map((each) => html`<button key=${each.name} onClick=${() => each.run([task])}>${each.name}</button>`)}
       ${query.task !== task.id && html`<a class="button" href=${taskHref(task.id)}>Details</a>`}
     <//>
     <div class="summary">
       <h2>${firstLine(spec.goal)}</h2>
-      <${Facts} of=${[
-        ["Status", html`<${Badge} ...${stateOf(task)} />`],
-        ["Stage", pipeline.stage !== "STAGE_UNSPECIFIED" && words(pipeline.stage, 1)],
-        ["Plan", manifest?.version && `Version ${manifest.version}`],
-        ["Time", span(between(task.created_at, task.finished_at))],
-        ["Cost", task.usage?.cost_usd && dollars(task.usage.cost_usd)],
-      ]} />
+      <${Facts}
+        of=${[
+          ["Status", html`<${Badge} ...${stateOf(task)} />`],
+          ["Stage", pipeline.stage !== "STAGE_UNSPECIFIED" && words(pipeline.stage, 1)],
+          ["Plan", manifest?.version && `Version ${manifest.version}`],
+          ["Time", span(between(task.created_at, task.finished_at))],
+          ["Cost", task.usage?.cost_usd && dollars(task.usage.cost_usd)],
+        ]}
+      />
       <${Standing} pipeline=${pipeline} />
     </div>
     <${Tabs} label="Parts of the pipeline" parameter="part" tabs=${PARTS} current=${part.id} />
@@ -105,4 +138,6 @@ function Pipeline({ here: { item, query } }) {
 }
 
 export const Pipelines = ({ view, here }) =>
-  here.item ? html`<${Pipeline} here=${here} />` : html`<${TaskList} view=${{ ...view, ...LIST }} here=${here} />`;
+  here.item
+    ? html`<${Pipeline} here=${here} />`
+    : html`<${TaskList} view=${{ ...view, ...LIST }} here=${here} />`;

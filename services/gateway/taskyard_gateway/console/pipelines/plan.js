@@ -22,7 +22,10 @@ const save = ({ id, manifest }, subtasks) =>
 
 /** Those that waited for the old name wait for the new ones. */
 const relink = (subtasks, old, names) =>
-  subtasks.map((each) => ({ ...each, after: [...new Set(each.after.flatMap((name) => (name === old ? names : name)))] }));
+  subtasks.map((each) => ({
+    ...each,
+    after: [...new Set(each.after.flatMap((name) => (name === old ? names : name)))],
+  }));
 
 function edit(pipeline, old) {
   const { subtasks } = pipeline.manifest;
@@ -32,13 +35,27 @@ function edit(pipeline, old) {
       { name: "name", label: "Name", initial: old?.name, required: true },
       { name: "prompt", label: "Prompt", type: "textarea", rows: 6, initial: old?.prompt, required: true },
       { name: "executor", label: "Executor", initial: old?.executor, placeholder: pipeline.spec.executor },
-      { name: "after", label: "After", type: "textarea", rows: 2, initial: old?.after.join("\n"), hint: "Names of subtasks, one a line." },
+      {
+        name: "after",
+        label: "After",
+        type: "textarea",
+        rows: 2,
+        initial: old?.after.join("\n"),
+        hint: "Names of subtasks, one a line.",
+      },
     ],
     verb: "Save",
     submit(values) {
       const edited = { ...old, ...values, after: listed(values.after, "\n") };
       if (!old) return save(pipeline, [...subtasks, edited]);
-      return save(pipeline, relink(subtasks.map((each) => (each === old ? edited : each)), old.name, [edited.name]));
+      return save(
+        pipeline,
+        relink(
+          subtasks.map((each) => (each === old ? edited : each)),
+          old.name,
+          [edited.name],
+        ),
+      );
     },
   });
 }
@@ -57,21 +74,36 @@ function drop(pipeline, old) {
 export function Plan({ pipeline }) {
   const subtasks = pipeline.manifest?.subtasks ?? [];
   const editable = pipeline.plan_awaits_approval && may("write");
-  if (!subtasks.length) return html`<div class="scroll"><${Empty} title="No plan yet">It appears when the planner has answered.<//></div>`;
+  if (!subtasks.length)
+    return html`<div class="scroll">
+      <${Empty} title="No plan yet">It appears when the planner has answered.<//>
+    </div>`;
   return html`<div class="scroll sections" tabindex="0">
-    ${subtasks.map((subtask, index) => html`<section key=${subtask.name}>
-      <h2>
-        <b>${subtask.name}</b><span class="tag">${subtask.executor || pipeline.spec.executor}</span>
-        <small class="grow">${subtask.after.length > 0 && `after ${subtask.after.join(", ")}`}</small>
-        ${editable && pipeline.subtasks[index]?.state === "SUBTASK_STATE_WAITING" && html`
-          <button class="quiet" onClick=${() => edit(pipeline, subtask)}>Edit</button>
-          <button class="quiet" onClick=${() => drop(pipeline, subtask)}>Remove</button>`}
-      </h2>
-      <div class="text">${visible(subtask.prompt)}</div>
-      ${pipeline.subtasks[index]?.verdicts.map((verdict, round) => html`<p class="verdict">
-        <span class=${verdict.approved ? "good" : "warn"}>Review ${round + 1} ${verdict.approved ? "approved" : "asked for changes"}:</span> ${visible(verdict.comments)}
-      </p>`)}
-    </section>`)}
+    ${subtasks.map(
+      (subtask, index) =>
+        html`<section key=${subtask.name}>
+          <h2>
+            <b>${subtask.name}</b><span class="tag">${subtask.executor || pipeline.spec.executor}</span>
+            <small class="grow">${subtask.after.length > 0 && `after ${subtask.after.join(", ")}`}</small>
+            ${
+              editable &&
+              pipeline.subtasks[index]?.state === "SUBTASK_STATE_WAITING" &&
+              html` <button class="quiet" onClick=${() => edit(pipeline, subtask)}>Edit</button>
+                <button class="quiet" onClick=${() => drop(pipeline, subtask)}>Remove</button>`
+            }
+          </h2>
+          <div class="text">${visible(subtask.prompt)}</div>
+          ${pipeline.subtasks[index]?.verdicts.map(
+            (verdict, round) =>
+              html`<p class="verdict">
+                <span class=${verdict.approved ? "good" : "warn"}
+                  >Review ${round + 1} ${verdict.approved ? "approved" : "asked for changes"}:</span
+                >
+                ${" "}${visible(verdict.comments)}
+              </p>`,
+          )}
+        </section>`,
+    )}
     ${editable && html`<p><button onClick=${() => edit(pipeline)}>Add a subtask</button></p>`}
   </div>`;
 }

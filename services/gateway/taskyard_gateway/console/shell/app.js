@@ -29,9 +29,14 @@ export function App() {
   if (!state.identity) return html`<${SignIn} problem=${state.problem} />`;
   if (!projects.length) return html`<${SignIn} problem="This token can read no project. Use another." />`;
   if (projects.includes(project)) return html`<${Columns} key=${project} />`;
-  return project && html`<main class="alone"><${Empty} title="No such project">
-    This token cannot read a project of that name. <a href="/panel/">Open one that it can.</a>
-  <//></main>`;
+  return (
+    project &&
+    html`<main class="alone">
+      <${Empty} title="No such project">
+        This token cannot read a project of that name. <a href="/panel/">Open one that it can.</a>
+      <//>
+    </main>`
+  );
 }
 
 function Columns() {
@@ -43,7 +48,11 @@ function Columns() {
   useFleet();
   useLive("/api/session", { load: readIdentity, on: never, poll: 60_000 }); // Projects and roles change.
   useEffect(() => menuOpen.set(false), [here]);
-  useKeys(Object.fromEntries(VIEWS.filter((each) => each.keys).map((each) => [each.keys, () => go(hrefTo(each.id))])));
+  useKeys(
+    Object.fromEntries(
+      VIEWS.filter((each) => each.keys).map((each) => [each.keys, () => go(hrefTo(each.id))]),
+    ),
+  );
   return html`<div class="columns ${open ? "menu-open" : ""}">
     <button class="skip" onClick=${() => document.querySelector("main").focus()}>Skip to the content</button>
     <${Sidebar} view=${view} />
@@ -69,7 +78,9 @@ const Missing = ({ view }) =>
 /** A fault in one column leaves the others working. */
 function Contained({ children }) {
   const [error] = useErrorBoundary(reportError);
-  return error ? html`<p class="notice bad" role="alert">This view broke: ${error.message}. Reload the page.</p>` : children;
+  return error
+    ? html`<p class="notice bad" role="alert">This view broke: ${error.message}. Reload the page.</p>`
+    : children;
 }
 
 function Connection() {

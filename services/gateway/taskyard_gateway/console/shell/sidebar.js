@@ -52,16 +52,22 @@ export function Sidebar({ view }) {
   }, [counts.approval, view]);
 
   const links = (group) =>
-    VIEWS.filter((each) => each.group === group && (!each.needs || may(each.needs))).map((each) => html`
-      <a class="item" href=${hrefTo(each.id)} aria-current=${each === view ? "page" : null}>
-        <${Icon} name=${each.icon ?? each.id} /><span>${each.name}</span>
-        ${counts[each.id] && html` <b class="count ${each.id}">${counts[each.id]}</b>`}
-      </a>`);
+    VIEWS.filter((each) => each.group === group && (!each.needs || may(each.needs))).map(
+      (each) =>
+        html` <a class="item" href=${hrefTo(each.id)} aria-current=${each === view ? "page" : null}>
+          <${Icon} name=${each.icon ?? each.id} /><span>${each.name}</span>
+          ${counts[each.id] && html` <b class="count ${each.id}">${counts[each.id]}</b>`}
+        </a>`,
+    );
 
   return html`<nav class="sidebar" aria-label="Main">
     <div class="project">
       <img src="/panel/icon.svg" alt="Taskyard" width="22" height="22" />
-      <select aria-label="Project" value=${project} onChange=${(event) => go(hrefTo(view?.id ?? "tasks", {}, event.target.value))}>
+      <select
+        aria-label="Project"
+        value=${project}
+        onChange=${(event) => go(hrefTo(view?.id ?? "tasks", {}, event.target.value))}
+      >
         ${projects.map((each) => html`<option>${each.project}</option>`)}
       </select>
     </div>
@@ -87,13 +93,16 @@ export function Sidebar({ view }) {
 function NodeList({ nodes, accounts }) {
   if (!nodes.length) return html`<p class="aside">None yet. Start one with <code>taskyard node</code>.</p>`;
   const first = nodes.toSorted((a, b) => b.online - a.online || a.offer.name.localeCompare(b.offer.name));
-  return html`
-    ${first.slice(0, MOST_NODES).map((node) => html`<${NodeItem} key=${node.id} node=${node} />`)}
-    ${nodes.length > MOST_NODES && html`<a class="aside" href=${hrefTo("nodes")}>${nodes.length - MOST_NODES} more</a>`}
-    ${accounts.filter((each) => each.parked_until).map((each) => html`
-      <a class="aside warn" href=${hrefTo("nodes")} title=${each.message}>
-        ${each.name} is parked, back ${relative(each.parked_until)}
-      </a>`)}`;
+  return html` ${first.slice(0, MOST_NODES).map((node) => html`<${NodeItem} key=${node.id} node=${node} />`)}
+  ${nodes.length > MOST_NODES && html`<a class="aside" href=${hrefTo("nodes")}>${nodes.length - MOST_NODES} more</a>`}
+  ${accounts
+    .filter((each) => each.parked_until)
+    .map(
+      (each) =>
+        html` <a class="aside warn" href=${hrefTo("nodes")} title=${each.message}>
+          ${each.name} is parked, back ${relative(each.parked_until)}
+        </a>`,
+    )}`;
 }
 
 function NodeItem({ node }) {
@@ -102,7 +111,9 @@ function NodeItem({ node }) {
   const offered = executorsOf(node).map(({ name }) => (parked.includes(name) ? `${name} (parked)` : name));
   return html`<a class="node" href=${hrefTo("tasks", { node: node.id })}>
     <i class="dot ${tone}" /><span>${node.offer.name || node.id}</span>
-    <small>${tone === "good" ? html`<${Meter} share=${node.running / node.offer.slots} />${node.running}/${node.offer.slots}` : label}</small>
+    <small
+      >${tone === "good" ? html`<${Meter} share=${node.running / node.offer.slots} />${node.running}/${node.offer.slots}` : label}</small
+    >
     <small class="offered">${offered.join(", ")}</small>
   </a>`;
 }

@@ -38,8 +38,20 @@ export function Amend({ task }) {
     if (amended.task.id !== task.id) go(taskHref(amended.task.id));
   }
 
-  return html`<${Form} class="amend" verb=${statusOf(task) === "COMPLETED" ? "Follow up" : "Amend"} submit=${submit}>
-    <textarea ref=${input} name="text" rows="1" required aria-label="Instructions" placeholder=${invitation}
-      defaultValue=${drafts.get(task.id) ?? ""} onInput=${(event) => drafts.set(task.id, event.target.value)} />
+  return html`<${Form}
+    class="amend"
+    verb=${statusOf(task) === "COMPLETED" ? "Follow up" : "Amend"}
+    submit=${submit}
+  >
+    <textarea
+      ref=${input}
+      name="text"
+      rows="1"
+      required
+      aria-label="Instructions"
+      placeholder=${invitation}
+      defaultValue=${drafts.get(task.id) ?? ""}
+      onInput=${(event) => drafts.set(task.id, event.target.value)}
+    />
   <//>`;
 }

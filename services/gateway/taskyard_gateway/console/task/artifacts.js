@@ -10,19 +10,27 @@ import { isPipeline, stepName } from "../tasks/facts.js";
 
 const draw = ({ id, name, kind, size, step }) =>
   html`<a class="artifact" href=${inProject(`artifacts/${id}`)} download>
-    <${Icon} name="down" /><code>${visible(name)}</code><small>${step ? stepName(step) : words(kind)} · ${bytes(size)}</small>
+    <${Icon} name="down" /><code>${visible(name)}</code
+    ><small>${step ? stepName(step) : words(kind)} · ${bytes(size)}</small>
   </a>`;
 
 export function Artifacts({ task }) {
   const url = inProject(`${isPipeline(task) ? "pipeline" : "tasks"}/${task.id}/artifacts`);
-  const { data, error } = useLive(url, { all: "artifacts", on: (event) => event.task_id === task.id, poll: 15_000 });
+  const { data, error } = useLive(url, {
+    all: "artifacts",
+    on: (event) => event.task_id === task.id,
+    poll: 15_000,
+  });
   if (!data) return html`<div class="scroll"><${Pending} error=${error} /></div>`;
   const rows = data.artifacts.map((each) => {
     const artifact = each.artifact ?? each;
     return Object.assign(artifact, { key: artifact.id, step: each.step });
   });
-  if (rows.length) return html`<${Virtual} label="Artifacts" rows=${rows} draw=${draw} estimate=${() => 38} />`;
-  return html`<div class="scroll"><${Empty} title="No artifacts">
-    A task's patch, and the files that it writes to <code>$TASKYARD_ARTIFACTS</code>, are listed here.
-  <//></div>`;
+  if (rows.length)
+    return html`<${Virtual} label="Artifacts" rows=${rows} draw=${draw} estimate=${() => 38} />`;
+  return html`<div class="scroll">
+    <${Empty} title="No artifacts">
+      A task's patch, and the files that it writes to <code>$TASKYARD_ARTIFACTS</code>, are listed here.
+    <//>
+  </div>`;
 }

@@ -5,10 +5,17 @@ import { html } from "../lib/ui.js";
 import { Facts } from "../parts/bits.js";
 
 export const Text = ({ title, text, prose }) =>
-  text && html`<section><h3>${title}</h3><div class="text ${prose ? "" : "mono"}">${visible(text)}</div></section>`;
+  text &&
+  html`<section>
+    <h3>${title}</h3>
+    <div class="text ${prose ? "" : "mono"}">${visible(text)}</div>
+  </section>`;
 
 export const Output = ({ task: { result } }) =>
-  html`<${Text} title=${result?.output_artifact_id ? "Output (cut; the whole is in Artifacts)" : "Output"} text=${result?.output} />`;
+  html`<${Text}
+    title=${result?.output_artifact_id ? "Output (cut; the whole is in Artifacts)" : "Output"}
+    text=${result?.output}
+  />`;
 
 const json = (value) => value !== undefined && JSON.stringify(value, null, 2);
 const code = (text) => text && html`<code>${visible(text)}</code>`;
@@ -29,31 +36,44 @@ export function Details({ task }) {
     <${Text} title="Data" text=${json(result?.data)} />
     <section class="properties">
       <h3>Properties</h3>
-      <${Facts} of=${[
-        ["Id", code(task.id)],
-        ["Submitted", `${dateTime(task.created_at)} by ${task.created_by}`],
-        ["Finished", task.finished_at && dateTime(task.finished_at)],
-        [decision?.approved ? "Approved" : "Rejected", decision && `by ${decision.actor}${decision.reason && `: ${decision.reason}`}`],
-        ["Repository", code(spec.repo)],
-        ["Ref", code(spec.ref)],
-        ["Commit", code(result?.commit_sha)],
-        ["Lands", spec.step?.into && html`${code(spec.step.commit_sha)} on ${code(spec.step.into)}`],
-        ["Checks", spec.verify.length && spec.verify.map((each) => html`<div>${code(each)}</div>`)],
-        ["After", links(spec.after)],
-        ["Follows", spec.follows && links([spec.follows])],
-        ["Needs", spec.needs.join(", ")],
-        ["Only on node", spec.node],
-        ["Fallbacks", spec.fallback_executors.join(", ")],
-        ["Participant", spec.participant_id],
-        ["Priority", spec.priority],
-        ["Not before", spec.start_at && dateTime(spec.start_at)],
-        ["Timeout", spec.timeout && span(parseFloat(spec.timeout))],
-        ["Budget", budget(spec.budget)],
-        ["Tokens", tokens(usage) && `${exact(usage.input_tokens)} in (${exact(usage.cached_input_tokens)} cached), ${exact(usage.output_tokens)} out`],
-        ["Isolation", result?.evidence.isolation],
-        ["Notes", result?.evidence.notes.join("; ")],
-        ["Labels", labels.length && labels.map((label) => html`<a class="tag" href=${hrefTo("tasks", { label })}>${label}</a> `)],
-      ]} />
+      <${Facts}
+        of=${[
+          ["Id", code(task.id)],
+          ["Submitted", `${dateTime(task.created_at)} by ${task.created_by}`],
+          ["Finished", task.finished_at && dateTime(task.finished_at)],
+          [
+            decision?.approved ? "Approved" : "Rejected",
+            decision && `by ${decision.actor}${decision.reason && `: ${decision.reason}`}`,
+          ],
+          ["Repository", code(spec.repo)],
+          ["Ref", code(spec.ref)],
+          ["Commit", code(result?.commit_sha)],
+          ["Lands", spec.step?.into && html`${code(spec.step.commit_sha)} on ${code(spec.step.into)}`],
+          ["Checks", spec.verify.length && spec.verify.map((each) => html`<div>${code(each)}</div>`)],
+          ["After", links(spec.after)],
+          ["Follows", spec.follows && links([spec.follows])],
+          ["Needs", spec.needs.join(", ")],
+          ["Only on node", spec.node],
+          ["Fallbacks", spec.fallback_executors.join(", ")],
+          ["Participant", spec.participant_id],
+          ["Priority", spec.priority],
+          ["Not before", spec.start_at && dateTime(spec.start_at)],
+          ["Timeout", spec.timeout && span(parseFloat(spec.timeout))],
+          ["Budget", budget(spec.budget)],
+          [
+            "Tokens",
+            tokens(usage) &&
+              `${exact(usage.input_tokens)} in (${exact(usage.cached_input_tokens)} cached), ${exact(usage.output_tokens)} out`,
+          ],
+          ["Isolation", result?.evidence.isolation],
+          ["Notes", result?.evidence.notes.join("; ")],
+          [
+            "Labels",
+            labels.length &&
+              labels.map((label) => html`<a class="tag" href=${hrefTo("tasks", { label })}>${label}</a> `),
+          ],
+        ]}
+      />
     </section>
   </div>`;
 }

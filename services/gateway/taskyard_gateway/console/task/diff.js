@@ -12,27 +12,32 @@ import { parsePatch } from "./patch.js";
 const MOST_BYTES = 16_000_000;
 const estimate = (row) => (row.lines ? 18 * row.lines.length : 34);
 
-const Counts = ({ added, removed }) => html`<span class="good">+${exact(added)}</span> <span class="bad">−${exact(removed)}</span>`;
+const Counts = ({ added, removed }) =>
+  html`<span class="good">+${exact(added)}</span> <span class="bad">−${exact(removed)}</span>`;
 
 async function readPatch(url) {
   const response = await request(url);
   const size = Number(response.headers.get("content-length"));
   if (size <= MOST_BYTES) return parsePatch(await response.text());
   response.body.cancel();
-  throw new Error(`This patch is ${bytes(size)}, and the console shows up to ${bytes(MOST_BYTES)}. Download it.`);
+  throw new Error(
+    `This patch is ${bytes(size)}, and the console shows up to ${bytes(MOST_BYTES)}. Download it.`,
+  );
 }
 
 export function Diff({ task }) {
-  if (task.result?.patch_artifact_id) return html`<${Patch} key=${task.result.patch_artifact_id} task=${task} />`;
+  if (task.result?.patch_artifact_id)
+    return html`<${Patch} key=${task.result.patch_artifact_id} task=${task} />`;
   let [title, advice] = ["No diff yet", "It appears when the task has made its commit."];
-  if (!task.spec.repo) [title, advice] = ["No repository", "Give a task a repository to see its change here."];
+  if (!task.spec.repo)
+    [title, advice] = ["No repository", "Give a task a repository to see its change here."];
   else if (isFinished(task)) [title, advice] = ["No change", "The task left no commit that changes a file."];
   return html`<div class="scroll"><${Empty} title=${title}>${advice}<//></div>`;
 }
 
 function Patch({ task: { id, result } }) {
   const url = inProject(`artifacts/${result.patch_artifact_id}`);
-  const { data: files, error } = useLive(url, { load: () => files && Promise.resolve(files) || readPatch(url), on: never });
+  const { data: files, error } = useLive(url, { load: async () => files ?? readPatch(url), on: never });
   const redraw = useRedraw();
 
   function setOpen(some, open) {
@@ -42,24 +47,40 @@ function Patch({ task: { id, result } }) {
 
   function draw(row) {
     if (row.lines) {
-      return row.lines.map((line) => html`<div class="line ${line.kind}"><i>${line.before}</i><i>${line.after}</i><span>${line.text}</span></div>`);
+      return row.lines.map(
+        (line) =>
+          html`<div class="line ${line.kind}">
+            <i>${line.before}</i><i>${line.after}</i><span>${line.text}</span>
+          </div>`,
+      );
     }
-    return html`<button class="fold file" aria-expanded=${row.open} onClick=${() => setOpen([row], !row.open)}>
+    return html`<button
+      class="fold file"
+      aria-expanded=${row.open}
+      onClick=${() => setOpen([row], !row.open)}
+    >
       <${Icon} name="chevron" /><code>${row.name}</code><small><${Counts} ...${row} /></small>
     </button>`;
   }
 
   const anyOpen = files?.some((file) => file.open);
-  return html`
-    <div class="strip">
+  return html` <div class="strip">
       <span class="grow">
-        ${files && plural(files.length, "file")} <${Counts} added=${result.insertions} removed=${result.deletions} />
-        ${" "}at <code>${shortId(result.commit_sha)}</code>
+        ${files && plural(files.length, "file")}
+        <${Counts} added=${result.insertions} removed=${result.deletions} /> ${" "}at
+        <code>${shortId(result.commit_sha)}</code>
       </span>
       ${files && html`<button class="quiet" onClick=${() => setOpen(files, !anyOpen)}>${anyOpen ? "Fold all" : "Unfold all"}</button>`}
       <a class="button quiet" href=${inProject(`tasks/${id}/diff`)} download>Download</a>
     </div>
-    ${files
-      ? html`<${Virtual} label="Diff" rows=${files.flatMap((file) => (file.open ? [file, ...file.pieces] : file))} draw=${draw} estimate=${estimate} />`
-      : html`<div class="scroll"><${Pending} error=${error} /></div>`}`;
+    ${
+      files
+        ? html`<${Virtual}
+            label="Diff"
+            rows=${files.flatMap((file) => (file.open ? [file, ...file.pieces] : file))}
+            draw=${draw}
+            estimate=${estimate}
+          />`
+        : html`<div class="scroll"><${Pending} error=${error} /></div>`
+    }`;
 }

@@ -9,7 +9,16 @@ import { html, shared, useLayoutEffect, useRef } from "../lib/ui.js";
 import { Badge, Copy, Facts, Meter, Pending, Tabs, When } from "../parts/bits.js";
 import { IconButton } from "../parts/icon.js";
 import { actionsOn } from "../tasks/actions.js";
-import { executorOf, isFinished, isHeld, isPipeline, pipelineOf, stateOf, statusOf, titleOf } from "../tasks/facts.js";
+import {
+  executorOf,
+  isFinished,
+  isHeld,
+  isPipeline,
+  pipelineOf,
+  stateOf,
+  statusOf,
+  titleOf,
+} from "../tasks/facts.js";
 import { Amend } from "./amend.js";
 import { Artifacts } from "./artifacts.js";
 import { Checks } from "./checks.js";
@@ -26,14 +35,15 @@ function close() {
   go(hrefWith({ task: "", tab: "" }));
 }
 
-const tabsOf = (task) => [
-  { id: "conversation", name: "Conversation", Body: Conversation },
-  { id: "details", name: "Details", Body: Details },
-  { id: "timeline", name: "Timeline", Body: Timeline },
-  { id: "diff", name: "Diff", Body: Diff, note: task.result?.files_changed.length },
-  { id: "checks", name: "Checks", Body: Checks, note: task.result?.receipt?.checks.length },
-  { id: "artifacts", name: "Artifacts", Body: Artifacts },
-].slice(isPipeline(task) ? 1 : 0);
+const tabsOf = (task) =>
+  [
+    { id: "conversation", name: "Conversation", Body: Conversation },
+    { id: "details", name: "Details", Body: Details },
+    { id: "timeline", name: "Timeline", Body: Timeline },
+    { id: "diff", name: "Diff", Body: Diff, note: task.result?.files_changed.length },
+    { id: "checks", name: "Checks", Body: Checks, note: task.result?.receipt?.checks.length },
+    { id: "artifacts", name: "Artifacts", Body: Artifacts },
+  ].slice(isPipeline(task) ? 1 : 0);
 
 export function TaskPanel({ here: { query } }) {
   const url = inProject(`tasks/${encodeURIComponent(query.task)}`);
@@ -50,7 +60,9 @@ export function TaskPanel({ here: { query } }) {
       ${task && html`<${Badge} ...${stateOf(task)} /><code class="id">${shortId(task.id)}</code><${Copy} text=${task.id} what="the id" />`}
       <span class="grow" />
       ${task && html`<${Actions} task=${task} />`}
-      <span class="wide-only"><${IconButton} name="widen" label="Widen" aria-pressed=${wide} onClick=${() => widened.set(!wide)} /></span>
+      <span class="wide-only"
+        ><${IconButton} name="widen" label="Widen" aria-pressed=${wide} onClick=${() => widened.set(!wide)}
+      /></span>
       <${IconButton} name="close" label="Close the task" onClick=${close} />
     </div>
     ${task ? html`<${Task} task=${task} tab=${query.tab} />` : html`<${Pending} error=${error} />`}
@@ -59,7 +71,9 @@ export function TaskPanel({ here: { query } }) {
 
 function Actions({ task }) {
   const actions = actionsOn([task]);
-  useKeys(Object.fromEntries(actions.filter((each) => each.key).map((each) => [each.key, () => each.run([task])])));
+  useKeys(
+    Object.fromEntries(actions.filter((each) => each.key).map((each) => [each.key, () => each.run([task])])),
+  );
   return html`<div class="actions">
     ${actions.map((each) => html`<button key=${each.name} class=${each.primary && "primary"} onClick=${() => each.run([task])}>${each.name}</button>`)}
   </div>`;
@@ -70,21 +84,30 @@ function Task({ task, tab }) {
   const tabs = tabsOf(task);
   const usual = task.runs && !isHeld(task) ? tabs[0].id : "details";
   const shown = tabs.find(({ id }) => id === tab) ?? tabs.find(({ id }) => id === usual);
-  useKeys(Object.fromEntries(tabs.map(({ id }, index) => [index + 1, () => go(hrefWith({ tab: id }), { replace: true })])));
+  useKeys(
+    Object.fromEntries(
+      tabs.map(({ id }, index) => [index + 1, () => go(hrefWith({ tab: id }), { replace: true })]),
+    ),
+  );
   const { usage, spec } = task;
   const timed = task.started_at && statusOf(task) !== "PENDING";
-  return html`
-    <div class="summary">
+  return html` <div class="summary">
       <h2>${titleOf(task)}</h2>
-      <${Facts} of=${[
-        ["Executor", executorOf(task)],
-        ["Node", task.node_id && nodeName(task.node_id)],
-        ["Attempt", task.attempts && `${task.attempts} of ${spec.max_attempts || 3}`],
-        ["Time", timed && span(between(task.started_at, task.finished_at))],
-        ["Tokens", tokens(usage) && count(tokens(usage))],
-        ["Cost", usage?.cost_usd && dollars(usage.cost_usd)],
-        ["Pipeline", pipelineOf(task) && html`<a href=${hrefTo(`pipelines/${pipelineOf(task)}`)}>${shortId(pipelineOf(task))}</a>`],
-      ]} />
+      <${Facts}
+        of=${[
+          ["Executor", executorOf(task)],
+          ["Node", task.node_id && nodeName(task.node_id)],
+          ["Attempt", task.attempts && `${task.attempts} of ${spec.max_attempts || 3}`],
+          ["Time", timed && span(between(task.started_at, task.finished_at))],
+          ["Tokens", tokens(usage) && count(tokens(usage))],
+          ["Cost", usage?.cost_usd && dollars(usage.cost_usd)],
+          [
+            "Pipeline",
+            pipelineOf(task) &&
+              html`<a href=${hrefTo(`pipelines/${pipelineOf(task)}`)}>${shortId(pipelineOf(task))}</a>`,
+          ],
+        ]}
+      />
       <${Standing} task=${task} />
     </div>
     <${Tabs} label="Parts of the task" parameter="tab" tabs=${tabs} current=${shown.id} />
@@ -96,7 +119,10 @@ function Task({ task, tab }) {
 function Standing({ task }) {
   const { blocker, failure, progress } = task;
   const failed = statusOf(task) === "FAILED";
-  const explained = useLive(failed && inProject(`tasks/${task.id}/explain`), { on: (event) => event.task_id === task.id, poll: 60_000 });
+  const explained = useLive(failed && inProject(`tasks/${task.id}/explain`), {
+    on: (event) => event.task_id === task.id,
+    poll: 60_000,
+  });
   if (blocker) {
     return html`<div class="notice ${isHeld(task) ? "warn" : ""}" tabindex="0">
       <strong>${visible(blocker.message)}</strong>
@@ -113,9 +139,13 @@ function Standing({ task }) {
       <p><${Remedy} text=${explained.data?.remedy ?? ""} /></p>
     </div>`;
   }
-  return progress && html`<p class="progress">
-    ${progress.percent !== undefined && html`<${Meter} share=${progress.percent / 100} />${progress.percent}% `}${progress.step}
-  </p>`;
+  return (
+    progress &&
+    html`<p class="progress">
+      ${progress.percent !== undefined && html`<${Meter} share=${progress.percent / 100} />${progress.percent}% `}${progress.step}
+    </p>`
+  );
 }
 
-const Remedy = ({ text }) => text.split("`").map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));
+const Remedy = ({ text }) =>
+  text.split("`").map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));

@@ -13,7 +13,8 @@ export function parsePatch(patch) {
 
   function add(kind, text, numbers) {
     if (!(file.pieces.at(-1)?.lines.length < PIECE_LINES)) file.pieces.push({ lines: [] });
-    const shown = text.length > LONGEST_LINE ? `${text.slice(0, LONGEST_LINE)}… (cut: download the patch)` : text;
+    const shown =
+      text.length > LONGEST_LINE ? `${text.slice(0, LONGEST_LINE)}… (cut: download the patch)` : text;
     file.pieces.at(-1).lines.push({ kind, text: visible(shown), ...numbers });
   }
 

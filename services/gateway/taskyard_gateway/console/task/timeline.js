@@ -7,25 +7,36 @@ import { html, useMemo } from "../lib/ui.js";
 import { Pending } from "../parts/bits.js";
 import { Virtual } from "../parts/virtual.js";
 
-const TONES = { "Picked up": "busy", Completed: "good", Approved: "good", Failed: "bad", Rejected: "bad", Retried: "warn" };
+const TONES = {
+  "Picked up": "busy",
+  Completed: "good",
+  Approved: "good",
+  Failed: "bad",
+  Rejected: "bad",
+  Retried: "warn",
+};
 
 function rowsOf(events) {
   let startedAt;
-  return events.map(({ sequence, type, time, run, node_id, actor, message, failure, progress, status, next_retry_at }) => {
-    const name = words(type);
-    const row = { key: sequence, time, tone: TONES[name] ?? "idle", title: name, notes: [message] };
-    if (name === "Created") row.title = "Submitted";
-    if (name === "Retried") row.title = startedAt ? `Run ${run} ${failure ? "failed" : "stopped"}` : "Requeued";
-    if (name === "Picked up") [row.title, startedAt] = [`Run ${run} started on ${nodeName(node_id)}`, time];
-    if (progress) row.title = `${progress.step}${progress.percent === undefined ? "" : ` ${progress.percent}%`}`;
-    if (actor) row.title += ` by ${actor}`;
-    if (failure && !actor) row.notes.push(`${words(failure.code)}: ${failure.message}`);
-    if (next_retry_at) row.notes.push(`Next try at ${clock(next_retry_at)}`);
-    if (startedAt && status !== "TASK_STATUS_PROCESSING") {
-      [row.took, startedAt] = [span(between(startedAt, time)), null];
-    }
-    return row;
-  });
+  return events.map(
+    ({ sequence, type, time, run, node_id, actor, message, failure, progress, status, next_retry_at }) => {
+      const name = words(type);
+      const row = { key: sequence, time, tone: TONES[name] ?? "idle", title: name, notes: [message] };
+      if (name === "Created") row.title = "Submitted";
+      if (name === "Retried")
+        row.title = startedAt ? `Run ${run} ${failure ? "failed" : "stopped"}` : "Requeued";
+      if (name === "Picked up") [row.title, startedAt] = [`Run ${run} started on ${nodeName(node_id)}`, time];
+      if (progress)
+        row.title = `${progress.step}${progress.percent === undefined ? "" : ` ${progress.percent}%`}`;
+      if (actor) row.title += ` by ${actor}`;
+      if (failure && !actor) row.notes.push(`${words(failure.code)}: ${failure.message}`);
+      if (next_retry_at) row.notes.push(`Next try at ${clock(next_retry_at)}`);
+      if (startedAt && status !== "TASK_STATUS_PROCESSING") {
+        [row.took, startedAt] = [span(between(startedAt, time)), null];
+      }
+      return row;
+    },
+  );
 }
 
 const draw = ({ time, tone, title, took, notes }) =>
@@ -43,5 +54,10 @@ export function Timeline({ task }) {
   const { data, error } = useLive(inProject(`tasks/${task.id}/events`), options);
   const rows = useMemo(() => data && rowsOf(data.events), [data]);
   if (!rows) return html`<div class="scroll"><${Pending} error=${error} /></div>`;
-  return html`<${Virtual} label="Timeline" rows=${rows} draw=${draw} estimate=${(row) => (row.notes.some(Boolean) ? 56 : 36)} />`;
+  return html`<${Virtual}
+    label="Timeline"
+    rows=${rows}
+    draw=${draw}
+    estimate=${(row) => (row.notes.some(Boolean) ? 56 : 36)}
+  />`;
 }

@@ -5,6 +5,7 @@ import { appendPieces } from "../lib/pieces.js";
 // Past either, the older half is dropped. Browsers cannot scroll much more than 17 million pixels.
 const MOST_CHARACTERS = 32_000_000;
 const MOST_ROWS = 400_000;
+const BLOCK_PIECES = 100;
 const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)/g;
 const SHELL_WRAPPER = /^\S*\/(?:ba|z)?sh -l?c (['"]?)(.*)\1$/s;
 const TELLING_ARGUMENTS = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url", "query"];
@@ -53,7 +54,8 @@ export class Transcript {
     const last = this.blocks.at(-1);
     const continues = last?.kind === kind && kind.startsWith("std");
     // A stream goes on in a new block now and then, so that its oldest part can be dropped.
-    if (continues && (last.pieces.length < 100 || (last.pieces.length < 200 && !last.pieces.at(-1).text.endsWith("\n")))) return last;
+    const midLine = continues && !last.pieces.at(-1)?.text.endsWith("\n");
+    if (continues && last.pieces.length < BLOCK_PIECES * (midLine ? 2 : 1)) return last;
     this.blocks.push({ kind, pieces: [] });
     return this.blocks.at(-1);
   }

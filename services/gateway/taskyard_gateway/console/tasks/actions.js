@@ -41,7 +41,15 @@ function retry(tasks, after) {
     title: `Retry ${named(tasks)} with a new budget`,
     about: "The budget covers all runs, the earlier ones too. Zero means no limit.",
     fields: [
-      { name: "cost_usd", label: "US dollars", type: "number", min: 0, step: "any", initial: 2 * (cost_usd ?? 0), required: true },
+      {
+        name: "cost_usd",
+        label: "US dollars",
+        type: "number",
+        min: 0,
+        step: "any",
+        initial: 2 * (cost_usd ?? 0),
+        required: true,
+      },
       { name: "tokens", label: "Tokens", type: "number", min: 0, initial: 2 * (tokens ?? 0), required: true },
     ],
     verb: "Retry",
@@ -57,7 +65,10 @@ function merge([task]) {
     fields: [{ name: "into", label: "Into branch", placeholder: "main", required: true }],
     verb: "Merge",
     async submit({ into }) {
-      const landing = await change("POST", inProject(`tasks/${task.id}/merge`), { into: into.trim(), commit_sha });
+      const landing = await change("POST", inProject(`tasks/${task.id}/merge`), {
+        into: into.trim(),
+        commit_sha,
+      });
       go(taskHref(landing.id));
     },
   });
@@ -67,11 +78,30 @@ const hasCommit = (task) =>
   statusOf(task) === "COMPLETED" && task.result.commit_sha !== task.result.base_sha && !task.spec.step?.into;
 
 const ACTIONS = [
-  { name: "Approve", key: "a", needs: "approve", fits: isHeld, run: withReason("Approve", "Approved"), primary: true },
+  {
+    name: "Approve",
+    key: "a",
+    needs: "approve",
+    fits: isHeld,
+    run: withReason("Approve", "Approved"),
+    primary: true,
+  },
   { name: "Reject", needs: "approve", fits: isHeld, run: withReason("Reject", "Rejected", true) },
-  { name: "Retry", key: "r", needs: "write", fits: (task) => isFinished(task) && statusOf(task) !== "COMPLETED", run: retry, primary: true },
+  {
+    name: "Retry",
+    key: "r",
+    needs: "write",
+    fits: (task) => isFinished(task) && statusOf(task) !== "COMPLETED",
+    run: retry,
+    primary: true,
+  },
   { name: "Merge", needs: "write", fits: hasCommit, run: merge, single: true },
-  { name: "Cancel", needs: "write", fits: (task) => !isFinished(task), run: withReason("Cancel", "Cancelled", true) },
+  {
+    name: "Cancel",
+    needs: "write",
+    fits: (task) => !isFinished(task),
+    run: withReason("Cancel", "Cancelled", true),
+  },
 ];
 
 /** The actions that this token may take on some of these tasks, each with those that it fits. */

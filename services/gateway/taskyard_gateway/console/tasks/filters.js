@@ -9,7 +9,10 @@ export const FILTERS = ["search", "status", "executor", "node", "label"];
 
 const TYPING_PAUSE_MS = 200;
 const STATUSES = [
-  ["pending", "Waiting"], ["processing", "Running"], ["completed", "Completed"], ["failed", "Failed"],
+  ["pending", "Waiting"],
+  ["processing", "Running"],
+  ["completed", "Completed"],
+  ["failed", "Failed"],
   ["cancelled", "Cancelled"],
 ];
 
@@ -25,17 +28,32 @@ function Search({ text = "" }) {
   }, [text]);
   function onInput() {
     clearTimeout(timer.current);
-    timer.current = setTimeout(() => setFilter("search", input.current.value.trim(), { replace: true }), TYPING_PAUSE_MS);
+    timer.current = setTimeout(
+      () => setFilter("search", input.current.value.trim(), { replace: true }),
+      TYPING_PAUSE_MS,
+    );
   }
   return html`<label class="search">
     <${Icon} name="search" />
-    <input ref=${input} type="search" aria-label="Search" placeholder="Search prompts and ids" maxlength="200" onInput=${onInput} />
+    <input
+      ref=${input}
+      type="search"
+      aria-label="Search"
+      placeholder="Search prompts and ids"
+      maxlength="200"
+      onInput=${onInput}
+    />
   </label>`;
 }
 
 function Choice({ name, label, options, value = "" }) {
   const known = !value || options.some(([each]) => each === value);
-  return html`<select class=${value && "set"} aria-label=${label} value=${value} onChange=${(event) => setFilter(name, event.target.value)}>
+  return html`<select
+    class=${value && "set"}
+    aria-label=${label}
+    value=${value}
+    onChange=${(event) => setFilter(name, event.target.value)}
+  >
     <option value="">${label}</option>
     ${[...options, ...(known ? [] : [[value, value]])].map(([each, text]) => html`<option value=${each}>${text}</option>`)}
   </select>`;
@@ -46,10 +64,27 @@ export function Filters({ query, withStatus }) {
   return html`<div class="filters" role="search">
     <${Search} text=${query.search} />
     ${withStatus && html`<${Choice} name="status" label="Status" options=${STATUSES} value=${query.status} />`}
-    <${Choice} name="executor" label="Executor" value=${query.executor} options=${executorNames(nodes).map((name) => [name, name])} />
-    <${Choice} name="node" label="Node" value=${query.node} options=${nodes.map((node) => [node.id, node.offer.name || node.id])} />
-    ${query.label && html`<button class="set" aria-label="Remove the filter ${query.label}" onClick=${() => setFilter("label", "")}>
-      <span>${query.label}</span><${Icon} name="close" />
-    </button>`}
+    <${Choice}
+      name="executor"
+      label="Executor"
+      value=${query.executor}
+      options=${executorNames(nodes).map((name) => [name, name])}
+    />
+    <${Choice}
+      name="node"
+      label="Node"
+      value=${query.node}
+      options=${nodes.map((node) => [node.id, node.offer.name || node.id])}
+    />
+    ${
+      query.label &&
+      html`<button
+        class="set"
+        aria-label="Remove the filter ${query.label}"
+        onClick=${() => setFilter("label", "")}
+      >
+        <span>${query.label}</span><${Icon} name="close" />
+      </button>`
+    }
   </div>`;
 }

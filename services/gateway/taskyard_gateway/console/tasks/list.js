@@ -11,8 +11,7 @@ import { actionsOn } from "./actions.js";
 import { executorOf, isPipeline, noteOf, stateOf, titleOf } from "./facts.js";
 import { FILTERS, Filters } from "./filters.js";
 
-const hrefOf = (task) =>
-  isPipeline(task) ? hrefTo(`pipelines/${task.id}`) : hrefWith({ task: task.id });
+const hrefOf = (task) => (isPipeline(task) ? hrefTo(`pipelines/${task.id}`) : hrefWith({ task: task.id }));
 
 /** A chosen task stays chosen when newer ones push it off the page. */
 function useSelection(tasks) {
@@ -26,10 +25,14 @@ function useSelection(tasks) {
 }
 
 export function TaskList({ view, here: { query } }) {
-  const filters = Object.fromEntries(FILTERS.filter((name) => query[name]).map((name) => [name, query[name]]));
+  const filters = Object.fromEntries(
+    FILTERS.filter((name) => query[name]).map((name) => [name, query[name]]),
+  );
   const pages = listed(query.pages ?? "");
   const label = [filters.label, view.filter.label];
-  const { data, error } = useLive(inProject("tasks", { ...filters, ...view.filter, label, page_token: pages.at(-1) }));
+  const { data, error } = useLive(
+    inProject("tasks", { ...filters, ...view.filter, label, page_token: pages.at(-1) }),
+  );
   const tasks = data?.tasks ?? [];
   const [chosen, choose] = useSelection(tasks);
   const selectable = may("write") || may("approve");
@@ -41,33 +44,57 @@ export function TaskList({ view, here: { query } }) {
     k: () => open(tasks[Math.max(current - 1, 0)]),
     x: () => selectable && current >= 0 && choose([tasks[current]], !chosen.has(query.task)),
   });
-  useEffect(() => document.querySelector(".task.current")?.scrollIntoView({ block: "nearest" }), [query.task]);
+  useEffect(
+    () => document.querySelector(".task.current")?.scrollIntoView({ block: "nearest" }),
+    [query.task],
+  );
 
   let body = html`<${Pending} error=${error} />`;
   if (tasks.length) {
     body = html`<ul class="tasks" aria-label="Tasks">
-      ${tasks.map((task, index) => html`<${Row} key=${task.id} task=${task} current=${index === current}
-        chosen=${chosen.has(task.id)} choose=${selectable && choose} />`)}
+      ${tasks.map(
+        (task, index) =>
+          html`<${Row}
+            key=${task.id}
+            task=${task}
+            current=${index === current}
+            chosen=${chosen.has(task.id)}
+            choose=${selectable && choose}
+          />`,
+      )}
     </ul>`;
   } else if (data && (pages.length || Object.keys(filters).length)) {
-    body = html`<${Empty} icon="search" title="No task matches"><a href=${hrefTo(view.id)}>Clear the filters</a><//>`;
+    body = html`<${Empty} icon="search" title="No task matches"
+      ><a href=${hrefTo(view.id)}>Clear the filters</a><//
+    >`;
   } else if (data) {
     const [title, advice, command] = view.empty;
     body = html`<${Empty} icon=${view.icon ?? view.id} title=${title} command=${command}>${advice}<//>`;
   }
 
-  return html`
-    <${Header} title=${view.name}>
+  return html` <${Header} title=${view.name}>
       ${view.id === "pipelines" && may("write") && html`<a class="button" href=${hrefTo("new", { kind: "pipeline" })}>New pipeline</a>`}
     <//>
     <${Filters} query=${query} withStatus=${["tasks", "pipelines"].includes(view.id)} />
     <div class="scroll" key=${query.pages}>${body}</div>
     <footer class="list-foot">
-      ${selectable && html`<input type="checkbox" aria-label="Select all on this page" disabled=${!tasks.length}
-        checked=${tasks.length > 0 && tasks.every((task) => chosen.has(task.id))} onChange=${(event) => choose(tasks, event.target.checked)} />`}
-      ${chosen.size
-        ? html`<${Bulk} tasks=${[...chosen.values()]} choose=${choose} />`
-        : html`<span>${data && plural(tasks.length, "task")}${(pages.length > 0 || data?.next_page_token) && ` on page ${pages.length + 1}`}</span>`}
+      ${
+        selectable &&
+        html`<input
+          type="checkbox"
+          aria-label="Select all on this page"
+          disabled=${!tasks.length}
+          checked=${tasks.length > 0 && tasks.every((task) => chosen.has(task.id))}
+          onChange=${(event) => choose(tasks, event.target.checked)}
+        />`
+      }
+      ${
+        chosen.size
+          ? html`<${Bulk} tasks=${[...chosen.values()]} choose=${choose} />`
+          : html`<span
+              >${data && plural(tasks.length, "task")}${(pages.length > 0 || data?.next_page_token) && ` on page ${pages.length + 1}`}</span
+            >`
+      }
       ${pages.length > 0 && html`<a class="button" href=${hrefWith({ pages: pages.slice(0, -1).join() })}>Newer</a>`}
       ${data?.next_page_token && html`<a class="button" href=${hrefWith({ pages: [...pages, data.next_page_token].join() })}>Older</a>`}
     </footer>`;
@@ -77,8 +104,14 @@ function Bulk({ tasks, choose }) {
   const clear = () => choose(tasks, false);
   return html`<div class="bulk" role="group" aria-label="Selected tasks">
     <strong>${tasks.length} selected</strong>
-    ${actionsOn(tasks).filter((action) => !action.single).map((action) => html`
-      <button onClick=${() => action.run(action.tasks, clear)}>${action.name} ${action.tasks.length}</button>`)}
+    ${actionsOn(tasks)
+      .filter((action) => !action.single)
+      .map(
+        (action) =>
+          html` <button onClick=${() => action.run(action.tasks, clear)}>
+            ${action.name} ${action.tasks.length}
+          </button>`,
+      )}
     <button class="quiet" onClick=${clear}>Clear</button>
   </div>`;
 }
@@ -86,8 +119,15 @@ function Bulk({ tasks, choose }) {
 function Row({ task, current, chosen, choose }) {
   const [state, title] = [stateOf(task), titleOf(task)];
   return html`<li class="task ${current ? "current" : ""}">
-    ${choose && html`<input type="checkbox" aria-label="Select ${shortId(task.id)}" checked=${chosen}
-      onChange=${(event) => choose([task], event.target.checked)} />`}
+    ${
+      choose &&
+      html`<input
+        type="checkbox"
+        aria-label="Select ${shortId(task.id)}"
+        checked=${chosen}
+        onChange=${(event) => choose([task], event.target.checked)}
+      />`
+    }
     <a href=${hrefOf(task)} aria-current=${current ? "true" : null}>
       <${Badge} ...${state} />
       <span class="title">${title}</span>
