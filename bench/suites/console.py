@@ -49,19 +49,34 @@ KEY_TO_FRAME = """async (key) => {
 }"""
 
 
+async def cpu_clock(page):
+    """Gives a function that reads the CPU time of the page's main thread in ms, which load barely moves."""
+    session = await page.context.new_cdp_session(page)
+    await session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    async def read():
+        metrics = (await session.send("Performance.getMetrics"))["metrics"]
+        return 1000 * next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+
+    return read
+
+
 async def first_list(browser, yard, client, size):
     for _ in range(20):
         await client.wait((await fill(client, size // 20, echo())).id)
-    cold, warm = [], []
+    cold, warm, cpu = [], [], []
     for _ in range(3):
         context = await new_context(browser, yard, yard.token)
         await context.add_init_script(NOTE_FIRST_ROW)
         page = await context.new_page()
+        await asyncio.sleep(2)  # A new window keeps Chromium busy for a while.
+        clock = await cpu_clock(page)
         for times in (cold, warm):
             await page.goto("/panel/default/tasks")
             times.append(await page.evaluate("firstRow"))
+            cpu.append(await clock())
         await context.close()
-    note = f"{statistics.median(warm):.0f} ms with the files cached"
+    note = f"{min(cpu[::2]):.0f} ms of the page's CPU; {statistics.median(warm):.0f} ms with the files cached"
     yield Figure(f"First list with {size:,} tasks", statistics.median(cold), "ms", at_most=500, note=note)
 
     began = time.perf_counter()
@@ -76,8 +91,10 @@ async def transcript(page, client, seconds):
     await page.goto(f"/panel/default/tasks?task={task.id}")
     await page.locator(".said", has_text=f"{LINES}: compiled").wait_for()
     yield Figure(f"Opening a transcript of {LINES:,} lines", time.perf_counter() - began, "s")
+    clock = await cpu_clock(page)
+    cpu = await clock()
     times = await page.evaluate(FRAME_TIMES, {"seconds": seconds, "scroll": 300})
-    note = f"300 px a frame; median {statistics.median(times):.1f} ms"
+    note = f"300 px and {(await clock() - cpu) / len(times):.1f} ms of CPU a frame"
     yield Figure(
         "Frame time scrolling it, 95th percentile", percentile(times, 95), "ms", at_most=34, note=note
     )
@@ -86,7 +103,8 @@ async def transcript(page, client, seconds):
 async def flood(page, client, seconds):
     await page.goto("/panel/default/tasks")
     await page.locator(".task").first.wait_for()
-    before, began = (await client.status()).sequence, time.perf_counter()
+    clock = await cpu_clock(page)
+    cpu, before, began = await clock(), (await client.status()).sequence, time.perf_counter()
 
     async def submit():
         # Each task makes three events.
@@ -107,7 +125,9 @@ async def flood(page, client, seconds):
     ended = time.perf_counter()
     await page.locator(".task", has_text=last.id[:8]).filter(has_text="Completed").wait_for()
     lag = time.perf_counter() - ended
-    note = f"{((await client.status()).sequence - before) / (ended - began):,.0f} events/s"
+    events = (await client.status()).sequence - before
+    cost = 1000 * (await clock() - cpu) / events
+    note = f"{events / (ended - began):,.0f} events/s; {cost:.0f} ms of the page's CPU for each thousand"
     yield Figure("Frame time in a flood, 95th percentile", percentile(times, 95), "ms", at_most=34, note=note)
     yield Figure("From a key to its frame, 95th percentile", percentile(delays, 95), "ms", at_most=100)
     yield Figure("From the flood's end to a current list", lag, "s", at_most=2)

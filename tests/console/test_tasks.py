@@ -50,7 +50,7 @@ async def test_a_link_signs_in_once_and_a_token_does_only_what_it_may(new_page, 
 async def test_an_agent_is_submitted_approved_watched_and_steered(page, tenant, client, model, tmp_path):
     repo, steered = make_repo(tmp_path / "repo", {"a.txt": "old\n"}), threading.Event()
     change = shell("echo new > a.txt; echo printed-$((6 * 7))")
-    model.script(change, lambda _: steered.wait(PATIENCE) and shell("true"), say("Not steered."))
+    model.script(change, lambda _: steered.wait(PATIENCE) and shell("sleep 0.2"))
     model.on("Mention the word", say("The word is new."))
     tenant.start_node(f'repos = ["{repo}"]\n' + executor_config("codex", model), wait=False)
 
@@ -79,8 +79,9 @@ async def test_an_agent_is_submitted_approved_watched_and_steered(page, tenant, 
 
     await task.get_by_label("Instructions").fill("Mention the word")
     await button(task, "Amend").click()
-    await expect(task.get_by_role("region", name="Conversation")).to_contain_text("Mention the word")
+    await expect(task.get_by_label("Instructions")).to_have_value("")
     steered.set()
+    await expect(task.get_by_role("region", name="Conversation")).to_contain_text("Mention the word")
     await expect(task).to_contain_text("The word is new.")
     await expect(task.locator(".bar")).to_contain_text("Completed")
     await expect(task.locator(".facts")).to_contain_text(re.compile(r"Tokens[\d,]+Cost\$0\.0\d+"))

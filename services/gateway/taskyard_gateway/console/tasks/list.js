@@ -5,7 +5,7 @@ import { useKeys } from "../lib/keys.js";
 import { useLive } from "../lib/live.js";
 import { go, hrefTo, hrefWith } from "../lib/router.js";
 import { may } from "../lib/session.js";
-import { html, useEffect, useState } from "../lib/ui.js";
+import { html, useEffect, useMemo, useState } from "../lib/ui.js";
 import { Badge, Empty, Header, Pending, When } from "../parts/bits.js";
 import { actionsOn } from "./actions.js";
 import { executorOf, isPipeline, noteOf, stateOf, titleOf } from "./facts.js";
@@ -17,10 +17,13 @@ const hrefOf = (task) => (isPipeline(task) ? hrefTo(`pipelines/${task.id}`) : hr
 function useSelection(tasks) {
   const [chosen, setChosen] = useState(new Map());
   for (const task of tasks) if (chosen.has(task.id)) chosen.set(task.id, task);
-  function choose(some, wanted) {
-    for (const task of some) wanted ? chosen.set(task.id, task) : chosen.delete(task.id);
-    setChosen(new Map(chosen));
-  }
+  const [choose] = useState(() => (some, wanted) => {
+    setChosen((old) => {
+      const next = new Map(old);
+      for (const task of some) wanted ? next.set(task.id, task) : next.delete(task.id);
+      return next;
+    });
+  });
   return [chosen, choose];
 }
 
@@ -116,7 +119,13 @@ function Bulk({ tasks, choose }) {
   </div>`;
 }
 
-function Row({ task, current, chosen, choose }) {
+/** Moving through the list draws again only the two rows that change. */
+function Row(props) {
+  const { task, current, chosen, choose } = props;
+  return useMemo(() => drawRow(props), [task, current, chosen, choose, hrefOf(task)]);
+}
+
+function drawRow({ task, current, chosen, choose }) {
   const [state, title] = [stateOf(task), titleOf(task)];
   return html`<li class="task ${current ? "current" : ""}">
     ${
