@@ -55,7 +55,7 @@ def _on_given_cluster(options):
             yard.make_secrets()
             return _show(yard, options)
     finally:
-        kubectl("delete", "namespace", kubectl.namespace)
+        kubectl("delete", "namespace", kubectl.namespace, "--wait=false")
 
 
 def _make_the_box(options, cache):

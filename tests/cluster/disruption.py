@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from tests.cluster.installation import PYTHON
-from tests.cluster.kubectl import PATIENCE, wait
+from tests.cluster.kubectl import PATIENCE
 
 _STEADY_SECONDS = 10
 _COLUMNS = ("tasks", "lost", "reruns", "errors", "wait")
@@ -22,7 +22,7 @@ def under_load(yard):
     def kill_leader():
         leader = yard.leader()
         yard.signal(leader, "KILL")
-        wait(lambda: _restarted(kubectl.pods("scheduler")[leader]), "the scheduler to restart")
+        kubectl.await_restart(leader)
 
     def restart(name):
         kubectl("rollout", "restart", f"deployment/{name}")
@@ -67,8 +67,3 @@ def _measure(kubectl, phases):
             disrupt()
             time.sleep(_STEADY_SECONDS)  # Not a wait for anything: the load's time on the new pods.
         return json.loads(load.communicate(timeout=PATIENCE)[0])
-
-
-def _restarted(pod):
-    [status] = pod["status"]["containerStatuses"]
-    return status["restartCount"] and status["ready"]

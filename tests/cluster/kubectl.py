@@ -39,6 +39,13 @@ class Kubectl:
         listed = self("get", "pods", "-o", "json", "-l", f"app.kubernetes.io/component={component}")
         return {pod["metadata"]["name"]: pod for pod in json.loads(listed)["items"]}
 
+    def await_restart(self, *pods):
+        def restarted(pod):
+            [status] = json.loads(self("get", "pod", pod, "-o", "json"))["status"]["containerStatuses"]
+            return status["restartCount"] and status["ready"]
+
+        wait(lambda: all(map(restarted, pods)), "the containers to restart")
+
     def settle(self, *deployments):
         """Wait until each has rolled out and its old pods are gone."""
         for name in deployments:

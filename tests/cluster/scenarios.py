@@ -77,13 +77,12 @@ def container_restart(yard):
         list(threads.map(lambda pod: yard.signal(pod, "STOP"), gateways))
     yard.shell(node, ": > /tmp/go", "runner")
     yard.shell(node, "timeout 60 sh -c 'until ls /state/node/results/*.result; do sleep 0.1; done'")
-    yard.signal(node, "KILL")
-    for pod in gateways:
-        yard.signal(pod, "CONT")
+    for pod in (node, *gateways):  # A gateway that woke would still find the result in its socket.
+        yard.signal(pod, "KILL")
+    yard.kubectl.await_restart(node, *gateways)
 
     task = yard.result(task_id)
     assert task["result"]["output"] == "kept\n"
-    assert yard.kubectl.pods("node")[node]["status"]["containerStatuses"][0]["restartCount"] == 1
     assert yard.shell(node, kept) == before and before.startswith(task["node_id"])
 
 
