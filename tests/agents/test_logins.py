@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_CREDENTIAL_REJECTED
+from taskyard_node.agents import files
 from taskyard_node.agents.login import Login
 from taskyard_node.contract import AttemptFailed
 from tests.agents.attempt import attempt, create
@@ -19,9 +20,9 @@ from tests.support.repos import write_files
 from tests.support.waiting import eventually
 
 
-def jwt(name):
+def jwt(name, user="operator"):
     account = {"chatgpt_account_id": "account", "chatgpt_user_id": "user", "chatgpt_plan_type": "plus"}
-    claims = {"sub": name, "exp": 2**33, "https://api.openai.com/auth": account}
+    claims = {"sub": user, "jti": name, "exp": 2**33, "https://api.openai.com/auth": account}
     return "e30." + base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=") + ".c2ln"
 
 
@@ -157,6 +158,58 @@ async def test_running_tasks_share_one_login_and_can_only_renew_it(tmp_path, ope
         assert json.loads(file.read_text()) == entry("renewed just before the node was killed")
         assert [path.name for path in login.shared.iterdir()] == ["auth.json"]
     assert file.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"access": jwt("new", "stranger")},
+        {"access": "not a token"},
+        {"refresh": 7},
+        {"refresh": "\ud800"},
+        {"expires": float("nan")},
+        {"last_refresh": "soon"},
+    ],
+)
+async def test_a_task_cannot_save_a_malformed_login_or_a_strangers(tmp_path, operator, change):
+    own = {"access": jwt("old"), "refresh": "old", "expires": 1, "last_refresh": "2100-01-01T00:00:00Z"}
+    file = operator / "auth.json"
+    file.write_text(json.dumps(own))
+    async with Login(file, "auth.json", tmp_path / "login").linked(tmp_path):
+        (tmp_path / "auth.json").write_text(json.dumps(own | {"refresh": "new"} | change))
+    assert json.loads(file.read_text()) == json.loads((tmp_path / "auth.json").read_text()) == own
+
+
+async def test_no_renewal_is_lost(tmp_path, operator, monkeypatch):
+    def both(a, b):
+        return {"a": {"refresh": a}, "b": {"refresh": b}}
+
+    file, seen = operator / "auth.json", tmp_path / "auth.json"
+    file.write_text(json.dumps(both("a1", "b1")))
+    login = Login(file, "auth.json", tmp_path / "login")
+    async with login.linked(tmp_path):
+        seen.write_text(json.dumps(both("a2", "b1")))
+        file.write_text(json.dumps(both("a1", "b2")))
+    assert json.loads(file.read_text()) == json.loads(seen.read_text()) == both("a2", "b2")
+
+    def write_unless_operators(folder, *args, write=files.write):
+        if folder == operator.resolve():
+            raise OSError("Read-only file system")
+        return write(folder, *args)
+
+    with monkeypatch.context() as patch:  # File modes do not stop root.
+        patch.setattr(files, "write", write_unless_operators)
+        async with login.linked(tmp_path):
+            seen.write_text(json.dumps(both("a3", "b2")))
+        async with login.linked(tmp_path):
+            assert json.loads(seen.read_text()) == both("a3", "b2")
+
+    async with login.linked(tmp_path):
+        (login.shared / "auth.json").unlink()
+        (login.shared / "auth.json").mkdir()
+    file.write_text(file.read_text().replace("b2", "b3"))
+    async with login.linked(tmp_path):
+        assert json.loads(seen.read_text()) == both("a3", "b3")
 
 
 @pytest.mark.parametrize("kind", ["codex", "claude"])

@@ -6,10 +6,10 @@ therefore share a folder that holds only the login, and renewed tokens pass both
 """
 
 import asyncio
-import hashlib
 import json
 import os
 import re
+import stat
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path, PurePath
@@ -20,12 +20,12 @@ import structlog
 from taskyard.limits import MIB
 from taskyard.redaction import SHORTEST_SECRET
 from taskyard_node.agents import files
+from taskyard_node.agents.renewals import fingerprints, renewed
 from taskyard_node.workdir.files import remove_tree
 
 log = structlog.get_logger()
 
 _SECRET_NAME = re.compile(r"token|key|secret|password|authorization|^access$|^refresh$", re.IGNORECASE)
-_RENEWED_NAME = re.compile(r"(access|refresh|id)(_?token)?|.*expir\w*|last_refresh", re.IGNORECASE)
 _SECONDS_BETWEEN_LOOKS = 0.2
 _AGREED = PurePath("agreed")
 
@@ -66,10 +66,9 @@ class Login:
     @asynccontextmanager
     async def linked(self, home: Path) -> AsyncIterator[None]:
         self.shared.mkdir(parents=True, exist_ok=True)
-        self._reconcile()  # A node that was killed may have left newer tokens.
         if not self._users:
-            remove_tree(self.shared)
-            self.shared.mkdir()
+            self._tidy()
+        self._look(home)  # A node that was killed may have left newer tokens.
         # In a container, a file that the CLI has just saved is closed to the node until that CLI exits.
         file = self.shared / self._name
         if not file.exists() or (os.access(file, os.R_OK) and not self._read_shared()):
@@ -90,6 +89,16 @@ class Login:
             watching.cancel()
             self._look(home)
 
+    def _tidy(self) -> None:
+        """Remove what tasks left. The login stays: it may hold tokens that could not be saved yet."""
+        self.shared.chmod(self.shared.stat().st_mode | stat.S_IRWXU)
+        for path in self.shared.iterdir():
+            mode = path.lstat().st_mode
+            if stat.S_ISDIR(mode):
+                remove_tree(path)
+            elif path.name != self._name.name or not stat.S_ISREG(mode) or not mode & stat.S_IRUSR:
+                path.unlink()
+
     def _look(self, home: Path) -> None:
         try:
             if saved := _table(files.read(home, self._in_home, MIB)):  # Some CLIs rename over the link.
@@ -102,29 +111,19 @@ class Login:
                 log.warning("cannot save a renewed login", file=str(self._file), cause=str(error))
 
     def _reconcile(self) -> None:
-        """The side that changed since they last agreed wins. From a task, only renewed tokens count."""
+        """Where the operator's file changed since they last agreed, it wins. Elsewhere renewals count."""
         if not (current := self.read()):
             return
         shared = self._read_shared()
-        if files.read(self._folder, _AGREED, 100) == _digest(current).encode():
-            if not shared or shared == current:
-                return
-            if (renewed := _renewed(current, shared)) != current:
-                current, real = renewed, self._file.resolve()
-                files.write(real.parent, PurePath(real.name), json.dumps(current, indent=2))
+        agreed = set((files.read(self._folder, _AGREED, MIB) or b"").decode().split())
+        if agreed == fingerprints(current) and (not shared or shared == current):
+            return
+        if (merged := renewed(current, shared, agreed)) != current:
+            current, real = merged, self._file.resolve()
+            files.write(real.parent, PurePath(real.name), json.dumps(current, indent=2))
         if shared != current:
             files.write(self.shared, self._name, json.dumps(current))
-        files.write(self._folder, _AGREED, _digest(current))
-
-
-def _renewed(old: Any, new: Any, name: str = "") -> Any:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: _renewed(value, new.get(key), key) for key, value in old.items()}
-    return new if new and isinstance(new, str | int | float) and _RENEWED_NAME.fullmatch(name) else old
-
-
-def _digest(table: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(table, sort_keys=True).encode()).hexdigest()
+        files.write(self._folder, _AGREED, "\n".join(fingerprints(current)))
 
 
 def _table(data: bytes | None) -> dict[str, Any]:
