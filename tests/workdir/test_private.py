@@ -9,6 +9,7 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_REPOSITORY_ERROR,
     FAILURE_CODE_SECRET_IN_COMMIT,
 )
+from taskyard_node.workdir import RepositoryConfig, Workdirs
 from tests.support.git_server import HttpsGitServer, SshGitServer
 from tests.support.programs import need
 from tests.support.repos import commit, git, write_files
@@ -109,3 +110,23 @@ async def test_ssh_keys_and_known_hosts(rig, repo, tmp_path, monkeypatch):
             sha = await workdir.commit("Work")
             await workdir.push("main")
         assert git(server.root / "app.git", "rev-parse", "main") == sha
+
+
+async def test_a_name_that_is_not_listed_selects_nothing(rig, repo, https):
+    url, tables = https.host(repo), {}
+    tables[f"{https.url}/*"] = RepositoryConfig(**https.settings, env={"PRIVATE": "yes"}, mounts=[https.root])
+    tables["*"] = RepositoryConfig(caches=["CACHE"])
+    node, caches = Workdirs(rig.folder / "node", [str(repo)], tables), set()
+    for name, origin in ((repo, url), (url, repo)):
+        async with rig.open(name, node=node, source={"origin": str(origin)}) as workdir:
+            assert "PRIVATE" not in workdir.env and https.root not in workdir.readable
+            caches.add(workdir.env["CACHE"])
+    assert len(caches) == 1
+    with fails(FAILURE_CODE_INVALID_TASK, "may not touch"):
+        await rig.run(url, {}, node=node, source={"origin": url})
+
+    node = rig.new_node(["https://*.example.invalid/*"], **https.settings)
+    for mark in "#?\\":
+        with fails(FAILURE_CODE_INVALID_TASK, "may not touch"):
+            await rig.run(f"{https.url}{mark}.example.invalid/app.git", {}, node=node)
+    assert not https.requests

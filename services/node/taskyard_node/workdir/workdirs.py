@@ -29,6 +29,9 @@ from taskyard_node.workdir.plain import PlainWorkdir
 from taskyard_node.workdir.remote import Remote, local_path
 from taskyard_node.workdir.repository import RepositoryWorkdir
 
+# To git the host ends at such a character, while a pattern's star would match past it.
+_DISGUISED_HOST = re.compile(r"[^/]*://[^/]*[?#\\]")
+
 
 class Workdirs:
     """Owns `root`. `repos` and `repositories` are the node config's keys of those names."""
@@ -104,8 +107,10 @@ class Workdirs:
         leases: ExitStack,
     ) -> Workdir:
         spec = assignment.spec
-        remote = self._remote_for(spec)
-        config = self._config_for(spec.repo, spec.source.origin)
+        # The submitter chooses both names, so one that is not listed must select nothing.
+        listed = [location for location in (spec.repo, spec.source.origin) if self._allows(location)]
+        remote = self._remote_for(spec, listed)
+        config = self._config_for(*listed)
 
         async def prepare(clone: Clone) -> Workdir:
             def clone_of(location: str) -> Clone | None:
@@ -114,7 +119,7 @@ class Workdirs:
             clone.create()
             workdir = RepositoryWorkdir(folder, assignment, clone, config, artifacts, secrets)
             await workdir.prepare(onto, clone_of)
-            self._equip(workdir, config, assignment)
+            self._equip(workdir, config, assignment.project, remote.location if remote else listed[0])
             return workdir
 
         remedy = "check the address, and the credentials in the node's [repositories] table"
@@ -130,13 +135,12 @@ class Workdirs:
                 self._clones[remote.location].damaged = True
                 return workdir
 
-    def _remote_for(self, spec: TaskSpec) -> Remote | None:
-        allowed = [location for location in (spec.repo, spec.source.origin) if self._allows(location)]
+    def _remote_for(self, spec: TaskSpec, listed: list[str]) -> Remote | None:
         name = quoted(without_credentials(spec.repo), 200)
-        if not allowed:
+        if not listed:
             message = f"This node may not touch the repository {name}: add it to `repos` in the node's config"
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
-        for location in allowed:
+        for location in listed:
             if (path := local_path(location)) is None or path.exists():
                 return self._remote(location)
         if spec.source.bundle_artifact_id:
@@ -146,7 +150,7 @@ class Workdirs:
 
     def _allows(self, location: str) -> bool:
         well_formed = location.isprintable() and (is_url(location) or location.startswith("/"))
-        if not (well_formed and repo_allowed(self._repos, location)):
+        if not well_formed or _DISGUISED_HOST.match(location) or not repo_allowed(self._repos, location):
             return False
         if (path := local_path(location)) is None:
             return True
@@ -177,11 +181,11 @@ class Workdirs:
         clone.create()
         return clone
 
-    def _equip(self, workdir: Workdir, config: RepositoryConfig, assignment: Assignment) -> None:
+    def _equip(self, workdir: Workdir, config: RepositoryConfig, project: str, location: str) -> None:
         workdir.readable += config.mounts
         workdir.env |= config.env
         # Tasks can write to a cache, so projects do not share one.
-        caches = self._root / "caches" / _folder_name(assignment.project) / _folder_name(assignment.spec.repo)
+        caches = self._root / "caches" / _folder_name(project) / _folder_name(location)
         for variable in config.caches:
             (caches / variable).mkdir(parents=True, exist_ok=True)
             workdir.writable.append(caches / variable)
