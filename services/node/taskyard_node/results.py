@@ -102,7 +102,7 @@ class Output:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._start = bytearray()
-        self._size = 0
+        self._size = self._unflushed = 0
         self._file: IO[bytes] | None = None
 
     def __bool__(self) -> bool:
@@ -117,11 +117,14 @@ class Output:
             self.close()
             raise over_limit(f"The output is larger than {MAX_ARTIFACT_BYTES // MIB} MiB: print less")
         if self._size > MAX_INLINE_OUTPUT_BYTES and self._file is None:
-            self._file = tempfile.NamedTemporaryFile(dir=self._folder)  # noqa: SIM115
+            self._file = tempfile.NamedTemporaryFile(dir=self._folder, buffering=2 * MIB)  # noqa: SIM115
             self._file.write(self._start)
         self._start += data[: MAX_INLINE_OUTPUT_BYTES - len(self._start)]
         if self._file:
-            await asyncio.to_thread(self._file.write, data)
+            self._unflushed += self._file.write(data)
+            if self._unflushed >= MIB:  # Handing each piece to a thread costs more than writing it.
+                self._unflushed = 0
+                await asyncio.to_thread(self._file.flush)
 
     async def store(self, result: Result, artifacts: Artifacts) -> None:
         result.output = self._start.decode(errors="ignore")
