@@ -164,6 +164,13 @@ async def test_a_failed_check_fails_the_task_and_leaves_the_change_to_look_at(cl
     assert b"+new" in await artifact(client, task.result.patch_artifact_id, tmp_path)
 
 
+async def test_a_check_cannot_repair_the_commit_for_the_next(client, shared):
+    checks = ["echo right > answer; touch built", "ls built && grep right answer"]
+    spec = script("echo wrong > answer", repo=str(make_repo(shared / "formatted")), verify=checks)
+    ran = (await failed(client, spec, "VERIFY_FAILED")).result.receipt.checks
+    assert [(each.exit_code, each.output_tail) for each in ran] == [(0, ""), (1, "built\n")]
+
+
 async def test_a_failed_setup_and_a_secret_in_a_commit_have_their_own_codes(client, shared):
     task = await failed(client, script("true", repo=str(make_repo(shared / "bad-setup"))), "SETUP_FAILED")
     assert "no compiler" in task.failure.message

@@ -20,6 +20,7 @@ from taskyard.v1.task_pb2 import (
     Result,
 )
 from taskyard_node import prompts, schema
+from taskyard_node.agents.files import set_aside
 from taskyard_node.artifact_folder import upload_folder
 from taskyard_node.checks import run_check
 from taskyard_node.contract import AttemptFailed
@@ -135,8 +136,11 @@ class Work:
 
     async def _check(self, commit: str, rounds: int) -> None:
         self._receipt = Receipt(commit_sha=commit, rounds=rounds)
-        for check, argv in self._checks:
-            self._receipt.checks.append(await run_check(self._attempt, check, argv, self._secrets))
+        with set_aside(self._attempt.access.home, self._folder):
+            for check, argv in self._checks:
+                if self._receipt.checks:  # An earlier check, such as a formatter, may have edited the files.
+                    await _to_the_end(self._workdir.restore(keep_new=True))
+                self._receipt.checks.append(await run_check(self._attempt, check, argv, self._secrets))
         if failed := [ran for ran in self._receipt.checks if ran.exit_code]:
             raise AttemptFailed(
                 FAILURE_CODE_VERIFY_FAILED, f"The check {prompts.describe_check(failed[0], _TAIL_IN_FAILURE)}"

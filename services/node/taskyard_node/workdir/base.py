@@ -35,7 +35,7 @@ class Workdir(ABC):
         """Record the files as one commit on the base, replacing any earlier one. "" in a plain folder."""
 
     @abstractmethod
-    async def restore(self) -> None:
+    async def restore(self, *, keep_new: bool = False) -> None:
         """Put the files back as the latest commit has them. Ignored files stay."""
 
     @abstractmethod

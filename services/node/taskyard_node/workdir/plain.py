@@ -38,7 +38,7 @@ class PlainWorkdir(Workdir):
     async def commit(self, message: str) -> str:
         return ""
 
-    async def restore(self) -> None:
+    async def restore(self, *, keep_new: bool = False) -> None:
         """There is no commit to return to."""
 
     async def publish(self) -> Result:

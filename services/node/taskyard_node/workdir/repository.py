@@ -100,12 +100,12 @@ class RepositoryWorkdir(Workdir):
                 self._committed = (tree, await self._commit(tree, parents, message))
                 return self._committed[1]
 
-    async def restore(self) -> None:
+    async def restore(self, *, keep_new: bool = False) -> None:
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot restore the workdir after the checks"):
-                await self._tree.restore()
+                await self._tree.restore(keep_new=keep_new)
                 for submodule in self._present_submodules():
-                    await submodule.restore()
+                    await submodule.restore(keep_new=keep_new)
 
     async def publish(self) -> Result:
         async with self._lock:

@@ -145,10 +145,12 @@ class Tree:
     async def differing(self, tree: str, *options: str) -> list[str]:
         return await self.git.fields("diff-tree", "-r", "-z", "--name-only", *options, self.base_tree, tree)
 
-    async def restore(self) -> None:
+    async def restore(self, *, keep_new: bool = False) -> None:
         """Undo what happened since the recorded state. Ignored files stay. No task process may be running."""
         if changed := await self._changed(self._recorded_index):
             await self._write(self._recorded_index, changed)
+        if keep_new:
+            return
         index = self.git_folder / "scratch-index"
         _link(self._recorded_index, index)
         untracked, _ = await self._untracked(index)
