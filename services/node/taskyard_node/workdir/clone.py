@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from taskyard.errors import quoted
@@ -20,7 +21,18 @@ _FETCH_SETTINGS = (
     ("gc.autoDetach", "false"),
     ("maintenance.autoDetach", "false"),
 )
+_PACKS_WORTH_MERGING = 50  # Git's own gc.autoPackLimit.
 _NO_SUCH_REF = ("couldn't find remote ref", "not our ref", "unadvertised object", "invalid refspec")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a checkout needs to know of a commit."""
+
+    commit: str
+    tree: str
+    gitlinks: dict[str, str]
+    wants_lfs: bool
 
 
 class Clone:
@@ -31,6 +43,7 @@ class Clone:
         self.remote = remote
         self.users = 0
         self.damaged = False
+        self.latest_layout: Layout | None = None  # Most tasks start from the same commit as the last.
         self._git = Git.isolated(path).with_env(GIT_DIR=path)
         self._lock = asyncio.Lock()
         self._latest_fetch = (0.0, "")
@@ -103,6 +116,8 @@ class Clone:
             stale.unlink()  # Left by a fetch that was killed.
         git = self.remote.git(self.path).with_config(_FETCH_SETTINGS)
         options = ["--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules"]
+        if len([*self.path.glob("objects/pack/*.pack")]) < _PACKS_WORTH_MERGING:
+            options.append("--no-auto-gc")  # Saves the process that would find nothing to do.
         if depth:
             options.append(f"--depth={depth}")
         await git.run("fetch", *options, "--", self.remote.location, *refspecs)

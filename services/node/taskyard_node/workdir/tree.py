@@ -17,7 +17,7 @@ from tempfile import mkdtemp
 
 from taskyard.bundles import copy_shallow_marks
 from taskyard.git import Git, create_git_folder, nul_separated, write_ref
-from taskyard_node.workdir.clone import Clone
+from taskyard_node.workdir.clone import Clone, Layout
 from taskyard_node.workdir.config import RepositoryConfig
 from taskyard_node.workdir.files import copy_out, in_thread, remove_tree, secret_found, unlink_inside
 
@@ -68,19 +68,25 @@ class Tree:
         copy_shallow_marks(self.clone.path, self.git_folder)
         git = self._git(self._base_index).with_config([("checkout.workers", "0")])
         await git.run("read-tree", "--reset", "-u", commit)
-        self.base_tree, listing = await asyncio.gather(
-            self.git.text("rev-parse", f"{commit}^{{tree}}"), git.run("ls-files", "--stage", "-z")
-        )
-        links = re.findall(rb"\x00160000 (\w+) 0\t([^\0]+)", b"\0" + listing)
-        self.gitlinks = {os.fsdecode(path): sha.decode() for sha, path in links}
-        for folder in re.findall(rb"\x00100\d+ \w+ 0\t([^\0]*/|)\.gitattributes(?=\0)", b"\0" + listing):
-            rules = (self.path / os.fsdecode(folder) / ".gitattributes").read_bytes()
-            self.wants_lfs |= re.search(rb"^[^#\n]*\sfilter=lfs", rules, re.MULTILINE) is not None
+        if not (layout := self.clone.latest_layout) or layout.commit != commit:
+            layout = self.clone.latest_layout = await self._read_layout(git, commit)
+        self.base_tree, self.gitlinks, self.wants_lfs = layout.tree, layout.gitlinks, layout.wants_lfs
         if self.gitlinks:  # Keeps git from looking into their git folders.
             await git.run(
                 "update-index", "--assume-unchanged", "-z", "--stdin", input=nul_separated(self.gitlinks)
             )
         _link(self._base_index, self._recorded_index)
+
+    async def _read_layout(self, git: Git, commit: str) -> Layout:
+        tree, listing = await asyncio.gather(
+            self.git.text("rev-parse", f"{commit}^{{tree}}"), git.run("ls-files", "--stage", "-z")
+        )
+        links = re.findall(rb"\x00160000 (\w+) 0\t([^\0]+)", b"\0" + listing)
+        wants_lfs = False
+        for folder in re.findall(rb"\x00100\d+ \w+ 0\t([^\0]*/|)\.gitattributes(?=\0)", b"\0" + listing):
+            rules = (self.path / os.fsdecode(folder) / ".gitattributes").read_bytes()
+            wants_lfs |= re.search(rb"^[^#\n]*\sfilter=lfs", rules, re.MULTILINE) is not None
+        return Layout(commit, tree, {os.fsdecode(path): sha.decode() for sha, path in links}, wants_lfs)
 
     async def replace_lfs_pointers(self) -> None:
         """Swap in the content, which has been fetched or unpacked by now."""
