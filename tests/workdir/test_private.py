@@ -130,3 +130,10 @@ async def test_a_name_that_is_not_listed_selects_nothing(rig, repo, https):
         with fails(FAILURE_CODE_INVALID_TASK, "may not touch"):
             await rig.run(f"{https.url}{mark}.example.invalid/app.git", {}, node=node)
     assert not https.requests
+
+
+async def test_a_key_among_the_repositorys_variables_is_a_secret(rig, repo):
+    node = rig.new_node(env={"REGISTRY_TOKEN": "for-the-private-registry", "DB_PASSWORD": "postgres"})
+    assert node.secrets == ["for-the-private-registry"]
+    with fails(FAILURE_CODE_SECRET_IN_COMMIT):
+        await rig.run(repo, {".npmrc": "for-the-private-registry"}, node=node)

@@ -36,7 +36,7 @@ class Workdir(ABC):
 
     @abstractmethod
     async def restore(self, *, keep_new: bool = False) -> None:
-        """Put the files back as the latest commit has them. Ignored files stay."""
+        """Put the files back as the latest commit has them. Ignored files stay, and new ones if asked."""
 
     @abstractmethod
     async def publish(self) -> Result:

@@ -12,6 +12,7 @@ from tempfile import mkdtemp
 from taskyard.errors import quoted
 from taskyard.git import GitError, is_url, without_credentials
 from taskyard.repos import repo_allowed
+from taskyard.secret_fields import is_secret_name
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_TASK,
@@ -29,6 +30,8 @@ from taskyard_node.workdir.plain import PlainWorkdir
 from taskyard_node.workdir.remote import Remote, local_path
 from taskyard_node.workdir.repository import RepositoryWorkdir
 
+# A shorter one, such as a test database's password "postgres", is all over its repository.
+_SHORTEST_KEY = 16
 # To git the host ends at such a character, while a pattern's star would match past it.
 _DISGUISED_HOST = re.compile(r"[^/]*://[^/]*[?#\\]")
 
@@ -44,6 +47,12 @@ class Workdirs:
         self._real_repos = [os.path.realpath(each) if each.startswith("/") else each for each in repos]
         self._repositories = repositories or {}
         self._logins = [login for config in self._repositories.values() for login in config.logins()]
+        self._keys_in_env = [
+            value
+            for config in self._repositories.values()
+            for name, value in config.env.items()
+            if is_secret_name(name) and len(value) >= _SHORTEST_KEY
+        ]
         self._attempts = self._root / "attempts"
         self._clones: dict[str, Clone] = {}
 
@@ -54,13 +63,13 @@ class Workdirs:
 
     @property
     def secrets(self) -> list[str]:
-        """The git credentials as they are now, for redaction."""
+        """The git credentials as they are now, and the keys among the repositories' variables."""
         keys = [
             login.ssh_key.read_text() for login in self._logins if login.ssh_key and login.ssh_key.is_file()
         ]
         # A key's first line and short last line are much the same in every key.
         key_lines = [line for key in keys for line in re.findall(r"^[\w+/=]{40,}", key, re.MULTILINE)[1:]]
-        return [*filter(None, (login.token() for login in self._logins)), *key_lines]
+        return [*filter(None, (login.token() for login in self._logins)), *key_lines, *self._keys_in_env]
 
     async def sweep(self) -> None:
         """Remove what a crash left behind. Call it at start, before any workdir is open."""
