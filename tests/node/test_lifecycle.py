@@ -12,6 +12,7 @@ from taskyard.v1.fleet_service_pb2 import NODE_MODE_DRAINED
 from tests.node.helpers import (
     artifact,
     completed,
+    failed,
     processes_with,
     script,
     shell_config,
@@ -19,7 +20,7 @@ from tests.node.helpers import (
     wait_for_file,
 )
 from tests.support.proxy import Proxy
-from tests.support.repos import make_repo
+from tests.support.repos import git, make_repo
 from tests.support.waiting import PATIENCE, eventually
 from tests.support.yard import free_address
 
@@ -174,3 +175,36 @@ async def test_without_a_sandbox_only_in_process_executors_are_offered(tenant, c
     assert "executors are off" in node.output() and "bubblewrap" in node.output()
     [listed] = [each async for each in client.nodes() if each.offer.id in node.output()]
     assert [executor.name for executor in listed.offer.executors] == ["echo"]
+
+
+async def test_twenty_tasks_and_a_kill_leave_no_workdir_and_no_branch(tenant, client, tmp_path):
+    node = tenant.start_node(shell_config(tmp_path, HOST + "slots = 4"))
+    repo, state = make_repo(tmp_path / "repo"), state_dir(node)
+    texts = [f"echo {number} > new" for number in range(19)]
+    texts.insert(10, EDIT_THEN_HANG.format(tmp_path / "edited", 600))
+    tasks = await client.submit_many([script(text, repo=str(repo)) for text in texts])
+    await eventually((tmp_path / "edited").exists)
+    node.kill()
+    node.start()
+    for task in tasks:
+        await completed(client, task)
+
+    def left():
+        return [
+            path for name in ("attempts", "workdirs/attempts", "results") for path in state.glob(f"{name}/*")
+        ]
+
+    await eventually(lambda: not left())
+    [clone] = state.glob("workdirs/clones/*")
+    for each in (repo, clone):
+        assert git(each, "branch", "--format=%(refname:short)") == "main"
+        assert not list(each.glob("**/worktrees"))
+
+
+async def test_the_node_refuses_a_repository_that_only_looks_listed(tenant, client, tmp_path):
+    (listed := tmp_path / "listed").mkdir()
+    (listed / "link").symlink_to(make_repo(tmp_path / "private"))
+    node = tenant.start_node(shell_config(listed, HOST))
+    task = await failed(client, script("true", repo=str(listed / "link")), "INVALID_TASK")
+    assert "add it to `repos`" in task.failure.message
+    assert not list(state_dir(node).glob("workdirs/clones/*"))
