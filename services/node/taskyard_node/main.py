@@ -159,7 +159,7 @@ def _offer(config: NodeConfig, node_id: str, executors: Executors) -> NodeOffer:
     )
     for name, executor in executors.items():
         settings = config.executors[name]
-        account = settings.account or name
+        account = settings.account or name.replace("/", "-")  # The built-in names have one; no account may.
         offer.executors.append(
             ExecutorOffer(name=name, kind=settings.kind, account=account, amend=executor.amend)
         )
