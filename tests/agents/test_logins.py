@@ -188,6 +188,10 @@ async def test_no_renewal_is_lost(tmp_path, operator, monkeypatch):
     file.write_text(json.dumps(both("a1", "b1")))
     login = Login(file, "auth.json", tmp_path / "login")
     async with login.linked(tmp_path):
+        seen.unlink()
+    seen.write_text(json.dumps(both("left by", "a setup command")))
+    async with login.linked(tmp_path):
+        assert json.loads(file.read_text()) == both("a1", "b1")
         seen.write_text(json.dumps(both("a2", "b1")))
         file.write_text(json.dumps(both("a1", "b2")))
     assert json.loads(file.read_text()) == json.loads(seen.read_text()) == both("a2", "b2")

@@ -68,7 +68,7 @@ class Login:
         self.shared.mkdir(parents=True, exist_ok=True)
         if not self._users:
             self._tidy()
-        self._look(home)  # A node that was killed may have left newer tokens.
+        self._look()  # A node that was killed may have left newer tokens.
         # In a container, a file that the CLI has just saved is closed to the node until that CLI exits.
         file = self.shared / self._name
         if not file.exists() or (os.access(file, os.R_OK) and not self._read_shared()):
@@ -99,9 +99,10 @@ class Login:
             elif path.name != self._name.name or not stat.S_ISREG(mode) or not mode & stat.S_IRUSR:
                 path.unlink()
 
-    def _look(self, home: Path) -> None:
+    def _look(self, home: Path | None = None) -> None:
         try:
-            if saved := _table(files.read(home, self._in_home, MIB)):  # Some CLIs rename over the link.
+            # Some CLIs rename over the link.
+            if home and (saved := _table(files.read(home, self._in_home, MIB))):
                 files.write(self.shared, self._name, json.dumps(saved))
                 files.link(home, self._in_home, self.shared / self._name)
             self._reconcile()
