@@ -3,10 +3,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from taskyard.limits import MAX_RESPONSE_BYTES
 from taskyard.times import seconds
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import schedule_service_pb2 as api
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED
+from taskyard_scheduler.core.commands import schedules
 from tests.core.simulation import spec
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -94,3 +96,35 @@ async def test_a_paused_or_deleted_schedule_does_not_fire(sim):
 async def test_a_bad_schedule_is_refused(sim, cron, zone, expected):
     assert expected in (await sim.refusal(request(cron, time_zone=zone))).message
     assert not (await sim.call(api.ListSchedulesRequest())).schedules
+
+
+async def test_a_time_zone_that_names_a_python_module_is_refused(sim):
+    refusal = await sim.refusal(request("* * * * *", time_zone="__init__/x"))
+    assert "Unknown time zone" in refusal.message
+
+
+async def test_a_schedule_with_no_next_time_pauses_instead_of_stopping_the_leader(sim):
+    await sim.call(request("* * * * *"))
+    # As after a failover to a machine with other time zones.
+    sim.state.shelf(schedules.SCHEDULES)["default/job"].time_zone = "Mars/Olympus"
+    await sim.pass_time(60)
+    await sim.restart()
+    refusal = await sim.refusal(api.PauseScheduleRequest(name="job", paused=False))
+    (schedule,) = (await sim.call(api.ListSchedulesRequest())).schedules
+    assert schedule.paused and len(firings(sim)) == 1
+    assert "Unknown time zone" in refusal.message
+
+
+async def test_large_schedules_come_in_pages_that_fit_and_their_number_is_capped(sim, monkeypatch):
+    def large(number):
+        schedule = api.Schedule(name=f"job-{number}", cron="@daily", spec=spec(prompt="x" * 250_000))
+        return api.CreateScheduleRequest(schedule=schedule)
+
+    monkeypatch.setattr(schedules, "MOST_IN_PROJECT", 20)
+    for number in range(20):
+        await sim.call(large(number))
+    assert "at most 20 schedules" in (await sim.refusal(large(20))).message
+    first = await sim.call(api.ListSchedulesRequest())
+    second = await sim.call(api.ListSchedulesRequest(page_token=first.next_page_token))
+    assert first.ByteSize() < MAX_RESPONSE_BYTES and not second.next_page_token
+    assert len({each.name for each in (*first.schedules, *second.schedules)}) == 20

@@ -17,6 +17,7 @@ from taskyard.limits import MIB
 from taskyard.pipelines import PIPELINE_LABEL
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
+from taskyard_scheduler.core.paging import count_within
 from taskyard_scheduler.core.record import FAILED, FINISHED
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.leader import Errand
@@ -25,7 +26,6 @@ from taskyard_scheduler.store.artifacts import withdrawal
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.needs import PIPELINE_KIND, Needs, named_by_plans, pipelines_of
 from taskyard_scheduler.store.schema import artifacts, labels, log_chunks, tasks
-from taskyard_scheduler.store.tasks import count_within
 from taskyard_scheduler.store.writes import Mode, Statement, Write
 
 _STEP_TASKS = 250

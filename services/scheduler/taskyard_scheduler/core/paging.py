@@ -1,10 +1,10 @@
 """Pages of lists that are held in memory."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol, TypeVar
 
-from taskyard.limits import MAX_PAGE_SIZE
+from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
 
 T = TypeVar("T")
 
@@ -18,8 +18,24 @@ def page_size(request: Paged, default: int = MAX_PAGE_SIZE) -> int:
     return min(request.page_size or default, MAX_PAGE_SIZE)
 
 
-def page(items: Mapping[str, T], request: Paged) -> tuple[list[T], str]:
-    """The requested items in the order of their keys, and the next page's token."""
+def count_within(sizes: Iterable[int], most_bytes: int) -> int:
+    """How many of the first items fit; at least one, if there is one."""
+    count = 0
+    for size in sizes:
+        most_bytes -= size
+        if count and most_bytes < 0:
+            break
+        count += 1
+    return count
+
+
+def page(
+    items: Mapping[str, T], request: Paged, bytes_of: Callable[[T], int] | None = None
+) -> tuple[list[T], str]:
+    """The requested items in the order of their keys, and the next page's token.
+    Items that can be large need `bytes_of`, since an answer that is too long breaks the gateway's link."""
     size = page_size(request)
     keys = heapq.nsmallest(size + 1, (key for key in items if key > request.page_token))
+    if bytes_of is not None:
+        size = count_within((bytes_of(items[key]) for key in keys[:size]), MAX_RESPONSE_BYTES)
     return [items[key] for key in keys[:size]], keys[size - 1] if len(keys) > size else ""

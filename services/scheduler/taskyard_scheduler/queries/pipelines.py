@@ -18,7 +18,7 @@ from taskyard.v1.task_pb2 import Step, Task, Usage
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS
 from taskyard_scheduler.core.budgets import add_usage
-from taskyard_scheduler.core.paging import Paged, page_size
+from taskyard_scheduler.core.paging import Paged, count_within, page_size
 from taskyard_scheduler.core.pipelines.live import CHARTERS, PIPELINES, SUBTASKS
 from taskyard_scheduler.core.record import FINISHED
 from taskyard_scheduler.queries.tasks import explained, read_task
@@ -83,7 +83,7 @@ async def get(replica: Replica, request: api.GetPipelineRequest, caller: Caller)
         after = seqs[-1]
     pipeline.costs.extend(_costs(steps))
     room = MAX_RESPONSE_BYTES - response.ByteSize()
-    fit = stored.count_within((each.ByteSize() + 8 for each in reversed(steps)), room)
+    fit = count_within((each.ByteSize() + 8 for each in reversed(steps)), room)
     pipeline.steps.extend(steps[len(steps) - fit :])
     return response
 
@@ -126,7 +126,7 @@ async def list_pipelines(
         api.Pipeline(id=task.id, task=task, stage=TaskNotes.FromString(row.notes).step.stage)
         for row, task in zip(rows, explained(replica, rows, brief=True), strict=True)
     ]
-    count = stored.count_within((each.ByteSize() for each in pipelines), MAX_RESPONSE_BYTES)
+    count = count_within((each.ByteSize() for each in pipelines), MAX_RESPONSE_BYTES)
     return api.ListPipelinesResponse(pipelines=pipelines[:count], next_page_token=_token(rows[:count], seqs))
 
 

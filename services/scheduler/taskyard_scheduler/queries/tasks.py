@@ -11,7 +11,7 @@ from taskyard.times import seconds
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
 from taskyard_scheduler.core.blockers import Explainer
-from taskyard_scheduler.core.paging import page_size
+from taskyard_scheduler.core.paging import count_within, page_size
 from taskyard_scheduler.core.record import FINISHED, PENDING
 from taskyard_scheduler.replica import Replica, cursor, query
 from taskyard_scheduler.store import tasks as stored
@@ -70,7 +70,7 @@ async def list_tasks(
     )
     rows = await stored.read_rows(replica.store, seqs[:size], brief=True)
     tasks = explained(replica, rows, brief=True)
-    count = stored.count_within((task.ByteSize() for task in tasks), MAX_RESPONSE_BYTES)
+    count = count_within((task.ByteSize() for task in tasks), MAX_RESPONSE_BYTES)
     more = count and rows[count - 1].seq != seqs[-1]
     return api.ListTasksResponse(
         tasks=tasks[:count], next_page_token=str(rows[count - 1].seq) if more else ""

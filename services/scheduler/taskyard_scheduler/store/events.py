@@ -8,9 +8,9 @@ from sqlalchemy import bindparam, func, select
 from taskyard.limits import MIB
 from taskyard.times import timestamp
 from taskyard.v1.event_pb2 import Event
+from taskyard_scheduler.core.paging import count_within
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import events, tasks
-from taskyard_scheduler.store.tasks import count_within
 
 # A project's events have no index, which would cost every write. This bounds one query's scan.
 _WINDOW = 50_000

@@ -13,6 +13,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Result, Task, T
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_scheduler.core import ids
 from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS, searchable, shorten
+from taskyard_scheduler.core.paging import count_within
 from taskyard_scheduler.core.record import COMPLETED, FAILED, FINISHED, PENDING, PROCESSING
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import dependencies, labels, specs, tasks
@@ -73,17 +74,6 @@ async def fitting(store: Store, seqs: list[int], most_bytes: int) -> list[int]:
     )
     sizes = dict(await store.rows(select(tasks.c.seq, size).select_from(_JOINED).where(_AMONG), seqs=seqs))
     return seqs[: count_within((sizes.get(seq, 0) for seq in seqs), most_bytes)]
-
-
-def count_within(sizes: Iterable[int], most_bytes: int) -> int:
-    """How many of the first items fit; at least one, if there is one."""
-    count = 0
-    for size in sizes:
-        most_bytes -= size
-        if count and most_bytes < 0:
-            break
-        count += 1
-    return count
 
 
 def task_from(row: Any) -> Task:

@@ -32,7 +32,7 @@ def account_view(account: Account) -> api.Account:
 @command(api.ListNodesRequest)
 def list_nodes(state: State, request: api.ListNodesRequest, caller: Caller) -> api.ListNodesResponse:
     serving = {id: node for id, node in state.nodes.items() if node.abilities.serves(request.project)}
-    nodes, token = page(serving, request)
+    nodes, token = page(serving, request, lambda node: node.stored.ByteSize())
     return api.ListNodesResponse(nodes=map(node_view, nodes), next_page_token=token)
 
 

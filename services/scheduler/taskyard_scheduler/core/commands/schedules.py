@@ -18,6 +18,7 @@ from taskyard_scheduler.core.state import Kind, State
 
 SCHEDULES = Kind("schedule", api.Schedule)
 LABEL = "taskyard/schedule"
+MOST_IN_PROJECT = 1000
 
 _ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _FORM = "write minute, hour, day of month, month and day of week, such as '30 2 * * 1-5'"
@@ -26,7 +27,7 @@ _FORM = "write minute, hour, day of month, month and day of week, such as '30 2 
 def next_time(schedule: api.Schedule, after: float) -> float:
     try:
         zone = ZoneInfo(schedule.time_zone or "UTC")
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):  # TypeError: a module of tzdata.
         raise invalid(
             f"Unknown time zone {quoted(schedule.time_zone)}: use a name like Europe/Berlin"
         ) from None
@@ -76,6 +77,8 @@ def create(state: State, request: api.CreateScheduleRequest, caller: Caller) -> 
         raise TaskyardError(
             Code.ALREADY_EXISTS, f"Schedule {schedule.name} exists: delete it, or use another name"
         )
+    if sum(each.project == request.project for each in state.shelf(SCHEDULES).values()) >= MOST_IN_PROJECT:
+        raise invalid(f"A project has at most {MOST_IN_PROJECT:,} schedules: delete one")
     schedule.project, schedule.last_task_id = state.project(request.project).name, ""
     _next_spec(state, schedule)
     _plan(state, key, schedule)
@@ -87,7 +90,7 @@ def list_schedules(
     state: State, request: api.ListSchedulesRequest, caller: Caller
 ) -> api.ListSchedulesResponse:
     own = {each.name: each for each in state.shelf(SCHEDULES).values() if each.project == request.project}
-    schedules, token = page(own, request)
+    schedules, token = page(own, request, api.Schedule.ByteSize)
     return api.ListSchedulesResponse(schedules=schedules, next_page_token=token)
 
 
@@ -95,6 +98,8 @@ def list_schedules(
 def pause(state: State, request: api.PauseScheduleRequest, caller: Caller) -> api.PauseScheduleResponse:
     key, schedule = _find(state, request.project, request.name)
     if schedule.paused != request.paused:
+        if not request.paused:
+            next_time(schedule, state.now)
         schedule.paused = request.paused
         _plan(state, key, schedule)
     return api.PauseScheduleResponse(schedule=schedule)
@@ -114,7 +119,12 @@ def fire(state: State, key: str) -> None:
     if (time := seconds(schedule.next_run_at)) > state.now:
         state.deadlines.set("schedule", key, time)
         return
-    _plan(state, key, schedule)
+    try:
+        _plan(state, key, schedule)
+    except TaskyardError:
+        # Its last time has come, or this machine lacks its time zone. Resuming it says which.
+        schedule.paused = True
+        _plan(state, key, schedule)
     actor, overlap = f"schedule {schedule.name}", schedule.overlap or api.OVERLAP_SKIP
     try:
         spec = _next_spec(state, schedule)
