@@ -12,7 +12,7 @@ from taskyard_gateway import fields
 from taskyard_gateway.access import ADMIN, READ, REPORT, WRITE
 from taskyard_gateway.node_messages import mend_progress
 from taskyard_gateway.rule import Admission, Via, rule
-from taskyard_gateway.specs import check_spec
+from taskyard_gateway.specs import check_executor, check_spec
 
 # Some of a body's fields are stored twice: in Result.data and in fields of their own.
 MAX_BODY_BYTES = MAX_RESULT_BYTES // 2 - KIB
@@ -25,8 +25,10 @@ _redactor = Redactor()
 def _settings(request: api.CreateParticipantRequest | api.UpdateParticipantRequest, _: Admission) -> None:
     settings = request.settings
     fields.slug("The participant's id", request.id)
-    for field in ("name", "model", "provider", "executor"):
+    for field in ("name", "model", "provider"):
         fields.line(field, getattr(settings, field))
+    if settings.executor:
+        check_executor("executor", settings.executor)
     _json("capabilities", settings.capabilities, _MOST_CAPABILITY_BYTES)
     if settings.HasField("max_domain_level"):
         fields.between("max_domain_level", settings.max_domain_level, 1, max(api.DomainLevel.values()))

@@ -32,6 +32,13 @@ def set_held(state: State, task: TaskRecord, held: bool) -> None:
     state.queue.remove(task)
 
 
+def ask_again(state: State, task: TaskRecord) -> None:
+    """Withdraw a pending task's approval, if it needs one."""
+    if needs_approval(task):
+        task.edit_notes().task.ClearField("decision")
+        set_held(state, task, True)
+
+
 def wait_for(state: State, task: TaskRecord, dependencies: Iterable[TaskRecord]) -> None:
     for dependency in dependencies:
         if dependency.status != COMPLETED:

@@ -160,6 +160,11 @@ def open_vote(state: State, request: api.OpenVoteRequest, caller: Caller) -> Ste
 def assign(state: State, request: api.AssignParticipantRequest, caller: Caller) -> Steps[WithTask]:
     yield Recall(after_commit=True)
     task = yield from recall.find_task(state, request.project, request.id)
+    if task.noted.HasField("step"):
+        raise not_now(
+            f"Task {task.short_id} belongs to a pipeline or a merge queue, which chooses its executor: "
+            "submit a task of its own to the participant"
+        )
     spec = (yield from respec.load_specs([task]))[0]
     if spec.participant_id != request.participant_id:
         if task.status != PENDING:
@@ -174,9 +179,8 @@ def assign(state: State, request: api.AssignParticipantRequest, caller: Caller) 
         participants.prepare(state, task.project, spec)
         task.executor = spec.executor
         # An approval covers who does the work, as it does the words.
-        if readiness.needs_approval(task) and not caller.may_approve:
-            task.edit_notes().task.ClearField("decision")
-            readiness.set_held(state, task, True)
+        if not caller.may_approve:
+            readiness.ask_again(state, task)
         respec.replace_spec(state, task, spec)
         move(state, task, EVENT_TYPE_ASSIGNED, Event(actor=caller.actor, message=request.participant_id))
     return WithTask(api.AssignParticipantResponse(), task.seq)

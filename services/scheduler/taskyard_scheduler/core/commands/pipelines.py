@@ -7,7 +7,7 @@ from taskyard.pipelines import KIND_LABEL, PIPELINE_EXECUTOR, PIPELINE_LABEL, as
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.task_pb2 import STAGE_PLAN
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest
-from taskyard_scheduler.core import intake, recall, respec
+from taskyard_scheduler.core import audit, intake, recall, respec
 from taskyard_scheduler.core.commands.steer import approve
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.pipelines import plans
@@ -93,13 +93,14 @@ def declare_pool(state: State, request: api.DeclarePoolRequest, caller: Caller) 
     for name in request.pool.projects:
         state.project(name)
     state.save(POOLS, request.pool.name, request.pool)
+    audit.record(state, caller, "pool.declare", request.pool.name, request.pool)
     return api.DeclarePoolResponse(pool=request.pool)
 
 
 @command(api.ListPoolsRequest)
 def list_pools(state: State, request: api.ListPoolsRequest, caller: Caller) -> api.ListPoolsResponse:
     serving = {name: pool for name, pool in state.shelf(POOLS).items() if serves(pool, request.project)}
-    pools, token = page(serving, request)
+    pools, token = page(serving, request, api.Pool.ByteSize)
     response = api.ListPoolsResponse(pools=pools, next_page_token=token)
     for pool in response.pools:
         if pool.projects and not caller.system_admin:  # The others may be another tenant's.
@@ -112,4 +113,5 @@ def delete_pool(state: State, request: api.DeletePoolRequest, caller: Caller) ->
     if request.name not in state.shelf(POOLS):
         raise not_found(f"No pool {quoted(request.name)}: see `taskyard pool list`")
     state.delete(POOLS, request.name)
+    audit.record(state, caller, "pool.delete", request.name)
     return api.DeletePoolResponse()

@@ -10,7 +10,7 @@ from taskyard_scheduler.core.budgets import spending
 from taskyard_scheduler.core.pipelines import steering
 from taskyard_scheduler.core.project import used_up
 from taskyard_scheduler.core.recall import Recall, Steps
-from taskyard_scheduler.core.record import CANCELLED, FAILED, FINISHED, TaskRecord, status_name
+from taskyard_scheduler.core.record import CANCELLED, FAILED, FINISHED, PENDING, TaskRecord, status_name
 from taskyard_scheduler.core.registry import command
 from taskyard_scheduler.core.state import State
 
@@ -25,10 +25,22 @@ def retry(state: State, request: api.RetryTasksRequest, caller: Caller) -> Steps
     stopped = yield from steering.find_stopped(state, [task for task in tasks if task.noted.pipeline], budget)
     plain = [task for task in dict.fromkeys(tasks) if not task.noted.pipeline]
     ended = [head for head in stopped if head.status in FINISHED]
+    # Whoever cancelled an approved task took the approval back, and only an approver may give it again.
+    called_off = [
+        task for task in state.changes.recalled if task.status == CANCELLED and not caller.may_approve
+    ]
     revived = yield from retry_tasks(state, [*plain, *ended], caller.actor, budget)
+    _hold_revived(state, called_off)
     for head, stored in stopped.items():
         steering.resume(state, head, stored, caller.actor)
+    _hold_revived(state, called_off)  # Steps are revived only with their pipeline.
     return api.RetryTasksResponse(task_ids=[task.id for task in tasks], revived=revived)
+
+
+def _hold_revived(state: State, tasks: list[TaskRecord]) -> None:
+    for task in tasks:
+        if task.status == PENDING:
+            readiness.ask_again(state, task)
 
 
 def retry_tasks(

@@ -85,6 +85,8 @@ def assign(state: State, request: api.AssignTaskRequest, caller: Caller) -> Step
         if task.status != PENDING:
             raise _wrong_status(task, "only a pending task can be assigned")
         spec.node = request.node
+        if not caller.may_approve:  # An approval covers where the task runs.
+            readiness.ask_again(state, task)
         respec.replace_spec(state, task, spec)
         move(state, task, events.EVENT_TYPE_ASSIGNED, Event(actor=caller.actor, message=request.node))
     return WithTask(api.AssignTaskResponse(), task.seq)
@@ -126,8 +128,7 @@ def add_amendment(state: State, task: TaskRecord, text: str, caller: Caller) -> 
         if connection := state.nodes[task.node_id].connection:
             state.mail(connection).message.amends.add(attempt_token=task.token, index=len(earlier), text=text)
     elif unapproved:
-        task.edit_notes().task.ClearField("decision")
-        readiness.set_held(state, task, True)
+        readiness.ask_again(state, task)
     task.edit_notes().task.amendments.add(text=text, actor=caller.actor, time=timestamp(state.now))
     move(state, task, events.EVENT_TYPE_AMENDED, Event(actor=caller.actor, message=text))
     return delivery
