@@ -127,6 +127,15 @@ async def test_a_retry_or_a_new_dependent_just_before_a_step_saves_its_task(past
     assert await past.store.value(select(func.count()).select_from(schema.log_chunks)) == 4
 
 
+async def test_a_task_that_waits_on_a_finished_pipeline_keeps_its_steps(past):
+    needed, unneeded = await past.add("needed"), await past.add("unneeded")
+    await past.add("merge step", labels={"taskyard/pipeline": needed.id})
+    await past.add("other step", labels={"taskyard/pipeline": unneeded.id})
+    await past.add("delivery", False, [needed])
+    await past.sweep(tasks=100)
+    assert await past.left(schema.artifacts.c.id) == {"needed", "merge step", "delivery"}
+
+
 async def test_a_running_scheduler_keeps_its_counts_right(new_yard):
     yard = new_yard(keep_tasks_days=1 / 86_400).start()
     yard.start_node()

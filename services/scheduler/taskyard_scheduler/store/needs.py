@@ -71,7 +71,13 @@ class Needs:
         spare = {seq for seq, id in old.items() if seq not in self._dependencies and id not in self._followed}
         pipelines = await pipelines_of(store, spare)
         current = await _current_pipelines(store, set(pipelines.values()), before)
+        # A pipeline's result names artifacts of its steps, so whatever needs it needs them.
+        current |= {id for id in pipelines.values() if not self._dependencies.isdisjoint(_head_of(id))}
         return {seq for seq in spare if pipelines.get(seq) not in current}
+
+
+def _head_of(pipeline: str) -> range:
+    return ids.candidates(pipeline) if len(pipeline) == ids.FULL_LENGTH else range(0)
 
 
 async def pipelines_of(store: Store, seqs: Collection[int]) -> dict[int, str]:
@@ -83,7 +89,7 @@ async def _current_pipelines(store: Store, wanted: Collection[str], before: floa
     """A pipeline that failed can be resumed, so its steps' time starts only when it has finished."""
     live = select(documents.c.key).where(documents.c.kind == PIPELINE_KIND, documents.c.live == true())
     recent = select(tasks.c.id).where(tasks.c.finished_at >= before)
-    heads = [seq for id in wanted if len(id) == ids.FULL_LENGTH for seq in ids.candidates(id)]
+    heads = [seq for id in wanted for seq in _head_of(id)]
     rows = await store.rows_among(lambda some: live.where(documents.c.key.in_(some)), wanted)
     rows += await store.rows_among(lambda some: recent.where(tasks.c.seq.in_(some)), heads)
     return {row[0] for row in rows}
