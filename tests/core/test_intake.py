@@ -96,6 +96,13 @@ async def test_independent_specs_are_refused_singly(sim):
     assert answer.refusals[2].metadata["task_id"] == answer.task_ids[1]
 
 
+async def test_each_duplicate_in_a_long_request_names_the_owner_of_its_key(sim):
+    specs = [spec(idempotency_key=str(number // 2)) for number in range(2000)]
+    answer = await sim.call(api.StreamSubmissionsRequest(request_id="r", specs=specs, independent=True))
+    owners = [answer.refusals[index].metadata["task_id"] for index in range(1, 2000, 2)]
+    assert owners == answer.task_ids[::2]
+
+
 @pytest.mark.parametrize("resent_first", [False, True])
 async def test_a_resent_request_makes_no_second_task_in_either_order(sim, resent_first):
     answers = []

@@ -1,5 +1,6 @@
 """Taking in a batch of specs: keys, dependencies, follow-ups and the cap on the backlog."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
@@ -57,6 +58,7 @@ class _Batch:
     def __init__(self, state: State, project: Project, specs: list[TaskSpec], independent: bool) -> None:
         self.state, self.project, self.specs, self.independent = state, project, specs, independent
         self.refusals: dict[int, TaskyardError] = {}
+        self.refused: list[int] = []  # Their indexes, in order.
         self.references: dict[int, list[Reference]] = {}
         self.followed: dict[int, TaskRecord] = {}
         self.names: dict[str, int] = {}
@@ -75,6 +77,7 @@ class _Batch:
                 if not self.independent:
                     raise
                 self.refusals[index] = error
+                self.refused.append(index)
         self._refuse_cycles()
 
     def _recall(self, specs: list[TaskSpec]) -> Steps[None]:
@@ -145,7 +148,7 @@ class _Batch:
         """Before any is created, the id that a spec of this batch will get."""
         if not isinstance(reference, int):
             return reference.id
-        skipped = sum(index < reference for index in self.refusals)
+        skipped = bisect_left(self.refused, reference)
         return ids.task_id(self.state.last_task + 1 + reference - skipped, self.suffix)
 
     def create(self, actor: str) -> list[str]:
