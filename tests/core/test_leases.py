@@ -1,6 +1,7 @@
 import pytest
 
 from taskyard.errors import Code
+from taskyard.times import duration
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import Heartbeat
@@ -125,3 +126,11 @@ async def test_a_node_that_is_gone_drops_out_of_the_list_after_an_hour(sim):
     assert "a" in sim.state.nodes
     await sim.pass_time(3600)
     assert not sim.state.nodes and not (await sim.load()).nodes
+
+
+async def test_a_callback_lease_cannot_outlast_the_longest_timeout(sim):
+    node = await sim.add_node("a")
+    id = await sim.submit(max_attempts=1)
+    await node.finish(callback_lease=duration(10**12))
+    await sim.pass_time(31 * 86_400)
+    assert (await sim.get(id)).failure.code == tasks.FAILURE_CODE_STALLED

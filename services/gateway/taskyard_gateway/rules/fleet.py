@@ -34,6 +34,7 @@ def _upload(first: artifacts.UploadArtifactRequest, admission: Admission) -> Non
     if not first.task_id:
         first.kind = artifacts.ARTIFACT_KIND_SOURCE
     fields.line("name", first.name, KIB)
+    fields.text("name", first.name, 2 * KIB)  # An entry of a PostgreSQL index holds 2,704 bytes.
     if any(part in ("", ".", "..") for part in first.name.split("/")):
         raise invalid(f"The artifact name {quoted(first.name)} will not do: give a plain relative path")
     fields.line("media_type", first.media_type)

@@ -12,6 +12,7 @@ from taskyard_scheduler.core.transitions import move
 
 _REMEMBERED_TOKENS = 16
 _CALLBACK_GRACE_SECONDS = 60
+_LONGEST_CALLBACK_SECONDS = 30 * 86_400
 
 
 def apply_update(state: State, task: TaskRecord, update: AttemptUpdate) -> None:
@@ -69,7 +70,7 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
     quotas.got_through(state, task)
     if report.HasField("callback_lease"):
         _remember_token(task)
-        _await_callback(state, task, max(seconds(report.callback_lease), 1))
+        _await_callback(state, task, min(max(seconds(report.callback_lease), 1), _LONGEST_CALLBACK_SECONDS))
     elif task.notes is not None and report.amendments_seen < len(task.notes.task.amendments):
         _remember_token(task)
         retries.requeue(state, task, Event(message="Runs again: an amendment came as it finished"))
