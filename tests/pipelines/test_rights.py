@@ -43,6 +43,23 @@ async def test_a_writer_cannot_land_a_cancelled_delivery_on_its_old_approval(pla
     assert (await sim.get(played.id)).status == tasks.TASK_STATUS_COMPLETED
 
 
+@pytest.mark.parametrize("while_landing", [False, True])
+async def test_a_writer_cannot_land_what_an_approver_began_and_cancelled(played, sim, while_landing):
+    await played.start(into="main")
+    await played.plan(subtask("a"))
+    await played.complete("a")
+    if while_landing:
+        await played.finish("merge")
+    await sim.call(CancelTaskRequest(id=played.id))
+    await sim.call(RetryTasksRequest(ids=[played.id]), may_approve=False)
+    if not while_landing:
+        await played.finish("merge")
+    assert not played.node.tasks
+    await sim.call(ApproveTaskRequest(id=(await sim.blocker(played.id)).task_ids[0]))
+    await played.finish("deliver")
+    assert (await sim.get(played.id)).status == tasks.TASK_STATUS_COMPLETED
+
+
 async def test_pools_are_audited(sim):
     await sim.call(api.DeclarePoolRequest(pool=api.Pool(name="burst", executors=["codex"])))
     await sim.call(api.DeletePoolRequest(name="burst"))

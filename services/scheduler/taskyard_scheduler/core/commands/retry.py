@@ -4,10 +4,11 @@ from taskyard.errors import not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
-from taskyard.v1.task_pb2 import Budget
+from taskyard.v1.task_pb2 import STAGE_DELIVER, Budget
 from taskyard_scheduler.core import lifecycle, readiness, recall, respec
 from taskyard_scheduler.core.budgets import spending
 from taskyard_scheduler.core.pipelines import steering
+from taskyard_scheduler.core.pipelines.live import is_head
 from taskyard_scheduler.core.project import used_up
 from taskyard_scheduler.core.recall import Recall, Steps
 from taskyard_scheduler.core.record import CANCELLED, FAILED, FINISHED, PENDING, TaskRecord, status_name
@@ -32,6 +33,8 @@ def retry(state: State, request: api.RetryTasksRequest, caller: Caller) -> Steps
     revived = yield from retry_tasks(state, [*plain, *ended], caller.actor, budget)
     _hold_revived(state, called_off)
     for head, stored in stopped.items():
+        if head in called_off and stored.charter.spec.into:
+            stored.charter.spec.approve_delivery = True
         steering.resume(state, head, stored, caller.actor)
     _hold_revived(state, called_off)  # Steps are revived only with their pipeline.
     return api.RetryTasksResponse(task_ids=[task.id for task in tasks], revived=revived)
@@ -40,6 +43,8 @@ def retry(state: State, request: api.RetryTasksRequest, caller: Caller) -> Steps
 def _hold_revived(state: State, tasks: list[TaskRecord]) -> None:
     for task in tasks:
         if task.status == PENDING:
+            if task.noted.step.stage == STAGE_DELIVER and not is_head(task) and not task.terms.approval:
+                task.edit_notes().hold_reason = "It was cancelled, and retried by someone who may not approve"
             readiness.ask_again(state, task)
 
 
