@@ -9,7 +9,7 @@ from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import schedule_service_pb2 as api
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED
 from taskyard_scheduler.core.commands import schedules
-from tests.core.simulation import spec
+from tests.core.simulation import Simulation, spec
 
 BERLIN = ZoneInfo("Europe/Berlin")
 
@@ -128,3 +128,12 @@ async def test_large_schedules_come_in_pages_that_fit_and_their_number_is_capped
     second = await sim.call(api.ListSchedulesRequest(page_token=first.next_page_token))
     assert first.ByteSize() < MAX_RESPONSE_BYTES and not second.next_page_token
     assert len({each.name for each in (*first.schedules, *second.schedules)}) == 20
+
+
+async def test_a_schedule_stops_at_the_cap_on_the_backlog(store):
+    sim = Simulation(store, max_backlog=2)
+    await sim.restart()
+    await sim.call(request("* * * * *", overlap=api.OVERLAP_ALLOW))
+    for _ in range(4):
+        await sim.pass_time(60)
+    assert len(firings(sim)) == 2

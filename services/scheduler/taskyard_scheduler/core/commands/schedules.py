@@ -125,6 +125,8 @@ def fire(state: State, key: str) -> None:
         # Its last time has come, or this machine lacks its time zone. Resuming it says which.
         schedule.paused = True
         _plan(state, key, schedule)
+    if len(state.tasks) >= state.policy.max_backlog:
+        return
     actor, overlap = f"schedule {schedule.name}", schedule.overlap or api.OVERLAP_SKIP
     try:
         spec = _next_spec(state, schedule)
