@@ -2,6 +2,8 @@
 
 import re
 
+from google.protobuf.duration_pb2 import Duration
+
 from taskyard.errors import TaskyardError, invalid, not_now, quoted
 from taskyard.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES, PROTOCOL_VERSION
 from taskyard.pipelines import OWN_PREFIX
@@ -48,7 +50,14 @@ def mend(request: ConnectRequest, size: int) -> None:
         mend_progress(update.progress)
         _mend_totals(update)
     for report in request.results:
-        plain = not (report.HasField("usage") or report.HasField("failure") or report.result.HasField("data"))
+        result = report.result
+        _mend_duration(result.evidence.duration)
+        plain = not (
+            report.HasField("usage")
+            or report.HasField("failure")
+            or result.HasField("data")
+            or result.HasField("receipt")
+        )
         if not plain or size > _MOST_CHECKPOINT_BYTES:
             mend_result(report)
 
@@ -71,11 +80,23 @@ def mend_result(report: AttemptResult) -> None:
     except TaskyardError as error:
         report.ClearField("result")
         report.failure.CopyFrom(Failure(code=FAILURE_CODE_LIMIT_EXCEEDED, message=error.message))
+    for check in report.result.receipt.checks:
+        _mend_duration(check.duration)
     failure = report.failure
     if len(failure.message) > MAX_NOTE_BYTES:
         failure.message = failure.message[:MAX_NOTE_BYTES]
-    if failure.HasField("retry_after") and not 0 <= failure.retry_after.seconds < 10**8:
+    if not _is_sound(failure.retry_after):
         failure.ClearField("retry_after")
+
+
+def _is_sound(length: Duration) -> bool:
+    return 0 <= length.seconds < 10**8 and 0 <= length.nanos < 1_000_000_000
+
+
+def _mend_duration(length: Duration) -> None:
+    """One that JSON cannot show would break every HTTP list that holds its task."""
+    if not _is_sound(length):
+        length.Clear()
 
 
 def _mend_totals(report: AttemptUpdate | AttemptResult) -> None:

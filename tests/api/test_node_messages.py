@@ -1,0 +1,18 @@
+import json
+
+from taskyard.protojson import to_json
+from taskyard.v1.node_service_pb2 import ConnectRequest
+from taskyard_gateway.node_messages import mend
+
+
+def test_lengths_of_time_in_the_wrong_unit_still_show_as_json():
+    request = ConnectRequest()
+    request.results.add().result.evidence.duration.seconds = 3600 * 10**9
+    request.results.add().result.receipt.checks.add().duration.nanos = 2 * 10**9
+    request.results.add().failure.retry_after.nanos = 2 * 10**9
+    request.results.add().result.evidence.duration.seconds = 5
+    request.results.add()
+    mend(request, request.ByteSize())
+    *_, sound, empty = json.loads(to_json(request))["results"]
+    assert sound["result"]["evidence"]["duration"] == "5s"
+    assert "result" not in empty and "failure" not in empty
