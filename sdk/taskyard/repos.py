@@ -1,12 +1,18 @@
 """Which repositories a node's patterns admit. The scheduler routes by this and the node checks it again."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
+# Git and curl end a host name at any of these, which a star would match straight through.
+_DISGUISED_HOST = re.compile(r"[^/]*://[^/]*[?#\\]")
+
 
 def repo_allowed(patterns: Iterable[str], repo: str) -> bool:
-    if not repo or repo.startswith("-") or ".." in unquote(repo).replace(":", "/").split("/"):
+    if not repo or repo.startswith("-") or _DISGUISED_HOST.match(repo):
+        return False
+    if ".." in unquote(repo).replace(":", "/").split("/"):
         return False
     return any(_matches(_plain(repo), _plain(pattern)) for pattern in patterns)
 
@@ -22,5 +28,8 @@ def _matches(repo: str, pattern: str) -> bool:
 
 
 def _authority(location: str) -> str:
-    """The host part of a URL, so that a star in a host name cannot reach into the path."""
-    return location.partition("://")[2].partition("/")[0]
+    """The host part of a URL or of user@host:path, so that a star in it cannot reach into the path."""
+    if "://" in location:
+        return location.partition("://")[2].partition("/")[0]
+    host, colon, _ = location.partition(":")
+    return host if colon and "/" not in host else ""

@@ -134,3 +134,16 @@ async def test_a_callback_lease_cannot_outlast_the_longest_timeout(sim):
     await node.finish(callback_lease=duration(10**12))
     await sim.pass_time(31 * 86_400)
     assert (await sim.get(id)).failure.code == tasks.FAILURE_CODE_STALLED
+
+
+async def test_an_outside_agent_gets_time_to_call_after_an_outage(sim):
+    node = await sim.add_node("a")
+    id = await sim.submit()
+    await node.finish(callback_lease=duration(100))
+    leases.link_closed(sim.state, LINK)
+    await sim.pass_time(99, beating=False)
+    leases.link_opened(sim.state, LINK)
+    await sim.pass_time(59, beating=False)
+    assert (await sim.get(id)).status == tasks.TASK_STATUS_PROCESSING
+    await sim.pass_time(1, beating=False)
+    assert (await sim.get(id)).failure.code == tasks.FAILURE_CODE_STALLED

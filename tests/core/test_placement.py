@@ -144,3 +144,10 @@ async def test_a_drained_node_is_told_to_hand_back_and_stays_out_across_restarts
     await sim.call(fleet.SetNodeModeRequest(node="a", mode=fleet.NODE_MODE_ACTIVE))
     assert node.tasks == [id]
     assert (await sim.get(id)).attempts == 1
+
+
+async def test_another_projects_node_cannot_shadow_a_name_with_its_id(sim):
+    await sim.add_project("other")
+    ours = await sim.add_node("a", projects=["default"])
+    await sim.add_node("a-name", projects=["other"])
+    assert [await sim.submit(node="a-name")] == ours.tasks

@@ -32,8 +32,6 @@ from taskyard_node.workdir.repository import RepositoryWorkdir
 
 # A shorter one, such as a test database's password "postgres", is all over its repository.
 _SHORTEST_KEY = 16
-# To git the host ends at such a character, while a pattern's star would match past it.
-_DISGUISED_HOST = re.compile(r"[^/]*://[^/]*[?#\\]")
 
 
 class Workdirs:
@@ -159,7 +157,7 @@ class Workdirs:
 
     def _allows(self, location: str) -> bool:
         well_formed = location.isprintable() and (is_url(location) or location.startswith("/"))
-        if not well_formed or _DISGUISED_HOST.match(location) or not repo_allowed(self._repos, location):
+        if not well_formed or not repo_allowed(self._repos, location):
             return False
         if (path := local_path(location)) is None:
             return True

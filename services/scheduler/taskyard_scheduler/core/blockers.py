@@ -125,7 +125,7 @@ def project_blockers(state: State, project: Project) -> Iterator[Blocker]:
 
 
 def fleet_blocker(state: State, project: Project, wanted: Requirement) -> Blocker:
-    nodes = state.nodes_called(wanted.node) if wanted.node else state.nodes.values()
+    nodes = state.nodes_called(wanted.node, project.name) if wanted.node else state.nodes.values()
     serving = [node for node in nodes if not node.stored.gone and node.abilities.serves(project.name)]
     if not serving and wanted.node:
         remedy = "Start it, or choose another with `taskyard assign`"

@@ -28,6 +28,7 @@ def renew(state: State, node: Node, factor: float = 1.0) -> None:
 
 def renew_all(state: State) -> None:
     """After a takeover, a time without gateways, or a suspension of the scheduler itself."""
+    state.reachable_since = state.now
     for node in state.nodes.values():
         if not node.stored.gone:
             renew(state, node, GRACE_FACTOR)

@@ -11,7 +11,7 @@ from taskyard.internal.v1.link_pb2 import Call
 from taskyard.internal.v1.stored_pb2 import Sequences
 from taskyard.times import seconds
 from taskyard.v1 import project_service_pb2
-from taskyard_scheduler.core import commands, leases, lifecycle, placement, readiness, registry, reports
+from taskyard_scheduler.core import commands, leases, lifecycle, placement, readiness, registry
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.fleet import Node
 from taskyard_scheduler.core.membership import add_node, regroup
@@ -68,7 +68,7 @@ def _restore_run(state: State, task: TaskRecord) -> None:
     if task.terms.concurrency_key:
         state.queue.take_key(task)
     if task.noted.callback_seconds:
-        reports.restore_callback(state, task)
+        state.deadlines.set("callback", task.seq, task.wake_at)
     else:
         node = state.nodes[task.node_id]
         lifecycle.occupy(task, node, state.account(node.accounts.get(task.executor, task.executor)))

@@ -88,7 +88,7 @@ def _start_best(state: State, lanes: Lanes) -> Node | None:
 def _choose(state: State, lane: Lane, task: TaskRecord) -> Choice | None:
     """A fallback is used only while the executors before it are parked or offline, not while busy."""
     avoid = "" if task.notes is None else task.notes.avoid_node
-    named = state.nodes_called(lane.requirement.node) if lane.requirement.node else None
+    named = state.nodes_called(lane.requirement.node, lane.project.name) if lane.requirement.node else None
     for executor, pools in lane.tiers:
         available = False
         best: Standing | None = None

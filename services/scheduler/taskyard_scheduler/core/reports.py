@@ -108,17 +108,11 @@ def expire_callback(state: State, seq: int) -> None:
     task = state.tasks.get(seq)
     if task is None or task.status != PROCESSING or not task.noted.callback_seconds:
         return
-    # With no gateway the agent could not have called.
-    if not state.links:
-        state.deadlines.set("callback", seq, state.now + task.noted.callback_seconds)
-    elif task.wake_at > state.now:
-        state.deadlines.set("callback", seq, task.wake_at)
+    # An agent that called during an outage gets the time to call again.
+    grace = min(task.noted.callback_seconds, _CALLBACK_GRACE_SECONDS)
+    due = max(task.wake_at, (state.reachable_since if state.links else state.now) + grace)
+    if due > state.now:
+        state.deadlines.set("callback", seq, due)
     else:
         message = f"The agent did not call back within {task.noted.callback_seconds:g} s"
         retries.attempt_failed(state, task, Failure(code=FAILURE_CODE_STALLED, message=message))
-
-
-def restore_callback(state: State, task: TaskRecord) -> None:
-    """An agent that called while no scheduler was up gets the time to call again."""
-    grace = min(task.noted.callback_seconds, _CALLBACK_GRACE_SECONDS)
-    state.deadlines.set("callback", task.seq, max(task.wake_at, state.now + grace))

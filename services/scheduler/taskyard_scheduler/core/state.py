@@ -66,6 +66,8 @@ class State:
         self.accounts: dict[str, Account] = {}
         self.connections: dict[Connection, Node] = {}
         self.links: set[int] = set()
+        # When outside agents were last able to call again, after a time in which they could not.
+        self.reachable_since = now
         # Nodes whose load or claims have changed since the last placement, and pools that may have room.
         self.unranked: dict[Node, None] = {}
         self.open_pools: dict[Pool, None] = {}
@@ -120,9 +122,10 @@ class State:
             self.accounts[name] = Account(stored)
         return self.accounts[name]
 
-    def nodes_called(self, id_or_name: str) -> list[Node]:
-        if id_or_name in self.nodes:
-            return [self.nodes[id_or_name]]
+    def nodes_called(self, id_or_name: str, project: str = "") -> list[Node]:
+        """An id wins over a name, unless it is that of a node which does not serve the project."""
+        if (node := self.nodes.get(id_or_name)) and (not project or node.abilities.serves(project)):
+            return [node]
         return list(self.nodes_by_name.get(id_or_name, {}).values())
 
     def mail(self, connection: Connection) -> Mail:

@@ -55,7 +55,7 @@ async def wait(replica: Replica, request: api.WaitTaskRequest, caller: Caller) -
 async def _matching(
     replica: Replica, project: str, wanted: api.TaskFilter, beyond: int | None, size: int, newest: bool
 ) -> list[int]:
-    named = [] if replica.state is None else replica.state.nodes_called(wanted.node)
+    named = [] if replica.state is None else replica.state.nodes_called(wanted.node, project)
     nodes = [wanted.node, *(node.id for node in named)]
     return await stored.matching(replica.store, project, wanted, nodes, beyond, size, newest)
 

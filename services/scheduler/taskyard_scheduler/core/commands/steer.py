@@ -11,6 +11,7 @@ from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import FAILURE_CODE_REJECTED, Decision, Failure, TaskSpec
 from taskyard_scheduler.core import intake, lifecycle, readiness, recall, respec
+from taskyard_scheduler.core.participants import VOTE
 from taskyard_scheduler.core.pipelines import steering
 from taskyard_scheduler.core.pipelines.live import is_head
 from taskyard_scheduler.core.recall import Recall, Steps
@@ -98,6 +99,8 @@ def amend(state: State, request: api.AmendTaskRequest, caller: Caller) -> Steps[
     task = yield from recall.find_task(state, request.project, request.id)
     if task.noted.HasField("step"):
         steering.check_amendable(state, task)
+    if task.status == COMPLETED and task.terms.fields.task_type == VOTE:
+        raise _wrong_status(task, "a vote that is cast cannot be amended")
     if task.status == COMPLETED:
         spec = (yield from respec.load_specs([task]))[0]
         follow_up = _follow_up(state, task, spec, request.text, caller)
