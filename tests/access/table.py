@@ -41,7 +41,7 @@ TABLE = {
     "ListTasks": (READERS, {}),
     "ExportTasks": (READERS, {}),
     "ExplainTask": (READERS, {"id": TASK}),
-    "ListEvents": (READERS, {}),
+    "ListEvents": (READERS, {"task_id": "ffffffff"}),
     "WatchEvents": (READERS, {}),
     "ReadLogs": (READERS, {"id": TASK}),
     "CancelTask": (WRITERS, ABSENT),

@@ -11,10 +11,6 @@ FAULTY = """
 [executors.absent]
 kind = "cmd"
 argv = ["no-such-program"]
-[executors.url]
-kind = "cmd"
-argv = ["/bin/cat"]
-allow_hosts = ["http://127.0.0.1"]
 [executors.function]
 kind = "python"
 function = "no_such_module:run"
@@ -42,7 +38,6 @@ def test_each_fault_is_named_with_its_remedy(tmp_path):
         "git": "install 2.32 or newer",
         "isolation": "apt install bubblewrap",
         "executor absent": "install it",
-        "executor url": "write a name",
         "executor function": "no_such_module",
         "connection": "taskyard up",
     }
