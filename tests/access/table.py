@@ -41,7 +41,7 @@ TABLE = {
     "ListTasks": (READERS, {}),
     "ExportTasks": (READERS, {}),
     "ExplainTask": (READERS, {"id": TASK}),
-    "ListEvents": (READERS, {"task_id": "ffffffff"}),
+    "ListEvents": (READERS, {"task_id": TASK}),
     "WatchEvents": (READERS, {}),
     "ReadLogs": (READERS, {"id": TASK}),
     "CancelTask": (WRITERS, ABSENT),

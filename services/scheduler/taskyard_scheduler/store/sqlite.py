@@ -31,6 +31,11 @@ _PRAGMAS = (
 # A statement of many rows costs half as much a row. Few sizes keep the prepared statements few.
 _GROUP_SIZES = (100, 25, 5, 1)
 
+# For each value of these types, sqlite3 would otherwise search in vain for a way to adapt it.
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(type(None), {None: None}.get)
+
 
 class SqliteStore(Store):
     """Writes run on the event loop itself. A thread would trade the GIL at every row, and

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from operator import attrgetter
 
 from sqlalchemy import Table
 
 from taskyard_scheduler.core.changes import EVENT_COLUMNS, SPEC_COLUMNS, Changes
-from taskyard_scheduler.core.record import CHANGED_COLUMNS, Row
+from taskyard_scheduler.core.record import CHANGED_COLUMNS, COMPLETED, PROCESSING, Row
 from taskyard_scheduler.store import schema
 
 
@@ -47,6 +48,16 @@ _FIXED_COLUMNS = ("id", "project", "terms", "created_at", "created_by")
 _NEW_TASKS = Statement(Mode.INSERT, schema.tasks, (*CHANGED_COLUMNS, *_FIXED_COLUMNS))
 _CHANGED_TASKS = Statement(Mode.UPDATE, schema.tasks, CHANGED_COLUMNS, optional=("result",))
 _EDITED_TASKS = Statement(Mode.UPDATE, schema.tasks, (*CHANGED_COLUMNS, "terms"), optional=("result",))
+# Most tasks have no notes, and then these two steps change nothing else.
+_STARTED_TASKS = Statement(
+    Mode.UPDATE,
+    schema.tasks,
+    ("seq", "status", "executor", "wake_at", "attempts", "runs", "node_id", "token", "started_at"),
+)
+_COMPLETED_TASKS = Statement(
+    Mode.UPDATE, schema.tasks, ("seq", "status", "finished_at", "result"), ("result",)
+)
+_started_row, _completed_row = attrgetter(*_STARTED_TASKS.columns), attrgetter(*_COMPLETED_TASKS.columns)
 _NEW_SPECS = Statement(Mode.INSERT, schema.specs, SPEC_COLUMNS)
 _EDITED_SPECS = Statement(Mode.UPDATE, schema.specs, SPEC_COLUMNS)
 _EVENTS = Statement(Mode.INSERT, schema.events, EVENT_COLUMNS)
@@ -62,19 +73,24 @@ def writes_for(changes: Changes) -> list[Write]:
 
 
 def _writes(changes: Changes) -> Iterator[Write]:
-    new, changed, edited = [], [], []
+    new, changed, edited, started, completed = [], [], [], [], []
     created, edited_specs = changes.created, {row[0]: row for row in changes.edited_specs}
     for seq, task in changes.tasks.items():
-        row = task.changed_row()
-        task.result = None
         if seq in created:
-            new.append((*row, task.id, task.project.name, task.terms.encoded, *created[seq]))
+            new.append((*task.changed_row(), task.id, task.project.name, task.terms.encoded, *created[seq]))
         elif seq in edited_specs:
-            edited.append((*row, task.terms.encoded))
+            edited.append((*task.changed_row(), task.terms.encoded))
+        elif task.notes is None and task.status == COMPLETED:
+            completed.append(_completed_row(task))
+        elif task.notes is None and task.status == PROCESSING and task.runs == 1:
+            started.append(_started_row(task))
         else:
-            changed.append(row)
+            changed.append(task.changed_row())
+        task.result = None
     yield _NEW_TASKS, new
     yield _CHANGED_TASKS, changed
+    yield _STARTED_TASKS, started
+    yield _COMPLETED_TASKS, completed
     yield _EDITED_TASKS, edited
     yield _NEW_SPECS, changes.specs
     yield _EDITED_SPECS, list(edited_specs.values())
