@@ -130,7 +130,14 @@ def _services(
             secrets.learn(passed_secrets(settings.pass_env))
     isolation = Isolation(config.isolation, state.path, hidden=hidden)
     return Services(
-        config, state, gateways, Reports(state), LogShipper(gateways), secrets, isolation, workdirs
+        config,
+        state,
+        gateways,
+        Reports(state, config.slots),
+        LogShipper(gateways),
+        secrets,
+        isolation,
+        workdirs,
     )
 
 

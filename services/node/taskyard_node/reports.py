@@ -6,9 +6,14 @@ from taskyard.outbox import Outbox
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate, ConnectRequest
 from taskyard_node.state import StateFolder
 
+# Below this, the cost of one more commit outweighs the overlap.
+_SMALLEST_WAVE = 32
+
 
 class Reports:
-    def __init__(self, state: StateFolder) -> None:
+    def __init__(self, state: StateFolder, slots: int) -> None:
+        # With its slots in two waves, the node works on one while the scheduler commits the other.
+        self._wave = max(slots // 2, _SMALLEST_WAVE)
         self._state = state
         self.unacknowledged = {result.attempt_token: result for result in state.saved_results()}
         self._saved = set(self.unacknowledged)
@@ -37,6 +42,8 @@ class Reports:
         batch = self.batch(size)
         batch.claim += self.claiming
         result = self.unacknowledged[token] = batch.results.add(task_id=task_id, attempt_token=token)
+        if batch.claim >= self._wave and self.outbox is not None:
+            self.outbox.seal()
         return result
 
     def free_slot(self) -> None:
