@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import pwd
 import socket
 import ssl
 import subprocess
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import need
+from tests.support.programs import need, need_named_user
 from tests.support.repos import ENVIRONMENT, git
 from tests.support.waiting import until
 from tests.support.yard import free_port
@@ -132,7 +131,7 @@ class SshGitServer(_Server):
     """A real sshd that lets `key` run git as the current user. `known_hosts` names its host key."""
 
     def __enter__(self):
-        user = pwd.getpwuid(os.getuid())
+        user = need_named_user("sshd")
         if user.pw_shell.endswith(("nologin", "false")):
             pytest.skip("sshd runs nothing for a user without a login shell")
         self.key, self.known_hosts = self.folder / "client key", self.folder / "known_hosts"

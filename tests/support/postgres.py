@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support.programs import need
+from tests.support.programs import need, need_named_user
 from tests.support.waiting import PATIENCE, until
 from tests.support.yard import free_port
 
@@ -23,6 +23,7 @@ class Postgres:
 
     def __init__(self, **settings):
         self.programs = Path(need("initdb")).resolve().parent
+        need_named_user("initdb")
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.settings = {

@@ -1,6 +1,7 @@
 """Outside programs. A missing one skips a test locally and fails it in CI."""
 
 import os
+import pwd
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,14 @@ def find(name):
 
 def need(name):
     return find(name) or missing(f"{name} is not installed")
+
+
+def need_named_user(program):
+    """The user's passwd entry. A container that runs under an arbitrary uid has none."""
+    try:
+        return pwd.getpwuid(os.getuid())
+    except KeyError:
+        return missing(f"{program} refuses a user who is not in /etc/passwd")
 
 
 def missing(reason):
