@@ -29,6 +29,9 @@ NOTE_FIRST_ROW = """window.firstRow = new Promise((resolve) => new MutationObser
   requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
 }).observe(document, { childList: true, subtree: true }))"""
 
+FILES_FETCHED = """performance.getEntriesByType("resource")
+  .filter((each) => each.name.includes("/panel/") && each.transferSize).length"""
+
 FRAME_TIMES = """async ({ seconds, scroll }) => {
   const frame = () => new Promise(requestAnimationFrame);
   const times = [];
@@ -64,7 +67,7 @@ async def cpu_clock(page):
 async def first_list(browser, yard, client, size):
     for _ in range(20):
         await client.wait((await fill(client, size // 20, echo())).id)
-    cold, warm, cpu = [], [], []
+    cold, warm, cpu, files = [], [], [], []
     for _ in range(3):
         context = await new_context(browser, yard, yard.token)
         await context.add_init_script(NOTE_FIRST_ROW)
@@ -75,8 +78,12 @@ async def first_list(browser, yard, client, size):
             await page.goto("/panel/default/tasks")
             times.append(await page.evaluate("firstRow"))
             cpu.append(await clock())
+            files.append(await page.evaluate(FILES_FETCHED))
         await context.close()
-    note = f"{min(cpu[::2]):.0f} ms of the page's CPU; {statistics.median(warm):.0f} ms with the files cached"
+    note = (
+        f"{min(cpu[::2]):.0f} ms of the page's CPU and {files[0]} files; "
+        f"a second visit takes {statistics.median(warm):.0f} ms and {files[1]} files"
+    )
     yield Figure(f"First list with {size:,} tasks", statistics.median(cold), "ms", at_most=500, note=note)
 
     began = time.perf_counter()

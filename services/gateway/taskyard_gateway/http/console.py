@@ -1,11 +1,12 @@
 """The console's files, and signing in to it."""
 
+import hashlib
+import mimetypes
 import time
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from starlette.responses import RedirectResponse, Response
-from starlette.staticfiles import StaticFiles
 
 from taskyard.errors import invalid, not_found
 from taskyard.times import seconds
@@ -15,7 +16,12 @@ from taskyard_gateway.http.exchange import Exchange
 from taskyard_gateway.http.origins import require_own_page
 from taskyard_gateway.http.replies import json_response, reply
 
-_FILES = StaticFiles(directory=Path(__file__).parent.with_name("console"), check_dir=False)
+_FOLDER = Path(__file__).parent.with_name("console")
+# Served as one file each, to save requests.
+_JOINED = {
+    "css/all.css": [f"css/{name}.css" for name in ("base", "parts", "shell", "tasks", "task", "pages")],
+    "first.js": ["theme.js", "vendor/preact.umd.js", "vendor/hooks.umd.js"],
+}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
     "connect-src 'self'; manifest-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -28,7 +34,6 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Permissions-Policy": "camera=(), microphone=(), geolocation=(), payment=(), usb=()",
-    "Cache-Control": "no-cache",
 }
 _COOKIE_PATH = "/api"
 
@@ -37,16 +42,47 @@ async def home(exchange: Exchange) -> Response:
     return RedirectResponse("/panel")
 
 
+class _Files:
+    """The page names its files under /panel/~HASH/, so a browser can keep them until one changes."""
+
+    def __init__(self) -> None:
+        paths = sorted(path for path in _FOLDER.rglob("*") if path.is_file())
+        self._times = {path: path.stat().st_mtime_ns for path in paths}
+        files = {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in paths}
+        if "index.html" not in files:
+            raise not_found("The console's files are missing: install Taskyard again")
+        files |= {name: b"\n".join(files[part] for part in parts) for name, parts in _JOINED.items()}
+        self.version = "~" + hashlib.sha256(b"\0".join(files.values())).hexdigest()[:16]
+        files["index.html"] = files["index.html"].replace(b'"/panel/', f'"/panel/{self.version}/'.encode())
+        self.contents = files
+
+    def edited(self) -> bool:
+        try:
+            return any(path.stat().st_mtime_ns != at for path, at in self._times.items())
+        except FileNotFoundError:
+            return True
+
+
+_files = cache(_Files)
+
+
 async def page(exchange: Exchange) -> Response:
     """A path that is no file is one of the page's own views."""
-    for name in (exchange.http.path_params.get("file", ""), "index.html"):
-        with suppress(OSError, ValueError):
-            path, found = _FILES.lookup_path(name)
-            if found is not None and Path(path).is_file():
-                response = _FILES.file_response(path, found, exchange.http.scope)
-                response.headers.update(_HEADERS)
-                return response
-    raise not_found("The console's files are missing: install Taskyard again")
+    version, name = "", exchange.http.path_params.get("file", "")
+    if name.startswith("~"):
+        version, _, name = name.partition("/")
+    if name not in _files().contents:
+        version, name = "", "index.html"
+        if _files().edited():
+            _files.cache_clear()
+    files = _files()
+    # Another version's address, as during an upgrade, gets today's file, which must not be kept under it.
+    caching = "max-age=31536000, immutable" if version == files.version else "no-cache"
+    headers = {**_HEADERS, "Cache-Control": caching, "ETag": f'"{files.version}"'}
+    if headers["ETag"] in exchange.http.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers=headers)
+    media_type = mimetypes.guess_type(name)[0] or "text/plain"
+    return Response(files.contents[name], headers=headers, media_type=media_type)
 
 
 async def sign_in(exchange: Exchange) -> Response:

@@ -9,6 +9,9 @@ const POLL_MS = 5000;
 const GAP_MS = 400;
 // A slow query rests for this many times as long as it took, so that open consoles cannot swamp the server.
 const REST_FACTOR = 4;
+// After this many events in this time, the page stops listening for as long, and then takes all as stale.
+const FLOOD_EVENTS = 100;
+const FLOOD_MS = 800;
 
 const queries = new Set();
 
@@ -24,19 +27,35 @@ export const change = (...request) => send(...request).finally(refreshAll);
 export function useEvents(project) {
   useEffect(() => {
     const url = inProject("events");
-    return follow(() => url, {
+    let stop, timer, resting;
+    let [heard, countedFrom] = [0, 0];
+    const handlers = {
       message(event) {
         for (const query of queries) query.hear(event);
+        if (performance.now() - countedFrom > FLOOD_MS) [heard, countedFrom] = [0, performance.now()];
+        if (++heard < FLOOD_EVENTS) return;
+        stop();
+        resting = true;
+        timer = setTimeout(listen, FLOOD_MS);
       },
       open() {
         streaming.set(true);
-        refreshAll();
+        if (resting) for (const query of queries) query.missedEvents();
+        else refreshAll();
+        resting = false;
       },
       lost() {
         if (streaming.get()) refreshAll(); // Finds out whether the session has ended.
         streaming.set(false);
+        resting = false;
       },
-    });
+    };
+    const listen = () => (stop = follow(() => url, handlers));
+    listen();
+    return () => {
+      stop();
+      clearTimeout(timer);
+    };
   }, [project]);
 }
 
@@ -52,6 +71,10 @@ class Query {
 
   hear(event) {
     if (this.on(event)) this.runAt(this.restedAt);
+  }
+
+  missedEvents() {
+    if (this.on !== never || this.dueAt === Infinity) this.runAt(this.restedAt);
   }
 
   refresh() {

@@ -1,5 +1,7 @@
 import { html } from "../lib/ui.js";
 
+export const LOGO = import.meta.resolve("../icon.svg");
+
 const RING = "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2z";
 const PATHS = {
   tasks: "M2.5 4h11M2.5 8h11M2.5 12h7",

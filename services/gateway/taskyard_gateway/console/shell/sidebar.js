@@ -8,7 +8,7 @@ import { go, hrefTo, route } from "../lib/router.js";
 import { identity, may, signOut } from "../lib/session.js";
 import { html, useEffect } from "../lib/ui.js";
 import { Meter } from "../parts/bits.js";
-import { Icon, IconButton } from "../parts/icon.js";
+import { Icon, IconButton, LOGO } from "../parts/icon.js";
 import { attempt } from "../parts/toasts.js";
 import { PIPELINES } from "../tasks/facts.js";
 import { VIEWS } from "./views.js";
@@ -62,7 +62,7 @@ export function Sidebar({ view }) {
 
   return html`<nav class="sidebar" aria-label="Main">
     <div class="project">
-      <img src="/panel/icon.svg" alt="Taskyard" width="22" height="22" />
+      <img src=${LOGO} alt="Taskyard" width="22" height="22" />
       <select
         aria-label="Project"
         value=${project}
@@ -99,7 +99,7 @@ function NodeList({ nodes, accounts }) {
     .filter((each) => each.parked_until)
     .map(
       (each) =>
-        html` <a class="aside warn" href=${hrefTo("nodes")} title=${each.message}>
+        html` <a class="aside parked warn" href=${hrefTo("nodes")} title=${each.message}>
           ${each.name} is parked, back ${relative(each.parked_until)}
         </a>`,
     )}`;
@@ -114,6 +114,6 @@ function NodeItem({ node }) {
     <small
       >${tone === "good" ? html`<${Meter} share=${node.running / node.offer.slots} />${node.running}/${node.offer.slots}` : label}</small
     >
-    <small class="offered">${offered.join(", ")}</small>
+    <small class="offered" title=${offered.join(", ")}>${offered.join(", ")}</small>
   </a>`;
 }

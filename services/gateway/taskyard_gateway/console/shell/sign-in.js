@@ -1,11 +1,12 @@
 import { signIn } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Field, Form } from "../parts/form.js";
+import { LOGO } from "../parts/icon.js";
 
 export const SignIn = ({ problem }) =>
   html`<main class="alone">
     <div class="sign-in">
-      <img src="/panel/icon.svg" alt="" width="40" height="40" />
+      <img src=${LOGO} alt="" width="40" height="40" />
       <h1>Sign in to Taskyard</h1>
       ${problem && html`<p class="notice warn" role="alert">${problem}</p>`}
       <${Form} verb="Sign in" submit=${signIn}>
