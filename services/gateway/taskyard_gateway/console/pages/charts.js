@@ -10,12 +10,23 @@ function ceiling(value) {
 }
 
 /** Series are {name, tone, of(period)}. They are stacked, or drawn over each other with `overlaid`. */
-export function TimeChart({ title, periods, series, show, when, overlaid, least, top: topFor = ceiling }) {
+export function TimeChart({
+  title,
+  periods,
+  series,
+  show,
+  when,
+  overlaid,
+  least,
+  empty,
+  top: topFor = ceiling,
+}) {
   const [pointed, point] = useState(null);
   const heightOf = (period) =>
     series.map(({ of }) => of(period)).reduce((a, b) => (overlaid ? Math.max(a, b) : a + b));
   const top = topFor(Math.max(least, ...periods.map(heightOf)));
   const period = periods[pointed];
+  if (!periods.some(heightOf)) return html`<${Ranking} title=${title} bars=${[]} empty=${empty} />`;
   return html`<section class="card">
     <header>
       <h2>${title}</h2>

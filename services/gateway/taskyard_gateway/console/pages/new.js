@@ -81,8 +81,9 @@ function PipelineForm() {
 export function New({ here }) {
   const kind = here.query.kind === "pipeline" ? "pipeline" : "task";
   useEffect(() => document.querySelector("main textarea").focus(), [kind]);
-  return html` <${Header} title="New ${kind}" />
-    <${Tabs} label="What to make" parameter="kind" tabs=${KINDS} current=${kind} />
+  return html` <${Header} title="New ${kind}"
+      ><${Tabs} label="What to make" parameter="kind" tabs=${KINDS} current=${kind}
+    /><//>
     <div class="scroll">
       <div class="page slim"><${kind === "task" ? TaskForm : PipelineForm} /></div>
     </div>`;

@@ -83,7 +83,9 @@ function Figures({ total }) {
       count(total.failed),
       ended ? `${((100 * total.failed) / ended).toFixed(1)}% of outcomes` : "No outcomes yet",
     ],
-    ["Mean queue wait", span(meanWait(total)), `${span(total.longest_wait_seconds)} at most`],
+    Number(total.waits)
+      ? ["Mean queue wait", span(meanWait(total)), `${span(total.longest_wait_seconds)} at most`]
+      : ["Mean queue wait", "–", "No starts yet"],
     ["Cost", dollars(costOf(total)), `${count(sum(total, tokens))} tokens`],
   ];
   return html`<dl class="figures">
@@ -116,6 +118,7 @@ export function Overview({ here: { project, query } }) {
               <div class="cards">
                 <${TimeChart}
                   title="Tasks finished per ${range.resolution}"
+                  empty="No task has finished in this time. Make one with New task, or choose a longer time."
                   series=${FINISHED}
                   show=${count}
                   least=${2}
@@ -123,6 +126,7 @@ export function Overview({ here: { project, query } }) {
                 />
                 <${TimeChart}
                   title="Queue wait"
+                  empty="No task has waited to start in this time."
                   series=${WAITS}
                   show=${span}
                   least=${0.01}

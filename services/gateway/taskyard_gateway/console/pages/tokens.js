@@ -35,7 +35,14 @@ function create() {
         ],
       },
       { name: "principal", label: "Acts as", hint: "A person or bot. Optional." },
-      { name: "days", label: "Expires after days", type: "number", min: 1, max: 36500, placeholder: "Never" },
+      {
+        name: "days",
+        label: "Days until it expires",
+        type: "number",
+        min: 1,
+        max: 36500,
+        placeholder: "Never",
+      },
     ],
     verb: "Create",
     async submit({ name, grant, project, principal, days }) {

@@ -8,7 +8,7 @@ import { Badge, Empty, When } from "../parts/bits.js";
 import { ask, showSecret } from "../parts/dialog.js";
 import { ACTIVE, Do, Listing, Named, PAUSED, Remove, SLUG } from "./listing.js";
 
-const TONES = { Pending: "idle", Delivered: "good", Failed: "bad" };
+const TONES = { Pending: "idle", Retrying: "warn", Delivered: "good", Failed: "bad" };
 
 const eventName = (event) => event.replace("ai.task_", "");
 
@@ -94,7 +94,13 @@ function Deliveries({ name, page }) {
       "Task",
       ({ task_id }) => task_id && html`<a href=${taskHref(task_id)}><code>${shortId(task_id)}</code></a>`,
     ],
-    ["State", ({ status }) => html`<${Badge} tone=${TONES[words(status)]} label=${words(status)} />`],
+    [
+      "State",
+      ({ status, tries }) => {
+        const label = words(status) === "Pending" && tries.length ? "Retrying" : words(status);
+        return html`<${Badge} tone=${TONES[label]} label=${label} />`;
+      },
+    ],
     [
       "Tries",
       ({ tries }) =>
@@ -120,7 +126,14 @@ function Deliveries({ name, page }) {
       empty=${empty}
       columns=${columns}
     />
-    ${data?.next_page_token && html`<footer class="list-foot"><span /><a class="button" href=${hrefWith({ page: data.next_page_token })}>Older</a></footer>`}`;
+    ${
+      (page || data?.next_page_token) &&
+      html`<footer class="list-foot">
+        <span />
+        ${page && html`<a class="button" href=${hrefWith({ page: "" })}>Newest</a>`}
+        ${data?.next_page_token && html`<a class="button" href=${hrefWith({ page: data.next_page_token })}>Older</a>`}
+      </footer>`
+    }`;
 }
 
 export const Webhooks = ({ here }) =>

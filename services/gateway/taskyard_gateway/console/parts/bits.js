@@ -32,12 +32,14 @@ export const Header = ({ title, children }) =>
     ${children}
   </header>`;
 
+const unbrokenFlag = (text, index) => (index % 2 ? html`<span class="unbroken">${text}</span>` : text);
+
 export const Empty = ({ icon, title, command, children }) =>
   html`<div class="empty">
     ${icon && html`<${Icon} name=${icon} />`}
     <strong>${title}</strong>
     <p>${children}</p>
-    ${command && html`<code>${command}</code>`}
+    ${command && html`<code>${command.split(/(--\S+)/).map(unbrokenFlag)}</code>`}
   </div>`;
 
 /** What stands in for a query's data until there is some. */

@@ -7,6 +7,8 @@ import { stateOf, statusOf } from "../tasks/facts.js";
 import { BOX, layOut } from "./layout.js";
 
 const MOST_LINKS = 4;
+// A wide graph shrinks to fit, but scrolls before it gets too small to read.
+const LEAST_ZOOM = 0.75;
 const NOT_BEGUN = { tone: "idle", icon: "waiting", label: "Not begun" };
 
 const verdictOn = (step, status) => status?.verdicts.find((each) => each.task_id === step.task_id);
@@ -60,6 +62,9 @@ export function Graph({ pipeline }) {
   const { boxes, path, width, height } = useMemo(() => layOut(pipeline), [pipeline.manifest?.version]);
   const frame = useRef();
   useLayoutEffect(() => {
+    const drawing = frame.current.firstChild;
+    const fit = frame.current.clientWidth / drawing.offsetWidth;
+    drawing.style.zoom = Math.min(1, Math.max(LEAST_ZOOM, fit));
     frame.current.scrollLeft = (frame.current.scrollWidth - frame.current.clientWidth) / 2;
   }, [width]);
   const stepsOf = ({ stage, subtask }) =>

@@ -76,7 +76,7 @@ function Exchanges({ pipeline, query }) {
             <summary>Prompt</summary>
             <div class="text">${visible(each.prompt)}</div>
           </details>
-          ${(each.answer || each.failure) && html`<div class="text">${visible(indented(each.answer) || each.failure.message)}</div>`}
+          ${(each.answer || each.failure) && html`<div class="text ${each.answer.startsWith("{") ? "mono" : ""}">${visible(indented(each.answer) || each.failure.message)}</div>`}
         </section>`,
     )}
     ${data.next_page_token && html`<p><a class="button" href=${hrefWith({ page: data.next_page_token })}>Later steps</a></p>`}

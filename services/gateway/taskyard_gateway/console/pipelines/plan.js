@@ -84,7 +84,7 @@ export function Plan({ pipeline }) {
         html`<section key=${subtask.name}>
           <h2>
             <b>${subtask.name}</b><span class="tag">${subtask.executor || pipeline.spec.executor}</span>
-            <small class="grow">${subtask.after.length > 0 && `after ${subtask.after.join(", ")}`}</small>
+            <span class="grow" />
             ${
               editable &&
               pipeline.subtasks[index]?.state === "SUBTASK_STATE_WAITING" &&
@@ -92,6 +92,7 @@ export function Plan({ pipeline }) {
                 <button class="quiet" onClick=${() => drop(pipeline, subtask)}>Remove</button>`
             }
           </h2>
+          ${subtask.after.length > 0 && html`<small class="follows">After ${subtask.after.join(", ")}</small>`}
           <div class="text">${visible(subtask.prompt)}</div>
           ${pipeline.subtasks[index]?.verdicts.map(
             (verdict, round) =>

@@ -8,6 +8,9 @@ import { Icon } from "../parts/icon.js";
 import { Virtual } from "../parts/virtual.js";
 import { isPipeline, stepName } from "../tasks/facts.js";
 
+// What the task chose to leave comes before what Taskyard keeps for it.
+const isOwnFile = ({ kind }) => words(kind) === "File";
+
 const draw = ({ id, name, kind, size, step }) =>
   html`<a class="artifact" href=${inProject(`artifacts/${id}`)} download>
     <${Icon} name="down" /><code>${visible(name)}</code
@@ -26,6 +29,7 @@ export function Artifacts({ task }) {
     const artifact = each.artifact ?? each;
     return Object.assign(artifact, { key: artifact.id, step: each.step });
   });
+  rows.sort((a, b) => isOwnFile(b) - isOwnFile(a));
   if (rows.length)
     return html`<${Virtual} label="Artifacts" rows=${rows} draw=${draw} estimate=${() => 38} />`;
   return html`<div class="scroll">

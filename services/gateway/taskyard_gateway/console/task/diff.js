@@ -65,10 +65,10 @@ function Patch({ task: { id, result } }) {
 
   const anyOpen = files?.some((file) => file.open);
   return html` <div class="strip">
-      <span class="grow">
-        ${files && plural(files.length, "file")}
-        <${Counts} added=${result.insertions} removed=${result.deletions} /> ${" "}at
-        <code>${shortId(result.commit_sha)}</code>
+      <span class="grow totals">
+        ${files && html`<span>${plural(files.length, "file")}</span>`}
+        <span><${Counts} added=${result.insertions} removed=${result.deletions} /></span>
+        <code title="The commit">${shortId(result.commit_sha)}</code>
       </span>
       ${files && html`<button class="quiet" onClick=${() => setOpen(files, !anyOpen)}>${anyOpen ? "Fold all" : "Unfold all"}</button>`}
       <a class="button quiet" href=${inProject(`tasks/${id}/diff`)} download>Download</a>

@@ -127,7 +127,7 @@ function Standing({ task }) {
     return html`<div class="notice ${isHeld(task) ? "warn" : ""}" tabindex="0">
       <strong>${visible(blocker.message)}</strong>
       <p>
-        ${blocker.until ? html`It clears <${When} time=${blocker.until} />. ` : ""}
+        ${blocker.until && between(blocker.until) < -5 ? html`It clears <${When} time=${blocker.until} />. ` : ""}
         ${!isHeld(task) && html`<${Remedy} text=${blocker.remedy} />`}
         ${blocker.task_ids.map((id) => html` · <a href=${taskHref(id)}>${shortId(id)}</a>`)}
       </p>

@@ -16,9 +16,16 @@ const TONES = {
   Retried: "warn",
 };
 
+const repeats = ({ progress, message }, before) =>
+  progress &&
+  progress.step === before?.progress?.step &&
+  progress.percent === before.progress.percent &&
+  message === before.message;
+
 function rowsOf(events) {
   let startedAt;
-  return events.map(
+  const news = events.filter((event, index) => !repeats(event, events[index - 1]));
+  return news.map(
     ({ sequence, type, time, run, node_id, actor, message, failure, progress, status, next_retry_at }) => {
       const name = words(type);
       const row = { key: sequence, time, tone: TONES[name] ?? "idle", title: name, notes: [message] };

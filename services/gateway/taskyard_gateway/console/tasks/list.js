@@ -27,7 +27,7 @@ function useSelection(tasks) {
   return [chosen, choose];
 }
 
-export function TaskList({ view, here: { query } }) {
+export function TaskList({ view, here: { project, query } }) {
   const filters = Object.fromEntries(
     FILTERS.filter((name) => query[name]).map((name) => [name, query[name]]),
   );
@@ -49,7 +49,7 @@ export function TaskList({ view, here: { query } }) {
   });
   useEffect(
     () => document.querySelector(".task.current")?.scrollIntoView({ block: "nearest" }),
-    [query.task],
+    [query.task, current >= 0],
   );
 
   let body = html`<${Pending} error=${error} />`;
@@ -72,11 +72,13 @@ export function TaskList({ view, here: { query } }) {
     >`;
   } else if (data) {
     const [title, advice, command] = view.empty;
-    body = html`<${Empty} icon=${view.icon ?? view.id} title=${title} command=${command}>${advice}<//>`;
+    const example = command && (project === "default" ? command : `${command} --project ${project}`);
+    body = html`<${Empty} icon=${view.icon ?? view.id} title=${title} command=${example}>${advice}<//>`;
   }
 
   return html` <${Header} title=${view.name}>
-      ${view.id === "pipelines" && may("write") && html`<a class="button" href=${hrefTo("new", { kind: "pipeline" })}>New pipeline</a>`}
+      ${view.id === "tasks" && may("write") && html`<a class="button primary phone-only" href=${hrefTo("new")}>New task</a>`}
+      ${view.id === "pipelines" && may("write") && html`<a class="button primary" href=${hrefTo("new", { kind: "pipeline" })}>New pipeline</a>`}
     <//>
     <${Filters} query=${query} withStatus=${["tasks", "pipelines"].includes(view.id)} />
     <div class="scroll" key=${query.pages}>${body}</div>
