@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 
 from playwright.async_api import expect
 
@@ -11,7 +12,7 @@ from taskyard.v1.session_service_pb2 import CreateSignInCodeRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, TASK_STATUS_COMPLETED
 from tests.console.pages import audit, button, confirm, link, menu, panel, show
 from tests.support.agents import executor_config
-from tests.support.model_server import say, shell
+from tests.support.model_server import fail, say, shell
 from tests.support.repos import make_repo
 from tests.support.waiting import PATIENCE
 
@@ -52,7 +53,8 @@ async def test_an_agent_is_submitted_approved_watched_and_steered(page, tenant, 
     change = shell("echo new > a.txt; echo printed-$((6 * 7))")
     model.script(change, lambda _: steered.wait(PATIENCE) and shell("sleep 0.2"))
     model.on("Mention the word", say("The word is new."))
-    tenant.start_node(f'repos = ["{repo}"]\n' + executor_config("codex", model), wait=False)
+    executor = executor_config("codex", model, account=tenant.project)
+    tenant.start_node(f'repos = ["{repo}"]\n{executor}', wait=False)
 
     await page.goto(f"/panel/{tenant.project}/new")
     await page.get_by_label("Prompt").fill("Replace the word")
@@ -99,6 +101,27 @@ async def test_an_agent_is_submitted_approved_watched_and_steered(page, tenant, 
     await expect(page.locator(".card", has_text="Cost by project")).to_contain_text(tenant.project)
     await expect(page.locator(".figures")).to_contain_text("Completed1 1 submitted")
     await audit(page)
+
+    quota = fail(429, type="usage_limit_reached", message="Limit reached", resets_at=int(time.time()) + 3600)
+    model.on("Now tidy up", quota, say("All tidy."))
+    await page.go_back()
+    await task.get_by_label("Instructions").fill("Now tidy up")
+    await button(task, "Follow up").click()
+    await expect(task.get_by_role("heading", level=2)).to_have_text("Now tidy up")
+    await link(menu(page), f"{tenant.project} is parked").click()
+    parked = page.locator(".account", has_text=tenant.project)
+    await button(parked, "Resume now").click()
+    await page.go_back()
+    await expect(task).to_contain_text("All tidy.")
+
+    model.on("Spend it", shell("true"), shell("true"), say("Spent."))
+    costly = await client.submit(TaskSpec(executor="codex", prompt="Spend it", budget={"tokens": 1}))
+    await show(page, f"/panel/{tenant.project}/deadletter?task={costly.id}")
+    await expect(task).to_contain_text("Budget exceeded")
+    await button(task, "Retry").click()
+    await confirm(page, "Retry", Tokens="900000")
+    retried = await client.wait(costly.id)
+    assert (retried.status, retried.spec.budget.tokens) == (TASK_STATUS_COMPLETED, 900000)
 
 
 async def test_a_dead_letter_is_requeued_and_its_long_log_stays_light(page, tenant, client, tmp_path):
@@ -147,6 +170,16 @@ async def test_the_list_is_paged_searched_and_acted_on_in_bulk_and_by_keys(page,
     await page.reload()
     await expect(page.get_by_role("searchbox")).to_have_value("chore 1")
     await expect(panel(page)).to_contain_text("Cancelled by admin")
+    # So many events make the page stop listening for a moment. The last must still show.
+    await client.submit_many([echo("Flood")] * 150)
+    held = await client.submit(echo("Drop the table", approval=True))
+    await expect(link(menu(page), "Needs approval")).to_have_text("Needs approval 1")
+    await show(page, f"/panel/{tenant.project}/approval?task={held.id}")
+    await button(panel(page), "Reject").click()
+    await confirm(page, "Reject", Reason="Still in use")
+    await expect(panel(page).locator(".summary")).to_contain_text(re.compile("Rejected.*Still in use"))
+    await expect(page.get_by_role("main")).to_contain_text("Nothing needs approval")
+
     await show(page, f"/panel/{tenant.project}/waiting?task=ffffffff")
     await expect(panel(page).get_by_role("alert")).to_contain_text("No task")
 

@@ -60,6 +60,11 @@ async def test_markup_in_a_task_stays_text_and_an_artifact_only_downloads(new_pa
     await button(page, "Cordon").click()
     await expect(page.get_by_role("table")).to_contain_text("Cordoned")
     await audit(page)
+    await button(page, "Drain").click()
+    await confirm(page, "Drain")
+    await expect(page.get_by_role("table")).to_contain_text("Drained")
+    await button(page, "Resume").click()
+    await expect(page.get_by_role("table")).to_contain_text("Online")
 
 
 async def test_tokens_participants_webhooks_and_schedules_are_managed(page, tenant, client):
@@ -74,6 +79,7 @@ async def test_tokens_participants_webhooks_and_schedules_are_managed(page, tena
     await button(row, "Revoke").click()
     await confirm(page, "Revoke")
     await expect(row).to_contain_text("Revoked")
+    await audit(page)
     tokens = (await client.call(ListTokensRequest())).tokens
     assert [each.is_active for each in tokens if each.name.endswith(tenant.project)] == [False]
 
@@ -85,6 +91,7 @@ async def test_tokens_participants_webhooks_and_schedules_are_managed(page, tena
     await confirm(page, "Save", Provider="local")
     await expect(table).to_contain_text(f"local · {MARKUP}")
     await inert(page, table)
+    await audit(page)
 
     await link(menu(page), "Schedules").click()
     await button(page, "New schedule").click()
@@ -99,12 +106,22 @@ async def test_tokens_participants_webhooks_and_schedules_are_managed(page, tena
     await confirm(page, "Create", Name="alerts", URL=f"http://{tenant.yard.http_address}/healthz")
     await button(page, "Done").click()
     await button(table, "Ping").click()
+    await audit(page)
     await link(table, "alerts").click()
     await expect(table).to_contain_text(re.compile("ping.*Pending"))
+    await audit(page)
     await show(page, f"/panel/{tenant.project}/webhooks")
     await button(table, "Delete").click()
     await confirm(page, "Delete")
     assert not (await client.call(ListWebhooksRequest())).webhooks
+
+
+async def test_only_a_file_under_the_current_hash_may_be_kept(page):
+    index = await page.request.get("/panel")
+    script = re.search(r'src="(/panel/~\w+/main.js)"', await index.text())[1]
+    assert "immutable" in (await page.request.get(script)).headers["cache-control"]
+    for path in ("/panel", "/panel/main.js", "/panel/~older/main.js", f"{script}.missing"):
+        assert (await page.request.get(path)).headers["cache-control"] == "no-cache"
 
 
 def test_the_page_preloads_what_it_starts_with_and_writes_no_markup():
