@@ -5,7 +5,7 @@ import { between, count, dollars, shortId, span, tokens, visible, words } from "
 import { useKeys } from "../lib/keys.js";
 import { useLive } from "../lib/live.js";
 import { go, hrefTo, hrefWith, taskHref } from "../lib/router.js";
-import { html, shared, useLayoutEffect, useRef } from "../lib/ui.js";
+import { html, shared, useEffect, useLayoutEffect, useRef } from "../lib/ui.js";
 import { Badge, Copy, Facts, Meter, Pending, Tabs, When } from "../parts/bits.js";
 import { IconButton } from "../parts/icon.js";
 import { actionsOn } from "../tasks/actions.js";
@@ -19,6 +19,7 @@ import {
   statusOf,
   titleOf,
 } from "../tasks/facts.js";
+import { revealCurrent } from "../tasks/list.js";
 import { Amend } from "./amend.js";
 import { Artifacts } from "./artifacts.js";
 import { Checks } from "./checks.js";
@@ -51,6 +52,7 @@ export function TaskPanel({ here: { query } }) {
   const wide = widened.use();
   const panel = useRef();
   useKeys({ Escape: close });
+  useEffect(revealCurrent, []); // The list's rows grow taller as this column takes their width.
   useLayoutEffect(() => {
     // On a narrow screen this column covers the list that had the focus.
     if (!document.querySelector("main").checkVisibility?.()) panel.current.focus();

@@ -13,6 +13,10 @@ import { FILTERS, Filters } from "./filters.js";
 
 const hrefOf = (task) => (isPipeline(task) ? hrefTo(`pipelines/${task.id}`) : hrefWith({ task: task.id }));
 
+export function revealCurrent() {
+  document.querySelector(".task.current")?.scrollIntoView({ block: "nearest" });
+}
+
 /** A chosen task stays chosen when newer ones push it off the page. */
 function useSelection(tasks) {
   const [chosen, setChosen] = useState(new Map());
@@ -47,10 +51,7 @@ export function TaskList({ view, here: { project, query } }) {
     k: () => open(tasks[Math.max(current - 1, 0)]),
     x: () => selectable && current >= 0 && choose([tasks[current]], !chosen.has(query.task)),
   });
-  useEffect(
-    () => document.querySelector(".task.current")?.scrollIntoView({ block: "nearest" }),
-    [query.task, current >= 0],
-  );
+  useEffect(revealCurrent, [query.task, current >= 0]);
 
   let body = html`<${Pending} error=${error} />`;
   if (tasks.length) {
