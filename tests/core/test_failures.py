@@ -46,6 +46,13 @@ async def test_a_retry_prefers_another_node_even_a_dearer_one(sim):
     assert dear.tasks == [id]
 
 
+async def test_the_remedy_for_an_unreachable_model_names_allow_hosts(sim):
+    node = await sim.add_node("a")
+    id = await sim.submit(max_attempts=1)
+    await node.fail(tasks.FAILURE_CODE_TRANSIENT)
+    assert "allow_hosts" in (await sim.call(api.ExplainTaskRequest(id=id))).remedy
+
+
 async def test_a_dead_letter_is_requeued_with_its_history(sim):
     node = await sim.add_node("a")
     id = await sim.submit(max_attempts=1)

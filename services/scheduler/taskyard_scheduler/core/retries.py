@@ -29,7 +29,11 @@ _AGAIN = "then `taskyard retry ID`"
 
 FAILURES: dict[FailureCode.ValueType, tuple[Then, str]] = {
     tasks.FAILURE_CODE_EXECUTOR_FAILED: (Then.RETRY, f"{_LOGS}, fix the cause, {_AGAIN}"),
-    tasks.FAILURE_CODE_TRANSIENT: (Then.RETRY, f"Wait for the model's service to recover, {_AGAIN}"),
+    tasks.FAILURE_CODE_TRANSIENT: (
+        Then.RETRY,
+        "Wait for the model's service to recover or, if its address is local or private, "
+        f"add that to the executor's allow_hosts, {_AGAIN}",
+    ),
     tasks.FAILURE_CODE_CREDENTIAL_REJECTED: (
         Then.REQUEUE,
         "Renew the login, then `taskyard nodes resume NODE`",
