@@ -1,5 +1,6 @@
 """What the gateway's and the scheduler's gRPC servers have in common."""
 
+import asyncio
 import ssl
 from typing import Any, NoReturn
 
@@ -17,6 +18,8 @@ import grpc  # isort: skip  # After transport, which sets its environment.
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
+_UNWINDING_SECONDS = 3
+
 SERVING = health_pb2.HealthCheckResponse.SERVING
 NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 
@@ -33,6 +36,14 @@ def new_server(max_message_bytes: int) -> grpc.aio.Server:
             ("grpc.so_reuseport", 0),
         ]
     )
+
+
+async def stop_server(server: grpc.aio.Server, grace: float | None) -> None:
+    """server.stop returns while cancelled calls still unwind, and gRPC prints a traceback for each
+    that the closing event loop then has to cancel."""
+    await server.stop(grace)
+    if calls := [task for task in asyncio.all_tasks() if "_schedule_rpc_coro" in repr(task.get_coro())]:
+        await asyncio.wait(calls, timeout=_UNWINDING_SECONDS)
 
 
 def add_health(server: grpc.aio.Server) -> Any:

@@ -98,4 +98,7 @@ async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenan
         assert task.result.output.endswith(f"{RUNNER}\n")
         assert tenant.node_token not in task.result.output
         assert "[redacted" not in task.result.output.lower()
-        until(lambda: not [*state.glob("attempts/*"), *state.glob("workdirs/attempts/*")], "the workdir to be removed")
+        until(
+            lambda: not [*state.glob("attempts/*"), *state.glob("workdirs/attempts/*")],
+            "the workdir to be removed",
+        )

@@ -14,7 +14,7 @@ from taskyard.home import Home
 from taskyard.limits import MAX_REQUEST_BYTES
 from taskyard.probes import answering_probes
 from taskyard.service import run_service
-from taskyard.serving import NOT_SERVING, SERVING, add_health, listen, new_server
+from taskyard.serving import NOT_SERVING, SERVING, add_health, listen, new_server, stop_server
 from taskyard_gateway.access import Access
 from taskyard_gateway.grpc_api import add_services, services, stop_when_idle
 from taskyard_gateway.http.listener import Listener
@@ -73,7 +73,7 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
                 http.serve(handlers, sessions, lifecycle),
             )
     finally:
-        await server.stop(None)
+        await stop_server(server, None)
 
 
 def _allow_many_connections() -> None:

@@ -16,7 +16,7 @@ from taskyard.internal.v1.link_pb2_grpc import add_SchedulerServiceServicer_to_s
 from taskyard.limits import MAX_REQUEST_BYTES
 from taskyard.probes import answering_probes
 from taskyard.service import run_service
-from taskyard.serving import SERVING, add_health, listen, new_server
+from taskyard.serving import SERVING, add_health, listen, new_server, stop_server
 from taskyard.transport import backoff
 from taskyard.v1.access_service_pb2 import PERMISSION_ADMIN, PERMISSION_NODE
 from taskyard_scheduler.core.commands.tokens import install_token
@@ -65,7 +65,7 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
                     _lead_when_able(replica, service, settings, prepared, stopping), _stop(service, stopping)
                 )
         finally:
-            await server.stop(_GRACE_SECONDS)
+            await stop_server(server, _GRACE_SECONDS)
     finally:
         await store.close()
     log.info("stopped")
