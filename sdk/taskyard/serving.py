@@ -42,7 +42,8 @@ async def stop_server(server: grpc.aio.Server, grace: float | None) -> None:
     """server.stop returns while cancelled calls still unwind, and gRPC prints a traceback for each
     that the closing event loop then has to cancel."""
     await server.stop(grace)
-    if calls := [task for task in asyncio.all_tasks() if "_schedule_rpc_coro" in repr(task.get_coro())]:
+    names = {task: getattr(task.get_coro(), "__name__", "") for task in asyncio.all_tasks()}
+    if calls := [task for task, name in names.items() if name == "_schedule_rpc_coro"]:
         await asyncio.wait(calls, timeout=_UNWINDING_SECONDS)
 
 
