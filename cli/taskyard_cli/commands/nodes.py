@@ -61,6 +61,7 @@ def describe(nodes: list[fleet.Node]) -> None:
 
 def _row(node: fleet.Node) -> list[object]:
     offer, parked = node.offer, {each.executor for each in node.parked_executors}
+    names = [each.name for each in offer.executors if not each.name.startswith("taskyard/")]
     state = "online" if node.mode == fleet.NODE_MODE_ACTIVE else word(node, "mode")
     return [
         short_node(node.id),
@@ -68,6 +69,6 @@ def _row(node: fleet.Node) -> list[object]:
         state if node.online else "offline",
         f"{node.running}/{offer.slots}",
         node.completed,
-        ", ".join(each.name + " (parked)" * (each.name in parked) for each in offer.executors),
+        ", ".join(name + " (parked)" * (name in parked) for name in names),
         ", ".join(offer.capabilities),
     ]
