@@ -28,8 +28,9 @@ _VALUES = {
     "cookie": re.compile(r"""[^\r\n"'\\]*+"""),
     '"': re.compile(r'(?:[^"\\\r\n]++|\\.?)*+'),
     "'": re.compile(r"(?:[^'\\\r\n]++|\\.?)*+"),
-    '\\"': re.compile(r'(?:[^"\\\r\n]++|\\(?!"))*+'),
-    "\\'": re.compile(r"(?:[^'\\\r\n]++|\\(?!'))*+"),
+    # Atomic groups, because in Python 3.11.2 `*+` keeps what a failed lookahead had consumed.
+    '\\"': re.compile(r'(?>(?:[^"\\\r\n]++|\\(?!"))*)'),
+    "\\'": re.compile(r"(?>(?:[^'\\\r\n]++|\\(?!'))*)"),
 }
 # A value is judged by its start, which keeps the time linear in text that is nothing but names.
 _SAMPLE = 200
