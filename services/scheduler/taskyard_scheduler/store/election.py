@@ -83,15 +83,16 @@ class Election:
             await self._fenced(_BEAT, self._epoch)
 
     async def _campaign(self) -> None:
-        seen, seen_at = None, 0.0
+        seen, seen_at, announced = None, 0.0, False
         while True:
             epoch, beat, alive, revision = await self._ask(_LOOK)
             refuse_newer(revision)
             # This scheduler need not wait for its own earlier spell to fall silent.
             taken = alive and epoch != self._epoch
+            if taken and not announced:
+                log.info("standing by")
+                announced = True
             if (epoch, beat) != seen:
-                if taken and seen is None:
-                    log.info("standing by")
                 seen, seen_at = (epoch, beat), time.monotonic()
             if not taken or time.monotonic() - seen_at > _SILENCE_SECONDS:
                 if alive:
