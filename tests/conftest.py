@@ -4,6 +4,7 @@ Yards use SQLite, or PostgreSQL with `--store postgres`. A test marked `@pytest.
 once on each, whether it asks for `tenant`, `client`, `new_yard` or `new_database`.
 """
 
+import signal
 from contextlib import ExitStack
 from functools import cache
 
@@ -21,6 +22,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and the processes that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "both_stores: run once on SQLite and once on PostgreSQL")
 
 
