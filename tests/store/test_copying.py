@@ -73,7 +73,10 @@ async def test_a_yard_goes_on_after_a_move_and_after_a_restore(new_yard, postgre
             assert (tmp_path / "copy").read_bytes() == bundle.read_bytes()
 
         url = postgres.new_database()
-        assert "stop it" in yard.cli("move", url, check=False).stderr
+        yard.cli("backup", tmp_path / "early.db")
+        for refused in (("move", url), ("restore", tmp_path / "early.db")):
+            said = yard.cli(*refused, check=False).stderr
+            assert "A scheduler is using" in said and "stop it" in said and "PostgreSQL" not in said
         yard.scheduler.stop()
         yard.cli("move", url)
         (tmp_path / "first.db").unlink()

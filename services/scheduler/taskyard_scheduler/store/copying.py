@@ -47,7 +47,7 @@ async def restore(file: Path, database: str) -> None:
             shutil.copyfile(file, draft)
             await move(draft, database)
             return
-        with lock(path):
+        with lock(path, if_in_use="stop it, and move the database away with its -wal and -shm files"):
             if any(Path(f"{path}{ending}").exists() for ending in ("", "-wal")):
                 raise not_now(
                     f"There is a database at {path}: move it away first, with its -wal and -shm files"

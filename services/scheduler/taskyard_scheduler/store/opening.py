@@ -27,7 +27,7 @@ def sqlite_path(database: str) -> Path | None:
 def new_store(database: str) -> Store:
     """The store is ready once it has been prepared."""
     if path := sqlite_path(database):
-        return SqliteStore(path)
+        return SqliteStore(path, if_in_use="stop it, or use PostgreSQL to run several")
 
     from taskyard_scheduler.store.postgres import PostgresStore  # Spares SQLite's users the import.
 

@@ -41,9 +41,9 @@ class SqliteStore(Store):
     """Writes run on the event loop itself. A thread would trade the GIL at every row, and
     nothing that waits for a commit could go ahead meanwhile anyway."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, if_in_use: str = "stop it first") -> None:
         try:
-            self._lock = lock(path)
+            self._lock = lock(path, if_in_use)
             path.touch(0o600)
             self._writer = sqlite3.connect(path, isolation_level=None, cached_statements=256)
             for pragma in _PRAGMAS:
@@ -96,16 +96,14 @@ class SqliteStore(Store):
         self._lock.close()
 
 
-def lock(path: Path) -> TextIO:
+def lock(path: Path, if_in_use: str) -> TextIO:
     """Keeps other schedulers from a database until it is closed."""
     file = path.with_name(f"{path.name}.lock").open("w")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         file.close()
-        raise not_now(
-            f"Another scheduler is using {path}: stop it, or use PostgreSQL to run several"
-        ) from None
+        raise not_now(f"A scheduler is using {path}: {if_in_use}") from None
     return file
 
 
