@@ -35,6 +35,6 @@ while answer=$(echo '{"held": []}' | call poll) || exit; do
 	status=$?
 	kill $!
 	{ printf %s "$task"; printf %s "$output" | jq -Rs .; } | jq -s --argjson status $status '{held: [], results: [
-		(.[0] | {task_id, attempt_token, amendments_seen: (.amendments | length)}) + {result: {output: .[1][:262144]}}
+		(.[0] | {task_id, attempt_token}) + {result: {output: .[1][:262144]}}
 		+ if $status == 0 then {} else {failure: {message: "Exit status \($status)"}} end]}' | call result >&2
 done

@@ -147,7 +147,7 @@ async def test_an_amendment_that_crosses_the_result_runs_the_task_again_and_a_la
     assert (await sim.call(api.AmendTaskRequest(id=id, text="more"))).delivery == api.AMEND_DELIVERY_LIVE
     assert [each.text for each in node.amends] == ["more"]
     await node.finish()
-    await node.finish(amendments_seen=1, checkpoint=tasks.Checkpoint(conversation_id="c", amendments_seen=1))
+    await node.finish(checkpoint=tasks.Checkpoint(conversation_id="c", amendments_seen=1))
     assert ((await sim.get(id)).attempts, (await sim.get(id)).runs) == (1, 2)
 
     follow_up = (await sim.call(api.AmendTaskRequest(id=id, text="next"))).task

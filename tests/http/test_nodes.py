@@ -66,6 +66,17 @@ async def test_an_attempt_that_the_node_does_not_hold_is_freed(api, node):
     assert ok(await api.get(f"/api/tasks/{task['id']}"))["status"] == "TASK_STATUS_PENDING"
 
 
+async def test_amendments_that_came_with_the_assignment_need_no_count(api, node):
+    task = await submit(api)
+    ok(await api.post(f"/api/tasks/{task['id']}/amend", json={"text": "and this"}))
+    assignment = await node.take()
+    assert assignment["amendments"] == ["and this"]
+    await node.call("register")  # The gateway forgets the assignment, as if it had restarted.
+    await node.finish(assignment, result={"output": "done"})
+    task = ok(await api.get(f"/api/tasks/{task['id']}"))
+    assert (task["status"], task["runs"]) == ("TASK_STATUS_COMPLETED", 1)
+
+
 async def test_the_shell_node(tenant, api):
     need("curl"), need("jq")
     settings = {

@@ -344,7 +344,9 @@ class AttemptResult(_message.Message):
     attempt_token: _builtins.str
     """The token from the assignment."""
     amendments_seen: _builtins.int
-    """How many of the task's amendments the executor was given. If more have come, the task runs again."""
+    """How many of the task's amendments the executor was given. The task runs again if that leaves out
+    one that came after the assignment, which only an executor that offers `amend` can meet.
+    """
     @_builtins.property
     def result(self) -> _task_pb2.Result:
         """What it produced. The scheduler fills in the evidence's node and executor."""

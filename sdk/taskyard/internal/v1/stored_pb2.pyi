@@ -134,6 +134,7 @@ class TaskNotes(_message.Message):
     HOLD_REASON_FIELD_NUMBER: _builtins.int
     PIPELINE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    AMENDED_IN_RUN_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -146,6 +147,8 @@ class TaskNotes(_message.Message):
     """Why a node's prompt guard held the task."""
     pipeline: _builtins.int
     """The sequence number of its pipeline's own task, which names itself."""
+    amended_in_run: _builtins.bool
+    """Whether an amendment has come since the running attempt was assigned."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task's failure, usage, progress, decision, amendments and checkpoint."""
@@ -175,10 +178,11 @@ class TaskNotes(_message.Message):
         hold_reason: _builtins.str = ...,
         pipeline: _builtins.int = ...,
         step: _task_pb2.Step | None = ...,
+        amended_in_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "avoid_node", b"avoid_node", "callback_seconds", b"callback_seconds", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "callback_seconds", b"callback_seconds", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

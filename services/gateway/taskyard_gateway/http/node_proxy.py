@@ -93,10 +93,8 @@ class NodeProxy:
         """Pass on what the node says, renew its lease, and give the verdicts on its results."""
         request = ConnectRequest(updates=call.updates, results=call.results, leaving=call.leaving)
         for result in request.results:
-            attempt = self._attempts.pop(result.attempt_token, None)
+            self._attempts.pop(result.attempt_token, None)
             self._reported.append(result.attempt_token)
-            if attempt is not None and attempt.assignment is not None:
-                result.amendments_seen = max(result.amendments_seen, len(attempt.assignment.amendments))
         self._give_up_unheld(call, request)
         request.claim = max(claim - len(self._unheld(call)) - self._credit, 0)
         self._credit += request.claim

@@ -99,6 +99,7 @@ def end_run(state: State, task: TaskRecord) -> None:
     if (notes := task.notes) is not None:
         notes.ClearField("run_usage")
         notes.ClearField("callback_seconds")
+        notes.ClearField("amended_in_run")
         notes.task.ClearField("progress")
 
 

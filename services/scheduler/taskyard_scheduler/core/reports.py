@@ -71,7 +71,7 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
     if report.HasField("callback_lease"):
         _remember_token(task)
         _await_callback(state, task, min(max(seconds(report.callback_lease), 1), _LONGEST_CALLBACK_SECONDS))
-    elif task.notes is not None and report.amendments_seen < len(task.notes.task.amendments):
+    elif task.noted.amended_in_run and report.amendments_seen < len(task.noted.task.amendments):
         _remember_token(task)
         retries.requeue(state, task, Event(message="Runs again: an amendment came as it finished"))
     elif task.terms.typed and (failure := _objection(state, task, report.result)):

@@ -128,6 +128,7 @@ def add_amendment(state: State, task: TaskRecord, text: str, caller: Caller) -> 
         if unapproved:
             message = f"Task {task.short_id} runs on an approval: only someone who may approve can amend it"
             raise TaskyardError(Code.PERMISSION_DENIED, message)
+        task.edit_notes().amended_in_run = True
         if connection := state.nodes[task.node_id].connection:
             state.mail(connection).message.amends.add(attempt_token=task.token, index=len(earlier), text=text)
     elif unapproved:
