@@ -7,6 +7,7 @@ from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
+from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
 from taskyard_scheduler.core import ids
 from tests.core.simulation import Simulation, spec
 
@@ -71,11 +72,29 @@ async def test_a_backlog_past_its_cap_is_refused(store):
     await sim.restart()
     await sim.submit_many([spec()] * 2)
     error = await sim.refusal(api.SubmitTasksRequest(specs=[spec()] * 2))
-    assert (error.code, "cap of 3" in error.message, len(sim.state.tasks)) == (
-        Code.RESOURCE_EXHAUSTED,
-        True,
-        2,
-    )
+    assert error.code is Code.RESOURCE_EXHAUSTED and "cap of 3" in error.message
+    assert len(sim.state.tasks) == 2
+
+
+async def test_follow_ups_merges_and_retries_need_room_in_the_backlog(store):
+    sim = Simulation(store, max_backlog=2)
+    await sim.restart()
+    node = await sim.add_node("a", repos=["/repo"])
+    done = await node.finish(await sim.submit(repo="/repo"))
+    await node.disconnect()
+    first, _ = await sim.submit_many([spec(name="first"), spec(after=["first"])])
+    await sim.call(api.CancelTaskRequest(id=first))
+    retry = api.RetryTasksRequest(ids=[first])
+    single = [api.AmendTaskRequest(id=done, text="more"), MergeTaskRequest(id=done, into="main")]
+
+    waiting = await sim.submit()
+    assert (await sim.refusal(retry)).code is Code.RESOURCE_EXHAUSTED  # With its dependent it needs two.
+    for request in single:
+        last = (await sim.call(request)).task.id
+        assert "cap of 2" in (await sim.refusal(request)).message
+        await sim.call(api.CancelTaskRequest(id=last))
+    await sim.call(api.CancelTaskRequest(id=waiting))
+    assert (await sim.call(retry)).revived == 1
 
 
 async def test_keys_and_dependencies_stay_within_a_project(sim):

@@ -101,6 +101,24 @@ async def test_a_failed_subtask_can_be_retried_while_the_rest_runs(played, sim):
     assert list(await played.running()) == ["merge"]
 
 
+@pytest.mark.parametrize("others", [[], ["b"]], ids=["ended", "running"])
+async def test_a_retried_step_revives_the_outside_tasks_that_wait_for_it(played, sim, others):
+    await played.start()
+    await played.plan(*map(subtask, ["a", *others]))
+    step = await played.task("work a")
+    outside = await sim.submit(executor="deploy", after=[step.id])
+    further = await sim.submit(executor="deploy", after=[outside, played.id])
+    await played.fail("work a", FATAL)
+    assert (await sim.get(further)).status == FAILED
+
+    assert (await sim.call(task_api.RetryTasksRequest(ids=[step.id]))).revived == 2
+    assert outside not in played.node.tasks
+    await played.complete("a", *others)
+    await played.node.finish(outside)
+    await played.finish("merge")
+    assert played.node.tasks == [further]
+
+
 async def test_cancel_stops_every_step_and_loses_no_result_of_the_same_commit(played, sim):
     await played.start()
     await played.plan(subtask("a"), subtask("b"))

@@ -1,12 +1,12 @@
-"""Taking in a batch of specs: keys, dependencies, follow-ups and the cap on the backlog."""
+"""Taking in a batch of specs: keys, dependencies and follow-ups."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from taskyard.errors import Code, TaskyardError, invalid, not_now, overloaded, quoted
+from taskyard.errors import Code, TaskyardError, invalid, not_now, quoted
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_scheduler.core import ids, lifecycle, readiness, recall
+from taskyard_scheduler.core import backlog, ids, lifecycle, readiness, recall
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.recall import Recall, Steps
 from taskyard_scheduler.core.record import CANCELLED, COMPLETED, FAILED, PENDING, TaskRecord, status_name
@@ -21,12 +21,7 @@ def submit(
     state: State, project: Project, specs: Sequence[TaskSpec], actor: str, independent: bool = False
 ) -> Steps[tuple[list[str], dict[int, TaskyardError]]]:
     """The new tasks' ids and, for independent specs, the refusals by index. Otherwise all or none."""
-    if len(state.tasks) + len(specs) > state.policy.max_backlog:
-        raise overloaded(
-            f"The backlog would pass its cap of {state.policy.max_backlog:,} unfinished tasks: "
-            "let some finish, cancel some, or raise the scheduler's max_backlog",
-            retry_after=60,
-        )
+    backlog.require_room(state, len(specs))
     specs = list(specs)
     linked = {
         index: spec

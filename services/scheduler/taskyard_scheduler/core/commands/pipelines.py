@@ -7,7 +7,7 @@ from taskyard.pipelines import KIND_LABEL, PIPELINE_EXECUTOR, PIPELINE_LABEL, as
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.task_pb2 import STAGE_PLAN
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest
-from taskyard_scheduler.core import audit, intake, recall, respec
+from taskyard_scheduler.core import audit, backlog, intake, recall, respec
 from taskyard_scheduler.core.commands.steer import approve
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.pipelines import plans
@@ -82,6 +82,7 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Steps[
     made_by = (yield from respec.load_specs([task]))[0]
     if not made_by.repo:
         raise not_now(f"Task {task.short_id} has no repository, and so no commit to merge")
+    backlog.require_room(state, 1)
     made_by.verify[:] = list(dict.fromkeys([*made_by.verify, *request.verify]))
     spec = delivery_of(made_by, request.commit_sha, request.into, request.approval or not caller.may_approve)
     delivery = create_step(state, task.project, spec, [Answer(seq=task.seq, task_id=task.id)], caller.actor)

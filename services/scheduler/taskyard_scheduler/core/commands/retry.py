@@ -5,7 +5,7 @@ from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Budget
-from taskyard_scheduler.core import lifecycle, readiness, recall, respec
+from taskyard_scheduler.core import backlog, lifecycle, readiness, recall, respec
 from taskyard_scheduler.core.budgets import spending
 from taskyard_scheduler.core.pipelines import steering
 from taskyard_scheduler.core.pipelines.live import is_head
@@ -30,13 +30,13 @@ def retry(state: State, request: api.RetryTasksRequest, caller: Caller) -> Steps
     called_off = [
         task for task in state.changes.recalled if task.status == CANCELLED and not caller.may_approve
     ]
-    revived = yield from retry_tasks(state, [*plain, *ended], caller.actor, budget)
+    steps = [step for each in stopped.values() for step in each.steps]
+    revived = yield from _retry_tasks(state, [*plain, *ended], steps, caller.actor, budget)
     _hold_revived(state, called_off)
-    for head, stored in stopped.items():
-        if head in called_off and stored.charter.spec.into:
-            stored.charter.spec.approve_delivery = True
-        steering.resume(state, head, stored, caller.actor)
-    _hold_revived(state, called_off)  # Steps are revived only with their pipeline.
+    for head, each in stopped.items():
+        if head in called_off and each.stored.charter.spec.into:
+            each.stored.charter.spec.approve_delivery = True
+        steering.resume(state, head, each)
     return api.RetryTasksResponse(task_ids=[task.id for task in tasks], revived=revived)
 
 
@@ -48,17 +48,18 @@ def _hold_revived(state: State, tasks: list[TaskRecord]) -> None:
             readiness.ask_again(state, task)
 
 
-def retry_tasks(
-    state: State, asked: list[TaskRecord], actor: str, budget: Budget | None = None
+def _retry_tasks(
+    state: State, asked: list[TaskRecord], steps: list[TaskRecord], actor: str, budget: Budget | None
 ) -> Steps[int]:
-    """Gives the number of dependents revived. The handler must have begun with Recall(after_commit=True)."""
+    """Gives the number of dependents revived. The steps are those of the pipelines being retried."""
     for task in asked:
         _check(task, budget)
-    edges = (yield Recall(failed_through=[task.seq for task in asked])).edges
+    messages = dict.fromkeys(asked, "") | dict.fromkeys(steps, "Its pipeline was retried")
+    edges = (yield Recall(failed_through=[task.seq for task in messages])).edges
     yield from recall.load_tasks(state, (seq for edge in edges for seq in edge))
     specs = [] if budget is None else (yield from respec.load_specs(asked))
 
-    dependencies: Graph = {task: [] for task in asked}
+    dependencies: Graph = {task: [] for task in messages}
     for seq, dependency in edges:
         if dependency not in state.tasks:
             raise not_now(
@@ -73,6 +74,8 @@ def retry_tasks(
                 f"Task {task.short_id} depends on {cause.short_id}, which is {status_name(cause.status)}: "
                 f"run `taskyard retry {cause.short_id}`"
             )
+    revived = [task for task in dependencies if task not in stuck]
+    backlog.require_room(state, len(revived))
 
     for task, spec in zip(asked, specs, strict=False):
         spec.budget.CopyFrom(budget or Budget())
@@ -80,14 +83,13 @@ def retry_tasks(
     for task, cause in stuck.items():
         task.edit_notes().task.failure.CopyFrom(lifecycle.dependency_failure(cause))
         state.touch(task)
-    revived = [task for task in dependencies if task not in stuck]
-    for place, task in enumerate(revived):
-        message = "" if place < len(asked) else "Its dependency was retried"
+    for task in revived:
+        message = messages.get(task, "Its dependency was retried")
         lifecycle.revive(state, task, Event(actor=actor, message=message))
     for task in revived:
         readiness.wait_for(state, task, dependencies[task])
         readiness.enqueue_if_ready(state, task)
-    return len(revived) - len(asked)
+    return len(revived) - len(messages)
 
 
 def _check(task: TaskRecord, new_budget: Budget | None) -> None:

@@ -10,7 +10,7 @@ from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.times import seconds, timestamp
 from taskyard.v1 import schedule_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_scheduler.core import intake, lifecycle, readiness, recall
+from taskyard_scheduler.core import backlog, intake, lifecycle, readiness, recall
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.record import FINISHED
 from taskyard_scheduler.core.registry import command, on_deadline, on_restore
@@ -125,7 +125,7 @@ def fire(state: State, key: str) -> None:
         # Its last time has come, or this machine lacks its time zone. Resuming it says which.
         schedule.paused = True
         _plan(state, key, schedule)
-    if len(state.tasks) >= state.policy.max_backlog:
+    if not backlog.has_room(state, 1):
         return
     actor, overlap = f"schedule {schedule.name}", schedule.overlap or api.OVERLAP_SKIP
     try:

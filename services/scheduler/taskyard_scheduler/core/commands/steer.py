@@ -10,7 +10,7 @@ from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import FAILURE_CODE_REJECTED, Decision, Failure, TaskSpec
-from taskyard_scheduler.core import intake, lifecycle, readiness, recall, respec
+from taskyard_scheduler.core import backlog, intake, lifecycle, readiness, recall, respec
 from taskyard_scheduler.core.participants import VOTE
 from taskyard_scheduler.core.pipelines import steering
 from taskyard_scheduler.core.pipelines.live import is_head
@@ -149,6 +149,7 @@ def _live_delivery(state: State, task: TaskRecord) -> api.AmendDelivery.ValueTyp
 
 
 def _follow_up(state: State, task: TaskRecord, spec: TaskSpec, text: str, caller: Caller) -> TaskRecord:
+    backlog.require_room(state, 1)
     for field in _NOT_INHERITED:
         spec.ClearField(field)  # type: ignore[arg-type]
     spec.prompt, spec.follows = text, task.id

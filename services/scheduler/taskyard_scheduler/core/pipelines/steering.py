@@ -1,17 +1,31 @@
 """What amending and retrying a task mean for a pipeline."""
 
+from typing import NamedTuple
+
 from taskyard.errors import not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.internal.v1.pipelines_pb2 import StoredPipeline
-from taskyard.v1.event_pb2 import Event
 from taskyard.v1.pipeline_service_pb2 import SUBTASK_STATE_WAITING
 from taskyard.v1.task_pb2 import STAGE_DELIVER, STAGE_PLAN, STAGE_WORK, Budget
-from taskyard_scheduler.core import lifecycle, readiness, recall
+from taskyard_scheduler.core import readiness, recall
 from taskyard_scheduler.core.pipelines import flow
 from taskyard_scheduler.core.pipelines.live import PIPELINES, Live, is_head
 from taskyard_scheduler.core.recall import Steps
-from taskyard_scheduler.core.record import COMPLETED, FINISHED, PROCESSING, TaskRecord, status_name
+from taskyard_scheduler.core.record import (
+    CANCELLED,
+    COMPLETED,
+    FAILED,
+    FINISHED,
+    PROCESSING,
+    TaskRecord,
+    status_name,
+)
 from taskyard_scheduler.core.state import State
+
+
+class Stopped(NamedTuple):
+    stored: StoredPipeline
+    steps: list[TaskRecord]  # Those that failed or were cancelled.
 
 
 def check_amendable(state: State, task: TaskRecord) -> None:
@@ -60,10 +74,10 @@ def replan(state: State, head: TaskRecord, caller: Caller) -> list[TaskRecord]:
 
 def find_stopped(
     state: State, asked: list[TaskRecord], budget: Budget | None
-) -> Steps[dict[TaskRecord, StoredPipeline]]:
+) -> Steps[dict[TaskRecord, Stopped]]:
     """To retry a pipeline or any of its steps is to restart all of it that has stopped."""
     yield from recall.load_tasks(state, (task.noted.pipeline for task in asked))
-    stopped: dict[TaskRecord, StoredPipeline] = {}
+    stopped: dict[TaskRecord, Stopped] = {}
     for task in asked:
         head = state.tasks.get(task.noted.pipeline)
         if head in stopped:
@@ -85,13 +99,16 @@ def find_stopped(
         yield from recall.load_tasks(state, needed)
         if not all(seq in state.tasks for seq in needed):
             raise not_now(f"Steps of pipeline {head.short_id} have been deleted: run it anew")
-        stopped[head] = stored
+        steps = [state.tasks[strand.step] for strand in strands if strand.step]
+        stopped[head] = Stopped(stored, [step for step in steps if step.status in (FAILED, CANCELLED)])
     return stopped
 
 
-def resume(state: State, head: TaskRecord, stored: StoredPipeline, actor: str) -> None:
-    """The head is pending again. A stopped step is revived, and so continues from its checkpoint."""
-    pipeline = Live(state, head) if head.id in state.shelf(PIPELINES) else Live.open(state, head, stored)
+def resume(state: State, head: TaskRecord, stopped: Stopped) -> None:
+    """The head and the stopped steps are pending again, so each step continues from its checkpoint."""
+    running = head.id in state.shelf(PIPELINES)
+    pipeline = Live(state, head) if running else Live.open(state, head, stopped.stored)
+    pipeline.stored.active += len(stopped.steps)
     if pipeline.spec.budget != head.terms.fields.budget:
         pipeline.spec.budget.CopyFrom(head.terms.fields.budget)
         pipeline.save_charter()
@@ -99,10 +116,6 @@ def resume(state: State, head: TaskRecord, stored: StoredPipeline, actor: str) -
         if strand.HasField("failure"):
             strand.ClearField("failure")
             strand.forgiven = strand.rounds
-        if strand.step and (task := state.tasks[strand.step]).status in FINISHED:
-            lifecycle.revive(state, task, Event(actor=actor, message="Its pipeline was retried"))
-            readiness.enqueue_if_ready(state, task)
-            pipeline.stored.active += 1
     for subtask in pipeline.subtasks():
         pipeline.save_subtask(subtask)
     flow.advance(pipeline, pipeline.charter.names)
