@@ -101,14 +101,16 @@ async def test_a_quota_stop_parks_the_account_everywhere_then_one_task_probes(si
     assert (task.attempts, task.runs) == (1, 3)
 
 
-async def test_a_node_cannot_park_the_account_of_another_workspace(sim):
-    await sim.add_project("theirs")
-    ours, theirs = [await sim.add_node(name, projects=[name]) for name in ("default", "theirs")]
-    theirs.workspace = "rival"
-    await theirs.connect()
-    held_up = await sim.submit("theirs")
-    await theirs.fail(QUOTA, retry_after=3600)
-    assert "rival/echo" in (await sim.blocker(held_up, "theirs")).message
+async def test_a_node_parks_an_account_for_its_whole_workspace_and_no_other(sim):
+    ours, theirs = await sim.add_node("ours", projects=["default"]), []
+    for project in ("web", "api"):
+        await sim.add_project(project)
+        theirs.append(node := await sim.add_node(project, projects=[project]))
+        node.workspace = "rival"
+        await node.connect()
+    await sim.submit("web")
+    await theirs[0].fail(QUOTA, retry_after=3600)
+    assert "rival/echo" in (await sim.blocker(await sim.submit("api"), "api")).message
     assert [await sim.submit()] == ours.tasks
 
 
