@@ -7,15 +7,16 @@ import asyncio
 import hashlib
 import mimetypes
 import os
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from taskyard.errors import Code, TaskyardError, invalid, quoted
-from taskyard.gateways import FAILED_WRITE, failure_of
+from taskyard.gateways import failure_of
 from taskyard.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
+from taskyard.uploading import write_all
 from taskyard.v1.artifact_service_pb2 import (
     Artifact,
     DownloadArtifactRequest,
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
     from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceAsyncStub
 
 Metadata = tuple[tuple[str, str], ...]
-
-_REFUSAL_SECONDS = 1.0
 
 
 async def upload(
@@ -62,36 +61,18 @@ async def _send(
         digest.update(data)
         return data
 
+    async def requests() -> AsyncIterator[UploadArtifactRequest]:
+        yield first
+        while data := await asyncio.to_thread(read):
+            yield UploadArtifactRequest(data=data)
+
     call = stub.UploadArtifact(metadata=metadata)
     try:
-        with suppress(asyncio.InvalidStateError):  # The call has ended, and awaiting it says why.
-            await call.write(first)
-            while data := await asyncio.to_thread(read):
-                await call.write(UploadArtifactRequest(data=data))
-            await call.done_writing()
-        artifact = (await call).artifact
-    except grpc.aio.AioRpcError as error:
-        if error.details() == FAILED_WRITE:
-            await _raise_refusal(stub, metadata, first)
-        raise
+        artifact = (await write_all(call, requests())).artifact
     finally:
         call.cancel()
     _verify(artifact, digest.hexdigest())
     return artifact
-
-
-async def _raise_refusal(
-    stub: "ArtifactServiceAsyncStub", metadata: Metadata, first: UploadArtifactRequest
-) -> None:
-    """Learn whether a failed write hid a refusal, from an upload that is begun and never finished."""
-    call = stub.UploadArtifact(metadata=metadata)
-    try:
-        with suppress(asyncio.InvalidStateError):
-            await call.write(first)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(call, _REFUSAL_SECONDS)
-    finally:
-        call.cancel()
 
 
 async def download(

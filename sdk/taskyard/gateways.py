@@ -13,7 +13,7 @@ import grpc  # isort: skip  # After transport, which sets its environment.
 
 UNREACHABLE = "UNREACHABLE"
 # When a call ends during a write, for whatever reason, gRPC may report this in place of its status.
-FAILED_WRITE = "Internal error from Core"
+_FAILED_WRITE = "Internal error from Core"
 
 # A refused connection on first use most likely means a wrong address or a stopped gateway: say so soon.
 _FIRST_CONTACT_SECONDS = 0.7
@@ -109,7 +109,7 @@ def failure_of(error: grpc.aio.AioRpcError, address: str = "") -> TaskyardError:
     failure = error_from(error, peer)
     broke = failure.code is Code.CANCELLED or (
         failure.code in (Code.INTERNAL, Code.UNKNOWN)
-        and any(sign in failure.message for sign in ("Stream removed", "RST_STREAM", FAILED_WRITE))
+        and any(sign in failure.message for sign in ("Stream removed", "RST_STREAM", _FAILED_WRITE))
     )
     return error_from(_link_failure("the connection broke"), peer) if broke else failure
 

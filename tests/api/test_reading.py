@@ -6,9 +6,10 @@ import time
 import grpc
 import pytest
 
-from taskyard import TaskSpec
+from taskyard import Code, TaskSpec, artifacts
 from taskyard.limits import KIB, MIB
 from taskyard.times import timestamp
+from taskyard.transport import bearer
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT, UploadArtifactRequest
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
@@ -142,3 +143,20 @@ async def test_a_cut_upload_is_not_stored_and_a_superseded_checkpoint_is_deleted
         == grpc.StatusCode.FAILED_PRECONDITION
     )
     assert await only_the_new_one()
+
+
+async def test_a_refusal_that_comes_while_the_file_is_being_sent_keeps_its_cause(
+    channel, client, node, tmp_path
+):
+    await client.submit(spec())
+    run, stub = await node.take(), ArtifactServiceStub(channel)
+    await node.finish(run)
+    with (tmp_path / "large").open("wb") as file:
+        file.truncate(512 * MIB)
+    late = UploadArtifactRequest(task_id=run.task_id, attempt_token=run.attempt_token)
+    refusers = {Code.FAILED_PRECONDITION: node.metadata, Code.UNAUTHENTICATED: bearer("opr_wrong")}
+    for code, metadata in refusers.items():
+        # It is a race whether a refusal meets a write.
+        uploads = [artifacts.upload(stub, metadata, late, tmp_path / "large") for _ in range(40)]
+        errors = await asyncio.gather(*uploads, return_exceptions=True)
+        assert {error.code for error in errors} == {code}

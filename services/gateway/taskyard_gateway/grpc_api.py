@@ -10,6 +10,7 @@ from grpc_reflection.v1alpha import reflection
 
 from taskyard.errors import TaskyardError
 from taskyard.serving import Context, abort, bearer_token
+from taskyard.uploading import refusing_in_order
 from taskyard.v1.node_service_pb2 import ConnectRequest
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, WaitTaskRequest
 from taskyard_gateway.handlers import Handlers, decode
@@ -80,6 +81,9 @@ def _method(
     async def serve(request: Any, context: Context) -> bytes | None:
         lifecycle.open_calls += 1
         try:
+            if method.client_streaming and not method.server_streaming:
+                async with refusing_in_order(request, context):
+                    return await answer(request, context)
             if not endless:
                 return await answer(request, context)
             return await lifecycle.unless_closing(answer(request, context))

@@ -18,11 +18,10 @@ from taskyard.home import Home
 from taskyard.internal.v1.directory_pb2 import Directory
 from taskyard.internal.v1.link_pb2 import Call, FollowRequest, QueryRequest, UploadRequest
 from taskyard.transport import backoff, bearer, split_address
+from taskyard.uploading import write_all
 from taskyard_gateway.link import Link
 from taskyard_gateway.peers import Peer, resolve
 from taskyard_gateway.settings import Settings
-
-import grpc  # isort: skip  # After transport, which sets its environment.
 
 log = structlog.get_logger()
 
@@ -198,16 +197,15 @@ class Schedulers:
                 yield answer.response
 
     async def upload(self, calls: AsyncIterator[Call]) -> bytes:
+        async def requests() -> AsyncIterator[UploadRequest]:
+            async for call in calls:
+                yield UploadRequest(call=call)
+            yield UploadRequest()
+
         peer = await self._replica()
         stream = peer.stub.Upload(metadata=self._metadata)
         with peer.calling(stream):
-            # A write fails once the scheduler has refused the upload, and awaiting the stream says why.
-            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                async for call in calls:
-                    await stream.write(UploadRequest(call=call))
-                await stream.write(UploadRequest())
-                await stream.done_writing()
-            return (await stream).response
+            return (await write_all(stream, requests())).response
 
 
 class _NotNewer(Exception):

@@ -16,6 +16,7 @@ from taskyard.internal.v1 import link_pb2 as link_api
 from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceServicer
 from taskyard.limits import MIB, PROTOCOL_VERSION
 from taskyard.serving import Context, abort, bearer_token
+from taskyard.uploading import refusing_in_order
 from taskyard.v1.node_service_pb2 import AppendLogsRequest
 from taskyard_scheduler import queries
 from taskyard_scheduler.leader import Leader
@@ -107,7 +108,7 @@ class SchedulerService(SchedulerServiceServicer):
     async def Upload(
         self, requests: AsyncIterator[link_api.UploadRequest], context: Context
     ) -> link_api.UploadResponse:
-        async with self._serving(context):
+        async with self._serving(context), refusing_in_order(requests, context):
             first = (await anext(requests, link_api.UploadRequest())).call
 
             async def rest() -> AsyncIterator[Any]:
