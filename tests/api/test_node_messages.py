@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
+from taskyard.errors import TaskyardError
 from taskyard.protojson import to_json
 from taskyard.v1.node_service_pb2 import ConnectRequest
-from taskyard_gateway.node_messages import mend
+from taskyard_gateway.node_messages import check_register, mend
 
 
 def test_lengths_of_time_in_the_wrong_unit_still_show_as_json():
@@ -16,3 +19,12 @@ def test_lengths_of_time_in_the_wrong_unit_still_show_as_json():
     *_, sound, empty = json.loads(to_json(request))["results"]
     assert sound["result"]["evidence"]["duration"] == "5s"
     assert "result" not in empty and "failure" not in empty
+
+
+@pytest.mark.parametrize(
+    "executor", [{"name": "rival/codex"}, {"name": "a", "account": "rival/codex"}, {"name": "taskyard/codex"}]
+)
+def test_no_node_can_offer_the_account_of_another_workspace(executor):
+    register = {"protocol_version": 1, "offer": {"id": "a", "slots": 1, "executors": [executor]}}
+    with pytest.raises(TaskyardError, match="has a slash"):
+        check_register(ConnectRequest(register=register))

@@ -13,7 +13,6 @@ from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceStub
 from taskyard.limits import MIB
 from taskyard.transport import bearer, open_channel
 from taskyard.v1 import task_service_pb2 as api
-from taskyard.v1.project_service_pb2 import CreateProjectRequest, CreateWorkspaceRequest
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, Budget
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 
@@ -105,12 +104,3 @@ async def test_the_guard_holds_an_automatic_task_at_intake(client):
     blocker = (await client.get(held.id)).blocker
     assert blocker.kind == BLOCKER_KIND_APPROVAL and blocker.message.startswith("It needs approval: ")
     assert (await client.get(trusted.id)).blocker.kind != BLOCKER_KIND_APPROVAL
-
-
-async def test_no_workspace_can_share_accounts_with_the_merge_queue(client):
-    for request in (
-        CreateWorkspaceRequest(name="taskyard"),
-        CreateProjectRequest(name="a", workspace="taskyard"),
-    ):
-        with pytest.raises(TaskyardError, match="Taskyard's own"):
-            await client.call(request)

@@ -6,7 +6,6 @@ from google.protobuf.duration_pb2 import Duration
 
 from taskyard.errors import TaskyardError, invalid, not_now, quoted
 from taskyard.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES, PROTOCOL_VERSION
-from taskyard.pipelines import OWN_PREFIX
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate, ConnectRequest, Register
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, Failure, Progress
 from taskyard_gateway import fields
@@ -36,7 +35,7 @@ def check_register(request: ConnectRequest) -> None:
     fields.names("executors", [executor.name for executor in offer.executors], 256)
     for executor in offer.executors:
         fields.line("An executor's account", executor.account)
-        if "/" in (executor.account or executor.name).removeprefix(OWN_PREFIX):
+        if "/" in (executor.account or executor.name):  # It would read as another workspace's.
             raise invalid(f"The account {quoted(executor.account or executor.name)} has a slash: remove it")
         fields.line("An executor's kind", executor.kind)
     fields.names("capabilities", offer.capabilities, 256)

@@ -3,7 +3,6 @@
 import re
 
 from taskyard.errors import invalid, quoted
-from taskyard.pipelines import OWN_PREFIX
 from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import project_service_pb2 as projects
 from taskyard_gateway import fields
@@ -25,19 +24,12 @@ def _settings(
 
 def _new_project(request: projects.CreateProjectRequest, admission: Admission) -> None:
     fields.slug("The project's name", request.name)
-    _workspace_name(request.workspace or "default")
+    fields.slug("The workspace's name", request.workspace or "default")
     _settings(request, admission)
 
 
 def _new_workspace(request: projects.CreateWorkspaceRequest, _: Admission) -> None:
-    _workspace_name(request.name)
-
-
-def _workspace_name(name: str) -> None:
-    fields.slug("The workspace's name", name)
-    # Its accounts would be named like those that any node of the default workspace may offer and park.
-    if f"{name}/" == OWN_PREFIX:
-        raise invalid(f"The name {quoted(name)} is Taskyard's own: choose another for the workspace")
+    fields.slug("The workspace's name", request.name)
 
 
 def _principal_name(name: str) -> str:
