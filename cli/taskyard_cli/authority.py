@@ -61,10 +61,14 @@ class Authority:
         """With no hosts it is a client's certificate, with which nobody can pose as a server."""
         key, names = _new_key(), [_alternative_name(host) for host in dict.fromkeys(hosts)]
         certificate = self._sign(_subject(name), key.public_key(), names, days)
-        if (out / CA_CERT).exists() and read_certificate(out / CA_CERT) != self.certificate:
-            raise invalid(f"{out} holds another CA's files: choose another folder")
-        out.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _write_certificate(out / CA_CERT, self.certificate)
+        if not (out / CA_CERT).exists():
+            out.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _write_certificate(out / CA_CERT, self.certificate)
+        elif self.certificate not in _read_certificates(out / CA_CERT):
+            raise invalid(
+                f"{out} holds another CA's files: choose another folder or, to change CA, "
+                f"first append the new {CA_CERT} to the one there"
+            )
         _write_key(out / KEY, key)
         _write_certificate(out / CERT, certificate)
         return certificate
@@ -100,8 +104,12 @@ class Authority:
 
 
 def read_certificate(path: Path) -> x509.Certificate:
+    return _read_certificates(path)[0]
+
+
+def _read_certificates(path: Path) -> list[x509.Certificate]:
     try:
-        return x509.load_pem_x509_certificate(path.read_bytes())
+        return x509.load_pem_x509_certificates(path.read_bytes())
     except FileNotFoundError:
         raise not_found(f"There is no {path}: check the folder, or see `taskyard certs --help`") from None
     except ValueError:

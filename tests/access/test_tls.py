@@ -1,6 +1,8 @@
 import asyncio
+import shutil
 import ssl
 import time
+from contextlib import suppress
 
 import pytest
 from cryptography import x509
@@ -82,6 +84,46 @@ async def test_mutual_tls_on_every_link_and_renewal_without_a_restart(new_yard, 
             )
 
         await eventually(admitted)
+
+
+async def test_the_ca_changes_while_everything_runs(new_yard, tmp_path):
+    yard, laptop, new = new_yard(), tmp_path / "laptop", tmp_path / "new-ca"
+    own = yard.home / "tls"
+    yard.cli("certs", "init", "--mutual")
+    yard.cli("certs", "issue", "laptop", "--out", laptop)
+    former = shutil.copytree(laptop, tmp_path / "former")
+    yard.start().start_node('executors.echo.kind = "echo"', **files_in(laptop))
+
+    async def runs_a_task(folder):
+        home = home_with(tmp_path, **files_in(folder))
+        with suppress(TaskyardError):
+            async with AsyncClient(yard.address, yard.token, home=home, retry_for=0) as client:
+                task = await client.submit(TaskSpec(executor="echo", prompt="Hello"))
+                return (await client.wait(task.id)).result.output == "Hello"
+        return False
+
+    yard.cli("certs", "init", "--ca", new)
+    too_soon = yard.cli("certs", "issue", "laptop", "--ca", new, "--out", laptop, check=False)
+    assert "first append the new ca.crt" in too_soon.stderr
+    for folder in (own, laptop, former):
+        (folder / "ca.crt").write_bytes((folder / "ca.crt").read_bytes() + (new / "ca.crt").read_bytes())
+    yard.cli("certs", "issue", "laptop", "--ca", new, "--out", laptop)
+    yard.cli("certs", "issue", "taskyard", "--ca", new, "--host", "127.0.0.1", "--out", own)
+    await eventually(lambda: runs_a_task(laptop))
+    assert await runs_a_task(former)
+
+    for folder in (own, laptop):
+        shutil.copy(new / "ca.crt", folder)
+    shutil.copy(new / "ca.key", own)
+    yard.cli("certs", "renew")
+
+    async def the_old_ca_is_refused():
+        return not await runs_a_task(former)
+
+    await eventually(the_old_ca_is_refused)
+    yard.gateway.stop()
+    yard.gateway.start()
+    assert await runs_a_task(laptop)
 
 
 async def test_an_http_listener_follows_a_renewal(tmp_path):

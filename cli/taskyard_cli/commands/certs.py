@@ -56,6 +56,8 @@ def init(
     update_config(home.config_file, paths if mutual is None else {**paths, "tls_client_auth": mutual})
     _show({folder / CERT: certificate})
     note(f"TLS is on from the next start. Other machines need {folder / CA_CERT} as their tls_ca.", "dim")
+    if mutual:
+        note("Each also needs a tls_cert and tls_key from `taskyard certs issue NAME --out DIR`.", "dim")
 
 
 @app.command()
