@@ -8,6 +8,8 @@ import socket
 import stat
 import tomllib
 
+import pytest
+
 from taskyard.home import Home
 from taskyard_cli.local.preflight import isolation_is_chosen
 from tests.cli.shell import is_gone, only_line
@@ -117,3 +119,8 @@ def test_a_taken_port_a_stopped_gateway_and_a_broken_config(shell):
     (shell.home / "config.toml").write_text("address = 127.0.0.1:7420\n")
     for command in ("up", "list"):
         assert re.search("config.toml is not valid TOML.*line 1", only_line(shell.run(command, status=1)))
+
+
+@pytest.mark.parametrize("role", ["scheduler", "gateway", "node"])
+def test_a_service_with_a_wrong_setting_tells_its_supervisor_not_to_restart_it(shell, role):
+    assert "taskyard init" in only_line(shell.run(role, status=78))

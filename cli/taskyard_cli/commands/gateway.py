@@ -19,4 +19,4 @@ def gateway(
 ) -> int:
     from taskyard_gateway.main import main
 
-    return 1 if main(schedulers=scheduler, gateway_listen=listen, http_listen=http_listen) else 0
+    return main(schedulers=scheduler, gateway_listen=listen, http_listen=http_listen)

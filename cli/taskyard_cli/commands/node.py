@@ -21,4 +21,4 @@ def node(
 ) -> int:
     from taskyard_node.main import main
 
-    return 1 if main(config=config, state_dir=state_dir, gateways=gateway or (), once=once) else 0
+    return main(config=config, state_dir=state_dir, gateways=gateway or (), once=once)

@@ -14,4 +14,4 @@ def scheduler(
 ) -> int:
     from taskyard_scheduler.main import main
 
-    return 1 if main(scheduler_listen=listen, database=database) else 0
+    return main(scheduler_listen=listen, database=database)
