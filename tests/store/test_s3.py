@@ -12,9 +12,11 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from taskyard.errors import Code, TaskyardError
 from taskyard.limits import MIB
+from taskyard.service import EXIT_MISCONFIGURED
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard_scheduler.store.blobs import DatabaseBlobs
 from taskyard_scheduler.store.s3 import S3Blobs
+from tests.cli.shell import only_line
 from tests.support.programs import need
 from tests.support.waiting import until
 from tests.support.yard import free_port
@@ -117,3 +119,23 @@ async def test_deleting_leaves_no_object_and_no_part(s3, store):
     with pytest.raises(TaskyardError) as raised:
         await anext(blobs.get("whole", 0))
     assert raised.value.code is Code.DATA_LOSS
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [
+        ({"TASKYARD_ARTIFACT_STORE": "s3://absent"}, "NoSuchBucket"),
+        ({"AWS_SECRET_ACCESS_KEY": "another"}, "SignatureDoesNotMatch"),
+        ({"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "Unable to locate credentials"),
+    ],
+)
+def test_a_scheduler_that_could_never_store_an_artifact_exits(s3, new_yard, wrong, cause):
+    place = {"TASKYARD_ARTIFACT_STORE": "s3://yard", "TASKYARD_S3_ENDPOINT": s3.meta.endpoint_url}
+    done = new_yard().cli("scheduler", env=AWS | place | wrong, check=False)
+    assert done.returncode == EXIT_MISCONFIGURED and cause in only_line(done)
+
+
+def test_a_scheduler_starts_while_s3_is_down(new_yard):
+    yard = new_yard(artifact_store="s3://yard", s3_endpoint=f"http://127.0.0.1:{free_port()}")
+    yard.env |= AWS
+    assert "Pending" in yard.start().cli("status").stdout

@@ -49,7 +49,7 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
     settings = home.load(Settings, **overrides)
     store = new_store(database_of(home, settings.database))
     try:
-        replica = Replica(store, Artifacts(store, _blobs(store, settings)))
+        replica = Replica(store, Artifacts(store, await _blobs(store, settings)))
         observe(home, replica)
         service = SchedulerService(replica, settings.link_token)
         server = new_server(2 * MAX_REQUEST_BYTES)
@@ -71,10 +71,12 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
     log.info("stopped")
 
 
-def _blobs(store: Store, settings: Settings) -> Blobs:
+async def _blobs(store: Store, settings: Settings) -> Blobs:
     if not settings.artifact_store:
         return DatabaseBlobs(store)
-    return S3Blobs(settings.artifact_store, settings.s3_endpoint, DatabaseBlobs(store))
+    blobs = S3Blobs(settings.artifact_store, settings.s3_endpoint, DatabaseBlobs(store))
+    await blobs.check()
+    return blobs
 
 
 async def _stop(service: SchedulerService, stopping: asyncio.Event) -> None:

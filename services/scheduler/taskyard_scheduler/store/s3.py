@@ -10,6 +10,7 @@ from taskyard.limits import CHUNK_BYTES, MIB
 from taskyard_scheduler.store.blobs import Blobs
 
 _PART_BYTES = 8 * MIB  # S3 takes no part under 5 MiB but the last.
+_REFUSALS = (400, 401, 403, 404)
 
 
 class S3Blobs:
@@ -28,6 +29,22 @@ class S3Blobs:
         self._failures = (exceptions.BotoCoreError, exceptions.ClientError)
         patience = config.Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 2})
         self._client = boto3.client("s3", endpoint_url=endpoint or None, config=patience)
+
+    async def check(self) -> None:
+        """Refuse settings that no waiting would cure. A store that is down may be back in time."""
+        from botocore import exceptions
+
+        listing = self._client.list_multipart_uploads
+        try:
+            await asyncio.to_thread(listing, Bucket=self._bucket, Prefix=self._prefix, MaxUploads=1)
+        except self._failures as error:
+            status = _answer(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
+            unsendable = (exceptions.NoCredentialsError, exceptions.ParamValidationError)
+            if status in _REFUSALS or isinstance(error, unsendable):
+                raise not_now(
+                    f"The artifact store {self._url} cannot be used ({' '.join(str(error).split())}): "
+                    "check the bucket, the settings artifact_store and s3_endpoint, and the credentials"
+                ) from None
 
     async def put(self, id: str, chunks: AsyncIterator[bytes]) -> None:
         upload, parts, held = "", list[dict[str, Any]](), bytearray()
@@ -78,10 +95,15 @@ class S3Blobs:
         try:
             return await asyncio.to_thread(function, *arguments, **named)
         except self._failures as error:
-            if (getattr(error, "response", None) or {}).get("Error", {}).get("Code") == "NoSuchKey":
+            if _answer(error).get("Error", {}).get("Code") == "NoSuchKey":
                 message = f"The artifact's bytes are no longer in {self._url}: restore them there"
                 raise TaskyardError(Code.DATA_LOSS, message) from None
             message = (
                 f"The artifact store {self._url} is not available ({error}): check it and its credentials"
             )
             raise TaskyardError(Code.UNAVAILABLE, message, retry_after=1.0) from None
+
+
+def _answer(error: Exception) -> dict[str, Any]:
+    """What the store said, if the request got that far."""
+    return getattr(error, "response", None) or {}
