@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from taskyard import AsyncClient
 from taskyard_cli.flags import Command, replace_parameter, shared
+from taskyard_cli.output import warn
 from taskyard_cli.presence import wait_for_up
 
 
@@ -20,6 +21,8 @@ def with_client(command: Callable[..., Coroutine[Any, Any, Any]]) -> Command:
     """Makes a command of an async function, which gets an open client as its parameter `client`."""
 
     async def connected(client: AsyncClient, values: dict[str, Any]) -> Any:
+        warn_once = cache(warn)
+        client.gateways.on_outage = lambda error: warn_once(f"{error.message}. Still trying")
         async with client:
             return await command(client=client, **values)
 

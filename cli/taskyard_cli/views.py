@@ -2,7 +2,7 @@
 
 from taskyard.times import seconds
 from taskyard.v1.fleet_service_pb2 import Account
-from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, Failure, Progress, Result, Task
+from taskyard.v1.task_pb2 import STAGE_DELIVER, TASK_STATUS_COMPLETED, Failure, Progress, Result, Task
 from taskyard_cli.output import one_line
 from taskyard_cli.values import amount, count, short, span, when, word
 
@@ -18,7 +18,8 @@ def progress(report: Progress) -> str:
 def change(result: Result) -> str:
     if not result.files_changed:
         return "no files changed" if result.commit_sha else ""
-    return f"{count(len(result.files_changed), 'file')} changed (+{result.insertions} -{result.deletions})"
+    lines = f" (+{result.insertions} -{result.deletions})" if result.insertions or result.deletions else ""
+    return f"{count(len(result.files_changed), 'file')} changed{lines}"
 
 
 def took(task: Task) -> str:
@@ -32,8 +33,11 @@ def outcome(task: Task) -> list[str]:
     if task.status != TASK_STATUS_COMPLETED:
         return [f"Task {name} {word(task, 'status')}: {failure(task.failure)}"]
     checks = f"{count(len(result.receipt.checks), 'check')} passed" if result.receipt.checks else ""
-    facts = [f"Task {name} completed in {took(task)}", change(result), checks, amount(task.usage)]
-    steps = [f"Next: taskyard diff {name}, or taskyard fetch {name}"] if result.files_changed else []
+    changed = "" if task.spec.step.stage == STAGE_DELIVER else change(result)
+    facts = [f"Task {name} completed in {took(task)}", changed, checks, amount(task.usage)]
+    # An outside agent names files, but sends no patch.
+    has_patch = result.files_changed and result.patch_artifact_id
+    steps = [f"Next: taskyard diff {name}, or taskyard fetch {name}"] if has_patch else []
     return [", ".join(filter(None, facts)) + ".", *steps]
 
 

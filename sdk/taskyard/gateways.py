@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from taskyard.errors import Code, TaskyardError, invalid, not_now
 from taskyard.home import Home
@@ -23,6 +23,8 @@ _HANDSHAKE_SECONDS = 3.0
 _SERVED_SECONDS = 30.0
 # A longer hint, as for a full backlog, is for the caller to see: waiting it out would look like a hang.
 _LONGEST_HINT_SECONDS = 15.0
+# A restart or a handover is over by then.
+_UNREMARKED_SECONDS = 3.0
 
 
 class Gateways:
@@ -39,6 +41,8 @@ class Gateways:
         self._closed = False
         self.retry_for = retry_for
         self.ever_reached = False
+        # Gets the cause of each failed try, once an outage has lasted a while.
+        self.on_outage: Callable[[TaskyardError], None] = lambda error: None
 
     async def connect(self) -> tuple[str, grpc.aio.Channel]:
         """A gateway that is connected now. A failure here means that nothing was sent."""
@@ -178,4 +182,6 @@ class Tries:
             deadline = min(deadline, self._started + _FIRST_CONTACT_SECONDS)
         if now + wait > deadline:
             raise error from None
+        if now - self._failing_since > _UNREMARKED_SECONDS:
+            self._gateways.on_outage(error)
         return wait

@@ -34,14 +34,14 @@ def dotted(path: FieldPath) -> str:
     return quoted(text)[1:-1]
 
 
-def to_dict(message: Message) -> dict[str, Any]:
+def to_dict(message: Message, zeros: bool = True) -> dict[str, Any]:
     return json_format.MessageToDict(
-        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+        message, always_print_fields_with_no_presence=zeros, preserving_proto_field_name=True
     )
 
 
-def to_json(message: Message, indent: int | None = None) -> str:
-    return dumps(to_dict(message), indent)
+def to_json(message: Message, indent: int | None = None, zeros: bool = True) -> str:
+    return dumps(to_dict(message, zeros), indent)
 
 
 def dumps(value: Any, indent: int | None = None) -> str:

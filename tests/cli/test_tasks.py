@@ -10,7 +10,7 @@ import pytest
 
 from taskyard import Artifact, TaskSpec, TaskyardError
 from taskyard_cli.commands.artifacts import place_for
-from tests.cli.shell import only_line
+from tests.cli.shell import Shell, only_line
 from tests.support.repos import make_repo, write_files
 
 
@@ -53,6 +53,7 @@ def test_every_task_flag_reaches_the_spec(shell):
     spec = json.loads(shell.run("submit", "--dry-run", *flags.split(), "Do it").stdout)
     unset = {name for name in TaskSpec.DESCRIPTOR.fields_by_name if not spec.get(name)}
     assert unset == {"source", "step", "trace_parent"}
+    assert shell.run("submit", "--dry-run", "-e", "a", "Go").stdout == '{"prompt":"Go","executor":"a"}\n'
     assert (spec["timeout"], spec["budget"]) == ("5400s", {"tokens": "200000", "cost_usd": 5})
     assert (spec["needs"], spec["labels"], spec["priority"]) == (["gpu", "linux"], {"a": "b=c"}, -3)
 
@@ -136,3 +137,12 @@ def test_list_imports_nothing_heavy(member):
     imported = {line.rpartition("|")[2].strip() for line in member.run("list").stderr.splitlines()}
     assert "grpc" in imported
     assert not imported & {"pydantic", "rich.console", "structlog", "yaml"}
+
+
+def test_a_command_says_why_it_waits_for_a_scheduler(new_yard, tmp_path):
+    yard = new_yard().start()
+    yard.scheduler.stop()
+    with Shell(tmp_path, {"TASKYARD_HOME": str(yard.home)}) as shell:
+        status = shell.start("status").wait_for("finds no leading scheduler")
+        yard.scheduler.start()
+        assert status.wait() == 0 and status.output().count("Still trying") == 1

@@ -237,6 +237,8 @@ async def test_merges_queue_by_branch_and_need_someone_who_may_approve(played, s
     assert (await sim.blocker(unapproved)).kind == tasks.BLOCKER_KIND_APPROVAL
     await played.node.finish(first)
     assert played.node.tasks == [other, second]
+    await played.node.fail(FATAL, second)
+    assert "Merge by hand" in (await sim.call(task_api.ExplainTaskRequest(id=second))).remedy
 
 
 @pytest.mark.parametrize("seed", range(6))

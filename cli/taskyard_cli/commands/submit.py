@@ -10,9 +10,9 @@ from taskyard.errors import TaskyardError, invalid
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard.v1.task_service_pb2 import SubmitTasksResponse
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import WrongUsage, option
+from taskyard_cli.flags import WrongUsage, option, shared
 from taskyard_cli.offers import on_offer
-from taskyard_cli.output import print_json, show
+from taskyard_cli.output import show
 from taskyard_cli.submission import lacks_executor, localise, submit_one, warn_of_stranded
 from taskyard_cli.task_flags import Prompt, set_prompt, with_task_flags
 
@@ -45,8 +45,10 @@ def submit(
 
         batch = load_batch(file, spec)
     if dry_run:
+        from taskyard.protojson import to_json
+
         for each in batch.specs if batch else [spec]:
-            print_json(each, indent=None)
+            print(to_json(each, zeros=shared.json))
     else:
         _send(spec=spec, batch=batch)
 

@@ -6,6 +6,7 @@ from taskyard import __version__
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import fleet_service_pb2 as fleet_api
 from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, STAGE_DELIVER
 from taskyard_scheduler.core import recall
 from taskyard_scheduler.core.blockers import Explainer
 from taskyard_scheduler.core.commands.fleet import account_view
@@ -35,6 +36,8 @@ def explain(state: State, request: api.ExplainTaskRequest, caller: Caller) -> St
         failure = task.noted.task.failure
         response.summary = failure.message
         remedy = FAILURES[failure.code][1]
+        if failure.code == FAILURE_CODE_INVALID_TASK and task.noted.step.stage == STAGE_DELIVER:
+            remedy = "Merge by hand, or remove the cause and run `taskyard retry ID`"
         if is_head(task):  # Its steps have the logs.
             remedy = remedy.replace("taskyard logs", "taskyard pipeline conversation")
         response.remedy = remedy.replace(" ID", f" {task.short_id}")
