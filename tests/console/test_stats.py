@@ -12,7 +12,6 @@ from taskyard.v1 import stats_service_pb2 as stats
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Usage
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest, CancelTaskRequest, RetryTasksRequest
-from taskyard_scheduler.core.commands.stats import QUEUED
 from taskyard_scheduler.store.opening import open_store
 from tests.core.simulation import START, Simulation, spec
 
@@ -47,7 +46,6 @@ async def test_a_wait_runs_from_when_the_task_could_start_and_spans_a_restart(si
     first, second = (await read(sim, MINUTE, 2)).periods
     assert (first.start.seconds, first.submitted, first.waits) == (START, 4, 0)
     assert (second.waits, second.wait_seconds, second.longest_wait_seconds) == (3, 100 + 70 + 10, 100)
-    assert not sim.state.shelf(QUEUED)
 
 
 async def test_each_run_is_charged_once_to_its_own_executor_and_project(sim):

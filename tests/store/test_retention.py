@@ -15,6 +15,7 @@ from taskyard_scheduler.retention import Periods, Sweep
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.artifacts import Artifacts
 from taskyard_scheduler.store.blobs import DatabaseBlobs
+from taskyard_scheduler.store.events import project_events
 from taskyard_scheduler.store.loading import answer, load_state
 from taskyard_scheduler.store.writes import Mode, every_column, writes_for
 from tests.support.waiting import eventually
@@ -81,6 +82,27 @@ async def past(store):
     past = Past(store)
     await load_state(store, past.state)
     return past
+
+
+async def test_events_that_share_a_row_go_with_their_own_tasks(past):
+    state = past.state
+    made = [
+        lifecycle.create(state, state.projects["default"], TaskSpec(executor="x"), "") for _ in range(300)
+    ]
+    kept = made.pop(150)
+    for task in made:
+        lifecycle.cancel(state, task, "test", "")
+    await past.commit()
+
+    await past.sweep(tasks=1)
+    found, _, _ = await project_events(past.store, "default", 0, 100)
+    assert [event.task_id for event in found] == [kept.id]
+    assert await past.store.value(select(func.count()).select_from(schema.events)) == 1
+
+    lifecycle.cancel(state, kept, "test", "")
+    await past.commit()
+    await past.sweep(tasks=1)
+    assert not await past.left(schema.events.c.sequence)
 
 
 async def test_only_what_is_old_and_not_needed_goes(past):

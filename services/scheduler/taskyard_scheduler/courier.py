@@ -1,20 +1,20 @@
 """Turns the core's mail into messages for nodes, adding the specs and results that memory does not hold."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
+from typing import NamedTuple
 
 from taskyard.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard.limits import KIB, MIB
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED
 from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse
-from taskyard.v1.task_pb2 import Result, TaskSpec
+from taskyard.v1.task_pb2 import Result, Task, TaskSpec
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, WebhookTarget
 from taskyard_scheduler.core import ids
 from taskyard_scheduler.core.changes import Changes, Mail
 from taskyard_scheduler.core.participants import PARTICIPANTS, key_of
 from taskyard_scheduler.core.recall import Recall
-from taskyard_scheduler.core.record import TaskRecord
 from taskyard_scheduler.links import Link
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.loading import answer, load_specs
@@ -27,6 +27,26 @@ _EVENT_RESULT_BYTES = 64 * KIB
 _ORDERS_IN_MESSAGE = 16
 
 
+class _Gap(NamedTuple):
+    """What an assignment still needs from the store."""
+
+    assignment: Assignment
+    seq: int
+    spec: bool
+    dependencies: bool
+    target: bool
+
+
+class Parcel(NamedTuple):
+    """A node's mail with all that memory adds, so that later changes to its tasks leave it as it is."""
+
+    link: Link
+    connection: int
+    mail: Mail
+    gaps: list[_Gap]
+    size: int
+
+
 class Courier:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -34,41 +54,45 @@ class Courier:
         self._specs: OrderedDict[int, bytes] = OrderedDict()
         self._cached_bytes = 0
 
-    async def deliver(self, changes: Changes, links: dict[int, Link]) -> None:
-        cache = self._specs
-        for rows in (changes.specs, changes.edited_specs):
-            for seq, _, _, spec in rows:
-                if rows is changes.edited_specs:
-                    self._take(seq)
-                cache[seq] = spec
-                self._cached_bytes += len(spec) + _ENTRY_BYTES
-        absent = [
-            task.seq for mail in changes.mail.values() for task in mail.assigned if task.seq not in cache
+    def pack(self, changes: Changes, links: dict[int, Link]) -> list[Parcel]:
+        for seq, _, _, spec in changes.specs:
+            self._specs[seq] = spec
+            self._cached_bytes += len(spec) + _ENTRY_BYTES
+        for row in changes.edited_specs:
+            self._take(row[0])
+        parcels = [
+            self._parcel(links[number], connection, mail)
+            for (number, connection), mail in changes.mail.items()
+            if number in links
         ]
-        loaded = await load_specs(self._store, absent) if absent else {}
-        for (number, connection), mail in changes.mail.items():
-            if link := links.get(number):
-                await self._send(link, connection, mail, loaded)
         while self._cached_bytes > _CACHE_BYTES:
-            self._take(next(iter(cache)))
+            self._take(next(iter(self._specs)))
+        return parcels
 
-    def _take(self, seq: int) -> bytes | None:
-        spec = self._specs.pop(seq, None)
-        if spec is not None:
+    async def deliver(self, parcels: Sequence[Parcel]) -> None:
+        """Once their batch is committed, and before the next is."""
+        if gaps := [gap for parcel in parcels for gap in parcel.gaps]:
+            await self._fill(gaps)
+        for link, connection, mail, gaps, size in parcels:
+            message = mail.message
+            orders = _take_orders(message) if message.deliveries else ()
+            for part in _parts(message) if gaps or size > _MESSAGE_BYTES else (message,):
+                link.to_node(connection, part)
+            for start in range(0, len(orders), _ORDERS_IN_MESSAGE):
+                link.to_node(connection, await self._described(orders[start : start + _ORDERS_IN_MESSAGE]))
+            if mail.closing is not None:
+                link.close_node(connection, mail.closing)
+
+    def _take(self, seq: int) -> bytes:
+        if spec := self._specs.pop(seq, b""):
             self._cached_bytes -= len(spec) + _ENTRY_BYTES
         return spec
 
-    async def _send(self, link: Link, connection: int, mail: Mail, loaded: dict[int, bytes]) -> None:
-        message, size = mail.message, 0
-        orders = _take_orders(message) if message.deliveries else ()
-        targets: dict[str, WebhookTarget | None] = {}
+    def _parcel(self, link: Link, connection: int, mail: Mail) -> Parcel:
+        gaps, size, add = [], 0, mail.message.assignments.add
         for task in mail.assigned:
-            spec = self._take(task.seq) or loaded[task.seq]
-            # Notes can bring a megabyte or two more, so such a task starts a message of its own.
-            if size and (size + len(spec) > _MESSAGE_BYTES or task.notes is not None):
-                link.to_node(connection, message)
-                message, size = ConnectResponse(), 0
-            assignment = message.assignments.add(
+            spec = self._take(task.seq)
+            assignment = add(
                 task_id=task.id,
                 attempt_token=task.token,
                 project=task.project.name,
@@ -80,18 +104,28 @@ class Courier:
             size += len(spec) + _ENTRY_BYTES
             if task.terms.guarded or task.project.guard_all:
                 assignment.guard = not task.noted.task.decision.approved
-            if task.terms.typed:
-                size += await self._add_target(assignment, targets)
             if task.notes is not None:
-                await self._add_history(assignment, task)
-                size = assignment.ByteSize()
-        link.to_node(connection, message)
-        for start in range(0, len(orders), _ORDERS_IN_MESSAGE):
-            link.to_node(connection, await self._described(orders[start : start + _ORDERS_IN_MESSAGE]))
-        if mail.closing is not None:
-            link.close_node(connection, mail.closing)
+                _add_history(assignment, task.notes.task)
+            if not spec or task.notes is not None or task.terms.typed:
+                gaps.append(
+                    _Gap(assignment, task.seq, not spec, task.noted.has_dependencies, task.terms.typed)
+                )
+        return Parcel(link, connection, mail, gaps, size)
 
-    async def _add_target(self, assignment: Assignment, known: dict[str, WebhookTarget | None]) -> int:
+    async def _fill(self, gaps: Sequence[_Gap]) -> None:
+        specs = await load_specs(self._store, {gap.seq for gap in gaps if gap.spec})
+        targets: dict[str, WebhookTarget | None] = {}
+        for gap in gaps:
+            assignment = gap.assignment
+            if gap.spec:
+                assignment.spec.MergeFromString(specs[gap.seq])
+            if gap.target:
+                await self._add_target(assignment, targets)
+            if gap.dependencies:
+                page, assignment.dependencies_page_token = await read_dependencies(self._store, gap.seq, 0)
+                assignment.dependencies.extend(page)
+
+    async def _add_target(self, assignment: Assignment, known: dict[str, WebhookTarget | None]) -> None:
         """A participant's URL and secret join its task only here, so no stored task holds them."""
         key = key_of(assignment.project, assignment.spec.participant_id)
         if key not in known:
@@ -99,10 +133,8 @@ class Courier:
             stored = StoredParticipant.FromString(found.documents.get((PARTICIPANTS.name, key), b""))
             serves = stored.HasField("target") and stored.participant.settings.is_active
             known[key] = stored.target if serves else None
-        if (target := known[key]) is None:
-            return 0
-        assignment.webhook.CopyFrom(target)
-        return target.ByteSize()
+        if (target := known[key]) is not None:
+            assignment.webhook.CopyFrom(target)
 
     async def _described(self, orders: Sequence[DeliveryOrder]) -> ConnectResponse:
         """Add what each event's task was about, unless that task has since been deleted."""
@@ -115,16 +147,27 @@ class Courier:
                     order.task.result.CopyFrom(_bounded(task.result))
         return ConnectResponse(deliveries=orders)
 
-    async def _add_history(self, assignment: Assignment, task: TaskRecord) -> None:
-        past = task.noted.task
-        assignment.amendments.extend(each.text for each in past.amendments)
-        if past.HasField("usage"):
-            assignment.earlier_usage.CopyFrom(past.usage)
-        if past.HasField("checkpoint"):
-            assignment.checkpoint.CopyFrom(past.checkpoint)
-        if task.noted.has_dependencies:
-            page, assignment.dependencies_page_token = await read_dependencies(self._store, task.seq, 0)
-            assignment.dependencies.extend(page)
+
+def _add_history(assignment: Assignment, past: Task) -> None:
+    assignment.amendments.extend(each.text for each in past.amendments)
+    if past.HasField("usage"):
+        assignment.earlier_usage.CopyFrom(past.usage)
+    if past.HasField("checkpoint"):
+        assignment.checkpoint.CopyFrom(past.checkpoint)
+
+
+def _parts(message: ConnectResponse) -> Iterator[ConnectResponse]:
+    """The same mail in messages that gRPC takes."""
+    assignments, size = message.assignments[:], 0
+    del message.assignments[:]
+    for assignment in assignments:
+        more = assignment.ByteSize()
+        if size and size + more > _MESSAGE_BYTES:
+            yield message
+            message, size = ConnectResponse(), 0
+        message.assignments.append(assignment)
+        size += more
+    yield message
 
 
 def _take_orders(message: ConnectResponse) -> list[DeliveryOrder]:

@@ -5,21 +5,23 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import structlog
 from google.protobuf.message import Message
 
+from taskyard.concurrency import until_first_ends
 from taskyard.errors import Code, TaskyardError, unavailable
+from taskyard.internal.v1.directory_pb2 import Directory
 from taskyard.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
-from taskyard.limits import MIB, PROTOCOL_VERSION
+from taskyard.limits import MIB
 from taskyard_scheduler.core import leases, machine, node_stream
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.commands.tokens import directory
 from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.registry import WithTask
 from taskyard_scheduler.core.state import State
-from taskyard_scheduler.courier import Courier
+from taskyard_scheduler.courier import Courier, Parcel
 from taskyard_scheduler.inbox import Inbox
 from taskyard_scheduler.journal import log_events
 from taskyard_scheduler.links import Link
@@ -43,6 +45,16 @@ _BATCH_BYTES = 8 * MIB
 Errand = Callable[[Store, State], Awaitable[list[Write]]]
 
 
+class _Batch(NamedTuple):
+    """What to commit and then to send. It is fixed beforehand, since the state moves on meanwhile."""
+
+    changes: Changes
+    writes: list[Write]
+    directories: list[tuple[Link, Directory]]
+    parcels: list[Parcel]
+    answers: list[tuple[Link, int, bytes | WithTask | TaskyardError]]
+
+
 class Leader:
     """One spell of leadership. If run raises, memory may differ from the store, and both are discarded."""
 
@@ -55,6 +67,9 @@ class Leader:
         self._courier = Courier(self._store)
         self._links: dict[int, Link] = {}
         self._wake = asyncio.Event()
+        self._wake.set()
+        self._applying, self._committing = asyncio.Lock(), asyncio.Lock()
+        self._cut_short = False
         self._answers: list[tuple[Link, int, Message | WithTask | TaskyardError]] = []
         self._greeting: list[Link] = []
         self._chores: set[asyncio.Task[None]] = set()
@@ -87,14 +102,8 @@ class Leader:
     async def run(self) -> None:
         farewell = unavailable("The scheduler has lost its database or its lead: try again")
         try:
-            while not self._retiring:
-                self._wake.clear()
-                await self._run_batch()
-                if self._errands:
-                    errand, done = self._errands.popleft()
-                    await self._commit(await errand(self._store, self._state))
-                    done.set()
-                await self._rest()
+            # Two take turns, so that one applies a batch while the database commits the other's.
+            await until_first_ends(self._take_turns(), self._take_turns())
             if self._chores:
                 await asyncio.wait(self._chores)
             farewell = TaskyardError(Code.UNAVAILABLE, "The scheduler is stopping", reason="HANDED_OVER")
@@ -103,10 +112,31 @@ class Leader:
             for link in (*self._links.values(), *(link for link, _ in self.inbox.take_frames())):
                 link.end(farewell)
 
-    async def _run_batch(self) -> None:
+    async def _take_turns(self) -> None:
+        """After an error its locks stay held, so that the other goes no further."""
+        while True:
+            await self._applying.acquire()
+            await self._rest()
+            if self._retiring:
+                await self._store_is_current()
+                return
+            await self._apply_waiting()
+            batch = await self._close()
+            if self._errands:
+                await self._commit(batch)
+                errand, done = self._errands.popleft()
+                await self._commit(await self._close(await errand(self._store, self._state)))
+                done.set()
+                self._applying.release()
+            else:
+                self._applying.release()
+                await self._commit(batch)
+
+    async def _apply_waiting(self) -> None:
+        self._wake.clear()
         self._read_clock()
         # Counted first: a call that comes meanwhile may be on a link that is not open yet.
-        waiting, taken_bytes, cut_short = self.inbox.waiting_calls, 0, False
+        waiting, taken_bytes = self.inbox.waiting_calls, 0
         for link, frames in self.inbox.take_frames():
             await self._apply(link, frames)
         for _ in range(waiting):
@@ -116,17 +146,15 @@ class Leader:
                 self._answers.append((link, call.id, outcome))
                 taken_bytes += size
                 if taken_bytes > _BATCH_BYTES or len(self._state.changes.events) > _BATCH_EVENTS:
-                    cut_short = True
+                    self._cut_short = True
                     break
         machine.settle(self._state)
-        await self._commit()
-        if cut_short:
-            # A message takes several turns of the loop to come or go, and each would wait for a batch.
-            await asyncio.sleep(0.005)
 
     async def _rest(self) -> None:
-        if self.inbox or self._errands:
-            await asyncio.sleep(0)  # Lets what was just released be written.
+        if self.inbox or self._errands or self._wake.is_set():
+            # A message takes several turns of the event loop to come or go. Each would wait for a full batch.
+            await asyncio.sleep(0.005 if self._cut_short else 0)
+            self._cut_short = False
             return
         pause = min(self._state.deadlines.next_time - time.time(), _TICK_SECONDS)
         timer = asyncio.get_running_loop().call_later(pause, self._wake.set)
@@ -172,41 +200,60 @@ class Leader:
             recall = next(steps)
             while True:
                 if recall.after_commit:
-                    await self._commit()
+                    await self._commit(await self._close())
+                await self._store_is_current()
                 recall = steps.send(await answer(self._store, recall))
         except StopIteration as stop:
             outcome: T = stop.value
             return outcome
 
-    async def _commit(self, more: Sequence[Write] = ()) -> None:
+    async def _store_is_current(self) -> None:
+        async with self._committing:
+            pass
+
+    async def _close(self, more: Sequence[Write] = ()) -> _Batch:
+        """End the batch, and wait for its turn at the store. _commit must follow."""
         changes = machine.take_changes(self._state)
-        writes, began = [*writes_for(changes), *more], time.monotonic()
-        await self._store.commit(writes)
+        for observer in self._replica.observers:
+            observer.closed(changes)
+        greeting, self._greeting = self._greeting, []
+        told = list(self._links.values()) if changes.directory_changed else greeting
+        answers, self._answers = self._answers, []
+        batch = _Batch(
+            changes,
+            [*writes_for(changes), *more],
+            [(link, directory(self._state)) for link in told],
+            self._courier.pack(changes, self._links),
+            [
+                (link, id, each.SerializeToString() if isinstance(each, Message) else each)
+                for link, id, each in answers
+            ],
+        )
+        await self._committing.acquire()
+        return batch
+
+    async def _commit(self, batch: _Batch) -> None:
+        changes, began = batch.changes, time.monotonic()
+        await self._store.commit(batch.writes)
         for observer in self._replica.observers:
             observer.committed(changes, time.monotonic() - began)
-        self._send_directory(changes)
-        await self._courier.deliver(changes, self._links)
-        answers, self._answers = self._answers, []
-        for link, call_id, outcome in answers:
-            if isinstance(outcome, TaskyardError):
-                link.refuse(call_id, outcome)
+        # Before any reply, so that a new token works as soon as its maker has it.
+        for link, known in batch.directories:
+            link.send_directory(known)
+        await self._courier.deliver(batch.parcels)
+        for link, call_id, outcome in batch.answers:
+            if isinstance(outcome, bytes):
+                link.reply(call_id, outcome)
             elif isinstance(outcome, WithTask):
                 self._start_chore(self._reply_with_task(link, call_id, outcome))
             else:
-                link.reply(call_id, outcome.SerializeToString())
+                link.refuse(call_id, outcome)
         self._replica.watchers.ring(changes.tasks)
         self._replica.watchers.ring(project.name for project in changes.projects)
         if changes.superseded:
             self._start_chore(self._delete_checkpoints(changes.superseded))
         log_events(changes)
-
-    def _send_directory(self, changes: Changes) -> None:
-        """Before any reply, so that a new token works as soon as its maker has it."""
-        greeting, self._greeting = self._greeting, []
-        for link in self._links.values() if changes.directory_changed else greeting:
-            batch = link.outbox.batch()
-            batch.protocol_version = PROTOCOL_VERSION
-            batch.directory.CopyFrom(directory(self._state))
+        self._committing.release()
 
     async def _reply_with_task(self, link: Link, call_id: int, outcome: WithTask) -> None:
         try:

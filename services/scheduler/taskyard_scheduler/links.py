@@ -4,7 +4,9 @@ import asyncio
 import itertools
 
 from taskyard.errors import TaskyardError
+from taskyard.internal.v1.directory_pb2 import Directory
 from taskyard.internal.v1.link_pb2 import LinkResponse
+from taskyard.limits import PROTOCOL_VERSION
 from taskyard.outbox import Outbox
 from taskyard.v1.node_service_pb2 import ConnectResponse
 
@@ -22,6 +24,11 @@ class Link:
         if not self.ended.is_set():
             self.close_node(0, why)
             self.ended.set()
+
+    def send_directory(self, directory: Directory) -> None:
+        batch = self.outbox.batch()
+        batch.protocol_version = PROTOCOL_VERSION
+        batch.directory.CopyFrom(directory)
 
     def reply(self, call_id: int, response: bytes) -> None:
         self.outbox.batch(len(response)).replies.add(id=call_id, response=response)

@@ -22,7 +22,7 @@ class Replica:
     artifacts: Artifacts
     watchers: Watchers = field(default_factory=Watchers)
     observers: list[Observer] = field(default_factory=list)
-    # The live state while this replica leads. It may be ahead of the store by one batch, so it only advises.
+    # The live state while this replica leads. It may be ahead of the store, so it only advises.
     state: State | None = None
 
 

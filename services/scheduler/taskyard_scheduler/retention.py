@@ -24,6 +24,7 @@ from taskyard_scheduler.leader import Errand
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.artifacts import withdrawal
 from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.events import emptied_pages
 from taskyard_scheduler.store.needs import PIPELINE_KIND, Needs, named_by_plans, pipelines_of
 from taskyard_scheduler.store.schema import artifacts, labels, log_chunks, tasks
 from taskyard_scheduler.store.writes import Mode, Statement, Write
@@ -36,9 +37,10 @@ _TASK_ROWS = [
     Statement(Mode.DELETE, schema.specs, ("seq",)),
     *(
         Statement(Mode.DELETE, table, ("task_seq",))
-        for table in (schema.events, schema.labels, schema.dependencies, schema.idempotency_keys)
+        for table in (schema.labels, schema.dependencies, schema.idempotency_keys)
     ),
 ]
+_EVENTS = Statement(Mode.DELETE, schema.events, ("task_seq",))
 _LOG_CHUNKS = Statement(Mode.DELETE, log_chunks, tuple(log_chunks.primary_key.columns.keys()))
 _HEADS = select(
     *(
@@ -123,7 +125,8 @@ class Sweep:
 
     async def _delete_tasks(self, seqs: list[int], store: Store, state: State) -> list[Write]:
         heads, _ = await self._spare(store, seqs, self._tasks_before)
-        seqs = [head.seq for head in heads]
+        if not (seqs := [head.seq for head in heads]):
+            return []
         pipelines = await pipelines_of(store, seqs)
         for project, id in {(head.project, pipelines[head.seq]) for head in heads if head.seq in pipelines}:
             if not await _has_other_tasks(store, project, id, seqs):
@@ -135,7 +138,8 @@ class Sweep:
                 project.tally.dependency_failures -= 1
             state.changes.projects.add(project)
         self._deleted["tasks"] += len(seqs)
-        return [(statement, [(seq,) for seq in seqs]) for statement in _TASK_ROWS if seqs]
+        own, shared = [(seq,) for seq in seqs], [(key,) for key in await emptied_pages(store, seqs)]
+        return [*((statement, own) for statement in _TASK_ROWS), (_EVENTS, own + shared)]
 
     async def _delete_logs(self, seqs: list[int]) -> None:
         """No run needs an earlier one's log, so this stays out of the loop. It lists before it checks,

@@ -12,7 +12,6 @@ from taskyard_scheduler.core.record import Row, TaskRecord
 # A gateway's link, and a node's stream within it.
 Connection = tuple[int, int]
 
-EVENT_COLUMNS = ("sequence", "task_seq", "project", "type", "status", "time", "run", "node_id", "detail")
 SPEC_COLUMNS = ("seq", "title", "brief", "spec")
 
 
@@ -44,6 +43,7 @@ class Changes:
     labels: list[Row] = field(default_factory=list)
     dependencies: list[Row] = field(default_factory=list)
     keys: dict[tuple[str, str], int] = field(default_factory=dict)
+    # Sequence, task, project, type, status, time, run, node and encoded detail.
     events: list[Row] = field(default_factory=list)
     announced: int = 0  # How many of the events the listeners have seen.
     # By kind and key. None deletes.

@@ -32,6 +32,7 @@ STATE_COLUMNS = (
     "executor",
     "held",
     "wake_at",
+    "due_at",
     "attempts",
     "runs",
     "node_id",
@@ -47,7 +48,8 @@ _NO_NOTES = TaskNotes()
 
 
 class TaskRecord:
-    """`wake_at` ends a pending task's delay or backoff, or the lease of an agent that will call back."""
+    """`wake_at` ends a pending task's delay or backoff, or the lease of an agent that will call back.
+    `due_at` is when its wait for a node began, or zero if the wait is not timed."""
 
     __slots__ = (*LOADED_COLUMNS, "account", "lane", "result", "serial")
 
@@ -61,6 +63,7 @@ class TaskRecord:
         executor: str,
         held: bool,
         wake_at: float = 0.0,
+        due_at: float = 0.0,
         attempts: int = 0,
         runs: int = 0,
         node_id: str = "",
@@ -77,6 +80,7 @@ class TaskRecord:
         self.executor = executor
         self.held = held
         self.wake_at = wake_at
+        self.due_at = due_at
         self.attempts = attempts
         self.runs = runs
         self.node_id = node_id
@@ -112,6 +116,7 @@ class TaskRecord:
             self.executor,
             self.held,
             self.wake_at,
+            self.due_at,
             self.attempts,
             self.runs,
             self.node_id,

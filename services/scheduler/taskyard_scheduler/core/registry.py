@@ -68,6 +68,6 @@ def on_result(handler: F) -> F:
 
 
 def on_events(handler: F) -> F:
-    """Marks handler(state, rows), which sees each row of EVENT_COLUMNS once and acts in the same commit."""
+    """Marks handler(state, rows), which sees each of Changes.events once and acts in the same commit."""
     LISTENERS.append(handler)
     return handler

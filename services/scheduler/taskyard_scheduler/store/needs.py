@@ -12,6 +12,7 @@ from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_scheduler.core import ids
 from taskyard_scheduler.core.record import PENDING, PROCESSING
 from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.event_rows import unpacked
 from taskyard_scheduler.store.events import last_sequence
 from taskyard_scheduler.store.schema import dependencies, documents, events, labels, specs, tasks
 
@@ -45,12 +46,10 @@ class Needs:
             ):
                 await self._add(store, [row[0] for row in rows])
         else:
-            begun = select(events.c.task_seq).where(
-                events.c.type.in_((EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED))
-            )
+            begun = select(events).where(events.c.type.in_((EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED)))
             for after in range(self._seen_event, last, _PAGE):
                 rows = await store.rows(begun.where(events.c.sequence.between(after + 1, after + _PAGE)))
-                await self._add(store, [row[0] for row in rows])
+                await self._add(store, [event.task_seq for event in unpacked(rows)])
         self._seen_event = last
 
     async def _add(self, store: Store, seqs: list[int]) -> None:

@@ -16,6 +16,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    false,
     text,
 )
 
@@ -36,15 +37,16 @@ tasks = Table(
     Column("created_by", Name, nullable=False),
     Column("status", SmallInteger, nullable=False),
     Column("executor", Name, nullable=False),
-    Column("held", Boolean, nullable=False),
-    Column("wake_at", Double, nullable=False),
-    Column("attempts", Integer, nullable=False),
-    Column("runs", Integer, nullable=False),
-    Column("node_id", Name, nullable=False),
-    Column("token", Name, nullable=False),
-    Column("started_at", Double, nullable=False),
-    Column("finished_at", Double, nullable=False),
-    Column("failure_code", SmallInteger, nullable=False),
+    Column("held", Boolean, nullable=False, server_default=false()),
+    Column("wake_at", Double, nullable=False, server_default="0"),
+    Column("due_at", Double, nullable=False),
+    Column("attempts", Integer, nullable=False, server_default="0"),
+    Column("runs", Integer, nullable=False, server_default="0"),
+    Column("node_id", Name, nullable=False, server_default=""),
+    Column("token", Name, nullable=False, server_default=""),
+    Column("started_at", Double, nullable=False, server_default="0"),
+    Column("finished_at", Double, nullable=False, server_default="0"),
+    Column("failure_code", SmallInteger, nullable=False, server_default="0"),
     Column("terms", LargeBinary, nullable=False),
     Column("notes", LargeBinary),
     Column("result", LargeBinary),
@@ -93,6 +95,7 @@ idempotency_keys = Table(
     sqlite_with_rowid=False,
 )
 
+# A row may hold many events: see event_rows.py.
 events = Table(
     "events",
     metadata,
@@ -105,6 +108,7 @@ events = Table(
     Column("run", Integer, nullable=False),
     Column("node_id", Name, nullable=False),
     Column("detail", LargeBinary),
+    Column("members", LargeBinary),
     Index("events_by_task", "task_seq"),
 )
 

@@ -7,9 +7,10 @@ from operator import attrgetter
 
 from sqlalchemy import Table
 
-from taskyard_scheduler.core.changes import EVENT_COLUMNS, SPEC_COLUMNS, Changes
-from taskyard_scheduler.core.record import CHANGED_COLUMNS, COMPLETED, PROCESSING, Row
+from taskyard_scheduler.core.changes import SPEC_COLUMNS, Changes
+from taskyard_scheduler.core.record import CHANGED_COLUMNS, COMPLETED, PENDING, PROCESSING, Row
 from taskyard_scheduler.store import schema
+from taskyard_scheduler.store.event_rows import ROW_COLUMNS, packed
 
 
 class Mode(Enum):
@@ -48,7 +49,10 @@ _FIXED_COLUMNS = ("id", "project", "terms", "created_at", "created_by")
 _NEW_TASKS = Statement(Mode.INSERT, schema.tasks, (*CHANGED_COLUMNS, *_FIXED_COLUMNS))
 _CHANGED_TASKS = Statement(Mode.UPDATE, schema.tasks, CHANGED_COLUMNS, optional=("result",))
 _EDITED_TASKS = Statement(Mode.UPDATE, schema.tasks, (*CHANGED_COLUMNS, "terms"), optional=("result",))
-# Most tasks have no notes, and then these two steps change nothing else.
+# Most tasks have no notes, and then these three steps leave the other columns as they are.
+_WAITING_TASKS = Statement(
+    Mode.INSERT, schema.tasks, ("seq", "status", "executor", "due_at", *_FIXED_COLUMNS)
+)
 _STARTED_TASKS = Statement(
     Mode.UPDATE,
     schema.tasks,
@@ -60,7 +64,7 @@ _COMPLETED_TASKS = Statement(
 _started_row, _completed_row = attrgetter(*_STARTED_TASKS.columns), attrgetter(*_COMPLETED_TASKS.columns)
 _NEW_SPECS = Statement(Mode.INSERT, schema.specs, SPEC_COLUMNS)
 _EDITED_SPECS = Statement(Mode.UPDATE, schema.specs, SPEC_COLUMNS)
-_EVENTS = Statement(Mode.INSERT, schema.events, EVENT_COLUMNS)
+_EVENTS = Statement(Mode.INSERT, schema.events, ROW_COLUMNS)
 _LABELS = every_column(Mode.INSERT, schema.labels)
 _DEPENDENCIES = every_column(Mode.INSERT, schema.dependencies)
 _KEYS = every_column(Mode.UPSERT, schema.idempotency_keys)
@@ -73,11 +77,15 @@ def writes_for(changes: Changes) -> list[Write]:
 
 
 def _writes(changes: Changes) -> Iterator[Write]:
-    new, changed, edited, started, completed = [], [], [], [], []
+    new, changed, edited, waiting, started, completed = [], [], [], [], [], []
     created, edited_specs = changes.created, {row[0]: row for row in changes.edited_specs}
     for seq, task in changes.tasks.items():
         if seq in created:
-            new.append((*task.changed_row(), task.id, task.project.name, task.terms.encoded, *created[seq]))
+            fixed = (task.id, task.project.name, task.terms.encoded) + created[seq]
+            if task.notes is None and task.status == PENDING and not (task.held or task.wake_at or task.runs):
+                waiting.append((seq, PENDING, task.executor, task.due_at) + fixed)  # noqa: RUF005
+            else:
+                new.append(task.changed_row() + fixed)
         elif seq in edited_specs:
             edited.append((*task.changed_row(), task.terms.encoded))
         elif task.notes is None and task.status == COMPLETED:
@@ -89,12 +97,13 @@ def _writes(changes: Changes) -> Iterator[Write]:
         task.result = None
     yield _NEW_TASKS, new
     yield _CHANGED_TASKS, changed
+    yield _WAITING_TASKS, waiting
     yield _STARTED_TASKS, started
     yield _COMPLETED_TASKS, completed
     yield _EDITED_TASKS, edited
     yield _NEW_SPECS, changes.specs
     yield _EDITED_SPECS, list(edited_specs.values())
-    yield _EVENTS, changes.events
+    yield _EVENTS, packed(changes.events)
     yield _LABELS, changes.labels
     yield _DEPENDENCIES, changes.dependencies
     yield _KEYS, [(*key, seq) for key, seq in changes.keys.items()]

@@ -18,8 +18,11 @@ class Observer(Protocol):
     def loaded(self, state: State) -> None:
         """It has been loaded, and no batch has changed it yet."""
 
+    def closed(self, changes: Changes) -> None:
+        """A batch is about to be committed. Only now are its tasks as it left them."""
+
     def committed(self, changes: Changes, seconds: float) -> None:
-        """A batch is durable, and its commit took so long."""
+        """It is durable, and its commit took so long."""
 
 
 def observe(home: Home, replica: "Replica") -> None:

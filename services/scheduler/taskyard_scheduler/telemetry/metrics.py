@@ -30,10 +30,13 @@ class Metrics:
         self._totals.resume(state, _backlog(state))
         self._takeovers += 1
 
+    def closed(self, changes: Changes) -> None:
+        if changes.tasks:
+            self._totals.add(changes, _backlog(self._replica.state))
+
     def committed(self, changes: Changes, seconds: float) -> None:
         if changes.tasks or changes.documents:
             self._commits.observe(seconds)
-            self._totals.add(changes, _backlog(self._replica.state))
 
     async def measure(self) -> list[Metric]:
         state = self._replica.state

@@ -1,4 +1,4 @@
-"""Counters and histograms of committed events. They outlast a spell of leadership, but not the process."""
+"""Counters and histograms of events. They outlast a spell of leadership, but not the process."""
 
 from collections import Counter, defaultdict
 from functools import partial

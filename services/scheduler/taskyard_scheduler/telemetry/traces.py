@@ -15,6 +15,7 @@ from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.record import COMPLETED, FINISHED, PROCESSING, status_name
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.store.base import Store, StoreFailed
+from taskyard_scheduler.store.event_rows import StoredEvent, page_key, unpacked
 from taskyard_scheduler.store.schema import events
 from taskyard_scheduler.store.tasks import read_rows, task_from
 
@@ -25,7 +26,7 @@ _MOST_WAITING = 10_000
 _AT_ONCE = 100
 _HISTORIES = (
     select(events)
-    .where(events.c.task_seq.in_(bindparam("seqs", expanding=True)), events.c.type != EVENT_TYPE_PROGRESS)
+    .where(events.c.task_seq.in_(bindparam("keys", expanding=True)), events.c.type != EVENT_TYPE_PROGRESS)
     .order_by(events.c.sequence)
 )
 
@@ -41,6 +42,9 @@ class Traces:
         pass
 
     def loaded(self, state: State) -> None:
+        pass
+
+    def closed(self, changes: Changes) -> None:
         pass
 
     def committed(self, changes: Changes, seconds: float) -> None:
@@ -66,15 +70,15 @@ class Traces:
         seqs = list(set(endings.values()))
         rows = {row.seq: row for row in await read_rows(self._store, seqs, brief=True)}
         histories = defaultdict(list)
-        for event in await self._store.rows(_HISTORIES, seqs=list(rows)):
+        for event in unpacked(await self._store.rows(_HISTORIES, keys=[*rows, *set(map(page_key, rows))])):
             histories[event.task_seq].append(event)
             if event.status in FINISHED:  # If the task is retried, that gets a span of its own.
                 history = histories.pop(event.task_seq)
-                if event.sequence in endings:
+                if event.sequence in endings and event.task_seq in rows:
                     self._trace_task(rows[event.task_seq], history)
                     await asyncio.sleep(0)
 
-    def _trace_task(self, row: Any, history: list[Any]) -> None:
+    def _trace_task(self, row: Any, history: list[StoredEvent]) -> None:
         task, first, last = task_from(row), history[0], history[-1]
         about = {"taskyard.task.id": task.id, "taskyard.project": task.project}
         span = self._tracer.start("task", task.spec.trace_parent, about, at=first.time, task_id=task.id)
@@ -97,7 +101,7 @@ class Traces:
         _end(span, last)
 
 
-def _end(span: Span, event: Any) -> None:
+def _end(span: Span, event: StoredEvent) -> None:
     if (failure := Event.FromString(event.detail or b"").failure).code:
         set_failure(span, failure)
     elif event.status != COMPLETED:

@@ -1,12 +1,11 @@
 """Counting what happens to tasks as it happens, and answering GetStats."""
 
-from collections import defaultdict
+from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 from weakref import WeakKeyDictionary
 
 from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.stats_pb2 import Queued
 from taskyard.v1 import stats_service_pb2 as api
 from taskyard.v1.event_pb2 import (
     EVENT_TYPE_APPROVED,
@@ -23,27 +22,12 @@ from taskyard_scheduler.core.project import DAY
 from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.record import CANCELLED, PENDING, PROCESSING, Row, TaskRecord
 from taskyard_scheduler.core.registry import command, on_events, on_restore
-from taskyard_scheduler.core.state import Kind, State
-
-QUEUED = Kind("queued", Queued)
+from taskyard_scheduler.core.state import State
 
 _LENGTHS = {api.RESOLUTION_MINUTE: periods.MINUTE, api.RESOLUTION_HOUR: periods.HOUR, api.RESOLUTION_DAY: DAY}
-# 128 neighbours share a document: few rows for a large batch, and a short one for a single task.
-_PAGE_BITS = 7
 _NOTHING = Usage()
-
-
-class Meter:
-    """What the next events will be measured against."""
-
-    def __init__(self) -> None:
-        # By page and task, since when it could start.
-        self.queued: defaultdict[int, dict[int, float]] = defaultdict(dict)
-        # By running task, what it had used before this run.
-        self.used_before: dict[int, Usage] = {}
-
-
-_meters: WeakKeyDictionary[State, Meter] = WeakKeyDictionary()
+# By running task, what it had used before this run.
+_used_before: WeakKeyDictionary[State, dict[int, Usage]] = WeakKeyDictionary()
 
 
 def _used_before_run(task: TaskRecord) -> Usage:
@@ -54,42 +38,24 @@ def _used_before_run(task: TaskRecord) -> Usage:
 
 
 @on_restore
-def restore_meter(state: State) -> None:
-    meter = _meters[state] = Meter()
-    pending = set()
-    for seq, task in state.tasks.items():
-        if task.status == PROCESSING:
-            meter.used_before[seq] = _used_before_run(task)
-        elif not task.held:
-            pending.add(seq)
-    # A page is not written again when only some of its tasks leave.
-    for key, page in state.shelf(QUEUED).items():
-        times = zip(page.seqs, page.since, strict=True)
-        meter.queued[int(key)] = {seq: since for seq, since in times if seq in pending}
+def restore_usage(state: State) -> None:
+    running = (task for task in state.tasks.values() if task.status == PROCESSING)
+    _used_before[state] = {task.seq: _used_before_run(task) for task in running}
 
 
 @on_events
 def count_events(state: State, rows: list[Row]) -> None:
-    meter, changed_pages = _meters[state], set[int]()
     for project, own in groupby(rows, itemgetter(2)):
-        period = periods.to_change(state, project, periods.MINUTE, state.now)
-        _count(state, meter, period, list(own), changed_pages)
-    for page in changed_pages:
-        if times := meter.queued[page]:
-            state.save(QUEUED, str(page), Queued(seqs=list(times), since=list(times.values())))
-        else:
-            del meter.queued[page]
-            if str(page) in state.shelf(QUEUED):
-                state.delete(QUEUED, str(page))
+        _count(state, periods.to_change(state, project, periods.MINUTE, state.now), own)
 
 
-def _count(state: State, meter: Meter, period: api.Period, rows: list[Row], changed_pages: set[int]) -> None:
+def _count(state: State, period: api.Period, rows: Iterable[Row]) -> None:
     """This runs three times for every task, so the common events come first and stay in local variables."""
-    tasks, blocked, queued, used_before = state.tasks, state.waiting_on, meter.queued, meter.used_before
+    tasks, blocked, used_before = state.tasks, state.waiting_on, _used_before[state]
     submitted = completed = 0
     waits = []
     for _, seq, _, event, status, time, _, _, detail in rows:
-        task, page = tasks[seq], seq >> _PAGE_BITS
+        task = tasks[seq]
         if event == EVENT_TYPE_COMPLETED:
             completed += 1
             before = used_before.pop(seq, None)
@@ -97,26 +63,20 @@ def _count(state: State, meter: Meter, period: api.Period, rows: list[Row], chan
                 _count_usage(period, task, before)
         elif event == EVENT_TYPE_PICKED_UP:
             used_before[seq] = _NOTHING if task.notes is None else _used_before_run(task)
-            times = queued[page]
-            if since := times.pop(seq, 0):
+            if since := task.due_at:
                 waits.append(time - since if time > since else 0.0)
-            if not times:
-                changed_pages.add(page)
         elif event == EVENT_TYPE_CREATED:
             submitted += 1
             if not task.held and seq not in blocked:
-                queued[page][seq] = task.wake_at if task.wake_at > time else time
-                changed_pages.add(page)
+                task.due_at = task.wake_at if task.wake_at > time else time
         elif event in (EVENT_TYPE_APPROVED, EVENT_TYPE_RETRIED, EVENT_TYPE_FAILED) or status == CANCELLED:
             _count_usage(period, task, used_before.pop(seq, None))
             period.failed += event == EVENT_TYPE_FAILED
             period.cancelled += status == CANCELLED
             if status != CANCELLED and detail and (code := Event.FromString(detail).failure.code):
                 period.failures[FailureCode.Name(code)] += 1
-            queued[page].pop(seq, None)
-            if status == PENDING and not task.held and seq not in blocked:
-                queued[page][seq] = max(task.wake_at, time)
-            changed_pages.add(page)
+            timed = status == PENDING and not task.held and seq not in blocked
+            task.due_at = max(task.wake_at, time) if timed else 0.0
     period.submitted += submitted
     period.completed += completed
     if waits:
