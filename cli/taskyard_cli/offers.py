@@ -1,15 +1,9 @@
 """What the fleet offers."""
 
 import re
-from collections.abc import Iterable
 
 from taskyard import AsyncClient
-from taskyard.v1.fleet_service_pb2 import Node
-
-
-def executors_of(nodes: Iterable[Node]) -> list[str]:
-    names = {executor.name for node in nodes if node.online for executor in node.offer.executors}
-    return sorted(name for name in names if not name.startswith("taskyard/"))
+from taskyard.offers import online_executors
 
 
 async def node_id(client: AsyncClient, name: str) -> str:
@@ -22,5 +16,5 @@ async def node_id(client: AsyncClient, name: str) -> str:
 
 async def on_offer(client: AsyncClient) -> str:
     """The end of a message that asks for an executor."""
-    names = executors_of([node async for node in client.nodes()])
+    names = online_executors([node async for node in client.nodes()])
     return f"the online nodes offer {', '.join(names)}" if names else "no online node offers one yet"

@@ -78,7 +78,7 @@ def _spec(
         idempotency_key=key or "",
         labels=parsed("--label", values.parse_labels, label),
         name=name or "",
-        payload=parsed("--payload", _payload, payload),
+        payload=parsed("--payload", parse_object, payload),
         output_schema=parsed("--output-schema", _inline_or_file, output_schema) or "",
         node=node or "",
         fallback_executors=values.split_commas(fallback),
@@ -108,7 +108,7 @@ def _inline_or_file(text: str) -> str:
     return read_text(text[1:], MAX_SPEC_BYTES) if text.startswith("@") else text
 
 
-def _payload(text: str) -> Any:
+def parse_object(text: str) -> Any:
     from taskyard.protojson import from_json
 
     try:

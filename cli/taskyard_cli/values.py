@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from taskyard.enums import enum_word
 from taskyard.errors import quoted
 from taskyard.times import duration, seconds, timestamp
 from taskyard.v1.task_pb2 import Budget, Usage
@@ -109,17 +110,6 @@ def parse_enum(enum: Any, text: str) -> Any:
 
     words = [enum_word(enum, value.number) for value in enum.values[1:]]
     raise ValueError(f"{quoted(text)} is not known: {suggestion(text, words)}")
-
-
-def enum_word(enum: Any, number: int) -> str:
-    """TASK_STATUS_PENDING is "pending". A value from a newer server is its number."""
-    prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
-    value = enum.values_by_number.get(number)
-    return str(value.name.removeprefix(prefix).lower() if value else number)
-
-
-def word(message: Any, field: str) -> str:
-    return enum_word(message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field))
 
 
 def short(task_id: str) -> str:

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from functools import wraps
 from typing import Annotated, Any, Literal
 
-from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -15,10 +14,13 @@ from pydantic import Field
 
 from taskyard import AsyncClient, __version__, guard
 from taskyard.checkout import pin
+from taskyard.enums import word
 from taskyard.errors import Code, TaskyardError, invalid, not_now
+from taskyard.offers import online_executors
+from taskyard.protojson import to_dict
 from taskyard.times import duration
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
-from taskyard.v1.log_pb2 import LOG_KIND_USAGE, LogKind, LogPosition
+from taskyard.v1.log_pb2 import LOG_KIND_USAGE, LogPosition
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from taskyard.v1.task_pb2 import Budget, Task, TaskSpec, TaskStatus
 from taskyard.v1.task_service_pb2 import AmendDelivery, TaskFilter
@@ -91,8 +93,7 @@ class Tools:
 
     async def status(self) -> Answer:
         """Count the project's tasks and nodes, and name the executors that are online."""
-        offers = [node.offer async for node in self._client.nodes() if node.online]
-        executors = sorted({executor.name for offer in offers for executor in offer.executors})
+        executors = online_executors([node async for node in self._client.nodes()])
         return _plain(await self._client.status()) | {"executors": executors}
 
     async def submit(
@@ -228,7 +229,7 @@ class Tools:
                     return {"entries": entries, "cursor": cursor, "more": True}
                 cursor = f"{entry.position.run}.{entry.position.index + 1}"
                 if entry.kind != LOG_KIND_USAGE:
-                    kind = LogKind.Name(entry.kind).removeprefix("LOG_KIND_").lower()
+                    kind = word(entry, "kind")
                     entries.append({"kind": f"{kind} {entry.tool}".strip(), "text": entry.text})
                     room -= len(entry.text) + 50
         return {"entries": entries, "cursor": cursor, "more": False}
@@ -263,7 +264,7 @@ class Tools:
 
 
 def _plain(message: Message) -> Answer:
-    return MessageToDict(message, preserving_proto_field_name=True)
+    return to_dict(message, zeros=False)
 
 
 def _shown(task: Task, offset: int = 0) -> Answer:

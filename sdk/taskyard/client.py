@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from taskyard import artifacts
 from taskyard.caller import Caller
+from taskyard.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.gateways import Tries
 from taskyard.limits import MAX_PAGE_SIZE
@@ -26,7 +27,7 @@ from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.log_pb2 import LogEntry, LogPosition
 from taskyard.v1.schedule_service_pb2 import Schedule
-from taskyard.v1.task_pb2 import TASK_STATUS_PENDING, TASK_STATUS_PROCESSING, Budget, Task, TaskSpec
+from taskyard.v1.task_pb2 import Budget, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
 
 # How long after its timeout a wait still hopes for the gateway's own answer.
@@ -75,7 +76,7 @@ class AsyncClient(Caller):
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout + _WAIT_GRACE_SECONDS):
                 task = await self._task(request)
-            if task.status not in (TASK_STATUS_PENDING, TASK_STATUS_PROCESSING):
+            if task.status not in UNFINISHED:
                 return task
         raise TaskyardError(
             Code.DEADLINE_EXCEEDED,

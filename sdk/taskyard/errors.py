@@ -77,6 +77,10 @@ def not_found(message: str) -> TaskyardError:
     return TaskyardError(Code.NOT_FOUND, message)
 
 
+def denied(message: str) -> TaskyardError:
+    return TaskyardError(Code.PERMISSION_DENIED, message)
+
+
 def not_now(message: str) -> TaskyardError:
     """The request is sound, but the thing that it names is in the wrong state for it."""
     return TaskyardError(Code.FAILED_PRECONDITION, message)

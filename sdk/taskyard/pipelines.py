@@ -1,5 +1,6 @@
 """The names and limits of pipelines and the merge queue, which services and clients share."""
 
+from taskyard.enums import enum_word
 from taskyard.limits import KIB, MIB
 from taskyard.v1.pipeline_service_pb2 import PipelineSpec
 from taskyard.v1.task_pb2 import Stage, TaskSpec
@@ -38,4 +39,4 @@ def as_task(spec: PipelineSpec) -> TaskSpec:
 
 
 def stage_name(stage: Stage.ValueType) -> str:
-    return Stage.Name(stage).removeprefix("STAGE_").lower()
+    return enum_word(Stage.DESCRIPTOR, stage)

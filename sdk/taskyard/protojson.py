@@ -15,7 +15,7 @@ from taskyard.limits import MAX_JSON_DEPTH
 Filled = TypeVar("Filled", bound=Message)
 FieldPath = tuple[str | int, ...]
 
-_LARGEST_EXACT_INTEGER = 2**53
+LARGEST_EXACT_INTEGER = 2**53
 _FREE_FORM = ("google.protobuf.Struct", "google.protobuf.Value")
 # JSON allows these unescaped, but a terminal obeys them or a reader takes them for line ends.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -148,7 +148,7 @@ def _check_free_form(value: Any, path: FieldPath, levels: int) -> None:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             _check_text(key, path)
             _check_free_form(item, (*path, key), levels - 1)
-    elif isinstance(value, int) and abs(value) > _LARGEST_EXACT_INTEGER:
+    elif isinstance(value, int) and abs(value) > LARGEST_EXACT_INTEGER:
         raise FieldError(path, f"{dotted(path)} is too large an integer to keep exactly: put it in quotes")
     elif isinstance(value, float) and not math.isfinite(value):
         raise FieldError(path, f"{dotted(path)} is not a finite number: put it in quotes")

@@ -16,8 +16,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from opentelemetry.util.types import Attributes
 
 from taskyard import __version__
+from taskyard.enums import word
 from taskyard.telemetry import otlp_variable
-from taskyard.v1.task_pb2 import Failure, FailureCode, Usage
+from taskyard.v1.task_pb2 import Failure, Usage
 
 log = structlog.get_logger()
 
@@ -96,7 +97,7 @@ def set_error(span: Span, kind: str) -> None:
 
 
 def set_failure(span: Span, failure: Failure) -> None:
-    set_error(span, FailureCode.Name(failure.code).removeprefix("FAILURE_CODE_").lower())
+    set_error(span, word(failure, "code"))
 
 
 def set_usage(span: Span, usage: Usage) -> None:

@@ -58,7 +58,7 @@ def dsh(fleet, tmp_path):
 def test_the_tools_run_through_the_registry(dsh):
     names = ("submit_task", "get_task", "run_pipeline", "fleet_status")
     assert sorted(dsh.tools) == sorted(f"taskyard_{name}" for name in names)
-    assert {"echo", "script"} <= set(dsh.use("fleet_status")["executors"])
+    assert dsh.use("fleet_status")["executors"] == ["echo", "script", "team"]
 
     id = dsh.use("submit_task", executor="echo", prompt="Grüße", key="dsh-greeting")["id"]
     assert dsh.use("submit_task", executor="echo", prompt="Again", key="dsh-greeting")["id"] == id

@@ -47,7 +47,7 @@ async def test_the_official_client_uses_the_tools(fleet, client, tmp_path):
         tools = {tool.name: tool for tool in (await mcp.list_tools()).tools}
         assert list(tools) == TOOLS.split()
         assert [tools[name].annotations.read_only_hint for name in ("diff", "submit")] == [True, False]
-        assert {"echo", "script"} <= set((await use("status"))["executors"])
+        assert (await use("status"))["executors"] == ["echo", "script", "team"]
 
         work = {"executor": "script", "repo": ".", "verify": ["test -s n.txt"], "key": "mcp-numbers"}
         id = (await use("submit", prompt="$ seq 20000 | tee n.txt", **work))["id"]

@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import word
 from taskyard.errors import invalid, not_found, not_now, quoted
 from taskyard.v1.artifact_service_pb2 import Artifact, ListArtifactsResponse
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import TaskId, option
 from taskyard_cli.output import one_line, show, table
-from taskyard_cli.values import size, word
+from taskyard_cli.values import size
 
 app = typer.Typer()
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import word
 from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.connection import with_client
@@ -14,7 +15,7 @@ from taskyard_cli.listing import Limit, mention_rest, newest, title
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import show, table, warn
 from taskyard_cli.requeue import requeue
-from taskyard_cli.values import age, count, parse_budget, short, word
+from taskyard_cli.values import age, count, parse_budget, short
 
 app = typer.Typer(help=__doc__)
 

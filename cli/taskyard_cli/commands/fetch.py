@@ -33,7 +33,7 @@ async def fetch(
         raise not_now(f"Task {name} has made no commit: `taskyard get {name}` shows where it stands")
     if not task.result.commit_sha:
         warn(f"Task {name} has no result: this is its latest checkpoint")
-    branch = branch or f"taskyard/{task.id[:8]}"
+    branch = branch or f"taskyard/{name}"
     checkout = await checkout_for(task, Path.cwd())
     await make_branch(client, checkout, branch, work.commit_sha, work.bundle_artifact_id)
     note(f"Fetched {work.commit_sha[:12]} into {checkout.top}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import word
 from taskyard.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard.protojson import to_json
 from taskyard.v1.task_pb2 import Task
@@ -12,7 +13,7 @@ from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import TaskId
 from taskyard_cli.output import fields, show
-from taskyard_cli.values import amount, short, when, word
+from taskyard_cli.values import amount, short, when
 
 app = typer.Typer()
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import word
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_cli import values
 from taskyard_cli.connection import with_client
@@ -22,7 +23,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="A short name or an e-
 async def list_members(client: AsyncClient) -> None:
     """List the project's members."""
     found = [each async for each in client.pages(api.ListMembersRequest(), "members")]
-    rows = ([each.principal, values.word(each, "kind"), values.word(each, "role")] for each in found)
+    rows = ([each.principal, word(each, "kind"), word(each, "role")] for each in found)
     show(api.ListMembersResponse(members=found), lambda: table(["name", "kind", "role"], rows))
 
 
@@ -41,7 +42,7 @@ async def add(
         kind=api.PRINCIPAL_KIND_BOT if bot else api.PRINCIPAL_KIND_UNSPECIFIED,
     )
     member = (await client.call(request)).member
-    show(member, f"{member.principal} has the role {values.word(member, 'role')}.")
+    show(member, f"{member.principal} has the role {word(member, 'role')}.")
 
 
 @app.command()

@@ -5,12 +5,14 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import word
+from taskyard.offers import executors_of
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import list_by_default
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import one_line, say, show, table
-from taskyard_cli.values import count, short_node, when, word
+from taskyard_cli.values import count, short_node, when
 
 app = typer.Typer(help=__doc__)
 
@@ -61,7 +63,6 @@ def describe(nodes: list[fleet.Node]) -> None:
 
 def _row(node: fleet.Node) -> list[object]:
     offer, parked = node.offer, {each.executor for each in node.parked_executors}
-    names = [each.name for each in offer.executors if not each.name.startswith("taskyard/")]
     state = "online" if node.mode == fleet.NODE_MODE_ACTIVE else word(node, "mode")
     return [
         short_node(node.id),
@@ -69,6 +70,6 @@ def _row(node: fleet.Node) -> list[object]:
         state if node.online else "offline",
         f"{node.running}/{offer.slots}",
         node.completed,
-        ", ".join(name + " (parked)" * (name in parked) for name in names),
+        ", ".join(name + " (parked)" * (name in parked) for name in executors_of(node)),
         ", ".join(offer.capabilities),
     ]

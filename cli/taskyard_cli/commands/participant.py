@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import word
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli import values
@@ -13,7 +14,7 @@ from taskyard_cli.connection import with_client
 from taskyard_cli.flags import TaskId, WrongUsage, flag_group, list_by_default, option, parsed
 from taskyard_cli.output import note, show, table
 from taskyard_cli.submission import localise
-from taskyard_cli.task_flags import Prompt, _payload, set_prompt, with_task_flags
+from taskyard_cli.task_flags import Prompt, parse_object, set_prompt, with_task_flags
 
 app = typer.Typer(help=__doc__)
 
@@ -44,7 +45,7 @@ def _settings(
         name=name,
         model=model,
         provider=provider,
-        capabilities=parsed("--capabilities", _payload, capabilities),
+        capabilities=parsed("--capabilities", parse_object, capabilities),
         max_domain_level=parsed("--level", partial(values.parse_enum, api.DomainLevel.DESCRIPTOR), level),
         can_veto_human_consensus=can_veto,
         reason_min_length=reason_min_length,
@@ -166,7 +167,6 @@ def _row(participant: api.Participant) -> list[str]:
         settings.name,
         "/".join(filter(None, [settings.provider, settings.model])) or "-",
         "webhook" if participant.has_webhook else settings.executor,
-        values.word(settings, "max_domain_level")
-        + (", may veto" if settings.can_veto_human_consensus else ""),
+        word(settings, "max_domain_level") + (", may veto" if settings.can_veto_human_consensus else ""),
         "active" if settings.is_active else "inactive",
     ]

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import UNFINISHED, word
 from taskyard.errors import not_found, not_now, quoted
 from taskyard.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
 from taskyard.protojson import from_json, to_json
@@ -24,7 +25,7 @@ from taskyard_cli.pipelines import tree, watching
 from taskyard_cli.pipelines.flags import with_pipeline_flags
 from taskyard_cli.submission import localise, require_executor
 from taskyard_cli.transcript import Transcript
-from taskyard_cli.values import age, amount, short, word
+from taskyard_cli.values import age, amount, short
 
 app = typer.Typer(
     help=f"{__doc__} Its id also works with cancel, amend, retry, reject, wait, diff, fetch and merge."
@@ -124,7 +125,7 @@ async def get(client: AsyncClient, pipeline_id: PipelineId) -> None:
         return
     for line in tree.lines(pipeline):
         say(line.text, line.style)
-    running = pipeline.task.status in tree.UNFINISHED
+    running = pipeline.task.status in UNFINISHED
     for text in filter(
         None, [tree.costs(pipeline), *watching.obstacle(pipeline)] if running else tree.ending(pipeline)
     ):

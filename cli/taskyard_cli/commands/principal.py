@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import enum_word, word
 from taskyard.v1 import access_service_pb2 as api
-from taskyard_cli import values
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import WrongUsage, list_by_default, option
 from taskyard_cli.output import show, table
@@ -49,13 +49,13 @@ def _describe(principals: list[api.Principal]) -> None:
 
 def _row(principal: api.Principal) -> list[str]:
     roles = [
-        f"{values.enum_word(api.Role.DESCRIPTOR, role)} of {project}"
+        f"{enum_word(api.Role.DESCRIPTOR, role)} of {project}"
         for project, role in sorted(principal.roles.items())
     ]
     return [
         principal.name,
         principal.workspace,
-        values.word(principal, "kind"),
+        word(principal, "kind"),
         "active" if principal.is_active else "suspended",
         ", ".join(["system admin", *roles] if principal.system_admin else roles),
     ]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import enum_word
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_cli import values
 from taskyard_cli.connection import with_client
@@ -72,7 +73,7 @@ def _parse_permissions(words: list[str]) -> list[int]:
 
 
 def _permissions(token: api.Token) -> str:
-    return ", ".join(values.enum_word(api.Permission.DESCRIPTOR, each) for each in token.permissions)
+    return ", ".join(enum_word(api.Permission.DESCRIPTOR, each) for each in token.permissions)
 
 
 def _projects(token: api.Token) -> str:

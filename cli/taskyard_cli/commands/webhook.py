@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import word
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard_cli import values
 from taskyard_cli.connection import with_client
@@ -122,7 +123,7 @@ def _describe(webhooks: list[api.Webhook]) -> None:
 
 
 def _delivery_row(delivery: api.Delivery) -> list[object]:
-    status, tries = values.word(delivery, "status"), delivery.tries
+    status, tries = word(delivery, "status"), delivery.tries
     if delivery.HasField("next_try_at"):
         status += f" (next {values.when(delivery.next_try_at, '%H:%M:%S')})"
     return [

@@ -3,6 +3,7 @@
 import typer
 
 from taskyard import AsyncClient
+from taskyard.enums import enum_word, word
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_cli import values
 from taskyard_cli.connection import with_client
@@ -32,5 +33,5 @@ def _describe(identity: api.GetIdentityResponse) -> None:
 
 
 def _row(access: api.ProjectAccess) -> list[str]:
-    may = (values.enum_word(api.Permission.DESCRIPTOR, each) for each in access.permissions)
-    return [access.project, values.word(access, "role") if access.role else "-", ", ".join(may)]
+    may = (enum_word(api.Permission.DESCRIPTOR, each) for each in access.permissions)
+    return [access.project, word(access, "role") if access.role else "-", ", ".join(may)]

@@ -8,10 +8,10 @@ import structlog
 from taskyard import AsyncClient
 from taskyard.errors import Code, TaskyardError
 from taskyard.home import Home
+from taskyard.offers import online_executors
 from taskyard.v1.fleet_service_pb2 import ListNodesRequest, Node
 from taskyard_cli.commands.console import base_url, sign_in_link
 from taskyard_cli.local.preflight import in_background, sandbox_problem
-from taskyard_cli.offers import executors_of
 from taskyard_cli.output import note
 
 log = structlog.get_logger()
@@ -46,7 +46,7 @@ async def _console_link(home: Home) -> str:
 
 
 async def announce(home: Home, nodes: list[Node]) -> None:
-    executors = executors_of(nodes)
+    executors = online_executors(nodes)
     agents = [each.name for node in nodes for each in node.offer.executors if each.kind in _CODING_AGENTS]
     if agents:
         step = f'taskyard run --executor {agents[0]} --repo . "Fix the failing test"'

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from taskyard.enums import UNFINISHED, word
 from taskyard.pipelines import stage_name
 from taskyard.times import seconds
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import Pipeline, PipelineStep
 from taskyard_cli import views
 from taskyard_cli.output import one_line
-from taskyard_cli.values import amount, count, short, span, word
+from taskyard_cli.values import amount, count, short, span
 
 _LOOKS = {
     tasks.TASK_STATUS_PENDING: ("○", "yellow"),
@@ -21,7 +22,6 @@ _LOOKS = {
     tasks.TASK_STATUS_FAILED: ("✗", "red"),
     tasks.TASK_STATUS_CANCELLED: ("-", "dim"),
 }
-UNFINISHED = (tasks.TASK_STATUS_PENDING, tasks.TASK_STATUS_PROCESSING)
 
 
 class Line(NamedTuple):

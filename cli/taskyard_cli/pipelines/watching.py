@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 from taskyard import AsyncClient
+from taskyard.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
@@ -29,7 +30,7 @@ async def get(client: AsyncClient, pipeline_id: str) -> Pipeline:
 async def follow(client: AsyncClient, pipeline_id: str) -> int:
     """Gives the exit status."""
     view = _Screen() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else _Journal()
-    while (pipeline := await get(client, pipeline_id)).task.status in tree.UNFINISHED:
+    while (pipeline := await get(client, pipeline_id)).task.status in UNFINISHED:
         view.show(pipeline)
         pipeline_id = pipeline.id
         try:
@@ -80,7 +81,7 @@ class _Screen:
         lines = list(tree.lines(pipeline))
         # The cursor cannot go back to a line that has scrolled away.
         room = max(height - len(advice) - 2, 3)
-        if pipeline.task.status in tree.UNFINISHED and len(lines) > room:
+        if pipeline.task.status in UNFINISHED and len(lines) > room:
             kept = [line for line in lines if line.active][: room - 1]
             more = f"… {len(lines) - len(kept)} more lines: taskyard pipeline get {short(pipeline.id)}"
             lines = [*kept, Line(more, "dim")]

@@ -83,6 +83,7 @@ export function apply(ctx, config) {
   register('taskyard_fleet_status', 'Count tasks and nodes, and name the executors that are online.', {}, async (_, signal) => {
     const [status, nodes] = await Promise.all([client.status(signal), client.nodes(signal)])
     const executors = nodes.filter((node) => node.online).flatMap((node) => node.offer.executors)
-    return { ...status, executors: [...new Set(executors.map((executor) => executor.name))].sort() }
+    const names = executors.map((executor) => executor.name).filter((name) => !name.startsWith('taskyard/'))
+    return { ...status, executors: [...new Set(names)].sort() }
   })
 }

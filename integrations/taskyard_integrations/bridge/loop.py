@@ -12,6 +12,7 @@ import structlog
 from taskyard import AsyncClient
 from taskyard.checkout import pin
 from taskyard.concurrency import until_first_ends
+from taskyard.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
@@ -32,7 +33,6 @@ from taskyard_integrations.bridge.wording import standing
 
 log = structlog.get_logger()
 
-_UNFINISHED = (tasks.TASK_STATUS_PENDING, tasks.TASK_STATUS_PROCESSING)
 _MISCONFIGURED = frozenset(Code) - {Code.UNAVAILABLE}
 
 
@@ -149,7 +149,7 @@ class Bridge(Generic[AnyJob]):
                 await news.wait()
                 news.clear()
                 task = await self._client.get(task_id)
-                if task.status not in _UNFINISHED:
+                if task.status not in UNFINISHED:
                     return task
                 if hearing.done():  # It broke, or the task ended and was retried at once.
                     hearing.result()
@@ -170,7 +170,7 @@ class Bridge(Generic[AnyJob]):
             await persist("cancel", lambda: self._cancel(key))
 
     async def _cancel(self, key: str) -> None:
-        async for task in self._client.list_tasks(TaskFilter(labels=self._labels(key), statuses=_UNFINISHED)):
+        async for task in self._client.list_tasks(TaskFilter(labels=self._labels(key), statuses=UNFINISHED)):
             cancelled, item = await self._client.cancel(task.id, WITHDRAWN), task.spec.labels[ITEM_LABEL]
             log.warning("withdrawn", item=item, task_id=task.id)
             await persist("report", partial(self._report_withdrawal, item, cancelled))
@@ -180,7 +180,7 @@ class Bridge(Generic[AnyJob]):
             await self._tracker.withdrawn(item, task)
 
     async def _unfinished_jobs(self) -> set[str]:
-        ours = TaskFilter(labels={SOURCE_LABEL: self._tracker.source}, statuses=_UNFINISHED)
+        ours = TaskFilter(labels={SOURCE_LABEL: self._tracker.source}, statuses=UNFINISHED)
         return {task.spec.labels[JOB_LABEL] async for task in self._client.list_tasks(ours)}
 
     def _labels(self, key: str) -> dict[str, str]:

@@ -12,6 +12,7 @@ from taskyard.checkout import pin
 from taskyard.concurrency import until_first_ends
 from taskyard.errors import Code, TaskyardError, invalid, quoted
 from taskyard.home import Home
+from taskyard.offers import online_executors
 from taskyard.service import run_service
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_integrations.bridge.loop import Bridge
@@ -53,6 +54,6 @@ async def _rehearse(client: AsyncClient, template: TaskSpec) -> None:
             raise invalid(f"The task flags will not do. {error.message}") from None
         if error.code is not Code.RESOURCE_EXHAUSTED and _NO_TASK not in error.message:
             raise
-    offered = {each.name async for node in client.nodes() if node.online for each in node.offer.executors}
+    offered = online_executors([node async for node in client.nodes()])
     if template.executor not in offered:
         log.warning("no node", cause=f"No online node offers {quoted(template.executor)}: tasks will wait")

@@ -10,10 +10,10 @@ from itertools import count
 from typing import Any
 
 import structlog
-from google.protobuf.json_format import MessageToDict
 
 from taskyard import AsyncClient
 from taskyard.errors import Code, TaskyardError
+from taskyard.protojson import to_dict
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_integrations.bridge import wording
@@ -124,7 +124,7 @@ class OpenPr(Tracker[AiJob]):
             body = {"error_message": failure, "payload": {"taskyard_task_id": task.id}}
             await self._callback(job, "fail", body)
         else:
-            result = MessageToDict(task.result, preserving_proto_field_name=True)
+            result = to_dict(task.result, zeros=False)
             await self._callback(job, "complete", {**result, "taskyard_task_id": task.id})
         self._news.set()
 
@@ -132,7 +132,7 @@ class OpenPr(Tracker[AiJob]):
         """Cast the vote or post the reply. Gives the cause if OpenPR refuses it for good."""
         try:
             if job.kind == prompts.VOTE:
-                vote = MessageToDict(task.result.data)
+                vote = to_dict(task.result.data)
                 if not (isinstance(vote, dict) and vote.get("choice") in prompts.CHOICES):
                     return "The executor gave no vote: use one that can answer to a schema"
                 ballot = {"choice": vote["choice"], "reason": wording.defused(str(vote.get("reason", "")))}

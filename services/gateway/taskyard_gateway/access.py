@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from taskyard.errors import Code, TaskyardError, not_found, quoted, unavailable
+from taskyard.errors import Code, TaskyardError, denied, not_found, quoted, unavailable
 from taskyard.internal.v1.directory_pb2 import Directory, StoredToken
 from taskyard.v1.access_service_pb2 import Principal
 from taskyard.v1.project_service_pb2 import Project
@@ -114,7 +114,3 @@ def _wrong_token() -> TaskyardError:
 
 def _unauthenticated(message: str) -> TaskyardError:
     return TaskyardError(Code.UNAUTHENTICATED, message)
-
-
-def denied(message: str) -> TaskyardError:
-    return TaskyardError(Code.PERMISSION_DENIED, message)

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 import structlog
 
+from taskyard.enums import word
 from taskyard.errors import TaskyardError
 from taskyard.limits import MAX_PAGE_SIZE
-from taskyard.v1.task_pb2 import FailureCode, TaskStatus
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, DeliveryReport, ReportDeliveriesRequest
 from taskyard.v1.webhook_service_pb2_grpc import WebhookServiceStub
 from taskyard_node.executors.webhook import Webhook
@@ -71,7 +71,7 @@ def _body(order: DeliveryOrder) -> dict[str, Any]:
     body |= {
         "sequence": event.sequence,
         "task_id": task.id,
-        "status": TaskStatus.Name(event.status).removeprefix("TASK_STATUS_").lower(),
+        "status": word(event, "status"),
         "attempts": task.attempts,
         "max_attempts": spec.max_attempts,
         "ai_participant_id": spec.participant_id or None,
@@ -88,6 +88,5 @@ def _body(order: DeliveryOrder) -> dict[str, Any]:
     if event.HasField("progress"):
         body["progress"] = to_plain(event.progress)
     if event.HasField("failure"):
-        code = FailureCode.Name(event.failure.code).removeprefix("FAILURE_CODE_").lower()
-        body["failure"] = {"code": code, "message": event.failure.message}
+        body["failure"] = {"code": word(event.failure, "code"), "message": event.failure.message}
     return body

@@ -3,12 +3,10 @@
 import json
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
+from taskyard.protojson import LARGEST_EXACT_INTEGER, to_dict
 from taskyard.v1.node_service_pb2 import Assignment
-
-_LARGEST_EXACT_INTEGER = 2**53
 
 
 def plain_input(assignment: Assignment) -> str:
@@ -22,7 +20,7 @@ def to_json(message: Message) -> str:
 
 
 def to_plain(message: Message) -> Any:
-    return _with_integers(MessageToDict(message, preserving_proto_field_name=True))
+    return _with_integers(to_dict(message, zeros=False))
 
 
 def _with_integers(value: Any) -> Any:
@@ -31,6 +29,6 @@ def _with_integers(value: Any) -> Any:
         return {key: _with_integers(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_with_integers(each) for each in value]
-    if isinstance(value, float) and value.is_integer() and abs(value) <= _LARGEST_EXACT_INTEGER:
+    if isinstance(value, float) and value.is_integer() and abs(value) <= LARGEST_EXACT_INTEGER:
         return int(value)
     return value

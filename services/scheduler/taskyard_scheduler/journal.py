@@ -4,6 +4,7 @@ import logging
 
 import structlog
 
+from taskyard.enums import enum_word
 from taskyard.v1 import event_pb2
 from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.task_pb2 import FailureCode
@@ -28,12 +29,10 @@ def log_events(changes: Changes) -> None:
         if everything or row[3] not in _ROUTINE:
             _, seq, project, type, _, _, run, node_id, detail = row
             code = Event.FromString(detail or b"").failure.code
-            failure = (
-                {"failure": FailureCode.Name(code).removeprefix("FAILURE_CODE_").lower()} if code else {}
-            )
+            failure = {"failure": enum_word(FailureCode.DESCRIPTOR, code)} if code else {}
             log.log(
                 logging.DEBUG if type in _ROUTINE else logging.INFO,
-                "task " + EventType.Name(type).removeprefix("EVENT_TYPE_").lower(),
+                "task " + enum_word(EventType.DESCRIPTOR, type),
                 task_id=changes.tasks[seq].id,
                 attempt=run,
                 project=project,

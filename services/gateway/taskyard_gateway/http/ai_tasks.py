@@ -3,10 +3,11 @@
 from google.protobuf.message import Message
 from starlette.responses import Response
 
+from taskyard.enums import word
 from taskyard.errors import invalid
 from taskyard.protojson import from_dict
 from taskyard.v1.http_pb2 import AiTask, AiTaskFailure, AiTaskPage, AiTaskProgress, NewAiTask
-from taskyard.v1.task_pb2 import Task, TaskSpec, TaskStatus
+from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard_gateway import fields
 from taskyard_gateway.http.exchange import Exchange
 from taskyard_gateway.http.replies import convert, reply
@@ -21,7 +22,7 @@ def _view(task: Task) -> AiTask:
         task_type=spec.task_type,
         reference_type=spec.reference_type,
         reference_id=spec.reference_id,
-        status=TaskStatus.Name(task.status).removeprefix("TASK_STATUS_").lower(),
+        status=word(task, "status"),
         priority=spec.priority,
         payload=spec.payload if spec.HasField("payload") else None,
         result=task.result.data if task.result.HasField("data") else None,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
+from taskyard.enums import enum_word
 from taskyard.protojson import is_map
 from taskyard.v1.access_service_pb2 import Permission
 from taskyard.v1.http_pb2 import ErrorBody
@@ -102,7 +103,7 @@ def _who(route: Route) -> str:
     if route.request is None:
         return ""
     rule = RULES[route.request]
-    names = " or ".join(Permission.Name(each).removeprefix("PERMISSION_").lower() for each in rule.any_of)
+    names = " or ".join(enum_word(Permission.DESCRIPTOR, each) for each in rule.any_of)
     return "For system admins only." if rule.fleet_wide else f"Needs the permission {names}."
 
 

@@ -1,12 +1,12 @@
 """FleetService, NodeService and ArtifactService."""
 
-from taskyard.errors import invalid, quoted
+from taskyard.errors import denied, invalid, quoted
 from taskyard.limits import CHUNK_BYTES, KIB, MAX_LOG_ENTRY_BYTES, MAX_RESPONSE_BYTES
 from taskyard.v1 import artifact_service_pb2 as artifacts
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import node_service_pb2 as nodes
 from taskyard_gateway import fields
-from taskyard_gateway.access import ADMIN, NODE, READ, WRITE, denied
+from taskyard_gateway.access import ADMIN, NODE, READ, WRITE
 from taskyard_gateway.rule import Admission, Via, rule
 
 

@@ -1,13 +1,13 @@
 """TaskService and ScheduleService."""
 
 from taskyard import guard
-from taskyard.errors import invalid
+from taskyard.errors import denied, invalid
 from taskyard.limits import KIB, MAX_AMENDMENT_BYTES, MAX_BATCH_TASKS, MAX_PAGE_SIZE
 from taskyard.v1 import schedule_service_pb2 as schedules
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskStatus
 from taskyard_gateway import fields
-from taskyard_gateway.access import APPROVE, READ, WRITE, denied
+from taskyard_gateway.access import APPROVE, READ, WRITE
 from taskyard_gateway.rule import Admission, Via, rule
 from taskyard_gateway.specs import check_batch, check_labels, check_spec
 

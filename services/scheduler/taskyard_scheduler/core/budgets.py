@@ -1,11 +1,10 @@
 """Charging usage to tasks and projects."""
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED, Budget, Failure, Usage
+from taskyard_scheduler.core.periods import AMOUNTS
 from taskyard_scheduler.core.project import used_up
 from taskyard_scheduler.core.record import TaskRecord
 from taskyard_scheduler.core.state import State
-
-_AMOUNTS = [field.name for field in Usage.DESCRIPTOR.fields]
 
 
 def charge(state: State, task: TaskRecord, run_total: Usage) -> None:
@@ -15,18 +14,13 @@ def charge(state: State, task: TaskRecord, run_total: Usage) -> None:
     if head := state.tasks.get(notes.pipeline):
         accounts.append(head.edit_notes().task.usage)
         state.touch(head)
-    for amount in _AMOUNTS:
+    for amount in AMOUNTS:
         more = getattr(run_total, amount) - getattr(notes.run_usage, amount)
         if more > 0:
             for usage in accounts:
                 setattr(usage, amount, getattr(usage, amount) + more)
     state.touch(task)
     state.changes.projects.add(task.project)
-
-
-def add_usage(total: Usage, more: Usage) -> None:
-    for amount in _AMOUNTS:
-        setattr(total, amount, getattr(total, amount) + getattr(more, amount))
 
 
 def overspent(task: TaskRecord) -> Failure | None:

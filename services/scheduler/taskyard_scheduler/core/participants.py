@@ -2,6 +2,7 @@
 
 import json
 
+from taskyard.enums import word
 from taskyard.errors import invalid, not_found, not_now, quoted
 from taskyard.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard.v1 import participant_service_pb2 as api
@@ -110,7 +111,7 @@ def check_vote(state: State, task: TaskRecord, result: Result) -> Failure | None
     settings, answer = stored.participant.settings, result.data.struct_value.fields
     vote, reason = (answer[name].string_value if name in answer else "" for name in ("vote", "reason"))
     if vote not in _choices(settings):
-        level = api.DomainLevel.Name(settings.max_domain_level).removeprefix("DOMAIN_LEVEL_").lower()
+        level = word(settings, "max_domain_level")
         right = "with" if settings.can_veto_human_consensus else "without"
         return _refused(
             f"{terms.participant_id} ({level}, {right} the veto right) cannot vote {quoted(vote)}: "

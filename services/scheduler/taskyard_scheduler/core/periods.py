@@ -18,11 +18,11 @@ MINUTE, HOUR = 60, 3600
 _KEPT_FOR = {MINUTE: DAY, HOUR: 30 * DAY, DAY: 732 * DAY}
 _NEXT_LONGER = {MINUTE: HOUR, HOUR: DAY}
 _SUMS = ("submitted", "completed", "failed", "cancelled", "waits", "wait_seconds")
-_AMOUNTS = [field.name for field in Usage.DESCRIPTOR.fields]
+AMOUNTS = [field.name for field in Usage.DESCRIPTOR.fields]
 
 
 def add_usage(total: Usage, more: Usage, sign: int = 1) -> None:
-    for amount in _AMOUNTS:
+    for amount in AMOUNTS:
         setattr(total, amount, getattr(total, amount) + sign * getattr(more, amount))
 
 

@@ -15,10 +15,6 @@ DEFAULT_WORKSPACE = "default"
 MOST_IN_WORKSPACE = 5000
 
 
-def denied(message: str) -> TaskyardError:
-    return TaskyardError(Code.PERMISSION_DENIED, message)
-
-
 def new_signing_secret(state: State) -> str:
     return f"whsec_{state.entropy(24).hex()}"
 

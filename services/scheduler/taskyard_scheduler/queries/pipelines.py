@@ -17,8 +17,8 @@ from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
 from taskyard.v1.task_pb2 import Step, Task, Usage
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS
-from taskyard_scheduler.core.budgets import add_usage
 from taskyard_scheduler.core.paging import Paged, count_within, page_size
+from taskyard_scheduler.core.periods import add_usage
 from taskyard_scheduler.core.pipelines.live import CHARTERS, PIPELINES, SUBTASKS
 from taskyard_scheduler.core.record import FINISHED
 from taskyard_scheduler.queries.tasks import explained, read_task

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import islice
 from time import thread_time
 
-from taskyard.v1.task_pb2 import BlockerKind
+from taskyard.enums import word
 from taskyard_scheduler.core.blockers import fleet_blocker, project_blockers
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.queue import Lane, Queue
@@ -84,4 +84,4 @@ class Backlog(Queue):
     def _blocker(self, lane: Lane) -> str:
         own = next(project_blockers(self._state, lane.project), None)
         blocker = own or fleet_blocker(self._state, lane.project, lane.requirement)
-        return BlockerKind.Name(blocker.kind).removeprefix("BLOCKER_KIND_").lower()
+        return word(blocker, "kind")

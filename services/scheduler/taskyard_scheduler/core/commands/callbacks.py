@@ -4,7 +4,7 @@ import hmac
 
 from google.protobuf.struct_pb2 import Struct
 
-from taskyard.errors import Code, TaskyardError, invalid, not_now
+from taskyard.errors import Code, TaskyardError, denied, invalid, not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.limits import MAX_INLINE_OUTPUT_BYTES, MAX_NAME_LENGTH, MAX_NOTE_BYTES
 from taskyard.times import duration
@@ -13,7 +13,6 @@ from taskyard.v1.node_service_pb2 import AttemptResult
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Failure, Result
 from taskyard.webhooks import EXECUTOR_KIND
 from taskyard_scheduler.core import participants, recall, reports
-from taskyard_scheduler.core.principals import denied
 from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.record import COMPLETED, PROCESSING, TaskRecord, status_name
 from taskyard_scheduler.core.registry import WithTask, command
@@ -90,8 +89,7 @@ def complete(state: State, request: api.CompleteTaskRequest, caller: Caller) -> 
         # The attempt stays open, so that the agent can correct its vote.
         if objection := participants.check_vote(state, task, result):
             raise invalid(objection.message)
-        seen = len(task.noted.task.amendments)
-        reports.apply_result(state, task, AttemptResult(result=result, amendments_seen=seen))
+        reports.apply_result(state, task, AttemptResult(result=result))
     return WithTask(api.CompleteTaskResponse(), task.seq)
 
 

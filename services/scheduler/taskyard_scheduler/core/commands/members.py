@@ -1,11 +1,11 @@
 """Roles in projects, the people and bots who hold them, and the audit log."""
 
-from taskyard.errors import not_found, not_now
+from taskyard.errors import denied, not_found, not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_scheduler.core import audit, numbered, principals
 from taskyard_scheduler.core.paging import page
-from taskyard_scheduler.core.principals import DEFAULT_WORKSPACE, PRINCIPALS, TOKENS, denied
+from taskyard_scheduler.core.principals import DEFAULT_WORKSPACE, PRINCIPALS, TOKENS
 from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.registry import command
 from taskyard_scheduler.core.state import State

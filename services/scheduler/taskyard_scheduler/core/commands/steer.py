@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from taskyard.errors import Code, TaskyardError, invalid, not_now
+from taskyard.errors import TaskyardError, denied, invalid, not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.limits import KIB, MAX_AMENDMENTS_BYTES
 from taskyard.times import timestamp
@@ -126,8 +126,9 @@ def add_amendment(state: State, task: TaskRecord, text: str, caller: Caller) -> 
     if task.status == PROCESSING:
         delivery = _live_delivery(state, task)
         if unapproved:
-            message = f"Task {task.short_id} runs on an approval: only someone who may approve can amend it"
-            raise TaskyardError(Code.PERMISSION_DENIED, message)
+            raise denied(
+                f"Task {task.short_id} runs on an approval: only someone who may approve can amend it"
+            )
         task.edit_notes().amended_in_run = True
         if connection := state.nodes[task.node_id].connection:
             state.mail(connection).message.amends.add(attempt_token=task.token, index=len(earlier), text=text)

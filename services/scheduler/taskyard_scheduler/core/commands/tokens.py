@@ -2,20 +2,14 @@
 
 import hashlib
 
-from taskyard.errors import invalid, not_found, quoted
+from taskyard.errors import denied, invalid, not_found, quoted
 from taskyard.internal.v1.directory_pb2 import Directory, StoredToken, TokenUse
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.times import seconds, timestamp
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_scheduler.core import audit, principals
 from taskyard_scheduler.core.paging import page
-from taskyard_scheduler.core.principals import (
-    DEFAULT_WORKSPACE,
-    MOST_IN_WORKSPACE,
-    PRINCIPALS,
-    TOKENS,
-    denied,
-)
+from taskyard_scheduler.core.principals import DEFAULT_WORKSPACE, MOST_IN_WORKSPACE, PRINCIPALS, TOKENS
 from taskyard_scheduler.core.registry import command
 from taskyard_scheduler.core.state import PROJECTS, State
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from taskyard.internal.v1.pipelines_pb2 import Charter, StoredPipeline, StoredSubtask, Strand
+from taskyard.pipelines import stage_name
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
 from taskyard.v1.pipeline_service_pb2 import SUBTASK_STATE_WAITING
-from taskyard.v1.task_pb2 import Progress, Stage
+from taskyard.v1.task_pb2 import Progress
 from taskyard_scheduler.core.record import PENDING, TaskRecord
 from taskyard_scheduler.core.registry import on_restore
 from taskyard_scheduler.core.state import Kind, State
@@ -71,7 +72,7 @@ class Live:
         if self.head.noted.step.stage != self.stored.stage:
             self.head.edit_notes().step.stage = self.stored.stage
             self.state.touch(self.head)
-            self.announce(Stage.Name(self.stored.stage).removeprefix("STAGE_").lower())
+            self.announce(stage_name(self.stored.stage))
 
     def announce(self, step: str) -> None:
         """Tell watchers and webhooks where an unfinished pipeline stands."""
