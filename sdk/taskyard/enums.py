@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from google.protobuf.message import Message
+
 from taskyard.v1.task_pb2 import TASK_STATUS_PENDING, TASK_STATUS_PROCESSING
 
 UNFINISHED = (TASK_STATUS_PENDING, TASK_STATUS_PROCESSING)
@@ -14,5 +16,5 @@ def enum_word(enum: Any, number: int) -> str:
     return str(value.name.removeprefix(prefix).lower() if value else number)
 
 
-def word(message: Any, field: str) -> str:
+def word(message: Message, field: str) -> str:
     return enum_word(message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field))

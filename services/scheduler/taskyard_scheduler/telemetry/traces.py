@@ -9,9 +9,9 @@ import structlog
 from opentelemetry.trace import Span
 from sqlalchemy import bindparam, select
 
-from taskyard.enums import word
+from taskyard.enums import enum_word
 from taskyard.tracing import Tracer, nanoseconds, set_error, set_failure, set_usage
-from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
+from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event, EventType
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.record import COMPLETED, FINISHED, PROCESSING, status_name
 from taskyard_scheduler.core.state import State
@@ -90,8 +90,7 @@ class Traces:
         since = first
         for event in history[1:]:
             if event.status == since.status:
-                name = word(event, "type")
-                span.add_event(name, timestamp=nanoseconds(event.time))
+                span.add_event(enum_word(EventType.DESCRIPTOR, event.type), timestamp=nanoseconds(event.time))
                 continue
             if since.status == PROCESSING:
                 run = {**about, "taskyard.run": since.run, "taskyard.node.id": since.node_id}
