@@ -1,5 +1,8 @@
 """The echo and python executors, through a real node."""
 
+import asyncio
+
+import psutil
 import pytest
 
 from taskyard import TaskSpec
@@ -107,6 +110,34 @@ async def test_checks_and_schemas_are_never_skipped(client):
     schema = '{"required": ["missing"]}'
     task = await failed(client, quick("give this", output_schema=schema), "INVALID_OUTPUT")
     assert "'missing' is a required property" in task.failure.message
+
+
+async def test_validators_are_shared_and_replaced_when_they_die(running):
+    client, node = running[1], psutil.Process(running[0].pid)
+
+    async def validate_many():
+        schemas = (f'{{"const": {n}}}' for n in range(30))
+        specs = [
+            TaskSpec(executor="echo", prompt=str(n), output_schema=each) for n, each in enumerate(schemas)
+        ]
+        tasks = await asyncio.gather(*(completed(client, spec) for spec in specs))
+        assert [task.result.data.number_value for task in tasks] == list(range(30))
+
+    await validate_many()
+    validators = node.children()
+    assert 0 < len(validators) < 30
+    for validator in validators:
+        validator.kill()
+    await eventually(lambda: not node.children())
+    await validate_many()
+
+
+async def test_a_schema_that_never_ends_fails_only_its_own_task(client):
+    endless = '{"pattern": "^(a+)+$"}'
+    spec = TaskSpec(executor="echo", prompt=f'"{"a" * 60}!"', output_schema=endless)
+    slow = asyncio.create_task(failed(client, spec, "INVALID_TASK"))
+    await completed(client, TaskSpec(executor="echo", prompt='"aaa"', output_schema=endless))
+    assert "too long to check" in (await slow).failure.message
 
 
 async def test_the_guard_looks_again_on_the_node(client, tmp_path):

@@ -1,10 +1,5 @@
 """Holding an answer to the task's output_schema."""
 
-import asyncio
-import json
-import sys
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from taskyard.limits import MAX_RESULT_BYTES
@@ -12,8 +7,9 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_OUTPUT, FAILURE_CODE_INVAL
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.inputs import to_json
 from taskyard_node.results import set_data, storable
+from taskyard_node.validators import Validators
 
-_VALIDATOR = Path(__file__).with_name("schema_validator.py")
+_validators = Validators()
 
 
 async def check(schema: str) -> None:
@@ -33,17 +29,9 @@ async def fill_data(schema: str, result: Result) -> None:
 
 
 async def _ask(question: dict[str, str]) -> dict[str, Any]:
-    # A submitter's pattern can backtrack for hours and hold the GIL, so it gets a process and a CPU limit.
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", _VALIDATOR, stdin=pipe, stdout=pipe, start_new_session=True
-    )
-    try:
-        answer, _ = await process.communicate(json.dumps(question).encode())
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-    verdict: dict[str, Any] = json.loads(answer) if answer else {"unusable": "it takes too long to check"}
+    verdict = await _validators.ask(question)
+    if verdict is None:
+        verdict = {"unusable": "it takes too long to check"}
     if "unusable" in verdict:
         raise AttemptFailed(
             FAILURE_CODE_INVALID_TASK, f"Cannot use output_schema ({verdict['unusable']}): fix it"

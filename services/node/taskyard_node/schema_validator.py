@@ -1,11 +1,12 @@
-"""A program that reads {schema, answer} and writes {value}, {errors} or {unusable}, all as JSON."""
+"""A program that answers each JSON line of {schema, answer} with {value}, {errors} or {unusable}."""
 
 import itertools
 import json
 import re
-import resource
+import signal
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
@@ -20,16 +21,19 @@ _FENCE = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)^[ \t]*```", re.DOTALL | re.M
 _OPENING = re.compile(r"[{\[]")
 
 
+@lru_cache(maxsize=4)
+def _validator(schema_text: str) -> Any:
+    schema = json.loads(schema_text)
+    kind = validator_for(schema, Draft202012Validator) if isinstance(schema, dict) else Draft202012Validator
+    kind.check_schema(schema)
+    return kind(schema, registry=Registry())  # An empty registry never fetches a remote $ref.
+
+
 def judge(schema_text: str, answer: str | None) -> dict[str, Any]:
     try:
-        schema = json.loads(schema_text)
-        kind = (
-            validator_for(schema, Draft202012Validator) if isinstance(schema, dict) else Draft202012Validator
-        )
-        kind.check_schema(schema)
+        validator = _validator(schema_text)
         if answer is None:
             return {}
-        validator = kind(schema, registry=Registry())  # An empty registry never fetches a remote $ref.
         complaints: list[list[str]] = []
         for value in candidates(answer):
             found = itertools.islice(validator.iter_errors(value), _MAX_ERRORS)
@@ -87,6 +91,7 @@ def _shorten(message: str) -> str:
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
-    question = json.load(sys.stdin)
-    json.dump(judge(question["schema"], question.get("answer")), sys.stdout)
+    for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # Its signal ends the process.
+        question = json.loads(line)
+        print(json.dumps(judge(question["schema"], question.get("answer"))), flush=True)
