@@ -10,7 +10,7 @@ from taskyard_scheduler.core.record import FINISHED
 from taskyard_scheduler.queries.tasks import read_task
 from taskyard_scheduler.replica import Replica, cursor, query
 from taskyard_scheduler.store.events import last_sequence, project_events, task_events
-from taskyard_scheduler.store.tasks import find_head
+from taskyard_scheduler.store.tasks import find_head, locate
 
 _LARGEST_SEQUENCE = 2**62
 
@@ -52,11 +52,11 @@ async def watch_task(
     replica: Replica, request: api.WatchTaskRequest, caller: Caller
 ) -> AsyncIterator[api.WatchTaskResponse]:
     store, after = replica.store, min(request.after_sequence, _LARGEST_SEQUENCE)
-    head = await find_head(store, request.project, request.id)
-    with replica.watchers.bell(head.seq) as bell:
+    seq, id = await locate(store, request.project, request.id)
+    with replica.watchers.bell(seq) as bell:
         while True:
             # The task first: once it has finished, all its events are there to read.
-            head = await find_head(store, request.project, head.id)
+            head = await find_head(store, request.project, id)
             while events := await task_events(store, head.seq, after, MAX_PAGE_SIZE):
                 after = events[-1].sequence
                 yield api.WatchTaskResponse(events=events)

@@ -40,16 +40,20 @@ async def get(replica: Replica, request: api.GetTaskRequest, caller: Caller) -> 
 
 @query(api.WaitTaskRequest)
 async def wait(replica: Replica, request: api.WaitTaskRequest, caller: Caller) -> api.WaitTaskResponse:
-    head = await stored.find_head(replica.store, request.project, request.id)
+    store, project = replica.store, request.project
+    seq, id = await stored.locate(store, project, request.id)
     patience = seconds(request.timeout) if request.HasField("timeout") else None
     deadline = None if patience is None else asyncio.get_running_loop().time() + patience
-    with replica.watchers.bell(head.seq) as bell, suppress(TimeoutError):
-        while head.status not in FINISHED:
-            head = await stored.find_head(replica.store, request.project, head.id)
-            if head.status not in FINISHED:
-                async with asyncio.timeout_at(deadline):
-                    await bell.wait()
-    return api.WaitTaskResponse(task=await read_task(replica, head.seq))
+    with replica.watchers.bell(seq) as bell, suppress(TimeoutError):
+        row = await stored.find_whole(store, project, id)
+        if row.status in FINISHED:
+            return api.WaitTaskResponse(task=stored.task_from(row))
+        while row.status not in FINISHED:
+            del row  # It may hold megabytes, and the wait may last hours.
+            async with asyncio.timeout_at(deadline):
+                await bell.wait()
+            row = await stored.find_head(store, project, id)
+    return api.WaitTaskResponse(task=await read_task(replica, seq))
 
 
 async def _matching(

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, select, true, union_all
 
 from taskyard.internal.v1.stored_pb2 import TaskNotes
-from taskyard.limits import MIB
+from taskyard.limits import MAX_PAGE_SIZE, MIB
 from taskyard.times import seconds, timestamp
 from taskyard.v1.node_service_pb2 import Dependency
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Result, Task, TaskSpec
@@ -37,6 +37,14 @@ async def _candidates(store: Store, prefix: str) -> list[int]:
 async def find_head(store: Store, project: str, prefix: str) -> Any:
     """The task's seq, id, project, status, runs and token."""
     return _only(await store.rows(_HEAD_AMONG, seqs=await _candidates(store, prefix)), project, prefix)
+
+
+async def locate(store: Store, project: str, prefix: str) -> tuple[int, str]:
+    """The seq and full id to look for. A full id gives them with no read, and so may name no task."""
+    if len(prefix) == ids.FULL_LENGTH and (seqs := ids.candidates(prefix)):
+        return seqs[0], prefix
+    head = await find_head(store, project, prefix)
+    return head.seq, head.id
 
 
 async def find_whole(store: Store, project: str, prefix: str) -> Any:
@@ -182,20 +190,34 @@ def _conditions(wanted: TaskFilter, nodes: Sequence[str]) -> list[ColumnElement[
     return conditions
 
 
+def _page_of_dependencies() -> Select[Any]:
+    """The database adds up the sizes, so that one read gives a page and no result beyond it."""
+    place, own = dependencies.c.place, dependencies.c.task_seq == bindparam("seq")
+    size = func.coalesce(func.length(tasks.c.result), 0) + 512
+    sized = (
+        select(place, tasks.c.seq, size.label("size"), func.sum(size).over(order_by=place).label("total"))
+        .join_from(dependencies, tasks, tasks.c.seq == dependencies.c.dependency_seq)
+        .where(own, place >= bindparam("first"), place < bindparam("end"))
+        .subquery()
+    )
+    last_place = select(func.max(place)).where(own).scalar_subquery().label("last_place")
+    return (
+        _BRIEF.add_columns(sized.c.place, last_place)
+        .join(sized, sized.c.seq == tasks.c.seq)
+        .where(or_(sized.c.total <= MIB // 2, sized.c.total == sized.c.size))
+        .order_by(sized.c.place)
+    )
+
+
+_DEPENDENCIES = _page_of_dependencies()
+
+
 async def read_dependencies(store: Store, seq: int, first: int) -> tuple[list[Dependency], str]:
     """A page of a task's dependencies that fits in an assignment, and the next page's token."""
-    following = (
-        select(dependencies.c.dependency_seq, func.coalesce(func.length(tasks.c.result), 0) + 512)
-        .join(tasks, tasks.c.seq == dependencies.c.dependency_seq)
-        .where(dependencies.c.task_seq == seq, dependencies.c.place >= first)
-        .order_by(dependencies.c.place)
-        .limit(1001)
-    )
-    sized = await store.rows(following)
-    count = count_within((size for _, size in sized[:1000]), MIB // 2)
+    rows = await store.rows(_DEPENDENCIES, seq=seq, first=first, end=first + MAX_PAGE_SIZE)
     page = []
-    for row in await read_rows(store, [each for each, _ in sized[:count]], brief=True):
+    for row in rows:
         spec = TaskSpec.FromString(row.spec)
         page.append(Dependency(task_id=row.id, name=spec.name, repo=spec.repo))
         _read_result(page[-1].result, row)
-    return page, str(first + count) if count < len(sized) else ""
+    return page, str(rows[-1].place + 1) if rows and rows[-1].place < rows[-1].last_place else ""
