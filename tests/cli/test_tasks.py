@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from taskyard import Artifact, TaskSpec, TaskyardError
-from taskyard_cli.commands.artifacts import place_for
+from taskyard_cli.downloads import place_for
 from tests.cli.shell import Shell, only_line
 from tests.support.repos import make_repo, write_files
 
@@ -69,6 +69,20 @@ def test_run_names_the_blocker_and_ctrl_c_leaves_the_task(member):
     member.run("cancel", task_id, "--reason", "misspelt")
     waited = json.loads(member.run("wait", "--json", task_id, status=1).stdout)
     assert (waited["status"], waited["attempts"]) == ("TASK_STATUS_CANCELLED", 0)
+
+
+def test_several_tasks_are_acted_on_in_one_command_whatever_one_of_them_refuses(member):
+    (member.folder / "held.jsonl").write_text('{"prompt": "hi"}\n' * 40)
+    ids = member.run("submit", "-f", "held.jsonl", "-e", "echo", "--approval").stdout.split()
+    assert member.run("cancel", *ids[:2]).stdout == f"Cancelled {ids[0][:8]}.\nCancelled {ids[1][:8]}.\n"
+    approved = member.run("approve", "--json", *ids[1:-1], status=1)
+    assert [json.loads(line)["id"] for line in approved.stdout.splitlines()] == ids[2:-1]
+    assert f"{ids[1][:8]} is not waiting for approval" in approved.stderr
+    assert [line.split()[1] for line in member.run("wait", *ids[2:-1]).stdout.splitlines()] == [
+        id[:8] for id in ids[2:-1]
+    ]
+    late = member.run("wait", ids[2], ids[-1], ids[3], "--timeout", "2s", status=1)
+    assert f"Task {ids[-1]} has not finished" in late.stderr
 
 
 def test_a_batch_runs_in_order_through_approval_failure_and_requeue(member):

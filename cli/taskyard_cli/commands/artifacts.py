@@ -7,9 +7,10 @@ import typer
 
 from taskyard import AsyncClient
 from taskyard.enums import word
-from taskyard.errors import invalid, not_found, not_now, quoted
-from taskyard.v1.artifact_service_pb2 import Artifact, ListArtifactsResponse
+from taskyard.errors import not_found, quoted
+from taskyard.v1.artifact_service_pb2 import ListArtifactsResponse
 from taskyard_cli.connection import with_client
+from taskyard_cli.downloads import download_all
 from taskyard_cli.flags import TaskId, option
 from taskyard_cli.output import one_line, show, table
 from taskyard_cli.values import size
@@ -34,24 +35,5 @@ async def artifacts(
         rows = ([each.name, word(each, "kind"), size(each.size), each.media_type] for each in found)
         show(listed, lambda: table(["name", "kind", "size", "type"], rows, "The task has left no artifacts."))
         return
-    paths = [place_for(each, download, force) for each in found]
-    for artifact, path in zip(found, paths, strict=True):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Again, since two names can be one file where the file system ignores case.
-        await client.download(artifact.id, place_for(artifact, download, force))
+    paths = await download_all(client, found, download, force)
     show(listed, "\n".join(one_line(str(path)) for path in paths))
-
-
-def place_for(artifact: Artifact, folder: Path, force: bool) -> Path:
-    """A task chose the name, so it may lead neither out of the folder nor into git's hooks and config."""
-    path = folder
-    for part in artifact.name.split("/"):
-        if part.lower() in ("", ".", "..", ".git") or "\0" in part:
-            raise invalid(
-                f"{quoted(artifact.name)} is not a safe name for a file: download the others by name"
-            )
-        if (path := path / part).is_symlink():
-            raise not_now(f"{quoted(str(path))} is a link, which is not followed: choose an empty folder")
-    if path.exists() and not force:
-        raise not_now(f"{quoted(str(path))} exists: choose an empty folder, or add --force")
-    return path

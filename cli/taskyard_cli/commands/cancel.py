@@ -1,18 +1,16 @@
-"""Cancel a task and stop its process."""
+"""Cancel tasks and stop their processes."""
 
 import typer
 
 from taskyard import AsyncClient
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import Reason, TaskId
-from taskyard_cli.output import show
-from taskyard_cli.values import short
+from taskyard_cli.flags import Reason, TaskIds
+from taskyard_cli.several import act_on
 
 app = typer.Typer()
 
 
 @app.command(help=__doc__)
 @with_client
-async def cancel(client: AsyncClient, task_id: TaskId, reason: Reason = "") -> None:
-    task = await client.cancel(task_id, reason)
-    show(task, f"Cancelled {short(task.id)}.")
+async def cancel(client: AsyncClient, task_ids: TaskIds, reason: Reason = "") -> int:
+    return await act_on(task_ids, lambda task_id: client.cancel(task_id, reason), "Cancelled")

@@ -16,8 +16,8 @@ from taskyard.v1.artifact_service_pb2 import Artifact
 from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LOG_KIND_TEXT, LogEntry
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard_cli import views
-from taskyard_cli.commands.artifacts import place_for
 from taskyard_cli.connection import with_client
+from taskyard_cli.downloads import download_all, place_for
 from taskyard_cli.flags import Reason, list_by_default, option, shared
 from taskyard_cli.inputs import read_text
 from taskyard_cli.output import note, one_line, print_json, print_json_items, say, show, table, warn
@@ -242,10 +242,9 @@ async def artifacts(
         print_json(index)
         return
     saved = place_for(Artifact(name="artifacts.json"), download, force)
-    for artifact in (each.artifact for each in found):
-        path = place_for(Artifact(name=f"{short(artifact.task_id)}/{artifact.name}"), download, force)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        await client.download(artifact.id, path)
+    files = (each.artifact for each in found)
+    by_step = [Artifact(id=file.id, name=f"{short(file.task_id)}/{file.name}") for file in files]
+    await download_all(client, by_step, download, force)
     download.mkdir(parents=True, exist_ok=True)
     saved.write_text(to_json(index, 2) + "\n", encoding="utf-8")
     show(index, str(saved))

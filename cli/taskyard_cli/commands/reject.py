@@ -1,18 +1,16 @@
-"""Refuse a held task, which cancels it."""
+"""Refuse held tasks, which cancels them."""
 
 import typer
 
 from taskyard import AsyncClient
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import Reason, TaskId
-from taskyard_cli.output import show
-from taskyard_cli.values import short
+from taskyard_cli.flags import Reason, TaskIds
+from taskyard_cli.several import act_on
 
 app = typer.Typer()
 
 
 @app.command(help=__doc__)
 @with_client
-async def reject(client: AsyncClient, task_id: TaskId, reason: Reason = "") -> None:
-    task = await client.reject(task_id, reason)
-    show(task, f"Rejected {short(task.id)}.")
+async def reject(client: AsyncClient, task_ids: TaskIds, reason: Reason = "") -> int:
+    return await act_on(task_ids, lambda task_id: client.reject(task_id, reason), "Rejected")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.concurrency import overlapped
 from taskyard.errors import Code, TaskyardError
 from taskyard.times import seconds
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
@@ -28,19 +29,20 @@ async def wait(
 ) -> int:
     """Wait for tasks to finish. The exit status is 0 only if all completed."""
     limit = parsed("--timeout", parse_duration, timeout)
-    status, task_id = 0, task_ids[0]
+    status = finished = 0
     try:
         async with asyncio.timeout(None if limit is None else seconds(limit)):
             if len(task_ids) == 1:
-                return await Follower(client, task_id, with_transcript=False).follow()
-            for task_id in task_ids:
-                task = await client.wait(task_id)
+                return await Follower(client, task_ids[0], with_transcript=False).follow()
+            async for task in overlapped(client.wait, task_ids):
+                finished += 1
                 status |= task.status != TASK_STATUS_COMPLETED
                 if shared.json:
                     print_json(task, indent=None)
                 else:
                     say(views.outcome(task)[0])
     except TimeoutError:
+        task_id = task_ids[finished]
         message = f"Task {task_id} has not finished after {timeout}: see `taskyard explain {task_id}`"
         raise TaskyardError(Code.DEADLINE_EXCEEDED, message) from None
     return status

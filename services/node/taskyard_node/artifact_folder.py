@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from taskyard.concurrency import overlapped
 from taskyard.errors import quoted
 from taskyard.limits import (
     CHUNK_BYTES,
@@ -30,13 +31,13 @@ async def upload_folder(
     files, skipped = await asyncio.to_thread(_survey, folder, secrets)
     for name, reason in skipped:
         note(f"The artifact {quoted(name)} was left out: {reason}")
-    index = []
-    for name in files:
+
+    async def store(name: str) -> dict[str, object]:
         stored_as = f"task-{INDEX}" if name == INDEX else name
         stored = await transfers.store(folder / name, stored_as, ARTIFACT_KIND_FILE)
-        index.append(
-            {"name": stored_as, "size": stored.size, "sha256": stored.sha256, "type": stored.media_type}
-        )
+        return {"name": stored_as, "size": stored.size, "sha256": stored.sha256, "type": stored.media_type}
+
+    index = [entry async for entry in overlapped(store, files)]
     if index:
         (scratch / INDEX).write_text(json.dumps(index, indent=2) + "\n")
         await transfers.store(scratch / INDEX, INDEX, ARTIFACT_KIND_FILE)

@@ -1,0 +1,36 @@
+"""What `cancel`, `approve` and `reject` share."""
+
+from collections.abc import Awaitable, Callable
+
+from taskyard.concurrency import overlapped
+from taskyard.errors import Code, TaskyardError
+from taskyard.v1.task_pb2 import Task
+from taskyard_cli.flags import shared
+from taskyard_cli.output import note, one_line, print_json, say
+from taskyard_cli.values import short
+
+# Any other refusal, such as that of the token, would be the same for every task.
+_ABOUT_ONE_TASK = (Code.NOT_FOUND, Code.FAILED_PRECONDITION, Code.INVALID_ARGUMENT)
+
+
+async def act_on(task_ids: list[str], action: Callable[[str], Awaitable[Task]], verb: str) -> int:
+    """One task's refusal does not stop the rest. Gives the exit status."""
+
+    async def attempt(task_id: str) -> Task | TaskyardError:
+        try:
+            return await action(task_id)
+        except TaskyardError as error:
+            if len(task_ids) == 1 or error.code not in _ABOUT_ONE_TASK:
+                raise
+            return error
+
+    status = 0
+    async for outcome in overlapped(attempt, task_ids):
+        if isinstance(outcome, TaskyardError):
+            note(f"taskyard: {one_line(outcome.message)}")
+            status = 1
+        elif shared.json:
+            print_json(outcome, indent=2 if len(task_ids) == 1 else None)
+        else:
+            say(f"{verb} {short(outcome.id)}.")
+    return status
