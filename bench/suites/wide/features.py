@@ -68,16 +68,23 @@ def as_csv(specs):
     return "".join(";".join(map(str, row)) + "\n" for row in rows)
 
 
-async def graph(shape, trial, size):
-    after = [list(SHAPES[shape](n, size)) for n in range(size)]
-    specs = [
-        {"executor": "depth", "prompt": PROMPT, "name": str(n), "after": list(map(str, parents))}
-        for n, parents in enumerate(after)
+def linked(shape, size):
+    return [
+        {
+            "executor": "depth",
+            "prompt": PROMPT,
+            "name": str(n),
+            "after": list(map(str, SHAPES[shape](n, size))),
+        }
+        for n in range(size)
     ]
-    depths = []
-    for parents in after:
-        depths.append(1 + max((depths[parent] for parent in parents), default=0))
-    assert await complete(trial, specs) == f"{len(after[-1])} {depths[-1]}"
+
+
+async def graph(shape, trial, size):
+    specs, depths = linked(shape, size), {}
+    for spec in specs:
+        depths[spec["name"]] = 1 + max(map(depths.get, spec["after"]), default=0)
+    assert await complete(trial, specs) == f"{len(spec['after'])} {depths[spec['name']]}"
 
 
 async def capability_sets(trial, size):
@@ -92,9 +99,10 @@ async def projects(trial, size):
 
     async def work_in(project):
         async with type(trial.via)(trial.stage.yard, project) as via:
+            await via.create_project()
             return await via.wait((await via.submit(specs))[-1:])
 
-    names = [await trial.stage.new_project() for _ in range(size)]
+    names = [f"{trial.sdk.project}-{n}" for n in range(size)]
     with trial.timed():
         assert await each(work_in, names) == size * [prompts(specs[-1:])]
 
@@ -145,6 +153,15 @@ async def feed(trial, size):
     assert found == sorted(set(found))
 
 
+async def feeds(trial, size):
+    """A chain, so that the events come in many commits."""
+    specs = linked("chain", 50)
+    with trial.timed() as via:
+        following = [via.feed(EVENTS_OF_A_TASK * len(specs)) for _ in range(size)]
+        *found, _ = await asyncio.gather(*following, trial.sdk.submit(specs))
+    assert found == size * [sorted(set(found[0]))]
+
+
 async def waits(trial, tasks):
     with trial.timed() as via:
         assert await via.wait(list(tasks)) == list(tasks.values())
@@ -175,6 +192,18 @@ async def dead_letters(trial, size):
     with trial.timed() as via:
         await via.requeue_dead_letters()
         await settled(trial.sdk, completed=size)
+
+
+async def revive(trial, size):
+    """A failure runs down a chain, and a retry of its start brings all back."""
+    first, *rest = linked("chain", size)
+    first |= {"executor": "fail_once", "max_attempts": 1}
+    rest[0] |= {"approval": True}
+    await trial.sdk.submit([first, *rest])
+    await settled(trial.sdk, failed=size)
+    with trial.timed() as via:
+        await via.requeue_dead_letters()
+    assert (await trial.sdk.client.status()).tasks.failed == 0
 
 
 async def logs(trial, size):
@@ -263,11 +292,13 @@ FEATURES = {
     "export-csv": Feature(partial(export, "export_csv"), 1000, "tasks", history, ["REST", "CLI"]),
     "events": Feature(events, 1000, "tasks", history),
     "event-feed": Feature(feed, 1000, "tasks", interfaces=CALLERS),
+    "event-feeds": Feature(feeds, 10, "watchers", interfaces=CALLERS),
     "waits": Feature(waits, 100, "tasks", history),
     "watches": Feature(watches, 100, "tasks", history, CALLERS),
     "cancel": Feature(cancel, 100, "tasks"),
     "approve": Feature(approve, 100, "tasks"),
     "dead-letters": Feature(dead_letters, 200, "tasks"),
+    "revive": Feature(revive, 1000, "tasks"),
     "logs": Feature(logs, 10_000, "lines"),
     "upload-large": Feature(lambda trial, size: upload(1, size * MB, trial), 10, "MB", interfaces=CALLERS),
     "upload-many": Feature(lambda trial, size: upload(size, 2000, trial), 100, "files", interfaces=CALLERS),

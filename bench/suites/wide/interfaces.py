@@ -21,6 +21,8 @@ from taskyard.v1 import pipeline_service_pb2 as pipelines
 from taskyard.v1 import task_service_pb2 as tasks
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
 from taskyard.v1.pipeline_service_pb2_grpc import PipelineServiceStub
+from taskyard.v1.project_service_pb2 import CreateProjectRequest
+from taskyard.v1.project_service_pb2_grpc import ProjectServiceStub
 from taskyard.v1.schedule_service_pb2 import ListSchedulesRequest
 from taskyard.v1.schedule_service_pb2_grpc import ScheduleServiceStub
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
@@ -55,6 +57,7 @@ class Grpc(Interface):
         self.metadata = [("authorization", f"Bearer {self.yard.token}")]
         self.tasks, self.files = TaskServiceStub(channel), ArtifactServiceStub(channel)
         self.pipelines, self.timetable = PipelineServiceStub(channel), ScheduleServiceStub(channel)
+        self.projects = ProjectServiceStub(channel)
         return channel
 
     def call(self, method, request):
@@ -143,6 +146,9 @@ class Grpc(Interface):
         request = pipelines.ListExchangesRequest(id=id)
         return len(await self.pages(self.pipelines.ListExchanges, request, "exchanges"))
 
+    async def create_project(self):
+        await self.projects.CreateProject(CreateProjectRequest(name=self.project), metadata=self.metadata)
+
     async def schedules(self):
         return len(await self.pages(self.timetable.ListSchedules, ListSchedulesRequest(), "schedules"))
 
@@ -201,6 +207,9 @@ class Sdk(Interface):
             [one async for one in self.client.pages(pipelines.ListExchangesRequest(id=id), "exchanges")]
         )
 
+    async def create_project(self):
+        await self.client.call(CreateProjectRequest(name=self.project))
+
     async def schedules(self):
         return len([schedule async for schedule in self.client.schedules()])
 
@@ -212,6 +221,7 @@ class Rest(Interface):
             headers={"authorization": f"Bearer {self.yard.token}"},
             params={"project": self.project},
             timeout=None,
+            limits=httpx.Limits(max_connections=None),
             trust_env=False,
             verify=False,  # Loading the authorities takes 20 ms, and this is plain HTTP.
         )
@@ -303,6 +313,11 @@ class Rest(Interface):
 
     async def conversation(self, id):
         return len(await self.pages(f"/pipeline/{id}/exchanges", "exchanges"))
+
+    async def create_project(self):
+        self.client.params = {}
+        await self.post("/projects", json={"name": self.project})
+        self.client.params = {"project": self.project}
 
     async def schedules(self):
         return len(await self.pages("/schedules", "schedules"))
