@@ -95,9 +95,9 @@ async def save(responses: AsyncIterable[DownloadArtifactResponse], path: Path) -
         with partial.open("xb") as file:
             async for response in responses:
                 artifact.MergeFrom(response.artifact)
-                data = response.data
-                digest.update(data)
-                await asyncio.to_thread(file.write, data)
+                if data := response.data:
+                    digest.update(data)
+                    await asyncio.to_thread(file.write, data)
         _verify(artifact, digest.hexdigest())
         partial.replace(path)
     except OSError as error:

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 
 from taskyard.errors import TaskyardError
 from taskyard.internal.v1.link_pb2 import Caller
@@ -55,8 +56,11 @@ async def download(
 ) -> AsyncIterator[api.DownloadArtifactResponse]:
     artifact = await replica.artifacts.find(request.project, request.id)
     yield api.DownloadArtifactResponse(artifact=artifact)
-    if request.offset < artifact.size:
-        async for data in replica.artifacts.blobs.get(artifact.id, request.offset):
+    left = artifact.size - request.offset
+    # Stopping at the size spares the read that would find nothing more.
+    async with aclosing(replica.artifacts.blobs.get(artifact.id, request.offset)) as pieces:
+        while left > 0 and (data := await anext(pieces, b"")):
+            left -= len(data)
             yield api.DownloadArtifactResponse(data=data)
 
 

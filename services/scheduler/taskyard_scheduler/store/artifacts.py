@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import AsyncIterator, Collection
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from taskyard.errors import Code, TaskyardError, not_found, quoted
 from taskyard.limits import MAX_ARTIFACT_BYTES, MAX_RUN_ARTIFACT_BYTES, MAX_RUN_ARTIFACTS, MIB
@@ -22,6 +22,10 @@ _FINISH = Statement(Mode.UPDATE, artifacts, ("id", "size", "description"))
 _WITHDRAW = Statement(Mode.UPDATE, artifacts, ("id", "created_at", "description"))
 _DELETE = Statement(Mode.DELETE, artifacts, ("id",))
 _WHOLE = select(artifacts.c.description).where(artifacts.c.description.is_not(None))
+_FIND = _WHOLE.where(artifacts.c.id == bindparam("id"), artifacts.c.project == bindparam("project"))
+_IN_RUN = (artifacts.c.task_seq == bindparam("seq"), artifacts.c.run == bindparam("run"))
+_TOTALS = select(func.count(), func.coalesce(func.sum(artifacts.c.size), 0)).where(*_IN_RUN)
+_OF_RUN = _WHOLE.where(*_IN_RUN).order_by(artifacts.c.created_at)
 
 
 class Artifacts:
@@ -51,27 +55,20 @@ class Artifacts:
     async def _room(self, seq: int, run: int) -> int:
         if not seq:
             return MAX_ARTIFACT_BYTES
-        totals = select(func.count(), func.coalesce(func.sum(artifacts.c.size), 0))
-        count, size = (
-            await self._store.rows(totals.where(artifacts.c.task_seq == seq, artifacts.c.run == run))
-        )[0]
+        ((count, size),) = await self._store.rows(_TOTALS, seq=seq, run=run)
         if count >= MAX_RUN_ARTIFACTS + _EXTRA_ARTIFACTS:
             raise _too_much()
         return min(MAX_ARTIFACT_BYTES, MAX_RUN_ARTIFACT_BYTES - int(size))
 
     async def find(self, project: str, id: str) -> Artifact:
-        query = _WHOLE.where(artifacts.c.id == id, artifacts.c.project == project)
-        description = await self._store.value(query) if id.isalnum() else None
+        description = await self._store.value(_FIND, id=id, project=project) if id.isalnum() else None
         if description is None:
             raise not_found(f"No artifact {quoted(id)} in project {project}: see `taskyard artifacts ID`")
         return Artifact.FromString(description)
 
     async def of_run(self, seq: int, run: int) -> dict[str, Artifact]:
         """By name. An upload that was repeated counts once."""
-        query = _WHOLE.where(artifacts.c.task_seq == seq, artifacts.c.run == run).order_by(
-            artifacts.c.created_at
-        )
-        found = (Artifact.FromString(row[0]) for row in await self._store.rows(query))
+        found = (Artifact.FromString(row[0]) for row in await self._store.rows(_OF_RUN, seq=seq, run=run))
         return {f"{artifact.name}\n{artifact.kind}": artifact for artifact in found}
 
     async def delete(self, ids: Collection[str]) -> None:

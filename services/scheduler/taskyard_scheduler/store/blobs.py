@@ -1,6 +1,6 @@
 """Where artifacts' bytes are kept."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from typing import Protocol
 
 from sqlalchemy import bindparam, select
@@ -13,7 +13,7 @@ from taskyard_scheduler.store.writes import Mode, Statement, every_column
 class Blobs(Protocol):
     async def put(self, id: str, chunks: AsyncIterator[bytes]) -> None: ...
 
-    def get(self, id: str, offset: int) -> AsyncIterator[bytes]:
+    def get(self, id: str, offset: int) -> AsyncGenerator[bytes, None]:
         """The bytes from an offset on, in pieces of at most 1 MiB."""
 
     async def delete(self, ids: Collection[str]) -> None: ...
@@ -44,7 +44,7 @@ class DatabaseBlobs:
             end += len(chunk)
             await self._store.write([(_INSERT, [(id, end, chunk)])])
 
-    async def get(self, id: str, offset: int) -> AsyncIterator[bytes]:
+    async def get(self, id: str, offset: int) -> AsyncGenerator[bytes, None]:
         while rows := await self._store.rows(_NEXT, id=id, offset=offset):
             end, data = rows[0]
             yield data[offset - end :]

@@ -1,7 +1,7 @@
 """Artifacts' bytes in an S3-compatible store. Credentials come from wherever boto3 looks for them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
 from contextlib import closing
 from typing import Any
 
@@ -68,7 +68,7 @@ class S3Blobs:
         else:
             await self._ask("put_object", id, Body=bytes(held))
 
-    async def get(self, id: str, offset: int) -> AsyncIterator[bytes]:
+    async def get(self, id: str, offset: int) -> AsyncGenerator[bytes, None]:
         found = False
         async for data in self._earlier.get(id, offset):
             found = True
