@@ -19,6 +19,7 @@ LARGEST_EXACT_INTEGER = 2**53
 _FREE_FORM = ("google.protobuf.Struct", "google.protobuf.Value")
 # JSON allows these unescaped, but a terminal obeys them or a reader takes them for line ends.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 class FieldError(TaskyardError):
@@ -45,7 +46,9 @@ def to_json(message: Message, indent: int | None = None, zeros: bool = True) -> 
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    text = json.dumps(value, indent=indent, ensure_ascii=False, separators=None if indent else (",", ":"))
+    text = json.dumps(value, indent=indent, ensure_ascii=False) if indent else _compact(value)
+    if text.isascii() and "\x7f" not in text:  # A hundred times quicker than the search.
+        return text
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

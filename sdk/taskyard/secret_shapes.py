@@ -49,7 +49,14 @@ def _landmark(prefix: str) -> str:
 def _scanner(landmark: str, prefixes: list[str]) -> re.Pattern[str]:
     """Searching for one rare character and looking around it is ten times faster than an alternation."""
     halves = ((prefix, prefix.rindex(landmark) + 1) for prefix in prefixes)
-    return re.compile(landmark + "(?:{})".format("|".join(f"(?<=({p[:at]})){p[at:]}" for p, at in halves)))
+    around = "|".join(f"(?<=({prefix[:at]})){prefix[at:]}" for prefix, at in halves)
+    # Most underscores and dashes are in names, which the one or two characters before them rule out.
+    ends = [prefix[: prefix.rindex(landmark) + 1] for prefix in prefixes]
+    width = min(3, *map(len, ends))
+    before = "".join(
+        "[{}]".format(re.escape("".join({end[-n] for end in ends}))) for n in range(width, 0, -1)
+    )
+    return re.compile(f"{landmark}(?<={before})(?:{around})")
 
 
 _SCANNERS = [
