@@ -1,12 +1,11 @@
-"""Puts a node together, runs it, and shuts it down."""
+"""Puts a node together and runs it."""
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from time import monotonic
 
 import structlog
 
@@ -29,16 +28,13 @@ from taskyard_node.reports import Reports
 from taskyard_node.sandbox import Isolation
 from taskyard_node.secrets import Secrets, passed_secrets
 from taskyard_node.services import Services
+from taskyard_node.shutdown import live_until_stopped
 from taskyard_node.state import StateFolder
 from taskyard_node.telemetry import observe
 from taskyard_node.workdir import Workdirs
 from taskyard_node.workdir.files import remove_tree
 
 log = structlog.get_logger()
-
-# After the drain: the time for checkpoints and acknowledgements, and the share of it to wait for a gateway.
-_SAVING_SECONDS = 30
-_OFFLINE_SECONDS = 3
 
 Executors = Mapping[str, Executor | InProcessExecutor]
 
@@ -78,7 +74,7 @@ async def _serve(
         node = Node(services, executors, once)
         observe(home, services, node)
         link = Link(gateways, node, _offer(config, state.node_id, executors))
-        life = _live(services, node, link, stopping)
+        life = live_until_stopped(services, node, link, stopping)
         try:
             async with answering_probes(home, lambda: link.connected):
                 await until_first_ends(
@@ -171,34 +167,3 @@ def _offer(config: NodeConfig, node_id: str, executors: Executors) -> NodeOffer:
             ExecutorOffer(name=name, kind=settings.kind, account=account, amend=executor.amend)
         )
     return offer
-
-
-async def _live(services: Services, node: Node, link: Link, stopping: asyncio.Event) -> None:
-    """Returns when the node should exit. Each signal cuts short the wait that it arrives in."""
-
-    async def wait(done: Callable[[], object], limit: float, interval: float = 0.01) -> None:
-        async def poll() -> None:
-            end = monotonic() + limit
-            while not done() and monotonic() < end:
-                await asyncio.sleep(interval)
-
-        await until_first_ends(poll(), stopping.wait())
-        stopping.clear()
-
-    await wait(lambda: node.finished, float("inf"), interval=0.25)
-    log.info("draining", attempts=len(services.attempts), seconds=services.config.drain_seconds)
-    node.leave()
-    link.beat()  # Its answer comes after any assignment that is still on its way.
-    await wait(lambda: not services.attempts or services.clock.paused, services.config.drain_seconds)
-    node.hand_back("The node is shutting down")
-    last_online = monotonic()
-
-    def settled() -> bool:
-        nonlocal last_online
-        idle = not services.attempts and not services.reports.unacknowledged
-        if link.connected:
-            last_online = monotonic()
-            return idle and link.answered
-        return idle or monotonic() - last_online > _OFFLINE_SECONDS
-
-    await wait(settled, _SAVING_SECONDS)
