@@ -10,6 +10,7 @@ from functools import cache
 
 import pytest
 
+from tests.support.model_server import ModelServer
 from tests.support.postgres import Postgres
 from tests.support.tenant import Tenant
 from tests.support.yard import Yard
@@ -99,6 +100,12 @@ def new_yard(request, store_name, tmp_path_factory):
     for yard in yards:
         yard.__exit__()
         print(yard.log_tails())
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as model:
+        yield model
 
 
 def _database_setting(request, store_name):

@@ -3,18 +3,9 @@
 import secrets
 
 from taskyard import TaskSpec
-from taskyard.errors import TaskyardError
 from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1.participant_service_pb2 import CreateParticipantRequest
 from taskyard.v1.project_service_pb2 import CreateProjectRequest
-
-
-async def refusal(call):
-    try:
-        answer = await call
-    except TaskyardError as error:
-        return error
-    raise AssertionError(f"not refused: {answer}")
 
 
 async def mint(client, *permissions, **fields):

@@ -17,7 +17,8 @@ from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest, ListArtifa
 from taskyard.v1.fleet_service_pb2 import ListNodesRequest
 from taskyard.v1.project_service_pb2 import ListProjectsRequest, ListWorkspacesRequest, UpdateProjectRequest
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
-from tests.access.cast import add_person, mint, new_project, refusal
+from tests.access.cast import add_person, mint, new_project
+from tests.support.calls import refusal
 from tests.support.waiting import PATIENCE, eventually
 from tests.support.yard import free_address
 

@@ -14,7 +14,7 @@ from taskyard.serving import http_tls, listen, new_server
 from taskyard.tls import Certificates
 from taskyard.transport import open_channel, split_address
 from taskyard_cli.authority import Authority, read_certificate
-from tests.access.cast import refusal
+from tests.support.calls import refusal
 from tests.support.waiting import eventually
 
 

@@ -2,14 +2,6 @@ import os
 
 import pytest
 
-from tests.support.model_server import ModelServer
-
-
-@pytest.fixture
-def model():
-    with ModelServer() as model:
-        yield model
-
 
 @pytest.fixture(autouse=True)
 def operator(tmp_path, monkeypatch):

@@ -99,9 +99,10 @@ async def check(yard):
         assert (await completed(await client.submit(spec))).result.data.struct_value["mood"] in moods
 
 
-def main():
+def run_against_the_model(check):
     with llama_server() as url, tempfile.TemporaryDirectory() as folder, Yard(folder) as yard:
         yard.start().start_node(f"""
+            slots = 1
             [executors.llama]
             kind = "openai"
             base_url = "{url}"
@@ -112,4 +113,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_against_the_model(check)

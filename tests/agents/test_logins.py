@@ -2,9 +2,7 @@
 
 import base64
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -14,6 +12,7 @@ from taskyard_node.agents.login import Login
 from taskyard_node.contract import AttemptFailed
 from tests.agents.attempt import attempt, create
 from tests.support.agents import executor_settings
+from tests.support.http_server import LocalServer, QuietHandler
 from tests.support.model_server import fail, say, shell
 from tests.support.programs import need
 from tests.support.repos import write_files
@@ -30,7 +29,7 @@ def jwt(name, user="operator"):
 def token_server():
     """Gives a new pair of tokens for each refresh token, and remembers which were spent."""
 
-    class Refresh(BaseHTTPRequestHandler):
+    class Refresh(QuietHandler):
         def do_POST(self):
             server.spent.append(self.rfile.read(int(self.headers["content-length"])).decode())
             self.send_response(200)
@@ -39,11 +38,9 @@ def token_server():
                 json.dumps({"access_token": jwt("new"), "refresh_token": "refresh-new"}).encode()
             )
 
-    with HTTPServer(("127.0.0.1", 0), Refresh) as server:
+    with LocalServer(Refresh) as server:
         server.spent = []
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 async def test_codex_refreshes_the_operators_one_login(tmp_path, operator, model, token_server):

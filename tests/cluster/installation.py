@@ -39,7 +39,10 @@ class Installation:
 
     def add_outside(self):
         """A pod serves as the client, the git server and the model, and the node takes a new config."""
-        code = (HERE / "pod/servers.py", HERE / "pod/load.py", *(ROOT / "tests/support").glob("model_*.py"))
+        code = [HERE / "pod/servers.py", HERE / "pod/load.py"]
+        code += [
+            ROOT / f"tests/support/{name}.py" for name in ("http_server", "model_formats", "model_server")
+        ]
         self.kubectl("create", "configmap", "outside", *(f"--from-file={file}" for file in code))
         self.kubectl("create", "secret", "generic", "outside", f"--from-file={self.folder / 'outside'}")
         self.apply(components=[HERE / "overlay"])

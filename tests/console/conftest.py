@@ -2,7 +2,6 @@ import pytest
 from playwright.async_api import expect
 
 from tests.console.browser import chromium, new_context
-from tests.support.model_server import ModelServer
 from tests.support.waiting import PATIENCE
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -38,9 +37,3 @@ async def new_page(browser):
 async def page(new_page, tenant):
     """Signed in as the admin."""
     return await new_page(tenant.yard, tenant.yard.token)
-
-
-@pytest.fixture
-def model():
-    with ModelServer() as model:
-        yield model

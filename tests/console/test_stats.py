@@ -12,8 +12,8 @@ from taskyard.v1 import stats_service_pb2 as stats
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Usage
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest, CancelTaskRequest, RetryTasksRequest
-from taskyard_scheduler.store.opening import open_store
 from tests.core.simulation import START, Simulation, spec
+from tests.support.stores import open_store
 
 MINUTE, HOUR, DAY = stats.RESOLUTION_MINUTE, stats.RESOLUTION_HOUR, stats.RESOLUTION_DAY
 

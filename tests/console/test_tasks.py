@@ -12,13 +12,10 @@ from taskyard.v1.session_service_pb2 import CreateSignInCodeRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, TASK_STATUS_COMPLETED
 from tests.console.pages import audit, button, confirm, link, menu, panel, show
 from tests.support.agents import executor_config
+from tests.support.calls import echo
 from tests.support.model_server import fail, say, shell
 from tests.support.repos import make_repo
 from tests.support.waiting import PATIENCE
-
-
-def echo(prompt, **fields):
-    return TaskSpec(executor="echo", prompt=prompt, **fields)
 
 
 async def test_a_link_signs_in_once_and_a_token_does_only_what_it_may(new_page, tenant, client):

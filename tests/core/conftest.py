@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from taskyard_scheduler.store.opening import open_store
 from tests.core.simulation import Simulation
+from tests.support.stores import open_store
 
 
 @pytest.fixture(scope="session")

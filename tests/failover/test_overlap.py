@@ -17,8 +17,8 @@ from taskyard_scheduler.links import Link
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store.base import StoreFailed
 from taskyard_scheduler.store.loading import load_state
-from taskyard_scheduler.store.opening import open_store
 from tests.support.proxy import Proxy
+from tests.support.stores import open_store
 from tests.support.waiting import eventually
 
 

@@ -1,15 +1,14 @@
 """What the stand-in trackers share: a loopback server with routes, a record of requests, and faults."""
 
-import contextlib
 import json
 import re
 import sys
 import threading
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from tests.support.http_server import LocalServer, QuietHandler
 from tests.support.waiting import PATIENCE, until
 from tests.support.yard import Service
 
@@ -41,29 +40,18 @@ def route(line):
     return mark
 
 
-class StandIn(ThreadingHTTPServer):
+class StandIn(LocalServer):
     """A fault is a status or a whole answer in place of the real one, or one of these words.
 
     "lose" does what was asked and hangs up. "stall" does it and says nothing until the client gives up.
     """
 
-    request_queue_size = 128
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.lock = threading.RLock()
         self.requests, self.faults = [], {}
         self.around = lambda request, apply: apply()
         self.routes = [each for name in dir(type(self)) if hasattr(each := getattr(self, name), "pattern")]
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
     def asked(self, name):
         return [request for request in self.requests if request.route == name]
@@ -91,16 +79,9 @@ class StandIn(ThreadingHTTPServer):
         return fault or answer
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-
-    def log_message(self, *arguments):
-        pass
-
-    def handle(self):
-        with contextlib.suppress(OSError):
-            super().handle()
 
     def do_GET(self):
         url = urlsplit(self.path)

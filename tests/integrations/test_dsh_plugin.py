@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.integrations.conftest import INJECTION
+from tests.integrations.helpers import INJECTION
 from tests.support.programs import ROOT, TOOLS, missing, need
 from tests.support.waiting import PATIENCE, until
 

@@ -8,7 +8,7 @@ import sys
 from mcp import Client, StdioServerParameters
 
 from taskyard_integrations.mcp_server import PAGE_CHARACTERS
-from tests.integrations.conftest import INJECTION
+from tests.integrations.helpers import INJECTION
 from tests.support.agents import API_KEY
 from tests.support.model_server import ModelServer, call, say
 from tests.support.programs import need

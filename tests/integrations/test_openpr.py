@@ -2,7 +2,7 @@
 
 import json
 
-from tests.integrations.conftest import INJECTION, tasks_of
+from tests.integrations.helpers import INJECTION, tasks_of
 from tests.integrations.openpr_server import OpenPrServer, error
 from tests.integrations.stand_in import Executioner
 from tests.support.waiting import until

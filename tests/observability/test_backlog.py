@@ -13,7 +13,7 @@ from taskyard_scheduler.store.tasks import read_rows, task_from
 from taskyard_scheduler.telemetry.backlog import Backlog
 from taskyard_scheduler.telemetry.totals import Totals
 from tests.core.simulation import Simulation, spec
-from tests.core.test_properties import Storm
+from tests.core.storm import Storm
 from tests.pipelines.played import Played, agent, subtask
 
 # Those whose counts may differ from explain, as docs/monitoring.md says, go under one name.

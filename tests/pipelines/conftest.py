@@ -2,7 +2,6 @@ import pytest
 
 from tests.core.conftest import empty_database, sim, store  # noqa: F401
 from tests.pipelines.played import Played, agent
-from tests.support.model_server import ModelServer
 
 
 @pytest.fixture
@@ -11,9 +10,3 @@ async def played(sim):  # noqa: F811
     executors = [agent("codex"), agent("claude"), "deploy", "taskyard/land"]
     offer = {"repos": ["/repo"], "capabilities": ["gpu"], "free_form_checks": True}
     return Played(sim, await sim.add_node("n", slots=500, executors=executors, **offer))
-
-
-@pytest.fixture
-def model():
-    with ModelServer() as server:
-        yield server

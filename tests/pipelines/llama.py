@@ -3,14 +3,11 @@
 So small a model plans badly. What is checked is that the pipeline ends, and that all it says is the model's.
 """
 
-import asyncio
 import json
-import tempfile
 
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, GetPipelineRequest, PipelineSpec
-from tests.agents.llama import MODEL, llama_server
-from tests.support.yard import Yard
+from tests.agents.llama import run_against_the_model
 
 PATIENCE = 1200
 GOAL = "Name one fruit and one vegetable."
@@ -39,18 +36,5 @@ async def check(yard):
         assert [each.name for each in pipeline.manifest.subtasks] == planned
 
 
-def main():
-    with llama_server() as url, tempfile.TemporaryDirectory() as folder, Yard(folder) as yard:
-        yard.start().start_node(f"""
-            slots = 1
-            [executors.llama]
-            kind = "openai"
-            base_url = "{url}"
-            model = "{MODEL}"
-            options = {{ temperature = 0, max_tokens = 300 }}
-        """)
-        asyncio.run(check(yard))
-
-
 if __name__ == "__main__":
-    main()
+    run_against_the_model(check)

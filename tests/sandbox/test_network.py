@@ -2,16 +2,15 @@
 
 import asyncio
 import sys
-import threading
 from contextlib import contextmanager
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from taskyard import addresses
 from taskyard_node.sandbox import proxy
 from tests.sandbox.support import run
+from tests.support.http_server import LocalServer, QuietHandler
 from tests.support.programs import need
 
 # Loopback too, but the sandbox reaches it only through the proxy, as it does the internet.
@@ -24,7 +23,7 @@ print(urllib.request.urlopen(f"http://localhost:{server.server_port}").status)
 """
 
 
-class Echo(BaseHTTPRequestHandler):
+class Echo(QuietHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
@@ -37,23 +36,13 @@ class Echo(BaseHTTPRequestHandler):
 
     do_POST = do_GET
 
-    def log_message(self, *arguments):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 256
-
 
 @contextmanager
 def serving(address):
     need("curl")
-    with Server((address, 0), Echo) as server:
+    with LocalServer(Echo, address) as server:
         server.paths, server.host = [], f"{address}:{server.server_port}"
-        server.url = f"http://{server.host}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

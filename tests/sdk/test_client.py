@@ -18,24 +18,13 @@ from taskyard import (
     TaskFilter,
     TaskSpec,
     TaskStatus,
-    TaskyardError,
 )
 from taskyard.limits import MAX_BATCH_TASKS, MAX_SPEC_BYTES, MIB
 from taskyard.v1.access_service_pb2 import PERMISSION_READ, CreateTokenRequest
 from taskyard.v1.project_service_pb2 import ListProjectsRequest
 from taskyard.v1.task_service_pb2 import GetTaskRequest, WatchTaskRequest
+from tests.support.calls import echo, refusal
 from tests.support.waiting import PATIENCE
-
-
-def echo(prompt="hello", **fields):
-    return TaskSpec(executor="echo", prompt=prompt, **fields)
-
-
-async def refusal(awaitable):
-    with pytest.raises(TaskyardError) as caught:
-        await awaitable
-    assert "\n" not in caught.value.message
-    return caught.value
 
 
 def nested(depth):

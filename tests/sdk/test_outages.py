@@ -8,7 +8,7 @@ import pytest
 
 from taskyard import Code, LogKind, TaskStatus, TaskyardError
 from taskyard.limits import MIB
-from tests.sdk.test_client import echo, refusal
+from tests.support.calls import echo, refusal
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 from tests.support.yard import free_address

@@ -16,7 +16,7 @@ from taskyard.v1 import artifact_service_pb2_grpc, fleet_service_pb2_grpc, task_
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactResponse
 from taskyard.v1.fleet_service_pb2 import GetStatusResponse
 from taskyard.v1.task_service_pb2 import GetTaskResponse, StreamSubmissionsResponse
-from tests.sdk.test_client import echo, refusal
+from tests.support.calls import echo, refusal
 from tests.support.waiting import eventually
 
 

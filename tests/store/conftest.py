@@ -2,7 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from taskyard_scheduler.store.opening import open_store
+from tests.support.stores import open_store
 
 
 @pytest.fixture

@@ -12,10 +12,11 @@ from taskyard.v1.node_service_pb2 import AppendLogsRequest, LogChunk
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Failure, Result
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_scheduler.store.base import StoreFailed
-from taskyard_scheduler.store.opening import open_store, sqlite_path
+from taskyard_scheduler.store.opening import sqlite_path
 from taskyard_scheduler.store.schema import documents, metadata, specs
 from taskyard_scheduler.store.writes import DELETED_DOCUMENTS, Mode, Statement, every_column
 from tests.api.played_node import PlayedNode
+from tests.support.stores import open_store
 
 pytestmark = pytest.mark.both_stores
 

@@ -9,11 +9,11 @@ from sqlalchemy import select
 from taskyard.errors import TaskyardError
 from taskyard_scheduler.store import election
 from taskyard_scheduler.store.base import StoreFailed
-from taskyard_scheduler.store.opening import open_store
 from taskyard_scheduler.store.postgres_sql import bulk
 from taskyard_scheduler.store.schema import documents, leader, specs
 from taskyard_scheduler.store.writes import DELETED_DOCUMENTS, Mode, Statement, every_column
 from tests.support.proxy import Proxy
+from tests.support.stores import open_store
 from tests.support.waiting import PATIENCE, eventually
 from tests.support.yard import free_address
 

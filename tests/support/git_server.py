@@ -6,12 +6,11 @@ import os
 import socket
 import ssl
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
+from tests.support.http_server import LocalServer, QuietHandler
 from tests.support.programs import need, need_named_user
 from tests.support.repos import ENVIRONMENT, git
 from tests.support.waiting import until
@@ -39,21 +38,17 @@ class HttpsGitServer(_Server):
     def __enter__(self):
         self.ca_file = _issue_certificates(self.folder)
         self.requests, self.lfs_objects = [], {}
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._http.owner = self
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self.folder / "server.pem", self.folder / "server.key")
-        self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
-        self.url = f"https://127.0.0.1:{self._http.server_port}"
-        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
+        self._http = LocalServer(_Handler, tls=tls).__enter__()
+        self._http.owner, self.url = self, self._http.url
         return self
 
     def __exit__(self, *error):
-        self._http.shutdown()
-        self._http.server_close()
+        self._http.__exit__()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         owner = self.server.owner
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -110,9 +105,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
-
-    def log_message(self, *arguments):
-        pass
 
 
 def _issue_certificates(folder):

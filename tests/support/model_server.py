@@ -8,12 +8,11 @@ Each request takes the next step of a script, and the last step repeats. A step 
 the Request to a step; it runs in the request's own thread, so it may wait.
 """
 
-import contextlib
 import json
 import threading
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.http_server import LocalServer, QuietHandler
 from tests.support.model_formats import ROUTES, server_sent
 
 ERRORS = {
@@ -95,15 +94,8 @@ def in_terms_of(request, step):
     return step
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
-
-    def log_message(self, *arguments):
-        pass
-
-    def handle(self):
-        with contextlib.suppress(ConnectionError):
-            super().handle()
 
     def do_GET(self):
         self.send(404, "{}")
@@ -135,21 +127,12 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
 
-class ModelServer(ThreadingHTTPServer):
+class ModelServer(LocalServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(Handler)
         self.requests = []
         self._scripts = {"": [fail(400, message="No script matches this prompt")]}
         self._lock = threading.Lock()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
     def on(self, text, *steps):
         """Script the prompts that contain this text. Of several matches, the last one said wins.

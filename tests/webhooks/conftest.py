@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from tests.webhooks.receiver import Receiver
@@ -5,15 +7,8 @@ from tests.webhooks.receiver import Receiver
 
 @pytest.fixture
 def new_receiver():
-    made = []
-
-    def make(**options):
-        made.append(Receiver(**options))
-        return made[-1]
-
-    yield make
-    for receiver in made:
-        receiver.close()
+    with ExitStack() as receivers:
+        yield lambda **options: receivers.enter_context(Receiver(**options))
 
 
 @pytest.fixture

@@ -12,15 +12,12 @@ from taskyard.v1 import task_service_pb2 as tasks
 from taskyard.v1.access_service_pb2 import ListAuditEntriesRequest
 from taskyard.v1.event_pb2 import EventType
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_FAILED, TASK_STATUS_PENDING
-from tests.access.cast import mint, refusal
+from tests.access.cast import mint
+from tests.support.calls import refusal
 from tests.support.tenant import Tenant
 from tests.support.waiting import eventually
+from tests.webhooks.helpers import NODE, handed_over
 
-NODE = """
-slots = 1
-executors.echo.kind = "echo"
-executors.webhook = { kind = "webhook", allow_hosts = ["127.0.0.1"] }
-"""
 QUICK_RETRY = task_pb2.BACKOFF_EXPONENTIAL
 
 
@@ -35,13 +32,6 @@ async def enlist(client, id, url="", **settings):
     """The participant's signing secret, and its token."""
     made = await client.call(api.CreateParticipantRequest(id=id, webhook_url=url, settings=settings))
     return made.webhook_secret, (await mint(client, "report", principal=id, projects=[client.project])).secret
-
-
-async def handed_over(client, task_id):
-    async def with_agent():
-        return "outside agent" in (await client.explain(task_id)).summary
-
-    await eventually(with_agent)
 
 
 async def test_dispatch_progress_failure_retry_and_completion(tenant, client, receiver):

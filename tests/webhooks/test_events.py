@@ -6,7 +6,7 @@ from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.participant_service_pb2 import CompleteTaskRequest, CreateParticipantRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from tests.support.waiting import eventually
-from tests.webhooks.test_agents import NODE, handed_over
+from tests.webhooks.helpers import NODE, handed_over
 
 
 async def log_when(client, name, condition):

@@ -32,13 +32,3 @@ def new_store(database: str) -> Store:
     from taskyard_scheduler.store.postgres import PostgresStore  # Spares SQLite's users the import.
 
     return PostgresStore(database)
-
-
-async def open_store(database: str) -> Store:
-    store = new_store(database)
-    try:
-        await store.prepare()
-    except BaseException:
-        await store.close()
-        raise
-    return store
