@@ -16,7 +16,7 @@ from taskyard.errors import TaskyardError, invalid, not_now
 from taskyard_scheduler.store.base import Store, StoreFailed
 from taskyard_scheduler.store.election import FAILURES, LOCK_CLASS, Election
 from taskyard_scheduler.store.migrate import is_current, migrate
-from taskyard_scheduler.store.postgres_sql import bulk
+from taskyard_scheduler.store.postgres_sql import MOST_STATEMENTS, bulk
 from taskyard_scheduler.store.schema import documents, leader, metadata
 from taskyard_scheduler.store.writes import Write
 
@@ -124,7 +124,10 @@ class PostgresStore(Store):
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 connection = await asyncpg.connect(
-                    self._url, server_settings={"application_name": "taskyard"}
+                    self._url,
+                    server_settings={"application_name": "taskyard"},
+                    statement_cache_size=MOST_STATEMENTS,
+                    max_cached_statement_lifetime=0,
                 )
                 await connection.execute(_SESSION + settings)
         except BaseException as error:

@@ -3,7 +3,7 @@
 It costs one round trip and commits by itself, so a scheduler that freezes is left holding no locks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,6 +15,9 @@ from taskyard_scheduler.store.writes import Mode, Statement, Write
 
 # This locks the row, so a takeover comes wholly before or wholly after the commit.
 FENCE = "UPDATE leader SET beat = beat + 1 WHERE id = 1 AND epoch = $1 RETURNING true"
+
+# Each mix of writes is its own prepared statement.
+MOST_STATEMENTS = 256
 
 # The least that a working database manages.
 _ROWS_A_SECOND = 5000
@@ -31,40 +34,60 @@ class Bulk(NamedTuple):
 def bulk(writes: Sequence[Write], epoch: int | None = None) -> Bulk:
     """With an epoch, it writes and answers true only while that is the leader's."""
     arguments: list[Any] = [] if epoch is None else [epoch]
-    seconds = 0.0
+    parts, seconds = [], 0.0
     for statement, rows in writes:
         columns = list(zip(*rows, strict=True))
-        arguments += columns
-        size = sum(sum(map(len, filter(None, columns[place]))) for place in _binary_places(statement))
+        varied, binary = _places(statement)
+        size = sum(sum(map(len, filter(None, columns[place]))) for place in binary)
         seconds += len(rows) / _ROWS_A_SECOND + size / _BYTES_A_SECOND
-    return Bulk(_sql(tuple(statement for statement, _ in writes), epoch is not None), arguments, seconds)
+        # The driver spends a quarter of a microsecond on each element of an array.
+        agree = bool(varied) and all(
+            column.count(column[0]) == len(rows)
+            for place, column in enumerate(columns)
+            if place not in varied
+        )
+        if agree:
+            columns = [column if place in varied else column[0] for place, column in enumerate(columns)]
+        arguments += columns
+        parts.append((statement, agree))
+    return Bulk(_sql(tuple(parts), epoch is not None), arguments, seconds)
 
 
 @lru_cache
-def _binary_places(statement: Statement) -> list[int]:
-    types = (statement.table.c[name].type for name in statement.columns)
-    return [place for place, each in enumerate(types) if isinstance(each, LargeBinary)]
+def _places(statement: Statement) -> tuple[set[int], set[int]]:
+    """Of the columns that vary, and of the binary ones."""
+    columns = [statement.table.c[name] for name in statement.columns]
+    return (
+        {place for place, column in enumerate(columns) if column.name in statement.varied},
+        {place for place, column in enumerate(columns) if isinstance(column.type, LargeBinary)},
+    )
 
 
-@lru_cache
-def _sql(statements: tuple[Statement, ...], fenced: bool) -> str:
+@lru_cache(MOST_STATEMENTS)
+def _sql(statements: tuple[tuple[Statement, bool], ...], fenced: bool) -> str:
     parts, first = ([f"fence AS ({FENCE})"], 2) if fenced else ([], 1)
     allowed = "EXISTS (SELECT FROM fence)" if fenced else "true"
-    for statement in statements:
-        parts.append(f"write_{first} AS ({_part(statement, first, allowed)})")
+    for statement, agree in statements:
+        given = f"SELECT {', '.join(_given(statement, agree, first))} WHERE {allowed}"
+        parts.append(f"write_{first} AS ({_part(statement, given)})")
         first += len(statement.columns)
     return f"WITH {', '.join(parts)} SELECT {allowed}"
 
 
-def _part(statement: Statement, first: int, allowed: str) -> str:
-    table, dialect = statement.table.name, postgresql.dialect()  # type: ignore[no-untyped-call]
-    types = (statement.table.c[name].type.compile(dialect) for name in statement.columns)
-    # In a select list, unnest streams its array. In FROM, it would first copy each one aside.
-    arrays = ", ".join(
-        f'unnest(${number}::{kind.partition(" COLLATE")[0]}[]) AS "{name}"'
-        for number, (name, kind) in enumerate(zip(statement.columns, types, strict=True), first)
-    )
-    given = f"SELECT {arrays} WHERE {allowed}"
+def _given(statement: Statement, agree: bool, first: int) -> Iterator[str]:
+    """In a select list, unnest streams its array. In FROM, it would first copy each one aside."""
+    dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
+    for number, name in enumerate(statement.columns, first):
+        value = f"${number}::{statement.table.c[name].type.compile(dialect).partition(' COLLATE')[0]}"
+        yield (
+            f'{value} AS "{name}"'
+            if agree and name not in statement.varied
+            else f'unnest({value}[]) AS "{name}"'
+        )
+
+
+def _part(statement: Statement, given: str) -> str:
+    table = statement.table.name
     # A plain `=` would let a plan made while the table was small scan all of it ever after.
     matching = " AND ".join(f'{table}."{key}" = ANY(ARRAY[excluded."{key}"])' for key in statement.keys)
     assignments = ", ".join(

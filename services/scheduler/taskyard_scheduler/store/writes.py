@@ -27,6 +27,8 @@ class Statement:
     columns: tuple[str, ...]
     # Columns where an update with null keeps what is stored.
     optional: tuple[str, ...] = ()
+    # If given, a batch's rows often agree in all other columns, which a store may then send once.
+    varied: tuple[str, ...] = ()
 
     @property
     def keys(self) -> list[str]:
@@ -46,23 +48,30 @@ def every_column(mode: Mode, table: Table) -> Statement:
 
 
 _FIXED_COLUMNS = ("id", "project", "terms", "created_at", "created_by")
-_NEW_TASKS = Statement(Mode.INSERT, schema.tasks, (*CHANGED_COLUMNS, *_FIXED_COLUMNS))
+_NEW_TASKS = Statement(
+    Mode.INSERT, schema.tasks, (*CHANGED_COLUMNS, *_FIXED_COLUMNS), varied=("seq", "id", "token")
+)
 _CHANGED_TASKS = Statement(Mode.UPDATE, schema.tasks, CHANGED_COLUMNS, optional=("result",))
 _EDITED_TASKS = Statement(Mode.UPDATE, schema.tasks, (*CHANGED_COLUMNS, "terms"), optional=("result",))
 # Most tasks have no notes, and then these three steps leave the other columns as they are.
 _WAITING_TASKS = Statement(
-    Mode.INSERT, schema.tasks, ("seq", "status", "executor", "due_at", *_FIXED_COLUMNS)
+    Mode.INSERT, schema.tasks, ("seq", "status", "executor", "due_at", *_FIXED_COLUMNS), varied=("seq", "id")
 )
 _STARTED_TASKS = Statement(
     Mode.UPDATE,
     schema.tasks,
     ("seq", "status", "executor", "wake_at", "attempts", "runs", "node_id", "token", "started_at"),
+    varied=("seq", "token"),
 )
 _COMPLETED_TASKS = Statement(
-    Mode.UPDATE, schema.tasks, ("seq", "status", "finished_at", "result"), ("result",)
+    Mode.UPDATE,
+    schema.tasks,
+    ("seq", "status", "finished_at", "result"),
+    ("result",),
+    varied=("seq", "result"),
 )
 _started_row, _completed_row = attrgetter(*_STARTED_TASKS.columns), attrgetter(*_COMPLETED_TASKS.columns)
-_NEW_SPECS = Statement(Mode.INSERT, schema.specs, SPEC_COLUMNS)
+_NEW_SPECS = Statement(Mode.INSERT, schema.specs, SPEC_COLUMNS, varied=("seq", "title", "spec"))
 _EDITED_SPECS = Statement(Mode.UPDATE, schema.specs, SPEC_COLUMNS)
 _EVENTS = Statement(Mode.INSERT, schema.events, ROW_COLUMNS)
 _LABELS = every_column(Mode.INSERT, schema.labels)
@@ -81,9 +90,9 @@ def _writes(changes: Changes) -> Iterator[Write]:
     created, edited_specs = changes.created, {row[0]: row for row in changes.edited_specs}
     for seq, task in changes.tasks.items():
         if seq in created:
-            fixed = (task.id, task.project.name, task.terms.encoded) + created[seq]
+            fixed = (task.id, task.project.name, task.terms.encoded, *created[seq])
             if task.notes is None and task.status == PENDING and not (task.held or task.wake_at or task.runs):
-                waiting.append((seq, PENDING, task.executor, task.due_at) + fixed)  # noqa: RUF005
+                waiting.append((seq, PENDING, task.executor, task.due_at, *fixed))
             else:
                 new.append(task.changed_row() + fixed)
         elif seq in edited_specs:
