@@ -23,6 +23,10 @@ _MOST_BURST_BYTES = 32 * MIB
 # A node's claims bound what it is sent. It is dropped if it leaves this much unread for this long.
 _MOST_UNREAD_BYTES = 4 * MIB
 _LONGEST_UNREAD_SECONDS = 30
+# gRPC hands over concurrent calls one at a time, and a commit for each costs more than the call itself.
+# So while this many wait for the leader, the next message gathers for a moment.
+_CROWD = 4
+_GATHER_SECONDS = 0.003
 
 
 class NodeStream:
@@ -121,8 +125,13 @@ class Link:
         await until_first_ends(self._read(call), self._write(call))
 
     async def _write(self, call: Any) -> None:
+        async def write(request: LinkRequest) -> None:
+            await call.write(request)
+            if len(self._unanswered) >= _CROWD and self.outbox.waiting_bytes < MIB:
+                await asyncio.sleep(_GATHER_SECONDS)
+
         try:
-            await self.outbox.pump(call.write)
+            await self.outbox.pump(write)
         except Exception:
             await asyncio.Future()  # The reader gets the true cause.
 
