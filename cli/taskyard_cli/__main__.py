@@ -12,7 +12,7 @@ def main() -> int:
         if (stream := getattr(sys, name)) is None:  # Closed, as by >&-.
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
         elif mode == "w":
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = _run()
         sys.stdout.flush()

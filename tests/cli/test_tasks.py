@@ -58,6 +58,12 @@ def test_every_task_flag_reaches_the_spec(shell):
     assert (spec["needs"], spec["labels"], spec["priority"]) == (["gpu", "linux"], {"a": "b=c"}, -3)
 
 
+def test_json_stays_json_in_an_ascii_locale(shell):
+    (shell.folder / "plan.yaml").write_text("prompt: Grüße", encoding="utf-8")
+    shell.env["PYTHONIOENCODING"] = "ascii"
+    assert json.loads(shell.run("submit", "--dry-run", "-f", "plan.yaml").stdout) == {"prompt": "Grüße"}
+
+
 def test_run_names_the_blocker_and_ctrl_c_leaves_the_task(member):
     run = member.start("run", "--executor", "ecko", "Hello", terminal=True).wait_for("Did you mean 'echo'?")
     run.type("\x03")
