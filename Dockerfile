@@ -13,7 +13,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt ./
 # Apart from the source, so that a change to the code reuses this layer.
 RUN python3 -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-extras = project['optional-dependencies']; del extras['all'], extras['dev']; \
+extras = project['optional-dependencies']; del extras['all'], extras['bench'], extras['dev']; \
 print(*sum(extras.values(), project['dependencies']), sep='\n')" > requirements.txt \
     && /opt/build/bin/pip --python /opt/taskyard install -q --no-cache-dir -c constraints.txt -r requirements.txt
 

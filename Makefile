@@ -41,10 +41,10 @@ proto: .venv/installed-dev
 
 # Needs uv.
 lock:
-	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate --extra dev \
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate --extra dev --extra bench \
 		pyproject.toml -o constraints.txt
 
-bench: .venv/installed-dev
+bench: .venv/installed-bench
 	$(BIN)/python -m bench $(ARGS)
 
 chaos: .venv/installed-dev
@@ -67,3 +67,7 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	@touch $@ .venv/installed
+
+.venv/installed-bench: .venv/installed-dev
+	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'
+	@touch $@
