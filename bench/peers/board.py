@@ -39,3 +39,9 @@ async def execute(spec: TaskSpec) -> str:
     """Taskyard's executor."""
     stamp(spec.prompt)
     return "done"
+
+
+def noop(payload: str) -> str:
+    """The same task for a peer that runs it on a thread."""
+    stamp(payload)
+    return "done"

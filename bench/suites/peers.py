@@ -1,58 +1,57 @@
-"""Taskyard and pgqueuer in turn on the same workloads, each run on fresh data. Figures are medians."""
+"""Taskyard and its peers in turn on the same workloads, each run on fresh data. Figures are medians."""
 
 import argparse
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager
-from functools import partial
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 from bench.figures import Figure
-from bench.peers import on_pgqueuer, on_taskyard
 from bench.peers.board import new_board
-from bench.peers.workloads import WARM_UP_TASKS, WORKLOADS, Measurement, System, Workload, measure
+from bench.peers.entrants import NAMES, PEERS, Entrant, entrants
+from bench.peers.standings import Standing, standings
+from bench.peers.workloads import WARM_UP_TASKS, WORKLOADS, Measurement, Workload, measure
 
-PEER = "pgqueuer"
-SYSTEMS = ["sqlite", "postgres", PEER]
-
-
-class Entrant(NamedTuple):
-    system: str
-    title: str
-    running: Callable[[Workload, Path, Path], AbstractAsyncContextManager[System]]
+CHARTED = ["A", "B", "C"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="repeatable; by default all")
-    parser.add_argument("--system", action="append", choices=SYSTEMS, help="repeatable; by default all")
+    parser.add_argument("--system", action="append", choices=NAMES, help="repeatable; by default all")
     parser.add_argument("--runs", type=int, help="runs of each; by default 3, or 1 with --quick")
     parser.add_argument("--tasks", type=int, help="tasks in a run, in place of the workload's own number")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw workloads A, B and C as an SVG")
 
 
 async def run(options: argparse.Namespace) -> AsyncIterator[Figure]:
-    for name in options.workload or WORKLOADS:
+    workloads, systems = options.workload or WORKLOADS, options.system or NAMES
+    if options.chart:
+        from bench.peers import chart  # Needs matplotlib, and should say so before the long part.
+
+        if not set(workloads) & set(CHARTED):
+            sys.exit(f"--chart needs one of the workloads {', '.join(CHARTED)}")
+    for peer in PEERS:
+        if peer.package in systems and peer.remedy:
+            yield Figure(f"{peer.name}: skipped", 0, "runs", note=peer.remedy)
+    charted = []
+    for name in workloads:
         workload = WORKLOADS[name]
-        chosen = [each for each in entrants(workload) if each.system in (options.system or SYSTEMS)]
-        tasks = options.tasks or workload.tasks // (10 if options.quick else 1)
+        chosen = [each for each in entrants(workload) if each.system in systems]
         runs = defaultdict(list)
         # Taking turns spreads any drift of the machine over all systems.
         for _ in range(options.runs or (1 if options.quick else 3)):
             for entrant in chosen:
+                tasks = options.tasks or entrant.tasks // (10 if options.quick else 1)
                 runs[entrant].append(await run_once(entrant, workload, tasks, options.folder))
-        for figure in figures(workload, runs):
-            yield figure
-
-
-def entrants(workload: Workload) -> Iterator[Entrant]:
-    if not workload.database_delay:
-        yield Entrant("sqlite", "Taskyard on SQLite", partial(on_taskyard.running, postgres=False))
-    yield Entrant("postgres", "Taskyard on PostgreSQL", partial(on_taskyard.running, postgres=True))
-    for tuning in on_pgqueuer.tunings(workload):
-        yield Entrant(PEER, f"{PEER} ({tuning})", partial(on_pgqueuer.running, tuning=tuning))
+        for standing in standings(workload, runs):
+            if name in CHARTED:
+                charted.append(standing)
+            for figure in figures(standing, workload, runs):
+                yield figure
+    if options.chart and charted:
+        chart.draw(charted, options.chart)
 
 
 async def run_once(entrant: Entrant, workload: Workload, tasks: int, scratch: Path) -> Measurement:
@@ -65,20 +64,16 @@ async def run_once(entrant: Entrant, workload: Workload, tasks: int, scratch: Pa
             return await measure(system, workload, board)
 
 
-def figures(workload: Workload, runs: dict[Entrant, list[Measurement]]) -> Iterator[Figure]:
-    ranks = next((list(measured[0].latency_ms) for measured in runs.values()), [])
-    for rank in ranks or [""]:
-        title, unit = f"{workload.title} {rank}".strip(), "ms" if rank else "tasks/s"
-        medians = {}
-        for entrant, measured in runs.items():
-            values = [each.latency_ms[rank] if rank else each.tasks_per_second for each in measured]
-            medians[entrant] = median(values)
-            yield Figure(f"{title}: {entrant.title}", median(values), unit, note=cpu_note(measured))
-        peers = [value for entrant, value in medians.items() if entrant.system == PEER]
-        for entrant, value in medians.items():
-            if peers and entrant.system != PEER:
-                ratio = min(peers) / value if rank else value / max(peers)
-                yield Figure(f"{title}: {entrant.title} against {PEER}", ratio, "x", at_least=workload.reach)
+def figures(
+    standing: Standing, workload: Workload, runs: dict[Entrant, list[Measurement]]
+) -> Iterator[Figure]:
+    for entrant, value in standing.medians.items():
+        yield Figure(f"{standing.title}: {entrant.title}", value, standing.unit, note=cpu_note(runs[entrant]))
+    best = next((each for each in standing.ranking() if each.is_peer), None)
+    for entrant in standing.medians:
+        if best and not entrant.is_peer:
+            title = f"{standing.title}: {entrant.title} against {best.name}"
+            yield Figure(title, standing.lead(entrant, best), "x", at_least=workload.reach, note=best.tuning)
 
 
 def cpu_note(measured: list[Measurement]) -> str:
