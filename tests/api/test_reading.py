@@ -21,7 +21,7 @@ from taskyard.v1.node_service_pb2 import (
     ListDependenciesRequest,
     LogChunk,
 )
-from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard.v1.task_service_pb2 import ListTasksRequest, TaskFilter
 from tests.api.played_node import PlayedNode
 from tests.support.waiting import eventually
 
@@ -107,6 +107,14 @@ async def test_a_wide_fan_in_gets_every_result_in_order(client, node):
         found, token = [*found, *page.dependencies], page.next_page_token
     assert [each.name for each in found] == names[::-1]
     assert {len(each.result.output) for each in found} == {200 * KIB}
+
+
+async def test_a_list_of_large_results_comes_in_smaller_pages_and_misses_none(client, node):
+    made = await client.submit_many([spec()] * 20)
+    for _ in made:
+        await node.finish(await node.take(), result=tasks.Result(output="x" * 1000 * KIB))
+    assert 1 < len((await client.call(ListTasksRequest())).tasks) < len(made)
+    assert [task.id async for task in client.list_tasks()] == [task.id for task in reversed(made)]
 
 
 async def test_an_oversized_result_fails_its_task_and_not_the_stream(client, node):

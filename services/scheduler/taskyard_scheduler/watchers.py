@@ -25,7 +25,9 @@ class Bell:
     async def wait(self) -> None:
         """Until there may be news since the last wait."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._leader_poll if self._watchers.leading else _STANDBY_POLL_SECONDS):
+            async with asyncio.timeout(
+                self._leader_poll if self._watchers.leading else _STANDBY_POLL_SECONDS
+            ):
                 await self.rung.wait()
         self.rung.clear()
 

@@ -79,6 +79,7 @@ async def get(replica: Replica, request: api.GetPipelineRequest, caller: Caller)
             status.failure.CopyFrom(each.strand.failure)
     steps, after = list[api.PipelineStep](), None
     while seqs := await _steps(store, head, after, MAX_PAGE_SIZE // 2):
+        seqs = await stored.fitting(store, seqs, brief=True)
         steps += map(_summary, explained(replica, await stored.read_rows(store, seqs, brief=True)))
         after = seqs[-1]
     pipeline.costs.extend(_costs(steps))
@@ -121,7 +122,7 @@ async def list_pipelines(
     size, wanted = page_size(request, _DEFAULT_PAGE), TaskFilter(labels={KIND_LABEL: "pipeline"})
     before = cursor(request.page_token)
     seqs = await stored.matching(replica.store, request.project, wanted, (), before, size + 1, newest=True)
-    rows = await stored.read_rows(replica.store, seqs[:size], brief=True)
+    rows = await stored.read_briefs(replica.store, seqs[:size])
     pipelines = [
         api.Pipeline(id=task.id, task=task, stage=TaskNotes.FromString(row.notes).step.stage)
         for row, task in zip(rows, explained(replica, rows, brief=True), strict=True)
@@ -147,7 +148,7 @@ async def list_exchanges(
 ) -> api.ListExchangesResponse:
     store = replica.store
     page, seqs = await _page_of_steps(store, await _head(store, request.project, request.id), request)
-    rows = await stored.read_rows(store, await stored.fitting(store, page, MIB))
+    rows = await stored.read_rows(store, await stored.fitting(store, page))
     exchanges = [
         api.Exchange(
             task_id=task.id,
@@ -170,7 +171,7 @@ async def list_artifacts(
     store, response = replica.store, api.ListPipelineArtifactsResponse()
     page, seqs = await _page_of_steps(store, await _head(store, request.project, request.id), request)
     covered = []
-    for row in await stored.read_rows(store, page, brief=True):
+    for row in await stored.read_briefs(store, page):
         step = _plain_step(stored.task_from(row))
         for _, artifact in sorted((await replica.artifacts.of_run(row.seq, row.runs)).items()):
             if artifact.kind != ARTIFACT_KIND_CHECKPOINT:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES, MIB
+from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
 from taskyard.times import seconds
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
@@ -72,7 +72,7 @@ async def list_tasks(
     seqs = await _matching(
         replica, request.project, request.filter, cursor(request.page_token), size + 1, True
     )
-    rows = await stored.read_rows(replica.store, seqs[:size], brief=True)
+    rows = await stored.read_briefs(replica.store, seqs[:size])
     tasks = explained(replica, rows, brief=True)
     count = count_within((task.ByteSize() for task in tasks), MAX_RESPONSE_BYTES)
     more = count and rows[count - 1].seq != seqs[-1]
@@ -88,7 +88,7 @@ async def export(
     after, store = cursor(request.resume_token), replica.store
     # Half pages keep each step, during which nothing is dispatched, to about ten milliseconds.
     while seqs := await _matching(replica, request.project, request.filter, after, MAX_PAGE_SIZE // 2, False):
-        seqs = await stored.fitting(store, seqs, MIB)
+        seqs = await stored.fitting(store, seqs)
         after = seqs[-1]
         tasks = map(stored.task_from, await stored.read_rows(store, seqs))
         yield api.ExportTasksResponse(tasks=tasks, resume_token=str(after))

@@ -18,12 +18,20 @@ from taskyard_scheduler.core.record import COMPLETED, FAILED, FINISHED, PENDING,
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import dependencies, labels, specs, tasks
 
+# A brief row holds the whole result until brief_from cuts it, so a full page could take a gigabyte.
+_BRIEF_BYTES = 16 * MIB
+
 _JOINED = tasks.join(specs, specs.c.seq == tasks.c.seq)
 _WHOLE = select(tasks, specs.c.spec).select_from(_JOINED)
 _BRIEF = select(tasks, func.coalesce(specs.c.brief, specs.c.spec).label("spec")).select_from(_JOINED)
 _HEAD = select(tasks.c.seq, tasks.c.id, tasks.c.project, tasks.c.status, tasks.c.runs, tasks.c.token)
 _AMONG = tasks.c.seq.in_(bindparam("seqs", expanding=True))
 _WHOLE_AMONG, _BRIEF_AMONG, _HEAD_AMONG = (query.where(_AMONG) for query in (_WHOLE, _BRIEF, _HEAD))
+_OUTCOME_SIZE = sum(func.coalesce(func.length(each), 0) for each in (tasks.c.result, tasks.c.notes))
+_WHOLE_SIZES, _BRIEF_SIZES = (
+    select(tasks.c.seq, _OUTCOME_SIZE + spec_size).select_from(_JOINED).where(_AMONG)
+    for spec_size in (func.length(specs.c.spec), func.length(_BRIEF.selected_columns.spec))
+)
 _SPAN = select(*(select(end(tasks.c.seq)).scalar_subquery() for end in (func.min, func.max)))
 
 
@@ -75,13 +83,15 @@ async def read_rows(store: Store, seqs: list[int], brief: bool = False) -> list[
     return [rows[seq] for seq in seqs if seq in rows]
 
 
-async def fitting(store: Store, seqs: list[int], most_bytes: int) -> list[int]:
-    """As many of the first tasks as fit, whole, in so many bytes; at least one."""
-    size = func.length(specs.c.spec) + sum(
-        func.coalesce(func.length(each), 0) for each in (tasks.c.result, tasks.c.notes)
-    )
-    sizes = dict(await store.rows(select(tasks.c.seq, size).select_from(_JOINED).where(_AMONG), seqs=seqs))
-    return seqs[: count_within((sizes.get(seq, 0) for seq in seqs), most_bytes)]
+async def fitting(store: Store, seqs: list[int], brief: bool = False) -> list[int]:
+    """As many of the first tasks as read_rows should take at once; at least one."""
+    sizes = dict(await store.rows(_BRIEF_SIZES if brief else _WHOLE_SIZES, seqs=seqs))
+    return seqs[: count_within((sizes.get(seq, 0) for seq in seqs), _BRIEF_BYTES if brief else MIB)]
+
+
+async def read_briefs(store: Store, seqs: list[int]) -> list[Any]:
+    """Rows for brief_from, of as many of the first tasks as fit."""
+    return await read_rows(store, await fitting(store, seqs, brief=True), brief=True)
 
 
 def task_from(row: Any) -> Task:
