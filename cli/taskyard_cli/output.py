@@ -57,10 +57,10 @@ def warn(text: str) -> None:
     note(f"warning: {one_line(text)}", "yellow")
 
 
-def print_json(message: "Message", indent: int | None = 2) -> None:
-    from taskyard.protojson import to_json
+def print_json(message: "Message | dict[str, object]", indent: int | None = 2) -> None:
+    from taskyard.protojson import dumps, to_json
 
-    print(to_json(message, indent), flush=True)
+    print(dumps(message, indent) if isinstance(message, dict) else to_json(message, indent), flush=True)
 
 
 async def print_json_items(field: str, items: "AsyncIterable[Message]", as_lines: bool = False) -> None:
@@ -79,7 +79,7 @@ async def print_json_items(field: str, items: "AsyncIterable[Message]", as_lines
         print("\n]}" if separator == "," else opening + "]}")
 
 
-def show(message: "Message", for_people: str | Callable[[], object]) -> None:
+def show(message: "Message | dict[str, object]", for_people: str | Callable[[], object]) -> None:
     """The message under --json. Otherwise a line of text, or whatever the function prints."""
     if shared.json:
         print_json(message)

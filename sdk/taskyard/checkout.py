@@ -1,20 +1,19 @@
-"""The submitter's side of git: pinning a local repository, and bringing a task's commit into one."""
+"""A user's repository, and pinning a task to a commit of it that nodes can get."""
 
 import socket
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
-from taskyard.bundles import WORK_REF, new_lfs_objects, read_header, unpack_bundle, write_bundle
+from taskyard.bundles import WORK_REF, new_lfs_objects, write_bundle
 from taskyard.errors import invalid, not_found, not_now, quoted
-from taskyard.git import Git, GitError, is_revision, is_sha, is_url, without_credentials
+from taskyard.git import Git, GitError, is_url, without_credentials
 from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.repos import repo_allowed
 from taskyard.v1.node_service_pb2 import NodeOffer
-from taskyard.v1.task_pb2 import Source, Task, TaskSpec
+from taskyard.v1.task_pb2 import Source, TaskSpec
 
 if TYPE_CHECKING:
     from taskyard.client import AsyncClient
@@ -146,59 +145,3 @@ async def _source(client: "AsyncClient", checkout: Checkout, commit: str, nodes:
 
 def _is_here(node: NodeOffer) -> bool:
     return node.name == socket.gethostname()
-
-
-async def checkout_for(task: Task, folder: Path) -> Checkout:
-    """The repository around `folder`, unless that is not a clone of the task's and the task's own is here."""
-    own = Path(task.spec.repo)
-    if not (own.is_absolute() and own.is_dir()):
-        return await Checkout.around(folder)
-    if await _has_commit(folder, task.spec.ref):
-        return await Checkout.around(folder)
-    return await Checkout.around(own)
-
-
-async def make_branch(
-    client: "AsyncClient", checkout: Checkout, branch: str, commit: str, bundle_id: str
-) -> None:
-    """Make a branch at a task's commit. A branch that exists is never moved."""
-    git = checkout.git
-    if not is_sha(commit):
-        raise invalid(f"The task's commit {quoted(commit)} is not a commit id: run the task again")
-    if not (is_revision(branch) and await git.run("check-ref-format", "--branch", branch, ok=(0, 128))):
-        raise invalid(f"{quoted(branch)} cannot name a branch: choose another with --branch")
-    if existing := await git.resolve(f"refs/heads/{branch}"):
-        if existing == commit:
-            return
-        raise not_now(f"The branch {quoted(branch)} exists with other commits: choose another with --branch")
-    if bundle_id:
-        with TemporaryDirectory(prefix="taskyard-") as scratch:
-            bundle = Path(scratch, "result.bundle")
-            await client.download(bundle_id, bundle)
-            for needed in read_header(bundle).prerequisites:
-                await _require(checkout, needed)
-            await unpack_bundle(git, checkout.git_folder, bundle)
-    await _require(checkout, commit)
-    await git.run("branch", "--no-track", "--", branch, commit)
-
-
-async def _has_commit(folder: Path, commit: str) -> bool:
-    with suppress(GitError):
-        return is_sha(commit) and bool(await Git.as_user(folder).resolve(commit))
-    return False
-
-
-async def _require(checkout: Checkout, commit: str) -> None:
-    if await checkout.git.resolve(commit):
-        return
-    remote, _ = await checkout.origin()
-    if remote:
-        with suppress(GitError):
-            await checkout.git.run(
-                "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--", remote, commit
-            )
-    if not await checkout.git.resolve(commit):
-        raise not_now(
-            f"{checkout} lacks the commit {commit[:12]} that the task built on: "
-            "run this in an up-to-date clone of the task's repository"
-        )

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from taskyard.checkout import Checkout, make_branch, pin, pin_all
+from taskyard.checkout import Checkout, pin, pin_all
 from taskyard.errors import TaskyardError
+from taskyard.fetching import make_branch
 from taskyard.git import without_credentials
 from taskyard.v1.fleet_service_pb2 import Node
 from taskyard.v1.node_service_pb2 import NodeOffer

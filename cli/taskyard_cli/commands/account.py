@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.protojson import dumps, to_dict
+from taskyard.protojson import to_dict
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import list_by_default, shared
-from taskyard_cli.output import show, table
+from taskyard_cli.output import print_json, show, table
 from taskyard_cli.values import count
 
 app = typer.Typer(help=__doc__)
@@ -23,7 +23,7 @@ async def list_accounts(client: AsyncClient) -> None:
     """List the accounts that are parked, probing or capped."""
     accounts = (await client.status()).accounts
     if shared.json:
-        print(dumps({"accounts": [to_dict(each) for each in accounts]}, indent=2))
+        print_json({"accounts": [to_dict(each) for each in accounts]})
         return
     rows = (
         [each.name, views.account_state(each), views.account_load(each), each.message] for each in accounts

@@ -8,11 +8,10 @@ import typer
 from cryptography import x509
 
 from taskyard.home import Home
-from taskyard.protojson import dumps
 from taskyard_cli.authority import CA_CERT, CERT, KEY, Authority, alternative_names, is_host, read_certificate
 from taskyard_cli.flags import WrongUsage, option, shared
 from taskyard_cli.local.config_file import update_config
-from taskyard_cli.output import note, table
+from taskyard_cli.output import note, print_json, table
 from taskyard_cli.values import split_commas
 
 app = typer.Typer(help=__doc__)
@@ -96,7 +95,7 @@ def _show(certificates: dict[Path, x509.Certificate]) -> None:
     ]
     if shared.json:
         listed = [{"path": path, "hosts": hosts, "expires_at": f"{end:%FT%TZ}"} for path, hosts, end in found]
-        print(dumps({"certificates": listed}, indent=2))
+        print_json({"certificates": listed})
     else:
         table(
             ["file", "until", "hosts"], ([path, f"{end:%F}", ", ".join(hosts)] for path, hosts, end in found)

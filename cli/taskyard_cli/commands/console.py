@@ -6,13 +6,12 @@ import typer
 
 from taskyard import AsyncClient
 from taskyard.home import DEFAULT_HTTP_ADDRESS, Home
-from taskyard.protojson import dumps
 from taskyard.transport import is_loopback
 from taskyard.v1.session_service_pb2 import CreateSignInCodeRequest
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import option, shared
 from taskyard_cli.local.setup import console_url
-from taskyard_cli.output import note, say
+from taskyard_cli.output import note, print_json, say
 
 app = typer.Typer()
 
@@ -42,7 +41,7 @@ async def console(
 ) -> None:
     link = await sign_in_link(client, url or base_url(Home()))
     if shared.json:
-        print(dumps({"url": link}, 2))
+        print_json({"url": link})
     else:
         say(link)
         note("It works once, within ten minutes.", "dim")

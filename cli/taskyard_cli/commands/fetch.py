@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from google.protobuf.struct_pb2 import Struct
 
 from taskyard import AsyncClient
-from taskyard.checkout import checkout_for, make_branch
 from taskyard.errors import not_now
+from taskyard.fetching import checkout_for, make_branch
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import TaskId
 from taskyard_cli.output import note, show, warn
@@ -37,6 +36,4 @@ async def fetch(
     checkout = await checkout_for(task, Path.cwd())
     await make_branch(client, checkout, branch, work.commit_sha, work.bundle_artifact_id)
     note(f"Fetched {work.commit_sha[:12]} into {checkout.top}")
-    made = Struct()
-    made.update({"branch": branch, "commit_sha": work.commit_sha, "repo": str(checkout.top)})
-    show(made, branch)
+    show({"branch": branch, "commit_sha": work.commit_sha, "repo": str(checkout.top)}, branch)

@@ -4,7 +4,7 @@ import typer
 
 from taskyard_cli.flags import shared
 from taskyard_cli.local.setup import Choices, set_up, with_init_flags
-from taskyard_cli.output import note, say
+from taskyard_cli.output import note, print_json, say
 
 app = typer.Typer()
 
@@ -14,9 +14,7 @@ app = typer.Typer()
 def init(choices: Choices) -> None:
     home = set_up(choices)
     if shared.json:
-        from taskyard.protojson import dumps
-
-        print(dumps({"home": str(home.path), "address": home.config["address"]}, indent=2))
+        print_json({"home": str(home.path), "address": home.config["address"]})
     else:
         say(f"The config and secrets are in {home.path}")
         note("Next: taskyard up", "dim")

@@ -5,16 +5,10 @@ from typing import Annotated
 
 import typer
 
-from taskyard_cli.flags import shared
-from taskyard_cli.output import say
+from taskyard_cli.output import show
 
 DatabaseFlag = Annotated[str | None, typer.Option(metavar="URL", help="In place of the configured one.")]
 
 
 def report(text: str, file: Path) -> None:
-    if shared.json:
-        from taskyard.protojson import dumps
-
-        print(dumps({"file": str(file.absolute())}, indent=2))
-    else:
-        say(text)
+    show({"file": str(file.absolute())}, text)

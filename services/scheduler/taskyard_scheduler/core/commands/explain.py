@@ -1,24 +1,16 @@
-"""Where a task or a whole project stands."""
+"""Where a task stands."""
 
-from collections import Counter
-
-from taskyard import __version__
 from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.v1 import fleet_service_pb2 as fleet_api
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, STAGE_DELIVER
 from taskyard_scheduler.core import recall
 from taskyard_scheduler.core.blockers import Explainer
-from taskyard_scheduler.core.commands.fleet import account_view
 from taskyard_scheduler.core.pipelines.live import is_head
-from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.recall import Steps
-from taskyard_scheduler.core.record import CANCELLED, COMPLETED, FAILED, PENDING, PROCESSING, TaskRecord
+from taskyard_scheduler.core.record import COMPLETED, PENDING, PROCESSING, TaskRecord
 from taskyard_scheduler.core.registry import command
 from taskyard_scheduler.core.retries import FAILURES
 from taskyard_scheduler.core.state import State
-
-_LARGEST_COUNT = 2**32 - 1
 
 
 @command(api.ExplainTaskRequest)
@@ -55,48 +47,3 @@ def _running(state: State, task: TaskRecord) -> str:
     if node.connection is None:
         return f"{running}; the node is out of touch and has {node.lease_until - state.now:.0f} s to return"
     return running
-
-
-@command(fleet_api.GetStatusRequest)
-def status(state: State, request: fleet_api.GetStatusRequest, caller: Caller) -> fleet_api.GetStatusResponse:
-    project = state.project(request.project)
-    counts = [min(count, _LARGEST_COUNT) for count in project.counts]
-    online = [node for node in state.connections.values() if node.abilities.serves(project.name)]
-    pools = [pool for pool in state.pools.values() if pool.abilities.serves(project.name)]
-    accounts = {account.name: account for pool in pools for account in pool.accounts.values()}
-    return fleet_api.GetStatusResponse(
-        project=project.name,
-        tasks=fleet_api.TaskCounts(
-            pending=counts[PENDING],
-            processing=counts[PROCESSING],
-            completed=counts[COMPLETED],
-            failed=counts[FAILED],
-            cancelled=counts[CANCELLED],
-        ),
-        awaiting_approval=project.awaiting_approval,
-        dead_letter=min(project.counts[FAILED] - project.tally.dependency_failures, _LARGEST_COUNT),
-        nodes_online=len(online),
-        slots=sum(node.slots for node in online),
-        usage_today=project.usage_today(state.now),
-        accounts=[
-            account_view(account)
-            for _, account in sorted(accounts.items())
-            if account.parked or account.probing or account.max_running
-        ],
-        runnable=runnable(state, project),
-        sequence=state.last_event,
-        version=__version__,
-    )
-
-
-def runnable(state: State, project: Project) -> Counter[str]:
-    """By executor, how many tasks more nodes would start."""
-    counts: Counter[str] = Counter()
-    if project.at_cap or project.over_budget(state.now):
-        return counts
-    for lane in state.queue.lanes.values():
-        if lane.project is project and lane.size:
-            executor, pools = lane.tiers[0]
-            if not pools or not all(account.closed or account.at_cap for account in pools.values()):
-                counts[executor] += max(lane.size - sum(map(len, lane.key_waiters.values())), 0)
-    return +counts

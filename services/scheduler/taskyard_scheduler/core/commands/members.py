@@ -1,12 +1,11 @@
-"""Roles in projects, the people and bots who hold them, and the audit log."""
+"""Roles in projects, and the people and bots who hold them."""
 
 from taskyard.errors import denied, not_found, not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import access_service_pb2 as api
-from taskyard_scheduler.core import audit, numbered, principals
+from taskyard_scheduler.core import audit, principals
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.principals import DEFAULT_WORKSPACE, PRINCIPALS, TOKENS
-from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.registry import command
 from taskyard_scheduler.core.state import State
 
@@ -90,14 +89,3 @@ def list_principals(
 ) -> api.ListPrincipalsResponse:
     found, token = page(state.shelf(PRINCIPALS), request)
     return api.ListPrincipalsResponse(principals=found, next_page_token=token)
-
-
-@command(api.ListAuditEntriesRequest)
-def list_audit_entries(
-    state: State, request: api.ListAuditEntriesRequest, caller: Caller
-) -> Steps[api.ListAuditEntriesResponse]:
-    log = audit.INSTALLATION if request.everything else request.project
-    entries, token = yield from numbered.newest(
-        state, audit.ENTRIES, log, audit.last_number(state, log), request
-    )
-    return api.ListAuditEntriesResponse(entries=entries, next_page_token=token)

@@ -1,0 +1,19 @@
+"""Reading the audit log."""
+
+from taskyard.internal.v1.link_pb2 import Caller
+from taskyard.v1 import access_service_pb2 as api
+from taskyard_scheduler.core import audit, numbered
+from taskyard_scheduler.core.recall import Steps
+from taskyard_scheduler.core.registry import command
+from taskyard_scheduler.core.state import State
+
+
+@command(api.ListAuditEntriesRequest)
+def list_audit_entries(
+    state: State, request: api.ListAuditEntriesRequest, caller: Caller
+) -> Steps[api.ListAuditEntriesResponse]:
+    log = audit.INSTALLATION if request.everything else request.project
+    entries, token = yield from numbered.newest(
+        state, audit.ENTRIES, log, audit.last_number(state, log), request
+    )
+    return api.ListAuditEntriesResponse(entries=entries, next_page_token=token)
