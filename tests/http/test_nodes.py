@@ -104,3 +104,10 @@ async def test_the_shell_node(tenant, api):
                 assert await eventually(output) == prompt.upper()
         finally:
             os.killpg(shell.pid, signal.SIGKILL)
+
+
+async def test_whoever_approves_a_task_that_a_node_held_is_shown_all_of_it(tenant, api, node):
+    task = await submit(api, prompt="A line\n" * 100 + "The last words")
+    assert "The last words" not in tenant.cli("get", task["id"]).stdout
+    await node.finish(await node.take(), failure={"code": "FAILURE_CODE_GUARD_HELD", "message": "Suspect"})
+    assert "The last words" in tenant.cli("get", task["id"]).stdout

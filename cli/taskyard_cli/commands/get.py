@@ -8,7 +8,7 @@ from taskyard import AsyncClient
 from taskyard.enums import word
 from taskyard.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard.protojson import to_json
-from taskyard.v1.task_pb2 import Task
+from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, Task
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import TaskId
@@ -63,7 +63,9 @@ def _request(task: Task) -> Rows:
     yield "Follows", short(spec.follows)
     yield "Labels", ", ".join(f"{key}={value}" for key, value in sorted(spec.labels.items()))
     # Whoever approves a task must be able to read all of it.
-    shown = str if spec.approval and not task.HasField("decision") else _abridged
+    # A node's guard holds it without spec.approval, and a standby knows no blockers.
+    held = task.blocker.kind == BLOCKER_KIND_APPROVAL or (spec.approval and not task.HasField("decision"))
+    shown = str if held else _abridged
     yield "Prompt", shown(spec.prompt)
     yield "Payload", shown(to_json(spec.payload)) if spec.HasField("payload") else ""
     for amendment in task.amendments:
