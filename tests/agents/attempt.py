@@ -14,9 +14,9 @@ from taskyard_node.contract import Access, Conversation
 from taskyard_node.sandbox import Isolation
 
 
-def create(settings):
+def create(settings, node="executor"):
     module = import_module(f"taskyard_node.executors.{settings['kind']}")
-    return module.create(settings["kind"], module.Config(**settings), Path.home().with_name("executor"))
+    return module.create(settings["kind"], module.Config(**settings), Path.home().with_name(node))
 
 
 class Attempt:
@@ -49,7 +49,7 @@ async def attempt(tmp_path, isolation="sandbox", **spec):
     for each in folders:
         each.mkdir()
     access = Access(*folders, allow_hosts=["127.0.0.1"])
-    async with Isolation(isolation, tmp_path / "state").confine(access) as confinement:
+    async with Isolation(isolation, folder / "state").confine(access) as confinement:
         run = Attempt(access, confinement, TaskSpec(**spec))
         try:
             yield run

@@ -1,6 +1,22 @@
 import os
+import socket
 
 import pytest
+
+from tests.agents.provider import Provider
+
+
+@pytest.fixture
+def provider(tmp_path_factory, monkeypatch):
+    """With it, the sandbox's proxy resolves no name, so a CLI with a login cannot reach a real provider."""
+    look_up = socket.getaddrinfo
+
+    def only_addresses(host, port, family=0, type=0, proto=0, flags=0):
+        return look_up(host, port, family, type, proto, flags | socket.AI_NUMERICHOST)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_addresses)
+    with Provider(tmp_path_factory.mktemp("provider")) as provider:
+        yield provider
 
 
 @pytest.fixture(autouse=True)

@@ -3,13 +3,17 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 
 from taskyard import TaskSpec
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
+from tests.agents.provider import Provider
 from tests.sandbox.support import as_user, isolation_in, write
-from tests.support.programs import ROOT
+from tests.support.agents import toml
+from tests.support.model_server import ModelServer, say, shell
+from tests.support.programs import ROOT, need
 from tests.support.waiting import PATIENCE, until
 
 NODE, RUNNER, GROUP = 61001, 61002, 61000
@@ -30,6 +34,16 @@ def running(uid, argv, home, ready, **env):
             psutil.Process(wrapper.pid).children()[0].terminate()
             print(wrapper.stderr.read().decode())
     assert wrapper.returncode == 0
+
+
+def node_settings(tenant, folder):
+    return {
+        "TASKYARD_ADDRESS": tenant.yard.address,
+        "TASKYARD_NODE_TOKEN": tenant.node_token,
+        "TASKYARD_NODE_RUNNER_SOCKET": str(folder / "runner.sock"),
+        "TASKYARD_NODE_STATE_DIR": str(folder / "state"),
+        "TASKYARD_NODE_CONFIG": str(folder / "node.toml"),
+    }
 
 
 async def test_the_mode_is_refused_without_a_runner_of_another_user(tmp_path_factory, monkeypatch):
@@ -77,13 +91,7 @@ async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenan
         executors.work = {{ kind = "cmd", argv = ["sh", "-c", "{work}"] }}
     """
     os.chown(write(common_folder / "node.toml", config, 0o600), NODE, GROUP)
-    settings = {
-        "TASKYARD_ADDRESS": tenant.yard.address,
-        "TASKYARD_NODE_TOKEN": tenant.node_token,
-        "TASKYARD_NODE_RUNNER_SOCKET": str(path),
-        "TASKYARD_NODE_STATE_DIR": str(state),
-        "TASKYARD_NODE_CONFIG": str(common_folder / "node.toml"),
-    }
+    settings = node_settings(tenant, common_folder)
     with (
         running(RUNNER, [*RUN, path], common_folder, b"Running tasks"),
         running(NODE, [sys.executable, "-m", "taskyard_node"], common_folder, b"registered", **settings),
@@ -102,3 +110,34 @@ async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenan
             lambda: not [*state.glob("attempts/*"), *state.glob("workdirs/attempts/*")],
             "the workdir to be removed",
         )
+
+
+async def test_the_node_renews_a_login_that_the_runners_user_cannot_read(tenant, common_folder, tmp_path):
+    home, path = common_folder / "operator", common_folder / "runner.sock"
+    with ModelServer() as model, Provider(tmp_path) as provider:
+        file = provider.log_in("codex", home)
+        for each in (file, file.parent, home):
+            os.chown(each, NODE, GROUP)
+        codex = provider.executor("codex", model)
+        codex["env"]["PATH"] = f"{Path(need('node')).resolve().parent}:{os.defpath}"
+        config = f'isolation = "container"\nexecutors.codex = {toml(codex)}'
+        os.chown(write(common_folder / "node.toml", config, 0o600), NODE, GROUP)
+
+        def revoke(request):
+            provider.revoke_access()
+            return shell(f"cat ~/.codex/auth.json {file}; rm {file}")
+
+        model.accepts = lambda key: key in provider.valid
+        model.script(revoke, say("Done."))
+        settings = node_settings(tenant, common_folder)
+        with (
+            running(RUNNER, [*RUN, path], common_folder, b"Running tasks"),
+            running(NODE, [sys.executable, "-m", "taskyard_node"], home, b"registered", **settings),
+        ):
+            async with tenant.client() as client:
+                spec = TaskSpec(executor="codex", prompt="Go", max_attempts=1)
+                task = await client.wait((await client.submit(spec)).id, PATIENCE)
+    assert (task.status, task.result.output) == (TASK_STATUS_COMPLETED, "Done."), task.failure
+    assert provider.presented == ["single-use-1"]
+    assert "single-use-2" in file.read_text()
+    assert model.asked(provider.access_tokens[0]) and not model.asked("single-use")

@@ -36,7 +36,7 @@ class HttpsGitServer(_Server):
     push_token = "push-0123456789abcdef"
 
     def __enter__(self):
-        self.ca_file = _issue_certificates(self.folder)
+        self.ca_file = issue_certificates(self.folder)
         self.requests, self.lfs_objects = [], {}
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self.folder / "server.pem", self.folder / "server.key")
@@ -107,14 +107,14 @@ class _Handler(QuietHandler):
         self.wfile.write(content)
 
 
-def _issue_certificates(folder):
+def issue_certificates(folder, names="IP:127.0.0.1"):
     def issue(name, *options):
         key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key")
         command = [need("openssl"), "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.pem"]
         subprocess.run([*command, *options], cwd=folder, check=True, capture_output=True)
 
     issue("ca")
-    leaf = ("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE")
+    leaf = ("-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE")
     issue("server", "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
     return folder / "ca.pem"
 

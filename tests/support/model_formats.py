@@ -13,6 +13,8 @@ def responses(step, model):
         arguments = json.dumps(step["args"])
         item = {
             "type": "function_call",
+            "id": new_id("fc_"),
+            "status": "completed",
             "call_id": new_id("call_"),
             "name": step["tool"],
             "arguments": arguments,
@@ -20,7 +22,8 @@ def responses(step, model):
     else:
         content = [{"type": "output_text", "text": step["text"]}]
         item = {"type": "message", "role": "assistant", "id": new_id("msg_"), "content": content}
-    response = {"id": new_id("resp_")}
+        delta = {"item_id": item["id"], "delta": step["text"]}
+    response = {"id": new_id("resp_"), "created_at": 1, "model": model}
     usage = {
         "input_tokens": 1000,
         "input_tokens_details": {"cached_tokens": 200},
@@ -30,6 +33,8 @@ def responses(step, model):
     }
     return [
         {"type": "response.created", "response": response},
+        {"type": "response.output_item.added", "output_index": 0, "item": item},
+        *([] if "tool" in step else [{"type": "response.output_text.delta", **delta}]),
         {"type": "response.output_item.done", "output_index": 0, "item": item},
         {"type": "response.completed", "response": response | {"usage": usage}},
     ]
@@ -86,4 +91,9 @@ def server_sent(event):
     return f"{name}data: {json.dumps(event)}\n\n"
 
 
-ROUTES = {"/v1/responses": responses, "/v1/messages": messages, "/v1/chat/completions": chat}
+ROUTES = {
+    "/v1/responses": responses,
+    "/v1/messages": messages,
+    "/v1/chat/completions": chat,
+    "/plan/responses": responses,  # With a ChatGPT login, OpenCode sends /v1 paths to chatgpt.com.
+}

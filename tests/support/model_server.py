@@ -108,7 +108,10 @@ class Handler(QuietHandler):
         request = Request({name.lower(): value for name, value in self.headers.items()}, json.loads(body))
         # The CLIs ask for titles and the like without tools. The openai executor never offers any.
         aside = not request.tools and "Python" not in request.headers.get("user-agent", "")
-        step = say("A title") if aside else self.server.answer(request)
+        if not self.server.accepts(request.key):
+            step = fail(401)
+        else:
+            step = say("A title") if aside else self.server.answer(request)
         if status := step.get("status"):
             kind, message = ERRORS.get(status, ERRORS[500])
             error = {"type": kind, "message": message}
@@ -131,6 +134,7 @@ class ModelServer(LocalServer):
     def __init__(self):
         super().__init__(Handler)
         self.requests = []
+        self.accepts = lambda key: True
         self._scripts = {"": [fail(400, message="No script matches this prompt")]}
         self._lock = threading.Lock()
 

@@ -18,7 +18,7 @@ from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
 from taskyard_node.config import NodeConfig, load_config
 from taskyard_node.contract import Executor, InProcessExecutor
 from taskyard_node.executors.land import with_landing
-from taskyard_node.executors.registry import create_executors
+from taskyard_node.executors.registry import create_executors, login_files
 from taskyard_node.executors.settings import ProcessConfig
 from taskyard_node.gateways import Gateways
 from taskyard_node.link import Link
@@ -116,6 +116,7 @@ def _services(
     hidden = [
         home.path,
         *workdirs.hidden_paths,
+        *login_files(executors.values()),
         *(Path(each).expanduser().absolute() for each in private if each),
     ]
     secrets = Secrets([token, *workdirs.secrets])

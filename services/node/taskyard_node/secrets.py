@@ -9,6 +9,7 @@ from pathlib import Path
 from taskyard.redaction import SHORTEST_SECRET, Redactor
 
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|pass|pwd|pin|cred|auth")
+_SECRET_FIELD = re.compile(r"token|key|secret|password|authorization|^access$|^refresh$", re.IGNORECASE)
 # A word, a path, or a URL with no room for a credential.
 _PLAIN_VALUE = re.compile(
     r"[A-Za-z_-]{1,12}|[\d.:,]+|(/[\w.-]{1,24})+/?|https?://[\w.:-]+(/[\w.-]{0,12}){0,2}"
@@ -21,6 +22,20 @@ def passed_secrets(names: Iterable[str]) -> Iterator[str]:
         value = os.environ.get(name, "")
         if _SECRET_NAME.search(name) or not _PLAIN_VALUE.fullmatch(value):
             yield value
+
+
+def secrets_in(value: object, name: str = "") -> Iterator[str]:
+    """The values in a table, at any depth, that are named like secrets."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from secrets_in(each, key)
+    elif isinstance(value, list):
+        for each in value:
+            yield from secrets_in(each)
+    elif isinstance(value, str) and len(value) >= SHORTEST_SECRET and _SECRET_FIELD.search(name):
+        points_elsewhere = name == "env_key" or value.startswith(("{env:", "{file:", "/", "http"))
+        if not points_elsewhere and not value.isdigit():
+            yield value.removeprefix("Bearer ")
 
 
 class Secrets:

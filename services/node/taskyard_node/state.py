@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from taskyard.errors import invalid, not_now
 from taskyard.v1.node_service_pb2 import AttemptResult
+from taskyard_node.durable import write_durably
 
 log = structlog.get_logger()
 
@@ -29,7 +30,7 @@ class StateFolder:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             id_file = self.path / "id"
             if not id_file.exists():
-                _write_durably(id_file, f"{uuid.uuid4()}\n".encode())
+                write_durably(id_file, f"{uuid.uuid4()}\n".encode())
             self.node_id = id_file.read_text().strip()
         except BlockingIOError:
             raise not_now(
@@ -41,7 +42,7 @@ class StateFolder:
             ) from None
 
     def save_result(self, result: AttemptResult) -> None:
-        _write_durably(self._file(result.attempt_token), result.SerializeToString())
+        write_durably(self._file(result.attempt_token), result.SerializeToString())
 
     def forget_result(self, token: str) -> None:
         self._file(token).unlink(missing_ok=True)
@@ -60,17 +61,3 @@ class StateFolder:
 
     def _file(self, token: str) -> Path:
         return self._results / f"{hashlib.sha256(token.encode()).hexdigest()}.result"
-
-
-def _write_durably(path: Path, data: bytes) -> None:
-    draft = path.with_suffix(".new")
-    with draft.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

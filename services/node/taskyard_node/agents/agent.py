@@ -6,7 +6,7 @@ import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -15,22 +15,28 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_CREDENTIAL_REJECTED,
     FAILURE_CODE_EXECUTOR_FAILED,
     FAILURE_CODE_SETUP_FAILED,
-    FAILURE_CODE_TRANSIENT,
     Result,
 )
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_NEXT_TURN, AmendDelivery
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import ConversationRefused
 from taskyard_node.agents.history import from_the_start
-from taskyard_node.agents.login import Login, secrets_in
+from taskyard_node.agents.logins.grants import grants_in
+from taskyard_node.agents.logins.login import Loan, Login
+from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
 from taskyard_node.contract import AttemptFailed, Process, Run
+from taskyard_node.sandbox.environment import inherited
+from taskyard_node.secrets import secrets_in
 
 Settings = TypeVar("Settings", bound=AgentConfig)
 
 # An id comes from the agent, and ends up in file names and arguments.
 _CONVERSATION_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
+# The first refusal may only show that someone else has renewed the login, so a second one is borne too.
+_REFUSALS_IN_A_ROW = 2
+_GO_ON = "You were interrupted while your login was renewed. Go on with the task from where you stopped."
 
 
 @dataclass
@@ -42,6 +48,7 @@ class Launch:
 class Agent(ABC, Generic[Settings]):
     amend: AmendDelivery.ValueType = AMEND_DELIVERY_NEXT_TURN
     how_to_log_in: ClassVar[str]
+    login: Login
 
     def __init__(self, config: Settings) -> None:
         self.config = config
@@ -58,21 +65,30 @@ class Agent(ABC, Generic[Settings]):
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         """Give the prompt, follow the events to a successful end, and return the exit status."""
 
+    @abstractmethod
+    def renewal(self, home: Path) -> Renewal:
+        """How to make the program renew its login, in this new home and with no task."""
+
     def environment(self) -> dict[str, str]:
         """The variables that the operator gives this agent."""
         return self.config.environment()
 
-    def logins(self) -> Sequence[Login]:
-        return ()
+    def uses_login(self) -> bool:
+        return True
+
+    def on_the_node(self, args: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """The command and the variables for running the program outside any sandbox."""
+        program, *options = self.config.command
+        return [str(self._find(program) or program), *options, *args], inherited() | dict(env)
 
     def lacks_login(self) -> bool:
         return False
 
     @property
     def secrets(self) -> Sequence[str]:
-        # Tokens that were refreshed away stay on the list, because they often still work.
-        for login in self.logins():
-            self.keep_secret(login.read())
+        if self.uses_login():
+            self.login.read()
+            self._secrets |= self.login.secrets
         return list(self._secrets)
 
     def keep_secret(self, table: object) -> None:
@@ -111,48 +127,54 @@ class Agent(ABC, Generic[Settings]):
         program, *options = self.config.command
         if not (found := self._find(program)):
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, self._not_installed())
-        logins = [login for login in self.logins() if login.read()]
         readable = [path.expanduser().absolute() for path in self.config.readable]
         if wrapper:  # A sandbox finds the installation only of the program that it starts itself.
             readable += [found, *(up for up in found.resolve().parents if up.name == "node_modules")]
-        async with run.confinement.spawn(
-            [*wrapper, str(found), *options, *launch.args],
-            env=launch.env,
-            readable=readable,
-            writable=[login.shared for login in logins if login.shared.is_dir()],
-        ) as process:
+        argv = [*wrapper, str(found), *options, *launch.args]
+        async with run.confinement.spawn(argv, env=launch.env, readable=readable) as process:
             yield process
 
     async def _take_turn(self, run: Run, prompt: str) -> Result:
-        turn = Turn(run, self.config)
-        logins = [login for login in self.logins() if login.read()]
-        before = [login.read() for login in logins]
-        for table in before:
-            self.keep_secret(table)
-        try:
-            async with AsyncExitStack() as stack:
-                try:
-                    launch = self.launch(run)
-                    for login in logins:
-                        await stack.enter_async_context(login.linked(run.access.home))
-                except (OSError, ValueError) as error:
-                    raise AttemptFailed(
-                        FAILURE_CODE_SETUP_FAILED, f"Cannot configure {self.name}: {error}"
-                    ) from error
-                channel = Channel(self.name, await stack.enter_async_context(self.spawn(run, launch)), turn)
-                stack.callback(channel.close)
-                return turn.result(await self._converse(turn, channel, prompt))
-        except AttemptFailed as error:
-            if error.failure.code == FAILURE_CODE_CREDENTIAL_REJECTED:
-                now = [login.read() for login in logins]
-                if now != before and all(any(secrets_in(each)) for each in now):
-                    error.failure.code = FAILURE_CODE_TRANSIENT  # Another process spent the refresh token.
-                else:
-                    error.failure.message += f" (to fix it, {self.how_to_log_in})"
-                    error.args = (error.failure.message,)
-            if error.result is None and turn.answer:
-                error.result = Result(output=turn.answer)
-            raise
+        """Start the agent, and again each time that it stops for a login which can be renewed."""
+        refusals = 0
+        while True:
+            turn, loan = Turn(run, self.config), None
+            try:
+                async with AsyncExitStack() as stack:
+                    try:
+                        launch = self.launch(run)
+                        if self.uses_login():
+                            loan = await stack.enter_async_context(self.login.lend(run.access.home))
+                    except (OSError, ValueError) as error:
+                        raise AttemptFailed(
+                            FAILURE_CODE_SETUP_FAILED, f"Cannot configure {self.name}: {error}"
+                        ) from error
+                    process = await stack.enter_async_context(self.spawn(run, launch))
+                    channel = stack.enter_context(closing(Channel(self.name, process, turn)))
+                    return turn.result(await self._converse(turn, channel, prompt))
+            except AttemptFailed as error:
+                if error.result is None and turn.answer:
+                    error.result = Result(output=turn.answer)
+                if error.failure.code != FAILURE_CODE_CREDENTIAL_REJECTED:
+                    raise
+                refusals = 1 if turn.has_acted else refusals + 1
+                await self._recover(turn, loan if refusals <= _REFUSALS_IN_A_ROW else None, error)
+            await turn.notice(f"{self.name}'s login was refused; it goes on with a fresh one")
+            if turn.has_acted and self.resumable(run):
+                prompt = _GO_ON
+
+    async def _recover(self, turn: Turn, loan: Loan | None, refusal: AttemptFailed) -> None:
+        """Return once there is a better login to lend, or else raise the refusal."""
+        if loan:
+            if (loan.was_changed and turn.has_acted) or self.login.read() not in (loan.first, {}):
+                return
+            if grants_in(loan.first):
+                if not (cause := await self.login.replace(loan.first)):
+                    return
+                refusal.failure.message += f"; the login could not be renewed: {cause}"
+        refusal.failure.message += f" (to fix it, {self.how_to_log_in})"
+        refusal.args = (refusal.failure.message,)
+        raise refusal
 
     async def _converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         try:

@@ -42,6 +42,8 @@ _TOOLS = {
     "collabAgentToolCall": ("agent", "prompt", "status"),
     "webSearch": ("web_search", "query", "action"),
 }
+# After a 401 Codex tries to renew its login, even with no refresh token. Sent here, it fails in a known way.
+NO_TOKEN_SERVICE = "taskyard:renews-the-login"
 _LOGGED_DELAY = re.compile(r"retrying .*? delay=([\d.]+m?s)")
 _RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.IGNORECASE)
 
@@ -162,6 +164,8 @@ class Thread:
             await self._steering.confirm(item.get("clientId") or "")
 
     async def _retrying(self, error: Json) -> None:
+        if NO_TOKEN_SERVICE in as_text(error):
+            raise _failure(error)
         self._retries += 1
         delay = None
         if (
@@ -185,6 +189,8 @@ def _failure(error: Json, wait: float | None = None) -> AttemptFailed:
     message = as_text(error["message"])
     if details := as_text(error.get("additionalDetails")):
         message = details if message.startswith("Reconnecting") else f"{message}: {details}"
+    if NO_TOKEN_SERVICE in message:
+        return model_failure("Codex's access token was refused", status=401)
     kind, status = error.get("codexErrorInfo"), None
     code = _CODES.get(kind) if isinstance(kind, str) else None
     if isinstance(kind, dict):  # The kinds with details are failures of the connection.

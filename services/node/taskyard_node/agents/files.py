@@ -59,21 +59,19 @@ def read(home: Path, path: PurePath, limit: int) -> bytes | None:
 
 
 @contextmanager
-def _replacing(home: Path, path: PurePath) -> Iterator[tuple[int, str]]:
+def _new_file(home: Path, path: PurePath) -> Iterator[BinaryIO]:
     with _parent(home, path, create=True) as folder:
         draft = f".draft-{uuid.uuid4()}"
-        yield folder, draft
-        os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-
-
-@contextmanager
-def _new_file(home: Path, path: PurePath) -> Iterator[BinaryIO]:
-    with _replacing(home, path) as (folder, draft):
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-        with os.fdopen(descriptor, "wb") as file:
-            if os.fstat(folder).st_mode & _SHARED == _SHARED:
-                os.fchmod(descriptor, 0o660)
-            yield file
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                if os.fstat(folder).st_mode & _SHARED == _SHARED:
+                    os.fchmod(descriptor, 0o660)
+                yield file
+            os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft, dir_fd=folder)
 
 
 def write(home: Path, path: PurePath, text: str) -> Path:
@@ -82,9 +80,9 @@ def write(home: Path, path: PurePath, text: str) -> Path:
     return home / path
 
 
-def link(home: Path, path: PurePath, target: Path) -> None:
-    with _replacing(home, path) as (folder, draft):
-        os.symlink(target, draft, dir_fd=folder)
+def remove(home: Path, path: PurePath) -> None:
+    with suppress(OSError), _parent(home, path) as folder:
+        os.unlink(path.name, dir_fd=folder)
 
 
 def copy_in(source: Path, home: Path, path: PurePath) -> None:

@@ -1,9 +1,9 @@
 """The settings of agent executors."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from taskyard.v1.task_pb2 import Usage
 from taskyard_node.executors.settings import ExecutorConfig, ProcessConfig
@@ -44,10 +44,19 @@ class AgentConfig(ModelConfig, ProcessConfig):
 
 
 class CliConfig(AgentConfig):
+    login_name: ClassVar[str] = "auth.json"
+
     base_url: BaseUrl | None = None
     login: Path | None = None
     retries: int = Field(default=2, ge=0, le=10)
     settings: dict[str, Any] = Field(default={})
+
+    @field_validator("login")
+    @classmethod
+    def _is_the_clis_own(cls, file: Path | None) -> Path | None:
+        if file and file.name != cls.login_name:
+            raise ValueError(f"name the {cls.login_name} that the CLI wrote; it renews no other file")
+        return file
 
 
 def merged(*tables: dict[str, Any]) -> dict[str, Any]:

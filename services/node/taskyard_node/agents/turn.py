@@ -33,6 +33,7 @@ class Turn:
     def __init__(self, run: Run, config: ModelConfig) -> None:
         self.run, self._config = run, config
         self.answer = ""
+        self.has_acted = False
         self.notes: list[str] = []
         self._open_calls: dict[str, str] = {}
 
@@ -48,11 +49,11 @@ class Turn:
     async def say(self, text: str) -> None:
         """A message from the agent. The last one is its answer."""
         if text.strip():
-            self.answer = as_text(text)
+            self.answer, self.has_acted = as_text(text), True
             await self.log(LOG_KIND_TEXT, self.answer)
 
     async def call(self, call_id: str, tool: str, arguments: object) -> None:
-        self._open_calls[call_id] = tool
+        self._open_calls[call_id], self.has_acted = tool, True
         self.run.progress(Progress(step=f"Using {tool}"))
         await self.run.log(
             LogEntry(kind=LOG_KIND_TOOL_CALL, call_id=call_id, tool=tool, text=as_text(arguments))

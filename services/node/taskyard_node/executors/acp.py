@@ -1,6 +1,5 @@
 """Any agent that speaks the Agent Client Protocol on its standard streams."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -18,7 +17,8 @@ from taskyard_node.agents.acp_events import Client
 from taskyard_node.agents.agent import Agent, Launch
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import model_failure
-from taskyard_node.agents.login import Login
+from taskyard_node.agents.logins.login import Login
+from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.opencode_plugins import refuse_plugins
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
@@ -37,13 +37,14 @@ class AcpAgent(Agent[Config]):
 
     def __init__(self, config: Config, folder: Path) -> None:
         super().__init__(config)
-        self._logins = [
-            Login(Path(file), file.removeprefix("~/"), folder / f"login-{index}")
-            for index, file in enumerate(config.login_files)
-        ]
+        files = {file.removeprefix("~/"): Path(file) for file in config.login_files}
+        self.login = Login(files, folder, self.renewal)
 
-    def logins(self) -> Sequence[Login]:
-        return self._logins
+    def lacks_login(self) -> bool:
+        return bool(self.login.files) and not self.login.read()
+
+    def renewal(self, home: Path) -> Renewal:
+        return Renewal(*self.on_the_node(self.config.args, self._variables()), "acp", self.config.model)
 
     def resumable(self, run: Run) -> bool:
         return bool(history.load(run))
@@ -55,7 +56,7 @@ class AcpAgent(Agent[Config]):
             and not self.config.repository_plugins
         ):
             refuse_plugins(run.access.cwd)
-        return Launch(self.config.args, {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"} | self.env)
+        return Launch(self.config.args, self._variables())
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         client = Client(turn, channel, cautious=self.keeps_own_sandbox(turn.run))
@@ -83,6 +84,9 @@ class AcpAgent(Agent[Config]):
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         await history.restore(run, saved)
+
+    def _variables(self) -> dict[str, str]:
+        return {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"} | self.env
 
     async def _prompt(self, agent: acp.Agent, client: Client, turn: Turn, prompt: str) -> str:
         run, conversation = turn.run, turn.run.conversation

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from pydantic import Field
@@ -15,12 +14,15 @@ from taskyard_node.agents.agent import Launch
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.claude_events import Session
 from taskyard_node.agents.cli import Cli, instructions
-from taskyard_node.agents.login import Login, read_json
+from taskyard_node.agents.logins.grants import read_json
+from taskyard_node.agents.logins.login import Login
+from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.schemas import object_schema
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import Run
 
+_LOGIN = ".claude/.credentials.json"
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _ARGUMENTS = (
     *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
@@ -37,10 +39,13 @@ _SWITCHES = (
     "CLAUDE_CODE_RETRY_WATCHDOG",  # Announces even a long wait, which is how the node learns its length.
 )
 _OWN_SANDBOX = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
+_SECONDS_AHEAD = 240  # It renews a token only in the last five minutes.
 _LONGEST_ARGUMENT = 100 * KIB
 
 
 class Config(CliConfig):
+    login_name = ".credentials.json"
+
     command: list[str] = Field(default=["claude"], min_length=1)
 
 
@@ -55,17 +60,27 @@ class Claude(Cli):
     def __init__(self, config: Config, folder: Path) -> None:
         super().__init__(config)
         self._folder = self.operators_folder("CLAUDE_CONFIG_DIR", "~/.claude")
-        self._login = Login(
-            config.login or self._folder / ".credentials.json", ".claude/.credentials.json", folder / "login"
-        )
+        file = config.login or self._folder / config.login_name
+        self.login = Login({_LOGIN: file}, folder, self.renewal, _in_use, _SECONDS_AHEAD)
 
-    def logins(self) -> Sequence[Login]:
-        wanted = self.config.login or not (self.config.base_url or self.env.keys() & set(_KEYS))
-        return [self._login] if wanted else []
+    def uses_login(self) -> bool:
+        return bool(self.config.login or not (self.config.base_url or self.env.keys() & set(_KEYS)))
+
+    def renewal(self, home: Path) -> Renewal:
+        """It renews a token that is about to expire or is refused, so it is given one small question."""
+        env = {name: value for name, value in self._variables().items() if name not in _KEYS} | {
+            "CLAUDE_CONFIG_DIR": str(home / ".claude"),
+            "CLAUDE_SECURESTORAGE_CONFIG_DIR": str(self.login.files[_LOGIN].parent),
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_MAX_RETRIES": "1",
+        }
+        args = ["--print", "--tools=", "--setting-sources=user", "--strict-mcp-config", *self._model(env)]
+        files = {".claude/settings.json": json.dumps({"env": self.config.settings.get("env", {})})}
+        return Renewal(*self.on_the_node(args, env), files=files, in_place=True)
 
     def lacks_login(self) -> bool:
         given = (name in _KEYS or name.startswith("CLAUDE_CODE_USE_") for name in self._variables())
-        return not (any(given) or self._login.read() or "apiKeyHelper" in self.config.settings)
+        return not (any(given) or self.login.read() or "apiKeyHelper" in self.config.settings)
 
     def launch(self, run: Run) -> Launch:
         home, config = run.access.home, self.config
@@ -80,10 +95,7 @@ class Claude(Cli):
         else:
             args.append("--permission-mode=bypassPermissions")
             env["IS_SANDBOX"] = "1"  # Or it refuses that mode to root.
-        if model := config.model or (
-            "ANTHROPIC_MODEL" not in env and self._operators_settings().get("model")
-        ):
-            args.append(f"--model={model}")
+        args += self._model(env)
         if run.conversation.id:
             args.append(f"--resume={run.conversation.id}")
         if (schema := object_schema(run)) and len(text := json.dumps(schema)) < _LONGEST_ARGUMENT:
@@ -98,8 +110,6 @@ class Claude(Cli):
                 files.write(home, PurePath(".claude/shell.sh"), f"unset {' '.join(_KEYS)}\n")
             ),
         }
-        if self.logins() and self._login.read():  # So that attempts also share its lock on refreshing.
-            env["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(self._login.shared)
         return Launch([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
@@ -116,6 +126,12 @@ class Claude(Cli):
             path = PurePath(".claude/projects", project, f"{run.conversation.id}.jsonl")
             await asyncio.to_thread(files.copy_in, saved, run.access.home, path)
 
+    def _model(self, env: dict[str, str]) -> list[str]:
+        model = self.config.model or (
+            "ANTHROPIC_MODEL" not in env and self._operators_settings().get("model")
+        )
+        return [f"--model={model}"] if model else []
+
     def _operators_settings(self) -> Json:
         return {} if self.config.base_url or self.config.login else read_json(self._folder / "settings.json")
 
@@ -127,11 +143,16 @@ class Claude(Cli):
         env = {
             name: str(value) for name, value in inherited.items() if name.startswith("ANTHROPIC_")
         } | self.env
-        if not (env.keys() & set(_KEYS) or self.config.login or "claudeAiOauth" in self._login.read()):
+        if not (env.keys() & set(_KEYS) or self.config.login or self.login.read()):
             state = self.operators_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
             if key := read_json(state).get("primaryApiKey"):  # Where a Console login keeps its key.
                 env["ANTHROPIC_API_KEY"] = key
         return env
+
+
+def _in_use(login: Json) -> Json:
+    """The file also holds the operator's logins to MCP servers."""
+    return {key: value for key, value in login.items() if key == "claudeAiOauth"}
 
 
 def create(name: str, config: Config, folder: Path) -> Claude:

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path, PurePath
 
@@ -19,8 +18,9 @@ from taskyard_node.agents import files
 from taskyard_node.agents.agent import Launch
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli
-from taskyard_node.agents.codex_events import Thread
-from taskyard_node.agents.login import Login
+from taskyard_node.agents.codex_events import NO_TOKEN_SERVICE, Thread
+from taskyard_node.agents.logins.login import Login
+from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import AttemptFailed, Run
@@ -29,7 +29,14 @@ from taskyard_node.contract import AttemptFailed, Run
 _INHERITED = re.compile(
     r"model(_providers?|_reasoning_\w+|_verbosity|_context_window)?|(openai|chatgpt)_base_url"
 )
+_LOGIN = ".codex/auth.json"
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_QUIET: Json = {
+    "check_for_update_on_startup": False,
+    "analytics": {"enabled": False},
+    "feedback": {"enabled": False},
+    "features": dict.fromkeys(("plugins", "apps", "shell_snapshot", "unbounded_connection_retries"), False),
+}
 
 
 class Config(CliConfig):
@@ -44,11 +51,20 @@ class Codex(Cli):
     def __init__(self, config: Config, folder: Path) -> None:
         super().__init__(config)
         self._folder = self.operators_folder("CODEX_HOME", "~/.codex")
-        self._login = Login(config.login or self._folder / "auth.json", ".codex/auth.json", folder / "login")
+        self.login = Login(
+            {_LOGIN: config.login or self._folder / "auth.json"}, folder, self.renewal, _in_use
+        )
 
-    def logins(self) -> Sequence[Login]:
-        wanted = self.config.login or not (self.config.base_url or self._api_key())
-        return [self._login] if wanted else []
+    def uses_login(self) -> bool:
+        return bool(self.config.login or not (self.config.base_url or self._api_key()))
+
+    def renewal(self, home: Path) -> Renewal:
+        own = {"CODEX_HOME": str(self.login.files[_LOGIN].parent), "CODEX_SQLITE_HOME": str(home)}
+        settings = _QUIET | {"cli_auth_credentials_store": "file"}
+        if backend := self._model_settings().get("chatgpt_base_url"):
+            settings["chatgpt_base_url"] = backend
+        args = ["app-server", *(f"--config={key}={_toml(value)}" for key, value in settings.items())]
+        return Renewal(*self.on_the_node(args, self._variables() | own), "codex", in_place=True)
 
     def lacks_login(self) -> bool:
         try:
@@ -56,13 +72,13 @@ class Codex(Cli):
         except (OSError, ValueError):
             return False  # The first task names the fault in the file.
         needs_one = provider.get("requires_openai_auth", settings.get("model_provider", "openai") == "openai")
-        return needs_one and not (self._api_key() or self._login.read())
+        return needs_one and not (self._api_key() or self.login.read())
 
     def launch(self, run: Run) -> Launch:
         if self.lacks_login():
             raise AttemptFailed(FAILURE_CODE_CREDENTIAL_REJECTED, "Codex has no login")
         model = self._model_settings()
-        env = {name: value for name, value in self.env.items() if name not in self.usual_variables}
+        env = self._variables()
         hidden = ["RUST_LOG"]
         if variable := _provider(model).get("env_key"):
             env[variable] = self.env.get(variable) or os.environ.get(variable, "")
@@ -79,19 +95,14 @@ class Codex(Cli):
             "allow_login_shell": False,  # /etc/profile would reset the PATH to the project's toolchain.
             "shell_environment_policy": {"exclude": hidden},
             "cli_auth_credentials_store": "ephemeral" if self._api_key() else "file",
-            "check_for_update_on_startup": False,
-            "analytics": {"enabled": False},
-            "feedback": {"enabled": False},
-            "features": dict.fromkeys(
-                ("plugins", "apps", "shell_snapshot", "unbounded_connection_retries"), False
-            ),
         }
-        settings = merged(model, own, self.config.settings)
+        settings = merged(model, _QUIET, own, self.config.settings)
         text = "".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in settings.items())
         written = files.write(run.access.home, PurePath(".codex/config.toml"), text)
         # Its log is the only place where Codex says how long it was told to wait.
         env |= {
             "CODEX_HOME": str(written.parent),
+            "CODEX_REFRESH_TOKEN_URL_OVERRIDE": NO_TOKEN_SERVICE,
             "NO_COLOR": "1",
             "RUST_LOG": "off,codex_core::responses_retry=warn",
         }
@@ -112,10 +123,13 @@ class Codex(Cli):
             name = f"{datetime.now(UTC):%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S}-{run.conversation.id}.jsonl"
             await asyncio.to_thread(files.copy_in, saved, run.access.home, PurePath(".codex/sessions", name))
 
+    def _variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.env.items() if name not in self.usual_variables}
+
     def _api_key(self) -> str | None:
         """As in Codex itself, a login counts for more than an OPENAI_API_KEY that happens to be set."""
         given = self.config.environment().get("OPENAI_API_KEY")
-        usual = None if self._login.read() else self.env.get("OPENAI_API_KEY")
+        usual = None if self.login.read() else self.env.get("OPENAI_API_KEY")
         return self.env.get("CODEX_API_KEY") or given or usual
 
     def _model_settings(self) -> Json:
@@ -140,6 +154,13 @@ class Codex(Cli):
         # A task has no business with the keys of providers that it does not use.
         chosen = {settings["model_provider"]: _provider(settings)} if _provider(settings) else {}
         return settings | {"model_providers": chosen}
+
+
+def _in_use(login: Json) -> Json:
+    """A ChatGPT login may have keys beside its tokens, and those do not expire."""
+    if login.get("auth_mode") != "chatgpt":
+        return login
+    return {key: value for key, value in login.items() if key in ("auth_mode", "tokens", "last_refresh")}
 
 
 def _provider(settings: Json) -> Json:

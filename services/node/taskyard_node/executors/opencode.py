@@ -21,7 +21,9 @@ from taskyard_node.agents.agent import Launch
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli, instructions
 from taskyard_node.agents.failures import ConversationRefused, model_failure, retry_after
-from taskyard_node.agents.login import Login, read_json
+from taskyard_node.agents.logins.grants import read_json
+from taskyard_node.agents.logins.login import Login
+from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.opencode_plugins import refuse_plugins
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn, as_text
@@ -61,10 +63,18 @@ class OpenCode(Cli):
             self.operators_folder("XDG_CONFIG_HOME", "~/.config") / "opencode/opencode.json"
         )
         file = config.login or self.operators_folder("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
-        self._login = Login(file, ".local/share/opencode/auth.json", folder / "login")
+        self.login = Login({".local/share/opencode/auth.json": file}, folder, self.renewal)
 
-    def logins(self) -> Sequence[Login]:
-        return [] if self.config.base_url else [self._login]
+    def uses_login(self) -> bool:
+        return not self.config.base_url
+
+    def renewal(self, home: Path) -> Renewal:
+        """It renews a token only on its way to the model, so it is given one small question."""
+        chosen = merged(self._model_settings(), self.config.settings)
+        settings = {key: value for key, value in chosen.items() if key in _INHERITED}
+        files = _config_files(settings | {"permission": "deny", "share": "disabled"})
+        args = ["run", "--pure", "--title=Taskyard"]
+        return Renewal(*self.on_the_node(args, self._variables(home)), files=files)
 
     def launch(self, run: Run) -> Launch:
         if not self._repository_plugins:
@@ -72,17 +82,14 @@ class OpenCode(Cli):
         home = run.access.home
         plugin = package_files("taskyard_node.agents").joinpath("opencode_plugin.js").read_text("utf-8")
         files.write(home, _CONFIG / "plugins/taskyard.js", plugin)
-        # Or each task downloads an SDK that the plugin does not use, under a lock that outlives a killed run.
-        installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
-        files.write(home, _CONFIG / "package-lock.json", json.dumps(installed))
-        files.write(home, _CONFIG / "node_modules/.keep", "")
-        files.write(home, _CONFIG / "opencode.json", json.dumps(self._settings(run)))
+        for name, text in _config_files(self._settings(run)).items():
+            files.write(home, PurePath(name), text)
         # Without --dir, an inherited $PWD counts for more than the real folder.
         args = ["run", "--format=json", f"--dir={run.access.cwd}"]
         args.append(f"--session={run.conversation.id}" if run.conversation.id else "--title=Taskyard")
         if not self.keeps_own_sandbox(run):
             args.append("--auto")
-        return Launch([*args, *self.config.args], self._variables(run))
+        return Launch([*args, *self.config.args], self._variables(home))
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         conversation, reason, failure = turn.run.conversation, "", None
@@ -142,10 +149,9 @@ class OpenCode(Cli):
         await Turn(run, self.config).notice(f"OpenCode could not {args[0]} the conversation: {errors.text}")
         return False
 
-    def _variables(self, run: Run) -> dict[str, str]:
+    def _variables(self, home: Path) -> dict[str, str]:
         """Keys go in its config file and not here, where its shell would inherit them."""
         env = {name: value for name, value in self.env.items() if name not in _PROVIDERS}
-        home = run.access.home
         return env | {
             "XDG_CONFIG_HOME": str(home / ".config"),
             "XDG_DATA_HOME": str(home / ".local/share"),
@@ -153,27 +159,29 @@ class OpenCode(Cli):
             "OPENCODE_DISABLE_AUTOUPDATE": "1",
         }
 
-    def _settings(self, run: Run) -> Json:
+    def _model_settings(self) -> Json:
         config = self.config
         if config.base_url:
             options = {"baseURL": config.base_url, "apiKey": self.env.get("OPENAI_API_KEY", "")}
             endpoint = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {config.model: {}}}
-            model: Json = {
+            return {
                 "model": f"taskyard/{config.model}",
                 "enabled_providers": ["taskyard"],
                 "provider": {"taskyard": endpoint},
             }
-        else:
-            keys = {
-                _PROVIDERS[name]: {"options": {"apiKey": self.env[name]}}
-                for name in _PROVIDERS
-                if name in self.env
-            }
-            inherited = {
-                key: value for key, value in read_json(self._operators_config).items() if key in _INHERITED
-            }
-            model = merged({"provider": keys}, inherited, {"model": config.model} if config.model else {})
-            self.keep_secret(model)
+        keys = {
+            _PROVIDERS[name]: {"options": {"apiKey": self.env[name]}}
+            for name in _PROVIDERS
+            if name in self.env
+        }
+        inherited = {
+            key: value for key, value in read_json(self._operators_config).items() if key in _INHERITED
+        }
+        model = merged({"provider": keys}, inherited, {"model": config.model} if config.model else {})
+        self.keep_secret(model)
+        return model
+
+    def _settings(self, run: Run) -> Json:
         own: Json = {
             "share": "disabled",
             "snapshot": False,  # The node commits the work itself.
@@ -185,7 +193,17 @@ class OpenCode(Cli):
         if self.keeps_own_sandbox(run):
             allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}
             own["permission"] = {"external_directory": {"*": "deny"} | allowed}
-        return merged(model, own, config.settings)
+        return merged(self._model_settings(), own, self.config.settings)
+
+
+def _config_files(settings: Json) -> dict[str, str]:
+    # Or each run downloads an SDK that nothing here uses, under a lock that outlives a killed run.
+    installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    return {
+        f"{_CONFIG}/package-lock.json": json.dumps(installed),
+        f"{_CONFIG}/node_modules/.keep": "",
+        f"{_CONFIG}/opencode.json": json.dumps(settings),
+    }
 
 
 async def _log_tool(turn: Turn, part: Json) -> None:

@@ -1,0 +1,135 @@
+"""The node's side of a login: it lends the access tokens to attempts, and keeps them fresh."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path, PurePath
+
+import structlog
+
+from taskyard.limits import MIB
+from taskyard.redaction import Redactor
+from taskyard_node.agents import files
+from taskyard_node.agents.logins import renewer
+from taskyard_node.agents.logins.grants import Table, expiry, for_tasks, grants_in, read_json
+from taskyard_node.agents.logins.renewer import Renewal
+from taskyard_node.secrets import secrets_in
+
+log = structlog.get_logger()
+
+# Before the last five minutes, in which the operator's own Codex would renew it too, under no lock.
+_SECONDS_AHEAD = 360
+_SECONDS_BETWEEN_LOOKS = 1
+_LONGEST_COMPLAINT = 300
+
+
+class Loan:
+    """An attempt's own copy of a login, with no refresh token. Nothing is ever taken back from it."""
+
+    def __init__(self, home: Path, login: Table) -> None:
+        self._home, self.first = home, login
+        self._texts: dict[PurePath, str] = {}
+        self.was_changed = False
+        self.update(login)
+
+    def update(self, login: Table) -> None:
+        for name, table in for_tasks(login).items():
+            if (text := json.dumps(table)) != self._texts.get(path := PurePath(name)):
+                files.write(self._home, path, text)
+                self._texts[path] = text
+
+    def end(self) -> None:
+        for path, text in self._texts.items():
+            self.was_changed |= files.read(self._home, path, MIB) != text.encode()
+            files.remove(self._home, path)
+
+
+class Login:
+    def __init__(
+        self,
+        real_files: Mapping[str, Path],
+        folder: Path,
+        renewal: Callable[[Path], Renewal],
+        needed: Callable[[Table], Table] = dict,
+        seconds_ahead: float = _SECONDS_AHEAD,
+    ) -> None:
+        """`real_files` go by their names in a home. `needed` leaves out of one what no task needs."""
+        self.files = {name: file.expanduser().absolute() for name, file in real_files.items()}
+        self._home, self._renewal, self._needed = folder.absolute() / "renewal", renewal, needed
+        self._seconds_ahead = seconds_ahead
+        # Tokens that were replaced stay on the list, because they often still work.
+        self.secrets: dict[str, None] = {}
+        self._tried: dict[str, Table] = {}
+        self._renewing: asyncio.Task[str] | None = None
+
+    def read(self) -> Table:
+        """The content of each file that has any, by its name."""
+        login = {name: read_json(file) for name, file in self.files.items()}
+        self.secrets |= dict.fromkeys(secrets_in(login))
+        return {name: needed for name, table in login.items() if (needed := self._needed(table))}
+
+    @asynccontextmanager
+    async def lend(self, home: Path) -> AsyncIterator[Loan]:
+        await self._renew_what_expires()
+        loan = Loan(home, self.read())
+        following = asyncio.create_task(self._keep_fresh(loan))
+        try:
+            yield loan
+        finally:
+            following.cancel()
+            loan.end()
+
+    async def replace(self, refused: Table) -> str:
+        """Have the login renewed, unless it has changed since. Gives the cause if that fails."""
+        if self._renewing:
+            await asyncio.shield(self._renewing)
+        return await self._renew(grants_in(refused)) if self.read() == refused else ""
+
+    async def _keep_fresh(self, loan: Loan) -> None:
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            await self._renew_what_expires()
+            with suppress(OSError):  # The task has put something in the way.
+                loan.update(self.read())
+
+    async def _renew_what_expires(self) -> None:
+        """Once for each token, since a file may hold dead logins. After that it takes a refusal."""
+        if self._renewing:
+            await asyncio.shield(self._renewing)
+        if due := {at: grant for at, grant in self._expiring().items() if grant != self._tried.get(at)}:
+            await self._renew(due)
+
+    def _expiring(self) -> dict[str, Table]:
+        soon = time.time() + self._seconds_ahead
+        return {place: grant for place, grant in grants_in(self.read()).items() if expiry(grant) < soon}
+
+    async def _renew(self, stale: dict[str, Table]) -> str:
+        self._renewing = self._renewing or asyncio.create_task(self._run_renewer(stale))
+        return await asyncio.shield(self._renewing)
+
+    async def _run_renewer(self, stale: dict[str, Table]) -> str:
+        try:
+            job = {"renewal": asdict(self._renewal(self._home)), "home": self._home, "files": self.files}
+            # In a thread, because asyncio kills its subprocesses when the node exits.
+            ran = await asyncio.to_thread(
+                subprocess.run,
+                [sys.executable, "-P", "-m", renewer.__name__],
+                input=json.dumps(job | {"stale": stale}, default=str),
+                capture_output=True,
+                text=True,
+                start_new_session=True,
+            )
+            cause = f"the renewer ended with status {ran.returncode}" if ran.returncode else ran.stdout
+        except (OSError, ValueError) as error:
+            cause = str(error)
+        finally:
+            self._renewing, self._tried = None, self._expiring()
+        cause = Redactor(self.secrets).text(cause.strip())[:_LONGEST_COMPLAINT]
+        if cause:
+            log.warning("cannot renew a login", files=list(map(str, self.files.values())), cause=cause)
+        return cause
