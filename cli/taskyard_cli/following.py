@@ -9,7 +9,7 @@ from taskyard import AsyncClient
 from taskyard.concurrency import until_first_ends
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
-from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PENDING, Task
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PENDING, Result, Task
 from taskyard.v1.task_service_pb2 import WatchTaskRequest
 from taskyard_cli import views
 from taskyard_cli.flags import shared
@@ -41,7 +41,8 @@ class Follower:
         if shared.json:
             print_json(self._task)
         else:
-            await self._print_output()
+            shown = sys.stderr.isatty() and self._view.has_shown(self._task.result.output)
+            await print_output(self._client, self._task.result, shown)
         completed = self._task.status == TASK_STATUS_COMPLETED
         headline, *details = views.outcome(self._task)
         note(headline, "green" if completed else "red")
@@ -94,15 +95,15 @@ class Follower:
             await asyncio.sleep(0.5)
             self._view.status(f"{short(self._id)}: {self._doing}, {span(int(time.monotonic() - started))}")
 
-    async def _print_output(self) -> None:
-        """Whole and exact for a pipe. On a terminal as text, unless the transcript has just shown it."""
-        result = self._task.result
-        if sys.stdout.isatty():
-            if not (sys.stderr.isatty() and self._view.has_shown(result.output)) and result.output:
-                print(plain(result.output).rstrip("\n"))
-        elif result.output_artifact_id:
-            async for chunk in self._client.stream(DownloadArtifactRequest(id=result.output_artifact_id)):
-                sys.stdout.buffer.write(chunk.data)
-        elif result.output:
-            sys.stdout.buffer.write(result.output.encode() + b"\n" * (not result.output.endswith("\n")))
-        sys.stdout.flush()
+
+async def print_output(client: AsyncClient, result: Result, shown: bool = False) -> None:
+    """Whole and exact for a pipe. On a terminal as text, unless it has just been shown there."""
+    if sys.stdout.isatty():
+        if result.output and not shown:
+            print(plain(result.output).rstrip("\n"))
+    elif result.output_artifact_id:
+        async for chunk in client.stream(DownloadArtifactRequest(id=result.output_artifact_id)):
+            sys.stdout.buffer.write(chunk.data)
+    elif result.output:
+        sys.stdout.buffer.write(result.output.encode() + b"\n" * (not result.output.endswith("\n")))
+    sys.stdout.flush()

@@ -141,9 +141,9 @@ async def test_texts_are_merged_by_the_model_and_nothing_stands_in_for_it(tenant
     model.on("The subtask\nDo pros", APPROVAL)
     model.on("The subtask\nDo cons", say(quotation))
     model.on("The verdict is not one JSON object", APPROVAL)
-    model.on("Combine the subtasks' results", say("Quick, cheap and loud."))
+    model.on("Combine the subtasks' results", say("Quick, cheap and \x1b[1mloud."))
     run = ["pipeline", "run", "--executor", "openai"]
-    assert tenant.cli(*run, "Judge the tram").stdout == "Quick, cheap and loud.\n"
+    assert tenant.cli(*run, "Judge the tram").stdout == "Quick, cheap and \x1b[1mloud.\n"
     assert model.asked("The verdict is not one JSON object")
     assert all(each in model.asked("Combine the subtasks")[0].text for each in ("And cheap.", "It is loud."))
 

@@ -9,9 +9,9 @@ from taskyard import AsyncClient
 from taskyard.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import task_pb2 as tasks
-from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest, Pipeline
 from taskyard_cli.flags import shared
+from taskyard_cli.following import print_output
 from taskyard_cli.output import cut, note, one_line, print_json, say, styled
 from taskyard_cli.pipelines import tree
 from taskyard_cli.pipelines.tree import Line
@@ -42,25 +42,16 @@ async def follow(client: AsyncClient, pipeline_id: str) -> int:
     completed = pipeline.task.status == tasks.TASK_STATUS_COMPLETED
     if shared.json:
         print_json(pipeline)
+    elif completed and pipeline.spec.repo:
+        say(pipeline.task.result.commit_sha)
+        sys.stdout.flush()
     elif completed:
-        await _print_outcome(client, pipeline)
+        await print_output(client, pipeline.task.result)
     headline, *details = tree.ending(pipeline)
     note(headline, "green" if completed else "red")
     for line in filter(None, details):
         note(line)
     return 0 if completed else 1
-
-
-async def _print_outcome(client: AsyncClient, pipeline: Pipeline) -> None:
-    result = pipeline.task.result
-    if pipeline.spec.repo:
-        say(result.commit_sha)
-    elif result.output_artifact_id and not sys.stdout.isatty():
-        async for chunk in client.stream(DownloadArtifactRequest(id=result.output_artifact_id)):
-            sys.stdout.buffer.write(chunk.data)
-    else:
-        say(result.output.rstrip("\n"))
-    sys.stdout.flush()
 
 
 def obstacle(pipeline: Pipeline) -> list[str]:
