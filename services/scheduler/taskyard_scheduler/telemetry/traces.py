@@ -7,6 +7,7 @@ from typing import Any
 
 import structlog
 from opentelemetry.trace import Span
+from opentelemetry.util.types import Attributes
 from sqlalchemy import bindparam, select
 
 from taskyard.enums import enum_word
@@ -93,7 +94,7 @@ class Traces:
                 span.add_event(enum_word(EventType.DESCRIPTOR, event.type), timestamp=nanoseconds(event.time))
                 continue
             if since.status == PROCESSING:
-                run = {**about, "taskyard.run": since.run, "taskyard.node.id": since.node_id}
+                run: Attributes = {**about, "taskyard.run": since.run, "taskyard.node.id": since.node_id}
                 _end(self._tracer.start("attempt", span, run, at=since.time), event)
             else:
                 self._tracer.start("pending", span, about, at=since.time).end(nanoseconds(event.time))
