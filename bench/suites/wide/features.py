@@ -26,6 +26,8 @@ class Feature(NamedTuple):
     # Without it `run` is given the size, and with it what this returns.
     prepare: Callable | None = None
     interfaces: Collection[str] = INTERFACES
+    # What it leaves behind would slow later trials, so each has fresh processes.
+    alone: bool = False
 
 
 def echoes(count, **fields):
@@ -283,7 +285,7 @@ FEATURES = {
     "fan-out": Feature(partial(graph, "fan-out"), 500, "tasks"),
     "layers": Feature(partial(graph, "layers"), 100, "tasks, ten to a layer"),
     "capabilities": Feature(capability_sets, 500, "sets"),
-    "projects": Feature(projects, 50, "projects", interfaces=CALLERS),
+    "projects": Feature(projects, 50, "projects", interfaces=CALLERS, alone=True),
     "prompts": Feature(large_prompts, 100, "kB in each of ten"),
     "payloads": Feature(large_payloads, 1000, "rows in each of five"),
     "list": Feature(partial(listing, ""), 1000, "tasks", history),

@@ -6,6 +6,7 @@ import time
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from itertools import count
+from tempfile import TemporaryDirectory
 
 from bench.figures import cpu_seconds
 from bench.suites.wide import jobs
@@ -25,7 +26,8 @@ class Stage:
     async def open(cls, options):
         async with AsyncExitStack() as stack:
             store = {"database": stack.enter_context(Postgres()).new_database()} if options.postgres else {}
-            yard = stack.enter_context(Yard(options.folder, **store)).start()
+            folder = stack.enter_context(TemporaryDirectory(dir=options.folder))
+            yard = stack.enter_context(Yard(folder, **store)).start()
             yard.start_node(jobs.NODE)
             clock = partial(cpu_seconds, os.getpid()) if options.cpu else time.perf_counter
             yield cls(yard, await stack.enter_async_context(yard.client()), clock)
