@@ -23,6 +23,8 @@ _ALWAYS = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",  # Not ext::, which runs a command.
 }
+# Unlike a fixed header, a credential helper is asked per host, so a redirect cannot carry the token away.
+_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$TASKYARD_GIT_USER" "$TASKYARD_GIT_TOKEN"; }; f"""
 
 
 class GitError(TaskyardError):
@@ -60,6 +62,14 @@ class Git:
 
     def with_config(self, settings: Iterable[tuple[str, str]]) -> Self:
         return replace(self, config=(*self.config, *settings))
+
+    def with_token(self, username: str, token: str, *urls: str) -> Self:
+        """Logged in to the HTTP servers of these URLs, and to no other."""
+        servers = [urlsplit(without_credentials(url)) for url in urls]
+        helpers = [(f"credential.{each.scheme}://{each.netloc}.helper", _HELPER) for each in servers]
+        # The empty value drops the user's helpers, which would otherwise store the token.
+        git = self.with_config([("credential.helper", ""), *helpers])
+        return git.with_env(TASKYARD_GIT_USER=username, TASKYARD_GIT_TOKEN=token)
 
     async def run(self, *args: str | Path, input: bytes = b"", ok: Container[int] = (0,)) -> bytes:
         """Its standard output. Cancelling ends git and all that it started."""

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import urlsplit
 
 from taskyard import AsyncClient
 from taskyard.bundles import read_header, unpack_bundle
@@ -12,8 +11,6 @@ from taskyard.v1.task_pb2 import Task
 from taskyard_integrations.bridge.web import Secret
 from taskyard_integrations.bridge.wording import defused, has_reference
 
-# Git asks a helper for one host at a time, so a redirect cannot carry the token away.
-_HELPER = """!f() { printf 'username=x-access-token\\npassword=%s\\n' "$TASKYARD_GIT_TOKEN"; }; f"""
 _AUTHORSHIP = {
     "GIT_AUTHOR_NAME": "%an",
     "GIT_AUTHOR_EMAIL": "%ae",
@@ -57,13 +54,10 @@ class Branches:
         return commit
 
     def _git(self, folder: Path) -> Git:
-        server = urlsplit(self._url)
-        git = Git.as_user(folder).with_env(GIT_DIR=folder, TASKYARD_GIT_TOKEN=self._token.read())
-        if server.scheme not in ("http", "https"):
+        git = Git.as_user(folder).with_env(GIT_DIR=folder)
+        if not self._url.startswith(("https://", "http://")):
             return git
-        # The empty value drops the user's helpers, which would store the token.
-        helper = f"credential.{server.scheme}://{server.netloc}.helper"
-        return git.with_config([("credential.helper", ""), (helper, _HELPER)])
+        return git.with_token("x-access-token", self._token.read(), self._url)
 
 
 async def _reworded(git: Git, base: str, commit: str) -> str:

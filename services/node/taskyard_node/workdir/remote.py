@@ -4,16 +4,13 @@ import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from taskyard.errors import quoted
 from taskyard.git import Git, GitError, is_revision, is_url, without_credentials
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.workdir.config import Credentials, RepositoryConfig
-
-# Unlike a fixed header, a credential helper is asked per host, so a redirect cannot carry the token away.
-_HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$TASKYARD_GIT_USER" "$TASKYARD_GIT_TOKEN"; }; f"""
 
 
 class BranchMoved(AttemptFailed):
@@ -94,11 +91,7 @@ class Remote:
             source = login.token_file or f"${login.token_env}"
             message = f"The token for {self} is missing: put it in {source} on the node"
             raise AttemptFailed(FAILURE_CODE_REPOSITORY_ERROR, message)
-        servers = [urlsplit(without_credentials(url)) for url in (self.location, self.config.lfs_url) if url]
-        helpers = [(f"credential.{each.scheme}://{each.netloc}.helper", _HELPER) for each in servers]
-        # The empty value drops the operator's helpers, which would otherwise store the token.
-        git = git.with_config([("credential.helper", ""), *helpers])
-        return git.with_env(TASKYARD_GIT_USER=login.username, TASKYARD_GIT_TOKEN=token)
+        return git.with_token(login.username, token, *filter(None, (self.location, self.config.lfs_url)))
 
     def _ssh_command(self, login: Credentials) -> str:
         options = ["BatchMode=yes", "ConnectTimeout=30", "ServerAliveInterval=30", "ControlPath=none"]
