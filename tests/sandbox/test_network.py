@@ -1,6 +1,7 @@
 """A sandbox's network, against servers that these tests start on loopback."""
 
 import asyncio
+import socket
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,9 +10,11 @@ import pytest
 
 from taskyard import addresses
 from taskyard_node.sandbox import proxy
-from tests.sandbox.support import run
+from tests.sandbox.support import run, write
+from tests.support.git_server import SshGitServer
 from tests.support.http_server import LocalServer, QuietHandler
 from tests.support.programs import need
+from tests.support.repos import make_repo
 
 # Loopback too, but the sandbox reaches it only through the proxy, as it does the internet.
 FAR = "127.0.0.2"
@@ -111,3 +114,28 @@ async def test_the_nodes_own_proxy_is_used_and_its_login_stays_outside(sandbox, 
     assert (ran.out, direct.out) == ("relayed", f"{far.url}\n")
     assert heads[0].startswith(f"CONNECT {far.host} ".encode())
     assert b"Basic bWU6Y2FuYXJ5" in heads[0]
+
+
+async def test_git_clones_over_ssh_from_a_public_address_only(sandbox, access, tmp_path, monkeypatch):
+    server = SshGitServer(tmp_path / "ssh")
+    server.address = FAR
+    with server:
+        url = server.host(make_repo(tmp_path / "repo", {"big": "0123456789" * 10**5}))
+        ssh = f"ssh -i '{server.key}' -oUserKnownHostsFile={server.known_hosts}"
+        given = {"env": {"GIT_SSH_COMMAND": ssh}, "readable": [server.key, server.known_hosts]}
+        assert "add it to allow_hosts" in (await run(sandbox, access, f"git clone {url}", **given)).err
+        monkeypatch.setattr(addresses, "is_public", lambda address: str(address) == FAR)
+        ran = await run(sandbox, access, f"git clone -q {url} && wc -c < app/big", **given)
+    assert ran.out.split() == ["1000000"], ran
+
+
+async def test_maven_reaches_a_public_repository(sandbox, access, far_is_public, monkeypatch):
+    look_up = socket.getaddrinfo  # The JVM goes to no proxy for an address that looks like loopback.
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *more, **named: look_up(FAR, *more, **named))
+    with serving(FAR) as server:
+        mirror = f"<mirror><mirrorOf>*</mirrorOf><url>http://far.test:{server.server_port}</url></mirror>"
+        write(access.cwd / "settings.xml", f"<settings><mirrors>{mirror}</mirrors></settings>")
+        env = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
+        ran = await run(sandbox, access, [need("mvn"), "-B", "-s", "settings.xml", "a:b:1:c"], env=env)
+    assert "/a/b/1/b-1.pom" in server.paths, ran
+    assert "-XX:TieredStopAtLevel=1" in ran.err

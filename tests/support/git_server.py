@@ -122,6 +122,8 @@ def issue_certificates(folder, names="IP:127.0.0.1"):
 class SshGitServer(_Server):
     """A real sshd that lets `key` run git as the current user. `known_hosts` names its host key."""
 
+    address = "127.0.0.1"
+
     def __enter__(self):
         user = need_named_user("sshd")
         if user.pw_shell.endswith(("nologin", "false")):
@@ -130,21 +132,21 @@ class SshGitServer(_Server):
         for key in (self.key, self.folder / "host"):
             subprocess.run([need("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
         port = free_port()
-        self.known_hosts.write_text(f"[127.0.0.1]:{port} {(self.folder / 'host.pub').read_text()}")
+        self.known_hosts.write_text(f"[{self.address}]:{port} {(self.folder / 'host.pub').read_text()}")
         (self.folder / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:{port}\nHostKey {self.folder}/host\nPidFile none\nStrictModes no\n"
+            f"ListenAddress {self.address}:{port}\nHostKey {self.folder}/host\nPidFile none\nStrictModes no\n"
             f'AuthorizedKeysFile "{self.key}.pub"\nAuthenticationMethods publickey\nPermitUserRC no\n'
             'KexAlgorithms curve25519-sha256\nForceCommand git shell -c "$SSH_ORIGINAL_COMMAND"\n'
         )
         if os.getuid() == 0:  # Only a root sshd needs it, and a container has no init to make it.
             Path("/run/sshd").mkdir(exist_ok=True)
         self._process = subprocess.Popen([need("sshd"), "-D", "-e", "-f", self.folder / "sshd_config"])
-        self.url = f"ssh://{user.pw_name}@127.0.0.1:{port}{self.root}"
+        self.url = f"ssh://{user.pw_name}@{self.address}:{port}{self.root}"
 
         def listening():
             assert self._process.poll() is None, "sshd exited"
             with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
+                return probe.connect_ex((self.address, port)) == 0
 
         until(listening, "sshd to listen")
         return self

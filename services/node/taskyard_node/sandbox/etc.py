@@ -7,21 +7,26 @@ Covering the private files instead would not hold: a cover falls off when its fi
 # ruff: noqa: PTH103, PTH105, PTH108, PTH115, PTH123, PTH211
 
 import os
+import shlex
 import shutil
 import stat
 from collections.abc import Container
 from contextlib import suppress
+from pathlib import Path
 
 from taskyard_node.sandbox.paths import entries
+from taskyard_node.sandbox.process import PYTHON
 
 HOME_LINK = "/run/home"
 USER = "taskyard"
+TUNNEL = Path(__file__).resolve().with_name("tunnel.py")
 # Readable by all on many machines, yet apt to hold tokens.
 _LEFT_OUT = frozenset(
     {"environment", "npmrc", "pip.conf", "netrc", "kubernetes", "rancher", "secrets", "taskyard"}
     | {"apt", "yum.repos.d", "systemd", "default", "sysconfig", "docker", "cloud"}
 )
-_ACCOUNTS = ("/etc/passwd", "/etc/group")
+_SSH_CONFIG = Path("/etc/ssh/ssh_config")
+_REWRITTEN = ("/etc/passwd", "/etc/group", str(_SSH_CONFIG))
 _LARGEST = 8 * 2**20
 
 
@@ -38,13 +43,24 @@ def mirror_etc(copy: str, hidden: Container[str], uid: int, gid: int) -> None:
     )  # Agents write their commands for bash.
     _write(f"{copy}/passwd", f"root:x:0:0::/root:/bin/sh\n{USER}:x:{uid}:{gid}::{HOME_LINK}:{shell}\n")
     _write(f"{copy}/group", f"root:x:0:\n{USER}:x:{gid}:\n")
+    if Path(copy, "ssh").is_dir() and not Path(copy, "ssh").is_symlink():
+        _write(f"{copy}/ssh/ssh_config", _ssh_config())
+
+
+def _ssh_config() -> str:
+    """ssh knows no proxy variable. The machine's own lines come first, and so count for more."""
+    own = ""
+    with suppress(OSError):
+        own = _SSH_CONFIG.read_text(errors="replace") if is_public(_SSH_CONFIG.stat()) else ""
+    tunnel = shlex.join([str(PYTHON), "-I", "-S", str(TUNNEL)]).replace("%", "%%")
+    return f"{own}\nMatch host *,!localhost,!127.0.0.1,!::1\n  ProxyCommand {tunnel} '%h' %p\n"
 
 
 def mirror(source: str, copy: str, hidden: Container[str]) -> None:
     os.makedirs(copy, exist_ok=True)
     stale = {entry.name: entry for entry in entries(copy)}
     for entry in entries(source):
-        if entry.path in _ACCOUNTS:
+        if entry.path in _REWRITTEN:
             stale.pop(entry.name, None)
         elif entry.path not in hidden and entry.name not in _LEFT_OUT:
             with suppress(FileNotFoundError, PermissionError):

@@ -52,15 +52,26 @@ async def way_out(
                 control, socket.AF_INET if address.version == 4 else socket.AF_INET6
             ):
                 switchboard.listen(listener, (str(address), port), handler)
-        url = f"http://127.0.0.1:{proxy_port}"
-        variables = {"http_proxy": url, "https_proxy": url, "no_proxy": _OWN_SERVERS}
-        yield (
-            variables
-            | {name.upper(): value for name, value in variables.items()}
-            | {"NODE_USE_ENV_PROXY": "1"}
-        )
+        yield _pointers(proxy_port, env)
     finally:
         await switchboard.close()
+
+
+def _pointers(port: int, env: Mapping[str, str]) -> dict[str, str]:
+    url = f"http://127.0.0.1:{port}"
+    usual = {"http_proxy": url, "https_proxy": url, "no_proxy": _OWN_SERVERS}
+    # The JVM reads none of those.
+    java = [
+        *(f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")),
+        "-Dhttp.nonProxyHosts=localhost|127.0.0.1|[::1]|*.localhost",
+        "-Daether.connector.http.useSystemProperties=true",  # For Maven 3.9.
+    ]
+    return (
+        usual
+        | {name.upper(): value for name, value in usual.items()}
+        | {"NODE_USE_ENV_PROXY": "1"}
+        | {"JAVA_TOOL_OPTIONS": " ".join([env.get("JAVA_TOOL_OPTIONS", ""), *java]).strip()}
+    )
 
 
 class _Switchboard:

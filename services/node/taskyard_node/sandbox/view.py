@@ -12,7 +12,7 @@ import psutil
 
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.environment import CERTIFICATE_VARIABLES, operator_home, writable_paths
-from taskyard_node.sandbox.etc import HOME_LINK, is_public
+from taskyard_node.sandbox.etc import HOME_LINK, TUNNEL, is_public
 from taskyard_node.sandbox.paths import entries, is_within, lineage, trace
 from taskyard_node.sandbox.process import KEEPER, PYTHON
 from taskyard_node.sandbox.toolchain import SYSTEM, Toolchain
@@ -47,8 +47,8 @@ class View:
             if env.get(name):
                 tools.add_search_folder(f"{env[name]}/bin")
         own = Toolchain((), tools.paths)
-        for path in (str(PYTHON), str(KEEPER), sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib"):
-            own.add(path)
+        for path in (PYTHON, KEEPER, TUNNEL, sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib"):
+            own.add(str(path))
         self._shown = {*tools.paths, *own.paths, *_LIMITS}
         self._links = tools.links | own.links
         for real, links in map(trace, filter(os.path.exists, SYSTEM)):
