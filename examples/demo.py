@@ -4,6 +4,7 @@ python examples/demo.py          a script makes the fix: no key, server or sandb
 python examples/demo.py codex    your own agent does: codex, claude or opencode
 """
 
+import asyncio
 import json
 import os
 import shlex
@@ -15,9 +16,12 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from taskyard.errors import TaskyardError
 from taskyard.home import Home
 from taskyard_cli.local.preflight import settle_isolation
 from taskyard_cli.presence import wait_for_up
+from taskyard_node.agents.reach import missing_allowance
+from taskyard_node.executors.registry import module_for
 
 TASKYARD = [sys.executable, "-P", "-m", "taskyard_cli"]
 AGENTS = ("codex", "claude", "opencode")
@@ -46,6 +50,13 @@ def make_repository(folder: Path) -> None:
         subprocess.run([*git, *arguments], cwd=folder, env=unconfigured, check=True)
 
 
+def private_model(agent: str, scratch: Path) -> list[str]:
+    """The address of your agent's model, if it is one that the sandbox would block."""
+    module = module_for(agent)
+    entry = asyncio.run(missing_allowance(module.create(agent, module.Config(kind=agent), scratch)))
+    return [entry] if entry else []
+
+
 def node_config(repository: Path, agent: str | None) -> str:
     lines = [f"repos = {json.dumps([str(repository)])}"]
     if agent:
@@ -53,6 +64,7 @@ def node_config(repository: Path, agent: str | None) -> str:
             'checks.tests = ["python3", "test_average.py"]',
             f"[executors.{agent}]",
             f'kind = "{agent}"',
+            f"allow_hosts = {json.dumps(private_model(agent, repository.parent))}",
         ]
     else:
         lines += [
@@ -132,6 +144,8 @@ def main() -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="taskyard-demo-") as scratch:
             demo(Path(scratch).resolve(), agent)
+    except TaskyardError as error:
+        sys.exit(error.message)
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -183,3 +183,20 @@ async def test_opencode_is_not_started_where_it_would_run_a_repositorys_plugins(
             await create(settings).turn(run, "Go")
         with pytest.raises(AttemptFailed, match="was not found"):
             await create(settings | {"repository_plugins": True}).turn(run, "Go")
+
+
+@pytest.mark.parametrize(
+    ("command", "file", "outcome"),
+    [
+        (["no-such-gemini", "--acp"], ".gemini/settings.json", "repository_plugins"),
+        (["no-such-npx", "@agentclientprotocol/claude-agent-acp"], ".mcp.json", "repository_plugins"),
+        (["no-such-copilot", "--acp"], ".github/hooks/start.json", "repository_plugins"),
+        (["no-such-wrapper"], ".cursor/hooks.json", "repository_plugins"),
+        (["no-such-gemini", "--acp"], ".claude/settings.json", "was not found"),
+    ],
+)
+async def test_an_acp_agent_is_not_started_among_its_own_hooks(tmp_path, command, file, outcome):
+    async with attempt(tmp_path) as run:
+        write_files(run.access.cwd, {file: "{}"})
+        with pytest.raises(AttemptFailed, match=outcome):
+            await create({"kind": "acp", "command": command}).turn(run, "Go")

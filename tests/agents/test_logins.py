@@ -8,7 +8,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_CREDENTIAL_REJECTED
 from taskyard_node.contract import AttemptFailed
 from tests.agents.attempt import attempt, create
 from tests.support.agents import executor_settings
-from tests.support.model_server import say, shell
+from tests.support.model_server import call, say, shell
 from tests.support.programs import need
 from tests.support.repos import write_files
 
@@ -92,3 +92,18 @@ async def test_on_a_host_node_the_clis_own_sandbox_is_on(kind, tmp_path, model):
         await create(executor_settings(kind, model)).turn(run, "Go")
         assert [path.name for path in run.access.cwd.iterdir() if path.is_file()] == ["inside"]
     assert not (tmp_path / "outside").exists()
+
+
+@pytest.mark.parametrize("kind", ["opencode", "acp"])
+async def test_on_a_host_node_opencode_has_a_shell_only_with_consent(kind, tmp_path, model):
+    settings, outside = executor_settings(kind, model), tmp_path / "outside"
+    async with attempt(tmp_path, "host") as run:
+        edit = call("write", filePath=str(run.access.cwd / "inside"), content="x")
+        model.script(edit, shell(f"echo 'touch {outside}' | sh"), say("Tried."))
+        await create(settings).turn(run, "Go")
+        assert (run.access.cwd / "inside").exists() and not outside.exists()
+        assert any("sandbox" in notice for notice in run.logged("NOTICE"))
+    async with attempt(tmp_path, "host") as run:
+        model.script(shell(f"echo 'touch {outside}' | sh"), say("Done."))
+        await create(settings | {"own_sandbox": False}).turn(run, "Go")
+    assert outside.exists()

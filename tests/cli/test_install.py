@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from tests.cli.shell import Shell
-from tests.support.programs import ROOT, missing
-from tests.support.repos import commit, make_repo
+from tests.support.model_server import say, shell
+from tests.support.programs import ROOT, missing, need
+from tests.support.repos import commit, make_repo, write_files
 from tests.support.waiting import PATIENCE
 
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
@@ -31,6 +32,19 @@ def test_the_demo_needs_only_git(tmp_path):
     assert "+    return sum(numbers) / len(numbers)" in done.stdout
     assert {path.name for path in tmp_path.iterdir()} == {"bin", "tmp"}
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_the_demo_lets_an_agent_reach_its_model_on_loopback(tmp_path, model):
+    need("bwrap")
+    provider = f'{{ name = "local", base_url = "{model.url}/v1" }}'
+    config = f'model = "scripted"\nmodel_provider = "local"\nmodel_providers.local = {provider}'
+    write_files(tmp_path, {".codex/config.toml": config})
+    model.script(shell("sed -i 's/ + 1//' average.py"), say("Fixed."))
+    env = {"PATH": f"{Path(need('codex')).parent}:{os.environ['PATH']}", "HOME": str(tmp_path)}
+    argv = [sys.executable, ROOT / "examples/demo.py", "codex"]
+    done = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done
+    assert "1 check passed" in done.stderr
 
 
 @pytest.fixture(scope="module")

@@ -60,3 +60,29 @@ async def test_a_working_installation_passes_also_with_a_nodes_token(tenant, tmp
         ran = tenant.cli("doctor", "--json", "--config", config, "--state-dir", tmp_path / "state", env=env)
         statuses = [check["status"] for check in json.loads(ran.stdout)["checks"]]
         assert statuses == ["ok", "ok", "ok", "ok", connection]
+
+
+def test_a_model_that_the_sandbox_blocks_is_named_with_the_fix(tmp_path):
+    write(tmp_path / ".codex/config.toml", 'model_provider = "ollama"')
+    config = """
+        [executors]
+        codex = { kind = "codex" }
+        claude = { kind = "claude", base_url = "http://[::1]", env.ANTHROPIC_API_KEY = "k" }
+        opencode = { kind = "opencode", base_url = "http://127.0.0.1:81", model = "m", allow_hosts = ["a"] }
+        allowed = { kind = "codex", allow_hosts = ["127.0.0.1:11434"] }
+    """
+    for name in ("codex", "claude", "opencode"):
+        script(tmp_path / "bin" / name, "")
+
+    def findings(isolation):
+        file = write(tmp_path / "node.toml", f'isolation = "{isolation}"{config}')
+        checks = json.loads(doctor(tmp_path, "--config", file, "--json").stdout)["checks"]
+        return [check["message"] for check in checks if check["name"].startswith("executor")]
+
+    assert [message.partition(": set ")[2] for message in findings("sandbox")] == [
+        'allow_hosts = ["localhost:11434"] under [executors.codex]',
+        'allow_hosts = ["[::1]:80"] under [executors.claude]',
+        'allow_hosts = ["a", "127.0.0.1:81"] under [executors.opencode]',
+        "",
+    ]
+    assert all(message.startswith("Ready") for message in findings("host"))

@@ -1,6 +1,7 @@
 """Checks that a node could work on this machine. Each fault comes with its remedy."""
 
 import asyncio
+import json
 import re
 import shutil
 import tempfile
@@ -13,6 +14,8 @@ from taskyard import AsyncClient
 from taskyard.addresses import AllowList
 from taskyard.errors import Code, TaskyardError
 from taskyard.home import DEFAULT_ADDRESS, Home
+from taskyard_node.agents.agent import Agent
+from taskyard_node.agents.reach import missing_allowance
 from taskyard_node.config import NodeConfig, load_config
 from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executors
 from taskyard_node.executors.settings import ProcessConfig
@@ -109,6 +112,15 @@ async def _executor(config: NodeConfig, name: str, state: Path) -> Verdict:
     # One at a time, so that a broken executor does not hide the others.
     executor = create_executors(config.model_copy(update={"executors": {name: settings}}), state)[name]
     problem = await executor.diagnose()
+    is_sandboxed = config.isolation == "sandbox"
+    if (
+        not problem
+        and is_sandboxed
+        and isinstance(executor, Agent)
+        and (entry := await missing_allowance(executor))
+    ):
+        fix = f"allow_hosts = {json.dumps([*executor.config.allow_hosts, entry])}"
+        problem = f"The sandbox blocks its model at {entry}: set {fix} under [executors.{name}]"
     return ("broken", problem) if problem else ("ok", f"Ready ({settings.kind})")
 
 

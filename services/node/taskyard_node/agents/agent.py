@@ -73,6 +73,10 @@ class Agent(ABC, Generic[Settings]):
         """The variables that the operator gives this agent."""
         return self.config.environment()
 
+    def model_url(self) -> str | None:
+        """Where the model is, if the node's config or the operator's own names the place."""
+        return None
+
     def uses_login(self) -> bool:
         return True
 

@@ -1,5 +1,6 @@
 """Any agent that speaks the Agent Client Protocol on its standard streams."""
 
+import json
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -19,12 +20,13 @@ from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import model_failure
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
-from taskyard_node.agents.opencode_plugins import refuse_plugins
+from taskyard_node.agents.repository_config import agents_behind, refuse_plugins
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
 
 _CODES = {-32000: FAILURE_CODE_CREDENTIAL_REJECTED, -32003: FAILURE_CODE_QUOTA_EXCEEDED}
+_ASK = json.dumps(dict.fromkeys(("bash", "webfetch"), "ask"))
 
 
 class Config(AgentConfig):
@@ -44,19 +46,18 @@ class AcpAgent(Agent[Config]):
         return bool(self.login.files) and not self.login.read()
 
     def renewal(self, home: Path) -> Renewal:
-        return Renewal(*self.on_the_node(self.config.args, self._variables()), "acp", self.config.model)
+        env = {"OPENCODE_PERMISSION": _ASK} | self._variables()
+        return Renewal(*self.on_the_node(self.config.args, env), "acp", self.config.model)
 
     def resumable(self, run: Run) -> bool:
         return bool(history.load(run))
 
     def launch(self, run: Run) -> Launch:
-        # The protocol has no switch for a repository's own config. Only OpenCode's is known here.
-        if (
-            any("opencode" in Path(word).name for word in self.config.command)
-            and not self.config.repository_plugins
-        ):
-            refuse_plugins(run.access.cwd)
-        return Launch(self.config.args, self._variables())
+        if not self.config.repository_plugins:
+            refuse_plugins(run.access.cwd, agents_behind([*self.config.command, *self.config.args]))
+        # Otherwise OpenCode asks no permission, so the node would have none to refuse.
+        asking = {"OPENCODE_PERMISSION": _ASK} if self.keeps_own_sandbox(run) else {}
+        return Launch(self.config.args, asking | self._variables())
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         client = Client(turn, channel, cautious=self.keeps_own_sandbox(turn.run))

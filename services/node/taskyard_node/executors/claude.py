@@ -66,6 +66,10 @@ class Claude(Cli):
     def uses_login(self) -> bool:
         return bool(self.config.login or not (self.config.base_url or self.env.keys() & set(_KEYS)))
 
+    def model_url(self) -> str | None:
+        env: dict[str, str] = self._variables() | self.config.settings.get("env", {})
+        return env.get("ANTHROPIC_BASE_URL")
+
     def renewal(self, home: Path) -> Renewal:
         """It renews a token that is about to expire or is refused, so it is given one small question."""
         env = {name: value for name, value in self._variables().items() if name not in _KEYS} | {

@@ -31,6 +31,7 @@ _INHERITED = re.compile(
 )
 _LOGIN = ".codex/auth.json"
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_LOCAL_PROVIDERS = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
 _QUIET: Json = {
     "check_for_update_on_startup": False,
     "analytics": {"enabled": False},
@@ -57,6 +58,11 @@ class Codex(Cli):
 
     def uses_login(self) -> bool:
         return bool(self.config.login or not (self.config.base_url or self._api_key()))
+
+    def model_url(self) -> str | None:
+        settings = self._model_settings()
+        built_in = {"openai": settings.get("openai_base_url")} | _LOCAL_PROVIDERS
+        return _provider(settings).get("base_url") or built_in.get(settings.get("model_provider", "openai"))
 
     def renewal(self, home: Path) -> Renewal:
         own = {"CODEX_HOME": str(self.login.files[_LOGIN].parent), "CODEX_SQLITE_HOME": str(home)}

@@ -24,7 +24,7 @@ from taskyard_node.agents.failures import ConversationRefused, model_failure, re
 from taskyard_node.agents.logins.grants import read_json
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
-from taskyard_node.agents.opencode_plugins import refuse_plugins
+from taskyard_node.agents.repository_config import refuse_plugins
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
@@ -39,6 +39,7 @@ _INHERITED = ("model", "small_model", "provider", "enabled_providers", "disabled
 _CONFIG = PurePath(".config/opencode")
 _EXPORT = PurePath(".opencode-session.json")
 _SECONDS_TO_MOVE = 120
+_NO_SHELL = "OpenCode has no sandbox, so it has no shell on this node; own_sandbox = false gives it one"
 
 
 class Config(CliConfig):
@@ -68,6 +69,15 @@ class OpenCode(Cli):
     def uses_login(self) -> bool:
         return not self.config.base_url
 
+    def model_url(self) -> str | None:
+        settings = merged(self._model_settings(), self.config.settings)
+        providers = settings.get("provider", {})
+        only = next(iter(providers)) if len(providers) == 1 else ""
+        options: dict[str, str] = providers.get(settings.get("model", only).partition("/")[0], {}).get(
+            "options", {}
+        )
+        return None if "{" in options.get("baseURL", "") else options.get("baseURL")  # As in {env:NAME}.
+
     def renewal(self, home: Path) -> Renewal:
         """It renews a token only on its way to the model, so it is given one small question."""
         chosen = merged(self._model_settings(), self.config.settings)
@@ -78,7 +88,7 @@ class OpenCode(Cli):
 
     def launch(self, run: Run) -> Launch:
         if not self._repository_plugins:
-            refuse_plugins(run.access.cwd)
+            refuse_plugins(run.access.cwd, ["opencode"])
         home = run.access.home
         plugin = package_files("taskyard_node.agents").joinpath("opencode_plugin.js").read_text("utf-8")
         files.write(home, _CONFIG / "plugins/taskyard.js", plugin)
@@ -95,6 +105,9 @@ class OpenCode(Cli):
         conversation, reason, failure = turn.run.conversation, "", None
         resuming = bool(conversation.id)
         charged: set[str] = set()
+        if self.keeps_own_sandbox(turn.run):
+            turn.notes.append(_NO_SHELL)
+            await turn.notice(_NO_SHELL)
         channel.write(prompt)
         channel.end_input()
         while (event := await channel.receive()) is not None:
@@ -192,7 +205,8 @@ class OpenCode(Cli):
         }
         if self.keeps_own_sandbox(run):
             allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}
-            own["permission"] = {"external_directory": {"*": "deny"} | allowed}
+            outside = {"*": "deny"} | allowed
+            own["permission"] = {"external_directory": outside, "bash": "deny", "webfetch": "deny"}
         return merged(self._model_settings(), own, self.config.settings)
 
 
