@@ -84,14 +84,20 @@ async def test_codex_without_a_login_fails_before_it_starts(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["codex", "claude"])
-async def test_on_a_host_node_the_clis_own_sandbox_is_on(kind, tmp_path, model):
+async def test_on_a_host_node_the_clis_own_sandbox_is_on(kind, tmp_path, operator, model, provider):
     need("bwrap")
     need("socat")
-    model.script(shell(f"touch inside; touch {tmp_path}/outside"), say("Tried."))
+    file = provider.log_in(kind, operator)
+    agent = create(provider.executor(kind, model))
     async with attempt(tmp_path, "host") as run:
-        await create(executor_settings(kind, model)).turn(run, "Go")
-        assert [path.name for path in run.access.cwd.iterdir() if path.is_file()] == ["inside"]
+        for name in ("first", "resumed"):
+            look = f"cat {file}; echo x > {file}; curl -s {model.url} || echo {name}-is-offline"
+            model.script(shell(f"echo 'touch {name} {tmp_path}/outside; {look}' | sh"), say("Tried."))
+            await agent.turn(run, "Go")
+            assert (run.access.cwd / name).exists()
+            assert run.logged("TOOL_RESULT")[-1].count(f"{name}-is-offline") == 1
     assert not (tmp_path / "outside").exists()
+    assert "single-use-1" in file.read_text() and not model.asked("single-use-1")
 
 
 @pytest.mark.parametrize("kind", ["opencode", "acp"])

@@ -14,11 +14,12 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_CREDENTIAL_REJECTED
 from taskyard_node.contract import AttemptFailed
 from tests.agents.attempt import attempt, create
 from tests.agents.provider import FILES
+from tests.support.agents import CLIS
 from tests.support.model_server import say, shell
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, need
 from tests.support.waiting import eventually, until
 
-every_agent = pytest.mark.parametrize("kind", FILES)
+every_cli = pytest.mark.parametrize("kind", CLIS)
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +33,7 @@ async def answer(agent, tmp_path, isolation="sandbox"):
         return (await agent.turn(run, "Go")).output
 
 
-@every_agent
+@every_cli
 async def test_attempts_on_two_nodes_cause_one_renewal(kind, tmp_path, operator, model, provider):
     file = provider.log_in(kind, operator, lifetime=-60)
     one, two = (create(provider.executor(kind, model), node) for node in ("one", "two"))
@@ -46,7 +47,7 @@ async def test_attempts_on_two_nodes_cause_one_renewal(kind, tmp_path, operator,
     assert {"single-use-1", "single-use-2", model.requests[-1].key} <= set(one.secrets)
 
 
-@every_agent
+@pytest.mark.parametrize("kind", FILES)
 async def test_a_turn_outlives_its_token(kind, tmp_path, operator, model, provider):
     provider.log_in(kind, operator)
 
@@ -63,7 +64,7 @@ async def test_a_turn_outlives_its_token(kind, tmp_path, operator, model, provid
     assert "made-42" in model.requests[-1].text
 
 
-@every_agent
+@every_cli
 async def test_a_token_near_its_end_is_replaced_under_a_running_agent(
     kind, tmp_path, operator, model, provider
 ):
@@ -133,7 +134,7 @@ async def test_a_login_made_during_a_renewal_stays(tmp_path, operator, model, pr
     assert file.read_text() == made
 
 
-@every_agent
+@every_cli
 async def test_a_task_finds_no_refresh_token_and_changes_nothing(kind, tmp_path, operator, model, provider):
     file = provider.log_in(kind, operator)
     before, lent = file.read_text(), f"~/{FILES[kind]}"
@@ -153,7 +154,7 @@ async def test_a_task_finds_no_refresh_token_and_changes_nothing(kind, tmp_path,
     assert provider.presented == []
 
 
-@pytest.mark.parametrize("kind", ["codex", "claude", "opencode"])
+@every_cli
 async def test_a_renewal_outlives_a_killed_node(kind, tmp_path, operator, model, provider):
     file = provider.log_in(kind, operator, lifetime=-60)
     settings = provider.executor(kind, model)
@@ -172,7 +173,7 @@ async def test_a_renewal_outlives_a_killed_node(kind, tmp_path, operator, model,
     assert "single-use-2" in file.read_text()
 
 
-@every_agent
+@every_cli
 async def test_a_dead_login_is_reported_with_the_remedy(kind, tmp_path, operator, model, provider):
     provider.log_in(kind, operator)
     provider.valid.clear()
@@ -210,3 +211,14 @@ async def test_an_unused_login_is_tried_once_and_a_plain_key_is_kept(tmp_path, o
 def test_a_login_file_that_the_cli_would_not_renew_is_refused():
     with pytest.raises(ValueError, match=r"name the \.credentials\.json"):
         create({"kind": "claude", "login": "~/login/auth.json"})
+
+
+def test_a_read_only_login_keeps_its_refresh_token(tmp_path, operator, model, provider):
+    file = provider.log_in("codex", operator, lifetime=-60)
+    settings = provider.executor("codex", model)
+    code = f"from {__name__} import asyncio, create; login = create({settings}).login\n"
+    code += "print(asyncio.run(login.replace(login.read())))"
+    read_only = [need("bwrap"), "--dev-bind", "/", "/", "--ro-bind", file.parent, file.parent]
+    said = subprocess.check_output([*read_only, sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert f"{file} or its folder is read-only" in said
+    assert provider.presented == []

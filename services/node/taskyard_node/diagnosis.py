@@ -16,8 +16,9 @@ from taskyard.errors import Code, TaskyardError
 from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard_node.agents.agent import Agent
 from taskyard_node.agents.reach import missing_allowance
+from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.config import NodeConfig, load_config
-from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executors
+from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executors, login_files, module_for
 from taskyard_node.executors.settings import ProcessConfig
 from taskyard_node.sandbox import Isolation
 from taskyard_node.workdir import Workdirs
@@ -96,6 +97,8 @@ async def _isolation(config: NodeConfig, home: Home, state: Path) -> Verdict:
     if config.isolation == "host":
         return "warning", 'Tasks run unconfined, with this user\'s files: set isolation = "sandbox" on Linux'
     hidden = [home.path, *Workdirs(state / "workdirs", config.repos, config.repositories).hidden_paths]
+    agents = {name: each for name, each in config.executors.items() if isinstance(each, AgentConfig)}
+    hidden += login_files(module_for(each.kind).create(name, each, state) for name, each in agents.items())
     # A running node's sandbox files are left alone. A runner can reach only the real state folder.
     with tempfile.TemporaryDirectory() as scratch:
         folder = state if config.isolation == "container" else Path(scratch)

@@ -28,6 +28,10 @@ class Cli(Agent[CliConfig]):
         """Where the operator's own CLI keeps its files. No task sees this folder."""
         return Path(self.config.env.get(variable) or os.environ.get(variable) or default).expanduser()
 
+    def real_logins(self) -> list[Path]:
+        """What the CLI's own sandbox must hide."""
+        return [file.resolve() for file in self.login.files.values() if file.exists()]
+
     async def allow_retry(self, turn: Turn, failure: AttemptFailed, attempt: int, delay: float) -> None:
         """Let the CLI ride out a blip, but not sit through an outage or a spent quota."""
         if attempt > self.config.retries or delay > _LONGEST_RETRY_SECONDS:

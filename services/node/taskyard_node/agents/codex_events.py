@@ -60,8 +60,12 @@ class Thread:
         self._started = False
         self._totals = {self._conversation.id: _count(self._conversation.usage)}
 
-    async def open(self, api_key: str | None) -> None:
-        await self._ask("initialize", clientInfo={"name": "taskyard", "version": "1"})
+    async def open(self, api_key: str | None, profile: str) -> None:
+        await self._ask(
+            "initialize",
+            clientInfo={"name": "taskyard", "version": "1"},
+            capabilities={"experimentalApi": True},
+        )
         self._channel.send({"method": "initialized"})
         if api_key:  # Sent this way, it is in neither the environment nor a file.
             await self._ask("account/login/start", type="apiKey", apiKey=api_key)
@@ -69,8 +73,7 @@ class Thread:
             # With no cwd here, Codex does not mark the repository as trusted.
             self._conversation.id = (await self._ask("thread/start"))["thread"]["id"]
             return
-        sandbox = "workspace-write" if self._codex.keeps_own_sandbox(self._turn.run) else "danger-full-access"
-        place = {"cwd": str(self._turn.run.access.cwd), "sandbox": sandbox}
+        place = {"cwd": str(self._turn.run.access.cwd), "permissions": profile}
         await self._ask("thread/resume", threadId=self._conversation.id, excludeTurns=True, **place)
 
     async def take_turn(self, prompt: str) -> None:

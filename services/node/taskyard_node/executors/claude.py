@@ -91,10 +91,16 @@ class Claude(Cli):
         env = self._variables()
         self.keep_secret(env)
         args = list(_ARGUMENTS)
-        settings: Json = {}
+        settings = config.settings
         if self.keeps_own_sandbox(run):
             args += ["--permission-mode=acceptEdits", *(f"--add-dir={path}" for path in run.access.writable)]
-            settings = {"sandbox": _OWN_SANDBOX, "permissions": {"allow": ["Bash", "WebSearch"]}}
+            settings = merged(
+                {"sandbox": _OWN_SANDBOX, "permissions": {"allow": ["Bash", "WebSearch"]}}, settings
+            )
+            unread = [f"Read(/{file})" for file in self.real_logins()]  # Its sandbox follows these too.
+            settings = merged(
+                settings, {"permissions": {"deny": unread + settings["permissions"].get("deny", [])}}
+            )
             env["TMPDIR"] = "/tmp"  # Its sandbox makes sockets there, and their paths must be short.
         else:
             args.append("--permission-mode=bypassPermissions")
@@ -106,7 +112,7 @@ class Claude(Cli):
             args.append(f"--json-schema={text}")
         found = instructions(run, "CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
         args += (f"--append-system-prompt-file={path}" for path in found)
-        files.write(home, PurePath(".claude/settings.json"), json.dumps(merged(settings, config.settings)))
+        files.write(home, PurePath(".claude/settings.json"), json.dumps(settings))
         env |= {
             "CLAUDE_CONFIG_DIR": str(home / ".claude"),
             "CLAUDE_CODE_TMPDIR": str(run.access.tmp),

@@ -29,6 +29,7 @@ from taskyard_node.contract import AttemptFailed, Run
 _INHERITED = re.compile(
     r"model(_providers?|_reasoning_\w+|_verbosity|_context_window)?|(openai|chatgpt)_base_url"
 )
+_OWN_SANDBOX = "taskyard"
 _LOGIN = ".codex/auth.json"
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _LOCAL_PROVIDERS = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
@@ -58,6 +59,9 @@ class Codex(Cli):
 
     def uses_login(self) -> bool:
         return bool(self.config.login or not (self.config.base_url or self._api_key()))
+
+    def profile(self, run: Run) -> str:
+        return _OWN_SANDBOX if self.keeps_own_sandbox(run) else ":danger-full-access"
 
     def model_url(self) -> str | None:
         settings = self._model_settings()
@@ -91,13 +95,12 @@ class Codex(Cli):
             hidden.append(variable)
             self.keep_secret({"key": env[variable]})
         self.keep_secret(_provider(model))
+        places = {":slash_tmp": "read"} | {str(path): "write" for path in run.access.writable}
+        places |= {str(file): "deny" for file in self.real_logins()}
         own = {
             "approval_policy": "never",
-            "sandbox_mode": "workspace-write" if self.keeps_own_sandbox(run) else "danger-full-access",
-            "sandbox_workspace_write": {
-                "writable_roots": [str(path) for path in run.access.writable],
-                "exclude_slash_tmp": True,
-            },
+            "default_permissions": self.profile(run),
+            "permissions": {_OWN_SANDBOX: {"extends": ":workspace", "filesystem": places}},
             "allow_login_shell": False,  # /etc/profile would reset the PATH to the project's toolchain.
             "shell_environment_policy": {"exclude": hidden},
             "cli_auth_credentials_store": "ephemeral" if self._api_key() else "file",
@@ -116,7 +119,7 @@ class Codex(Cli):
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         thread = Thread(self, turn, channel)
-        await thread.open(self._api_key())
+        await thread.open(self._api_key(), self.profile(turn.run))
         await thread.take_turn(prompt)
         return await channel.finish()
 
