@@ -8,7 +8,7 @@ from typing import NamedTuple
 from taskyard.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard.limits import KIB, MIB
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED
-from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse
+from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse, ListDependenciesResponse
 from taskyard.v1.task_pb2 import Result, Task, TaskSpec
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, WebhookTarget
 from taskyard_scheduler.core import ids
@@ -114,6 +114,7 @@ class Courier:
 
     async def _fill(self, gaps: Sequence[_Gap]) -> None:
         specs = await load_specs(self._store, {gap.seq for gap in gaps if gap.spec})
+        pages = await read_dependencies(self._store, [gap.seq for gap in gaps if gap.dependencies])
         targets: dict[str, WebhookTarget | None] = {}
         for gap in gaps:
             assignment = gap.assignment
@@ -122,8 +123,9 @@ class Courier:
             if gap.target:
                 await self._add_target(assignment, targets)
             if gap.dependencies:
-                page, assignment.dependencies_page_token = await read_dependencies(self._store, gap.seq, 0)
-                assignment.dependencies.extend(page)
+                page = pages.pop(gap.seq, ListDependenciesResponse())
+                assignment.dependencies.extend(page.dependencies)
+                assignment.dependencies_page_token = page.next_page_token
 
     async def _add_target(self, assignment: Assignment, known: dict[str, WebhookTarget | None]) -> None:
         """A participant's URL and secret join its task only here, so no stored task holds them."""

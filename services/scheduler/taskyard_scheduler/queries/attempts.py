@@ -30,7 +30,5 @@ async def list_dependencies(
     replica: Replica, request: api.ListDependenciesRequest, caller: Caller
 ) -> api.ListDependenciesResponse:
     head = await running_attempt(replica, request.task_id, request.attempt_token, caller)
-    page, token = await read_dependencies(
-        replica.store, head.seq, min(cursor(request.page_token) or 0, 2**30)
-    )
-    return api.ListDependenciesResponse(dependencies=page, next_page_token=token)
+    first = min(cursor(request.page_token) or 0, 2**30)
+    return (await read_dependencies(replica.store, [head.seq], first))[head.seq]

@@ -1,5 +1,6 @@
 """Reading tasks as callers see them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, sele
 from taskyard.internal.v1.stored_pb2 import TaskNotes
 from taskyard.limits import MAX_PAGE_SIZE, MIB
 from taskyard.times import seconds, timestamp
-from taskyard.v1.node_service_pb2 import Dependency
+from taskyard.v1.node_service_pb2 import ListDependenciesResponse
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Result, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_scheduler.core import ids
@@ -200,34 +201,40 @@ def _conditions(wanted: TaskFilter, nodes: Sequence[str]) -> list[ColumnElement[
     return conditions
 
 
-def _page_of_dependencies() -> Select[Any]:
-    """The database adds up the sizes, so that one read gives a page and no result beyond it."""
-    place, own = dependencies.c.place, dependencies.c.task_seq == bindparam("seq")
+def _pages_of_dependencies() -> Select[Any]:
+    """The database adds up the sizes, so that one read gives the pages and no result beyond them."""
+    owner, place = dependencies.c.task_seq, dependencies.c.place
     size = func.coalesce(func.length(tasks.c.result), 0) + 512
+    total = func.sum(size).over(partition_by=owner, order_by=place)
     sized = (
-        select(place, tasks.c.seq, size.label("size"), func.sum(size).over(order_by=place).label("total"))
+        select(owner, place, tasks.c.seq, size.label("size"), total.label("total"))
         .join_from(dependencies, tasks, tasks.c.seq == dependencies.c.dependency_seq)
-        .where(own, place >= bindparam("first"), place < bindparam("end"))
+        .where(owner.in_(bindparam("seqs", expanding=True)))
+        .where(place >= bindparam("first"), place < bindparam("end"))
         .subquery()
     )
-    last_place = select(func.max(place)).where(own).scalar_subquery().label("last_place")
+    last_place = select(func.max(place)).where(owner == sized.c.task_seq).scalar_subquery()
     return (
-        _BRIEF.add_columns(sized.c.place, last_place)
+        _BRIEF.add_columns(sized.c.task_seq, sized.c.place, last_place.label("last_place"))
         .join(sized, sized.c.seq == tasks.c.seq)
         .where(or_(sized.c.total <= MIB // 2, sized.c.total == sized.c.size))
-        .order_by(sized.c.place)
+        .order_by(sized.c.task_seq, sized.c.place)
     )
 
 
-_DEPENDENCIES = _page_of_dependencies()
+_DEPENDENCIES = _pages_of_dependencies()
+_PAGES_IN_A_READ = 50
 
 
-async def read_dependencies(store: Store, seq: int, first: int) -> tuple[list[Dependency], str]:
-    """A page of a task's dependencies that fits in an assignment, and the next page's token."""
-    rows = await store.rows(_DEPENDENCIES, seq=seq, first=first, end=first + MAX_PAGE_SIZE)
-    page = []
-    for row in rows:
-        spec = TaskSpec.FromString(row.spec)
-        page.append(Dependency(task_id=row.id, name=spec.name, repo=spec.repo))
-        _read_result(page[-1].result, row)
-    return page, str(rows[-1].place + 1) if rows and rows[-1].place < rows[-1].last_place else ""
+async def read_dependencies(
+    store: Store, seqs: Sequence[int], first: int = 0
+) -> defaultdict[int, ListDependenciesResponse]:
+    """For each task, a page of its dependencies that fits in an assignment."""
+    pages = defaultdict[int, ListDependenciesResponse](ListDependenciesResponse)
+    for start in range(0, len(seqs), _PAGES_IN_A_READ):
+        some = seqs[start : start + _PAGES_IN_A_READ]
+        for row in await store.rows(_DEPENDENCIES, seqs=some, first=first, end=first + MAX_PAGE_SIZE):
+            page, spec = pages[row.task_seq], TaskSpec.FromString(row.spec)
+            _read_result(page.dependencies.add(task_id=row.id, name=spec.name, repo=spec.repo).result, row)
+            page.next_page_token = str(row.place + 1) if row.place < row.last_place else ""
+    return pages
