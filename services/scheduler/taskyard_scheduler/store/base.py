@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 # Both databases take at most about 32,000 parameters in a statement.
 _MOST_PARAMETERS = 10_000
-_SHARED_CONNECTIONS = 8
+SHARED_CONNECTIONS = 8
 
 
 class StoreFailed(TaskyardError):
@@ -38,7 +38,7 @@ class Store(ABC):
 
     def __init__(self, new_engine: Callable[[int], AsyncEngine]) -> None:
         """`new_engine` makes a pool of so many connections."""
-        self.engine = new_engine(_SHARED_CONNECTIONS)
+        self.engine = new_engine(SHARED_CONNECTIONS)
         self._reserved_engine = new_engine(1)
         self.reads_waiting = 0
 
@@ -76,10 +76,13 @@ class Store(ABC):
         self.reads_waiting += 1
         try:
             with self.translating():
-                async with asyncio.timeout(self.read_seconds), self.engine.connect() as connection:
-                    return (await connection.execute(query, parameters)).all()
+                return await self._read(query, parameters)
         finally:
             self.reads_waiting -= 1
+
+    async def _read(self, query: Executable, parameters: dict[str, Any]) -> Sequence[Any]:
+        async with asyncio.timeout(self.read_seconds), self.engine.connect() as connection:
+            return (await connection.execute(query, parameters)).all()
 
     async def value(self, query: Executable, **parameters: Any) -> Any:
         rows = await self.rows(query, **parameters)

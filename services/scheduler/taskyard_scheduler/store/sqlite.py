@@ -4,19 +4,20 @@ import asyncio
 import fcntl
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from sqlalchemy import URL, create_engine
+from sqlalchemy import URL, Executable, create_engine
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from taskyard.errors import not_now
 from taskyard_scheduler.core.record import Row
-from taskyard_scheduler.store.base import Store, StoreFailed
+from taskyard_scheduler.store.base import SHARED_CONNECTIONS, Store, StoreFailed
 from taskyard_scheduler.store.migrate import migrate
 from taskyard_scheduler.store.writes import Mode, Statement, Write
 
@@ -53,6 +54,25 @@ class SqliteStore(Store):
             raise not_now(f"Cannot open the database {path} ({error}): fix the setting `database`") from None
         super().__init__(partial(_reading_engine, path))
         self._turn = asyncio.Lock()
+        self._readers = create_engine(
+            URL.create("sqlite", database=str(path)),
+            isolation_level="AUTOCOMMIT",
+            pool_reset_on_return=None,
+            pool_size=SHARED_CONNECTIONS + 1,
+            pool_use_lifo=True,
+        )
+        self._shared_threads = ThreadPoolExecutor(SHARED_CONNECTIONS, "read")
+        self._reserved_thread = ThreadPoolExecutor(1, "leader-read")
+
+    async def _read(self, query: Executable, parameters: dict[str, Any]) -> Sequence[Any]:
+        """One trip to a thread. aiosqlite makes one for each call of the driver, at three times the cost."""
+
+        def read() -> Sequence[Any]:
+            with self._readers.connect() as connection:
+                return connection.execute(query, parameters).all()
+
+        threads = self._reserved_thread if self.engine is self._reserved_engine else self._shared_threads
+        return await asyncio.get_running_loop().run_in_executor(threads, read)
 
     async def prepare(self) -> None:
         """Opening the file has done it."""
@@ -92,6 +112,9 @@ class SqliteStore(Store):
 
     async def close(self) -> None:
         await super().close()
+        for threads in (self._shared_threads, self._reserved_thread):
+            threads.shutdown(cancel_futures=True)
+        self._readers.dispose()
         self._writer.close()
         self._lock.close()
 
