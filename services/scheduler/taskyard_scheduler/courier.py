@@ -8,7 +8,7 @@ from typing import NamedTuple
 from taskyard.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard.limits import KIB, MIB
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED
-from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse, ListDependenciesResponse
+from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse
 from taskyard.v1.task_pb2 import Result, Task, TaskSpec
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, WebhookTarget
 from taskyard_scheduler.core import ids
@@ -123,7 +123,7 @@ class Courier:
             if gap.target:
                 await self._add_target(assignment, targets)
             if gap.dependencies:
-                page = pages.pop(gap.seq, ListDependenciesResponse())
+                page = pages[gap.seq]
                 assignment.dependencies.extend(page.dependencies)
                 assignment.dependencies_page_token = page.next_page_token
 
