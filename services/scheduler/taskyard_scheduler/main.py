@@ -2,9 +2,10 @@
 
 import asyncio
 import gc
-import os
 import time
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -79,6 +80,12 @@ async def _blobs(store: Store, settings: Settings) -> Blobs:
     return blobs
 
 
+@cache
+def _entropy() -> Callable[[int], bytes]:
+    """Buffered, since each attempt takes a token."""
+    return Path("/dev/urandom").open("rb").read
+
+
 async def _stop(service: SchedulerService, stopping: asyncio.Event) -> None:
     """A standby stops at once, and a leader gets the time to finish its batch."""
     await stopping.wait()
@@ -113,7 +120,7 @@ async def _lead_when_able(
 
 
 async def _lead(replica: Replica, service: SchedulerService, settings: Settings, epoch: int) -> None:
-    state = State(settings.policy, time.time(), os.urandom)
+    state = State(settings.policy, time.time(), _entropy())
     for observer in replica.observers:
         observer.begin(state)
     gc.disable()  # A large backlog would otherwise be scanned many times over while it loads.
