@@ -5,8 +5,8 @@ from taskyard.errors import TaskyardError
 from taskyard.limits import MAX_PAGE_SIZE
 from taskyard.v1.task_pb2 import Budget
 from taskyard.v1.task_service_pb2 import RetryTasksResponse
+from taskyard_cli.display import count, short
 from taskyard_cli.output import note, show
-from taskyard_cli.values import count, short
 
 
 async def requeue(client: AsyncClient, task_ids: list[str], budget: Budget | None) -> None:

@@ -4,8 +4,8 @@ from taskyard.enums import word
 from taskyard.times import seconds
 from taskyard.v1.fleet_service_pb2 import Account
 from taskyard.v1.task_pb2 import STAGE_DELIVER, TASK_STATUS_COMPLETED, Failure, Progress, Result, Task
+from taskyard_cli.display import amount, count, short, span, when
 from taskyard_cli.output import one_line
-from taskyard_cli.values import amount, count, short, span, when
 
 
 def failure(cause: Failure) -> str:

@@ -8,9 +8,9 @@ from taskyard import AsyncClient
 from taskyard.protojson import to_dict
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import count
 from taskyard_cli.flags import list_by_default, shared
 from taskyard_cli.output import print_json, show, table
-from taskyard_cli.values import count
 
 app = typer.Typer(help=__doc__)
 

@@ -8,10 +8,10 @@ from taskyard import AsyncClient
 from taskyard.limits import MAX_AMENDMENT_BYTES
 from taskyard.v1 import task_service_pb2 as api
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import short
 from taskyard_cli.flags import TaskId
 from taskyard_cli.inputs import read_text
 from taskyard_cli.output import show
-from taskyard_cli.values import short
 
 app = typer.Typer()
 

@@ -10,10 +10,10 @@ from taskyard.enums import word
 from taskyard.errors import not_found, quoted
 from taskyard.v1.artifact_service_pb2 import ListArtifactsResponse
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import size
 from taskyard_cli.downloads import download_all
 from taskyard_cli.flags import TaskId, option
 from taskyard_cli.output import one_line, show, table
-from taskyard_cli.values import size
 
 app = typer.Typer()
 

@@ -6,11 +6,11 @@ import typer
 
 from taskyard import AsyncClient
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import short
 from taskyard_cli.flags import TaskId, WrongUsage
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import show
 from taskyard_cli.submission import warn_of_stranded
-from taskyard_cli.values import short
 
 app = typer.Typer()
 

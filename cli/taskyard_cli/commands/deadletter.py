@@ -9,13 +9,14 @@ from taskyard.enums import word
 from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import age, count, short
 from taskyard_cli.filter_flags import with_filter_flags
 from taskyard_cli.flags import BudgetFlag, WrongUsage, list_by_default, parsed
 from taskyard_cli.listing import Limit, mention_rest, newest, title
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import show, table, warn
 from taskyard_cli.requeue import requeue
-from taskyard_cli.values import age, count, parse_budget, short
+from taskyard_cli.values import parse_budget
 
 app = typer.Typer(help=__doc__)
 

@@ -12,9 +12,9 @@ from taskyard import AsyncClient
 from taskyard.errors import not_now
 from taskyard.git import Git
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import short
 from taskyard_cli.flags import TaskId, shared
 from taskyard_cli.output import note, print_json, say
-from taskyard_cli.values import short
 
 app = typer.Typer()
 

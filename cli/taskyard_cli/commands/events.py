@@ -9,9 +9,9 @@ from taskyard.enums import word
 from taskyard.v1.event_pb2 import EVENT_TYPE_PICKED_UP, Event
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import short, short_node, when
 from taskyard_cli.flags import Follow, shared
 from taskyard_cli.output import one_line, print_json_items
-from taskyard_cli.values import short, short_node, when
 
 app = typer.Typer()
 

@@ -6,9 +6,9 @@ from taskyard import AsyncClient
 from taskyard.enums import word
 from taskyard.v1.task_service_pb2 import ExplainTaskResponse
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import when
 from taskyard_cli.flags import TaskId
 from taskyard_cli.output import fields, show
-from taskyard_cli.values import when
 
 app = typer.Typer()
 

@@ -11,9 +11,9 @@ from taskyard.protojson import to_json
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, Task
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import amount, short, when
 from taskyard_cli.flags import TaskId
 from taskyard_cli.output import fields, show
-from taskyard_cli.values import amount, short, when
 
 app = typer.Typer()
 

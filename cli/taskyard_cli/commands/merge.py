@@ -9,10 +9,10 @@ from taskyard.errors import not_now
 from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import short
 from taskyard_cli.flags import TaskId, option
 from taskyard_cli.following import Follower
 from taskyard_cli.output import note, show
-from taskyard_cli.values import short
 
 app = typer.Typer()
 

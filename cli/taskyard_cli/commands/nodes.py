@@ -9,10 +9,10 @@ from taskyard.enums import word
 from taskyard.offers import executors_of
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import count, short_node, when
 from taskyard_cli.flags import list_by_default
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import one_line, say, show, table
-from taskyard_cli.values import count, short_node, when
 
 app = typer.Typer(help=__doc__)
 

@@ -9,7 +9,7 @@ from taskyard import AsyncClient
 from taskyard.enums import word
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_cli import values
+from taskyard_cli import display, values
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import TaskId, WrongUsage, flag_group, list_by_default, option, parsed
 from taskyard_cli.output import note, show, table
@@ -153,7 +153,7 @@ async def vote(
 async def give(client: AsyncClient, id: Id, task_id: TaskId) -> None:
     """Give a pending task to a participant."""
     task = (await client.call(api.AssignParticipantRequest(id=task_id, participant_id=id))).task
-    show(task, f"Assigned {values.short(task.id)} to {id}.")
+    show(task, f"Assigned {display.short(task.id)} to {id}.")
 
 
 def _describe(participants: list[api.Participant]) -> None:

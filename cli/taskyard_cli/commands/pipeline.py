@@ -17,6 +17,7 @@ from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LOG_KIND_TEXT, LogEntry
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import age, amount, short
 from taskyard_cli.downloads import download_all, place_for
 from taskyard_cli.flags import Reason, list_by_default, option, shared
 from taskyard_cli.inputs import read_text
@@ -25,7 +26,6 @@ from taskyard_cli.pipelines import tree, watching
 from taskyard_cli.pipelines.flags import with_pipeline_flags
 from taskyard_cli.submission import localise, require_executor
 from taskyard_cli.transcript import Transcript
-from taskyard_cli.values import age, amount, short
 
 app = typer.Typer(
     help=f"{__doc__} Its id also works with cancel, amend, retry, reject, wait, diff, fetch and merge."

@@ -7,9 +7,10 @@ import typer
 from taskyard import AsyncClient
 from taskyard.v1 import project_service_pb2 as api
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import amount
 from taskyard_cli.flags import WrongUsage, flag_group, list_by_default, option, parsed
 from taskyard_cli.output import show, table
-from taskyard_cli.values import amount, parse_budget
+from taskyard_cli.values import parse_budget
 
 app = typer.Typer(help=__doc__)
 

@@ -5,11 +5,11 @@ import typer
 from taskyard import AsyncClient
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import short
 from taskyard_cli.following import Follower
 from taskyard_cli.output import note
 from taskyard_cli.submission import submit_one
 from taskyard_cli.task_flags import Prompt, set_prompt, with_task_flags
-from taskyard_cli.values import short
 
 app = typer.Typer()
 

@@ -10,12 +10,13 @@ from taskyard import AsyncClient
 from taskyard.v1.schedule_service_pb2 import DeleteScheduleResponse, ListSchedulesResponse, Overlap, Schedule
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.connection import with_client
+from taskyard_cli.display import short, when
 from taskyard_cli.flags import list_by_default, option, parsed
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import show, table
 from taskyard_cli.submission import require_executor
 from taskyard_cli.task_flags import Prompt, set_prompt, with_task_flags
-from taskyard_cli.values import parse_enum, short, when
+from taskyard_cli.values import parse_enum
 
 app = typer.Typer(help=__doc__)
 

@@ -8,7 +8,7 @@ import typer
 from taskyard import AsyncClient
 from taskyard.enums import enum_word
 from taskyard.v1 import access_service_pb2 as api
-from taskyard_cli import values
+from taskyard_cli import display, values
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import list_by_default, option, parsed, shared
 from taskyard_cli.output import note, show, table
@@ -85,7 +85,7 @@ def _projects(token: api.Token) -> str:
 
 
 def _row(token: api.Token) -> list[str]:
-    used = values.age(token.last_used_at) if token.HasField("last_used_at") else "never"
+    used = display.age(token.last_used_at) if token.HasField("last_used_at") else "never"
     name = token.name if token.principal in ("", token.name) else f"{token.name} (as {token.principal})"
     return [token.id, name, _permissions(token), _projects(token), _state(token), used]
 
@@ -98,5 +98,5 @@ def _state(token: api.Token) -> str:
     return (
         "expired"
         if token.expires_at.seconds < time.time()
-        else f"until {values.when(token.expires_at, '%F')}"
+        else f"until {display.when(token.expires_at, '%F')}"
     )

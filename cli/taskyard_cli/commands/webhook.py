@@ -7,7 +7,7 @@ import typer
 from taskyard import AsyncClient
 from taskyard.enums import word
 from taskyard.v1 import webhook_service_pb2 as api
-from taskyard_cli import values
+from taskyard_cli import display, values
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import WrongUsage, list_by_default, option
 from taskyard_cli.output import note, show, table, warn
@@ -125,12 +125,12 @@ def _describe(webhooks: list[api.Webhook]) -> None:
 def _delivery_row(delivery: api.Delivery) -> list[object]:
     status, tries = word(delivery, "status"), delivery.tries
     if delivery.HasField("next_try_at"):
-        status += f" (next {values.when(delivery.next_try_at, '%H:%M:%S')})"
+        status += f" (next {display.when(delivery.next_try_at, '%H:%M:%S')})"
     return [
         delivery.number,
-        values.when(delivery.created_at),
+        display.when(delivery.created_at),
         delivery.event,
-        values.short(delivery.task_id) or "-",
+        display.short(delivery.task_id) or "-",
         status,
         len(tries),
         (tries[-1].error or tries[-1].status_code) if tries else "",

@@ -5,7 +5,7 @@ import typer
 from taskyard import AsyncClient
 from taskyard.enums import enum_word, word
 from taskyard.v1 import access_service_pb2 as api
-from taskyard_cli import values
+from taskyard_cli import display
 from taskyard_cli.connection import with_client
 from taskyard_cli.output import fields, show, table
 
@@ -26,7 +26,7 @@ def _describe(identity: api.GetIdentityResponse) -> None:
             ("name", (token.principal or token.name) + (" (system admin)" if identity.system_admin else "")),
             ("token", token.id),
             ("workspace", "all" if token.all_workspaces else token.workspace),
-            ("until", values.when(token.expires_at) if token.HasField("expires_at") else ""),
+            ("until", display.when(token.expires_at) if token.HasField("expires_at") else ""),
         ]
     )
     table(["project", "role", "may"], map(_row, identity.projects))

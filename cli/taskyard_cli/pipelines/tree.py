@@ -12,8 +12,8 @@ from taskyard.times import seconds
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import Pipeline, PipelineStep
 from taskyard_cli import views
+from taskyard_cli.display import amount, count, short, span
 from taskyard_cli.output import one_line
-from taskyard_cli.values import amount, count, short, span
 
 _LOOKS = {
     tasks.TASK_STATUS_PENDING: ("○", "yellow"),

@@ -10,12 +10,12 @@ from taskyard.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest, Pipeline
+from taskyard_cli.display import short
 from taskyard_cli.flags import shared
 from taskyard_cli.following import print_output
 from taskyard_cli.output import cut, note, one_line, print_json, say, styled
 from taskyard_cli.pipelines import tree
 from taskyard_cli.pipelines.tree import Line
-from taskyard_cli.values import short
 
 _REFRESH_SECONDS = 0.5
 # A large pipeline takes longer to read, and is read less often.

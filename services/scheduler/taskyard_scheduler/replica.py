@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from taskyard.errors import invalid, quoted
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.store.artifacts import Artifacts
 from taskyard_scheduler.store.base import Store
@@ -38,12 +37,3 @@ def query(request_type: type[Message]) -> Callable[[F], F]:
         return handler
 
     return register
-
-
-def cursor(token: str) -> int | None:
-    """The number in a page token, if there is a token."""
-    if token and not (token.isdecimal() and len(token) < 16):
-        raise invalid(
-            f"The page token {quoted(token)} is not one that this call gave: start again without it"
-        )
-    return int(token) if token else None

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from taskyard.errors import invalid, quoted
-from taskyard_scheduler.core.paging import Paged, page_size
+from taskyard_scheduler.core.paging import Paged, cursor, page_size
 from taskyard_scheduler.core.recall import Recall, Steps
 from taskyard_scheduler.core.state import Kind, M, State
 
@@ -30,10 +29,8 @@ def read(state: State, kind: Kind[M], log: str, numbers: Iterable[int]) -> Steps
 
 def newest(state: State, kind: Kind[M], log: str, last: int, request: Paged) -> Steps[tuple[list[M], str]]:
     """A page, newest first, and the next page's token. The log ends at a page that has expired whole."""
-    if token := request.page_token:
-        if not (token.isascii() and token.isdecimal() and len(token) < 16):
-            raise invalid(f"The page token {quoted(token)} is not one that this call gave: leave it out")
-        last = min(last, int(token))
+    if (start := cursor(request.page_token)) is not None:
+        last = min(last, start)
     end = max(last - page_size(request, _DEFAULT_PAGE), 0)
     found = yield from read(state, kind, log, range(last, end, -1))
     return found, str(end) if end and found else ""

@@ -1,9 +1,10 @@
-"""Pages of lists that are held in memory."""
+"""Pages of lists."""
 
 import heapq
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol, TypeVar
 
+from taskyard.errors import invalid, quoted
 from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
 
 T = TypeVar("T")
@@ -16,6 +17,15 @@ class Paged(Protocol):
 
 def page_size(request: Paged, default: int = MAX_PAGE_SIZE) -> int:
     return min(request.page_size or default, MAX_PAGE_SIZE)
+
+
+def cursor(token: str) -> int | None:
+    """The number in a page token, if there is a token."""
+    if token and not (token.isdecimal() and len(token) < 16):
+        raise invalid(
+            f"The page token {quoted(token)} is not one that this call gave: start again without it"
+        )
+    return int(token) if token else None
 
 
 def count_within(sizes: Iterable[int], most_bytes: int) -> int:

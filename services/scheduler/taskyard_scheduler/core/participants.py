@@ -10,6 +10,7 @@ from taskyard.v1.task_pb2 import BACKOFF_LINEAR, FAILURE_CODE_INVALID_OUTPUT, Fa
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.record import TaskRecord
 from taskyard_scheduler.core.registry import on_intake, on_result
+from taskyard_scheduler.core.schemas import strict_object
 from taskyard_scheduler.core.state import Kind, State
 
 PARTICIPANTS = Kind("participant", StoredParticipant)
@@ -90,13 +91,8 @@ def _choices(settings: api.ParticipantSettings) -> list[str]:
 def _ballot(settings: api.ParticipantSettings) -> str:
     """The schema that tells a fleet's agent how to answer, and puts its answer in Result.data."""
     why = f"Why, in at least {max(settings.reason_min_length, 1)} characters"
-    properties = {
-        "vote": {"type": "string", "enum": _choices(settings)},
-        "reason": {"type": "string", "description": why},
-    }
-    return json.dumps(
-        {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
-    )
+    vote = {"type": "string", "enum": _choices(settings)}
+    return json.dumps(strict_object(vote=vote, reason={"type": "string", "description": why}))
 
 
 @on_result

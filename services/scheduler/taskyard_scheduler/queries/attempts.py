@@ -6,8 +6,9 @@ from typing import Any
 from taskyard.errors import not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import node_service_pb2 as api
+from taskyard_scheduler.core.paging import cursor
 from taskyard_scheduler.core.record import PROCESSING
-from taskyard_scheduler.replica import Replica, cursor, query
+from taskyard_scheduler.replica import Replica, query
 from taskyard_scheduler.store.tasks import heads, read_dependencies
 
 

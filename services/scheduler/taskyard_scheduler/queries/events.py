@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.limits import MAX_PAGE_SIZE
 from taskyard.v1 import task_service_pb2 as api
-from taskyard_scheduler.core.paging import page_size
+from taskyard_scheduler.core.paging import cursor, page_size
 from taskyard_scheduler.core.record import FINISHED
 from taskyard_scheduler.queries.tasks import read_task
-from taskyard_scheduler.replica import Replica, cursor, query
+from taskyard_scheduler.replica import Replica, query
 from taskyard_scheduler.store.events import last_sequence, project_events, task_events
 from taskyard_scheduler.store.tasks import find_head, locate
 

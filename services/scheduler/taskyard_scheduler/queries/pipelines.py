@@ -17,12 +17,12 @@ from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
 from taskyard.v1.task_pb2 import Step, Task, Usage
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS
-from taskyard_scheduler.core.paging import Paged, count_within, page_size
+from taskyard_scheduler.core.paging import Paged, count_within, cursor, page_size
 from taskyard_scheduler.core.periods import add_usage
 from taskyard_scheduler.core.pipelines.live import CHARTERS, PIPELINES, SUBTASKS
 from taskyard_scheduler.core.record import FINISHED
 from taskyard_scheduler.queries.tasks import explained, read_task
-from taskyard_scheduler.replica import Replica, cursor, query
+from taskyard_scheduler.replica import Replica, query
 from taskyard_scheduler.store import tasks as stored
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import documents

@@ -11,9 +11,9 @@ from taskyard.times import seconds
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
 from taskyard_scheduler.core.blockers import Explainer
-from taskyard_scheduler.core.paging import count_within, page_size
+from taskyard_scheduler.core.paging import count_within, cursor, page_size
 from taskyard_scheduler.core.record import FINISHED, PENDING
-from taskyard_scheduler.replica import Replica, cursor, query
+from taskyard_scheduler.replica import Replica, query
 from taskyard_scheduler.store import tasks as stored
 
 

@@ -17,6 +17,7 @@ from taskyard_scheduler.core import readiness
 from taskyard_scheduler.core.pipelines import catalog
 from taskyard_scheduler.core.pipelines.catalog import Catalog
 from taskyard_scheduler.core.pipelines.live import Live
+from taskyard_scheduler.core.schemas import strict_object
 
 _MOST_FAULTS = 10
 _TEXT = {"type": "string"}
@@ -26,16 +27,6 @@ _FORM = "The answer must be a JSON object whose `subtasks` is a list of objects"
 class BadPlan(Exception):
     def __init__(self, *faults: str) -> None:
         super().__init__("; ".join(faults))
-
-
-def strict_object(**properties: Any) -> dict[str, Any]:
-    """OpenAI's structured output takes only closed objects whose every property is required."""
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
 
 
 def schema(pipeline: Live, workers: Catalog) -> str:

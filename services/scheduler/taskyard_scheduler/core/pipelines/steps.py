@@ -13,14 +13,13 @@ from taskyard_scheduler.core.pipelines.delivery import delivery_of
 from taskyard_scheduler.core.pipelines.live import Live
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.record import TaskRecord
+from taskyard_scheduler.core.schemas import strict_object
 from taskyard_scheduler.core.state import State
 
 APPROVE, REQUEST_CHANGES = "approve", "request_changes"
 # The comments come first, so that a model reasons before it decides.
 _VERDICT_SCHEMA = json.dumps(
-    plans.strict_object(
-        comments={"type": "string"}, verdict={"type": "string", "enum": [APPROVE, REQUEST_CHANGES]}
-    )
+    strict_object(comments={"type": "string"}, verdict={"type": "string", "enum": [APPROVE, REQUEST_CHANGES]})
 )
 
 
