@@ -47,8 +47,8 @@ class View:
             if env.get(name):
                 tools.add_search_folder(f"{env[name]}/bin")
         own = Toolchain((), tools.paths)
-        for path in (PYTHON, KEEPER, TUNNEL, sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib"):
-            own.add(str(path))
+        for part in (PYTHON, KEEPER, TUNNEL, sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib"):
+            own.add(str(part))
         self._shown = {*tools.paths, *own.paths, *_LIMITS}
         self._links = tools.links | own.links
         for real, links in map(trace, filter(os.path.exists, SYSTEM)):
