@@ -10,7 +10,8 @@ from typing import NamedTuple
 import yaml
 
 from bench.suites.text import source_code
-from bench.suites.wide.interfaces import INTERFACES, each
+from bench.suites.wide.interfaces import INTERFACES
+from bench.suites.wide.interfaces.base import each
 from bench.suites.wide.jobs import CAPABILITIES, LINE, SHAPES
 from taskyard import Schedule
 

@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 
 from bench.figures import cpu_seconds
 from bench.suites.wide import jobs
-from bench.suites.wide.interfaces import INTERFACES, Sdk
+from bench.suites.wide.interfaces import INTERFACES
+from bench.suites.wide.interfaces.sdk import Sdk
 from taskyard.v1.project_service_pb2 import CreateProjectRequest
 from tests.support.postgres import Postgres
 from tests.support.yard import Yard

@@ -1,0 +1,34 @@
+"""What the interfaces share."""
+
+import csv
+import io
+
+from taskyard.concurrency import overlapped
+from taskyard.limits import MAX_PAGE_SIZE
+
+
+async def each(function, items):
+    async def call(item):
+        return await function(item)
+
+    return [outcome async for outcome in overlapped(call, items)]
+
+
+def groups(ids):
+    return [ids[start : start + MAX_PAGE_SIZE] for start in range(0, len(ids), MAX_PAGE_SIZE)]
+
+
+def csv_prompts(text):
+    return [row["spec.prompt"] for row in csv.DictReader(io.StringIO(text))]
+
+
+class Interface:
+    def __init__(self, yard, project):
+        self.yard, self.project = yard, project
+
+    async def __aenter__(self):
+        self.client = await self.connect().__aenter__()
+        return self
+
+    async def __aexit__(self, *error):
+        await self.client.__aexit__(*error)

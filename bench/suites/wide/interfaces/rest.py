@@ -1,0 +1,118 @@
+"""REST, through httpx."""
+
+import json
+from contextlib import aclosing
+
+import httpx
+
+from bench.suites.wide.interfaces.base import Interface, csv_prompts, each, groups
+from taskyard.limits import CHUNK_BYTES, MAX_PAGE_SIZE
+
+
+class Rest(Interface):
+    def connect(self):
+        return httpx.AsyncClient(
+            base_url=f"http://{self.yard.http_address}/api",
+            headers={"authorization": f"Bearer {self.yard.token}"},
+            params={"project": self.project},
+            timeout=None,
+            limits=httpx.Limits(max_connections=None),
+            trust_env=False,
+            verify=False,  # Loading the authorities takes 20 ms, and this is plain HTTP.
+        )
+
+    async def get(self, path, **query):
+        return (await self.client.get(path, params=query)).raise_for_status()
+
+    async def post(self, path, **body):
+        return (await self.client.post(path, **body)).raise_for_status().json()
+
+    async def pages(self, path, field, **query):
+        found = []
+        while True:
+            page = (await self.get(path, **query)).json()
+            found += page[field]
+            query["page_token"] = page["next_page_token"]
+            if not query["page_token"]:
+                return found
+
+    async def sent_events(self, path, **query):
+        """The unnamed ones."""
+        async with self.client.stream("GET", path, params=query) as response:
+            named = False
+            async for line in response.raise_for_status().aiter_lines():
+                if line.startswith("data: ") and not named:
+                    yield json.loads(line.removeprefix("data: "))
+                named = line.startswith("event: ") or (named and bool(line))
+
+    async def submit(self, specs):
+        return (await self.post("/tasks/batch", json={"specs": specs}))["task_ids"]
+
+    async def wait(self, ids):
+        answers = await each(lambda id: self.get(f"/tasks/{id}/wait", timeout=3600), ids)
+        return [answer.json()["result"]["output"] for answer in answers]
+
+    async def watch(self, id):
+        return len([event async for event in self.sent_events(f"/tasks/{id}/watch")])
+
+    async def list(self, where):
+        return [task["id"] for task in await self.pages("/tasks", "tasks", page_size=MAX_PAGE_SIZE, **where)]
+
+    async def export(self):
+        return [
+            json.loads(line)["spec"]["prompt"] for line in (await self.get("/export")).content.splitlines()
+        ]
+
+    async def export_csv(self):
+        return csv_prompts((await self.get("/export", format="csv")).text)
+
+    async def events(self):
+        return len((await self.get("/export/events")).content.splitlines())
+
+    async def feed(self, count):
+        async with aclosing(self.sent_events("/events", after_sequence=0)) as feed:
+            return [int((await anext(feed))["sequence"]) for _ in range(count)]
+
+    async def logs(self, id):
+        return "".join([entry["text"] async for entry in self.sent_events(f"/tasks/{id}/logs", follow=True)])
+
+    async def cancel(self, ids):
+        await each(lambda id: self.post(f"/tasks/{id}/cancel"), ids)
+
+    async def approve(self, ids):
+        await each(lambda id: self.post(f"/tasks/{id}/approve"), ids)
+
+    async def requeue_dead_letters(self):
+        for ids in groups(await self.list({"dead_letter": True})):
+            await self.post("/tasks/retry", json={"ids": ids})
+
+    async def upload(self, path):
+        async def parts():
+            with path.open("rb") as file:
+                while data := file.read(CHUNK_BYTES):
+                    yield data
+
+        return (await self.post("/artifacts", params={"name": path.name}, content=parts()))["sha256"]
+
+    async def download(self, id, folder):
+        async def save(artifact):
+            async with self.client.stream("GET", f"/artifacts/{artifact['id']}") as response:
+                with (folder / artifact["name"]).open("wb") as file:
+                    async for data in response.raise_for_status().aiter_raw():
+                        file.write(data)
+
+        await each(save, await self.pages(f"/tasks/{id}/artifacts", "artifacts"))
+
+    async def start_pipeline(self, spec):
+        return (await self.post("/pipeline", json=spec))["id"]
+
+    async def conversation(self, id):
+        return len(await self.pages(f"/pipeline/{id}/exchanges", "exchanges"))
+
+    async def create_project(self):
+        self.client.params = {}
+        await self.post("/projects", json={"name": self.project})
+        self.client.params = {"project": self.project}
+
+    async def schedules(self):
+        return len(await self.pages("/schedules", "schedules"))

@@ -1,0 +1,70 @@
+"""The Python SDK."""
+
+from contextlib import aclosing
+
+from bench.suites.wide.interfaces.base import Interface, each, groups
+from taskyard import TaskSpec
+from taskyard.v1 import pipeline_service_pb2 as pipelines
+from taskyard.v1 import task_service_pb2 as tasks
+from taskyard.v1.project_service_pb2 import CreateProjectRequest
+
+
+class Sdk(Interface):
+    def connect(self):
+        return self.yard.client(project=self.project)
+
+    async def submit(self, specs):
+        return [task.id for task in await self.client.submit_many(TaskSpec(**spec) for spec in specs)]
+
+    async def wait(self, ids):
+        return [task.result.output for task in await each(self.client.wait, ids)]
+
+    async def watch(self, id):
+        return len([event async for event in self.client.watch(id)])
+
+    async def list(self, where):
+        return [task.id async for task in self.client.list_tasks(tasks.TaskFilter(**where))]
+
+    async def export(self):
+        return [task.spec.prompt async for task in self.client.export()]
+
+    async def events(self):
+        return len([event async for event in self.client.events()])
+
+    async def feed(self, count):
+        async with aclosing(self.client.watch_events(0)) as feed:
+            return [(await anext(feed)).sequence for _ in range(count)]
+
+    async def logs(self, id):
+        return "".join([entry.text async for entry in self.client.logs(id, follow=True)])
+
+    async def cancel(self, ids):
+        await each(self.client.cancel, ids)
+
+    async def approve(self, ids):
+        await each(self.client.approve, ids)
+
+    async def requeue_dead_letters(self):
+        for ids in groups(await self.list({"dead_letter": True})):
+            await self.client.retry(*ids)
+
+    async def upload(self, path):
+        return (await self.client.upload(path)).sha256
+
+    async def download(self, id, folder):
+        found = [artifact async for artifact in self.client.artifacts(id)]
+        await each(lambda artifact: self.client.download(artifact.id, folder / artifact.name), found)
+
+    async def start_pipeline(self, spec):
+        return (await self.client.call(pipelines.CreatePipelineRequest(spec=spec))).task.id
+
+    async def conversation(self, id):
+        return len(
+            [one async for one in self.client.pages(pipelines.ListExchangesRequest(id=id), "exchanges")]
+        )
+
+    async def create_project(self):
+        await self.client.call(CreateProjectRequest(name=self.project))
+
+    async def schedules(self):
+        return len([schedule async for schedule in self.client.schedules()])

@@ -1,0 +1,118 @@
+"""Generated gRPC stubs."""
+
+import grpc
+
+from bench.suites.wide.interfaces.base import Interface, each, groups
+from taskyard.limits import CHUNK_BYTES, MAX_PAGE_SIZE
+from taskyard.v1 import artifact_service_pb2 as files
+from taskyard.v1 import pipeline_service_pb2 as pipelines
+from taskyard.v1 import task_service_pb2 as tasks
+from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
+from taskyard.v1.pipeline_service_pb2_grpc import PipelineServiceStub
+from taskyard.v1.project_service_pb2 import CreateProjectRequest
+from taskyard.v1.project_service_pb2_grpc import ProjectServiceStub
+from taskyard.v1.schedule_service_pb2 import ListSchedulesRequest
+from taskyard.v1.schedule_service_pb2_grpc import ScheduleServiceStub
+from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
+
+
+class Grpc(Interface):
+    def connect(self):
+        channel = grpc.aio.insecure_channel(self.yard.address, [("grpc.enable_http_proxy", 0)])
+        self.metadata = [("authorization", f"Bearer {self.yard.token}")]
+        self.tasks, self.files = TaskServiceStub(channel), ArtifactServiceStub(channel)
+        self.pipelines, self.timetable = PipelineServiceStub(channel), ScheduleServiceStub(channel)
+        self.projects = ProjectServiceStub(channel)
+        return channel
+
+    def call(self, method, request):
+        request.project = self.project
+        return method(request, metadata=self.metadata)
+
+    async def pages(self, method, request, field):
+        found = []
+        while True:
+            page = await self.call(method, request)
+            found += getattr(page, field)
+            request.page_token = page.next_page_token
+            if not request.page_token:
+                return found
+
+    async def submit(self, specs):
+        return list((await self.call(self.tasks.SubmitTasks, tasks.SubmitTasksRequest(specs=specs))).task_ids)
+
+    async def wait(self, ids):
+        answers = await each(lambda id: self.call(self.tasks.WaitTask, tasks.WaitTaskRequest(id=id)), ids)
+        return [answer.task.result.output for answer in answers]
+
+    async def watch(self, id):
+        watch = self.call(self.tasks.WatchTask, tasks.WatchTaskRequest(id=id))
+        return sum([len(part.events) async for part in watch])
+
+    async def list(self, where):
+        request = tasks.ListTasksRequest(filter=where, page_size=MAX_PAGE_SIZE)
+        return [task.id for task in await self.pages(self.tasks.ListTasks, request, "tasks")]
+
+    async def export(self):
+        export = self.call(self.tasks.ExportTasks, tasks.ExportTasksRequest())
+        return [task.spec.prompt async for part in export for task in part.tasks]
+
+    async def events(self):
+        return len(await self.pages(self.tasks.ListEvents, tasks.ListEventsRequest(), "events"))
+
+    async def feed(self, count):
+        feed = self.call(self.tasks.WatchEvents, tasks.WatchEventsRequest(after_sequence=0))
+        found = []
+        while len(found) < count:
+            found += [event.sequence for event in (await feed.read()).events]
+        feed.cancel()
+        return found
+
+    async def logs(self, id):
+        log = self.call(self.tasks.ReadLogs, tasks.ReadLogsRequest(id=id, follow=True))
+        return "".join([entry.text async for part in log for entry in part.entries])
+
+    async def cancel(self, ids):
+        await each(lambda id: self.call(self.tasks.CancelTask, tasks.CancelTaskRequest(id=id)), ids)
+
+    async def approve(self, ids):
+        await each(lambda id: self.call(self.tasks.ApproveTask, tasks.ApproveTaskRequest(id=id)), ids)
+
+    async def requeue_dead_letters(self):
+        for ids in groups(await self.list({"dead_letter": True})):
+            await self.call(self.tasks.RetryTasks, tasks.RetryTasksRequest(ids=ids))
+
+    async def upload(self, path):
+        def parts():
+            yield files.UploadArtifactRequest(
+                project=self.project, name=path.name, kind=files.ARTIFACT_KIND_SOURCE
+            )
+            with path.open("rb") as file:
+                while data := file.read(CHUNK_BYTES):
+                    yield files.UploadArtifactRequest(data=data)
+
+        return (await self.files.UploadArtifact(parts(), metadata=self.metadata)).artifact.sha256
+
+    async def download(self, id, folder):
+        async def save(artifact):
+            request = files.DownloadArtifactRequest(id=artifact.id)
+            with (folder / artifact.name).open("wb") as file:
+                async for part in self.call(self.files.DownloadArtifact, request):
+                    file.write(part.data)
+
+        listing = files.ListArtifactsRequest(task_id=id)
+        await each(save, await self.pages(self.files.ListArtifacts, listing, "artifacts"))
+
+    async def start_pipeline(self, spec):
+        request = pipelines.CreatePipelineRequest(spec=spec)
+        return (await self.call(self.pipelines.CreatePipeline, request)).task.id
+
+    async def conversation(self, id):
+        request = pipelines.ListExchangesRequest(id=id)
+        return len(await self.pages(self.pipelines.ListExchanges, request, "exchanges"))
+
+    async def create_project(self):
+        await self.projects.CreateProject(CreateProjectRequest(name=self.project), metadata=self.metadata)
+
+    async def schedules(self):
+        return len(await self.pages(self.timetable.ListSchedules, ListSchedulesRequest(), "schedules"))
