@@ -8,7 +8,7 @@ const READ_TIMEOUT_MS = 15_000;
 export const session = shared(null);
 export const reachable = shared(true);
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;

@@ -4,7 +4,7 @@ import { route, taskHref } from "../lib/router.js";
 import { html, useLayoutEffect, useMemo, useRef } from "../lib/ui.js";
 import { Badge } from "../parts/bits.js";
 import { stateOf, statusOf } from "../tasks/facts.js";
-import { BOX, layOut } from "./layout.js";
+import { BOX, layOut, subtaskId } from "./layout.js";
 
 const MOST_LINKS = 4;
 // A wide graph shrinks to fit, but scrolls before it gets too small to read.
@@ -67,14 +67,15 @@ export function Graph({ pipeline }) {
     drawing.style.zoom = Math.min(1, Math.max(LEAST_ZOOM, fit));
     frame.current.scrollLeft = (frame.current.scrollWidth - frame.current.clientWidth) / 2;
   }, [width]);
-  const stepsOf = ({ stage, subtask }) =>
-    pipeline.steps.filter(({ step }) => (subtask ? step.subtask === subtask.name : step.stage === stage));
-  const statusOfBox = (box) => pipeline.subtasks.find((each) => each.name === box.subtask?.name);
+  const steps = new Map(boxes.map((box) => [box.id, []]));
+  for (const each of pipeline.steps)
+    steps.get(each.step.subtask ? subtaskId(each.step.subtask) : each.step.stage)?.push(each);
+  const statuses = new Map(pipeline.subtasks.map((each) => [subtaskId(each.name), each]));
   return html`<div class="scroll graph" ref=${frame} tabindex="0" role="region" aria-label="Graph">
     <div style=${{ width: `${width}px`, height: `${height}px` }}>
       <svg width=${width} height=${height} aria-hidden="true"><path d=${path} /></svg>
       <ol>
-        ${boxes.map((box) => html`<${Box} key=${box.id} box=${box} steps=${stepsOf(box)} status=${statusOfBox(box)} pipeline=${pipeline} />`)}
+        ${boxes.map((box) => html`<${Box} key=${box.id} box=${box} steps=${steps.get(box.id)} status=${statuses.get(box.id)} pipeline=${pipeline} />`)}
       </ol>
     </div>
   </div>`;

@@ -1,22 +1,25 @@
 // Places a pipeline's stages and subtasks in rows, each below all that it waits for.
 export const BOX = { width: 184, height: 78 };
 const GAP = { x: 16, y: 36 };
+const [PLAN, MERGE, DELIVER] = ["STAGE_PLAN", "STAGE_MERGE", "STAGE_DELIVER"];
+
+/** The id of any other box is its stage. */
+export const subtaskId = (name) => `subtask ${name}`;
 
 /** Gives boxes of {id, stage, subtask, after, x, y}, the curves between them, and the size of it all. */
 export function layOut({ manifest, spec }) {
   const subtasks = manifest?.subtasks ?? [];
-  const idOf = (name) => `subtask ${name}`;
   const needed = new Set(subtasks.flatMap((each) => each.after));
-  const last = subtasks.filter((each) => !needed.has(each.name)).map((each) => idOf(each.name));
+  const last = subtasks.filter((each) => !needed.has(each.name)).map((each) => subtaskId(each.name));
   const boxes = [
-    { id: "plan", stage: "STAGE_PLAN", after: [] },
+    { id: PLAN, stage: PLAN, after: [] },
     ...subtasks.map((subtask) => ({
-      id: idOf(subtask.name),
+      id: subtaskId(subtask.name),
       subtask,
-      after: subtask.after.length ? subtask.after.map(idOf) : ["plan"],
+      after: subtask.after.length ? subtask.after.map(subtaskId) : [PLAN],
     })),
-    { id: "merge", stage: "STAGE_MERGE", after: last.length ? last : ["plan"] },
-    ...(spec.into ? [{ id: "deliver", stage: "STAGE_DELIVER", after: ["merge"] }] : []),
+    { id: MERGE, stage: MERGE, after: last.length ? last : [PLAN] },
+    ...(spec.into ? [{ id: DELIVER, stage: DELIVER, after: [MERGE] }] : []),
   ];
   const byId = new Map(boxes.map((box) => [box.id, box]));
   const parentsOf = (box) => box.after.map((id) => byId.get(id));

@@ -4,7 +4,7 @@ import { hrefTo, taskHref } from "../lib/router.js";
 import { html } from "../lib/ui.js";
 import { Facts } from "../parts/bits.js";
 
-export const Text = ({ title, text, prose }) =>
+const Text = ({ title, text, prose }) =>
   text &&
   html`<section>
     <h3>${title}</h3>
