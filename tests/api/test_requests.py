@@ -89,6 +89,14 @@ async def test_the_scheduler_takes_only_the_link_token_and_stores_no_token(share
     assert shared_yard.token.encode() not in stored
 
 
+def test_a_gateway_with_the_wrong_link_token_says_so(new_yard):
+    yard = new_yard()
+    yard.start_scheduler()
+    gateway = yard.start_gateway(wait=False, link_token=f"opr_{'0' * 64}")
+    gateway.wait_for("cannot link")
+    assert "give gateways and schedulers the same link_token" in gateway.output()
+
+
 @pytest.mark.parametrize("id", ["", "ffffffff", "not an id", "\0", "f" * 100])
 async def test_an_unknown_id_is_not_found(client, id):
     for call in (client.get, client.cancel, client.explain):

@@ -58,8 +58,9 @@ class SchedulerService(SchedulerServiceServicer):
             await abort(context, error)
 
     async def Link(self, requests: AsyncIterator[link_api.LinkRequest], context: Context) -> None:  # type: ignore[override]
+        # Read first, because a refusal that overtakes the gateway's write reaches it without its cause.
+        hello = await anext(requests, link_api.LinkRequest())
         async with self._serving(context):
-            hello = await anext(requests, link_api.LinkRequest())
             if abs(hello.protocol_version - PROTOCOL_VERSION) > 1 or not hello.protocol_version:
                 raise not_now(
                     f"The gateway speaks link protocol {hello.protocol_version} and the scheduler "
