@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from taskyard.durable import write_private
 from taskyard.errors import invalid, not_found, quoted
-from taskyard_cli.local.config_file import write_private
 
 CA_CERT, CA_KEY, CERT, KEY = "ca.crt", "ca.key", "tls.crt", "tls.key"
 
@@ -175,8 +175,8 @@ def _new_key() -> ec.EllipticCurvePrivateKey:
 
 def _write_key(path: Path, key: ec.EllipticCurvePrivateKey) -> None:
     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    write_private(path, key.private_bytes(*form, serialization.NoEncryption()).decode())
+    write_private(path, key.private_bytes(*form, serialization.NoEncryption()))
 
 
 def _write_certificate(path: Path, certificate: x509.Certificate) -> None:
-    write_private(path, certificate.public_bytes(serialization.Encoding.PEM).decode())
+    write_private(path, certificate.public_bytes(serialization.Encoding.PEM))

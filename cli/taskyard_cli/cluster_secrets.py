@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from taskyard.durable import write_private
 from taskyard.errors import invalid
 from taskyard.home import Home
 from taskyard_cli.authority import CA_CERT, Authority
-from taskyard_cli.local.config_file import update_config, write_private
+from taskyard_cli.local.config_file import update_config
 
 Manifest = dict[str, Any]
 

@@ -1,15 +1,13 @@
 """Changes keys of config.toml and leaves the rest, comments included, as the user wrote it."""
 
 import json
-import os
 import re
-import tempfile
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from taskyard.durable import write_private
 from taskyard.errors import invalid
 from taskyard.home import read_toml
 
@@ -32,22 +30,6 @@ def update_config(path: Path, changes: Mapping[str, Any]) -> None:
     if _parse("".join(lines)) != expected:
         raise invalid(f"Cannot change {path} safely: set {', '.join(changes)} in it by hand")
     write_private(path.resolve(), "".join(lines))
-
-
-def write_private(path: Path, text: str, *, replace: bool = True) -> None:
-    """Readers see all of the text or none, and only the owner may read it."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        draft = Path(folder, path.name)
-        draft.touch(mode=0o600)
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        if replace:
-            draft.replace(path)
-        else:
-            with suppress(FileExistsError):
-                path.hardlink_to(draft)
 
 
 def _span(lines: list[str], key: str) -> tuple[int, int, str]:

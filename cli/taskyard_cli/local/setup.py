@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
+from taskyard.durable import write_private
 from taskyard.errors import invalid
 from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDULER_ADDRESS, Home
 from taskyard_cli.flags import WrongUsage, flag_group, option
-from taskyard_cli.local.config_file import update_config, write_private
+from taskyard_cli.local.config_file import update_config
 
 LISTENERS = {
     "gateway_listen": DEFAULT_ADDRESS,

@@ -9,9 +9,9 @@ from pathlib import Path
 import structlog
 from google.protobuf.message import DecodeError
 
+from taskyard.durable import DRAFT_SUFFIX, write_private
 from taskyard.errors import invalid, not_now
 from taskyard.v1.node_service_pb2 import AttemptResult
-from taskyard_node.durable import write_durably
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ class StateFolder:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             id_file = self.path / "id"
             if not id_file.exists():
-                write_durably(id_file, f"{uuid.uuid4()}\n".encode())
+                write_private(id_file, f"{uuid.uuid4()}\n")
             self.node_id = id_file.read_text().strip()
         except BlockingIOError:
             raise not_now(
@@ -42,13 +42,13 @@ class StateFolder:
             ) from None
 
     def save_result(self, result: AttemptResult) -> None:
-        write_durably(self._file(result.attempt_token), result.SerializeToString())
+        write_private(self._file(result.attempt_token), result.SerializeToString())
 
     def forget_result(self, token: str) -> None:
         self._file(token).unlink(missing_ok=True)
 
     def saved_results(self) -> list[AttemptResult]:
-        for unfinished in self._results.glob("*.new"):
+        for unfinished in self._results.glob(f"*{DRAFT_SUFFIX}"):
             unfinished.unlink()
         results = []
         for file in self._results.glob("*.result"):

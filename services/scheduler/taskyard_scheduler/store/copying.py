@@ -1,6 +1,5 @@
 """Backing up, restoring and moving a database. A backup is a SQLite file, whichever store it came from."""
 
-import os
 import shutil
 import sqlite3
 from collections.abc import AsyncGenerator, Iterator
@@ -10,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from sqlalchemy import select
 
+from taskyard.durable import publish
 from taskyard.errors import invalid, not_found, not_now
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.base import Store
@@ -34,7 +34,7 @@ async def back_up(database: str, file: Path) -> None:
                 source.execute("VACUUM INTO ?", [str(draft)])
         else:
             await _download(PostgresStore(database), draft)
-        _publish(draft, file)
+        publish(draft, file)
 
 
 async def restore(file: Path, database: str) -> None:
@@ -53,7 +53,7 @@ async def restore(file: Path, database: str) -> None:
                     f"There is a database at {path}: move it away first, with its -wal and -shm files"
                 )
             shutil.copyfile(file, draft)
-            _publish(draft, path)
+            publish(draft, path)
 
 
 async def move(path: Path, database: str) -> None:
@@ -130,18 +130,3 @@ def _draft_of(file: Path | None) -> Iterator[Path]:
         raise not_now(
             f"Cannot write {file or 'a scratch copy'} ({cause}): check the folder and its room"
         ) from None
-
-
-def _publish(draft: Path, file: Path) -> None:
-    draft.chmod(0o600)
-    _flush(draft)
-    draft.rename(file)
-    _flush(file.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

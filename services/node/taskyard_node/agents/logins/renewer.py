@@ -15,9 +15,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from taskyard.durable import flush, write_private
 from taskyard_node.agents.logins.dialogues import Dialogues, Refused
 from taskyard_node.agents.logins.grants import Table, expired, grants_in, read_json, with_grants
-from taskyard_node.durable import sync_folder, write_durably
 
 _SECONDS_TO_RENEW = 120
 _SECONDS_TO_FINISH = 10
@@ -117,7 +117,7 @@ class Renewer:
         for name, file in self._files.items():
             if self._renewal.in_place:
                 if self._is_renewed():
-                    sync_folder(file.parent)
+                    flush(file.parent)
                 continue
             offered, current = grants_in({name: read_json(self._home / name)}), {name: read_json(file)}
             new = {
@@ -126,7 +126,7 @@ class Renewer:
                 if grant == self._taken.get(place) and expired(offered.get(place, grant)) != expired(grant)
             }
             if new:
-                write_durably(file, json.dumps(with_grants(current, new.get)[name], indent=2).encode())
+                write_private(file, json.dumps(with_grants(current, new.get)[name], indent=2))
                 self._taken |= new
 
 
