@@ -1,17 +1,16 @@
 """What the gateway's and the scheduler's gRPC servers have in common."""
 
 import asyncio
-import ssl
 from typing import Any, NoReturn
 
 from google.rpc import error_details_pb2, status_pb2
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_status import rpc_status
 
-from taskyard.errors import TaskyardError, invalid, not_now
+from taskyard.errors import TaskyardError, not_now
 from taskyard.home import Home
 from taskyard.times import duration
-from taskyard.tls import Certificates, Pems
+from taskyard.tls import Certificates, Pems, server_certificates
 from taskyard.transport import KEEPALIVE_MS, KEEPALIVE_OPTIONS, require_loopback, split_address
 
 import grpc  # isort: skip  # After transport, which sets its environment.
@@ -56,7 +55,7 @@ def add_health(server: grpc.aio.Server) -> Any:
 def listen(server: grpc.aio.Server, address: str, home: Home) -> None:
     split_address(address)
     try:
-        if certificates := _server_certificates(home):
+        if certificates := server_certificates(home):
             server.add_secure_port(address, _grpc_credentials(certificates, home.is_on("tls_client_auth")))
         else:
             require_loopback(address, home)
@@ -70,16 +69,6 @@ def cannot_listen(address: str) -> TaskyardError:
         f"Cannot listen on {address}: stop the program that has the port, "
         "or choose another with `taskyard init --port N --http-port N --scheduler-port N`"
     )
-
-
-def _server_certificates(home: Home) -> Certificates | None:
-    if not (home.get("tls_cert") or home.get("tls_key")):
-        if home.is_on("tls_client_auth"):
-            raise invalid("tls_client_auth is on but TLS is not: run `taskyard certs init --mutual`")
-        return None
-    if home.is_on("tls_client_auth") and not home.get("tls_ca"):
-        raise invalid("tls_client_auth needs tls_ca: set it to the CA that signs clients' certificates")
-    return Certificates(home)
 
 
 def _grpc_credentials(certificates: Certificates, mutual: bool) -> grpc.ServerCredentials:
@@ -98,27 +87,6 @@ def _grpc_credentials(certificates: Certificates, mutual: bool) -> grpc.ServerCr
         return None if in_use is before else configuration(in_use)
 
     return grpc.dynamic_ssl_server_credentials(configuration(in_use), renewed, mutual)  # type: ignore[arg-type]
-
-
-def http_tls(address: str, home: Home) -> ssl.SSLContext | None:
-    """What `listen` does, for HTTP: a context that follows renewals, or None for plain text."""
-    certificates = _server_certificates(home)
-    if certificates is None:
-        require_loopback(address, home)
-        return None
-
-    def prepared() -> ssl.SSLContext:
-        context = certificates.current().context
-        if home.is_on("tls_client_auth"):
-            context.verify_mode = ssl.CERT_REQUIRED
-        return context
-
-    def choose(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
-        connection.context = prepared()
-
-    first = prepared()
-    first.sni_callback = choose  # It is called for clients that send no name too.
-    return first
 
 
 def bearer_token(context: Context) -> str:

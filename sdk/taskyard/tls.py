@@ -68,3 +68,13 @@ class Certificates:
         if files != self._read():
             raise invalid("The certificates changed while they were read: start again")
         return Pems(files[0], files[1], files[2], context)
+
+
+def server_certificates(home: Home) -> Certificates | None:
+    if not (home.get("tls_cert") or home.get("tls_key")):
+        if home.is_on("tls_client_auth"):
+            raise invalid("tls_client_auth is on but TLS is not: run `taskyard certs init --mutual`")
+        return None
+    if home.is_on("tls_client_auth") and not home.get("tls_ca"):
+        raise invalid("tls_client_auth needs tls_ca: set it to the CA that signs clients' certificates")
+    return Certificates(home)

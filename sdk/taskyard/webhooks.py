@@ -5,6 +5,7 @@ import hmac
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
+from taskyard.enums import enum_word
 from taskyard.errors import invalid, quoted
 from taskyard.limits import KIB
 from taskyard.protojson import suggestion
@@ -13,9 +14,7 @@ from taskyard.v1.event_pb2 import EventType
 EXECUTOR_KIND = "webhook"
 SIGNATURE_HEADER = "X-Webhook-Signature"
 EVENT_NAMES = {
-    number: "ai.task_" + name.removeprefix("EVENT_TYPE_").lower()
-    for name, number in EventType.items()
-    if number
+    type: f"ai.task_{enum_word(EventType.DESCRIPTOR, type)}" for type in EventType.values() if type
 }
 DEFAULT_EVENTS = ("ai.task_completed", "ai.task_failed")
 PING = "ping"

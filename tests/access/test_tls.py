@@ -10,10 +10,11 @@ from cryptography import x509
 from taskyard import AsyncClient, TaskSpec
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
-from taskyard.serving import http_tls, listen, new_server
+from taskyard.serving import listen, new_server
 from taskyard.tls import Certificates
 from taskyard.transport import open_channel, split_address
 from taskyard_cli.authority import Authority, read_certificate
+from taskyard_gateway.http.listener import http_tls
 from tests.support.calls import refusal
 from tests.support.waiting import eventually
 

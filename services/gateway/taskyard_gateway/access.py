@@ -11,10 +11,8 @@ from taskyard.errors import Code, TaskyardError, denied, not_found, quoted, unav
 from taskyard.internal.v1.directory_pb2 import Directory, StoredToken
 from taskyard.v1.access_service_pb2 import Principal
 from taskyard.v1.project_service_pb2 import Project
-from taskyard_gateway.grants import ADMIN, APPROVE, NODE, READ, REPORT, WRITE, Grant, Permission, grant_of
+from taskyard_gateway.grants import NODE, Grant, grant_of
 from taskyard_gateway.meter import DEFAULT_CALLS_PER_SECOND, Meter
-
-__all__ = ["ADMIN", "APPROVE", "NODE", "READ", "REPORT", "WRITE", "Access", "Grant", "Permission", "denied"]
 
 _INDEX_BYTES = 8
 

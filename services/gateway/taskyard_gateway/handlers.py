@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from taskyard.concurrency import until_first_ends
-from taskyard.errors import TaskyardError, invalid
+from taskyard.enums import enum_word
+from taskyard.errors import TaskyardError, denied, invalid
 from taskyard.internal.v1.directory_pb2 import TokenUse
 from taskyard.internal.v1.link_pb2 import Call, Caller
 from taskyard.limits import KIB
@@ -20,7 +21,8 @@ from taskyard.v1.artifact_service_pb2 import UploadArtifactRequest
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_service_pb2 import WaitTaskRequest
 from taskyard_gateway import rules
-from taskyard_gateway.access import Access, Grant, denied
+from taskyard_gateway.access import Access
+from taskyard_gateway.grants import Grant
 from taskyard_gateway.rule import RULES, Admission, Rule, Via
 from taskyard_gateway.rules.fleet import check_chunk
 from taskyard_gateway.schedulers import Schedulers
@@ -150,9 +152,7 @@ def _require(rule: Rule, grant: Grant) -> None:
     if grant.permissions.isdisjoint(rule.any_of):
         if not grant.reach:
             raise denied("The token covers no project: ask a project's admin for a role in it")
-        needed = " or ".join(
-            Permission.Name(each).removeprefix("PERMISSION_").lower() for each in rule.any_of
-        )
+        needed = " or ".join(enum_word(Permission.DESCRIPTOR, each) for each in rule.any_of)
         raise denied(f"This needs the permission {needed}: see `taskyard whoami`, and ask an admin for it")
     if rule.fleet_wide and not grant.caller.system_admin:
         raise denied("This reaches beyond one project: ask a system admin")

@@ -6,7 +6,7 @@ import structlog
 
 from taskyard.concurrency import until_first_ends
 from taskyard.v1.node_service_pb2 import ConnectRequest
-from taskyard_gateway.access import Grant
+from taskyard_gateway.grants import Grant
 from taskyard_gateway.handlers import Handlers, Send, decode
 from taskyard_gateway.link import NodeStream
 from taskyard_gateway.node_messages import check_register, mend

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from taskyard.v1.project_service_pb2 import Project
-from taskyard_gateway.access import Grant, Permission
+from taskyard_gateway.grants import Grant, Permission
 
 
 class Via(Enum):

@@ -21,6 +21,11 @@ class Tail:
     def add(self, text: str) -> None:
         self.text = (self.text + text)[-self._length :]
 
+    def after(self, message: str) -> str:
+        """The message, and then the last line if there is one."""
+        last = self.text.strip().rpartition("\n")[2]
+        return f"{message}: {last}" if last else message
+
 
 async def communicate(process: Process, text: str, on_stdout: Sink, on_stderr: Sink) -> int:
     """Write the text, pass on all output, and give the exit status."""

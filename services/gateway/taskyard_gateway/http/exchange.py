@@ -14,7 +14,7 @@ from taskyard.errors import Code, TaskyardError, invalid
 from taskyard.protojson import from_dict
 from taskyard.rpcs import rpc_of
 from taskyard.serving import token_of
-from taskyard_gateway.access import Grant
+from taskyard_gateway.grants import Grant
 from taskyard_gateway.http import bodies, query
 from taskyard_gateway.http.origins import require_own_page
 from taskyard_gateway.http.replies import convert, redactor, reply

@@ -2,12 +2,14 @@
 
 import asyncio
 import socket
+import ssl
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from taskyard.home import Home
-from taskyard.serving import cannot_listen, http_tls
-from taskyard.transport import split_address
+from taskyard.serving import cannot_listen
+from taskyard.tls import server_certificates
+from taskyard.transport import require_loopback, split_address
 from taskyard_gateway.handlers import Handlers
 from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.sessions import Sessions
@@ -47,6 +49,27 @@ class Listener:
         self._stopped = True
         if self._server is not None:
             await self._server.stop(grace)
+
+
+def http_tls(address: str, home: Home) -> ssl.SSLContext | None:
+    """A context that follows renewals, or None for plain text."""
+    certificates = server_certificates(home)
+    if certificates is None:
+        require_loopback(address, home)
+        return None
+
+    def prepared() -> ssl.SSLContext:
+        context = certificates.current().context
+        if home.is_on("tls_client_auth"):
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+    def choose(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
+        connection.context = prepared()
+
+    first = prepared()
+    first.sni_callback = choose  # It is called for clients that send no name too.
+    return first
 
 
 def _bind(address: str) -> socket.socket:

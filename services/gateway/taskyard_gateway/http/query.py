@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import Any
 
+from taskyard.enums import enum_word
 from taskyard.errors import invalid, quoted
 from taskyard.protojson import is_map, suggestion
 
@@ -68,5 +69,4 @@ def _value(field: Any, text: str) -> Any:
 @cache
 def short_names(enum: Any) -> dict[str, str]:
     """Such as "failed" for TASK_STATUS_FAILED."""
-    prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
-    return {value.name.removeprefix(prefix).lower(): value.name for value in enum.values[1:]}
+    return {enum_word(enum, value.number): value.name for value in enum.values[1:]}

@@ -6,7 +6,7 @@ from taskyard.errors import denied, invalid, quoted
 from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import project_service_pb2 as projects
 from taskyard_gateway import fields
-from taskyard_gateway.access import ADMIN, NODE, READ
+from taskyard_gateway.grants import ADMIN, NODE, READ
 from taskyard_gateway.rule import Admission, Via, rule
 
 _PRINCIPAL = re.compile(r"[a-z0-9][a-z0-9._+@-]{0,127}")

@@ -3,7 +3,7 @@
 from taskyard.limits import KIB
 from taskyard.v1.demand_service_pb2 import GetDemandRequest
 from taskyard_gateway import fields
-from taskyard_gateway.access import NODE, READ
+from taskyard_gateway.grants import NODE, READ
 from taskyard_gateway.rule import Admission, Via, rule
 
 _MOST = 256

@@ -6,7 +6,7 @@ from taskyard.v1 import artifact_service_pb2 as artifacts
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import node_service_pb2 as nodes
 from taskyard_gateway import fields
-from taskyard_gateway.access import ADMIN, NODE, READ, WRITE
+from taskyard_gateway.grants import ADMIN, NODE, READ, WRITE
 from taskyard_gateway.rule import Admission, Via, rule
 
 

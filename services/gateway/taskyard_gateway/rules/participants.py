@@ -9,7 +9,7 @@ from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard.webhooks import check_url
 from taskyard_gateway import fields
-from taskyard_gateway.access import ADMIN, READ, REPORT, WRITE
+from taskyard_gateway.grants import ADMIN, READ, REPORT, WRITE
 from taskyard_gateway.node_messages import mend_progress
 from taskyard_gateway.rule import Admission, Via, rule
 from taskyard_gateway.specs import check_executor, check_spec

@@ -8,7 +8,7 @@ from taskyard.git import is_sha
 from taskyard.limits import KIB
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard_gateway import fields
-from taskyard_gateway.access import ADMIN, APPROVE, READ, WRITE
+from taskyard_gateway.grants import ADMIN, APPROVE, READ, WRITE
 from taskyard_gateway.rule import Admission, Via, rule
 from taskyard_gateway.specs import check_commands, check_executor, check_executors, check_spec
 

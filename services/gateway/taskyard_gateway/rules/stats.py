@@ -2,7 +2,7 @@
 
 from taskyard.v1 import stats_service_pb2 as api
 from taskyard_gateway import fields
-from taskyard_gateway.access import READ
+from taskyard_gateway.grants import READ
 from taskyard_gateway.rule import Admission, Via, rule
 
 

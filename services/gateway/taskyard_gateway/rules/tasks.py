@@ -7,7 +7,7 @@ from taskyard.v1 import schedule_service_pb2 as schedules
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskStatus
 from taskyard_gateway import fields
-from taskyard_gateway.access import APPROVE, READ, WRITE
+from taskyard_gateway.grants import APPROVE, READ, WRITE
 from taskyard_gateway.rule import Admission, Via, rule
 from taskyard_gateway.specs import check_batch, check_labels, check_spec
 

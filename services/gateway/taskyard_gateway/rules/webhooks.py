@@ -4,7 +4,7 @@ from taskyard.limits import KIB, MAX_PAGE_SIZE
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.webhooks import check_events, check_url
 from taskyard_gateway import fields
-from taskyard_gateway.access import ADMIN, NODE
+from taskyard_gateway.grants import ADMIN, NODE
 from taskyard_gateway.rule import Admission, Via, rule
 
 

@@ -70,9 +70,7 @@ class Channel:
 
     async def died(self) -> AttemptFailed:
         status = await self.exit_status()
-        message = f"{self._name} {describe_exit(status)} before it finished"
-        if last := self.errors.text.strip().rpartition("\n")[2]:
-            message += f": {last}"
+        message = self.errors.after(f"{self._name} {describe_exit(status)} before it finished")
         return AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, message, result=self._turn.result(status))
 
     async def _read_errors(self) -> None:

@@ -167,15 +167,13 @@ class Thread:
             await self._steering.confirm(item.get("clientId") or "")
 
     async def _retrying(self, error: Json) -> None:
+        failed = _failure(error)
         if NO_TOKEN_SERVICE in as_text(error):
-            raise _failure(error)
+            raise failed
         self._retries += 1
         delay = None
-        if (
-            _failure(error).failure.code == FAILURE_CODE_QUOTA_EXCEEDED
-            and (delay := await self._delay()) is None
-        ):
-            raise _failure(error)
+        if failed.failure.code == FAILURE_CODE_QUOTA_EXCEEDED and (delay := await self._delay()) is None:
+            raise failed
         await self._codex.allow_retry(self._turn, _failure(error, delay), self._retries, delay or 0)
 
     async def _delay(self) -> float | None:

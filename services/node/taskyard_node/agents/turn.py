@@ -16,17 +16,17 @@ from taskyard.v1.log_pb2 import (
 from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Evidence, Progress, Result, Usage
 from taskyard_node.agents.settings import ModelConfig
 from taskyard_node.contract import AttemptFailed, Run
+from taskyard_node.results import storable
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
-_USAGE_FIELDS = ("input_tokens", "cached_input_tokens", "output_tokens", "cost_usd")
+_USAGE_FIELDS = tuple(Usage.DESCRIPTOR.fields_by_name)
 
 
 def as_text(value: object) -> str:
-    """JSON can spell half a surrogate pair, which protobuf refuses."""
     text = value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
-    return text.encode(errors="replace").decode()
+    return storable(text)
 
 
 class Turn:

@@ -52,9 +52,7 @@ class Command:
             status = await communicate(process, prompt, on_stdout, on_stderr)
         result = Result(output=answer, evidence=Evidence(exit_code=status))
         if status:
-            message = f"{config.argv[0]} {describe_exit(status)}"
-            if last := errors.text.strip().rpartition("\n")[2]:
-                message += f": {last}"
+            message = errors.after(f"{config.argv[0]} {describe_exit(status)}")
             raise AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, message, result=result)
         return result
 

@@ -10,9 +10,7 @@ from pathlib import Path, PurePath
 
 from pydantic import Field
 
-from taskyard.v1.task_pb2 import (
-    FAILURE_CODE_CREDENTIAL_REJECTED,
-)
+from taskyard.v1.task_pb2 import FAILURE_CODE_CREDENTIAL_REJECTED
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
 from taskyard_node.agents import files
 from taskyard_node.agents.agent import Launch

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from taskyard.enums import enum_word
 from taskyard.internal.v1.stored_pb2 import TaskNotes
 from taskyard.v1.task_pb2 import (
     TASK_STATUS_CANCELLED,
@@ -131,4 +132,4 @@ class TaskRecord:
 
 
 def status_name(status: Status) -> str:
-    return TaskStatus.Name(status).removeprefix("TASK_STATUS_").lower()
+    return enum_word(TaskStatus.DESCRIPTOR, status)

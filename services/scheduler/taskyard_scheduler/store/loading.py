@@ -5,10 +5,11 @@ from typing import TypeVar
 
 from sqlalchemy import Column, Executable, Table, select, true
 
+from taskyard.enums import UNFINISHED
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
 from taskyard_scheduler.core import machine
 from taskyard_scheduler.core.recall import Recall, Recalled
-from taskyard_scheduler.core.record import COMPLETED, LOADED_COLUMNS, PENDING, PROCESSING, Row
+from taskyard_scheduler.core.record import COMPLETED, LOADED_COLUMNS, PENDING, Row
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import dependencies, documents, idempotency_keys, specs, tasks
@@ -29,7 +30,7 @@ async def load_state(store: Store, state: State) -> None:
         .where(task.c.status == PENDING, dependency.c.status != COMPLETED)
     )
     machine.restore_documents(state, await _all(store, live), await _all(store, unmet))
-    async for rows in store.batches(_TASK_ROWS.where(tasks.c.status.in_((PENDING, PROCESSING))), _LOAD_ROWS):
+    async for rows in store.batches(_TASK_ROWS.where(tasks.c.status.in_(UNFINISHED)), _LOAD_ROWS):
         machine.restore_tasks(state, rows)
     machine.finish_restoring(state)
 

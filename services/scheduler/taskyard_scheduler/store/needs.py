@@ -5,12 +5,12 @@ from collections.abc import Collection
 
 from sqlalchemy import func, select, true
 
+from taskyard.enums import UNFINISHED
 from taskyard.internal.v1.stored_pb2 import TaskNotes
 from taskyard.pipelines import PIPELINE_LABEL
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_scheduler.core import ids
-from taskyard_scheduler.core.record import PENDING, PROCESSING
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.event_rows import unpacked
 from taskyard_scheduler.store.events import last_sequence
@@ -19,12 +19,11 @@ from taskyard_scheduler.store.schema import dependencies, documents, events, lab
 PIPELINE_KIND = "pipeline"
 
 _PAGE = 500
-_UNFINISHED = (PENDING, PROCESSING)
 _ARTIFACT_ID = re.compile(rb"(?=([0-9a-f]{32}))")
 _DETAILS = (
     select(func.coalesce(specs.c.brief, specs.c.spec), tasks.c.notes)
     .join(specs, specs.c.seq == tasks.c.seq)
-    .where((tasks.c.status + 0).in_(_UNFINISHED))
+    .where((tasks.c.status + 0).in_(UNFINISHED))
 )
 
 
@@ -41,9 +40,7 @@ class Needs:
         last = await last_sequence(store)
         if self._seen_event is None:
             # A task that starts or is requeued between two reads could be missed by both, so there is one.
-            async for rows in store.batches(
-                select(tasks.c.seq).where(tasks.c.status.in_(_UNFINISHED)), _PAGE
-            ):
+            async for rows in store.batches(select(tasks.c.seq).where(tasks.c.status.in_(UNFINISHED)), _PAGE):
                 await self._add(store, [row[0] for row in rows])
         else:
             begun = select(events).where(events.c.type.in_((EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED)))

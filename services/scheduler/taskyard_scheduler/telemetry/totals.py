@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from prometheus_client.core import Metric
 
+from taskyard.enums import enum_word
 from taskyard.metrics import Capped, Histogram, counter, histogram
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED, EVENT_TYPE_PICKED_UP, EVENT_TYPE_RETRIED, Event
@@ -26,8 +27,7 @@ _ENDINGS = {
     events.EVENT_TYPE_REJECTED: "cancelled",
 }
 _REASONS = {
-    code: name.removeprefix("FAILURE_CODE_").lower() if code else "requeued"
-    for name, code in FailureCode.items()
+    code: enum_word(FailureCode.DESCRIPTOR, code) if code else "requeued" for code in FailureCode.values()
 }
 _project_and_type = itemgetter(2, 3)
 
