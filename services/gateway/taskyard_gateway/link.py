@@ -26,7 +26,7 @@ _LONGEST_UNREAD_SECONDS = 30
 # gRPC hands over concurrent calls one at a time, and a commit for each costs more than the call itself.
 # So while this many wait for the leader, the next message gathers for a moment.
 _CROWD = 4
-_GATHER_SECONDS = 0.003
+_GATHER_SECONDS = 0.004
 
 
 class NodeStream:
