@@ -213,7 +213,7 @@ def test_a_login_file_that_the_cli_would_not_renew_is_refused():
         create({"kind": "claude", "login": "~/login/auth.json"})
 
 
-def test_a_read_only_login_keeps_its_refresh_token(tmp_path, operator, model, provider):
+def test_a_read_only_login_keeps_its_refresh_token(operator, model, provider):
     file = provider.log_in("codex", operator, lifetime=-60)
     settings = provider.executor("codex", model)
     code = f"from {__name__} import asyncio, create; login = create({settings}).login\n"

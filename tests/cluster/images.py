@@ -25,7 +25,6 @@ class Builder:
         self.archives.mkdir(parents=True, exist_ok=True)
 
     def build(self, agents):
-        """Gives the folder of the images' archives."""
         stand_ins = {_BASE: self._base, _NODEJS: self._nodejs, PAUSE: self._pause, POSTGRES: self._postgres}
         known = self._buildah("images", "--format", "{{.Name}}:{{.Tag}}").split()
         for image, make in stand_ins.items():
@@ -45,7 +44,6 @@ class Builder:
             ]
             self._buildah("bud", *options, *(f"--build-arg={each}" for each in arguments), "-t", image, ROOT)
         self._save_all((PAUSE, POSTGRES, TASKYARD, NODE))
-        return self.archives
 
     def _save_all(self, images):
         ids = {image: self._buildah("images", "--quiet", image) for image in images}

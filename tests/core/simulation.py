@@ -146,7 +146,6 @@ class PlayedNode:
         self.workspace = ""
         self.connection = None
         self.held = {}  # Task ids by attempt token.
-        self.executors = {}  # By task id.
         self.accepted, self.refused, self.amends = [], [], []
         self.received = 0
         self.told_to_hand_back = False
@@ -208,7 +207,7 @@ class PlayedNode:
             node.credit += freed  # As the claim that follows a cancel would.
             self.simulation.state.unranked[node] = None
         for task in mail.assigned:
-            self.held[task.token], self.executors[task.id] = task.id, task.executor
+            self.held[task.token] = task.id
             self.received += 1
         if mail.closing is not None:
             self.connection, self.closed_with = None, mail.closing

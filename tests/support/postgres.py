@@ -81,10 +81,6 @@ class Postgres:
             self.process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
             self.process.wait(PATIENCE)
 
-    def restart(self, crash=False):
-        self.stop(crash)
-        return self.start()
-
     def close(self):
         self.stop(crash=True)
         shutil.rmtree(self.folder, ignore_errors=True)  # An interrupted initdb is still tidying up.

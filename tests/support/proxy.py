@@ -26,7 +26,6 @@ class Proxy:
     def __init__(self, target, delay=0.0):
         self.target, self.delay, self.address = target, delay, free_address()
         self.connections = 0
-        self.passed = {"up": 0, "down": 0}
         self._stalled = set()
         self._ends = set()
         self._server = None
@@ -159,7 +158,6 @@ class _End(asyncio.Protocol):
                 break
             self.waiting.popleft()
             self.waiting_bytes -= len(data)
-            self.proxy.passed[self.way] += len(data)
             if not data:
                 self.proxy._ends.discard(self)
                 self.other.transport.close()
