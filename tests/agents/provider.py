@@ -52,12 +52,7 @@ class Handler(QuietHandler):
         return self.send(*self.server.exchange(found and found[0]))
 
     def send(self, status, answer):
-        data = json.dumps(answer).encode()
-        self.send_response(status)
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
+        self.reply(status, [("content-type", "application/json")], json.dumps(answer).encode())
 
 
 class Provider(LocalServer):

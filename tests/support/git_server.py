@@ -57,9 +57,9 @@ class _Handler(QuietHandler):
         owner.requests.append((self.path, token))
         writes = "git-receive-pack" in self.path or self.command == "PUT"
         if token not in (owner.read_token, owner.push_token):
-            self._reply(401, [("WWW-Authenticate", 'Basic realm="git"')])
+            self.reply(401, [("WWW-Authenticate", 'Basic realm="git"')])
         elif writes and token != owner.push_token:
-            self._reply(403)
+            self.reply(403)
         elif "/info/lfs/" in self.path:
             self._lfs(owner, body)
         else:
@@ -83,7 +83,7 @@ class _Handler(QuietHandler):
         done = subprocess.run(["git", "http-backend"], env=ENVIRONMENT | cgi, input=body, capture_output=True)
         head, _, content = done.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
-        self._reply(int(headers.pop("Status", "200")[:3]), headers.items(), content)
+        self.reply(int(headers.pop("Status", "200")[:3]), headers.items(), content)
 
     def _lfs(self, owner, body):
         folder, _, name = self.path.rpartition("/")
@@ -92,19 +92,12 @@ class _Handler(QuietHandler):
             for each in request["objects"]:
                 each["actions"] = {request["operation"]: {"href": f"{owner.url}{folder}/{each['oid']}"}}
             answer = json.dumps({"objects": request["objects"]}).encode()
-            self._reply(200, [("Content-Type", "application/vnd.git-lfs+json")], answer)
+            self.reply(200, [("Content-Type", "application/vnd.git-lfs+json")], answer)
         elif self.command == "PUT":
             owner.lfs_objects[name] = body
-            self._reply(200)
+            self.reply(200)
         else:
-            self._reply(200 if name in owner.lfs_objects else 404, content=owner.lfs_objects.get(name, b""))
-
-    def _reply(self, status, headers=(), content=b""):
-        self.send_response(status)
-        for name, value in [*headers, ("Content-Length", str(len(content)))]:
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
+            self.reply(200 if name in owner.lfs_objects else 404, content=owner.lfs_objects.get(name, b""))
 
 
 def issue_certificates(folder, names="IP:127.0.0.1"):

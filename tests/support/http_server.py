@@ -13,6 +13,13 @@ class QuietHandler(BaseHTTPRequestHandler):
         with suppress(OSError):  # A client may be gone by the time of its answer.
             super().handle()
 
+    def reply(self, status, headers=(), content=b""):
+        self.send_response(status)
+        for name, value in [*headers, ("Content-Length", str(len(content)))]:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
 
 class LocalServer(ThreadingHTTPServer):
     """Serves on a free port, in a thread, for the length of a `with`."""

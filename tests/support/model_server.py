@@ -121,13 +121,8 @@ class Handler(QuietHandler):
         return self.send(200, "".join(map(server_sent, events)), {"content-type": "text/event-stream"})
 
     def send(self, status, text, headers=None):
-        data = text.encode()
-        self.send_response(status)
-        usual = {"content-type": "application/json", "content-length": len(data)}
-        for name, value in (usual | (headers or {})).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(data)
+        headers = {"content-type": "application/json"} | (headers or {})
+        self.reply(status, [(name, str(value)) for name, value in headers.items()], text.encode())
 
 
 class ModelServer(LocalServer):
