@@ -18,7 +18,7 @@ from taskyard.v1.fleet_service_pb2 import ListNodesRequest
 from taskyard.v1.project_service_pb2 import ListProjectsRequest, ListWorkspacesRequest, UpdateProjectRequest
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 from tests.access.cast import add_person, mint, new_project
-from tests.support.calls import refusal
+from tests.support.calls import echo, refusal, succeeds
 from tests.support.waiting import PATIENCE, eventually
 from tests.support.yard import free_address
 
@@ -158,9 +158,7 @@ async def test_losing_access_ends_open_calls_on_another_gateway(new_yard):
 
         async def known(made):
             async with yard.client(address=second, token=made.secret) as client:
-                return not isinstance(
-                    (await asyncio.gather(client.status(), return_exceptions=True))[0], Exception
-                )
+                return await succeeds(client.status())
 
         async def ended(made, ending):
             await eventually(lambda: known(made))
@@ -219,7 +217,7 @@ async def test_a_workspace_node_follows_its_projects_and_ends_when_revoked(share
     node = shared_yard.start_node('executors.echo.kind = "echo"', node_token=made.secret)
     later, foreign = await new_project(admin, first.workspace), await new_project(admin)
     async with shared_yard.client(project=later.name) as client:
-        task = await client.submit(TaskSpec(executor="echo", prompt="Hello"))
+        task = await client.submit(echo("Hello"))
         assert (await client.wait(task.id)).result.output == "Hello"
     assert not (await admin.call(ListNodesRequest(project=foreign.name))).nodes
     await admin.call(api.RevokeTokenRequest(id=made.token.id))

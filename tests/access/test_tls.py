@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from cryptography import x509
 
-from taskyard import AsyncClient, TaskSpec
+from taskyard import AsyncClient
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
 from taskyard.serving import listen, new_server
@@ -15,7 +15,7 @@ from taskyard.tls import Certificates
 from taskyard.transport import open_channel, split_address
 from taskyard_cli.authority import Authority, read_certificate
 from taskyard_gateway.http.listener import http_tls
-from tests.support.calls import refusal
+from tests.support.calls import echo, refusal, succeeds
 from tests.support.waiting import eventually
 
 
@@ -53,7 +53,7 @@ async def test_mutual_tls_on_every_link_and_renewal_without_a_restart(new_yard, 
         return AsyncClient(yard.address, yard.token, home=home_with(tmp_path, **settings), retry_for=0)
 
     async with connect(**files_in(laptop)) as client:
-        task = await client.submit(TaskSpec(executor="echo", prompt="Hello"))
+        task = await client.submit(echo("Hello"))
         assert (await client.wait(task.id)).result.output == "Hello"
     for settings, words in [
         ({}, "tls_ca"),
@@ -78,13 +78,7 @@ async def test_mutual_tls_on_every_link_and_renewal_without_a_restart(new_yard, 
         await refusal(client.status())
         for name in ("tls.crt", "tls.key"):
             (stranger / name).write_bytes((laptop / name).read_bytes())
-
-        async def admitted():
-            return not isinstance(
-                (await asyncio.gather(client.status(), return_exceptions=True))[0], Exception
-            )
-
-        await eventually(admitted)
+        await eventually(lambda: succeeds(client.status()))
 
 
 async def test_the_ca_changes_while_everything_runs(new_yard, tmp_path):
@@ -99,7 +93,7 @@ async def test_the_ca_changes_while_everything_runs(new_yard, tmp_path):
         home = home_with(tmp_path, **files_in(folder))
         with suppress(TaskyardError):
             async with AsyncClient(yard.address, yard.token, home=home, retry_for=0) as client:
-                task = await client.submit(TaskSpec(executor="echo", prompt="Hello"))
+                task = await client.submit(echo("Hello"))
                 return (await client.wait(task.id)).result.output == "Hello"
         return False
 

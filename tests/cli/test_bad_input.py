@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from taskyard import TaskFilter, TaskSpec
+from taskyard import TaskFilter
 from tests.cli.shell import only_line
+from tests.support.calls import echo
 from tests.support.repos import make_repo
 
 MISTAKES = [
@@ -63,7 +64,7 @@ async def test_a_batch_with_one_bad_task_submits_none(team, member, last, messag
 async def test_a_backlog_past_its_cap_and_a_used_key(new_yard):
     yard = new_yard(max_backlog=2).start()
     async with yard.client() as client:
-        first = await client.submit(TaskSpec(executor="echo", prompt="a", idempotency_key="k"))
+        first = await client.submit(echo("a", idempotency_key="k"))
         assert first.id in only_line(yard.cli("submit", "-e", "echo", "--key", "k", "a", check=False))
         done = yard.cli("submit", "-e", "echo", "-f", "-", input="prompt\nb\nc\n", check=False)
         assert "backlog" in only_line(done)

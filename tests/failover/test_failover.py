@@ -15,22 +15,17 @@ from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, LogChunk
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PROCESSING
 from tests.failover.pair import Pair
+from tests.support.calls import echo, until_running
 from tests.support.postgres import Postgres
 from tests.support.programs import missing, need
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 from tests.support.yard import free_port
 
-ECHO = TaskSpec(executor="echo", prompt="hello")
-
 
 async def running(client, release):
     task = await client.submit(TaskSpec(executor="hold", prompt=str(release)))
-
-    async def started():
-        return (await client.get(task.id)).status == TASK_STATUS_PROCESSING
-
-    await eventually(started)
+    await until_running(client, task.id)
     return task
 
 
@@ -45,7 +40,7 @@ async def test_running_work_outlives_each_way_of_losing_the_leader(new_yard, pos
             waiting = asyncio.create_task(client.wait(task.id))
 
             async def dispatches():
-                assert (await client.wait((await client.submit(ECHO)).id)).result.output == "hello"
+                assert (await client.wait((await client.submit(echo())).id)).result.output == "hello"
 
             await a_standby_serves_logs(pair.yard, second, postgres, database, task)
             proxy.stall()
@@ -86,7 +81,7 @@ async def test_a_leader_hands_over_with_no_call_failed_or_doubled(new_yard, post
 
         async def submit():
             while '"leading"' not in pair.schedulers[1].output():
-                acknowledged.append((await client.call(api.SubmitTaskRequest(spec=ECHO))).task.id)
+                acknowledged.append((await client.call(api.SubmitTaskRequest(spec=echo()))).task.id)
 
         lanes = asyncio.gather(*(submit() for _ in range(10)))
         await eventually(lambda: len(acknowledged) > 100)
@@ -117,7 +112,7 @@ async def test_one_name_may_stand_for_several_schedulers(new_yard, postgres, tmp
     ]
     gateway.start()
     async with yard.client() as client:
-        task = await client.submit(ECHO)
+        task = await client.submit(echo())
         for _ in range(2):
             # Only the leader can say what a task waits for.
             for _ in range(4):
@@ -155,11 +150,11 @@ async def test_nothing_is_acknowledged_while_the_disk_is_full(new_yard, tmp_path
 
 async def rides_out(yard, fail, mend):
     async with yard.client() as client, yard.client(retry_for=0) as impatient:
-        before = await client.submit(ECHO)
+        before = await client.submit(echo())
         fail()
         with pytest.raises(TaskyardError, match=r"database"):
-            await impatient.submit(ECHO)
-        during = asyncio.create_task(client.submit(ECHO))
+            await impatient.submit(echo())
+        during = asyncio.create_task(client.submit(echo()))
         await asyncio.to_thread(mend)
         expected = {before.id, (await during).id}
         assert {task.id async for task in client.export()} == expected

@@ -7,9 +7,8 @@ import pytest
 from taskyard import TaskSpec
 from taskyard.errors import TaskyardError
 from taskyard.v1.demand_service_pb2 import GetDemandRequest
-from taskyard.v1.task_pb2 import TASK_STATUS_PROCESSING
+from tests.support.calls import until_running
 from tests.support.tenant import Tenant
-from tests.support.waiting import eventually
 
 spec = partial(TaskSpec, executor="demanded", prompt="work")
 
@@ -50,11 +49,8 @@ async def test_demand_is_what_a_pool_could_start_and_what_it_runs(tenant, client
     assert await demand() == (3, 0)
     assert await demand(tenant.yard.node_token) == await demand(tenant.yard.token) == (4, 0)
 
-    async def started():
-        return (await client.get(first.id)).status == TASK_STATUS_PROCESSING
-
     tenant.start_node(NODE)
-    await eventually(started)
+    await until_running(client, first.id)
     assert await demand() == (2, 1)
 
     with pytest.raises(TaskyardError, match="executors"):
