@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 
 from taskyard.times import seconds
@@ -11,6 +9,7 @@ from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard.v1.task_pb2 import Budget, Usage
 from taskyard_scheduler.core.retries import FAILURES
 from tests.core.simulation import spec
+from tests.support.programs import ROOT
 
 BROKE, QUOTA = tasks.FAILURE_CODE_EXECUTOR_FAILED, tasks.FAILURE_CODE_QUOTA_EXCEEDED
 
@@ -68,7 +67,7 @@ async def test_a_dead_letter_is_requeued_with_its_history(sim):
 
 
 def test_every_failure_code_has_a_rule_and_is_documented():
-    page = (Path(__file__).parents[2] / "docs/failures.md").read_text()
+    page = (ROOT / "docs/failures.md").read_text()
     for name, code in tasks.FailureCode.items()[1:]:
         assert code in FAILURES
         assert f"`{name.removeprefix('FAILURE_CODE_').lower()}`" in page

@@ -56,7 +56,7 @@ class Gateway:
 @pytest.fixture
 async def gateway(postgres):
     with Proxy(postgres.address) as proxy:
-        store = await open_store(postgres.new_database().replace(postgres.address, proxy.address))
+        store = await open_store(postgres.new_database(proxy.address))
         async with store.leadership() as epoch:
             state = State(Policy(), time.time(), os.urandom)
             await load_state(store, state)

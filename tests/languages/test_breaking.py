@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.support.programs import ROOT
+from tests.support.repos import git
 
 
 def test_a_breaking_change_fails_against_the_commit_before_and_against_the_release(tmp_path):
@@ -14,26 +15,26 @@ def test_a_breaking_change_fails_against_the_commit_before_and_against_the_relea
     shutil.copy(ROOT / "buf.yaml", tmp_path)
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "BUF": str(Path(sys.executable).parent / "buf")}
 
-    def shell(command):
-        return subprocess.run(command, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True)
+    def check():
+        script = tmp_path / "protos/check-breaking"
+        return subprocess.run([script], cwd=tmp_path, env=env, capture_output=True, text=True)
 
     def commit(old="", new=""):
         task = tmp_path / "protos/taskyard/v1/task.proto"
         task.write_text(task.read_text().replace(old, new))
-        shell(
-            "git add protos buf.yaml && git -c user.name=t -c user.email=t@localhost commit -m x"
-        ).check_returncode()
+        git(tmp_path, "add", "protos", "buf.yaml")
+        git(tmp_path, "commit", "--message", "x")
 
-    shell("git init").check_returncode()
+    git(tmp_path, "init")
     commit()
-    assert "no earlier API" in shell("protos/check-breaking").stdout
+    assert "no earlier API" in check().stdout
     commit("string prompt = 1;", "string prompt = 1;\n  string added = 999;")
-    assert shell("protos/check-breaking").returncode == 0
+    assert check().returncode == 0
     commit("string added = 999;", "bool added = 999;")
-    assert "changed type" in shell("protos/check-breaking").stdout
+    assert "changed type" in check().stdout
 
-    shell("git tag v1.0.0").check_returncode()
+    git(tmp_path, "tag", "v1.0.0")
     commit("bool added = 999;", "")
     commit("string prompt = 1;", "string prompt = 1;\n  string harmless = 998;")
-    done = shell("protos/check-breaking")
+    done = check()
     assert done.returncode != 0 and "v1.0.0" in done.stdout and '"added"' in done.stdout
