@@ -91,16 +91,12 @@ async def test_a_paused_or_deleted_schedule_does_not_fire(sim):
         ("0 0 31 2 *", "", "Bad cron line"),
         ("* * * * *", "Mars/Olympus", "Unknown time zone"),
         ("* * * * *", "../etc/passwd", "Unknown time zone"),
+        ("* * * * *", "__init__/x", "Unknown time zone"),  # It names a Python module.
     ],
 )
 async def test_a_bad_schedule_is_refused(sim, cron, zone, expected):
     assert expected in (await sim.refusal(request(cron, time_zone=zone))).message
     assert not (await sim.call(api.ListSchedulesRequest())).schedules
-
-
-async def test_a_time_zone_that_names_a_python_module_is_refused(sim):
-    refusal = await sim.refusal(request("* * * * *", time_zone="__init__/x"))
-    assert "Unknown time zone" in refusal.message
 
 
 async def test_a_schedule_with_no_next_time_pauses_instead_of_stopping_the_leader(sim):
