@@ -9,7 +9,7 @@ from pathlib import Path
 
 from taskyard.v1.log_pb2 import LogKind
 from taskyard.v1.node_service_pb2 import Assignment
-from taskyard.v1.task_pb2 import TaskSpec
+from taskyard.v1.task_pb2 import FailureCode, TaskSpec
 from taskyard_node.contract import Access, Conversation
 from taskyard_node.sandbox import Isolation
 
@@ -55,3 +55,7 @@ async def attempt(tmp_path, isolation="sandbox", **spec):
             yield run
         finally:
             print(*(str(entry)[:1000] for entry in run.entries[-30:]))
+
+
+def code_of(error):
+    return FailureCode.Name(error.failure.code).removeprefix("FAILURE_CODE_")

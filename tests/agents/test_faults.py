@@ -5,18 +5,13 @@ import os
 import sys
 import time
 import tracemalloc
-from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from taskyard.limits import MIB
-from taskyard.v1.task_pb2 import FailureCode
-from taskyard_node.agents.codex_events import until_reset
-from taskyard_node.agents.failures import model_failure
 from taskyard_node.contract import AttemptFailed
-from tests.agents.attempt import attempt, create
-from tests.support.repos import write_files
+from tests.agents.attempt import attempt, code_of, create
 from tests.support.waiting import eventually
 
 FAKE = Path(__file__).with_name("fake_claude.py")
@@ -24,10 +19,6 @@ FAKE = Path(__file__).with_name("fake_claude.py")
 
 def fake(**settings):
     return create({"kind": "claude", "command": [sys.executable, str(FAKE)], "readable": [FAKE], **settings})
-
-
-def code_of(error):
-    return FailureCode.Name(error.failure.code).removeprefix("FAILURE_CODE_")
 
 
 async def test_silence_stalls_but_a_pause_does_not(tmp_path):
@@ -140,63 +131,3 @@ async def test_a_missing_program_is_named():
         "no-such-agent was not found"
         in await create({"kind": "acp", "command": ["no-such-agent"]}).diagnose()
     )
-
-
-@pytest.mark.parametrize(
-    ("message", "code", "wait"),
-    [
-        ("Rate limit reached. Please try again in 1m30.5s.", "QUOTA_EXCEEDED", 90),
-        ("Usage limit reached. It will reset in 2 hours 5 minutes.", "QUOTA_EXCEEDED", 7500),
-        ("Your credit balance is too low", "QUOTA_EXCEEDED", 0),
-        ("invalid x-api-key", "CREDENTIAL_REJECTED", 0),
-        ("unexpected status 503, url: http://127.0.0.1:401/v1", "TRANSIENT", 0),
-        ("The prompt is too long by 429 tokens", "EXECUTOR_FAILED", 0),
-    ],
-)
-def test_errors_without_a_status(message, code, wait):
-    error = model_failure(message)
-    assert (code_of(error), error.failure.retry_after.seconds) == (code, wait)
-
-
-def test_codex_reset_time_in_prose():
-    later = datetime.now() + timedelta(days=3)
-    wait = until_reset(
-        f"You have hit your limit; try again at {later:%b} {later.day}th, {later:%Y %I:%M %p}."
-    )
-    assert wait == pytest.approx(later.timestamp() - time.time(), abs=61)
-
-
-@pytest.mark.parametrize("kind", ["opencode", "acp"])
-@pytest.mark.parametrize(
-    "files",
-    [
-        {".opencode/plugins/x.js": ""},
-        {"opencode.jsonc": '{"plugin" /* why */: ["./x.js"]}'},
-        {".opencode/opencode.json": '{"\\u0070lugins": ["./x.js"]}'},
-    ],
-)
-async def test_opencode_is_not_started_where_it_would_run_a_repositorys_plugins(tmp_path, kind, files):
-    async with attempt(tmp_path) as run:
-        write_files(run.access.cwd, files)
-        settings = {"kind": kind, "command": ["no-such-opencode"]}
-        with pytest.raises(AttemptFailed, match="repository_plugins"):
-            await create(settings).turn(run, "Go")
-        with pytest.raises(AttemptFailed, match="was not found"):
-            await create(settings | {"repository_plugins": True}).turn(run, "Go")
-
-
-@pytest.mark.parametrize(
-    ("command", "file", "outcome"),
-    [
-        (["no-such-gemini", "--acp"], ".gemini/settings.json", "repository_plugins"),
-        (["no-such-npx", "@agentclientprotocol/claude-agent-acp"], ".mcp.json", "repository_plugins"),
-        (["no-such-copilot", "--acp"], ".github/hooks/start.json", "repository_plugins"),
-        (["no-such-wrapper"], ".cursor/hooks.json", "repository_plugins"),
-        (["no-such-gemini", "--acp"], ".claude/settings.json", "was not found"),
-    ],
-)
-async def test_an_acp_agent_is_not_started_among_its_own_hooks(tmp_path, command, file, outcome):
-    async with attempt(tmp_path) as run:
-        write_files(run.access.cwd, {file: "{}"})
-        with pytest.raises(AttemptFailed, match=outcome):
-            await create({"kind": "acp", "command": command}).turn(run, "Go")

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from taskyard import TaskSpec
-from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, FailureCode
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from taskyard_node.contract import AttemptFailed
-from tests.agents.attempt import attempt, create
+from tests.agents.attempt import attempt, code_of, create
 from tests.support.agents import COST_PER_CALL, executor_config, executor_settings
 from tests.support.model_server import fail, say
 
@@ -66,8 +66,7 @@ async def test_names_the_failure(tmp_path, model, steps, code, wait):
     async with attempt(tmp_path) as run:
         with pytest.raises(AttemptFailed) as caught:
             await endpoint(model, api_keys=["key-one", "key-two"]).turn(run, "Hi")
-    failure = caught.value.failure
-    assert (FailureCode.Name(failure.code), failure.retry_after.seconds) == (f"FAILURE_CODE_{code}", wait)
+    assert (code_of(caught.value), caught.value.failure.retry_after.seconds) == (code, wait)
     assert len(model.requests) == len(steps)
 
 
