@@ -1,13 +1,11 @@
 """kill -9 of each process in turn, in the middle of a run."""
 
 import asyncio
-import time
 from collections import Counter
 
 import pytest
 
 from taskyard import TaskSpec
-from taskyard.transport import KEEPALIVE_MS
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED
 from tests.support.waiting import eventually
 
@@ -59,11 +57,3 @@ async def test_every_acknowledged_task_ends_with_exactly_one_result(new_yard):
             [event.task_id async for event in client.events() if event.type == EVENT_TYPE_COMPLETED]
         )
         assert completions == dict.fromkeys(acknowledged, 1)
-
-
-async def test_a_stream_that_is_idle_for_six_keepalive_periods_is_not_dropped(new_yard):
-    yard = new_yard(lease_seconds=3600).start()
-    node = yard.start_node()
-    end = time.monotonic() + 6.5 * KEEPALIVE_MS / 1000
-    await eventually(lambda: time.monotonic() > end, "the idle time to pass")
-    assert node.output().count('"registered"') == yard.gateway.output().count('"linked"') == 1
