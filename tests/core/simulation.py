@@ -1,4 +1,4 @@
-"""The real core and the real SQLite store, on a clock that the test moves, with nodes that it plays."""
+"""The real core and a real store, on a clock that the test moves, with nodes that it plays."""
 
 import itertools
 import random

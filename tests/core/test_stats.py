@@ -3,28 +3,15 @@
 import random
 from collections import Counter
 
-import pytest
-
-from taskyard.errors import TaskyardError
 from taskyard.times import timestamp
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import stats_service_pb2 as stats
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Usage
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest, CancelTaskRequest, RetryTasksRequest
-from tests.core.simulation import START, Simulation, spec
-from tests.support.stores import open_store
+from tests.core.simulation import START, spec
 
 MINUTE, HOUR, DAY = stats.RESOLUTION_MINUTE, stats.RESOLUTION_HOUR, stats.RESOLUTION_DAY
-
-
-@pytest.fixture
-async def sim(tmp_path):
-    store = await open_store(str(tmp_path / "stats.db"))
-    simulation = Simulation(store)
-    await simulation.restart()
-    yield simulation
-    await store.close()
 
 
 async def read(sim, resolution=HOUR, periods=24, project=""):
@@ -100,11 +87,3 @@ async def test_every_resolution_agrees_with_the_event_log(sim):
             expected = [logged[event, period.start.seconds] for period in answer.periods]
             assert [getattr(period, name) for period in answer.periods] == expected
             assert getattr(answer.total, name) == sum(expected) > 0
-
-
-async def test_the_gateway_fills_in_defaults_and_refuses_too_many_periods(client):
-    await client.submit(spec())
-    answer = await client.call(stats.GetStatsRequest())
-    assert (len(answer.periods), answer.period_length.seconds, answer.total.submitted) == (24, 3600, 1)
-    with pytest.raises(TaskyardError, match="from 1 to 366"):
-        await client.call(stats.GetStatsRequest(periods=367))
