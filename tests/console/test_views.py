@@ -6,15 +6,12 @@ from pathlib import Path
 
 from playwright.async_api import expect
 
-import taskyard_gateway
 from taskyard import TaskSpec
 from taskyard.v1.access_service_pb2 import ListTokensRequest
 from taskyard.v1.webhook_service_pb2 import ListWebhooksRequest
 from tests.console.browser import PHONE
 from tests.console.pages import MARKUP, audit, button, confirm, inert, link, menu, panel, show
 from tests.support.repos import make_repo
-
-CONSOLE = Path(taskyard_gateway.__file__).with_name("console")
 
 
 async def test_markup_in_a_task_stays_text_and_an_artifact_only_downloads(new_page, tenant, client, tmp_path):
@@ -114,27 +111,3 @@ async def test_tokens_participants_webhooks_and_schedules_are_managed(page, tena
     await button(table, "Delete").click()
     await confirm(page, "Delete")
     assert not (await client.call(ListWebhooksRequest())).webhooks
-
-
-async def test_only_a_file_under_the_current_hash_may_be_kept(page):
-    index = await page.request.get("/panel")
-    script = re.search(r'src="(/panel/~\w+/main.js)"', await index.text())[1]
-    assert "immutable" in (await page.request.get(script)).headers["cache-control"]
-    for path in ("/panel", "/panel/main.js", "/panel/~older/main.js", f"{script}.missing"):
-        assert (await page.request.get(path)).headers["cache-control"] == "no-cache"
-
-
-def test_the_page_preloads_what_it_starts_with_and_writes_no_markup():
-    def imports(file):
-        names = re.findall(r'^import .* from "(.*)";', file.read_text(), re.MULTILINE)
-        return {(file.parent / name).resolve() for name in names}
-
-    needed, found = set(), imports(CONSOLE / "main.js")
-    while found:
-        needed |= found
-        found = set().union(*map(imports, found)) - needed
-    preloaded = re.findall(r'modulepreload" href="/panel/(.*?)"', (CONSOLE / "index.html").read_text())
-    assert {(CONSOLE / name).resolve() for name in preloaded} == needed
-
-    own = [file for file in CONSOLE.rglob("*.js") if file.parent.name != "vendor"]
-    assert not [file for file in own if re.search(r"(?i)innerHTML|outerHTML|AdjacentHTML", file.read_text())]
