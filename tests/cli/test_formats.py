@@ -9,7 +9,6 @@ import pytest
 from taskyard import Event, Task, TaskSpec, TaskyardError, export
 from taskyard.protojson import from_json, to_dict, to_json
 from taskyard.v1.task_service_pb2 import SubmitTasksRequest
-from taskyard_cli import views
 
 
 def test_json_has_proto_names_and_zero_values_and_reads_back():
@@ -64,13 +63,3 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers():
 def test_json_lines_are_exact():
     text = export.header(Event, "jsonl") + export.rows([Event(message="=a\nb\u2028c")] * 2, "jsonl")
     assert [json.loads(line)["message"] for line in text.splitlines()] == ["=a\nb\u2028c"] * 2
-
-
-def test_an_outcome_offers_only_what_the_task_has():
-    done = {"id": "a" * 36, "status": "TASK_STATUS_COMPLETED"}
-    (outside,) = views.outcome(Task(result={"files_changed": ["a.rs"], "commit_sha": "abc"}, **done))
-    assert outside.endswith("1 file changed.")
-    (landed,) = views.outcome(
-        Task(spec={"step": {"stage": "STAGE_DELIVER"}}, result={"commit_sha": "abc"}, **done)
-    )
-    assert "no files changed" not in landed

@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from taskyard import Artifact, TaskSpec, TaskyardError
+from taskyard import Artifact, Task, TaskSpec, TaskyardError
+from taskyard_cli import views
 from taskyard_cli.downloads import place_for
 from tests.cli.shell import Shell, only_line
 from tests.support.repos import make_repo, write_files
@@ -166,3 +167,13 @@ def test_a_command_says_why_it_waits_for_a_scheduler(new_yard, tmp_path):
         status = shell.start("status").wait_for("finds no leading scheduler")
         yard.scheduler.start()
         assert status.wait() == 0 and status.output().count("Still trying") == 1
+
+
+def test_an_outcome_offers_only_what_the_task_has():
+    done = {"id": "a" * 36, "status": "TASK_STATUS_COMPLETED"}
+    (outside,) = views.outcome(Task(result={"files_changed": ["a.rs"], "commit_sha": "abc"}, **done))
+    assert outside.endswith("1 file changed.")
+    (landed,) = views.outcome(
+        Task(spec={"step": {"stage": "STAGE_DELIVER"}}, result={"commit_sha": "abc"}, **done)
+    )
+    assert "no files changed" not in landed

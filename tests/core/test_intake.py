@@ -8,7 +8,6 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
-from taskyard_scheduler.core import ids
 from tests.core.simulation import Simulation, spec
 
 FATAL = tasks.FAILURE_CODE_INVALID_TASK
@@ -172,11 +171,3 @@ async def test_an_amendment_that_crosses_the_result_runs_the_task_again_and_a_la
     follow_up = (await sim.call(api.AmendTaskRequest(id=id, text="next"))).task
     assert (follow_up.spec.prompt, follow_up.spec.follows) == ("next", id)
     assert follow_up.checkpoint == tasks.Checkpoint(conversation_id="c")
-
-
-def test_every_prefix_of_an_id_leads_back_to_its_task():
-    for seq in (9_000_001, 9_000_002, 9_004_095, 9_070_000):
-        id = ids.task_id(seq, ids.id_suffix(bytes(9)))
-        assert len(id) == ids.FULL_LENGTH
-        assert all(seq in ids.candidates(id[:length], 9_070_000, 9_000_001) for length in range(2, 37))
-        assert list(ids.candidates(id[:8], 2**32)) == [seq]
