@@ -11,16 +11,10 @@ from tests.support.waiting import PATIENCE
 GITHUB_TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 
 
-def connect(address, token="", project="", **options):
+def connect(address, token="", **options):
     headers = {"authorization": f"Bearer {token}"} if token else {}
-
-    async def in_project(request):
-        if project and "project" not in request.url.params:
-            request.url = request.url.copy_add_param("project", project)
-
     return httpx.AsyncClient(
         **{"base_url": f"http://{address}", "headers": headers, "verify": False, **options},
-        event_hooks={"request": [in_project]},
         timeout=PATIENCE,
         trust_env=False,
     )
@@ -77,9 +71,9 @@ async def event_stream(api, url, **options):
 class PollingNode:
     """Speaks the HTTP node protocol, call by call."""
 
-    def __init__(self, http, token, id, slots=1):
+    def __init__(self, http, token, id):
         self.http, self.headers = http, {"x-node-token": token}
-        self.offer = {"id": id, "executors": [{"name": "echo"}], "slots": slots, "repos": ["*"]}
+        self.offer = {"id": id, "executors": [{"name": "echo"}], "slots": 1, "repos": ["*"]}
         self.held = []
 
     async def call(self, verb, **body):

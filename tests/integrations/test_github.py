@@ -37,7 +37,7 @@ def site(bridge, client, tmp_path):
                 labels = {"bridge": f"github:{github.url[7:]}/acme/app:taskyard", "bridge-item": str(number)}
                 return [task async for task in client.export(TaskFilter(labels=labels))]
 
-            yield SimpleNamespace(github=github, start=start, tasks=tasks, bare=bare, source=source, env=env)
+            yield SimpleNamespace(github=github, start=start, tasks=tasks, bare=bare, source=source)
 
 
 async def test_labelled_issues_become_pull_requests_through_faults(site):

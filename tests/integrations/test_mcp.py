@@ -81,7 +81,7 @@ async def test_the_official_client_uses_the_tools(fleet, client, tmp_path):
         assert "empty" in await refusal("submit", prompt=" ", executor="echo")
 
 
-async def test_claude_code_hands_work_to_the_fleet(fleet, client, tmp_path):
+async def test_claude_code_hands_work_to_the_fleet(fleet, tmp_path):
     def wait(request):
         return call("mcp__taskyard__wait", task_id=re.findall(r'"id": ?"([0-9a-f-]{36})"', request.text)[-1])
 

@@ -14,8 +14,8 @@ class Scrape:
         with connection.getresponse() as response:
             self.text = response.read().decode()
         assert response.status == 200, self.text
-        self.families = list(text_string_to_metric_families(self.text))
-        self.samples = [sample for family in self.families for sample in family.samples]
+        families = text_string_to_metric_families(self.text)
+        self.samples = [sample for family in families for sample in family.samples]
 
     def by(self, label, name, **labels):
         """The metric's sums for each value of one label, without those that are zero."""

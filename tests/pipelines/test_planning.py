@@ -145,7 +145,7 @@ async def test_the_guard_sees_each_step_of_an_automatic_pipeline_and_objects_to_
     assert (await played.get()).task.blocker.kind == tasks.BLOCKER_KIND_APPROVAL  # The delivery.
 
 
-async def test_a_key_starts_one_pipeline(played, sim):
+async def test_a_key_starts_one_pipeline(played):
     first = await played.start(idempotency_key="issue-7")
     with pytest.raises(TaskyardError) as second:
         await played.start(idempotency_key="issue-7")

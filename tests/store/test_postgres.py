@@ -35,7 +35,7 @@ async def keys(store):
     return [row.key for row in await store.rows(select(documents.c.key).order_by(documents.c.key))]
 
 
-async def test_replicas_that_start_together_migrate_once_and_lead_in_turn(postgres, new_yard):
+async def test_replicas_that_start_together_migrate_once_and_lead_in_turn(new_yard):
     yard = new_yard()
     schedulers = [yard.start_scheduler(wait=False, scheduler_listen=free_address()) for _ in range(3)]
 
