@@ -108,7 +108,7 @@ class _Handler(QuietHandler):
 
 
 def new_bridge(tenant, *arguments, env=None):
-    """`taskyard bridge ...`, not yet started. The yard ends it if the test does not."""
+    """`taskyard bridge ...`, not yet started. The caller must end it."""
     yard = tenant.yard
     argv = [sys.executable, "-m", "taskyard_cli", "bridge", *map(str, arguments), "--project", tenant.project]
     log = yard.folder / f"bridge-{next(_bridges)}.log"
