@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 
@@ -145,7 +146,7 @@ async def test_sweep_ends_what_outlived_both_node_and_keeper_and_nothing_else(tm
         try:
             await eventually(lambda: len(sleepers(seconds)) == 4)
             await isolation_in(tmp_path, "host").sweep()
-            node.send_signal(psutil.signal.SIGSTOP)
+            node.send_signal(signal.SIGSTOP)
             psutil.Process(node.pid).children()[0].kill()
         finally:
             node.kill()
@@ -157,8 +158,11 @@ async def test_sweep_ends_what_outlived_both_node_and_keeper_and_nothing_else(tm
 
 async def test_a_host_task_whose_keeper_is_killed_still_ends(tmp_path, access):
     seconds = unique_seconds()
-    ran = await run(
-        isolation_in(tmp_path, "host"), access, f"setsid sleep {seconds} & sleep 0.1; kill -9 $PPID; wait"
-    )
-    assert ran.status == -9
+    async with (
+        isolation_in(tmp_path, "host").confine(access) as confinement,
+        confinement.spawn(["sh", "-c", f"setsid sleep {seconds} & read _; kill -9 $PPID; wait"]) as process,
+    ):
+        await eventually(lambda: sleepers(seconds))
+        process.stdin.close()
+        assert await process.wait() == -9
     await eventually(lambda: not sleepers(seconds))
