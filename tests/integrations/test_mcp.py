@@ -10,7 +10,7 @@ from mcp import Client, StdioServerParameters
 from taskyard_integrations.mcp_server import PAGE_CHARACTERS
 from tests.integrations.helpers import INJECTION
 from tests.support.agents import API_KEY
-from tests.support.model_server import ModelServer, call, say
+from tests.support.model_server import call, say
 from tests.support.programs import need
 from tests.support.repos import make_repo
 from tests.support.waiting import PATIENCE
@@ -81,7 +81,7 @@ async def test_the_official_client_uses_the_tools(fleet, client, tmp_path):
         assert "empty" in await refusal("submit", prompt=" ", executor="echo")
 
 
-async def test_claude_code_hands_work_to_the_fleet(fleet, tmp_path):
+async def test_claude_code_hands_work_to_the_fleet(fleet, model, tmp_path):
     def wait(request):
         return call("mcp__taskyard__wait", task_id=re.findall(r'"id": ?"([0-9a-f-]{36})"', request.text)[-1])
 
@@ -89,20 +89,19 @@ async def test_claude_code_hands_work_to_the_fleet(fleet, tmp_path):
         return say(re.findall(r"The fleet says \d+", request.text)[-1])
 
     submit = call("mcp__taskyard__submit", executor="script", prompt="$ echo The fleet says $((6 * 7))")
-    with ModelServer() as model:
-        model.script(submit, wait, relay)
-        env = {"PATH": fleet.yard.env["PATH"], "HOME": str(tmp_path), "DISABLE_AUTOUPDATER": "1"}
-        env |= {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": API_KEY, "MCP_TIMEOUT": "90000"}
-        env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "MCP_CONNECTION_NONBLOCKING": "0"}
-        servers = json.dumps({"mcpServers": {"taskyard": launch(fleet) | {"alwaysLoad": True}}})
-        options = [f"--mcp-config={servers}", "--strict-mcp-config", "--allowedTools=mcp__taskyard"]
-        done = subprocess.run(
-            [need("claude"), "--print", *options],
-            input="Delegate the sum",
-            env=env,
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            timeout=2 * PATIENCE,
-        )
+    model.script(submit, wait, relay)
+    env = {"PATH": fleet.yard.env["PATH"], "HOME": str(tmp_path), "DISABLE_AUTOUPDATER": "1"}
+    env |= {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": API_KEY, "MCP_TIMEOUT": "90000"}
+    env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "MCP_CONNECTION_NONBLOCKING": "0"}
+    servers = json.dumps({"mcpServers": {"taskyard": launch(fleet) | {"alwaysLoad": True}}})
+    options = [f"--mcp-config={servers}", "--strict-mcp-config", "--allowedTools=mcp__taskyard"]
+    done = subprocess.run(
+        [need("claude"), "--print", *options],
+        input="Delegate the sum",
+        env=env,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=2 * PATIENCE,
+    )
     assert done.stdout.strip() == "The fleet says 42", done.stderr

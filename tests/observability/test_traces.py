@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from opentelemetry.sdk.trace import TracerProvider
@@ -13,6 +12,7 @@ from taskyard.home import Home
 from taskyard.transport import bearer, open_channel
 from taskyard.v1.task_service_pb2 import SubmitTaskRequest
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
+from tests.http.support import connect, ok
 from tests.observability.scraping import Scrape
 from tests.support.waiting import PATIENCE, eventually
 from tests.support.yard import Yard, free_address
@@ -124,12 +124,9 @@ async def test_metadata_and_headers_are_continued_with_their_choice_of_sampling(
             request = SubmitTaskRequest(spec=TaskSpec(executor="echo", prompt="hi", trace_parent="nonsense"))
             metadata = (*bearer(yard.token), ("traceparent", f"00-{trace_id}-{caller}-{flags}"))
             await client.wait((await TaskServiceStub(channel).SubmitTask(request, metadata=metadata)).task.id)
-    async with httpx.AsyncClient(trust_env=False, timeout=PATIENCE) as http:
-        headers = {"Authorization": f"Bearer {yard.token}", "Traceparent": f"00-{by_http}-{caller}-01"}
-        body = {"executor": "echo", "prompt": "hi"}
-        (
-            await http.post(f"http://{yard.http_address}/api/tasks", json=body, headers=headers)
-        ).raise_for_status()
+    async with connect(yard.http_address, yard.token) as http:
+        headers = {"Traceparent": f"00-{by_http}-{caller}-01"}
+        ok(await http.post("/api/tasks", json={"executor": "echo", "prompt": "hi"}, headers=headers), 201)
     for trace_id in (by_grpc, by_http):
         assert await collector.tree(trace_id, 5) == whole_trace(caller)
     assert not collector.spans(unsampled)

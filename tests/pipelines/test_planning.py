@@ -12,6 +12,7 @@ from taskyard.v1 import task_service_pb2 as task_api
 from taskyard_cli.pipelines import tree
 from taskyard_node.agents.schemas import is_strict
 from tests.pipelines.played import BASE, admitted, agent, subtask
+from tests.support.calls import refusal
 
 
 async def test_the_planner_is_offered_the_agents_online_and_the_declared_pools(played, sim):
@@ -147,9 +148,7 @@ async def test_the_guard_sees_each_step_of_an_automatic_pipeline_and_objects_to_
 
 async def test_a_key_starts_one_pipeline(played):
     first = await played.start(idempotency_key="issue-7")
-    with pytest.raises(TaskyardError) as second:
-        await played.start(idempotency_key="issue-7")
-    assert second.value.metadata["task_id"] == first
+    assert (await refusal(played.start(idempotency_key="issue-7"))).metadata["task_id"] == first
 
 
 @pytest.mark.parametrize(

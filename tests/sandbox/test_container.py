@@ -12,7 +12,7 @@ from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from tests.agents.provider import Provider
 from tests.sandbox.support import as_user, isolation_in, write
 from tests.support.agents import toml
-from tests.support.model_server import ModelServer, say, shell
+from tests.support.model_server import say, shell
 from tests.support.programs import ROOT, need
 from tests.support.waiting import PATIENCE, until
 
@@ -112,9 +112,11 @@ async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenan
         )
 
 
-async def test_the_node_renews_a_login_that_the_runners_user_cannot_read(tenant, common_folder, tmp_path):
+async def test_the_node_renews_a_login_that_the_runners_user_cannot_read(
+    tenant, common_folder, model, tmp_path
+):
     home, path = common_folder / "operator", common_folder / "runner.sock"
-    with ModelServer() as model, Provider(tmp_path) as provider:
+    with Provider(tmp_path) as provider:
         file = provider.log_in("codex", home)
         for each in (file, file.parent, home):
             os.chown(each, NODE, GROUP)

@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import func, select
 
 from taskyard import TaskSpec
-from taskyard.errors import Code, TaskyardError
+from taskyard.errors import Code
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE, Artifact
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from taskyard_scheduler.core import lifecycle, machine
@@ -18,6 +18,7 @@ from taskyard_scheduler.store.blobs import DatabaseBlobs
 from taskyard_scheduler.store.events import project_events
 from taskyard_scheduler.store.loading import answer, load_state
 from taskyard_scheduler.store.writes import Mode, every_column, writes_for
+from tests.support.calls import refusal
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.both_stores
@@ -181,6 +182,4 @@ async def test_a_running_scheduler_keeps_its_counts_right(new_yard):
         status = await client.status()
         assert (status.tasks, status.dead_letter) == (type(status.tasks)(pending=1, completed=1), 0)
         assert (await client.get(kept.id)).status == TASK_STATUS_COMPLETED
-        with pytest.raises(TaskyardError) as raised:
-            await client.get(rest[0].id)
-        assert raised.value.code is Code.NOT_FOUND
+        assert (await refusal(client.get(rest[0].id))).code is Code.NOT_FOUND

@@ -10,13 +10,14 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from taskyard.errors import Code, TaskyardError
+from taskyard.errors import Code
 from taskyard.limits import MIB
 from taskyard.service import EXIT_MISCONFIGURED
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard_scheduler.store.blobs import DatabaseBlobs
 from taskyard_scheduler.store.s3 import S3Blobs
 from tests.cli.shell import only_line
+from tests.support.calls import refusal
 from tests.support.programs import need
 from tests.support.waiting import until
 from tests.support.yard import free_port
@@ -116,9 +117,7 @@ async def test_deleting_leaves_no_object_and_no_part(s3, store):
     assert stored(s3, "deleting/") and s3.list_multipart_uploads(Bucket="yard").get("Uploads")
     await blobs.delete(["whole", "broken", "unknown"])
     assert not stored(s3, "deleting/") and not s3.list_multipart_uploads(Bucket="yard").get("Uploads")
-    with pytest.raises(TaskyardError) as raised:
-        await anext(blobs.get("whole", 0))
-    assert raised.value.code is Code.DATA_LOSS
+    assert (await refusal(anext(blobs.get("whole", 0)))).code is Code.DATA_LOSS
 
 
 @pytest.mark.parametrize(
