@@ -7,6 +7,7 @@ import pytest
 from taskyard import TaskSpec
 from tests.node.helpers import artifact, completed, failed, running_node
 from tests.support.agents import executor_config
+from tests.support.calls import echo
 from tests.support.model_server import ModelServer, fail, say, shell
 from tests.support.programs import need
 from tests.support.repos import make_repo
@@ -71,9 +72,7 @@ async def test_a_wrong_answer_goes_back_for_a_bounded_number_of_rounds(client, m
         verify_rounds=2,
         max_attempts=1,
     )
-    tasks = await client.submit_many(
-        [TaskSpec(executor="echo", prompt="apple, pear, plum", name="list"), asking]
-    )
+    tasks = await client.submit_many([echo("apple, pear, plum", name="list"), asking])
     await failed(client, tasks[1], "INVALID_OUTPUT")
     heard = model.asked("Count them")
     assert len(heard) == 2 and "apple, pear, plum" in heard[0].prompts
@@ -99,7 +98,7 @@ async def test_an_amendment_is_given_once_and_the_task_does_not_run_again(client
     await eventually(asked.is_set)
     await client.amend(task.id, "Use tabs")
     # The node's stream is ordered, so it has the amendment once it has run a later task.
-    await completed(client, TaskSpec(executor="echo", prompt="later"))
+    await completed(client, echo("later"))
     amended.set()
     task = await completed(client, task)
     heard = model.asked("Take your time")

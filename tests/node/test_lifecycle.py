@@ -19,6 +19,7 @@ from tests.node.helpers import (
     state_dir,
     wait_for_file,
 )
+from tests.support.calls import echo
 from tests.support.proxy import Proxy
 from tests.support.repos import git, make_repo
 from tests.support.waiting import PATIENCE, eventually
@@ -158,7 +159,7 @@ async def test_once_runs_one_task_and_a_state_folder_serves_one_node(tenant, cli
     twin = subprocess.run(node.argv, env=node.env, capture_output=True, text=True, timeout=PATIENCE)
     assert twin.returncode == 78 and twin.stderr.count("\n") == 1 and "Another node is using" in twin.stderr
 
-    first, second = await client.submit_many([TaskSpec(executor="echo", prompt=word) for word in "ab"])
+    first, second = await client.submit_many([echo(word) for word in "ab"])
     assert node.process.wait(PATIENCE) == 0
     assert (await completed(client, first)).runs == 1 and (await client.get(second.id)).runs == 0
 

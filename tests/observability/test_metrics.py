@@ -23,6 +23,7 @@ from taskyard.v1.task_pb2 import (
 from taskyard_cli.authority import Authority
 from tests.api.played_node import PlayedNode
 from tests.observability.scraping import Scrape
+from tests.support.calls import echo
 from tests.support.programs import ROOT, need
 from tests.support.tenant import Tenant
 from tests.support.waiting import eventually
@@ -141,7 +142,7 @@ async def test_names_from_users_make_a_bounded_number_of_series_and_no_task_goes
 
 async def test_promtool_accepts_the_metrics_and_the_rules_dashboard_and_docs_name_only_those(yard):
     async with yard.client() as client, yard.client(token="opr_wrong") as stranger:
-        await client.wait((await client.submit(TaskSpec(executor="echo", prompt="hello"))).id)
+        await client.wait((await client.submit(echo("hello"))).id)
         for caller in (client, stranger):
             with pytest.raises(TaskyardError):
                 await caller.get("0" * 8)
@@ -214,7 +215,7 @@ async def test_nothing_is_imported_when_metrics_and_traces_are_off(new_yard):
     yard.env["PYTHONPROFILEIMPORTTIME"] = "1"
     yard.start().start_node(ECHO)
     async with yard.client() as client:
-        await client.wait((await client.submit(TaskSpec(executor="echo", prompt="hello"))).id)
+        await client.wait((await client.submit(echo("hello"))).id)
     for service in yard.services:
         imported = service.output()
         assert "taskyard.telemetry" in imported

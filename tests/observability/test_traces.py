@@ -14,6 +14,7 @@ from taskyard.v1.task_service_pb2 import SubmitTaskRequest
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 from tests.http.support import connect, ok
 from tests.observability.scraping import Scrape
+from tests.support.calls import echo
 from tests.support.waiting import PATIENCE, eventually
 from tests.support.yard import Yard, free_address
 
@@ -121,7 +122,7 @@ async def test_metadata_and_headers_are_continued_with_their_choice_of_sampling(
     caller = "a" * 16
     async with open_channel(yard.address, Home(yard.home)) as channel, yard.client() as client:
         for trace_id, flags in ((unsampled, "00"), (by_grpc, "01")):
-            request = SubmitTaskRequest(spec=TaskSpec(executor="echo", prompt="hi", trace_parent="nonsense"))
+            request = SubmitTaskRequest(spec=echo("hi", trace_parent="nonsense"))
             metadata = (*bearer(yard.token), ("traceparent", f"00-{trace_id}-{caller}-{flags}"))
             await client.wait((await TaskServiceStub(channel).SubmitTask(request, metadata=metadata)).task.id)
     async with connect(yard.http_address, yard.token) as http:
@@ -158,7 +159,7 @@ async def test_a_task_that_outlives_its_scheduler_has_a_whole_trace_with_each_at
 
 async def test_a_task_that_no_call_submitted_has_one_trace_too(yard, collector):
     async with yard.client() as client:
-        first = await client.wait((await client.submit(TaskSpec(executor="echo", prompt="hi"))).id, PATIENCE)
+        first = await client.wait((await client.submit(echo("hi"))).id, PATIENCE)
         follow_up = (await client.amend(first.id, "again")).task
 
     def own():

@@ -7,12 +7,12 @@ import stat
 import pytest
 from sqlalchemy import select
 
-from taskyard import TaskSpec
 from taskyard.errors import TaskyardError
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from taskyard_scheduler.store.copying import back_up, restore
 from taskyard_scheduler.store.schema import documents, specs
 from taskyard_scheduler.store.writes import Mode, every_column
+from tests.support.calls import echo
 
 
 @pytest.mark.both_stores
@@ -61,8 +61,8 @@ async def test_a_yard_goes_on_after_a_move_and_after_a_restore(new_yard, postgre
     yard.start_node()
     (bundle := tmp_path / "bundle").write_bytes(os.urandom(1_500_000))
     async with yard.client() as client:
-        done = await client.wait((await client.submit(TaskSpec(executor="echo", prompt="done"))).id)
-        held = await client.submit(TaskSpec(executor="echo", prompt="held", approval=True, after=[done.id]))
+        done = await client.wait((await client.submit(echo("done"))).id)
+        held = await client.submit(echo("held", approval=True, after=[done.id]))
         artifact, events = await client.upload(bundle), [event async for event in client.events()]
 
         async def carries_on():

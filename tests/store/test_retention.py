@@ -18,7 +18,7 @@ from taskyard_scheduler.store.blobs import DatabaseBlobs
 from taskyard_scheduler.store.events import project_events
 from taskyard_scheduler.store.loading import answer, load_state
 from taskyard_scheduler.store.writes import Mode, every_column, writes_for
-from tests.support.calls import refusal
+from tests.support.calls import echo, refusal
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.both_stores
@@ -163,15 +163,13 @@ async def test_a_running_scheduler_keeps_its_counts_right(new_yard):
     yard = new_yard(keep_tasks_days=1 / 86_400).start()
     yard.start_node()
     async with yard.client() as client:
-        held = TaskSpec(executor="echo", prompt="held", approval=True, name="held")
-        specs = [held, TaskSpec(executor="echo", prompt="doomed", after=["held"])]
+        held = echo("held", approval=True, name="held")
+        specs = [held, echo("doomed", after=["held"])]
         specs += [
-            TaskSpec(executor="echo", prompt="kept", name="kept"),
+            echo("kept", name="kept"),
             TaskSpec(executor="x", prompt="waiting", after=["kept"]),
         ]
-        rejected, _, kept, waiting, *rest = await client.submit_many(
-            specs + [TaskSpec(executor="echo", prompt="x")] * 600
-        )
+        rejected, _, kept, waiting, *rest = await client.submit_many(specs + [echo("x")] * 600)
         await client.reject(rejected.id)
 
         async def only_two_are_left():

@@ -13,7 +13,7 @@ from taskyard.v1.access_service_pb2 import ListAuditEntriesRequest
 from taskyard.v1.event_pb2 import EventType
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_FAILED, TASK_STATUS_PENDING
 from tests.access.cast import mint
-from tests.support.calls import refusal
+from tests.support.calls import echo, refusal
 from tests.support.tenant import Tenant
 from tests.support.waiting import eventually
 from tests.webhooks.helpers import NODE, handed_over
@@ -59,7 +59,7 @@ async def test_dispatch_progress_failure_retry_and_completion(tenant, client, re
         }.items()
     )
     # The node's only slot is free while the agent works.
-    other = await client.submit(TaskSpec(executor="echo", prompt="Meanwhile"))
+    other = await client.submit(echo("Meanwhile"))
     assert (await client.wait(other.id)).status == TASK_STATUS_COMPLETED
 
     leak = "ghp_" + "a1B2" * 9
@@ -115,7 +115,7 @@ async def test_a_callback_may_beat_the_answer_to_the_dispatch(tenant, client, re
     async with tenant.client(token=token) as agent:
         await agent.call(api.CompleteTaskRequest(id=task.id, result={"summary": "Early"}))
     receiver.answering.set()
-    await client.wait((await client.submit(TaskSpec(executor="echo", prompt="The slot is back"))).id)
+    await client.wait((await client.submit(echo("The slot is back"))).id)
     task = await client.get(task.id)
     assert (task.status, task.result.summary, len(receiver.posts)) == (TASK_STATUS_COMPLETED, "Early", 1)
 

@@ -5,6 +5,7 @@ from taskyard import TaskSpec
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.participant_service_pb2 import CompleteTaskRequest, CreateParticipantRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
+from tests.support.calls import echo
 from tests.support.waiting import eventually
 from tests.webhooks.helpers import NODE, handed_over
 
@@ -29,7 +30,7 @@ async def test_events_pass_a_dead_receiver_and_a_full_node(tenant, client, new_r
     await client.call(api.CreateWebhookRequest(name="dead", url=dead.url, events=["all"]))
     secret = (await client.call(api.CreateWebhookRequest(name="live", url=live.url))).secret
 
-    done = await client.submit(TaskSpec(executor="echo", prompt="Hello", labels={"team": "web"}))
+    done = await client.submit(echo("Hello", labels={"team": "web"}))
     post = await live.next()
     body = post.body
     assert (
@@ -44,7 +45,7 @@ async def test_events_pass_a_dead_receiver_and_a_full_node(tenant, client, new_r
     bad, doomed = await client.submit_many(
         [
             TaskSpec(name="bad", executor="echo", prompt="Go", output_schema="{}", max_attempts=1),
-            TaskSpec(executor="echo", prompt="Go", after=["bad"]),
+            echo("Go", after=["bad"]),
         ]
     )
     failures = {(body := (await live.next()).body)["task_id"]: body["failure"]["code"] for _ in range(2)}
@@ -95,7 +96,7 @@ async def test_crashes_lose_no_event_and_repeat_no_dispatch(new_yard, new_receiv
         await handed_over(client, outside.id)
 
         events.answering.clear()
-        inside = await client.submit(TaskSpec(executor="echo", prompt="Hello"))
+        inside = await client.submit(echo("Hello"))
         await events.next()
         for service in (node, yard.scheduler):
             service.kill()
