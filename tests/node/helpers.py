@@ -43,6 +43,12 @@ def state_dir(node):
     return Path(node.env["TASKYARD_NODE_STATE_DIR"])
 
 
+def leftovers(node):
+    """What attempts have left in the node's state folder."""
+    folders = ("attempts", "workdirs/attempts", "results")
+    return [path for name in folders for path in state_dir(node).glob(f"{name}/*")]
+
+
 async def finished(client, task):
     """Takes a spec to submit, or a task."""
     if isinstance(task, TaskSpec):

@@ -12,6 +12,7 @@ from tests.node.helpers import (
     artifact,
     completed,
     failed,
+    leftovers,
     log_text,
     processes_with,
     running_node,
@@ -194,7 +195,5 @@ async def test_the_answer_is_held_to_the_schema(client):
 
 
 async def test_no_folder_is_left(running):
-    state = state_dir(running[0])
-    await eventually(lambda: not [*state.glob("attempts/*"), *state.glob("workdirs/attempts/*")])
-    await eventually(lambda: not list(state.glob("results/*")))
+    await eventually(lambda: not leftovers(running[0]))
     assert "attempt crashed" not in running[0].output()

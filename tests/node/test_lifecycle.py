@@ -13,6 +13,7 @@ from tests.node.helpers import (
     artifact,
     completed,
     failed,
+    leftovers,
     processes_with,
     script,
     shell_config,
@@ -63,7 +64,7 @@ async def test_a_draining_node_finishes_its_task_and_takes_no_more(tenant, clien
 @pytest.mark.both_stores
 async def test_a_killed_node_leaves_nothing_and_its_task_resumes_from_a_checkpoint(tenant, client, tmp_path):
     node = tenant.start_node(shell_config(tmp_path, HOST + "checkpoint_seconds = 0.2"))
-    marker, state = str(10**6 + node.pid), state_dir(node)
+    marker = str(10**6 + node.pid)
     text = EDIT_THEN_HANG.format(tmp_path / "edited", marker)
     task = await client.submit(script(text, repo=str(make_repo(tmp_path / "repo"))))
 
@@ -77,7 +78,7 @@ async def test_a_killed_node_leaves_nothing_and_its_task_resumes_from_a_checkpoi
     task = await completed(client, task)
     assert task.node_id == before and not processes_with(marker)
     assert b"+run 2\n" in await artifact(client, task.result.patch_artifact_id, tmp_path)
-    await eventually(lambda: not [*state.glob("attempts/*"), *state.glob("workdirs/attempts/*")])
+    await eventually(lambda: not leftovers(node))
 
     # An operator's drain hands work back too.
     task = await client.submit(script(EDIT_THEN_HANG.format(tmp_path / "again", marker)))
@@ -190,12 +191,7 @@ async def test_twenty_tasks_and_a_kill_leave_no_workdir_and_no_branch(tenant, cl
     for task in tasks:
         await completed(client, task)
 
-    def left():
-        return [
-            path for name in ("attempts", "workdirs/attempts", "results") for path in state.glob(f"{name}/*")
-        ]
-
-    await eventually(lambda: not left())
+    await eventually(lambda: not leftovers(node))
     [clone] = state.glob("workdirs/clones/*")
     for each in (repo, clone):
         assert git(each, "branch", "--format=%(refname:short)") == "main"
