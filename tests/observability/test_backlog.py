@@ -35,7 +35,8 @@ class Observed(Simulation):
     async def commit(self, settle=True):
         changes = self.state.changes
         await super().commit(settle)
-        self.totals.add(changes, self.state.queue)
+        self.totals.note(changes, self.state.queue)
+        self.totals.count(changes)
 
     async def backlog(self):
         return (await self.state.queue.count())[0]
@@ -91,6 +92,26 @@ async def test_queue_wait_starts_when_a_task_is_ready_and_run_time_when_it_is_gi
     await node.finish(second)
     assert (sim.total("queue_wait_seconds_sum"), sim.total("run_seconds_sum")) == (7, 120)
     assert sim.total("run_seconds_bucket", le="60.0") == 1
+
+
+async def test_a_batch_whose_commit_fails_is_counted_only_when_it_is_sent_again(store):
+    sim = Observed(store)
+    await sim.restart()
+    node = await sim.add_node("n")
+    id = await sim.submit()
+    token = node.token(id)
+    sim.autocommit = False
+    await node.finish(id, usage=Usage(cost_usd=2))
+    await sim.submit()
+    sim.totals.note(sim.state.changes, sim.state.queue)
+
+    sim.autocommit = True
+    await sim.restart()
+    node.held[token] = id
+    await node.connect(reconnected=True)
+    await node.finish(id, usage=Usage(cost_usd=2))
+    names = ("tasks_submitted_total", "tasks_finished_total", "runs_total", "cost_usd_total")
+    assert [sim.total(name) for name in names] == [1, 1, 1, 2]
 
 
 async def test_a_pipelines_own_task_is_neither_a_run_nor_a_second_charge(store):

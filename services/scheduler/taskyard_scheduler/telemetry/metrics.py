@@ -32,9 +32,11 @@ class Metrics:
 
     def closed(self, changes: Changes) -> None:
         if changes.tasks:
-            self._totals.add(changes, _backlog(self._replica.state))
+            self._totals.note(changes, _backlog(self._replica.state))
 
     def committed(self, changes: Changes, seconds: float) -> None:
+        if changes.tasks:
+            self._totals.count(changes)
         if changes.tasks or changes.documents:
             self._commits.observe(seconds)
 

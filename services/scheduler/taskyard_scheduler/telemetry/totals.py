@@ -1,8 +1,9 @@
 """Counters and histograms of events. They outlast a spell of leadership, but not the process."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from functools import partial
 from operator import itemgetter
+from typing import NamedTuple
 
 from prometheus_client.core import Metric
 
@@ -12,7 +13,7 @@ from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED, EVENT_TYPE_PICKED_UP, EVENT_TYPE_RETRIED, Event
 from taskyard.v1.task_pb2 import FailureCode, Usage
 from taskyard_scheduler.core.changes import Changes
-from taskyard_scheduler.core.record import COMPLETED, PROCESSING, TaskRecord
+from taskyard_scheduler.core.record import COMPLETED, PROCESSING
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.telemetry.backlog import Backlog
 
@@ -32,6 +33,15 @@ _REASONS = {
 _project_and_type = itemgetter(2, 3)
 
 
+class _Noted(NamedTuple):
+    """What a batch adds if it commits. Each entry starts with an executor."""
+
+    waits: list[tuple[str, float]]
+    run_times: list[tuple[str, float]]
+    unfinished: list[tuple[str, int, bytes | None]]
+    charges: list[tuple[str, str, Usage, Usage]]
+
+
 class Totals:
     def __init__(self) -> None:
         self.projects = Capped(MOST_PROJECTS)
@@ -47,11 +57,13 @@ class Totals:
         # Of each running task: its executor and start, and the usage that has been counted.
         self._runs: dict[int, tuple[str, float]] = {}
         self._counted: dict[int, bytes] = {}
+        self._uncommitted: deque[_Noted] = deque()
 
     def resume(self, state: State, backlog: Backlog) -> None:
         """Take in a freshly loaded state."""
         self._runs.clear()
         self._counted.clear()
+        self._uncommitted.clear()
         for task in state.tasks.values():
             if task.status == PROCESSING:
                 self._runs[task.seq] = (task.executor, task.started_at)
@@ -59,15 +71,21 @@ class Totals:
             elif task.lane is None:
                 backlog.review(task)
 
-    def add(self, changes: Changes, backlog: Backlog) -> None:
-        """This is on the per-task path. A batch's tasks mostly share their times, and are observed as one."""
+    def note(self, changes: Changes, backlog: Backlog) -> None:
+        """Read a closed batch's tasks before the next changes them. This is on the per-task path."""
+        waits, run_times, unfinished, charges = noted = _Noted([], [], [], [])
+        self._uncommitted.append(noted)
         tasks, runs, ready_at, began = changes.tasks, self._runs, backlog.ready_at, backlog.began
         for seq, task in tasks.items():
             if task.notes is not None and seq in runs:
-                self._charge(task)
+                before, now = self._counted.get(seq, b""), task.notes.task.usage.SerializeToString()
+                if now != before:
+                    self._counted[seq] = now
+                    charges.append(
+                        (runs[seq][0], task.project.name, Usage.FromString(before), Usage.FromString(now))
+                    )
             if task.lane is None and task.status != COMPLETED and task.status != PROCESSING:
                 backlog.review(task)
-        waits, run_times = [], []
         for _, seq, _, type, status, time, _, _, detail in changes.events:
             if type == EVENT_TYPE_PICKED_UP:
                 task = tasks[seq]
@@ -84,8 +102,16 @@ class Totals:
                 if self._counted:
                     self._counted.pop(seq, None)
                 if type != EVENT_TYPE_COMPLETED:
-                    self._count_unfinished(executor, type, detail)
-        for histograms, observed in ((self._waits, waits), (self._run_times, run_times)):
+                    unfinished.append((executor, type, detail))
+
+    def count(self, changes: Changes) -> None:
+        """The oldest noted batch has committed. Tasks that share a time are observed as one."""
+        noted = self._uncommitted.popleft()
+        for run in noted.unfinished:
+            self._count_unfinished(*run)
+        for charge in noted.charges:
+            self._charge(*charge)
+        for histograms, observed in ((self._waits, noted.waits), (self._run_times, noted.run_times)):
             for (executor, seconds), times in Counter(observed).items():
                 histograms[self._executors[executor]].observe(max(seconds, 0), times)
         for (project, type), times in Counter(map(_project_and_type, changes.events)).items():
@@ -96,12 +122,8 @@ class Totals:
         self._unfinished_runs[self._executors[executor], reason] += 1
         self._retries[reason] += type == EVENT_TYPE_RETRIED
 
-    def _charge(self, task: TaskRecord) -> None:
-        now, before = task.noted.task.usage, Usage.FromString(self._counted.get(task.seq, b""))
-        if now == before:
-            return
-        self._counted[task.seq] = now.SerializeToString()
-        project, executor = self.projects[task.project.name], self._executors[self._runs[task.seq][0]]
+    def _charge(self, executor: str, project: str, before: Usage, now: Usage) -> None:
+        project, executor = self.projects[project], self._executors[executor]
         self._costs[project, executor] += now.cost_usd - before.cost_usd
         for kind in ("input", "cached_input", "output"):
             field = f"{kind}_tokens"
