@@ -1,6 +1,7 @@
 """What is particular to PostgreSQL: election, fencing, plans and connecting."""
 
 import asyncio
+import time
 from contextlib import AsyncExitStack
 
 import pytest
@@ -92,6 +93,15 @@ async def test_a_leader_that_fell_silent_holding_the_row_is_evicted(postgres, op
         first = await stack.enter_async_context(old.leadership())
         await old._election._connection.execute("BEGIN; UPDATE leader SET beat = beat + 1")
         assert await stack.enter_async_context(new.leadership()) == first + 1
+
+
+async def test_a_commit_outlasts_a_batch_that_blocks_the_loop(store, monkeypatch):
+    monkeypatch.setattr(election, "_ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(election, "_GRACE_SECONDS", PATIENCE)
+    committing = asyncio.create_task(store.commit(saving("kept")))
+    asyncio.get_running_loop().call_soon(time.sleep, 0.3)
+    await committing
+    assert await keys(store) == ["kept"]
 
 
 async def test_commits_with_nothing_to_write_cost_no_write(store):

@@ -27,7 +27,9 @@ LOCK_CLASS = 0x59415244  # "YARD"
 _BEAT_SECONDS = 1.5
 # A standby takes over when it has seen no beat for so long.
 _SILENCE_SECONDS = 6.0
-_ANSWER_SECONDS = 5.0
+_ANSWER_SECONDS = 4.0
+# Counted from when a late answer is noticed, since a long batch may have kept this process from reading it.
+_GRACE_SECONDS = 1.0
 _POLL_SECONDS = 0.2
 
 # The leader's session holds an advisory lock named for its epoch, so its death shows at once. The lock
@@ -51,6 +53,17 @@ _TAKE = f"""
 """
 # A beat that a crash loses does no harm, so it spares the disk a flush.
 _BEAT = f"{FENCE}, set_config('synchronous_commit', 'off', true)"
+
+
+@asynccontextmanager
+async def _answered_within(seconds: float) -> AsyncIterator[None]:
+    loop = asyncio.get_running_loop()
+    async with asyncio.timeout(None) as limit:
+        late = loop.call_later(seconds, lambda: limit.reschedule(loop.time() + _GRACE_SECONDS))
+        try:
+            yield
+        finally:
+            late.cancel()
 
 
 class Election:
@@ -126,7 +139,7 @@ class Election:
         if self._lost:
             raise self._lost
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS + seconds):
+            async with _answered_within(_ANSWER_SECONDS + seconds):
                 return await self._connection.fetchrow(sql, *arguments)
         except asyncpg.InsufficientPrivilegeError as error:
             if sql is _EVICT:
