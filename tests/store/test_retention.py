@@ -7,7 +7,8 @@ from sqlalchemy import func, select
 from taskyard import TaskSpec
 from taskyard.errors import Code
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE, Artifact
-from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_FAILED, TASK_STATUS_PENDING
+from taskyard.v1.task_service_pb2 import CancelTaskRequest, RetryTasksRequest
 from taskyard_scheduler.core import lifecycle, machine
 from taskyard_scheduler.core.recall import load_tasks
 from taskyard_scheduler.core.state import Policy, State
@@ -18,6 +19,7 @@ from taskyard_scheduler.store.blobs import DatabaseBlobs
 from taskyard_scheduler.store.events import project_events
 from taskyard_scheduler.store.loading import answer, load_state
 from taskyard_scheduler.store.writes import Mode, every_column, writes_for
+from tests.core.simulation import Simulation, spec
 from tests.support.calls import echo, refusal
 from tests.support.waiting import eventually
 
@@ -148,6 +150,28 @@ async def test_a_retry_or_a_new_dependent_just_before_a_step_saves_its_task(past
     kept = {"needed again", "retried", "wanted", "new"}
     assert await past.left(schema.specs.c.title) == await past.left(schema.artifacts.c.id) == kept
     assert await past.store.value(select(func.count()).select_from(schema.log_chunks)) == 4
+
+
+async def test_a_dependent_that_lost_another_dependency_does_not_block_a_retry(store):
+    sim = Simulation(store)
+    await sim.restart()
+    graph = {"old": [], "cause": [], "orphan": ["old", "cause"], "below": ["orphan"], "child": ["cause"]}
+    old, cause, orphan, below, child = await sim.submit_many(
+        [spec(name=n, after=on) for n, on in graph.items()]
+    )
+    sim.now = sim.state.now = LONG_AGO
+    await (await sim.add_node("a")).finish(old)
+    sim.now = sim.state.now = time.time()
+    await sim.call(CancelTaskRequest(id=cause))
+
+    async def step(errand):
+        await store.commit(await errand(store, sim.state))
+
+    await Sweep(store, step, Periods(tasks=500)).run()
+    assert (await sim.call(RetryTasksRequest(ids=[cause]))).revived == 1
+    statuses = [(await sim.get(id)).status for id in (orphan, below, child)]
+    assert statuses == [TASK_STATUS_FAILED, TASK_STATUS_FAILED, TASK_STATUS_PENDING]
+    assert "has been deleted" in (await sim.refusal(RetryTasksRequest(ids=[orphan]))).message
 
 
 async def test_a_task_that_waits_on_a_finished_pipeline_keeps_its_steps(past):

@@ -60,12 +60,14 @@ def _retry_tasks(
     specs = [] if budget is None else (yield from respec.load_specs(asked))
 
     dependencies: Graph = {task: [] for task in messages}
+    # These stay failed, and so does whatever depends on them.
+    orphans = {seq for seq, dependency in edges if dependency not in state.tasks}
+    for task in messages:
+        if task.seq in orphans:
+            raise not_now(f"A dependency of task {task.short_id} has been deleted: submit it anew")
     for seq, dependency in edges:
-        if dependency not in state.tasks:
-            raise not_now(
-                f"A dependency of task {state.tasks[seq].short_id} has been deleted: submit it anew"
-            )
-        dependencies.setdefault(state.tasks[seq], []).append(state.tasks[dependency])
+        if seq not in orphans:
+            dependencies.setdefault(state.tasks[seq], []).append(state.tasks[dependency])
     stuck = _still_doomed(dependencies)
     for task in asked:
         if task in stuck:
