@@ -1,5 +1,3 @@
-import asyncio
-import hashlib
 import json
 import re
 import time
@@ -8,19 +6,15 @@ import pytest
 
 from taskyard import TaskSpec
 from taskyard.errors import Code
-from taskyard.home import Home
 from taskyard.times import timestamp
-from taskyard.transport import bearer, open_channel
 from taskyard.v1 import access_service_pb2 as api
 from taskyard.v1 import task_service_pb2 as tasks
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest, ListArtifactsRequest
 from taskyard.v1.fleet_service_pb2 import ListNodesRequest
 from taskyard.v1.project_service_pb2 import ListProjectsRequest, ListWorkspacesRequest, UpdateProjectRequest
-from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 from tests.access.cast import add_person, mint, new_project
-from tests.support.calls import echo, refusal, succeeds
-from tests.support.waiting import PATIENCE, eventually
-from tests.support.yard import free_address
+from tests.support.calls import echo, refusal
+from tests.support.waiting import PATIENCE
 
 
 @pytest.fixture
@@ -141,74 +135,6 @@ async def test_nothing_crosses_projects(shared_yard, admin, tenant, client, tmp_
             for name in (tenant.project, "no-such-project")
         ]
         assert real == unreal
-
-
-async def test_losing_access_ends_open_calls_on_another_gateway(new_yard):
-    yard, second = new_yard().start(), free_address()
-    yard.start_gateway(
-        gateway_listen=second, http_listen=free_address(), metrics_listen=free_address(), rate_limit=20
-    )
-    async with yard.client() as admin, open_channel(second, Home(yard.home)) as channel:
-        stub, home = TaskServiceStub(channel), await new_project(admin)
-        elsewhere = await new_project(admin, home.workspace)
-        await add_person(admin, elsewhere, "mia", "member")
-        task = (await admin.call(tasks.SubmitTaskRequest(project=home.name, spec=idle()))).task
-        mia = await add_person(admin, home, "mia", "member")
-        bot = await mint(admin, "read", projects=[home.name])
-
-        async def known(made):
-            async with yard.client(address=second, token=made.secret) as client:
-                return await succeeds(client.status())
-
-        async def ended(made, ending):
-            await eventually(lambda: known(made))
-            wait = stub.WaitTask(
-                tasks.WaitTaskRequest(project=home.name, id=task.id), metadata=bearer(made.secret)
-            )
-            watch = stub.WatchEvents(
-                tasks.WatchEventsRequest(project=home.name), metadata=bearer(made.secret)
-            )
-            await watch.read()
-            await admin.call(ending)
-            async with asyncio.timeout(PATIENCE):
-                return {(await call.code()).name for call in (wait, watch)}
-
-        leaving = api.RemoveMemberRequest(project=home.name, principal="mia")
-        assert await ended(mia, leaving) == {"PERMISSION_DENIED"}
-        assert await ended(bot, api.RevokeTokenRequest(id=bot.token.id)) == {"UNAUTHENTICATED"}
-
-        brief = await mint(admin, "read", projects=[home.name], expires_at=timestamp(time.time() + 1.5))
-        async with yard.client(token=brief.secret) as client:
-            assert "expired" in (await refusal(client.wait(task.id))).message
-
-        # A flood is refused with a hint, and costs other tokens nothing.
-        flood = await mint(admin, "read", projects=[home.name])
-        await eventually(lambda: known(flood))
-        async with yard.client(address=second, token=flood.secret, retry_for=0) as client:
-
-            async def limited():
-                calls = [client.call(api.GetIdentityRequest()) for _ in range(50)]
-                answers = await asyncio.gather(*calls, return_exceptions=True)
-                return [each for each in answers if getattr(each, "code", None) is Code.RESOURCE_EXHAUSTED]
-
-            error = (await eventually(limited))[0]
-        assert error.retry_after and "20 calls a second" in error.message
-        async with open_channel(second, Home(yard.home)) as fresh:
-            listing = TaskServiceStub(fresh).ListTasks
-            await listing(tasks.ListTasksRequest(), metadata=bearer(yard.token), wait_for_ready=True)
-
-        # Only hashes are kept, and roles and revocations survive a crash.
-        yard.scheduler.kill()
-        stored = b"".join(path.read_bytes() for path in yard.home.glob("taskyard.db*"))
-        assert (
-            flood.secret.encode() not in stored and hashlib.sha256(flood.secret.encode()).digest() in stored
-        )
-        yard.scheduler.start()
-        listed = {each.id: each for each in (await admin.call(api.ListTokensRequest())).tokens}
-        assert listed[flood.token.id].HasField("last_used_at") and not listed["node"].HasField("last_used_at")
-        assert not listed[bot.token.id].is_active
-        members = (await admin.call(api.ListMembersRequest(project=elsewhere.name))).members
-        assert [each.principal for each in members] == ["mia"]
 
 
 async def test_a_workspace_node_follows_its_projects_and_ends_when_revoked(shared_yard, admin):

@@ -37,8 +37,8 @@ class _Handler(QuietHandler):
 class Receiver(LocalServer):
     """Answers with `status`, once `answering` is set."""
 
-    def __init__(self, tls=None):
-        super().__init__(_Handler, tls=tls)
+    def __init__(self, **options):
+        super().__init__(_Handler, **options)
         self.port, self.url = self.server_port, f"{self.url}/private-path"
         self.posts, self.status, self.answering = [], 200, threading.Event()
         self.answering.set()

@@ -121,11 +121,11 @@ async def test_a_callback_may_beat_the_answer_to_the_dispatch(tenant, client, re
 
 
 async def test_refusals_redirects_and_silence_fail_the_attempt(client, new_receiver):
-    silent, moved = new_receiver(), new_receiver()
+    silent, moved, barred = new_receiver(), new_receiver(), new_receiver(host="127.0.0.2")
     moved.status = 307
     await enlist(client, "silent", silent.url)
     await enlist(client, "moved", moved.url)
-    await enlist(client, "unlisted", silent.url.replace("127.0.0.1", "127.0.0.2"))
+    await enlist(client, "unlisted", barred.url)
     quiet = TaskSpec(
         participant_id="silent", prompt="Go", timeout={"seconds": 1}, max_attempts=2, backoff=QUICK_RETRY
     )
@@ -135,7 +135,7 @@ async def test_refusals_redirects_and_silence_fail_the_attempt(client, new_recei
     )
 
     message = (await client.wait(unlisted.id)).failure.message
-    assert "allow_hosts" in message and "127.0.0" not in message
+    assert "allow_hosts" in message and "127.0.0" not in message and not barred.posts
 
     async def retried():
         events = (await client.call(tasks.ListEventsRequest(task_id=redirected.id))).events
