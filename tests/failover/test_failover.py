@@ -1,5 +1,5 @@
 import asyncio
-from signal import SIGCONT, SIGSTOP
+from signal import SIGCONT, SIGSTOP, SIGTERM
 
 import psutil
 import pytest
@@ -14,11 +14,13 @@ from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, LogChunk
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PROCESSING
+from tests.api.played_node import PlayedNode
 from tests.failover.pair import Pair
 from tests.support.calls import echo, until_running
 from tests.support.postgres import Postgres
 from tests.support.programs import missing, need
 from tests.support.proxy import Proxy
+from tests.support.tenant import Tenant
 from tests.support.waiting import eventually
 from tests.support.yard import free_port
 
@@ -88,6 +90,29 @@ async def test_a_leader_hands_over_with_no_call_failed_or_doubled(new_yard, post
         assert await asyncio.to_thread(pair.schedulers[0].stop) == 0
         await lanes
         assert sorted([task.id async for task in client.export()]) == sorted(acknowledged)
+
+
+async def test_a_stopping_gateway_passes_on_an_assignment_that_is_on_its_way(new_yard):
+    yard = new_yard()
+    yard.start_scheduler()
+    with Proxy(yard.scheduler_address) as proxy:
+        gateway = yard.start_gateway(schedulers=proxy.address)
+        async with (
+            Tenant(yard) as tenant,
+            tenant.client() as client,
+            open_channel(yard.address, Home(yard.home)) as channel,
+            PlayedNode(channel, tenant) as node,
+        ):
+            await node.read()
+            proxy.stall(up=False)
+            request = api.SubmitTaskRequest(spec=TaskSpec(executor="played", prompt="x" * 5000))
+            submitting = asyncio.create_task(client.call(request))
+            await eventually(lambda: proxy.held("down") > 5000, "the assignment")
+            gateway.signal(SIGTERM)
+            gateway.wait_for("stopping")
+            proxy.heal()
+            assert (await node.take()).task_id == (await submitting).task.id
+            assert "shutting down" in await node.call.details()
 
 
 async def test_one_name_may_stand_for_several_schedulers(new_yard, postgres, tmp_path):

@@ -23,6 +23,8 @@ from taskyard_gateway.telemetry import HEADERS
 import grpc  # isort: skip  # After transport, which sets its environment.
 
 _FLUSH_SECONDS = 1
+# At a shutdown, how long the leader has to end a node's stream itself.
+_RELEASE_SECONDS = 3
 _TWO_WAY = {ConnectRequest: serve_node, StreamSubmissionsRequest: serve_submissions}
 
 
@@ -63,6 +65,7 @@ def _method(
     request_type = _request_type(method)
 
     endless = method.server_streaming or request_type is WaitTaskRequest
+    linger = _RELEASE_SECONDS if request_type is ConnectRequest else 0
 
     async def answer(request: Any, context: Context) -> bytes | None:
         secret = bearer_token(context)
@@ -86,7 +89,7 @@ def _method(
                     return await answer(request, context)
             if not endless:
                 return await answer(request, context)
-            return await lifecycle.unless_closing(answer(request, context))
+            return await lifecycle.unless_closing(answer(request, context), linger=linger)
         except TaskyardError as error:
             await abort(context, error)
         finally:

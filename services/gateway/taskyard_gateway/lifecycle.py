@@ -11,6 +11,11 @@ from taskyard_gateway.schedulers import Schedulers
 T = TypeVar("T")
 
 
+def shutting_down() -> TaskyardError:
+    message = "The gateway is shutting down: connect again"
+    return TaskyardError(Code.UNAVAILABLE, message, reason="SHUTTING_DOWN")
+
+
 class Lifecycle:
     def __init__(self) -> None:
         self.ready = False
@@ -30,18 +35,25 @@ class Lifecycle:
             if ready:
                 await asyncio.sleep(1)
 
-    def end_streams(self) -> None:
+    def end_streams(self, schedulers: Schedulers) -> None:
+        if schedulers.link is not None:
+            schedulers.link.release_nodes(shutting_down())
         self._closing.set()
 
-    async def unless_closing(self, call: Coroutine[Any, Any, T], *others: Coroutine[Any, Any, NoReturn]) -> T:
+    async def unless_closing(
+        self, call: Coroutine[Any, Any, T], *others: Coroutine[Any, Any, NoReturn], linger: float = 0
+    ) -> T:
         """The outcome of a call that could go on for ever. A shutdown or one of the others may end it."""
         outcome: list[T] = []
 
         async def keep() -> None:
             outcome.append(await call)
 
-        await until_first_ends(keep(), *others, self._closing.wait())
+        async def close() -> None:
+            await self._closing.wait()
+            await asyncio.sleep(linger)
+
+        await until_first_ends(keep(), *others, close())
         if not outcome:
-            message = "The gateway is shutting down: connect again"
-            raise TaskyardError(Code.UNAVAILABLE, message, reason="SHUTTING_DOWN")
+            raise shutting_down()
         return outcome[0]

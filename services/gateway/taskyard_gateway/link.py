@@ -163,6 +163,11 @@ class Link:
         else:
             asked.answer.set_result(reply.response)
 
+    def release_nodes(self, why: TaskyardError) -> None:
+        """Have the leader end each stream, so that no assignment is on its way when it does."""
+        for number in self.nodes:
+            self.outbox.batch().frames.add(connection=number, closed=True, refusal=why.to_refusal())
+
     def end_nodes(self, why: TaskyardError) -> None:
         for stream in self.nodes.values():
             stream.end(why)

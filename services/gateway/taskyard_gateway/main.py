@@ -56,7 +56,7 @@ async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event)
         lifecycle.ready = False
         await health.enter_graceful_shutdown()
         await asyncio.sleep(settings.drain_seconds)
-        lifecycle.end_streams()
+        lifecycle.end_streams(schedulers)
         await asyncio.gather(stop_when_idle(server, lifecycle, _GRACE_SECONDS), http.stop(_GRACE_SECONDS))
 
     await tell_health(False)

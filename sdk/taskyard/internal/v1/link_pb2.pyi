@@ -174,7 +174,7 @@ class NodeFrame(_message.Message):
 
     @_builtins.property
     def refusal(self) -> _task_service_pb2.Refusal:
-        """Why it must end."""
+        """Why it must end. From a gateway, it asks the leader to send this back as the stream's last frame."""
 
     def __init__(
         self,

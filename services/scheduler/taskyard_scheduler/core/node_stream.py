@@ -32,7 +32,8 @@ def receive(state: State, link: int, frame: NodeFrame) -> Steps[None]:
     node = state.connections.get(connection)
     if frame.closed:
         if node is not None:
-            leases.disconnect(state, node)
+            telling = TaskyardError.from_refusal(frame.refusal) if frame.HasField("refusal") else None
+            leases.disconnect(state, node, telling)
         return
     request = ConnectRequest.FromString(frame.message)
     if node is None and request.HasField("register"):
