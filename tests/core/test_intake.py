@@ -171,3 +171,10 @@ async def test_an_amendment_that_crosses_the_result_runs_the_task_again_and_a_la
     follow_up = (await sim.call(api.AmendTaskRequest(id=id, text="next"))).task
     assert (follow_up.spec.prompt, follow_up.spec.follows) == ("next", id)
     assert follow_up.checkpoint == tasks.Checkpoint(conversation_id="c")
+
+
+async def test_a_follow_up_to_a_commit_needs_the_repository(sim):
+    node, id = await sim.add_node("a", repos=["/repo"]), await sim.submit(repo="/repo")
+    await node.finish(checkpoint=tasks.Checkpoint(commit_sha="a" * 40))
+    assert "--repo" in (await sim.refusal(api.SubmitTaskRequest(spec=spec(follows=id)))).message
+    assert (await sim.get(await sim.submit(follows=id, repo="/repo"))).checkpoint.commit_sha == "a" * 40

@@ -102,6 +102,10 @@ class _Batch:
             if followed.status != COMPLETED:
                 status = status_name(followed.status)
                 raise not_now(f"Task {followed.short_id} is {status}: only a completed task can be followed")
+            if followed.noted.task.checkpoint.commit_sha and not spec.repo:
+                raise invalid(
+                    f"Task {followed.short_id} worked in a repository: give the same one with --repo"
+                )
             self.followed[index] = followed
         if references:
             self.references[index] = references
