@@ -11,6 +11,9 @@ FAULTY = """
 [executors.absent]
 kind = "cmd"
 argv = ["no-such-program"]
+[executors.present]
+kind = "cmd"
+argv = ["/bin/cat"]
 [executors.function]
 kind = "python"
 function = "no_such_module:run"
@@ -43,6 +46,8 @@ def test_each_fault_is_named_with_its_remedy(tmp_path):
     }
     assert broken.keys() == expected.keys()
     assert [broken[name] for name, remedy in expected.items() if remedy not in broken[name]] == []
+    others = {check["name"]: check["status"] for check in report["checks"]}
+    assert (others["executor present"], others["executor echo"]) == ("warning", "ok")
 
 
 def test_a_bad_config_does_not_stop_the_other_checks(tmp_path):

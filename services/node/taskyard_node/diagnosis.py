@@ -41,7 +41,7 @@ class Finding:
 async def diagnose(
     home: Home, config_file: Path | None = None, state_dir: Path | None = None, project: str | None = None
 ) -> list[Finding]:
-    checks = {"git": _git()}
+    checks, confined = {"git": _git()}, set()
     try:
         config = load_config(config_file, home)
         state = Path(state_dir or home.get("node_state_dir") or home.path / "node").expanduser().resolve()
@@ -51,8 +51,19 @@ async def diagnose(
         checks["node config"] = _config(config, config_file or home.get("node_config"))
         checks["isolation"] = _isolation(config, home, state)
         checks |= {f"executor {name}": _executor(config, name, state) for name in config.executors}
+        confined = {
+            f"executor {name}" for name, each in config.executors.items() if isinstance(each, ProcessConfig)
+        }
     checks["connection"] = _connection(home, project)
-    return await asyncio.gather(*(_finding(name, check) for name, check in checks.items()))
+    findings = await asyncio.gather(*(_finding(name, check) for name, check in checks.items()))
+    if all(each.status != "broken" for each in findings if each.name == "isolation"):
+        return findings
+    return [
+        Finding(each.name, "warning", "Off until isolation works")
+        if each.name in confined and each.status == "ok"
+        else each
+        for each in findings
+    ]
 
 
 async def _finding(name: str, check: Coroutine[Any, Any, Verdict]) -> Finding:
