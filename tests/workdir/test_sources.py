@@ -99,6 +99,14 @@ async def test_a_partial_clone_gives_its_checked_out_commit(rig, repo):
         assert git(partial, "show", f"{result.commit_sha}:app.py") == "rewritten"
 
 
+async def test_a_sparse_partial_clone_is_refused_with_the_remedy(rig, repo):
+    head = commit(repo, {"left/out.txt": "absent\n"})
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    git(repo.parent, "clone", "--quiet", "--sparse", "--filter=blob:none", repo.as_uri(), "sparse")
+    with fails(FAILURE_CODE_INVALID_TASK, "lacks files.*URL"):
+        await rig.run(repo.with_name("sparse"), {}, ref=head)
+
+
 @pytest.fixture
 def superproject(repo, tmp_path):
     inner, library = (

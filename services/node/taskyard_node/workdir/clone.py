@@ -72,7 +72,7 @@ class Clone:
         raise AttemptFailed(
             FAILURE_CODE_INVALID_TASK,
             f"{self.remote or 'The uploaded history'} has no branch, tag or commit {quoted(ref)}: "
-            "check the name, and that it was pushed",
+            "check the name, or else create or push it",
         )
 
     async def fetch_lfs(self, commits: list[str]) -> None:
@@ -98,8 +98,7 @@ class Clone:
                 await self._fetch(*_HEADS_AND_TAGS, *wanted)
             except GitError as error:
                 if wanted and "promisor remote" in error.stderr:
-                    # A partial clone has the files of its checked-out commit, but not those of its history.
-                    await self._fetch(*wanted, depth=1)
+                    await self._fetch_from_partial_clone(wanted)
                 elif not any(phrase in error.stderr for phrase in _NO_SUCH_REF):
                     raise
                 elif is_sha(ref):
@@ -109,6 +108,18 @@ class Clone:
                     return ""
             self._latest_fetch = (started_at, ref)
         return await self._git.resolve(_WANTED if by_name and not is_sha(ref) else ref)
+
+    async def _fetch_from_partial_clone(self, refspecs: list[str]) -> None:
+        """Unless it is sparse, it has the files of its checked-out commit, but not older ones."""
+        try:
+            await self._fetch(*refspecs, depth=1)
+        except GitError as error:
+            if "promisor remote" not in error.stderr:
+                raise
+            problem = f"{self.remote} is a partial clone that lacks files of this commit"
+            raise AttemptFailed(
+                FAILURE_CODE_INVALID_TASK, f"{problem}: give its origin's URL as --repo"
+            ) from None
 
     async def _fetch(self, *refspecs: str, depth: int = 0) -> None:
         assert self.remote
