@@ -37,8 +37,9 @@ async def events(
 
 
 def _details(event: Event) -> str:
+    given_to_node = event.type == EVENT_TYPE_PICKED_UP and event.node_id
     facts = [
-        f"run {event.run} on {short_node(event.node_id)}" if event.type == EVENT_TYPE_PICKED_UP else "",
+        f"run {event.run} on {short_node(event.node_id)}" if given_to_node else "",
         f"by {event.actor}" if event.actor else "",
         "" if event.message in event.failure.message else event.message,
         views.progress(event.progress),
