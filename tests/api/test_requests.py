@@ -7,6 +7,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_status import rpc_status
 
 from taskyard import TaskSpec, TaskyardError
+from taskyard.errors import Code
 from taskyard.home import Home
 from taskyard.internal.v1.link_pb2 import QueryRequest
 from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceStub
@@ -15,7 +16,8 @@ from taskyard.transport import bearer, open_channel
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, Budget
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
-from tests.support.calls import echo
+from tests.support.calls import echo, refusal
+from tests.support.waiting import eventually
 
 
 def nested(depth):
@@ -94,6 +96,15 @@ def test_a_gateway_with_the_wrong_link_token_says_so(new_yard):
     gateway = yard.start_gateway(wait=False, link_token=f"opr_{'0' * 64}")
     gateway.wait_for("cannot link")
     assert "give gateways and schedulers the same link_token" in gateway.output()
+
+
+async def test_a_changed_link_token_is_an_outage_to_clients(new_yard):
+    yard = new_yard().start()
+    yard.scheduler.stop()
+    yard.start_scheduler(link_token=f"opr_{'0' * 64}")
+    await eventually(lambda: "same link_token" in yard.gateway.output())
+    async with yard.client(retry_for=0) as client:
+        assert (await refusal(client.get("ffffffff"))).code is Code.UNAVAILABLE
 
 
 @pytest.mark.parametrize("id", ["", "ffffffff", "not an id", "\0", "f" * 100])

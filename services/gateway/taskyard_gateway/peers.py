@@ -62,6 +62,8 @@ class Peer:
             error, self.last_failure = failure_of(failure), failure.details() or ""
             if error.reason == "UNREACHABLE":
                 error = _went_away()
+            elif error.code is Code.UNAUTHENTICATED and not link:  # The link token, not the caller's.
+                error = unavailable(error.message)
             elif error.code is Code.UNKNOWN:
                 error = TaskyardError(Code.INTERNAL, "The scheduler failed on this call: see its log")
             raise error from None
