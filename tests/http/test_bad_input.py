@@ -82,10 +82,12 @@ async def test_what_comes_before_the_body(tenant, api):
 
     head = f"POST /api/tasks HTTP/1.1\r\nAuthorization: {api.headers['authorization']}\r\n".encode()
     assert '"INVALID_ARGUMENT"' in await answer(b"\x16\x03\x01 not HTTP\r\n\r\n")
-    assert " 431 " in await answer(head + b"X-Filler: " + b"x" * 66_000)
+    for ending in (b"", b"\r\n\r\n"):
+        assert " 431 " in await answer(head + b"X-Filler: " + b"x" * 66_000 + ending)
     # Refused without waiting for a body.
     assert " 413 " in await answer(head + b"Content-Length: 99000000\r\nExpect: 100-continue\r\n\r\n")
-    assert " 401 " in await answer(b"POST /api/tasks HTTP/1.1\r\nContent-Length: 10\r\n\r\n")
+    anonymous = await answer(b"POST /api/tasks HTTP/1.1\r\nContent-Length: 10\r\n\r\n")
+    assert " 401 " in anonymous and "`Bearer`" in anonymous and "REDACTED" not in anonymous
     body = b'{"executor": "echo", "prompt": "from Java"}'
     upgrade = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nContent-Type: application/json\r\n"
     assert "from Java" in await answer(head + upgrade + b"Content-Length: %d\r\n\r\n%s" % (len(body), body))

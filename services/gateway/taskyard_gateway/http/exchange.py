@@ -53,8 +53,9 @@ class Exchange:
             require_own_page(self.http, proof=self.http.method not in ("GET", "HEAD"))
             self.secret, self.has_session = await self.app.sessions.secret_of(cookie), True
         if not self.secret:
-            header = "x-node-token: TOKEN" if self.route.for_nodes else "Authorization: Bearer TOKEN"
-            raise TaskyardError(Code.UNAUTHENTICATED, f"No token was sent: send the header `{header}`")
+            # A sample header would be redacted.
+            header = "x-node-token" if self.route.for_nodes else "Authorization, after the word `Bearer`"
+            raise TaskyardError(Code.UNAUTHENTICATED, f"No token was sent: put one in the header {header}")
         self.grant = await self.handlers.authorise(self.route.request, self.secret)
 
     def explained(self, error: TaskyardError) -> TaskyardError:

@@ -62,6 +62,10 @@ class Server(uvicorn.Server):
                     await asyncio.sleep(0.01)
 
 
+class _HeadTooLarge(Exception):
+    """Stops the parser."""
+
+
 class _Connection(HttpToolsProtocol):
     _head_bytes = 0
 
@@ -76,8 +80,9 @@ class _Connection(HttpToolsProtocol):
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             return self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            return self._refuse(400, "This is not a valid HTTP/1.1 request: check the URL and the client")
+        except httptools.HttpParserError as error:
+            if not isinstance(error.__context__, _HeadTooLarge):
+                return self._refuse(400, "This is not a valid HTTP/1.1 request: check the URL and the client")
         if self._head_bytes > _MOST_HEAD_BYTES:
             return self._refuse(431, f"The headers are over {_MOST_HEAD_BYTES:,} bytes: send fewer")
         return self._close_if_idle()
@@ -88,6 +93,10 @@ class _Connection(HttpToolsProtocol):
             self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, close)
 
     def on_headers_complete(self) -> None:
+        # Until now the count may have included the start of the body.
+        self._head_bytes = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+        if self._head_bytes > _MOST_HEAD_BYTES:
+            raise _HeadTooLarge
         self._head_bytes = 0
         if not self.parser.should_upgrade():
             super().on_headers_complete()
