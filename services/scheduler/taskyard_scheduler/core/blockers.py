@@ -216,6 +216,9 @@ def _no_slot(nodes: list[Node]) -> Blocker:
         message = f"Its nodes are out of touch: {_listed(node.name or node.id for node in nodes)}"
         return _blocker(tasks.BLOCKER_KIND_SLOTS, message, "It starts when one reconnects")
     busy, slots = sum(len(node.running) for node in online), sum(node.slots for node in online)
+    if busy < slots:
+        message = f"Its nodes have not asked for work: {_listed(node.name or node.id for node in online)}"
+        return _blocker(tasks.BLOCKER_KIND_SLOTS, message, "It starts when one asks")
     message = f"It waits for a slot: {busy} of the {slots} that could run it are busy"
     return _blocker(
         tasks.BLOCKER_KIND_SLOTS, message, "Wait, add a node, or raise `slots` in a node's config"
