@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
 import time
@@ -13,6 +14,7 @@ import structlog
 
 from taskyard.errors import TaskyardError, invalid
 from taskyard.home import Home
+from taskyard.setting_names import refuse_unknown_settings
 
 # Exit status for a fault that a restart would not cure (EX_CONFIG), so that a supervisor gives up.
 EXIT_MISCONFIGURED = 78
@@ -28,7 +30,9 @@ def configure_logging(service: str, home: Home) -> None:
     rendering: list[structlog.typing.Processor]
     if sys.stderr.isatty():
         console = structlog.dev.ConsoleRenderer(
-            exception_formatter=structlog.dev.plain_traceback, repr_native_str=True
+            colors=not os.environ.get("NO_COLOR"),
+            exception_formatter=structlog.dev.plain_traceback,
+            repr_native_str=True,
         )
         rendering = [structlog.processors.TimeStamper("%H:%M:%S", utc=False), console]
     else:
@@ -64,6 +68,7 @@ def run_service(
 
     async def main() -> None:
         home, stopping = Home(), asyncio.Event()
+        refuse_unknown_settings(home)
         configure_logging(service, home)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)

@@ -121,6 +121,16 @@ def test_a_taken_port_a_stopped_gateway_and_a_broken_config(shell):
         assert re.search("config.toml is not valid TOML.*line 1", only_line(shell.run(command, status=1)))
 
 
+def test_a_gateway_refuses_a_url_with_a_path(shell):
+    shell.run("init")
+    with (shell.home / "config.toml").open("a") as config:
+        config.write('http_url = "https://example.com/yard"\n')
+    assert re.search("http_url.*no path", only_line(shell.run("gateway", status=78)))
+
+
 @pytest.mark.parametrize("role", ["scheduler", "gateway", "node"])
 def test_a_service_with_a_wrong_setting_tells_its_supervisor_not_to_restart_it(shell, role):
     assert "taskyard init" in only_line(shell.run(role, status=78))
+    shell.home.mkdir(exist_ok=True)
+    (shell.home / "config.toml").write_text("tls_client_auht = true\n")
+    assert "did you mean 'tls_client_auth'" in only_line(shell.run(role, status=78))
