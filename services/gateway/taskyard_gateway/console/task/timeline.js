@@ -22,9 +22,12 @@ const repeats = ({ progress, message }, before) =>
   progress.percent === before.progress.percent &&
   message === before.message;
 
+// A pipeline's own task is picked up by no node, just before it completes.
+const isFormality = ({ type, node_id }) => type === "EVENT_TYPE_PICKED_UP" && !node_id;
+
 function rowsOf(events) {
   let startedAt;
-  const news = events.filter((event, index) => !repeats(event, events[index - 1]));
+  const news = events.filter((event, index) => !isFormality(event) && !repeats(event, events[index - 1]));
   return news.map(
     ({ sequence, type, time, run, node_id, actor, message, failure, progress, status, next_retry_at }) => {
       const name = words(type);
