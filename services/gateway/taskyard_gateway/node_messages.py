@@ -26,7 +26,8 @@ def check_register(request: ConnectRequest) -> None:
     offer = register.offer
     if not _NODE_ID.fullmatch(offer.id):
         raise invalid(
-            f"The node id {quoted(offer.id)} will not do: use up to 64 letters, digits, dots and dashes"
+            f"The node id {quoted(offer.id)} will not do: "
+            "use up to 64 letters, digits, dots, dashes and underscores"
         )
     for field in ("name", "kind", "isolation"):
         fields.line(field, getattr(offer, field))
