@@ -1,6 +1,7 @@
 """Memory and file descriptors of all three services over a quarter of an hour of work and reconnections."""
 
 import asyncio
+import gc
 import itertools
 import statistics
 import time
@@ -38,9 +39,11 @@ async def run(options):
         drops = itertools.cycle(proxies)
         while not working.done():
             await asyncio.wait([working], timeout=1.5)
+            gc.collect()  # A closed client keeps its connection until its calls are collected.
             for name, service in services.items():
                 process = psutil.Process(service.pid)
-                samples[name].append((process.memory_info().rss / 1e6, process.num_fds()))
+                memory = process.memory_info()  # The kernel may drop shared pages, which would hide growth.
+                samples[name].append(((memory.rss - memory.shared) / 1e6, process.num_fds()))
             next(drops).drop()
         yield Figure("Tasks completed", await working, note=f"{len(samples['node']):,} links dropped")
     for name, taken in samples.items():
