@@ -10,9 +10,10 @@ import psutil
 import pytest
 
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.sandbox.process import local_keeper
 from tests.sandbox.support import isolation_in, leave_children, run, sleepers, unique_seconds
 from tests.support.programs import ROOT
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 NODE = """
 import asyncio, pathlib, sys
@@ -96,6 +97,23 @@ async def test_cancelling_at_any_step_of_the_start_leaves_nothing(isolation, acc
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(run(isolation, access, ["sleep", seconds]), delay)
     await eventually(lambda: set(me.children()) <= children and me.num_fds() <= descriptors)
+    await eventually(lambda: not sleepers(seconds))
+
+
+async def test_cancelling_while_a_keeper_is_forked_ends_its_children_too():
+    """Bubblewrap's child waits for ever if only its parent is killed."""
+    me, seconds = psutil.Process(), unique_seconds()
+
+    async def start():
+        async with local_keeper(["sh", "-c", f"sleep {seconds} & wait"], {"PATH": "/usr/bin:/bin"}):
+            await asyncio.Future()
+
+    before, starting = set(me.children()), asyncio.create_task(start())
+    while set(me.children()) <= before:
+        await asyncio.sleep(0)
+    until(lambda: sleepers(seconds), "the child")  # Blocks the loop, so the start cannot finish.
+    starting.cancel()
+    await asyncio.wait([starting])
     await eventually(lambda: not sleepers(seconds))
 
 

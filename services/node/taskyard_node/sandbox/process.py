@@ -44,15 +44,23 @@ async def local_keeper(command: Sequence[str], env: Mapping[str, str]) -> AsyncI
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            child = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=theirs.fileno(),
-                stdout=asyncio.subprocess.DEVNULL,
-                stderr=asyncio.subprocess.PIPE,
-                env=env,
-                cwd="/",
-                start_new_session=True,
+            starting = asyncio.create_task(
+                asyncio.create_subprocess_exec(
+                    *command,
+                    stdin=theirs.fileno(),
+                    stdout=asyncio.subprocess.DEVNULL,
+                    stderr=asyncio.subprocess.PIPE,
+                    env=env,
+                    cwd="/",
+                    start_new_session=True,
+                )
             )
+            try:
+                child = await asyncio.shield(starting)
+            except asyncio.CancelledError:
+                # asyncio would kill bubblewrap alone, whose child then waits for it for ever.
+                keeper.send_signal(-(await starting).pid, signal.SIGKILL)
+                raise
         ours.setblocking(False)
         try:
             yield ours
@@ -68,7 +76,7 @@ async def local_keeper(command: Sequence[str], env: Mapping[str, str]) -> AsyncI
                     await asyncio.wait_for(child.wait(), 2)
             finally:
                 if child.returncode is None:
-                    keeper.send_signal(child.pid, signal.SIGKILL)
+                    keeper.send_signal(-child.pid, signal.SIGKILL)
 
 
 async def new_socket(control: socket.socket, family: socket.AddressFamily) -> socket.socket | None:
