@@ -7,6 +7,7 @@ from collections import defaultdict
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from typing import NamedTuple
 
+from taskyard import TaskSpec
 from tests.support.waiting import PATIENCE, until
 
 PROCESS_FAULTS = ("kill", "freeze", "terminate")
@@ -84,8 +85,15 @@ def _apply(cluster, fault, progress):
 
 
 def _hold_past_takeover(cluster, link, progress):
+    def holds_a_submission():
+        """A held beat, or a statement that is only being prepared, would do no harm by landing late."""
+        link.heal()
+        link.stall(down=False)
+        until(lambda: link.held("up"), "a message to the database")
+        return link.holds(TaskSpec(executor="job").SerializeToString())
+
     old = cluster.leader()
-    link.stall(down=False)
+    until(holds_a_submission, "a commit of new tasks")
     until(lambda: cluster.leader() != old, "a takeover")
     before = progress()
     until(lambda: progress() > before + 200, "the new leader's events")

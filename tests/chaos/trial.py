@@ -40,11 +40,11 @@ async def trial(cluster, faults, *, seed, count, tasks, rate, overlap=OVERLAP, p
         await inflict(cluster, until_enough(), load.progress, tell_with_count, overlap)
         load.stopping = True
         await asyncio.wait([submitting], timeout=patience)
-        await load.drain(patience)
+        draining = asyncio.create_task(load.drain(patience))
+        await asyncio.wait([draining])
         await load.read_the_end(patience)
-        errors = [
-            repr(each.exception()) for each in (watching, submitting) if each.done() and each.exception()
-        ]
+        ended = [each for each in (watching, submitting, draining) if each.done()]
+        errors = [repr(each.exception()) for each in ended if each.exception()]
         if not submitting.done():
             errors.append("a call never returned")
     history.executions = set(cluster.journal.read_text().splitlines())

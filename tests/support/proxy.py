@@ -66,6 +66,9 @@ class Proxy:
         """How many bytes wait to go "up" or "down"."""
         return sum(end.waiting_bytes for end in list(self._ends) if end.way == way)
 
+    def holds(self, text):
+        return any(text in data for end in list(self._ends) for _, data in list(end.waiting))
+
     def _run(self, coroutine):
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
