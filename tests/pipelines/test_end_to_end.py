@@ -97,6 +97,8 @@ async def test_a_goal_becomes_a_checked_commit_though_the_scheduler_dies_in_each
         followed = await asyncio.to_thread(yard.cli, "pipeline", "watch", id)
         pipeline = await get()
         task = pipeline.task
+        # A kill may fall between an assignment's commit and its sending.
+        unsent = [each.task_id async for each in client.events() if "never reached" in each.message]
 
     assert followed.stdout.strip() == task.result.commit_sha == git(repo, "rev-parse", "release")
     assert "changes: Say that it quotes" in followed.stderr and "landed on release" in followed.stderr
@@ -107,7 +109,8 @@ async def test_a_goal_becomes_a_checked_commit_though_the_scheduler_dies_in_each
     assert task.result.receipt.commit_sha == task.result.commit_sha
 
     # One plan, four pieces of work with their reviews, a merge and a delivery: each ran once.
-    assert [(each.status, each.runs) for each in pipeline.steps] == [(tasks.TASK_STATUS_COMPLETED, 1)] * 11
+    runs = [(each.status, each.runs - unsent.count(each.task_id)) for each in pipeline.steps]
+    assert runs == [(tasks.TASK_STATUS_COMPLETED, 1)] * 11
     executors = {(each.step.stage, each.step.subtask): each.executor for each in pipeline.steps}
     assert (executors[tasks.STAGE_REVIEW, "csv"], executors[tasks.STAGE_REVIEW, "tsv"]) == ("claude", "codex")
     assert len({each.node_id for each in pipeline.steps}) == 2
