@@ -11,8 +11,8 @@ from starlette.types import Receive, Scope, Send
 
 from taskyard.errors import Code, TaskyardError, not_found, quoted
 from taskyard_gateway.handlers import Handlers
-from taskyard_gateway.http.events import Feeds
 from taskyard_gateway.http.exchange import Exchange, unary
+from taskyard_gateway.http.feeds import Feeds
 from taskyard_gateway.http.nodes import PollingNodes
 from taskyard_gateway.http.origins import Hosts
 from taskyard_gateway.http.replies import JSON, Refused, error_response

@@ -11,7 +11,7 @@ from taskyard.v1.access_service_pb2 import Permission
 from taskyard.v1.http_pb2 import ErrorBody
 from taskyard_gateway.http.comments import about
 from taskyard_gateway.http.query import parameters_of, short_names
-from taskyard_gateway.http.replies import JSON
+from taskyard_gateway.http.replies import BINARY, JSON
 from taskyard_gateway.http.route import WHOLE, Route
 from taskyard_gateway.rule import RULES
 
@@ -76,7 +76,7 @@ def _operation(route: Route, schemas: "_Schemas") -> Schema:
         "parameters": _parameters(route, schemas),
     }
     if route.takes is bytes:
-        operation["requestBody"] = {"content": {"application/octet-stream": {}}}
+        operation["requestBody"] = {"content": {BINARY: {}}}
     elif route.has_body:
         taken = getattr(route.takes, "DESCRIPTOR", None) or _part(rpc.input_type, route.body)
         operation["requestBody"] = {"content": {JSON: {"schema": schemas.message(taken)}}}

@@ -18,7 +18,7 @@ from taskyard.v1.http_pb2 import ErrorBody, ErrorDetail
 
 T = TypeVar("T")
 
-JSON = "application/json"
+JSON, BINARY = "application/json", "application/octet-stream"
 # Whatever an answer holds, a browser that opens it runs nothing, and no cache keeps it.
 INERT = [
     (b"cache-control", b"no-store"),

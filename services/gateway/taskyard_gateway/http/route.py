@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from taskyard.limits import MIB
 from taskyard_gateway.http.query import Parameters, parameters_of
+from taskyard_gateway.http.replies import JSON
 
 if TYPE_CHECKING:
     from taskyard_gateway.http.exchange import Exchange
@@ -43,7 +44,7 @@ class Route:
     # The messages of its body and answer, where they are not the RPC's. `bytes` is a raw body.
     takes: type[Message] | type[bytes] | None = None
     gives: type[Message] | None = None
-    media: tuple[str, ...] = ("application/json",)
+    media: tuple[str, ...] = (JSON,)
     # Query parameters that are no field of the request, with their descriptions.
     options: Mapping[str, str] = field(default_factory=dict)
     # The fields of the request that the query may set, if not all.

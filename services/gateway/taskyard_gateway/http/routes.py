@@ -21,9 +21,9 @@ from taskyard.v1 import session_service_pb2 as session
 from taskyard.v1 import stats_service_pb2 as stats
 from taskyard.v1 import task_service_pb2 as task
 from taskyard.v1 import webhook_service_pb2 as webhook
-from taskyard_gateway.http import ai_tasks, console, events, files, nodes, openapi, tasks
+from taskyard_gateway.http import ai_tasks, console, events, exports, files, nodes, openapi, sign_in, tasks
 from taskyard_gateway.http.exchange import Exchange
-from taskyard_gateway.http.replies import JSON, convert, json_response, reply
+from taskyard_gateway.http.replies import BINARY, JSON, convert, json_response, reply
 from taskyard_gateway.http.route import Route
 from taskyard_gateway.http.streams import SSE
 
@@ -32,10 +32,8 @@ HEALTH = "/healthz"
 _AI_TASKS = "/api/projects/{project_id}/ai-tasks"
 _UPLOADED = ("project", "name", "media_type")
 
-_export = partial(Route, media=files.EXPORTS, options={"format": "jsonl, the default, or csv."})
-_download = partial(
-    Route, request=artifact.DownloadArtifactRequest, media=(files.BINARY,), queried=("project",)
-)
+_export = partial(Route, media=exports.MEDIA, options={"format": "jsonl, the default, or csv."})
+_download = partial(Route, request=artifact.DownloadArtifactRequest, media=(BINARY,), queried=("project",))
 _upload = partial(Route, request=artifact.UploadArtifactRequest, answer="artifact", status=201, takes=bytes)
 _ai_task = partial(Route, gives=http.AiTask)
 _node_call = partial(Route, request=node.ConnectRequest, takes=http.NodeCall, exact=True)
@@ -70,7 +68,7 @@ ROUTES: list[Route] = [
     Route("GET /api/tasks/{id}/logs", task.ReadLogsRequest, serve=tasks.logs, gives=http.LogPage,
           media=(JSON, SSE), options={"page_token": "Where to start: a token of a page, or an event's id."}),
     Route("GET /api/tasks/{id}/artifacts", artifact.ListArtifactsRequest),
-    Route("GET /api/tasks/{id}/diff", task.GetTaskRequest, serve=files.diff, media=(files.BINARY,),
+    Route("GET /api/tasks/{id}/diff", task.GetTaskRequest, serve=files.diff, media=(BINARY,),
           about="Sends the task's change as a patch. 409 if it has made no commit."),
     Route("POST /api/tasks/{id}/cancel", task.CancelTaskRequest, "task"),
     Route("POST /api/tasks/{id}/approve", task.ApproveTaskRequest, "task"),
@@ -89,8 +87,8 @@ ROUTES: list[Route] = [
           about="Lists the tasks that failed by themselves, newest first."),
     Route("GET /api/events", task.WatchEventsRequest, serve=events.watch_project, media=(SSE,)),
     Route("GET /api/events/history", task.ListEventsRequest),
-    _export("GET /api/export", task.ExportTasksRequest, serve=files.export_tasks),
-    _export("GET /api/export/events", task.ListEventsRequest, serve=files.export_events,
+    _export("GET /api/export", task.ExportTasksRequest, serve=exports.tasks),
+    _export("GET /api/export/events", task.ListEventsRequest, serve=exports.events,
             queried=("project", "task_id"), about="Sends every event so far, oldest first."),
     _upload("POST /api/artifacts", serve=files.upload, queried=_UPLOADED, about="Stores a source bundle."),
     _download("GET /api/artifacts/{id}", serve=files.artifact),
@@ -173,10 +171,10 @@ ROUTES: list[Route] = [
             queried=(*_UPLOADED, "task_id", "attempt_token", "kind"), about="Stores a file of an attempt."),
     _download("GET /node/artifacts/{id}", serve=files.artifact),
 
-    Route("POST /api/session", None, serve=console.sign_in, takes=http.SignIn, most_bytes=4 * KIB,
+    Route("POST /api/session", None, serve=sign_in.begin, takes=http.SignIn, most_bytes=4 * KIB,
           gives=access.GetIdentityResponse, about="Signs a browser in, and sets its cookie."),
     Route("GET /api/session", access.GetIdentityRequest, about="Says who is signed in."),
-    Route("DELETE /api/session", None, serve=console.sign_out, about="Signs a browser out."),
+    Route("DELETE /api/session", None, serve=sign_in.end, about="Signs a browser out."),
     Route("POST /api/session/codes", session.CreateSignInCodeRequest, status=201, keep="code"),
     Route(f"GET {HEALTH}", None, serve=_health, gives=http.Health, about="503 if it cannot serve."),
     Route("GET /api/openapi.json", None, serve=_describe, about="Gives this document."),

@@ -1,10 +1,12 @@
 """Answers that come in parts: following a stream across failovers, and server-sent events."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 from google.protobuf.message import Message
 
@@ -20,6 +22,7 @@ SSE = "text/event-stream"
 _OUTAGE_SECONDS = 30
 _KEEPALIVE_SECONDS = 15
 _FAREWELL_SECONDS = 1
+_UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9._-]")
 
 
 class Outage:
@@ -73,6 +76,16 @@ async def begin(exchange: Exchange, media_type: str, headers: Mapping[str, str],
     raw = [*INERT, *((name.encode(), value.encode()) for name, value in given.items())]
     await exchange.send({"type": "http.response.start", "status": status, "headers": raw})
     exchange.streaming = True
+
+
+def attachment(name: str) -> dict[str, str]:
+    """The headers of a file that a browser will save, and not show or run."""
+    name = name.rpartition("/")[2]
+    plain = _UNSAFE_IN_NAME.sub("_", name)
+    return {
+        "content-disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}",
+        "cross-origin-resource-policy": "same-origin",
+    }
 
 
 async def write(exchange: Exchange, data: bytes, more: bool = True) -> None:

@@ -11,8 +11,9 @@ from taskyard.v1.http_pb2 import Assignee, LogPage
 from taskyard.v1.log_pb2 import LogEntry, LogPosition
 from taskyard.v1.participant_service_pb2 import AssignParticipantRequest
 from taskyard.v1.task_pb2 import Task
-from taskyard_gateway.http.events import frames_of, last_event_id
+from taskyard_gateway.http.events import last_event_id
 from taskyard_gateway.http.exchange import Exchange
+from taskyard_gateway.http.feeds import frames_of
 from taskyard_gateway.http.replies import convert, reply, shown
 from taskyard_gateway.http.streams import SSE, begin_events, follow, frame, send_events, write
 
