@@ -1,9 +1,10 @@
-"""Fixtures for tests that need running services.
+"""Fixtures for tests that need running services or a store.
 
 Yards use SQLite, or PostgreSQL with `--store postgres`. A test marked `@pytest.mark.both_stores` runs
 once on each, whether it asks for `tenant`, `client`, `new_yard` or `new_database`.
 """
 
+import shutil
 import signal
 from contextlib import ExitStack
 from functools import cache
@@ -12,6 +13,8 @@ import pytest
 
 from tests.support.model_server import ModelServer
 from tests.support.postgres import Postgres
+from tests.support.simulation import Simulation
+from tests.support.stores import open_store
 from tests.support.tenant import Tenant
 from tests.support.yard import Yard
 
@@ -100,6 +103,31 @@ def new_yard(request, store_name, tmp_path_factory):
     for yard in yards:
         yard.__exit__()
         print(yard.log_tails())
+
+
+@pytest.fixture(scope="session")
+async def empty_database(tmp_path_factory):
+    path = tmp_path_factory.mktemp("core") / "empty.db"
+    await (await open_store(str(path))).close()
+    return path
+
+
+@pytest.fixture
+async def store(empty_database, store_name, new_database, tmp_path):
+    database = (
+        new_database() if store_name == "postgres" else shutil.copy(empty_database, tmp_path / "core.db")
+    )
+    store = await open_store(str(database))
+    async with store.leadership():
+        yield store
+    await store.close()
+
+
+@pytest.fixture
+async def sim(store):
+    simulation = Simulation(store)
+    await simulation.restart()
+    return simulation
 
 
 @pytest.fixture

@@ -142,7 +142,7 @@ async def test_an_http_listener_follows_a_renewal(tmp_path):
         with pytest.raises((OSError, asyncio.IncompleteReadError)):
             anonymous = ssl.create_default_context(cafile=tmp_path / "ca.crt")
             await (await asyncio.open_connection("127.0.0.1", port, ssl=anonymous))[0].readexactly(5)
-    assert all(greeted)
+    assert greeted and all(greeted)
 
 
 def test_a_half_written_renewal_changes_nothing(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from taskyard.v1.node_service_pb2 import (
     LogChunk,
 )
 from taskyard.v1.task_service_pb2 import ListTasksRequest, TaskFilter
-from tests.api.played_node import PlayedNode
+from tests.support.played_node import PlayedNode
 from tests.support.waiting import eventually
 
 

@@ -15,7 +15,7 @@ from taskyard_scheduler.core.blockers import Explainer
 from taskyard_scheduler.core.record import PENDING, PROCESSING
 from taskyard_scheduler.core.retries import FAILURES
 from taskyard_scheduler.store.tasks import read_rows
-from tests.core.simulation import spec
+from tests.support.simulation import spec
 
 PROJECTS = ("default", "capped")
 

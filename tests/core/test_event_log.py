@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK, Progress
 from taskyard_scheduler.store import events as log
 from taskyard_scheduler.store.schema import events, tasks
-from tests.core.simulation import spec
+from tests.support.simulation import spec
 
 pytestmark = pytest.mark.both_stores
 

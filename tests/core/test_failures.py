@@ -8,8 +8,8 @@ from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard.v1.task_pb2 import Budget, Usage
 from taskyard_scheduler.core.retries import FAILURES
-from tests.core.simulation import spec
 from tests.support.programs import ROOT
+from tests.support.simulation import spec
 
 BROKE, QUOTA = tasks.FAILURE_CODE_EXECUTOR_FAILED, tasks.FAILURE_CODE_QUOTA_EXCEEDED
 

@@ -8,7 +8,7 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
-from tests.core.simulation import Simulation, spec
+from tests.support.simulation import Simulation, spec
 
 FATAL = tasks.FAILURE_CODE_INVALID_TASK
 AGENT = ExecutorOffer(name="echo", amend=api.AMEND_DELIVERY_LIVE)

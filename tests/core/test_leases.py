@@ -6,7 +6,7 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import Heartbeat
 from taskyard_scheduler.core import leases
-from tests.core.simulation import LINK
+from tests.support.simulation import LINK
 
 
 async def test_a_broken_stream_alone_requeues_nothing(sim):

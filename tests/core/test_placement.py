@@ -6,7 +6,7 @@ from taskyard.times import timestamp
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
-from tests.core.simulation import spec
+from tests.support.simulation import spec
 
 
 async def test_higher_priority_goes_first_and_then_the_oldest_whatever_they_require(sim):

@@ -3,8 +3,8 @@
 import pytest
 
 from taskyard_scheduler.core.record import COMPLETED
-from tests.core.simulation import Simulation
 from tests.core.storm import Storm
+from tests.support.simulation import Simulation
 
 STEPS = 400
 

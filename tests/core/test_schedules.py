@@ -9,7 +9,7 @@ from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import schedule_service_pb2 as api
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED
 from taskyard_scheduler.core.commands import schedules
-from tests.core.simulation import Simulation, spec
+from tests.support.simulation import Simulation, spec
 
 BERLIN = ZoneInfo("Europe/Berlin")
 

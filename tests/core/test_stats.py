@@ -9,7 +9,7 @@ from taskyard.v1 import stats_service_pb2 as stats
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Usage
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest, CancelTaskRequest, RetryTasksRequest
-from tests.core.simulation import START, spec
+from tests.support.simulation import START, spec
 
 MINUTE, HOUR, DAY = stats.RESOLUTION_MINUTE, stats.RESOLUTION_HOUR, stats.RESOLUTION_DAY
 

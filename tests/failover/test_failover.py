@@ -14,9 +14,9 @@ from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, LogChunk
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PROCESSING
-from tests.api.played_node import PlayedNode
 from tests.failover.pair import Pair
 from tests.support.calls import echo, until_running
+from tests.support.played_node import PlayedNode
 from tests.support.postgres import Postgres
 from tests.support.programs import missing, need
 from tests.support.proxy import Proxy

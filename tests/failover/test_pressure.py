@@ -16,7 +16,7 @@ from taskyard.v1.task_service_pb2 import GetTaskRequest, SubmitTasksRequest, Wat
 from taskyard_gateway import link as gateway_link
 from taskyard_scheduler import inbox
 from taskyard_scheduler.links import Link
-from tests.api.played_node import PlayedNode
+from tests.support.played_node import PlayedNode
 
 
 async def test_heartbeats_pass_a_flood_of_submissions(tenant, client):

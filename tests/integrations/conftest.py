@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.integrations.stand_in import new_bridge
+from tests.integrations.bridge import new_bridge
 from tests.support.tenant import Tenant
 
 # `script` runs the lines of its prompt that start with "$ ".

@@ -2,17 +2,12 @@
 
 import json
 import re
-import sys
 import threading
 from dataclasses import dataclass
-from itertools import count
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.support.http_server import LocalServer, QuietHandler
-from tests.support.waiting import PATIENCE, until
-from tests.support.yard import Service
-
-_bridges = count()
+from tests.support.waiting import PATIENCE
 
 
 @dataclass
@@ -98,46 +93,6 @@ class _Handler(QuietHandler):
             return
         request.status, value, *more = answer
         content = b"" if value is None else json.dumps(value, separators=(",", ":")).encode()
-        self.send_response(request.status)
-        for name, text in {**(more[0] if more else {}), "Content-Length": len(content)}.items():
-            self.send_header(name, str(text))
-        self.end_headers()
-        self.wfile.write(content)
+        self.reply(request.status, dict(*more).items(), content)
 
     do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
-
-
-def new_bridge(tenant, *arguments, env=None):
-    """`taskyard bridge ...`, not yet started. The caller must end it."""
-    yard = tenant.yard
-    argv = [sys.executable, "-m", "taskyard_cli", "bridge", *map(str, arguments), "--project", tenant.project]
-    log = yard.folder / f"bridge-{next(_bridges)}.log"
-    return Service(argv, yard.env | (env or {}), log, yard.folder, "watching")
-
-
-class Executioner:
-    """Kills a bridge just before, and again just after, each step that `step_of` gives a new name."""
-
-    def __init__(self, server, bridge, step_of):
-        self.bridge, self.step_of, self.kills = bridge, step_of, []
-        server.around = self._around
-
-    def _around(self, request, apply):
-        step = self.step_of(request)
-        for moment in ("before", "after") if step else ():
-            if (moment, step) not in self.kills:
-                self.kills.append((moment, step))
-                if moment == "after":
-                    apply()
-                self.bridge.process.kill()
-                return "lose"
-        return apply()
-
-    def restart_until(self, condition, what):
-        def met():
-            if self.bridge.process.poll() is not None:
-                assert self.bridge.process.returncode == -9, self.bridge.output()
-                self.bridge.start(wait=False)
-            return condition()
-
-        return until(met, what)

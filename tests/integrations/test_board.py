@@ -4,8 +4,8 @@ import json
 
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED
 from tests.integrations.board_server import BoardServer, card
+from tests.integrations.bridge import Executioner
 from tests.integrations.helpers import INJECTION, reaches, tasks_of
-from tests.integrations.stand_in import Executioner
 from tests.support.repos import make_repo
 from tests.support.waiting import eventually, until
 

@@ -9,9 +9,9 @@ import pytest
 from taskyard import TaskFilter
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED
 from taskyard_integrations.github.issues import visible
+from tests.integrations.bridge import Executioner
 from tests.integrations.github_server import TOKEN, GitHubServer
 from tests.integrations.helpers import INJECTION, reaches
-from tests.integrations.stand_in import Executioner
 from tests.support.git_server import HttpsGitServer
 from tests.support.repos import commit, git, make_repo
 from tests.support.waiting import until

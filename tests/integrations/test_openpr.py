@@ -2,9 +2,9 @@
 
 import json
 
+from tests.integrations.bridge import Executioner
 from tests.integrations.helpers import INJECTION, tasks_of
 from tests.integrations.openpr_server import OpenPrServer, error
-from tests.integrations.stand_in import Executioner
 from tests.support.waiting import until
 
 BALLOT = {"choice": "no", "reason": "It would remove the only check that protects the release branch."}

@@ -54,6 +54,8 @@ setup = "echo no compiler; exit 4"
     env = {"PASSED": PASSED, "CANARY": CANARY}
     async with running_node(shared_yard, shell_config(shared, extra=extra), env=env) as running:
         yield running
+        await eventually(lambda: not leftovers(running[0]), "every attempt's folder to be removed")
+        assert "attempt crashed" not in running[0].output()
 
 
 @pytest.fixture
@@ -192,8 +194,3 @@ async def test_the_answer_is_held_to_the_schema(client):
     schema = '{"type": "object", "required": ["n"]}'
     task = await completed(client, script("""echo 'So: {"n": 2}. Done.'""", output_schema=schema))
     assert task.result.data.struct_value["n"] == 2
-
-
-async def test_no_folder_is_left(running):
-    await eventually(lambda: not leftovers(running[0]))
-    assert "attempt crashed" not in running[0].output()

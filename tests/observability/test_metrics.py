@@ -21,9 +21,9 @@ from taskyard.v1.task_pb2 import (
     Usage,
 )
 from taskyard_cli.authority import Authority
-from tests.api.played_node import PlayedNode
 from tests.observability.scraping import Scrape
 from tests.support.calls import echo
+from tests.support.played_node import PlayedNode
 from tests.support.programs import ROOT, need
 from tests.support.tenant import Tenant
 from tests.support.waiting import eventually

@@ -1,11 +1,10 @@
 import pytest
 
-from tests.core.conftest import empty_database, sim, store  # noqa: F401
 from tests.pipelines.played import Played, agent
 
 
 @pytest.fixture
-async def played(sim):  # noqa: F811
+async def played(sim):
     """A simulation with one roomy node that has two agents, a command and the merge queue's executor."""
     executors = [agent("codex"), agent("claude"), "deploy", "taskyard/land"]
     offer = {"repos": ["/repo"], "capabilities": ["gpu"], "free_form_checks": True}

@@ -32,10 +32,7 @@ class Echo(QuietHandler):
     def do_GET(self):
         self.server.paths.append(self.path)
         body = self.rfile.read(int(self.headers.get("content-length", 0))) or f"{self.server.url}\n".encode()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        self.reply(200, content=body)
 
     do_POST = do_GET
 

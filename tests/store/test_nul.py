@@ -8,7 +8,7 @@ from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, LogChunk
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Failure, Result
 from taskyard.v1.task_service_pb2 import TaskFilter
-from tests.api.played_node import PlayedNode
+from tests.support.played_node import PlayedNode
 
 pytestmark = pytest.mark.both_stores
 

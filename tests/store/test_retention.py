@@ -19,8 +19,8 @@ from taskyard_scheduler.store.blobs import DatabaseBlobs
 from taskyard_scheduler.store.events import project_events
 from taskyard_scheduler.store.loading import answer, load_state
 from taskyard_scheduler.store.writes import Mode, every_column, writes_for
-from tests.core.simulation import Simulation, spec
 from tests.support.calls import echo, refusal
+from tests.support.simulation import Simulation, spec
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.both_stores

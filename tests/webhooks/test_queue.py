@@ -5,12 +5,11 @@ import pytest
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard_scheduler.core import deliveries
-from tests.core.conftest import empty_database, sim, store  # noqa: F401
-from tests.core.simulation import spec
+from tests.support.simulation import spec
 
 
 @pytest.fixture
-async def sender(sim):  # noqa: F811
+async def sender(sim):
     """A node that collects its orders."""
     node = await sim.add_node("sender", executors=[ExecutorOffer(name="hooks", kind="webhook")])
     node.orders, read = [], node.read

@@ -1,1 +1,0 @@
-from tests.core.conftest import empty_database, store  # noqa: F401
