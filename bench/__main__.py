@@ -1,7 +1,7 @@
 """Run benchmark suites, and print their figures beside their targets.
 
 A suite is a module bench/suites/NAME.py with a docstring and a function `run(options)`, plain or
-async, that yields or returns bench.figures.Figure objects. `options.quick` asks for a run of a few
+async, that yields bench.figures.Figure objects. `options.quick` asks for a run of a few
 seconds, and `options.folder` is an empty scratch folder. A suite that takes flags of its own also
 has `add_arguments(parser)`. The exit status is 1 if a suite breaks or a full run misses a target.
 """
@@ -50,12 +50,8 @@ def parse() -> tuple[argparse.Namespace, dict[str, ModuleType]]:
 
 
 async def collect(module: ModuleType, options: argparse.Namespace, figures: list[Figure]) -> None:
-    outcome = module.run(options)
-    if inspect.isasyncgen(outcome):
-        async for figure in outcome:
-            figures.append(figure)
-    else:
-        figures.extend(await outcome)
+    async for figure in module.run(options):
+        figures.append(figure)
 
 
 def table(name: str, figures: list[Figure]) -> Table:
@@ -81,7 +77,7 @@ def main() -> int:
             options.folder.mkdir()
             figures: list[Figure] = []
             try:
-                if inspect.isasyncgenfunction(module.run) or inspect.iscoroutinefunction(module.run):
+                if inspect.isasyncgenfunction(module.run):
                     runner.run(collect(module, options, figures))
                 else:
                     figures.extend(module.run(options))

@@ -1,6 +1,8 @@
 """What a suite reports, and the sums that suites share."""
 
 import math
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import psutil
@@ -37,6 +39,16 @@ class Figure:
 def percentile(samples: list[float], percent: float) -> float:
     """By nearest rank."""
     return sorted(samples)[max(0, math.ceil(len(samples) * percent / 100) - 1)]
+
+
+def memory_mb(pid: int) -> float:
+    return psutil.Process(pid).memory_info().rss / 1e6
+
+
+def cpu_time(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
 
 def cpu_seconds(pid: int, children: bool = True) -> float:

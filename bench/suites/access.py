@@ -4,8 +4,7 @@ import argparse
 import hashlib
 from collections.abc import Iterator
 
-from bench.figures import Figure
-from bench.suites.text import cpu_time
+from bench.figures import Figure, cpu_time
 from taskyard.internal.v1.directory_pb2 import Directory
 from taskyard_gateway.access import WRITE, Access
 

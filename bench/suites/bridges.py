@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from bench.figures import Figure, cpu_seconds
 from tests.integrations.board_server import BoardServer, card
+from tests.integrations.bridge import new_bridge
 from tests.integrations.github_server import TOKEN, GitHubServer
-from tests.integrations.stand_in import new_bridge
 from tests.support.repos import make_repo
 from tests.support.tenant import Tenant
 from tests.support.waiting import until

@@ -5,7 +5,7 @@ import statistics
 import time
 
 from bench.figures import Figure, percentile
-from bench.suites.scheduling import echo, fill
+from bench.inputs import echo, fill
 from taskyard import TaskSpec
 from taskyard.v1.stats_service_pb2 import GetStatsRequest
 from tests.console.browser import chromium, new_context

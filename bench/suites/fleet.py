@@ -6,9 +6,7 @@ import random
 import time
 from contextlib import AsyncExitStack
 
-import psutil
-
-from bench.figures import Figure, cpu_seconds, percentile
+from bench.figures import Figure, cpu_seconds, memory_mb, percentile
 from bench.peers.board import VARIABLE, new_board, payload
 from taskyard import TaskSpec
 from taskyard.home import Home
@@ -102,8 +100,7 @@ async def idle(yard, client, board, scale):
     await asyncio.sleep(period)
     for name, service, used in zip(("scheduler", "gateway", "node"), yard.services, before, strict=True):
         yield Figure(f"Idle {name}, CPU", 100 * (cpu_seconds(service.pid) - used) / period, "%", at_most=1)
-        memory = psutil.Process(service.pid).memory_info().rss / 1e6
-        yield Figure(f"Idle {name}, memory", memory, "MB", at_most=120)
+        yield Figure(f"Idle {name}, memory", memory_mb(service.pid), "MB", at_most=120)
 
 
 async def run(options):

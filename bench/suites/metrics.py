@@ -4,10 +4,8 @@ import asyncio
 import statistics
 import time
 
-import psutil
-
-from bench.figures import Figure, cpu_seconds
-from bench.suites.scheduling import NODE, echo, fill
+from bench.figures import Figure, cpu_seconds, memory_mb
+from bench.inputs import ECHO_NODE, echo, fill
 from tests.observability.scraping import Scrape
 from tests.support.yard import Yard, free_address
 
@@ -36,9 +34,7 @@ async def scrapes(scheduler, client, size):
     cpu = 1000 * (cpu_seconds(scheduler.pid) - before) / SCRAPES
     note = f"{statistics.median(times):.0f} ms to answer"
     yield Figure(f"The scheduler's CPU for a scrape with {size:,} pending", cpu, "ms", at_most=50, note=note)
-    yield Figure(
-        "Its memory with them", psutil.Process(scheduler.pid).memory_info().rss / 1e6, "MB", at_most=1000
-    )
+    yield Figure("Its memory with them", memory_mb(scheduler.pid), "MB", at_most=1000)
 
 
 async def run(options):
@@ -47,7 +43,7 @@ async def run(options):
         with Yard(options.folder / f"metrics-{state}") as yard:
             scheduler = yard.start_scheduler(**settings)
             yard.start_gateway()
-            yard.start_node(NODE)
+            yard.start_node(ECHO_NODE)
             async with yard.client() as client:
                 cost = await task_cost(scheduler, client, 10_000 if options.quick else 20_000)
                 yield Figure(f"The scheduler's CPU for a task, with metrics {state}", cost, "µs")

@@ -4,9 +4,8 @@ import asyncio
 import statistics
 import time
 
-import psutil
-
-from bench.figures import Figure, cpu_seconds
+from bench.figures import Figure, cpu_seconds, memory_mb
+from bench.inputs import LINE
 from taskyard import TaskSpec
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from tests.support.repos import make_repo
@@ -22,7 +21,6 @@ argv = ["sh"]
 kind = "python"
 function = "bench.suites.node:nothing"
 """
-LINE = "2027-01-31 09:00:00 INFO build: compiled src/module_name.c in 12 ms (cache=miss)"
 
 
 async def nothing(spec):
@@ -75,11 +73,11 @@ async def overhead(client, folder, files, runs, at_most=None):
 
 async def memory(client, node, megabytes):
     flood = TaskSpec(executor="sh", prompt=f"yes '{LINE}' | head -c {megabytes * 10**6}", max_attempts=1)
-    process, began, peak = psutil.Process(node.pid), time.perf_counter(), 0
+    began, peak = time.perf_counter(), 0
     running = asyncio.create_task(complete(client, flood))
     while not running.done():
-        peak = max(peak, process.memory_info().rss)
+        peak = max(peak, memory_mb(node.pid))
         await asyncio.sleep(0.02)
     await running
     note = f"redacted and stored in {time.perf_counter() - began:.0f} s"
-    return Figure(f"Peak node memory, {megabytes:,} MB of output", peak / 1e6, "MB", at_most=200, note=note)
+    return Figure(f"Peak node memory, {megabytes:,} MB of output", peak, "MB", at_most=200, note=note)

@@ -4,27 +4,21 @@ import statistics
 import time
 
 from bench.figures import Figure, cpu_seconds, percentile
+from bench.inputs import graph
 from taskyard.home import Home
 from taskyard.transport import open_channel
 from taskyard.v1.node_service_pb2 import AttemptResult, ConnectRequest
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from taskyard.v1.task_pb2 import STAGE_MERGE, STAGE_PLAN, STAGE_REVIEW, TASK_STATUS_COMPLETED, Result
-from tests.api.played_node import PlayedNode
+from tests.support.played_node import PlayedNode
 from tests.support.tenant import Tenant
 from tests.support.yard import Yard
 
 PROMPT = "x" * 1000
-SHAPES = {
-    "chain": lambda number, count: [number - 1] if number else [],
-    "fan-in": lambda number, count: range(number) if number == count - 1 else [],
-}
 
 
 def manifest(shape, count):
-    return [
-        {"name": str(n), "prompt": PROMPT, "after": [str(each) for each in SHAPES[shape](n, count)]}
-        for n in range(count)
-    ]
+    return [links | {"prompt": PROMPT} for links in graph(shape, count)]
 
 
 async def play(client, node, subtasks):
@@ -74,7 +68,7 @@ async def run(options):
                 note=note,
             )
 
-            for shape in SHAPES:
+            for shape in ("chain", "fan-in"):
                 took, cpu = {}, {}
                 for count, times in ((20, 10 * repeats), (200, repeats)):
                     began, spent = time.perf_counter(), cpu_seconds(yard.scheduler.pid)

@@ -3,27 +3,11 @@
 import statistics
 import time
 
-import psutil
-
-from bench.figures import Figure
-from taskyard import TaskSpec
+from bench.figures import Figure, memory_mb
+from bench.inputs import ECHO_NODE, echo, fill, graph
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from taskyard.v1.task_service_pb2 import ListTasksRequest, TaskFilter
 from tests.support.yard import Yard
-
-NODE = 'slots = 100\n[executors.echo]\nkind = "echo"'
-PROMPT = "x" * 200
-BATCH = 500
-
-
-def echo(**fields):
-    return TaskSpec(**{"executor": "echo", "prompt": PROMPT, **fields})
-
-
-async def fill(client, count, spec):
-    for _ in range(count // BATCH):
-        tasks = await client.submit_many([spec] * BATCH)
-    return tasks[-1]
 
 
 async def rate(client, count):
@@ -45,12 +29,7 @@ async def backlog(yard, client, size):
     yield Figure(
         f"Dispatch beside {size:,} unrunnable tasks", 100 * beside / alone, "%", at_least=80, note=note
     )
-    yield Figure(
-        "The scheduler's memory with them",
-        psutil.Process(yard.scheduler.pid).memory_info().rss / 1e6,
-        "MB",
-        at_most=1000,
-    )
+    yield Figure("The scheduler's memory with them", memory_mb(yard.scheduler.pid), "MB", at_most=1000)
     yard.scheduler.kill()
     began = time.perf_counter()
     yard.scheduler.start(wait=False)
@@ -89,17 +68,10 @@ async def history(yard, client, size):
 
 
 async def graphs(yard, client, size):
-    shapes = {
-        "chain": lambda count: [echo(name=str(n), after=[str(n - 1)] if n else []) for n in range(count)],
-        "fan-in": lambda count: [
-            *(echo(name=str(n)) for n in range(count)),
-            echo(after=map(str, range(count))),
-        ],
-    }
-    for name, shape in shapes.items():
+    for name in ("chain", "fan-in"):
         took = []
         for count in (size // 1000, size // 100):
-            specs, began = shape(count), time.perf_counter()
+            specs, began = [echo(**links) for links in graph(name, count)], time.perf_counter()
             await client.wait((await client.submit_many(specs))[-1].id)
             took.append(time.perf_counter() - began)
         note = f"{took[1]:.2f} s against {took[0]:.2f} s"
@@ -111,7 +83,7 @@ async def graphs(yard, client, size):
 async def run(options):
     for scenario in (graphs, backlog, history):
         with Yard(options.folder / scenario.__name__) as yard:
-            yard.start().start_node(NODE)
+            yard.start().start_node(ECHO_NODE)
             async with yard.client() as client:
                 async for figure in scenario(yard, client, 50_000 if options.quick else 1_000_000):
                     yield figure

@@ -10,12 +10,12 @@ from contextlib import ExitStack
 import psutil
 
 from bench.figures import Figure
-from taskyard import TaskSpec
+from bench.inputs import echo
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.yard import Yard
 
-BATCH = [TaskSpec(executor="echo", prompt="x" * 200)] * 20
+BATCH = [echo()] * 20
 
 
 def add_arguments(parser):

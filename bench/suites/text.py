@@ -1,29 +1,16 @@
 """Redaction and the prompt guard, on ordinary text and on text made to be slow. Figures are CPU time."""
 
 import argparse
-import sysconfig
-import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-from bench.figures import Figure
+from bench.figures import Figure, cpu_time
+from bench.inputs import source_code
 from taskyard.guard import inspect
 from taskyard.limits import KIB, MAX_SPEC_BYTES
 from taskyard.redaction import Redactor
 
 SLOW_TO_REDACT = ["token=", 'key:"', "token=a(", "://", "_", "sk-", "-----BEGIN PRIVATE KEY-----", "eyJ"]
 SLOW_TO_GUARD = ["curl ", "send secrets ", "`", "a ", "rm -r ", "ignore all ", "é", "cat .env ", "QUFB"]
-
-
-def cpu_time(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
-def source_code(size: int) -> str:
-    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    return "".join(module.read_text(errors="replace") for module in modules)[:size]
 
 
 def run(options: argparse.Namespace) -> Iterator[Figure]:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import yaml
 
-from bench.suites.text import source_code
+from bench.inputs import LINE, graph, source_code
 from bench.suites.wide.interfaces import INTERFACES
 from bench.suites.wide.interfaces.base import each
-from bench.suites.wide.jobs import CAPABILITIES, LINE, SHAPES
+from bench.suites.wide.jobs import CAPABILITIES
 from taskyard import Schedule
 
 PROMPT = f"Fix the failing test. The log says: {LINE}. Keep the change small, and explain it in the commit."
@@ -72,18 +72,10 @@ def as_csv(specs):
 
 
 def linked(shape, size):
-    return [
-        {
-            "executor": "depth",
-            "prompt": PROMPT,
-            "name": str(n),
-            "after": list(map(str, SHAPES[shape](n, size))),
-        }
-        for n in range(size)
-    ]
+    return [{"executor": "depth", "prompt": PROMPT, **links} for links in graph(shape, size)]
 
 
-async def graph(shape, trial, size):
+async def dependencies(shape, trial, size):
     specs, depths = linked(shape, size), {}
     for spec in specs:
         depths[spec["name"]] = 1 + max(map(depths.get, spec["after"]), default=0)
@@ -281,10 +273,10 @@ FEATURES = {
     "batch": Feature(batch, 1000, "tasks"),
     "yaml-file": Feature(partial(batch_file, yaml.safe_dump), 1000, "tasks", interfaces=["CLI"]),
     "csv-file": Feature(partial(batch_file, as_csv), 1000, "tasks", interfaces=["CLI"]),
-    "chain": Feature(partial(graph, "chain"), 100, "tasks"),
-    "fan-in": Feature(partial(graph, "fan-in"), 500, "tasks"),
-    "fan-out": Feature(partial(graph, "fan-out"), 500, "tasks"),
-    "layers": Feature(partial(graph, "layers"), 100, "tasks, ten to a layer"),
+    "chain": Feature(partial(dependencies, "chain"), 100, "tasks"),
+    "fan-in": Feature(partial(dependencies, "fan-in"), 500, "tasks"),
+    "fan-out": Feature(partial(dependencies, "fan-out"), 500, "tasks"),
+    "layers": Feature(partial(dependencies, "layers"), 100, "tasks, ten to a layer"),
     "capabilities": Feature(capability_sets, 500, "sets"),
     "projects": Feature(projects, 30, "projects", interfaces=CALLERS, alone=True),
     "prompts": Feature(large_prompts, 100, "kB in each of ten"),

@@ -2,18 +2,11 @@
 
 import re
 
+from bench.inputs import LINE, graph
 from taskyard.v1.task_pb2 import STAGE_PLAN, STAGE_REVIEW
 from taskyard_node.context import current_task
 
 CAPABILITIES = [f"can-{number}" for number in range(16)]
-LINE = "2027-01-31 09:00:00 INFO build: compiled src/module_name.c in 12 ms (cache=miss)"
-# By shape, what the nth of so many tasks comes after.
-SHAPES = {
-    "chain": lambda n, count: [n - 1] if n else [],
-    "fan-in": lambda n, count: range(n) if n == count - 1 else [],
-    "fan-out": lambda n, count: [0] if n else [],
-    "layers": lambda n, count: range(max(0, n // 10 - 1) * 10, n // 10 * 10),
-}
 NODE = f"""
 slots = 100
 isolation = "host"
@@ -51,5 +44,4 @@ async def agent(spec):
         return str(len(current_task().dependencies))
     shape, count = re.search(r"A (\S+) of (\d+)", spec.prompt).groups()
     fixed = {"prompt": 10 * LINE, "executor": "agent", "needs": []}
-    after = [list(map(str, SHAPES[shape](n, int(count)))) for n in range(int(count))]
-    return {"subtasks": [{"name": str(n), "after": names, **fixed} for n, names in enumerate(after)]}
+    return {"subtasks": [links | fixed for links in graph(shape, int(count))]}
