@@ -112,6 +112,19 @@ async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenan
         )
 
 
+async def test_the_doctor_objects_to_a_config_that_the_runner_can_read(tenant, common_folder):
+    config = write(common_folder / "node.toml", 'isolation = "container"', 0o644)
+    os.chown(config, NODE, GROUP)
+    doctor = as_user(NODE, GROUP, sys.executable, "-m", "taskyard_cli", "doctor")
+    env = {"PATH": os.defpath, "HOME": str(common_folder), **node_settings(tenant, common_folder)}
+    with running(RUNNER, [*RUN, common_folder / "runner.sock"], common_folder, b"Running tasks"):
+        before = subprocess.run(doctor, env=env, capture_output=True, text=True)
+        config.chmod(0o600)
+        after = subprocess.run(doctor, env=env, capture_output=True, text=True)
+    assert f"Tasks can read {config}" in before.stdout
+    assert (before.returncode, after.returncode) == (1, 0), after.stdout
+
+
 async def test_the_node_renews_a_login_that_the_runners_user_cannot_read(
     tenant, common_folder, model, tmp_path
 ):

@@ -18,8 +18,9 @@ from taskyard_node.agents.agent import Agent
 from taskyard_node.agents.reach import missing_allowance
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.config import NodeConfig, load_config
-from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executors, login_files, module_for
+from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executors, module_for
 from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.private import private_paths
 from taskyard_node.sandbox import Isolation
 from taskyard_node.workdir import Workdirs
 
@@ -49,7 +50,7 @@ async def diagnose(
         checks["node config"] = _known("broken", error.message)
     else:
         checks["node config"] = _config(config, config_file or home.get("node_config"))
-        checks["isolation"] = _isolation(config, home, state)
+        checks["isolation"] = _isolation(config, config_file, home, state)
         checks |= {f"executor {name}": _executor(config, name, state) for name in config.executors}
         confined = {
             f"executor {name}" for name, each in config.executors.items() if isinstance(each, ProcessConfig)
@@ -104,12 +105,16 @@ async def _config(config: NodeConfig, source: Path | str | None) -> Verdict:
     return "ok", f"{source or 'The default'} (slots: {config.slots}; repositories: {repos})"
 
 
-async def _isolation(config: NodeConfig, home: Home, state: Path) -> Verdict:
+async def _isolation(config: NodeConfig, config_file: Path | None, home: Home, state: Path) -> Verdict:
     if config.isolation == "host":
         return "warning", 'Tasks run unconfined, with this user\'s files: set isolation = "sandbox" on Linux'
-    hidden = [home.path, *Workdirs(state / "workdirs", config.repos, config.repositories).hidden_paths]
-    agents = {name: each for name, each in config.executors.items() if isinstance(each, AgentConfig)}
-    hidden += login_files(module_for(each.kind).create(name, each, state) for name, each in agents.items())
+    workdirs = Workdirs(state / "workdirs", config.repos, config.repositories)
+    agents = [
+        module_for(each.kind).create(name, each, state)
+        for name, each in config.executors.items()
+        if isinstance(each, AgentConfig)
+    ]
+    hidden = private_paths(home, config_file, workdirs, agents)
     # A running node's sandbox files are left alone. A runner can reach only the real state folder.
     with tempfile.TemporaryDirectory() as scratch:
         folder = state if config.isolation == "container" else Path(scratch)

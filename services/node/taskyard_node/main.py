@@ -18,12 +18,13 @@ from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
 from taskyard_node.config import NodeConfig, load_config
 from taskyard_node.contract import Executor, InProcessExecutor
 from taskyard_node.executors.land import with_landing
-from taskyard_node.executors.registry import create_executors, login_files
+from taskyard_node.executors.registry import create_executors
 from taskyard_node.executors.settings import ProcessConfig
 from taskyard_node.gateways import Gateways
 from taskyard_node.link import Link
 from taskyard_node.logs import LogShipper
 from taskyard_node.node import Node
+from taskyard_node.private import private_paths
 from taskyard_node.reports import Reports
 from taskyard_node.sandbox import Isolation
 from taskyard_node.secrets import Secrets, passed_secrets
@@ -112,20 +113,14 @@ def _services(
     executors: Executors,
 ) -> Services:
     workdirs = Workdirs(state.path / "workdirs", config.repos, config.repositories)
-    private = [config_file or home.get("node_config"), home.get("tls_key")]
-    hidden = [
-        home.path,
-        *workdirs.hidden_paths,
-        *login_files(executors.values()),
-        *(Path(each).expanduser().absolute() for each in private if each),
-    ]
     secrets = Secrets([token, *workdirs.secrets])
     for executor in executors.values():
         secrets.learn(executor.secrets)
     for settings in config.executors.values():
         if isinstance(settings, ProcessConfig):
             secrets.learn(passed_secrets(settings.pass_env))
-    isolation = Isolation(config.isolation, state.path, hidden=hidden)
+    hidden = private_paths(home, config_file, workdirs, executors.values())
+    isolation = Isolation(config.isolation, state.path, hidden)
     return Services(
         config,
         state,

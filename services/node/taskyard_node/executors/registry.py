@@ -1,13 +1,11 @@
 """Finds an executor's module by its kind. A module is imported only if the config uses it."""
 
-from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from taskyard.errors import invalid
-from taskyard_node.agents.agent import Agent
 from taskyard_node.contract import Executor, InProcessExecutor
 
 if TYPE_CHECKING:
@@ -33,7 +31,3 @@ def create_executors(config: "NodeConfig", state_dir: Path) -> dict[str, Executo
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         executors[name] = module_for(settings.kind).create(name, settings, folder)
     return executors
-
-
-def login_files(executors: Iterable[Executor | InProcessExecutor]) -> list[Path]:
-    return [file for each in executors if isinstance(each, Agent) for file in each.login.files.values()]
