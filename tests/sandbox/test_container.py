@@ -2,7 +2,8 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -110,6 +111,22 @@ async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenan
             lambda: not [*state.glob("attempts/*"), *state.glob("workdirs/attempts/*")],
             "the workdir to be removed",
         )
+
+
+async def test_a_task_waits_for_a_runner_that_is_restarting(tenant, common_folder):
+    config = 'isolation = "container"\nexecutors.cat = { kind = "cmd", argv = ["cat"] }'
+    os.chown(write(common_folder / "node.toml", config, 0o600), NODE, GROUP)
+    runner = partial(running, RUNNER, [*RUN, common_folder / "runner.sock"], common_folder, b"Running tasks")
+    node, settings = [sys.executable, "-m", "taskyard_node"], node_settings(tenant, common_folder)
+    with ExitStack() as stack:
+        with runner():
+            stack.enter_context(running(NODE, node, common_folder, b"registered", **settings))
+        async with tenant.client() as client:
+            task = await client.submit(TaskSpec(executor="cat", prompt="kept", max_attempts=1))
+            until(lambda: any(common_folder.glob("state/attempts/*")), "the attempt to begin")
+            with runner():
+                task = await client.wait(task.id, PATIENCE)
+    assert (task.status, task.result.output) == (TASK_STATUS_COMPLETED, "kept"), task.failure
 
 
 async def test_the_doctor_objects_to_a_config_that_the_runner_can_read(tenant, common_folder):

@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from taskyard.transport import backoff
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.environment import writable_paths
 from taskyard_node.sandbox.keeper import share
@@ -32,6 +33,7 @@ class Container:
     def __init__(self, state_dir: Path, runner_socket: Path | None) -> None:
         self._state_dir = state_dir
         self._socket = runner_socket
+        self._has_answered = False
 
     @asynccontextmanager
     async def launch(self, argv: Sequence[str], access: Access) -> AsyncIterator[Launch]:
@@ -58,7 +60,7 @@ class Container:
         control.setblocking(False)
         try:
             async with asyncio.timeout(_PATIENCE):
-                await loop.sock_connect(control, str(self._socket))
+                await self._dial(control)
                 if peer_uid(control) in (os.getuid(), 0):
                     raise KeeperLost(
                         f"The runner has user id {peer_uid(control)}, so tasks could read the node's "
@@ -73,7 +75,19 @@ class Container:
             ) from None
         if greeting != WELCOME:
             raise KeeperLost(f"The runner refuses this node: start it with --node-uid {os.getuid()}")
+        self._has_answered = True
         return group
+
+    async def _dial(self, control: socket.socket) -> None:
+        """Wait for a runner that is restarting, or each task that came meanwhile would spend an attempt."""
+        for pause in backoff():
+            try:
+                await asyncio.get_running_loop().sock_connect(control, str(self._socket))
+                return
+            except (FileNotFoundError, ConnectionRefusedError):
+                if not self._has_answered:
+                    raise
+            await asyncio.sleep(pause)
 
     def _open_to(self, group: int, access: Access) -> None:
         for bits, paths in ((0o050, access.readable), (0o070, writable_paths(access))):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from taskyard.errors import invalid, quoted
 from taskyard.home import Home
-from taskyard.v1.task_pb2 import FAILURE_CODE_TRANSIENT
+from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED
 from taskyard_node.contract import Access, AttemptFailed, Confinement, Process
 from taskyard_node.sandbox import environment, keeper
 from taskyard_node.sandbox.bubblewrap import Bubblewrap
@@ -146,7 +146,7 @@ class _Confinement:
                     process.order(keeper.PAUSE)
                 return process, stack.pop_all()
         except KeeperLost as error:
-            raise AttemptFailed(FAILURE_CODE_TRANSIENT, str(error)) from None
+            raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, str(error)) from None
 
     def pause(self) -> None:
         self._running.clear()
