@@ -19,6 +19,7 @@ _TOKENS_OF = {
     "gateway": ("link_token",),
     "node": ("node_token",),
 }
+_USUAL_NAMESPACE = "taskyard"
 _DAYS = 365
 # PostgreSQL would not notice a renewal.
 _POSTGRES_DAYS = 3650
@@ -27,12 +28,27 @@ _DEV_DATABASE = (
 )
 
 
+def _usual_folder(namespace: str | None) -> Path:
+    """The home may be such a folder already. A new one inside it would replace the cluster's tokens."""
+    home = Home().path
+    return home if _namespace_of(home) else home / "k8s" / (namespace or _USUAL_NAMESPACE)
+
+
+def _namespace_of(folder: Path) -> str | None:
+    file = folder / "namespace"
+    return file.read_text().strip() if file.is_file() else None
+
+
 class ClusterSecrets:
-    def __init__(self, folder: Path, namespace: str) -> None:
-        self.home, self._namespace = Home(folder), namespace
+    def __init__(self, folder: Path | None, namespace: str | None) -> None:
+        self.home = Home(folder or _usual_folder(namespace))
         self._folder = self.home.path
-        if self._folder.exists() and any(self._folder.iterdir()) and not (self._folder / "issued").is_dir():
+        kept = _namespace_of(self._folder)
+        if not kept and self._folder.exists() and any(self._folder.iterdir()):
             raise invalid(f"{self._folder} holds other files: give --dir a new folder")
+        self._namespace = namespace or kept or _USUAL_NAMESPACE
+        if kept not in (None, self._namespace):
+            raise invalid(f"{self._folder} is for the namespace {kept}: give --dir a new folder")
         self._hosts: list[str] = list(self.home.config.get("http_hosts", []))
 
     @property
@@ -41,8 +57,10 @@ class ClusterSecrets:
 
     def update(self, given: Mapping[str, str], hosts: Sequence[str]) -> None:
         """`given` has texts by SECRET/KEY. What exists is kept, but for the certificates."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_private(self._folder / "namespace", self._namespace)
         for name in ("issued", "secrets", "agent-keys", "git", "database", ""):
-            (self._folder / name).mkdir(parents=True, exist_ok=True)
+            (self._folder / name).mkdir(exist_ok=True)
             (self._folder / name).chmod(0o700)
         self._hosts = list(dict.fromkeys([*self._hosts, *hosts]))
         self._issue_certificates()

@@ -46,6 +46,10 @@ class Home:
     def is_on(self, name: str) -> bool:
         return str(self.get(name)).lower() in ("true", "1", "yes")
 
+    @property
+    def uses_tls(self) -> bool:
+        return bool(self.get("tls_ca") or self.get("tls_cert") or self.is_on("tls"))
+
     def load(self, model: type[Model], **overrides: Any) -> Model:
         """The settings that `model` declares. An override of None is no override."""
         from pydantic import ValidationError  # Clients never come here, and start 100 ms sooner for it.

@@ -78,7 +78,7 @@ def open_channel(address: str, home: Home) -> grpc.aio.Channel:
     options = [*_CHANNEL_OPTIONS]
     if is_loopback(address):
         options.append(("grpc.enable_http_proxy", 0))
-    if not (home.get("tls_ca") or home.get("tls_cert") or home.is_on("tls")):
+    if not home.uses_tls:
         require_loopback(address, home)
         return grpc.aio.insecure_channel(address, options)
     if name := home.get("tls_server_name"):

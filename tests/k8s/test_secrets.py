@@ -8,7 +8,9 @@ import pytest
 import yaml
 from cryptography import x509
 
+from taskyard.home import Home
 from taskyard_cli.authority import alternative_names
+from taskyard_cli.local.setup import console_url
 from tests.support.yard import Yard
 
 KEY = "dummy-agent-key"
@@ -52,6 +54,22 @@ def test_a_second_run_keeps_what_the_first_made_and_was_given(yard, tmp_path):
         name.value for name in alternative_names(x509.load_pem_x509_certificate(new["tls.crt"].encode()))
     }
     assert {"yard.example.com", "gateway.taskyard.svc"} <= names
+
+
+def test_a_run_with_the_folder_as_home_keeps_its_tokens_and_namespace(yard):
+    first = json.loads(yard.cli("k8s", "secrets", "--namespace", "agents", "--json").stdout)["items"]
+    as_client = {"TASKYARD_HOME": str(yard.home / "k8s/agents")}
+    second = json.loads(yard.cli("k8s", "secrets", "--json", env=as_client).stdout)["items"]
+    assert [each["metadata"] for each in second] == [each["metadata"] for each in first]
+    assert decoded(second)["scheduler"] == decoded(first)["scheduler"]
+    assert decoded(second)["gateway-tls"]["ca.crt"] == decoded(first)["gateway-tls"]["ca.crt"]
+    other = yard.cli("k8s", "secrets", "--namespace", "other", env=as_client, check=False)
+    assert not other.stdout and "is for the namespace agents" in other.stderr
+
+
+def test_the_folder_leads_a_browser_to_https(yard):
+    yard.cli("k8s", "secrets")
+    assert console_url(Home(yard.home / "k8s/taskyard")) == "https://127.0.0.1:7421"
 
 
 @pytest.mark.parametrize(

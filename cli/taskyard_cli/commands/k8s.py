@@ -11,7 +11,6 @@ import typer
 import yaml
 
 from taskyard.errors import invalid, quoted
-from taskyard.home import Home
 from taskyard.limits import KIB
 from taskyard_cli.cluster_secrets import ClusterSecrets
 from taskyard_cli.flags import WrongUsage, option, shared
@@ -47,16 +46,17 @@ def secrets(
     host: Annotated[
         list[str] | None, option("HOST", "A name or address of the gateway outside the cluster. Repeatable.")
     ] = None,
-    namespace: Annotated[str, typer.Option(metavar="NAME", help="The namespace.")] = "taskyard",
+    namespace: Annotated[str | None, option("NAME", "The namespace; taskyard at first.")] = None,
     folder: Annotated[
-        str | None, option("DIR", "Where it keeps them; k8s/NAMESPACE in the home if absent.", "--dir")
+        str | None,
+        option("DIR", "Where it keeps them; the home, or k8s/NAMESPACE in it, if absent.", "--dir"),
     ] = None,
 ) -> None:
     """Print the Namespace and the Secrets, for `| kubectl apply --server-side -f -`.
 
     Repeating it keeps all that it was given or has made, and renews the certificates.
     """
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+    if namespace is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
         raise WrongUsage("--namespace: use up to 63 lower-case letters, digits and dashes")
     if sys.stdout.isatty():
         raise WrongUsage("This prints secrets: add `| kubectl apply --server-side -f -`")
@@ -76,7 +76,7 @@ def secrets(
             "--database: the file must hold only a URL such as postgresql://USER:PASSWORD@HOST/NAME"
         )
 
-    kept = ClusterSecrets(Path(folder) if folder else Home().path / "k8s" / namespace, namespace)
+    kept = ClusterSecrets(Path(folder) if folder else None, namespace)
     kept.update(given, split_commas(host))
     manifests = kept.manifests()
     if shared.json:

@@ -10,8 +10,9 @@ from taskyard.errors import Code, TaskyardError
 from taskyard.home import Home
 from taskyard.offers import online_executors
 from taskyard.v1.fleet_service_pb2 import ListNodesRequest, Node
-from taskyard_cli.commands.console import base_url, sign_in_link
+from taskyard_cli.commands.console import sign_in_link
 from taskyard_cli.local.preflight import in_background, sandbox_problem
+from taskyard_cli.local.setup import console_url
 from taskyard_cli.output import note
 
 log = structlog.get_logger()
@@ -40,9 +41,9 @@ async def until_ready(home: Home, with_node: bool) -> list[Node]:
 async def _console_link(home: Home) -> str:
     try:
         async with AsyncClient(home.config["address"], home=home, retry_for=0) as client:
-            return await sign_in_link(client, base_url(home))
+            return await sign_in_link(client, console_url(home))
     except TaskyardError:
-        return base_url(home)
+        return console_url(home)
 
 
 async def announce(home: Home, nodes: list[Node]) -> None:
@@ -57,7 +58,7 @@ async def announce(home: Home, nodes: list[Node]) -> None:
     address = home.config["address"]
     if not sys.stderr.isatty():
         # Logs get shipped and shared, so they never hold a link that signs in.
-        log.info("ready", address=address, console=base_url(home), executors=executors, next=step)
+        log.info("ready", address=address, console=console_url(home), executors=executors, next=step)
         return
     console = await _console_link(home)
     note("\nTaskyard is ready.", "green")

@@ -11,6 +11,7 @@ import typer
 from taskyard.durable import write_private
 from taskyard.errors import invalid
 from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDULER_ADDRESS, Home
+from taskyard.transport import is_loopback
 from taskyard_cli.flags import WrongUsage, flag_group, option
 from taskyard_cli.local.config_file import update_config
 
@@ -103,5 +104,11 @@ def _dialled(listener: object) -> str:
 
 
 def console_url(home: Home) -> str:
-    scheme = "https" if home.get("tls_cert") else "http"
-    return f"{scheme}://{_dialled(home.get('http_listen', DEFAULT_HTTP_ADDRESS))}"
+    if url := home.get("http_url"):
+        return str(url)
+    address = str(home.get("address", "")).split(",")[0]
+    if home.get("http_listen") or not address or is_loopback(address):
+        place = _dialled(home.get("http_listen", DEFAULT_HTTP_ADDRESS))
+    else:  # Of a gateway on another machine, only the host is known.
+        place = f"{address.rpartition(':')[0]}:{DEFAULT_HTTP_ADDRESS.rpartition(':')[2]}"
+    return f"{'https' if home.uses_tls else 'http'}://{place}"
