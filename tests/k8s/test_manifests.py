@@ -81,6 +81,7 @@ def test_tasks_get_no_secret_and_time_to_drain(manifests, name, tmp_path):
     (tmp_path / "node.toml").write_text(config["data"]["node.toml"])
     loaded = load_config(tmp_path / "node.toml", Home(tmp_path))
     assert loaded.drain_seconds + 60 <= pod["terminationGracePeriodSeconds"]
+    assert "webhook" in loaded.executors
     once = "--once" in containers_in(pod)["node"]["args"]
     assert once == ("single-use" in loaded.capabilities) == (pod.get("restartPolicy") == "Never")
 
