@@ -1,7 +1,6 @@
 """Memory and file descriptors of all three services over a quarter of an hour of work and reconnections."""
 
 import asyncio
-import gc
 import itertools
 import statistics
 import time
@@ -39,7 +38,6 @@ async def run(options):
         drops = itertools.cycle(proxies)
         while not working.done():
             await asyncio.wait([working], timeout=1.5)
-            gc.collect()  # A closed client keeps its connection until its calls are collected.
             for name, service in services.items():
                 process = psutil.Process(service.pid)
                 memory = process.memory_info()  # The kernel may drop shared pages, which would hide growth.

@@ -1,8 +1,9 @@
 """Calls to any RPC of taskyard.v1, found from the type of the request."""
 
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf.message import Message
 
@@ -68,11 +69,13 @@ class Caller:
             method = channel.unary_stream(rpc.path, type(request).SerializeToString, rpc.parse)
             call = method(request, metadata=self.metadata)
             try:
-                async for response in call:
-                    repeatable = advance(request, response) and rpc.repeatable
-                    finished = is_last(response)
-                    tries.progressed()
-                    yield response
+                # An open iterator would keep the call, and so the connection, until a garbage collection.
+                async with aclosing(cast(AsyncGenerator[Any, None], aiter(call))) as responses:
+                    async for response in responses:
+                        repeatable = advance(request, response) and rpc.repeatable
+                        finished = is_last(response)
+                        tries.progressed()
+                        yield response
                 return
             except grpc.aio.AioRpcError as error:
                 if finished:
@@ -80,6 +83,7 @@ class Caller:
                 await tries.failed(error, repeatable)
             finally:
                 call.cancel()
+                del call  # Nor may an error's traceback keep it.
 
     async def pages(self, request: Message, field: str) -> AsyncGenerator[Any, None]:
         """The items of the repeated `field`, from each page of a list in turn."""

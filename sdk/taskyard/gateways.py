@@ -157,7 +157,8 @@ class Tries:
     async def failed(self, error: TaskyardError | grpc.aio.AioRpcError, repeatable: bool = True) -> None:
         """End a try. Return when it is time for the next, or raise if there is to be none."""
         if isinstance(error, grpc.aio.AioRpcError):
-            error = failure_of(error, self.address)
+            # The traceback holds the call, which would keep a closed client's connection open.
+            error = failure_of(error.with_traceback(None), self.address)
         if error.code is Code.UNAVAILABLE:
             self._gateways.leave(self.address)
             if not repeatable:

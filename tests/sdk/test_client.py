@@ -1,11 +1,14 @@
 """The client against a real gateway and scheduler, over a healthy link."""
 
 import asyncio
+import gc
 import os
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 
+import psutil
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
@@ -18,13 +21,14 @@ from taskyard import (
     TaskFilter,
     TaskSpec,
     TaskStatus,
+    TaskyardError,
 )
 from taskyard.limits import MAX_BATCH_TASKS, MAX_SPEC_BYTES, MIB
 from taskyard.v1.access_service_pb2 import PERMISSION_READ, CreateTokenRequest
 from taskyard.v1.project_service_pb2 import ListProjectsRequest
 from taskyard.v1.task_service_pb2 import GetTaskRequest, WatchTaskRequest
 from tests.support.calls import echo, refusal
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, eventually
 
 
 def nested(depth):
@@ -193,3 +197,26 @@ async def test_threads_share_a_blocking_client_and_grpc_loads_only_when_needed(t
     environment = tenant.yard.env | {"TASKYARD_PROJECT": tenant.project}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
     assert (done.returncode, done.stdout, done.stderr) == (0, "NOT_FOUND 100\n", "")
+
+
+async def test_closing_ends_the_connection_without_the_garbage_collector(tenant, request):
+    def connections():
+        return {each.laddr for each in psutil.Process().net_connections()}
+
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    before = connections()
+    async with tenant.client() as client:
+        task = await client.submit(TaskSpec(executor="absent", prompt="Hello"))
+        await anext(client.watch(task.id))
+        with suppress(TaskyardError):
+            await client.get("0" * 8)
+        with suppress(TaskyardError):
+            await anext(client.watch("0" * 8))
+        opened = connections() - before
+    assert opened
+
+    async def closed():
+        return not opened & connections()
+
+    await eventually(closed, "the connection to close")
