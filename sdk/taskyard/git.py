@@ -160,6 +160,7 @@ def without_credentials(url: str) -> str:
 def create_git_folder(path: Path, *, borrow: Iterable[Path] = (), config: str = "bare = true\n") -> None:
     """What `git init` makes, without a process. It also reads the object folders in `borrow`."""
     (path / "objects/info").mkdir(parents=True)
+    (path / "objects/pack").mkdir()  # A fetch from a plain file server does not make it.
     (path / "refs/heads").mkdir(parents=True)
     (path / "objects/info/alternates").write_bytes(b"".join(bytes(each) + b"\n" for each in borrow))
     (path / "config").write_bytes(os.fsencode(f"[core]\nrepositoryformatversion = 0\n{config}"))

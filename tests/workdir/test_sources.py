@@ -1,10 +1,13 @@
 """Where commits come from: refs, the cache, submodules, and what is refused."""
 
 import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR
+from tests.support.http_server import LocalServer
 from tests.support.repos import commit, git, make_repo, write_files
 from tests.workdir.rig import fails
 
@@ -30,6 +33,14 @@ async def test_refs_are_fresh_and_a_cached_commit_needs_no_fetch(rig, repo):
     assert (await rig.run(repo, {}, ref=detached)).base_sha == detached
     with fails(FAILURE_CODE_REPOSITORY_ERROR):
         await rig.run(repo, {}, ref="main")
+
+
+async def test_a_packed_repository_is_fetched_from_a_plain_file_server(rig, repo):
+    git(repo, "gc", "--quiet")
+    git(repo, "update-server-info")
+    with LocalServer(partial(SimpleHTTPRequestHandler, directory=repo)) as server:
+        result = await rig.run(f"{server.url}/.git", {}, node=rig.new_node(repos=[f"{server.url}/*"]))
+    assert result.base_sha == git(repo, "rev-parse", "HEAD")
 
 
 async def test_unknown_and_hostile_names_stay_data(rig, repo, tmp_path):
