@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass, field
 
 from taskyard.concurrency import until_first_ends
-from taskyard.errors import TaskyardError
+from taskyard.errors import Code, TaskyardError
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, StreamSubmissionsResponse
 from taskyard_gateway.handlers import Handlers, Send, checking, decode
 from taskyard_gateway.specs import check_spec
@@ -42,8 +42,15 @@ async def serve_submissions(
 
 
 async def _begin(handlers: Handlers, secret: str, request: StreamSubmissionsRequest) -> _Submission:
-    grant = await handlers.authorise(StreamSubmissionsRequest, secret)
     submission = _Submission(request.request_id, len(request.specs))
+    try:
+        grant = await handlers.authorise(StreamSubmissionsRequest, secret)
+    except TaskyardError as error:
+        if error.code is not Code.RESOURCE_EXHAUSTED:
+            raise
+        # Ending the stream for the rate limit would leave every request on it in doubt.
+        submission.answer = error
+        return submission
 
     def check() -> None:
         project = handlers.admit(request, grant).project
