@@ -69,7 +69,7 @@ def moment(field: str, value: Timestamp) -> None:
 
 def length_of_time(field: str, value: Duration) -> None:
     if not (0 < seconds(value) <= _LONGEST_SECONDS and 0 <= value.nanos < 1e9):
-        raise invalid(f"{field} is {seconds(value):g} s: give a time above zero and up to 30 days")
+        raise invalid(f"{field} is {seconds(value):,.12g} s: give a time above zero and up to 30 days")
 
 
 def budget(field: str, value: Budget) -> None:
@@ -79,8 +79,13 @@ def budget(field: str, value: Budget) -> None:
 
 def json_value(field: str, value: Struct | Value) -> None:
     """Refuse what could not be shown as JSON, or parsed again inside a larger message."""
-    level = list(value.fields.values()) if isinstance(value, Struct) else [value]
-    for _ in range(MAX_JSON_DEPTH):
+    # A Struct is itself the first level, and a Value only holds it.
+    level, levels = (
+        (list(value.fields.values()), MAX_JSON_DEPTH)
+        if isinstance(value, Struct)
+        else ([value], MAX_JSON_DEPTH + 1)
+    )
+    for _ in range(levels):
         deeper: list[Value] = []
         for each in level:
             kind = each.WhichOneof("kind")

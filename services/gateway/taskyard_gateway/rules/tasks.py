@@ -72,9 +72,9 @@ def _schedule(request: schedules.CreateScheduleRequest, admission: Admission) ->
     fields.line("cron", schedule.cron)
     fields.line("time_zone", schedule.time_zone)
     fields.between("overlap", schedule.overlap, 0, max(schedules.Overlap.values()))
-    check_spec(schedule.spec, admission.project)
     if schedule.spec.ByteSize() > 256 * KIB:
         raise invalid("A scheduled task may be 256 KiB at most: put large inputs in the repository")
+    check_spec(schedule.spec, admission.project)
     for field, _ in schedule.spec.ListFields():
         if field.name in ("after", "follows", "idempotency_key", "start_at"):
             raise invalid(f"A scheduled task cannot have {field.name}: remove it")
