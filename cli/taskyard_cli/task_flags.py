@@ -7,7 +7,7 @@ import typer
 from google.protobuf.struct_pb2 import Struct
 
 from taskyard.errors import TaskyardError
-from taskyard.limits import MAX_SPEC_BYTES
+from taskyard.limits import MAX_ATTEMPTS, MAX_SPEC_BYTES, MAX_VERIFY_ROUNDS
 from taskyard.v1.task_pb2 import Backoff, TaskSpec
 from taskyard_cli import values
 from taskyard_cli.flags import BudgetFlag, WrongUsage, flag_group, option, parsed
@@ -29,13 +29,17 @@ def _spec(
     repo: Annotated[Text, option("PATH|URL", "The git repository to work on.")] = None,
     ref: Annotated[Text, option("REF", "The branch, tag or commit to start from; HEAD if absent.")] = None,
     verify: Annotated[Texts, option("CMD", "A check that the result must pass. Repeatable.")] = None,
-    verify_rounds: Annotated[int | None, option("N", "Turns to pass the checks; 3 if absent.", low=1)] = None,
+    verify_rounds: Annotated[
+        int | None, option("N", "Turns to pass the checks; 3 if absent.", low=1, high=MAX_VERIFY_ROUNDS)
+    ] = None,
     needs: Annotated[Texts, option("CAPABILITY", "What the node must have. Repeatable.")] = None,
     after: Annotated[Texts, option("ID", "A task that must complete first. Repeatable.")] = None,
     priority: Annotated[int | None, option("N", "Higher runs first; 0 if absent.", low=-_INT32)] = None,
     approval: Annotated[bool, typer.Option("--approval", help="Wait for `taskyard approve`.")] = False,
     approval_reason: Annotated[Text, option("TEXT", "Why it needs approval. Implies --approval.")] = None,
-    max_attempts: Annotated[int | None, option("N", "Attempts before it fails; 3 if absent.", low=1)] = None,
+    max_attempts: Annotated[
+        int | None, option("N", "Attempts before it fails; 3 if absent.", low=1, high=MAX_ATTEMPTS)
+    ] = None,
     backoff: Annotated[Text, option("KIND", "The wait between attempts: exponential or linear.")] = None,
     timeout: Annotated[Text, option("DURATION", "For each attempt, such as 10m; 1h if absent.")] = None,
     budget: BudgetFlag = None,

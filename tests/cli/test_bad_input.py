@@ -15,6 +15,8 @@ MISTAKES = [
     (["run", "Hello"], 2, "--executor: the online nodes offer echo, sh"),
     (["run", "-e", "echo", "--timeout", "soon", "Hello"], 2, "--timeout: 'soon' is not a duration"),
     (["run", "-e", "echo", "--priority", "high", "Hello"], 2, "--priority"),
+    (["run", "-e", "echo", "--max-attempts", "0", "Hello"], 2, "from 1 to 1,000"),
+    (["run", "-e", "echo", "--verify-rounds", "0", "Hello"], 2, "from 1 to 20"),
     (["submit", "-e", "echo", "--after", "ffffffff", "Hello"], 1, "ffffffff"),
     (["submit", "-f", "absent.yaml"], 1, "absent.yaml: No such file"),
     (["get", "ffffffff"], 1, "taskyard list"),

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from taskyard.limits import MAX_ATTEMPTS
 from taskyard.pipelines import MAX_ROUNDS, MAX_SUBTASKS
 from taskyard.v1.pipeline_service_pb2 import PipelineSpec
 from taskyard_cli import values
@@ -47,7 +48,9 @@ def _spec(
     review_rounds: Annotated[
         Number, option("N", "Reviews of a subtask; 3 if absent.", low=1, high=MAX_ROUNDS)
     ] = None,
-    max_attempts: Annotated[Number, option("N", "Attempts at each step; 3 if absent.", low=1)] = None,
+    max_attempts: Annotated[
+        Number, option("N", "Attempts at each step; 3 if absent.", low=1, high=MAX_ATTEMPTS)
+    ] = None,
     timeout: Annotated[Text, option("DURATION", "For each attempt, such as 10m; 1h if absent.")] = None,
     stall_timeout: Annotated[
         Text, option("DURATION", "Restart a step this long silent; 20m if absent.")

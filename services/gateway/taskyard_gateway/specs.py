@@ -8,7 +8,14 @@ from typing import Any
 
 from taskyard import guard
 from taskyard.errors import TaskyardError, invalid, quoted
-from taskyard.limits import DEFAULT_MAX_ATTEMPTS, KIB, MAX_BATCH_TASKS, MAX_SPEC_BYTES
+from taskyard.limits import (
+    DEFAULT_MAX_ATTEMPTS,
+    KIB,
+    MAX_ATTEMPTS,
+    MAX_BATCH_TASKS,
+    MAX_SPEC_BYTES,
+    MAX_VERIFY_ROUNDS,
+)
 from taskyard.pipelines import OWN_PREFIX
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_pb2 import Backoff, Source, TaskSpec
@@ -132,7 +139,7 @@ _CHECKS: dict[str, Callable[[str, Any], None]] = {
     "needs": partial(fields.names, most=64),
     "repo": _location,
     "ref": _ref,
-    "max_attempts": partial(fields.between, least=1, most=1000),
+    "max_attempts": partial(fields.between, least=1, most=MAX_ATTEMPTS),
     "timeout": fields.length_of_time,
     "labels": _own_labels,
     "after": partial(fields.names, most=MAX_BATCH_TASKS),
@@ -142,7 +149,7 @@ _CHECKS: dict[str, Callable[[str, Any], None]] = {
     "budget": fields.budget,
     "start_at": fields.moment,
     "verify": check_commands,
-    "verify_rounds": partial(fields.between, least=1, most=20),
+    "verify_rounds": partial(fields.between, least=1, most=MAX_VERIFY_ROUNDS),
     "output_schema": _schema,
     "source": _source,
     "step": _scheduler_only,
