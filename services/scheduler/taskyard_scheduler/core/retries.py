@@ -44,9 +44,12 @@ FAILURES: dict[FailureCode.ValueType, tuple[Then, str]] = {
     ),
     tasks.FAILURE_CODE_ALL_KEYS_FAILED: (Then.RETRY, f"Fix the executor's keys or endpoint, {_AGAIN}"),
     tasks.FAILURE_CODE_TIMEOUT: (Then.RETRY, "Submit it with a longer --timeout, or split it"),
-    tasks.FAILURE_CODE_STALLED: (Then.RETRY, f"{_LOGS} to see where it went silent, {_AGAIN}"),
+    tasks.FAILURE_CODE_STALLED: (
+        Then.RETRY,
+        f"{_LOGS}, or an outside agent's own log, to see where it went silent, {_AGAIN}",
+    ),
     tasks.FAILURE_CODE_VERIFY_FAILED: (Then.RETRY, f"Read the receipt in `taskyard get ID`, {_AGAIN}"),
-    tasks.FAILURE_CODE_SETUP_FAILED: (Then.RETRY, f"Run `taskyard doctor` on the node, {_AGAIN}"),
+    tasks.FAILURE_CODE_SETUP_FAILED: (Then.RETRY, f"{_LOGS} and run `taskyard doctor` on the node, {_AGAIN}"),
     tasks.FAILURE_CODE_REPOSITORY_ERROR: (Then.RETRY, f"Check the node's access to the repository, {_AGAIN}"),
     tasks.FAILURE_CODE_INVALID_TASK: (Then.GIVE_UP, "Correct the task and submit it again"),
     tasks.FAILURE_CODE_INVALID_OUTPUT: (Then.RETRY, "Simplify the schema, or use a stronger model"),
@@ -58,11 +61,20 @@ FAILURES: dict[FailureCode.ValueType, tuple[Then, str]] = {
         Then.REQUEUE,
         "Read it, then `taskyard approve ID` or `taskyard reject ID`",
     ),
-    tasks.FAILURE_CODE_BUDGET_EXCEEDED: (Then.GIVE_UP, "Run `taskyard retry ID` with a larger budget"),
-    tasks.FAILURE_CODE_DEPENDENCY_FAILED: (Then.GIVE_UP, "Retry that dependency, which revives this task"),
+    tasks.FAILURE_CODE_BUDGET_EXCEEDED: (
+        Then.GIVE_UP,
+        "Run `taskyard retry ID --budget AMOUNT` with a larger amount",
+    ),
+    tasks.FAILURE_CODE_DEPENDENCY_FAILED: (
+        Then.GIVE_UP,
+        "Retry that dependency, or the task that it failed through, which revives this task",
+    ),
     tasks.FAILURE_CODE_REJECTED: (Then.GIVE_UP, "`taskyard retry ID` asks for approval again"),
     tasks.FAILURE_CODE_CANCELLED: (Then.GIVE_UP, "`taskyard retry ID` runs it after all"),
-    tasks.FAILURE_CODE_MERGE_CONFLICT: (Then.GIVE_UP, "Give the task to an agent, or merge by hand"),
+    tasks.FAILURE_CODE_MERGE_CONFLICT: (
+        Then.GIVE_UP,
+        "Submit it again with an agent as its executor, or merge by hand",
+    ),
     tasks.FAILURE_CODE_CHANGES_REQUESTED: (
         Then.GIVE_UP,
         "Read `taskyard pipeline conversation ID`; `taskyard retry ID` allows more rounds",

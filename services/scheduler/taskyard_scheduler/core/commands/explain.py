@@ -2,7 +2,13 @@
 
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import task_service_pb2 as api
-from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, STAGE_DELIVER
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_INVALID_OUTPUT,
+    FAILURE_CODE_INVALID_TASK,
+    FAILURE_CODE_MERGE_CONFLICT,
+    STAGE_DELIVER,
+    FailureCode,
+)
 from taskyard_scheduler.core import recall
 from taskyard_scheduler.core.blockers import Explainer
 from taskyard_scheduler.core.pipelines.live import is_head
@@ -11,6 +17,9 @@ from taskyard_scheduler.core.record import COMPLETED, PENDING, PROCESSING, TaskR
 from taskyard_scheduler.core.registry import command
 from taskyard_scheduler.core.retries import FAILURES
 from taskyard_scheduler.core.state import State
+
+# A delivery has no agent to repair these, and no spec to correct.
+_UNLANDABLE = (FAILURE_CODE_INVALID_TASK, FAILURE_CODE_MERGE_CONFLICT)
 
 
 @command(api.ExplainTaskRequest)
@@ -27,13 +36,22 @@ def explain(state: State, request: api.ExplainTaskRequest, caller: Caller) -> St
     else:
         failure = task.noted.task.failure
         response.summary = failure.message
-        remedy = FAILURES[failure.code][1]
-        if failure.code == FAILURE_CODE_INVALID_TASK and task.noted.step.stage == STAGE_DELIVER:
-            remedy = "Merge by hand, or remove the cause and run `taskyard retry ID`"
-        if is_head(task):  # Its steps have the logs.
-            remedy = remedy.replace("taskyard logs", "taskyard pipeline conversation")
-        response.remedy = remedy.replace(" ID", f" {task.short_id}")
+        response.remedy = _remedy(task, failure.code).replace(" ID", f" {task.short_id}")
     return response
+
+
+def _remedy(task: TaskRecord, code: FailureCode.ValueType) -> str:
+    remedy = FAILURES[code][1]
+    if code in _UNLANDABLE and task.noted.step.stage == STAGE_DELIVER:
+        remedy = "Merge by hand, or remove the cause and run `taskyard retry ID`"
+    elif code == FAILURE_CODE_INVALID_OUTPUT and task.noted.pipeline:  # The schema is not the user's.
+        remedy = (
+            "Read `taskyard logs ID`, then `taskyard retry ID`, "
+            "or run the pipeline again with a stronger --planner or --reviewer"
+        )
+    if is_head(task):  # Its steps have the logs.
+        remedy = remedy.replace("taskyard logs", "taskyard pipeline conversation")
+    return remedy
 
 
 def _running(state: State, task: TaskRecord) -> str:
