@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from bench.figures import Figure, cpu_time
 from taskyard.internal.v1.directory_pb2 import Directory
-from taskyard_gateway.access import WRITE, Access
+from taskyard_gateway.access import Access
+from taskyard_gateway.grants import WRITE
 
 TOKENS, PROJECTS = 5000, 500
 
