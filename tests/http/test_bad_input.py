@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 
 from taskyard.transport import split_address
 from tests.http.support import ok, refusal
@@ -59,6 +61,16 @@ async def test_bad_bodies_and_queries(api):
     refusal(await api.get("/api/events", headers={"last-event-id": "soon"}), 400)
     refusal(await api.get("/api/export?format=xml"), 400)
     assert ok(await api.get("/api/tasks"))["tasks"] == []
+
+
+def test_a_client_that_sends_all_before_it_reads_gets_the_refusal(shared_yard):
+    """As urllib does, which also asks for the connection to be closed."""
+    for token, status in ((shared_yard.token, 413), ("wrong", 401)):
+        headers = {**JSON, "Authorization": f"Bearer {token}", "Connection": "close"}
+        with closing(HTTPConnection(shared_yard.http_address)) as connection:
+            connection.request("POST", "/api/tasks", b" " * 30_000_000, headers)
+            answer = connection.getresponse()
+            assert (answer.status, list(json.load(answer))) == (status, ["error"])
 
 
 async def test_json_as_editors_save_it(api):

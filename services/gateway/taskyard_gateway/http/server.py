@@ -5,10 +5,11 @@ import logging
 import socket
 import ssl
 from contextlib import suppress
+from functools import partial
 
 import httptools
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.lifespan.off import LifespanOff
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
@@ -18,6 +19,7 @@ from taskyard_gateway.http.replies import Refused, error_response
 _MOST_HEAD_BYTES = 64 * KIB
 # Longer than a load balancer's usual 60 s, so that it is never the one to be surprised by a close.
 _IDLE_SECONDS = 75
+_LINGER_SECONDS = 10
 
 
 class Server(uvicorn.Server):
@@ -62,6 +64,29 @@ class Server(uvicorn.Server):
                     await asyncio.sleep(0.01)
 
 
+async def _serve_last(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """A close with the body unread is a reset, which costs a client that is still sending its answer."""
+    unread = True
+
+    async def read() -> Message:
+        nonlocal unread
+        message = await receive()
+        unread = message.get("more_body", False)
+        return message
+
+    async def write(message: Message) -> None:
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            await send({**message, "more_body": True})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    while unread:
+                        await read()
+            message = {"type": "http.response.body"}
+        await send(message)
+
+    await app(scope, read, write)
+
+
 class _HeadTooLarge(Exception):
     """Stops the parser."""
 
@@ -98,6 +123,8 @@ class _Connection(HttpToolsProtocol):
         if self._head_bytes > _MOST_HEAD_BYTES:
             raise _HeadTooLarge
         self._head_bytes = 0
+        if not self.parser.should_keep_alive():
+            self.app = partial(_serve_last, self.config.loaded_app)
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 
