@@ -194,3 +194,12 @@ async def test_the_answer_is_held_to_the_schema(client):
     schema = '{"type": "object", "required": ["n"]}'
     task = await completed(client, script("""echo 'So: {"n": 2}. Done.'""", output_schema=schema))
     assert task.result.data.struct_value["n"] == 2
+
+
+async def test_a_draft_before_a_long_log_is_never_taken_for_the_answer(client):
+    def printing(size):
+        text = f"""echo '{{"n": 1}}'; yes '[INFO] ok' | head -c {size - 18}; echo '{{"n": 2}}'"""
+        return script(text, output_schema='{"type": "object", "required": ["n"]}')
+
+    assert (await completed(client, printing(2**20))).result.data.struct_value["n"] == 2
+    await failed(client, printing(2**20 + 1), "LIMIT_EXCEEDED")

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from taskyard.limits import MAX_RESULT_BYTES
+from taskyard.limits import MAX_RESULT_BYTES, MIB
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_OUTPUT, FAILURE_CODE_INVALID_TASK, Result
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.inputs import to_json
-from taskyard_node.results import set_data, storable
+from taskyard_node.results import over_limit, set_data, storable
 from taskyard_node.validators import Validators
 
 _validators = Validators()
@@ -19,7 +19,13 @@ async def check(schema: str) -> None:
 
 async def fill_data(schema: str, result: Result) -> None:
     """Put the answer in result.data, or fail with what is wrong with it."""
-    text = to_json(result.data) if result.HasField("data") else result.output[:MAX_RESULT_BYTES]
+    text = to_json(result.data) if result.HasField("data") else result.output
+    if not result.HasField("data") and len(text) > MAX_RESULT_BYTES:
+        # Any part of it could hold a draft, or a piece of the answer, that fits.
+        raise over_limit(
+            f"The output is larger than {MAX_RESULT_BYTES // MIB} MiB, too much to search for the answer: "
+            "print less, or send the rest to standard error"
+        )
     result.ClearField("data")
     verdict = await _ask({"schema": schema, "answer": text})
     if "errors" in verdict:

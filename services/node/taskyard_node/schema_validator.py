@@ -16,7 +16,6 @@ from referencing.exceptions import Unresolvable
 
 CPU_SECONDS = 10
 _MAX_ERRORS = 10
-_MAX_FALSE_STARTS = 1000
 _FENCE = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
 _OPENING = re.compile(r"[{\[]")
 
@@ -73,15 +72,24 @@ def _parsed(text: str) -> list[Any]:
         return []
 
 
+class _Unnumbered(str):
+    """Each JSONDecodeError works out its line and column, which is quadratic in a log of `[INFO]` lines."""
+
+    def count(self, *_: object) -> int:
+        return 0
+
+    rfind = count
+
+
 def _embedded(text: str) -> Iterator[Any]:
-    position = false_starts = 0
-    while false_starts < _MAX_FALSE_STARTS and (opening := _OPENING.search(text, position)):
+    text, position = _Unnumbered(text), 0
+    while opening := _OPENING.search(text, position):
         try:
             value, position = _decoder.raw_decode(text, opening.start())
             yield value
         except json.JSONDecodeError as error:
             # Skip what did parse, so that a piece of a broken answer is not taken for the answer.
-            position, false_starts = max(error.pos, opening.end()), false_starts + 1
+            position = max(error.pos, opening.end())
         except (ValueError, RecursionError):
             return
 

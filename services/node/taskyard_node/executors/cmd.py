@@ -35,7 +35,7 @@ class Command:
 
         async def on_stdout(text: str) -> None:
             nonlocal answer
-            if len(answer) < MAX_RESULT_BYTES:
+            if len(answer) <= MAX_RESULT_BYTES:
                 answer += text
             await run.write_output(text)
 
