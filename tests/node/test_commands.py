@@ -203,3 +203,18 @@ async def test_a_draft_before_a_long_log_is_never_taken_for_the_answer(client):
 
     assert (await completed(client, printing(2**20))).result.data.struct_value["n"] == 2
     await failed(client, printing(2**20 + 1), "LIMIT_EXCEEDED")
+
+
+async def test_a_program_and_a_repositorys_table_may_be_named_from_home(shared_yard, tmp_path):
+    need("bwrap")
+    repo, program = make_repo(tmp_path / "app"), tmp_path / "job"
+    program.write_text("#!/bin/sh\ncat prepared\n")
+    program.chmod(0o755)
+    config = """
+        repos = ["~/*"]
+        executors.job = { kind = "cmd", argv = ["~/job"] }
+        repositories."~/app".setup = "echo ready > prepared"
+    """
+    async with running_node(shared_yard, config, env={"HOME": str(tmp_path)}) as (_, client):
+        spec = TaskSpec(executor="job", prompt="Go", repo=str(repo), max_attempts=1)
+        assert (await completed(client, spec)).result.output == "ready\n"

@@ -62,6 +62,7 @@ def test_a_host_node_runs_only_named_checks_unless_told_otherwise(load):
         ('[executors.a]\nkind = "echo"\nslots = 2', "move it above the first [table]"),
         ('[executors.a]\nkind = "python"\nfunction = "json:nothing"', "cannot load 'json:nothing'"),
         ('[repositories."/srv/*"]\nset_up = "make"', "did you mean 'setup'?"),
+        ('[repositories."/srv/*"]\nssh_key = "~no-such-user/key"', "starts with ~/"),
         ("[checks]\nunit = []", "checks.unit"),
     ],
 )

@@ -1,5 +1,6 @@
 """The node's config file."""
 
+import os
 import re
 import shutil
 import socket
@@ -69,7 +70,9 @@ def load_config(path: Path | None, home: Home | None = None) -> NodeConfig:
     }
     config = _validate(NodeConfig, table, source)
     base = path.parent if path else Path.cwd()
-    return config.model_copy(update={"repos": [_anchored(pattern, base) for pattern in config.repos]})
+    repos = [_anchored(pattern, base) for pattern in config.repos]
+    tables = {_anchored(pattern, base): each for pattern, each in config.repositories.items()}
+    return config.model_copy(update={"repos": repos, "repositories": tables})
 
 
 def _default_executors() -> dict[str, Any]:
@@ -78,7 +81,7 @@ def _default_executors() -> dict[str, Any]:
 
 def _anchored(pattern: str, base: Path) -> str:
     if pattern.startswith("~"):
-        return str(Path(pattern).expanduser())
+        return os.path.expanduser(pattern)  # noqa: PTH111  # Path's raises for an unknown user.
     return str((base / pattern).resolve()) if pattern.split("/")[0] in (".", "..") else pattern
 
 

@@ -1,5 +1,6 @@
 """Runs one command from the node's config. The task chooses only what goes to its standard input."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class Command:
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._program = os.path.expanduser(config.argv[0])  # noqa: PTH111  # A Path would drop a leading ./
         self.secrets = [value for name, value in config.env.items() if is_secret_name(name)]
 
     async def turn(self, run: Run, prompt: str) -> Result:
@@ -44,7 +46,7 @@ class Command:
             await run.log(LogEntry(kind=LOG_KIND_STDERR, text=text))
 
         async with run.confinement.spawn(
-            config.argv,
+            [self._program, *config.argv[1:]],
             env=config.environment(),
             readable=[path.expanduser().absolute() for path in config.readable],
             writable=[path.expanduser().absolute() for path in config.writable],
@@ -63,7 +65,7 @@ class Command:
         pass
 
     async def diagnose(self) -> str | None:
-        program = self._config.argv[0]
+        program = self._program
         in_workdir = "/" in program and not program.startswith("/")
         if in_workdir or shutil.which(program, path=self._config.env.get("PATH")):
             return None

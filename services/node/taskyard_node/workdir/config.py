@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, m
 
 
 def _absolute(path: Path) -> Path:
-    path = path.expanduser()
+    path = Path(os.path.expanduser(path))  # noqa: PTH111  # Path's raises for an unknown user.
     if not path.is_absolute():
-        raise ValueError("give an absolute path, or one that starts with ~")
+        raise ValueError("give an absolute path, or one that starts with ~/")
     return path
 
 
