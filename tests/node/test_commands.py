@@ -218,3 +218,14 @@ async def test_a_program_and_a_repositorys_table_may_be_named_from_home(shared_y
     async with running_node(shared_yard, config, env={"HOME": str(tmp_path)}) as (_, client):
         spec = TaskSpec(executor="job", prompt="Go", repo=str(repo), max_attempts=1)
         assert (await completed(client, spec)).result.output == "ready\n"
+
+
+async def test_a_tasks_artifacts_make_way_for_the_nodes_own(client, shared, tmp_path):
+    names = ["artifacts.json", "changes.patch", "full-output.txt", "task-artifacts.json"]
+    text = f'seq 60000 | tee n; cd "$TASKYARD_ARTIFACTS"; for f in {" ".join(names)}; do printf $f > $f; done'
+    task = await completed(client, script(text, repo=str(make_repo(shared / "namesakes"))))
+    files = {each.name: each.id async for each in client.artifacts(task.id)}
+    assert files["full-output.txt"] == task.result.output_artifact_id
+    assert files["changes.patch"] == task.result.patch_artifact_id
+    own = [await artifact(client, id, tmp_path) for name, id in files.items() if name.startswith("task-")]
+    assert sorted(content.decode() for content in own) == names

@@ -32,8 +32,12 @@ async def upload_folder(
     for name, reason in skipped:
         note(f"The artifact {quoted(name)} was left out: {reason}")
 
+    nodes_own = {INDEX, *transfers.names}
+
     async def store(name: str) -> dict[str, object]:
-        stored_as = f"task-{INDEX}" if name == INDEX else name
+        stored_as = name
+        while stored_as in nodes_own or (stored_as != name and stored_as in files):
+            stored_as = f"task-{stored_as}"
         stored = await transfers.store(folder / name, stored_as, ARTIFACT_KIND_FILE)
         return {"name": stored_as, "size": stored.size, "sha256": stored.sha256, "type": stored.media_type}
 

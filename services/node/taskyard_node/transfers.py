@@ -18,8 +18,10 @@ from taskyard_node.results import over_limit
 class Transfers:
     def __init__(self, gateways: Gateways, assignment: Assignment) -> None:
         self._gateways, self._assignment = gateways, assignment
+        self.names: set[str] = set()
 
     async def store(self, path: Path, name: str, kind: ArtifactKind.ValueType) -> Artifact:
+        self.names.add(name)
         header = UploadArtifactRequest(
             project=self._assignment.project,
             task_id=self._assignment.task_id,
