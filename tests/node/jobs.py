@@ -44,7 +44,7 @@ def blocking(spec):
     task = current_task()
     if spec.prompt == "gather":
         task.log("gathering")
-        task.progress("half way", 50)
+        task.progress("half way", 100 * 1 / 2)
         return str(sum(len(each.result.output) for each in task.dependencies))
     Path(f"{spec.prompt}.started").touch()
     while not Path(spec.prompt).exists():

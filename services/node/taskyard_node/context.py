@@ -42,8 +42,9 @@ class CurrentTask:
         else:
             asyncio.run_coroutine_threadsafe(self._call.log(entry), self._loop).result()
 
-    def progress(self, step: str, percent: int | None = None) -> None:
-        self._loop.call_soon_threadsafe(self._call.progress, Progress(step=step, percent=percent))
+    def progress(self, step: str, percent: float | None = None) -> None:
+        whole = None if percent is None else int(percent)
+        self._loop.call_soon_threadsafe(self._call.progress, Progress(step=step, percent=whole))
 
 
 def current_task() -> CurrentTask:
