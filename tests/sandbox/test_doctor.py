@@ -31,14 +31,14 @@ def doctor(folder, *arguments, **env):
 
 
 def test_each_fault_is_named_with_its_remedy(tmp_path):
-    script(tmp_path / "bin/git", "echo git version 2.20.1")
+    script(tmp_path / "bin/git", "echo git version 2.34.1")
     config = write(tmp_path / "node.toml", FAULTY)
     ran = doctor(tmp_path, "--config", config, "--json", TASKYARD_ADDRESS=free_address(), TASKYARD_TOKEN="t")
     report = json.loads(ran.stdout)
     assert (ran.returncode, report["ok"]) == (1, False)
     broken = {check["name"]: check["message"] for check in report["checks"] if check["status"] == "broken"}
     expected = {
-        "git": "install 2.32 or newer",
+        "git": "install 2.38 or newer",
         "isolation": "apt install bubblewrap",
         "executor absent": "install it",
         "executor function": "no_such_module",

@@ -27,8 +27,8 @@ from taskyard_node.workdir import Workdirs
 Status = Literal["ok", "warning", "broken"]
 Verdict = tuple[Status, str]
 
-# The first to take its whole config from the environment, which is how the node keeps it from tasks.
-_OLDEST_GIT = (2, 32)
+# The first with `merge-tree --write-tree`, which merges a task's dependencies.
+_OLDEST_GIT = (2, 38)
 _PATIENCE = 30
 
 
