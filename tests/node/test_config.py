@@ -63,6 +63,7 @@ def test_a_host_node_runs_only_named_checks_unless_told_otherwise(load):
         ('[executors.a]\nkind = "python"\nfunction = "json:nothing"', "cannot load 'json:nothing'"),
         ('[repositories."/srv/*"]\nset_up = "make"', "did you mean 'setup'?"),
         ('[repositories."/srv/*"]\nssh_key = "~no-such-user/key"', "starts with ~/"),
+        ('[executors.a]\nkind = "echo"\naccount = "team/a"', "with a slash"),
         ("[checks]\nunit = []", "checks.unit"),
     ],
 )

@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.sandbox.support import script, write
 from tests.support.programs import need
 from tests.support.yard import free_address
@@ -91,3 +93,24 @@ def test_a_model_that_the_sandbox_blocks_is_named_with_the_fix(tmp_path):
         "",
     ]
     assert all(message.startswith("Ready") for message in findings("host"))
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ('repositories."https://*".ca_file = "~/ca.pem"', "broken", "ca.pem"),
+        ('repositories."git@*".known_hosts = "~/hosts"', "broken", "hosts"),
+        ('repositories."https://*".push.token_env = "PUSH"', "broken", "$PUSH"),
+        ('repositories."/srv/*".mounts = ["~/data"]', "warning", "out of mounts"),
+        ('repos = ["git.example.com/team/*"]', "warning", "fits no repository"),
+        ('repos = ["~no-such-user/*"]', "warning", "fits no repository"),
+        ('executors.a = { kind = "cmd", argv = ["/bin/sh"], writable = ["~/out"] }', "broken", "writable"),
+        ('executors.a = { kind = "cmd", argv = ["/bin/sh"], readable = ["~/in"] }', "warning", "readable"),
+        ('executors.a = { kind = "cmd", argv = ["~/job"] }', "broken", "job was not found"),
+    ],
+)
+def test_what_the_config_names_must_be_there(tmp_path, line, status, words):
+    ran = doctor(tmp_path, "--json", "--config", write(tmp_path / "node.toml", line))
+    assert [each["status"] for each in json.loads(ran.stdout)["checks"] if words in each["message"]] == [
+        status
+    ]

@@ -5,14 +5,14 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from taskyard import AsyncClient
 from taskyard.addresses import AllowList
-from taskyard.errors import Code, TaskyardError
+from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard_node.agents.agent import Agent
 from taskyard_node.agents.reach import missing_allowance
@@ -30,6 +30,7 @@ Verdict = tuple[Status, str]
 # The first with `merge-tree --write-tree`, which merges a task's dependencies.
 _OLDEST_GIT = (2, 38)
 _PATIENCE = 30
+_PATH_OR_URL = re.compile(r"/|[^/]*[:*]")
 
 
 @dataclass(frozen=True)
@@ -97,12 +98,30 @@ async def _git() -> Verdict:
 async def _config(config: NodeConfig, source: Path | str | None) -> Verdict:
     if not source and not config.executors.keys() & AGENT_PROGRAMS:
         return "warning", f"No agent is on PATH: install one of {', '.join(AGENT_PROGRAMS)}, or give --config"
-    for settings in config.repositories.values():
+    for pattern, settings in config.repositories.items():
+        keys = [file for login in settings.logins() for file in (login.token_file, login.ssh_key)]
+        for file in filter(None, (*keys, settings.ca_file, settings.known_hosts)):
+            file.open("rb").close()
         for login in settings.logins():
-            for file in filter(None, (login.token_file, login.ssh_key)):
-                file.open("rb").close()
+            if (login.token_file or login.token_env) and not login.token():
+                place = login.token_file or f"${login.token_env}"
+                return "broken", f"The token for {quoted(pattern, 200)} is missing: put it in {place}"
+    for pattern in (*config.repos, *config.repositories):
+        if not _PATH_OR_URL.match(pattern):
+            return (
+                "warning",
+                f"{quoted(pattern, 200)} fits no repository: give a URL, or start it with /, ~/ or ./",
+            )
+    if absent := _absent(config, (path for each in config.repositories.values() for path in each.mounts)):
+        return "warning", f"{absent} does not exist: make it, or take it out of mounts"
     repos = ", ".join(config.repos) or "none"
     return "ok", f"{source or 'The default'} (slots: {config.slots}; repositories: {repos})"
+
+
+def _absent(config: NodeConfig, paths: Iterable[Path]) -> Path | None:
+    """The first that the sandbox cannot show. The other modes mount nothing."""
+    missing = (path for path in paths if not path.expanduser().exists())
+    return next(missing, None) if config.isolation == "sandbox" else None
 
 
 async def _isolation(config: NodeConfig, config_file: Path | None, home: Home, state: Path) -> Verdict:
@@ -140,7 +159,13 @@ async def _executor(config: NodeConfig, name: str, state: Path) -> Verdict:
     ):
         fix = f"allow_hosts = {json.dumps([*executor.config.allow_hosts, entry])}"
         problem = f"The sandbox blocks its model at {entry}: set {fix} under [executors.{name}]"
-    return ("broken", problem) if problem else ("ok", f"Ready ({settings.kind})")
+    if problem:
+        return "broken", problem
+    if absent := _absent(config, getattr(settings, "writable", ())):
+        return "broken", f"{absent} does not exist: make it, or take it out of writable"
+    if absent := _absent(config, getattr(settings, "readable", ())):
+        return "warning", f"{absent} does not exist: make it, or take it out of readable"
+    return "ok", f"Ready ({settings.kind})"
 
 
 async def _connection(home: Home, project: str | None) -> Verdict:

@@ -13,6 +13,13 @@ class ExecutorConfig(BaseModel):
     kind: str
     account: str = ""
 
+    @field_validator("account")
+    @classmethod
+    def _has_no_slash(cls, account: str) -> str:
+        if "/" in account:
+            raise ValueError("the gateway refuses an account with a slash")
+        return account
+
 
 class ProcessConfig(ExecutorConfig):
     """For executors that start a process. Checks and the setup command get neither pass_env nor env."""
