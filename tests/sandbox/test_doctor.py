@@ -114,3 +114,15 @@ def test_what_the_config_names_must_be_there(tmp_path, line, status, words):
     assert [each["status"] for each in json.loads(ran.stdout)["checks"] if words in each["message"]] == [
         status
     ]
+
+
+async def test_a_token_that_would_not_start_a_node_is_named(tenant, tmp_path):
+    yard = tenant.yard
+    for tokens, status in [
+        ({"TASKYARD_TOKEN": yard.token, "TASKYARD_NODE_TOKEN": "revoked"}, "broken"),
+        ({"TASKYARD_NODE_TOKEN": yard.token}, "broken"),
+        ({"TASKYARD_TOKEN": yard.token}, "warning"),
+    ]:
+        ran = doctor(tmp_path, "--json", TASKYARD_ADDRESS=yard.address, **tokens)
+        connection = json.loads(ran.stdout)["checks"][-1]
+        assert connection["status"] == status and "--permission node" in connection["message"]

@@ -14,6 +14,7 @@ from taskyard import AsyncClient
 from taskyard.addresses import AllowList
 from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.home import DEFAULT_ADDRESS, Home
+from taskyard.v1.node_service_pb2 import AppendLogsRequest
 from taskyard_node.agents.agent import Agent
 from taskyard_node.agents.reach import missing_allowance
 from taskyard_node.agents.settings import AgentConfig
@@ -179,9 +180,28 @@ async def _connection(home: Home, project: str | None) -> Verdict:
         async with AsyncClient(token=token, project=project, home=home, retry_for=0) as client:
             status = await client.status()
     except TaskyardError as error:
-        if error.code is Code.PERMISSION_DENIED and not project:  # As for a node's token.
-            return "ok", f"{address} knows the token, which may not read the project"
-        raise
+        if error.code is not Code.PERMISSION_DENIED or project:
+            raise
+        status = None  # As for a node's token.
+    if not await _may_run_a_node(home, home.get("node_token") or token):
+        # With no node token, this may be a machine that only submits.
+        return "broken" if home.get("node_token") else "warning", (
+            f"{address} answers, but would refuse a node from here: set TASKYARD_NODE_TOKEN "
+            "to a token from `taskyard token create --permission node`"
+        )
+    if status is None:
+        return "ok", f"{address} knows the token, which may not read the project"
     if not status.nodes_online:
         return "warning", f"{address} answers, but no node serves {status.project}: start `taskyard node`"
     return "ok", f"{address} answers (project: {status.project}; nodes online: {status.nodes_online})"
+
+
+async def _may_run_a_node(home: Home, token: str) -> bool:
+    try:
+        async with AsyncClient(token=token, home=home, retry_for=0) as client:
+            await client.call(AppendLogsRequest())  # Only a node may call it, and this one stores nothing.
+    except TaskyardError as error:
+        if error.code not in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED):
+            raise
+        return False
+    return True
