@@ -126,3 +126,19 @@ async def test_a_token_that_would_not_start_a_node_is_named(tenant, tmp_path):
         ran = doctor(tmp_path, "--json", TASKYARD_ADDRESS=yard.address, **tokens)
         connection = json.loads(ran.stdout)["checks"][-1]
         assert connection["status"] == status and "--permission node" in connection["message"]
+
+
+def test_the_remedy_for_a_missing_login_fits_the_executor(tmp_path):
+    script(tmp_path / "bin/claude", "")
+    config = """
+        isolation = "host"
+        [executors]
+        own = { kind = "claude", login = "~/yard/.credentials.json" }
+        endpoint = { kind = "claude", base_url = "http://127.0.0.1:81" }
+        cured = { kind = "claude", base_url = "http://127.0.0.1:81", pass_env = ["ANTHROPIC_API_KEY"] }
+    """
+    ran = doctor(tmp_path, "--json", "--config", write(tmp_path / "node.toml", config), ANTHROPIC_API_KEY="k")
+    said = {check["name"]: check["message"] for check in json.loads(ran.stdout)["checks"]}
+    assert "~/yard/.credentials.json" in said["executor own"]
+    assert "ANTHROPIC_API_KEY" in said["executor endpoint"] and "pass_env" in said["executor endpoint"]
+    assert said["executor cured"] == "Ready (claude)"

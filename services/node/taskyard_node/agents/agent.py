@@ -88,6 +88,9 @@ class Agent(ABC, Generic[Settings]):
     def lacks_login(self) -> bool:
         return False
 
+    def login_remedy(self) -> str:
+        return self.how_to_log_in
+
     @property
     def secrets(self) -> Sequence[str]:
         if self.uses_login():
@@ -123,7 +126,7 @@ class Agent(ABC, Generic[Settings]):
         if not await asyncio.to_thread(self._find, self.config.command[0]):
             return self._not_installed()
         if await asyncio.to_thread(self.lacks_login):
-            return f"{self.name} has no login: {self.how_to_log_in}"
+            return f"{self.name} has no login: {self.login_remedy()}"
         return None
 
     @asynccontextmanager
@@ -176,7 +179,7 @@ class Agent(ABC, Generic[Settings]):
                 if not (cause := await self.login.replace(loan.first)):
                     return
                 refusal.failure.message += f"; the login could not be renewed: {cause}"
-        refusal.failure.message += f" (to fix it, {self.how_to_log_in})"
+        refusal.failure.message += f" (to fix it, {self.login_remedy()})"
         refusal.args = (refusal.failure.message,)
         raise refusal
 

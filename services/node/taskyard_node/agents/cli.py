@@ -18,11 +18,20 @@ _LONGEST_RETRY_SECONDS = 10
 
 class Cli(Agent[CliConfig]):
     usual_variables: ClassVar[tuple[str, ...]]
+    endpoint_key: ClassVar[str] = "OPENAI_API_KEY"
 
     def environment(self) -> dict[str, str]:
         # The operator's usual keys are for the usual provider, and never go to an endpoint named here.
         usual = () if self.config.base_url or self.config.login else self.usual_variables
         return {name: os.environ[name] for name in usual if os.environ.get(name)} | self.config.environment()
+
+    def login_remedy(self) -> str:
+        """The operator's usual login and keys do not reach an executor with a login or endpoint of its own."""
+        if self.config.login and self.uses_login():
+            return f"log in so that {self.name} writes {self.config.login}, or change the executor's `login`"
+        if self.config.base_url:
+            return f"set {self.endpoint_key} to the endpoint's key, and name it in the executor's pass_env"
+        return self.how_to_log_in
 
     def operators_folder(self, variable: str, default: str) -> Path:
         """Where the operator's own CLI keeps its files. No task sees this folder."""

@@ -52,6 +52,7 @@ class Config(CliConfig):
 class Claude(Cli):
     amend = AMEND_DELIVERY_LIVE
     usual_variables = (*_KEYS, "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL")
+    endpoint_key = "ANTHROPIC_API_KEY"
     how_to_log_in = (
         "run `claude auth login` as the node's user, or set ANTHROPIC_API_KEY, "
         "or CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`"
