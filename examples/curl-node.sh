@@ -30,6 +30,15 @@ echo '{"held": []}' | call register >&2 || exit
 while answer=$(echo '{"held": []}' | call poll) || exit; do
 	task=$(printf %s "$answer" | jq -c '.assignments[0] // empty')
 	[ -n "$task" ] || continue
+	# The protocol has a node refuse what it cannot screen or check.
+	refusal=$(printf %s "$task" | jq -c '{held: [], results: [{task_id, attempt_token, failure: (
+		if .guard then {code: "FAILURE_CODE_GUARD_HELD", message: "This node has no prompt guard"}
+		elif .spec.output_schema // "" | length > 0 then {code: "FAILURE_CODE_INVALID_TASK", message: "This node checks no schema"}
+		else null end)}]} | select(.results[0].failure)')
+	if [ -n "$refusal" ]; then
+		printf %s "$refusal" | call result >&2
+		continue
+	fi
 	while sleep 8 && kill -0 $$; do printf %s "$task" | jq '{held: [.attempt_token]}' | call heartbeat; done >/dev/null 2>&1 &
 	output=$(printf %s "$task" | jq -j '[.spec.prompt] + .amendments | join("\n\n")' | work)
 	status=$?
