@@ -1,5 +1,6 @@
 """The fleet as MCP tools. None of them approves anything: that is left to a person."""
 
+import codecs
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -172,7 +173,23 @@ class Tools:
 
     async def get(self, task_id: TaskId, offset: Offset = 0) -> Answer:
         """Read a task's status and result. A long output comes in pages."""
-        return _shown(await self._client.get(task_id), offset)
+        task = await self._client.get(task_id)
+        result = task.result
+        if result.output_artifact_id and offset + PAGE_CHARACTERS >= len(result.output):
+            result.output = await self._output_from(result.output_artifact_id, offset)
+            return _shown(task, offset, skipped=offset)
+        return _shown(task, offset)
+
+    async def _output_from(self, artifact_id: str, offset: int) -> str:
+        """A page of an output that outgrew the result, and a little more unless it is the last."""
+        text, decoder = "", codecs.getincrementaldecoder("utf-8")(errors="replace")
+        async with aclosing(self._client.stream(DownloadArtifactRequest(id=artifact_id))) as parts:
+            async for part in parts:
+                piece = decoder.decode(part.data)
+                text, offset = text + piece[offset:], max(0, offset - len(piece))
+                if len(text) > PAGE_CHARACTERS:
+                    break
+        return text
 
     async def wait(
         self,
@@ -267,15 +284,15 @@ def _plain(message: Message) -> Answer:
     return to_dict(message, zeros=False)
 
 
-def _shown(task: Task, offset: int = 0) -> Answer:
-    """Without what the caller wrote itself, and with one page of the output."""
-    end, whole = offset + PAGE_CHARACTERS, len(task.result.output)
+def _shown(task: Task, offset: int = 0, skipped: int = 0) -> Answer:
+    """Without what the caller wrote itself, and with one page of an output that may lack its start."""
+    end, whole = offset + PAGE_CHARACTERS, skipped + len(task.result.output)
     task.spec.CopyFrom(
         TaskSpec(prompt=task.spec.prompt[:200], executor=task.spec.executor, repo=task.spec.repo)
     )
     task.ClearField("checkpoint")
     task.ClearField("amendments")
     if task.HasField("result"):
-        task.result.output = task.result.output[offset:end]
+        task.result.output = task.result.output[offset - skipped : end - skipped]
         del task.result.files_changed[_MOST_LISTED:]
     return _plain(task) | ({"next_offset": end} if whole > end else {})

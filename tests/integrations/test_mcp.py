@@ -64,6 +64,11 @@ async def test_the_official_client_uses_the_tools(fleet, client, tmp_path):
             printed += "".join(entry["text"] for entry in page["entries"] if entry["kind"] == "stdout")
         assert printed == numbers
 
+        long = (await use("submit", prompt="$ seq 50000 | sed s/$/é/", executor="script"))["id"]
+        assert (await use("wait", task_id=long, timeout_seconds=PATIENCE))["result"]["output_artifact_id"]
+        lines = (await whole("get", lambda page: page["result"]["output"], long)).splitlines()
+        assert lines == [f"{number}é" for number in range(1, 50001)]
+
         pipeline = (await use("run_pipeline", goal="Add both files", executor="team", repo="."))["id"]
         done = await use("wait", task_id=pipeline, timeout_seconds=PATIENCE)
         assert done["result"]["files_changed"] == ["left.txt", "right.txt"]
