@@ -45,11 +45,13 @@ def dsh(fleet, tmp_path):
     token_file.write_text(f"\ufeff{fleet.yard.token}\r\n")
     config = {
         "url": f"http://{fleet.yard.http_address}/",
-        "tokenFile": str(token_file),
+        "tokenFile": "~/token",
         "project": fleet.project,
     }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([need("node"), host, json.dumps(config)], env={}, **pipes) as process:
+    with subprocess.Popen(
+        [need("node"), host, json.dumps(config)], env={"HOME": tmp_path}, **pipes
+    ) as process:
         yield Host(process, token_file)
         process.stdin.close()
         assert process.wait(PATIENCE) == 0

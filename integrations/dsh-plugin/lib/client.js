@@ -1,6 +1,7 @@
 // Taskyard's REST API. Every failure is an Error with one line for the model to act on.
 
 import { readFile } from 'node:fs/promises'
+import { homedir } from 'node:os'
 
 const ANSWER_SECONDS = 30
 
@@ -8,7 +9,7 @@ export class Client {
   constructor({ url, tokenFile, project } = {}) {
     this.url = (url || process.env.TASKYARD_URL || 'http://127.0.0.1:7421').replace(/\/+$/, '')
     this.project = project || process.env.TASKYARD_PROJECT
-    this.tokenFile = tokenFile
+    this.tokenFile = tokenFile?.replace(/^~(?=\/)/, homedir)
   }
 
   submit(spec, signal) {
