@@ -134,6 +134,7 @@ def test_a_wrong_setup_stops_it_before_it_touches_a_card(fleet):
     reader = fleet.cli("token", "create", "--permission", "read").stdout.strip()
     with BoardServer([card("safe", "Hello")]) as board:
         assert "a ref but no repo" in refusal("--ref", "main")
+        assert "deadbeef" in refusal("--follows", "deadbeef")
         assert "write" in refusal(env={"TASKYARD_TOKEN": reader})
         board.faults = {"events": [404]}
         assert "update its task board" in refusal()

@@ -44,6 +44,8 @@ async def _rehearse(client: AsyncClient, template: TaskSpec) -> None:
     spec = copy(template)
     for warning in await pin(client, spec):
         log.warning("repository", cause=warning)
+    if spec.follows:  # The scheduler would look at it only after the dependency below.
+        await client.get(spec.follows)
     # The gateway checks the token and the whole spec before the scheduler finds that there is no such task.
     spec.prompt = "Rehearsal"
     spec.after.append(_NO_TASK)
