@@ -131,3 +131,11 @@ async def test_a_missing_program_is_named():
         "no-such-agent was not found"
         in await create({"kind": "acp", "command": ["no-such-agent"]}).diagnose()
     )
+
+
+async def test_a_failure_says_if_the_sandbox_blocks_the_model(tmp_path):
+    for allowed, is_named in [([], True), (["127.0.0.1:81"], False)]:
+        async with attempt(tmp_path) as run:
+            with pytest.raises(AttemptFailed) as caught:
+                await fake(base_url="http://127.0.0.1:81", allow_hosts=allowed).turn(run, "fail as a success")
+        assert ('add "127.0.0.1:81" to allow_hosts' in caught.value.failure.message) == is_named

@@ -6,15 +6,17 @@ import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+from taskyard.errors import TaskyardError
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_CREDENTIAL_REJECTED,
     FAILURE_CODE_EXECUTOR_FAILED,
     FAILURE_CODE_SETUP_FAILED,
+    FAILURE_CODE_TRANSIENT,
     Result,
 )
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_NEXT_TURN, AmendDelivery
@@ -24,6 +26,7 @@ from taskyard_node.agents.history import from_the_start
 from taskyard_node.agents.logins.grants import grants_in
 from taskyard_node.agents.logins.login import Loan, Login
 from taskyard_node.agents.logins.renewer import Renewal
+from taskyard_node.agents.reach import missing_allowance
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
 from taskyard_node.contract import AttemptFailed, Process, Run
@@ -162,6 +165,8 @@ class Agent(ABC, Generic[Settings]):
             except AttemptFailed as error:
                 if error.result is None and turn.answer:
                     error.result = Result(output=turn.answer)
+                if error.failure.code == FAILURE_CODE_TRANSIENT and run.confinement.isolation == "sandbox":
+                    await self._name_blocked_model(error)
                 if error.failure.code != FAILURE_CODE_CREDENTIAL_REJECTED:
                     raise
                 refusals = 1 if turn.has_acted else refusals + 1
@@ -169,6 +174,13 @@ class Agent(ABC, Generic[Settings]):
             await turn.notice(f"{self.name}'s login was refused; it goes on with a fresh one")
             if turn.has_acted and self.resumable(run):
                 prompt = _GO_ON
+
+    async def _name_blocked_model(self, error: AttemptFailed) -> None:
+        """To the agent, a model that the sandbox blocks looks like one that is down."""
+        with suppress(TaskyardError):
+            if entry := await missing_allowance(self):
+                error.failure.message += f'; the sandbox blocks its model: add "{entry}" to allow_hosts'
+                error.args = (error.failure.message,)
 
     async def _recover(self, turn: Turn, loan: Loan | None, refusal: AttemptFailed) -> None:
         """Return once there is a better login to lend, or else raise the refusal."""

@@ -26,7 +26,7 @@ class Cli(Agent[CliConfig]):
         return {name: os.environ[name] for name in usual if os.environ.get(name)} | self.config.environment()
 
     def login_remedy(self) -> str:
-        """The operator's usual login and keys do not reach an executor with a login or endpoint of its own."""
+        """The usual login and keys do not reach an executor with a login or endpoint of its own."""
         if self.config.login and self.uses_login():
             return f"log in so that {self.name} writes {self.config.login}, or change the executor's `login`"
         if self.config.base_url:

@@ -1,14 +1,16 @@
 """Whether a sandboxed agent can reach its own model."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from taskyard.addresses import AllowList
 from taskyard.errors import Code, TaskyardError, invalid
-from taskyard_node.agents.agent import Agent
+
+if TYPE_CHECKING:
+    from taskyard_node.agents.agent import Agent
 
 
-async def missing_allowance(agent: Agent[Any]) -> str | None:
+async def missing_allowance(agent: "Agent[Any]") -> str | None:
     """The entry that its allow_hosts lacks, if any."""
     try:
         if not (url := agent.model_url()):
