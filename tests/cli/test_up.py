@@ -14,6 +14,7 @@ from taskyard.home import Home
 from taskyard_cli.local.preflight import isolation_is_chosen
 from tests.cli.shell import is_gone, only_line
 from tests.support.waiting import until
+from tests.support.yard import free_address
 
 SLEEPER = 'isolation = "host"\ndrain_seconds = 600\nexecutors.sh = { kind = "cmd", argv = ["sh", "-s"] }\n'
 
@@ -134,3 +135,26 @@ def test_a_service_with_a_wrong_setting_tells_its_supervisor_not_to_restart_it(s
     shell.home.mkdir(exist_ok=True)
     (shell.home / "config.toml").write_text("tls_client_auht = true\n")
     assert "did you mean 'tls_client_auth'" in only_line(shell.run(role, status=78))
+
+
+@pytest.mark.parametrize("kind", ["active", "revoked", "node", "foreign"])
+def test_a_token_left_in_the_shell_does_not_become_the_admins(shell, kind):
+    first = shell.up("--no-node").wait_for('"event": "ready"')
+    made = json.loads(shell.run("token", "create", "--permission", "read", "--json").stdout)
+    exported = {"TASKYARD_TOKEN": made["secret"]}
+    if kind == "revoked":
+        shell.run("token", "revoke", made["token"]["id"])
+    elif kind == "node":
+        exported = {"TASKYARD_TOKEN": (shell.home / "secrets/node_token").read_text().strip()}
+    elif kind == "foreign":
+        exported = {"TASKYARD_TOKEN": "x" * 40, "TASKYARD_ADDRESS": free_address()}
+    first.process.terminate()
+    assert first.wait() == 0
+
+    clean, shell.env = shell.env, shell.env | exported
+    again = shell.up("--no-node")
+    shell.env = clean
+    again.wait_for('"event": "ready"')
+    assert "system admin" in shell.run("whoami").stdout
+    shell.env["TASKYARD_TOKEN"] = exported["TASKYARD_TOKEN"]
+    shell.run("project", "create", "mine", status=1)

@@ -32,7 +32,10 @@ def up(
         preflight.settle_isolation(home)
         undecided = False
     # TASKYARD_ADDRESS may name another installation, which this node must not join.
-    env = {**os.environ, "TASKYARD_ADDRESS": str(home.config["address"])}
+    address = str(home.config["address"])
+    if (os.environ.get("TASKYARD_ADDRESS") or address) != address:
+        os.environ.pop("TASKYARD_TOKEN", None)  # Nor may the token for that one become the admin's here.
+    env = {**os.environ, "TASKYARD_ADDRESS": address}
     if node_config:
         env["TASKYARD_NODE_CONFIG"] = str(Path(node_config).absolute())
     children = Children(["scheduler", "gateway"] if no_node else ["scheduler", "gateway", "node"], env)

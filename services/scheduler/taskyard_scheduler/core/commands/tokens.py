@@ -56,8 +56,9 @@ def _projects_of(state: State, token: api.Token) -> list[str]:
 
 def install_token(state: State, name: str, permission: api.Permission.ValueType, secret: str) -> None:
     """Accept a token from the settings. A new secret replaces the old; a revoked one stays revoked."""
-    stored = state.shelf(TOKENS).get(name)
-    if stored is None or stored.sha256 != _digest(secret):
+    digest = _digest(secret)
+    # Clients read TASKYARD_TOKEN too, and one left in a shell must not make its holder the admin.
+    if all(stored.sha256 != digest for stored in state.shelf(TOKENS).values()):
         token = api.Token(id=name, name=name, permissions=[permission], all_workspaces=True)
         _save(state, token, secret, True, Caller(actor="settings"))
 
