@@ -100,6 +100,9 @@ async def test_a_goal_becomes_a_checked_commit_though_the_scheduler_dies_in_each
         # A kill may fall between an assignment's commit and its sending.
         unsent = [each.task_id async for each in client.events() if "never reached" in each.message]
 
+    build_on = ["submit", "--executor", "codex", "--repo", repo, "--follows"]
+    for each in (id, pipeline.steps[-1].task_id):
+        assert "use --after" in yard.cli(*build_on, each, "More", check=False).stderr
     assert followed.stdout.strip() == task.result.commit_sha == git(repo, "rev-parse", "release")
     assert "changes: Say that it quotes" in followed.stderr and "landed on release" in followed.stderr
     assert git(repo, "show", "release:formats.txt") == "csv quoted\ntsv"

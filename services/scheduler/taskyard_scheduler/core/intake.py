@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from taskyard.errors import Code, TaskyardError, invalid, not_now, quoted
-from taskyard.v1.task_pb2 import TaskSpec
+from taskyard.v1.task_pb2 import STAGE_DELIVER, TaskSpec
 from taskyard_scheduler.core import backlog, ids, lifecycle, readiness, recall
+from taskyard_scheduler.core.pipelines.live import is_head
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.recall import Recall, Steps
 from taskyard_scheduler.core.record import CANCELLED, COMPLETED, FAILED, PENDING, TaskRecord, status_name
@@ -102,6 +103,11 @@ class _Batch:
             if followed.status != COMPLETED:
                 status = status_name(followed.status)
                 raise not_now(f"Task {followed.short_id} is {status}: only a completed task can be followed")
+            if is_head(followed) or followed.noted.step.stage == STAGE_DELIVER:
+                raise invalid(
+                    f"Task {followed.short_id} is a pipeline or a delivery, which has no conversation "
+                    "to follow: use --after for its outcome, or --ref for its branch"
+                )
             if followed.noted.task.checkpoint.commit_sha and not spec.repo:
                 raise invalid(
                     f"Task {followed.short_id} worked in a repository: give the same one with --repo"
