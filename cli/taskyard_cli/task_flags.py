@@ -73,7 +73,7 @@ def _spec(
         needs=values.split_commas(needs),
         after=values.split_commas(after),
         priority=priority or 0,
-        approval=approval or bool(approval_reason),
+        approval=approval or approval_reason is not None,
         approval_reason=approval_reason or "",
         max_attempts=max_attempts or 0,
         backoff=parsed("--backoff", partial(values.parse_enum, Backoff.DESCRIPTOR), backoff),

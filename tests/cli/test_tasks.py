@@ -177,3 +177,12 @@ def test_an_outcome_offers_only_what_the_task_has():
         Task(spec={"step": {"stage": "STAGE_DELIVER"}}, result={"commit_sha": "abc"}, **done)
     )
     assert "no files changed" not in landed
+
+
+def test_a_reason_for_approval_holds_a_task_of_a_file_too(member):
+    text = "- {prompt: a, approval_reason: It deploys}\n- {prompt: b, approval_reason: Moot, approval: no}\n"
+    (member.folder / "plan.yaml").write_text(text)
+    held, free = member.run("submit", "-f", "plan.yaml", "-e", "echo").stdout.split()
+    member.run("wait", free)
+    assert "It needs approval: It deploys" in member.run("explain", held).stdout
+    member.run("reject", held)

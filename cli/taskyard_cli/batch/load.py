@@ -106,4 +106,6 @@ def _spec(data: Any, path: FieldPath, base: TaskSpec) -> TaskSpec:
         if value is not None and name != "labels":
             spec.ClearField(name)
     spec.MergeFrom(own)
+    if own.approval_reason and fields.get("approval") is None:  # As with the flag.
+        spec.approval = True
     return spec
