@@ -71,3 +71,12 @@ async def test_a_backlog_past_its_cap_and_a_used_key(new_yard):
         done = yard.cli("submit", "-e", "echo", "-f", "-", input="prompt\nb\nc\n", check=False)
         assert "backlog" in only_line(done)
         assert (await client.status()).tasks.pending == 1
+
+
+def test_a_mistaken_name_in_a_file_is_not_taken_for_the_start_of_an_id(member):
+    old = member.run("submit", "-e", "echo", "Old").stdout
+    submit = ["submit", "-f", "plan.csv", "-e", "echo"]
+    (member.folder / "plan.csv").write_text(f"name,prompt,after\n1,a,\n2,b,1\n3,c,{old[:4]}\n")
+    assert "line 4: Unknown dependency" in only_line(member.run(*submit, status=1))
+    (member.folder / "plan.csv").write_text(f"name,prompt,after\n1,a,\n2,b,1\n3,c,{old[:8]}\n")
+    member.run("wait", *member.run(*submit, "--after", old[:6]).stdout.split())

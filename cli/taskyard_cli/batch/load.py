@@ -56,9 +56,20 @@ def load_batch(file: str, flags: TaskSpec) -> Batch:
             specs.append(_spec(task, path, base))
             if (total := total + specs[-1].ByteSize()) > MAX_REQUEST_BYTES:
                 raise FieldError(path, "The tasks up to here pass 32 MiB: split the file")
+        known = {spec.name for spec in specs} | set(flags.after)
+        for (path, _), spec in zip(tasks, specs, strict=True):
+            _refuse_short_ids(spec, path, known)
     except FieldError as error:
         raise invalid(f"{name}, line {document.line_of(error.path)}: {error.message}") from None
     return Batch(specs, lambda index: f"{name}, line {document.line_of(tasks[index][0])}")
+
+
+def _refuse_short_ids(spec: TaskSpec, path: FieldPath, known: set[str]) -> None:
+    """A mistaken name such as `db`, or a row's number, would pass for the start of some old task's id."""
+    for name in spec.after:
+        if name not in known and re.fullmatch("[0-9a-f]{1,7}", name):
+            advice = "name a task of this file, or give at least 8 characters of an id"
+            raise FieldError(path, f"Unknown dependency {quoted(name)}: {advice}")
 
 
 def _reader_for(text: str) -> Callable[[str], Document]:
