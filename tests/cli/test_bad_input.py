@@ -49,6 +49,7 @@ def test_a_repository_outside_every_nodes_list_is_plain_at_once(member):
     [
         ("{name: c, prompt: c, after: b}", "cycle"),
         ("{name: c, prompt: c, after: nobody}", "plan.yaml, line 4: .*nobody"),
+        ("prompt: Post it in #general", "plan.yaml, line 4: .*starts a comment"),
         ("{name: c}", "plan.yaml, line 4: .*prompt"),
         ("{name: c, promt: c}", "plan.yaml, line 4: .*did you mean 'prompt'"),
         ("{name: c, prompt: c, repo: absent}", "plan.yaml, line 4: .*absent"),

@@ -19,6 +19,8 @@ _DEEPEST = MAX_JSON_DEPTH + 5
 _VALUE_BYTES = 16
 _NULLS = ("", "~", "null", "Null", "NULL")
 _CUT_BY_COMMENT = re.compile(r"[ \t]+#\d")
+# Prose also holds the likes of #general and #ff0000.
+_PROSE_CUT_BY_COMMENT = re.compile(r"[ \t]+#[^\s#]")
 
 
 class _Mapping(dict[str, Any]):
@@ -83,7 +85,7 @@ class _Builder:
                 documents.append(value)
         return documents
 
-    def _build(self, event: Any, depth: int) -> _Built:
+    def _build(self, event: Any, depth: int, prose: bool = False) -> _Built:
         before = self._weight
         if isinstance(event, yaml.AliasEvent):
             if (built := self._anchors.get(event.anchor or "")) is None:
@@ -96,7 +98,7 @@ class _Builder:
         self._account(event, _VALUE_BYTES + len(getattr(event, "value", "")), depth)
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            value, height = self._scalar(event), 0
+            value, height = self._scalar(event, prose), 0
         elif isinstance(event, yaml.SequenceStartEvent):
             value, height = self._sequence(depth + 1)
         else:
@@ -113,10 +115,10 @@ class _Builder:
         if depth > _DEEPEST:
             raise LineError(_line(event), f"This is over {MAX_JSON_DEPTH} levels deep: flatten it")
 
-    def _scalar(self, event: Any) -> str | None:
+    def _scalar(self, event: Any, prose: bool) -> str | None:
         if event.style or event.tag:
             return str(event.value)
-        if _CUT_BY_COMMENT.match(self._text, event.end_mark.index):
+        if (_PROSE_CUT_BY_COMMENT if prose else _CUT_BY_COMMENT).match(self._text, event.end_mark.index):
             raise LineError(
                 event.end_mark.line + 1,
                 f"The # after {quoted(event.value)} starts a comment: put quotes around the whole text",
@@ -148,7 +150,7 @@ class _Builder:
                 advice = "keep one, or start the next task with '- '"
                 message = f"The key {quoted(key)} is also on line {mapping.lines[key]}: {advice}"
                 raise LineError(_line(event), message)
-            built = self._build(next(self._events), depth)
+            built = self._build(next(self._events), depth, prose=key.lower() == "prompt")
             height = max(height, built.height)
             if key == "<<":
                 sources = built.value if isinstance(built.value, list) else [built.value]
