@@ -22,6 +22,18 @@ def option(metavar: str, text: str, names: str = "", low: int | None = None, hig
     return typer.Option(*names.split(), metavar=metavar, help=text, callback=bounds, show_default=False)
 
 
+def filled(text: str | None) -> str | None:
+    """`--commit "$SHA"` with no SHA must not mean "any commit"."""
+    if text == "":
+        raise typer.BadParameter("it is empty: give it a value, or leave the flag out")
+    return text
+
+
+def filled_option(metavar: str, text: str) -> Any:
+    """A flag that may be absent, but not empty."""
+    return typer.Option(metavar=metavar, help=text, callback=filled, show_default=False)
+
+
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="A task's id, or a unique prefix of it.")]
 TaskIds = Annotated[list[str], typer.Argument(metavar="ID...", help="Ids, or unique prefixes of them.")]
 Reason = Annotated[str, option("TEXT", "Why, for the record.")]

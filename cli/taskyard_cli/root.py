@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from taskyard_cli.flags import shared
+from taskyard_cli.flags import filled, shared
 
 _COMMANDS = Path(__file__).with_name("commands")
 
@@ -86,7 +86,7 @@ def _shared_params() -> list[Any]:
         shared.json |= value
 
     def set_project(value: str | None) -> None:
-        shared.project = value or shared.project
+        shared.project = filled(value) or shared.project
 
     def print_help(context: typer.Context, value: bool) -> None:
         if value and not context.resilient_parsing:

@@ -10,7 +10,7 @@ from taskyard.errors import TaskyardError
 from taskyard.limits import MAX_ATTEMPTS, MAX_SPEC_BYTES, MAX_VERIFY_ROUNDS
 from taskyard.v1.task_pb2 import Backoff, TaskSpec
 from taskyard_cli import values
-from taskyard_cli.flags import BudgetFlag, WrongUsage, flag_group, option, parsed
+from taskyard_cli.flags import BudgetFlag, WrongUsage, filled_option, flag_group, option, parsed
 from taskyard_cli.inputs import read_text
 
 Prompt = Annotated[
@@ -26,8 +26,10 @@ def _spec(
     executor: Annotated[
         Text, option("NAME", "What runs the task; see `taskyard nodes`.", "--executor -e")
     ] = None,
-    repo: Annotated[Text, option("PATH|URL", "The git repository to work on.")] = None,
-    ref: Annotated[Text, option("REF", "The branch, tag or commit to start from; HEAD if absent.")] = None,
+    repo: Annotated[Text, filled_option("PATH|URL", "The git repository to work on.")] = None,
+    ref: Annotated[
+        Text, filled_option("REF", "The branch, tag or commit to start from; HEAD if absent.")
+    ] = None,
     verify: Annotated[Texts, option("CMD", "A check that the result must pass. Repeatable.")] = None,
     verify_rounds: Annotated[
         int | None, option("N", "Turns to pass the checks; 3 if absent.", low=1, high=MAX_VERIFY_ROUNDS)
@@ -43,16 +45,18 @@ def _spec(
     backoff: Annotated[Text, option("KIND", "The wait between attempts: exponential or linear.")] = None,
     timeout: Annotated[Text, option("DURATION", "For each attempt, such as 10m; 1h if absent.")] = None,
     budget: BudgetFlag = None,
-    key: Annotated[Text, option("KEY", "An idempotency key: a second submission is refused.")] = None,
+    key: Annotated[Text, filled_option("KEY", "An idempotency key: a second submission is refused.")] = None,
     label: Annotated[Texts, option("KEY=VALUE", "A tag to filter lists by. Repeatable.")] = None,
     name: Annotated[Text, option("NAME", "A short name, shown in lists.")] = None,
     payload: Annotated[Text, option("JSON|@FILE", "Structured input: a JSON object.")] = None,
-    output_schema: Annotated[Text, option("JSON|@FILE", "A JSON Schema for the answer.")] = None,
-    node: Annotated[Text, option("NODE", "The only node that may run it.")] = None,
+    output_schema: Annotated[Text, filled_option("JSON|@FILE", "A JSON Schema for the answer.")] = None,
+    node: Annotated[Text, filled_option("NODE", "The only node that may run it.")] = None,
     fallback: Annotated[Texts, option("NAME", "An executor for when the first is out. Repeatable.")] = None,
-    concurrency_key: Annotated[Text, option("KEY", "Tasks with the same key run one at a time.")] = None,
+    concurrency_key: Annotated[
+        Text, filled_option("KEY", "Tasks with the same key run one at a time.")
+    ] = None,
     start_at: Annotated[Text, option("TIME", "Not before this: '2030-01-31 09:00', or 2h from now.")] = None,
-    follows: Annotated[Text, option("ID", "Continue this task's commit and conversation.")] = None,
+    follows: Annotated[Text, filled_option("ID", "Continue this task's commit and conversation.")] = None,
     automatic: Annotated[
         bool,
         typer.Option("--automatic", help="The text is someone else's: pass it through the prompt guard."),
@@ -62,8 +66,6 @@ def _spec(
     reference_type: Annotated[Text, option("TYPE", "It is about a work_item, proposal or comment.")] = None,
     reference_id: Annotated[Text, option("ID", "The id of what it is about.")] = None,
 ) -> TaskSpec:
-    if repo == "":
-        raise WrongUsage("--repo is empty: give a path or a URL, or leave the flag out")
     return TaskSpec(
         executor=executor or "",
         repo=repo or "",

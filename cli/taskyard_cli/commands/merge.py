@@ -10,7 +10,7 @@ from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short
-from taskyard_cli.flags import TaskId, option
+from taskyard_cli.flags import TaskId, filled_option, option
 from taskyard_cli.following import Follower
 from taskyard_cli.output import note, show
 
@@ -24,7 +24,7 @@ async def merge(
     task_id: TaskId,
     into: Annotated[str, option("BRANCH", "The branch to land on. It must exist.")],
     verify: Annotated[list[str] | None, option("CMD", "A check besides the task's own. Repeatable.")] = None,
-    commit: Annotated[str, option("SHA", "Refuse unless this is the task's commit.")] = "",
+    commit: Annotated[str | None, filled_option("SHA", "Refuse unless this is the task's commit.")] = None,
     approval: Annotated[bool, typer.Option("--approval", help="Wait for `taskyard approve`.")] = False,
     detach: Annotated[
         bool, typer.Option("--detach", "-d", help="Print the delivery's id and return.")
@@ -37,7 +37,7 @@ async def merge(
         raise not_now(
             f"Task {name} has not completed with a commit: `taskyard get {name}` shows where it stands"
         )
-    if not found.startswith(commit.strip().lower()):
+    if commit and not found.startswith(commit.strip().lower()):
         raise not_now(f"The commit of task {name} is {found}: read it with `taskyard diff {name}`")
     request = MergeTaskRequest(id=task.id, into=into, commit_sha=found, verify=verify, approval=approval)
     delivery = (await client.call(request)).task

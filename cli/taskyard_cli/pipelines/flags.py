@@ -8,7 +8,7 @@ from taskyard.limits import MAX_ATTEMPTS
 from taskyard.pipelines import MAX_ROUNDS, MAX_SUBTASKS
 from taskyard.v1.pipeline_service_pb2 import PipelineSpec
 from taskyard_cli import values
-from taskyard_cli.flags import WrongUsage, flag_group, option, parsed
+from taskyard_cli.flags import filled_option, flag_group, option, parsed
 
 Text = str | None
 Texts = list[str] | None
@@ -20,11 +20,13 @@ def _spec(
         Text, option("NAME", "The executor of any stage that names none.", "--executor -e")
     ] = None,
     repo: Annotated[
-        Text, option("PATH|URL", "The git repository. Without one the outcome is a text.")
+        Text, filled_option("PATH|URL", "The git repository. Without one the outcome is a text.")
     ] = None,
-    ref: Annotated[Text, option("REF", "The branch, tag or commit to start from; HEAD if absent.")] = None,
+    ref: Annotated[
+        Text, filled_option("REF", "The branch, tag or commit to start from; HEAD if absent.")
+    ] = None,
     verify: Annotated[Texts, option("CMD", "A check for each subtask and the outcome. Repeatable.")] = None,
-    into: Annotated[Text, option("BRANCH", "Land the outcome on this branch.")] = None,
+    into: Annotated[Text, filled_option("BRANCH", "Land the outcome on this branch.")] = None,
     planner: Annotated[Text, option("NAME", "The executor that plans.")] = None,
     worker: Annotated[
         Texts, option("NAME", "One that may get subtasks; all agents if absent. Repeatable.")
@@ -57,16 +59,13 @@ def _spec(
     ] = None,
     needs: Annotated[Texts, option("CAPABILITY", "What each step's node must have. Repeatable.")] = None,
     priority: Annotated[Number, option("N", "Higher runs first; 0 if absent.", low=1 - 2**31)] = None,
-    key: Annotated[Text, option("KEY", "An idempotency key: a second submission is refused.")] = None,
+    key: Annotated[Text, filled_option("KEY", "An idempotency key: a second submission is refused.")] = None,
     label: Annotated[Texts, option("KEY=VALUE", "A tag to filter lists by. Repeatable.")] = None,
     automatic: Annotated[
         bool,
         typer.Option("--automatic", help="The goal is someone else's: pass it through the prompt guard."),
     ] = False,
 ) -> PipelineSpec:
-    for flag, value in (("--repo", repo), ("--into", into)):
-        if value == "":
-            raise WrongUsage(f"{flag} is empty: give it a value, or leave the flag out")
     return PipelineSpec(
         executor=executor or "",
         repo=repo or "",
