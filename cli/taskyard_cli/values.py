@@ -79,7 +79,10 @@ def parse_budget(text: str) -> Budget:
         if dollars := re.fullmatch(rf"\$({_NUMBER})|({_NUMBER})(?:usd|\$)", part):
             budget.cost_usd = float(dollars[1] or dollars[2])
         elif tokens := re.fullmatch(rf"({_NUMBER})(?:([km])|([km]?)tokens)", part):
-            budget.tokens = round(float(tokens[1]) * {"k": 1e3, "m": 1e6}.get(tokens[2] or tokens[3], 1))
+            unit = {"k": 1e3, "m": 1e6}.get(tokens[2] or tokens[3], 1)
+            if unit == 1 and "." in tokens[1]:
+                raise ValueError(f"{quoted(text)} has a fraction of a token: write it like 1500tokens")
+            budget.tokens = round(float(tokens[1]) * unit)
         elif text != "0":
             raise ValueError(f"{quoted(text)} is not a budget: write 5usd, 200k (tokens) or 5usd,200k")
     return budget
