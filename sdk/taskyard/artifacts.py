@@ -13,6 +13,7 @@ from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from taskyard.durable import keep_mode
 from taskyard.errors import Code, TaskyardError, invalid, quoted
 from taskyard.gateways import failure_of
 from taskyard.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
@@ -93,6 +94,7 @@ async def save(responses: AsyncIterable[DownloadArtifactResponse], path: Path) -
     partial = path.parent / f".taskyard-{os.urandom(8).hex()}.partial"
     try:
         with partial.open("xb") as file:
+            keep_mode(partial, path)
             async for response in responses:
                 artifact.MergeFrom(response.artifact)
                 if data := response.data:

@@ -29,6 +29,12 @@ def publish(draft: Path, path: Path, *, replace: bool = True) -> None:
     flush(path.parent)
 
 
+def keep_mode(draft: Path, path: Path) -> None:
+    """The file that a draft will replace may be private. Its right to be run is not passed on."""
+    with suppress(FileNotFoundError):
+        draft.chmod(path.stat().st_mode & 0o666)
+
+
 def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

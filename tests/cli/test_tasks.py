@@ -186,3 +186,14 @@ def test_a_reason_for_approval_holds_a_task_of_a_file_too(member):
     member.run("wait", free)
     assert "It needs approval: It deploys" in member.run("explain", held).stdout
     member.run("reject", held)
+
+
+def test_a_private_file_stays_private_when_it_is_replaced(member):
+    task_id = member.run("submit", "-e", "sh", 'echo new > "$TASKYARD_ARTIFACTS/r.txt"').stdout.strip()
+    member.run("wait", task_id)
+    files = [member.folder / "r.txt", member.folder / "tasks.csv"]
+    for file in files:
+        file.touch(0o600)
+    member.run("artifacts", task_id, "r.txt", "--download", ".", "--force")
+    member.run("export", "-o", "tasks.csv")
+    assert all(file.read_bytes() and file.stat().st_mode & 0o777 == 0o600 for file in files)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from taskyard import AsyncClient
+from taskyard.durable import keep_mode
 from taskyard.export import Format, header, rows
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
@@ -49,6 +50,7 @@ async def export(
         output = output.resolve()
         with TemporaryDirectory(dir=output.parent.resolve(strict=True), prefix=".taskyard-") as folder:
             await _save(texts, draft := Path(folder, output.name))
+            keep_mode(draft, output)
             draft.replace(output)
 
 
