@@ -7,6 +7,7 @@ from taskyard.v1.fleet_service_pb2 import Node, ParkedExecutor
 from taskyard_cli.commands import nodes
 from taskyard_cli.root import dispatch
 from tests.cli.shell import only_line
+from tests.support.repos import make_repo
 
 
 def test_a_node_is_cordoned_drained_and_resumed_by_the_id_in_its_row(member):
@@ -53,11 +54,14 @@ def test_a_project_gets_settings_and_a_token_of_its_own(team, member):
 
 async def test_a_schedule_is_made_paused_and_deleted(team, member):
     timetable = ["--cron", "0 3 1 1 *", "--time-zone", "Europe/Berlin", "--overlap", "queue"]
-    made = member.run("schedule", "create", "yearly", *timetable, "-e", "sh", "--repo", ".", "true")
+    create = ["schedule", "create", "yearly", *timetable, "-e", "sh", "true", "--repo"]
+    assert "not in a git repository" in only_line(member.run(*create, ".", status=1))
+    repo = make_repo(member.folder / "app", {"src/a.py": ""})
+    made = member.run(*create, "app/src")
     assert "It runs next at" in made.stdout
     async with team.client() as client:
         (schedule,) = [each async for each in client.schedules()]
-        assert (schedule.spec.repo, schedule.spec.ref) == (str(member.folder), "")
+        assert (schedule.spec.repo, schedule.spec.ref) == (str(repo), "")
         member.run("schedule", "pause", "yearly")
         assert re.search(r"yearly +0 3 1 1 \* +Europe/Berlin +paused", member.run("schedule").stdout)
         member.run("schedule", "delete", "yearly")

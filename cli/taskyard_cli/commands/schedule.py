@@ -57,7 +57,9 @@ async def create(
     spec.node = await node_id(client, spec.node)
     # The commit is not pinned: each task starts from the repository as it is then.
     if spec.repo and (local := Path(spec.repo).expanduser()).is_dir():
-        spec.repo = str(local.resolve())
+        from taskyard.checkout import Checkout
+
+        spec.repo = str((await Checkout.around(local.resolve())).top)
     wanted = Schedule(name=schedule_name, cron=cron, time_zone=time_zone, overlap=policy, spec=spec)
     schedule = await client.create_schedule(wanted)
     show(schedule, f"Created {schedule.name}. {_next(schedule)}")
