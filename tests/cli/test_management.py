@@ -28,7 +28,9 @@ def test_a_parked_executor_is_shown_with_its_remedy(capsys):
 
 
 def test_an_account_is_capped(member):
-    member.run("account", "cap", "sh", 3)
+    assert "they use echo, sh" in member.run("account", "cap", "shh", 3).stderr
+    member.run("account", "cap", "shh", 0)
+    assert not member.run("account", "cap", "sh", 3).stderr
     assert re.search(r"sh +active +\d/3", member.run("account").stdout)
     assert json.loads(member.run("account", "cap", "sh", 0, "--json").stdout)["max_running"] == 0
 

@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.errors import quoted
 from taskyard.protojson import to_dict
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import count
 from taskyard_cli.flags import list_by_default, shared
-from taskyard_cli.output import print_json, show, table
+from taskyard_cli.output import print_json, show, table, warn
 
 app = typer.Typer(help=__doc__)
 
@@ -40,6 +41,10 @@ async def cap(
 ) -> None:
     """Limit how many tasks run on an account at once."""
     account = await client.update_account(name, max_running=limit)
+    offers = [each async for node in client.nodes() for each in node.offer.executors]
+    accounts = sorted({each.account or each.name for each in offers if "/" not in each.name})
+    if limit and accounts and name.rpartition("/")[2] not in accounts:
+        warn(f"No node of this project uses the account {quoted(name)}: they use {', '.join(accounts)}")
     show(account, f"{name} runs at most {count(limit, 'task')} at once." if limit else f"{name} has no cap.")
 
 
