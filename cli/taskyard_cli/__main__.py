@@ -36,7 +36,7 @@ def _report(error: Exception) -> int:
     import typer
 
     from taskyard.errors import TaskyardError
-    from taskyard_cli.output import one_line
+    from taskyard_cli.output import in_project, one_line
 
     try:
         sys.stdout.flush()
@@ -59,7 +59,7 @@ def _report(error: Exception) -> int:
             message = "The input is not UTF-8 text: convert it to UTF-8"
         case _:
             message = f"Unexpected {type(error).__name__}: {error}; set TASKYARD_DEBUG=1 to see where"
-    print(f"taskyard: {one_line(message)}", file=sys.stderr)
+    print(f"taskyard: {one_line(in_project(message))}", file=sys.stderr)
     return status
 
 

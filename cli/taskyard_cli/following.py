@@ -14,7 +14,7 @@ from taskyard.v1.task_service_pb2 import WatchTaskRequest
 from taskyard_cli import views
 from taskyard_cli.display import short, span
 from taskyard_cli.flags import shared
-from taskyard_cli.output import note, one_line, plain, print_json
+from taskyard_cli.output import in_project, note, one_line, plain, print_json
 from taskyard_cli.transcript import Transcript
 
 # A task that can run is picked up well within this, and needs no word on why it waits.
@@ -85,7 +85,7 @@ class Follower:
                 if gist not in told:
                     self._view.line(f"Waiting: {one_line(blocker.message)}", "yellow")
                     if blocker.remedy:
-                        self._view.line(f"  {one_line(blocker.remedy)}")
+                        self._view.line(f"  {one_line(in_project(blocker.remedy))}")
             told = set(current)
             await asyncio.sleep(_EXPLAIN_EVERY_SECONDS)
 

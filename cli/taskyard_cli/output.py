@@ -23,6 +23,7 @@ _STATE_STYLES = {
     **dict.fromkeys(["cancelled", "revoked", "expired"], "dim"),
     "processing": "cyan",
 }
+_TASK_COMMAND = re.compile(r"taskyard (?=(?:[a-z]+ ){1,2}(?:-f )?[0-9a-f]{8}\b)")
 _GAP = "  "
 _NARROWEST = 8
 
@@ -35,6 +36,13 @@ def plain(text: str) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(plain(text).split())
+
+
+def in_project(advice: str) -> str:
+    """A command on a task finds it only in its project, so advice repeats the --project that was given."""
+    if not shared.project:
+        return advice
+    return _TASK_COMMAND.sub(lambda _: f"taskyard --project {shared.project} ", advice)
 
 
 def styled(text: str, style: str, stream: TextIO) -> str:
@@ -50,7 +58,7 @@ def say(text: str, style: str = "") -> None:
 
 def note(text: str, style: str = "") -> None:
     """A line of progress or advice."""
-    print(styled(plain(text), style, sys.stderr), file=sys.stderr, flush=True)
+    print(styled(plain(in_project(text)), style, sys.stderr), file=sys.stderr, flush=True)
 
 
 def warn(text: str) -> None:

@@ -50,3 +50,12 @@ def test_a_failed_setup_command_and_a_delivery_that_conflicts(tenant, tmp_path):
     tenant.cli("merge", first, "--into", "release")
     _, remedy = remedy_for(tenant.cli, "merge", second, "--into", "release", "--detach")
     assert remedy.startswith("Merge by hand")
+
+
+def test_a_remedy_works_as_typed_for_a_task_of_another_project(tenant):
+    cli, flag = tenant.yard.cli, ("--project", tenant.project)
+    task_id = cli("submit", *flag, "-e", "echo", "--approval", "Hello").stdout.strip()
+    late = cli("wait", *flag, task_id, "--timeout", "1ms", check=False).stderr
+    reject = commands(cli("explain", *flag, task_id).stdout)[1]
+    assert "needs approval" in cli(*commands(late)[-1]).stdout
+    assert cli(*reject).stdout.startswith("Rejected")

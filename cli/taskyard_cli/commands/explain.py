@@ -8,7 +8,7 @@ from taskyard.v1.task_service_pb2 import ExplainTaskResponse
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import when
 from taskyard_cli.flags import TaskId
-from taskyard_cli.output import fields, show
+from taskyard_cli.output import fields, in_project, show
 
 app = typer.Typer()
 
@@ -26,4 +26,4 @@ def _describe(answer: ExplainTaskResponse) -> None:
         rows += [("Waiting", blocker.message), ("Until", when(blocker.until)), ("Remedy", blocker.remedy)]
     if not answer.blockers:
         rows += [("Summary", answer.summary), ("Remedy", answer.remedy)]
-    fields(rows)
+    fields((name, in_project(text)) for name, text in rows)

@@ -13,7 +13,7 @@ from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import amount, short, when
 from taskyard_cli.flags import TaskId
-from taskyard_cli.output import fields, show
+from taskyard_cli.output import fields, in_project, show
 
 app = typer.Typer()
 
@@ -33,7 +33,7 @@ def _state(task: Task) -> Rows:
     yield "Task", task.id
     yield "Name", task.spec.name
     yield "Status", word(task, "status")
-    yield "Waiting", "\n".join(filter(None, [task.blocker.message, task.blocker.remedy]))
+    yield "Waiting", in_project("\n".join(filter(None, [task.blocker.message, task.blocker.remedy])))
     yield "Progress", views.progress(task.progress)
     yield "Failure", views.failure(task.failure)
     yield "Executor", task.executor or task.spec.executor

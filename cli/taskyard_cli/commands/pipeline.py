@@ -21,7 +21,17 @@ from taskyard_cli.display import age, amount, short
 from taskyard_cli.downloads import download_all, place_for
 from taskyard_cli.flags import Reason, list_by_default, option, shared
 from taskyard_cli.inputs import read_text
-from taskyard_cli.output import note, one_line, print_json, print_json_items, say, show, table, warn
+from taskyard_cli.output import (
+    in_project,
+    note,
+    one_line,
+    print_json,
+    print_json_items,
+    say,
+    show,
+    table,
+    warn,
+)
 from taskyard_cli.pipelines import tree, watching
 from taskyard_cli.pipelines.flags import with_pipeline_flags
 from taskyard_cli.submission import localise, require_executor
@@ -129,7 +139,7 @@ async def get(client: AsyncClient, pipeline_id: PipelineId) -> None:
     for text in filter(
         None, [tree.costs(pipeline), *watching.obstacle(pipeline)] if running else tree.ending(pipeline)
     ):
-        say(text)
+        say(in_project(text))
 
 
 @app.command()
@@ -177,7 +187,7 @@ async def edit(
     made = (await client.call(api.EditPlanRequest(id=pipeline_id, manifest=manifest))).manifest
     show(
         made,
-        f"Saved. Next: taskyard pipeline approve {short(pipeline_id)} --version {made.version}",
+        in_project(f"Saved. Next: taskyard pipeline approve {short(pipeline_id)} --version {made.version}"),
     )
 
 

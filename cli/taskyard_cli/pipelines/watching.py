@@ -13,7 +13,7 @@ from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest, Pipeline
 from taskyard_cli.display import short
 from taskyard_cli.flags import shared
 from taskyard_cli.following import print_output
-from taskyard_cli.output import cut, note, one_line, print_json, say, styled
+from taskyard_cli.output import cut, in_project, note, one_line, print_json, say, styled
 from taskyard_cli.pipelines import tree
 from taskyard_cli.pipelines.tree import Line
 
@@ -59,7 +59,7 @@ def obstacle(pipeline: Pipeline) -> list[str]:
     blocker = pipeline.task.blocker
     if tree.state(pipeline) not in ("blocked", "awaiting approval"):
         return []
-    return [f"Waiting: {one_line(blocker.message)}", f"  {one_line(blocker.remedy)}"]
+    return [in_project(f"Waiting: {one_line(blocker.message)}"), in_project(f"  {one_line(blocker.remedy)}")]
 
 
 class _Screen:
