@@ -32,7 +32,7 @@ class Caller:
         ride out an outage or an overload, once a gateway has been reached.
         """
         home = home or Home()
-        self.project: str = project or home.get("project", "")
+        self.project: str = project or str(home.get("project", ""))
         retry_for = _seconds(home.get("retry_for", 120)) if retry_for is None else retry_for
         self.gateways = Gateways(address or home.get("address", DEFAULT_ADDRESS), home, retry_for)
         token = str(home.get("token", "") if token is None else token).strip()

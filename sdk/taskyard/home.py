@@ -23,9 +23,9 @@ DEFAULT_SCHEDULER_ADDRESS = "127.0.0.1:7422"
 
 
 class Home:
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         try:
-            self.path = (path or _default_path()).expanduser().absolute()
+            self.path = Path(path or _default_path()).expanduser().absolute()
         except RuntimeError:
             raise invalid("This user has no home folder: set TASKYARD_HOME") from None
         self.config_file = self.path / "config.toml"
@@ -42,6 +42,11 @@ class Home:
             return self.config[name]
         secret = self.secrets / name
         return secret.read_text().strip() if secret.exists() else default
+
+    def listener(self, *names: str) -> str:
+        """The address in the first of these settings that has a value, or "" for none or `off`."""
+        address = str(next(filter(None, map(self.get, names)), ""))
+        return "" if address == "off" else address
 
     def is_on(self, name: str) -> bool:
         return str(self.get(name)).lower() in ("true", "1", "yes")

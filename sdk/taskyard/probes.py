@@ -17,7 +17,7 @@ import grpc  # isort: skip  # After transport, which sets its environment.
 @asynccontextmanager
 async def answering_probes(home: Home, is_ready: Callable[[], object]) -> AsyncIterator[None]:
     """Listens at the setting health_listen, if any. The service "" is liveness; "readiness" is readiness."""
-    address = str(home.get("health_listen", ""))
+    address = home.listener("health_listen")
     if not address:
         yield
         return

@@ -14,7 +14,7 @@ log = structlog.get_logger()
 
 
 def metrics_address(home: Home, service: str) -> str:
-    return str(home.get(f"{service}_metrics_listen") or home.get("metrics_listen", ""))
+    return home.listener(f"{service}_metrics_listen", "metrics_listen")
 
 
 def otlp_variable(name: str) -> str:

@@ -158,3 +158,14 @@ def test_a_token_left_in_the_shell_does_not_become_the_admins(shell, kind):
     assert "system admin" in shell.run("whoami").stdout
     shell.env["TASKYARD_TOKEN"] = exported["TASKYARD_TOKEN"]
     shell.run("project", "create", "mine", status=1)
+
+
+def test_listeners_can_be_off_and_a_project_can_be_a_number(shell):
+    shell.env |= {f"TASKYARD_{name}_LISTEN": "off" for name in ("HTTP", "METRICS", "HEALTH")}
+    shell.up("--no-node", terminal=True).wait_for("Console    off")
+    assert "The console is off" in only_line(shell.run("console", status=1))
+    shell.run("project", "create", "2030")
+    with (shell.home / "config.toml").open("a") as config:
+        config.write("project = 2030\n")
+    assert re.search("Project +2030", shell.run("status").stdout)
+    assert Home(str(shell.home)).get("project") == 2030

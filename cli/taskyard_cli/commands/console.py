@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard.errors import not_now
 from taskyard.home import Home
 from taskyard.v1.session_service_pb2 import CreateSignInCodeRequest
 from taskyard_cli.connection import with_client
@@ -27,7 +28,9 @@ async def console(
     client: AsyncClient,
     url: Annotated[str | None, option("URL", "Where a browser reaches the gateway.", "--url")] = None,
 ) -> None:
-    link = await sign_in_link(client, url or console_url(Home()))
+    if not (url := url or console_url(Home())):
+        raise not_now("The console is off: give the setting http_listen an address, or name one with --url")
+    link = await sign_in_link(client, url)
     if shared.json:
         print_json({"url": link})
     else:

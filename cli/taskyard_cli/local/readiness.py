@@ -55,12 +55,12 @@ async def announce(home: Home, nodes: list[Node]) -> None:
         step = f'taskyard run --executor {"echo" if "echo" in executors else executors[0]} "Hello"'
     else:
         step = "taskyard doctor" if nodes else "taskyard node"
-    address = home.config["address"]
+    address, url = home.config["address"], console_url(home)
     if not sys.stderr.isatty():
         # Logs get shipped and shared, so they never hold a link that signs in.
-        log.info("ready", address=address, console=console_url(home), executors=executors, next=step)
+        log.info("ready", address=address, console=url or "off", executors=executors, next=step)
         return
-    console = await _console_link(home)
+    console = await _console_link(home) if url else "off"
     note("\nTaskyard is ready.", "green")
     note(f"  API        {address}\n  Console    {console}\n  Executors  {', '.join(executors) or 'none'}")
     note(f"\nNext{'' if in_background() else ', in another terminal'}:\n  {step}\n")

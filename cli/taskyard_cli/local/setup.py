@@ -104,8 +104,11 @@ def _dialled(listener: object) -> str:
 
 
 def console_url(home: Home) -> str:
+    """Empty if the console is off."""
     if url := home.get("http_url"):
         return str(url)
+    if home.get("http_listen") == "off":
+        return ""
     address = str(home.get("address", "")).split(",")[0]
     if home.get("http_listen") or not address or is_loopback(address):
         place = _dialled(home.get("http_listen", DEFAULT_HTTP_ADDRESS))
