@@ -52,7 +52,7 @@ _TLS_FAULTS = {
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
+    if not host or "://" in host or not port.isdecimal() or int(port) > 65535:
         raise invalid(f"{address!r} is not an address: write it as HOST:PORT")
     return host.strip("[]"), int(port)
 

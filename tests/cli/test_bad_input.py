@@ -88,3 +88,8 @@ def test_a_mistaken_name_in_a_file_is_not_taken_for_the_start_of_an_id(member):
     assert "line 4: Unknown dependency" in only_line(member.run(*submit, status=1))
     (member.folder / "plan.csv").write_text(f"name,prompt,after\n1,a,\n2,b,1\n3,c,{old[:8]}\n")
     member.run("wait", *member.run(*submit, "--after", old[:6]).stdout.split())
+
+
+def test_a_url_is_not_a_gateways_address(team):
+    done = team.cli("status", env={"TASKYARD_ADDRESS": f"http://{team.yard.address}"}, check=False)
+    assert "write it as HOST:PORT" in only_line(done)
