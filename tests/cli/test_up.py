@@ -169,3 +169,8 @@ def test_listeners_can_be_off_and_a_project_can_be_a_number(shell):
         config.write("project = 2030\n")
     assert re.search("Project +2030", shell.run("status").stdout)
     assert Home(str(shell.home)).get("project") == 2030
+
+
+def test_init_saves_where_a_relative_database_is(shell):
+    shell.run("init", "--database", "sqlite:///yard.db")
+    assert Home(shell.home).config["database"] == f"sqlite:///{shell.folder}/yard.db"

@@ -4,6 +4,7 @@ import re
 import secrets
 import stat
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -45,6 +46,9 @@ def _choices(
         raise WrongUsage(
             "--database is not a database URL: write postgresql://USER@HOST/NAME or sqlite:///PATH"
         )
+    if database and database.startswith("sqlite:///"):
+        # Saved as typed, a relative path would mean an empty database for an `up` in another folder.
+        database = f"sqlite:///{Path(database.removeprefix('sqlite:///')).expanduser().absolute()}"
     return Choices(dict(zip(LISTENERS, (port, http_port, scheduler_port), strict=True)), database)
 
 
