@@ -6,7 +6,7 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
@@ -155,9 +155,10 @@ class RedactedStream:
 
 
 def _forms(value: str) -> Iterator[str]:
-    """A value as it is, and as JSON, a URL, a terminal and base64 would show it."""
+    """A value as it is, and as JSON, a URL, a form, a terminal and base64 would show it."""
     raw = value.encode(errors="surrogateescape")
     yield from (value, json.dumps(value)[1:-1], quote(raw, safe=""), value.replace("\n", "\r\n"))
+    yield quote_plus(raw)
     yield b64encode(raw).decode()[: len(raw) * 4 // 3]  # The last character depends on what follows.
 
 

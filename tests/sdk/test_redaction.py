@@ -117,6 +117,10 @@ def test_a_key_that_is_cut_short_is_hidden_and_a_mention_hides_nothing():
     assert REDACTOR.stream().feed(text) == text
 
 
+def test_a_known_value_is_found_in_a_form():
+    assert Redactor(["open sesame"]).text("say=open+sesame&n=1") == "say=[REDACTED]&n=1"
+
+
 def test_messages_are_redacted_in_place_and_stay_usable():
     report = AttemptResult(task_id="token=abc123456", attempt_token=f"opr_{BODY}", usage={"input_tokens": 5})
     report.result.output = f"the value is {KNOWN}"
