@@ -31,7 +31,7 @@ class Checkout:
     bare: bool
 
     @classmethod
-    async def around(cls, folder: Path) -> Self:
+    async def around(cls, folder: Path, advice: str = "run `git init` there and commit") -> Self:
         name = quoted(str(folder), 200)
         if not folder.is_dir():
             raise not_found(f"There is no folder {name}: give the path or URL of a git repository")
@@ -48,7 +48,7 @@ class Checkout:
         except GitError as error:
             if "not a git repository" not in error.stderr:
                 raise
-            raise invalid(f"{name} is not in a git repository: run `git init` there and commit") from None
+            raise invalid(f"{name} is not in a git repository: {advice}") from None
         if algorithm != "sha1":
             raise invalid(f"{name} uses {algorithm} object ids: Taskyard needs a SHA-1 repository")
         return cls(Path(top), Path(git_folder), bare == "true")

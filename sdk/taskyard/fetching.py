@@ -16,7 +16,7 @@ async def checkout_for(task: Task, folder: Path) -> Checkout:
     """The repository around `folder`, unless that is not a clone of the task's and the task's own is here."""
     own = Path(task.spec.repo)
     if not (own.is_absolute() and own.is_dir()):
-        return await Checkout.around(folder)
+        return await Checkout.around(folder, "run this in a clone of the task's repository")
     if await _has_commit(folder, task.spec.ref):
         return await Checkout.around(folder)
     return await Checkout.around(own)

@@ -75,9 +75,9 @@ async def _serve(
         node = Node(services, executors, once)
         observe(home, services, node)
         link = Link(gateways, node, _offer(config, state.node_id, executors))
-        life = live_until_stopped(services, node, link, stopping)
         try:
             async with answering_probes(home, lambda: link.connected):
+                life = live_until_stopped(services, node, link, stopping)
                 await until_first_ends(
                     link.run(), services.logs.run(), node.sweep(), node.deliveries.run(), life
                 )
