@@ -60,6 +60,24 @@ async def test_only_what_passes_on_the_branch_as_it_is_now_lands(tenant, client,
     assert git(repo, "rev-parse", "main") == before
 
 
+async def test_a_task_builds_on_a_delivery_and_never_on_another_repository(tenant, client, tmp_path):
+    repo, other = make_repo(tmp_path / "repo"), make_repo(tmp_path / "other", {"other.txt": ""})
+    git(repo, "branch", "release")
+    # With no node yet the whole history travels with the task, so its result unpacks in any repository.
+    first = tenant.cli("submit", "-e", "sh", "--repo", repo, "touch landed").stdout.strip()
+    tenant.start_node(f'repos = ["{tmp_path}/*"]\n{SH}')
+    delivery = await queue(client, await client.wait(first))
+    assert "landed" in tenant.cli("run", "-e", "sh", "--repo", repo, "--after", delivery, "ls").stdout
+
+    assert "landed" in tenant.cli("run", "-e", "sh", "--repo", repo, "--follows", first, "ls").stdout
+    astray = tenant.cli("run", "-e", "sh", "--repo", other, "--follows", first, "ls", check=False)
+    assert astray.returncode == 1 and "worked in another repository" in astray.stderr
+
+    git(repo, "worktree", "add", tmp_path / "linked", "-b", "side")
+    refused = await client.wait(await queue(client, await client.get(first), "side"))
+    assert f"checked out in {tmp_path / 'linked'}" in refused.failure.message
+
+
 async def test_a_default_node_that_dies_just_after_its_push_lands_the_commit_once(tenant, client):
     repo = make_repo(tenant.yard.folder / tenant.project)  # Under the folder that nodes start in.
     worker = tenant.start_node(f'repos = ["{repo}"]\n{SH}')

@@ -12,7 +12,7 @@ from taskyard.errors import quoted
 from taskyard.git import is_sha, write_ref
 from taskyard.limits import MIB
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
-from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, TaskSpec
+from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Result, TaskSpec
 from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.workdir.tree import Tree
 
@@ -67,13 +67,15 @@ class History:
             return replace(await self._merge({"target": tip, **commits}, subject), target=tip)
         if (checkpoint := self._assignment.checkpoint).commit_sha:
             await self._obtain(checkpoint.commit_sha, checkpoint.bundle_artifact_id)
+            if self._spec.follows and not self._spec.HasField("step"):
+                await self._require_same_history(checkpoint.commit_sha)
             return await self._resume(checkpoint.commit_sha, checkpoint.base_sha)
         parents = self._parents()
         if parents and not self._spec.ref:
             return await self._merge(await self._commits_of(parents))
         own = await self._own_commit()
         # Parents whose work the task's ref already has, or that did none, do not override that ref.
-        commits = await self._commits_of([each for each in parents if each.result.bundle_artifact_id])
+        commits = await self._commits_of([each for each in parents if _did_work(each.result)])
         if all([await self._git.is_ancestor(commit, own) for commit in commits.values()]):
             return Start(own)
         start = await self._merge(commits)
@@ -137,6 +139,13 @@ class History:
             for each in parents
         }
 
+    async def _require_same_history(self, commit: str) -> None:
+        """Paths and URLs cannot tell: one repository has many."""
+        shared = await self._git.text("merge-base", commit, await self._own_commit(), ok=(0, 1))
+        if not shared and not (self._tree.git_folder / "shallow").exists():
+            message = f"Task {self._spec.follows[:8]} worked in another repository: give that one with --repo"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+
     async def _resume(self, commit: str, base: str) -> Start:
         # Another task's commit, as a follow-up gets, is the base: the diff shows only this task's change.
         own = trailer(self._assignment.task_id) in await self._git.text("cat-file", "commit", commit)
@@ -195,6 +204,11 @@ class History:
         await git.run("read-tree", tree)
         await git.run("update-index", "--add", "--cacheinfo", f"100644,{blob},{CONFLICTS_FILE}")
         return await git.text("write-tree")
+
+
+def _did_work(result: Result) -> bool:
+    """A delivery has no bundle, since its commit is in the repository."""
+    return bool(result.bundle_artifact_id) or result.commit_sha != result.base_sha
 
 
 def _same_repository(dependency: Dependency, spec: TaskSpec) -> bool:

@@ -82,9 +82,10 @@ class Remote:
     async def _refuse_if_checked_out(self, path: Path, branch: str) -> None:
         # Git refuses this too, unless the repository's receive.denyCurrentBranch says otherwise.
         worktrees = await Git.as_user(path).text("worktree", "list", "--porcelain")
-        if f"branch refs/heads/{branch}" in worktrees.splitlines():
-            message = f"The branch {quoted(branch)} is checked out in {self}"
-            raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, message)
+        for first, *facts in map(str.splitlines, worktrees.split("\n\n")):
+            if f"branch refs/heads/{branch}" in facts:
+                message = f"The branch {quoted(branch)} is checked out in {first.removeprefix('worktree ')}"
+                raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, message)
 
     def _with_token(self, git: Git, login: Credentials) -> Git:
         if not (token := login.token()):
