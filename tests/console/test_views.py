@@ -7,7 +7,7 @@ from pathlib import Path
 from playwright.async_api import expect
 
 from taskyard import TaskSpec
-from taskyard.v1.access_service_pb2 import ListTokensRequest
+from taskyard.v1.access_service_pb2 import GetIdentityRequest, ListTokensRequest
 from taskyard.v1.webhook_service_pb2 import ListWebhooksRequest
 from tests.console.browser import PHONE
 from tests.console.pages import MARKUP, audit, button, confirm, inert, link, menu, panel, show
@@ -62,6 +62,19 @@ async def test_markup_in_a_task_stays_text_and_an_artifact_only_downloads(new_pa
     await expect(page.get_by_role("table")).to_contain_text("Drained")
     await button(page, "Resume").click()
     await expect(page.get_by_role("table")).to_contain_text("Online")
+
+
+async def test_a_token_for_the_whole_workspace_is_for_the_one_on_screen(new_page, new_yard):
+    yard = new_yard().start()
+    yard.cli("workspace", "create", "acme")
+    yard.cli("project", "create", "web", "--workspace", "acme")
+    page = await new_page(yard, yard.token)
+    await page.goto("/panel/web/tokens")
+    await button(page, "New token").click()
+    await page.get_by_label("Projects").select_option(label="All that you manage in the workspace")
+    await confirm(page, "Create", Name="tenant")
+    async with yard.client(token=await page.locator(".secret code").inner_text()) as made:
+        assert [each.project for each in (await made.call(GetIdentityRequest())).projects] == ["web"]
 
 
 async def test_tokens_participants_webhooks_and_schedules_are_managed(page, tenant, client):

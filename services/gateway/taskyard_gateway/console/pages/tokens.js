@@ -1,3 +1,4 @@
+import { readAll } from "../lib/api.js";
 import { words } from "../lib/format.js";
 import { change, never, useLive } from "../lib/live.js";
 import { route } from "../lib/router.js";
@@ -18,6 +19,13 @@ const GRANTS = [
   ["NODE", "Node: run tasks"],
 ];
 
+/** A system admin belongs to no workspace, so a token that named none would be for `default`. */
+async function workspaceOf(project) {
+  if (!identity().system_admin) return "";
+  const { projects } = await readAll("/api/projects", "projects");
+  return projects.find((each) => each.name === project).workspace;
+}
+
 function create() {
   const { project } = route.get();
   ask({
@@ -26,7 +34,7 @@ function create() {
       { name: "name", label: "Name", required: true, hint: "Who or what will use it." },
       { name: "grant", label: "Permission", type: "select", options: GRANTS },
       {
-        name: "project",
+        name: "only",
         label: "Projects",
         type: "select",
         options: [
@@ -45,12 +53,13 @@ function create() {
       },
     ],
     verb: "Create",
-    async submit({ name, grant, project, principal, days }) {
+    async submit({ name, grant, only, principal, days }) {
       const { secret } = await change("POST", "/api/tokens", {
         name,
         principal: principal.trim(),
         permissions: grant.split(",").map((each) => `PERMISSION_${each}`),
-        projects: project ? [project] : [],
+        projects: only ? [only] : [],
+        workspace: only ? "" : await workspaceOf(project),
         expires_at: days ? new Date(Date.now() + days * DAY_MS) : undefined,
       });
       showSecret(`Token ${name}`, secret);
