@@ -6,7 +6,9 @@ import json
 import os
 
 from taskyard.protojson import to_dict
+from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest
 from tests.http.support import GITHUB_TOKEN, attempt, connect, event_stream, new_token, ok, refusal, submit
+from tests.support.waiting import eventually
 
 
 async def test_a_task_from_submission_to_dead_letter_and_back(api, client, node):
@@ -169,3 +171,28 @@ async def test_a_pipeline_is_made_read_and_cancelled(api):
     assert [each["id"] for each in ok(await api.get("/api/pipeline"))["pipelines"]] == [made["id"]]
     refusal(await api.post(f"/api/pipeline/{made['id']}/plan/approve", json={"version": 1}), 409)
     assert ok(await api.post(f"/api/tasks/{made['id']}/cancel"))["status"] == "TASK_STATUS_CANCELLED"
+
+
+async def test_a_plan_that_is_sent_back_keeps_what_redaction_hid(api, tenant, client):
+    subtasks = [
+        {"name": name, "prompt": "Do it", "executor": "planner", "needs": [], "after": []} for name in "abc"
+    ]
+    argv = json.dumps(["echo", json.dumps({"subtasks": subtasks})])
+    tenant.start_node(f'[executors.planner]\nkind = "cmd"\nargv = {argv}\n', wait=False)
+    spec = {"goal": "Add a login", "executor": "planner", "approve_plan": True}
+    id = ok(await api.post("/api/pipeline", json=spec), 201)["id"]
+
+    async def planned():
+        return ok(await api.get(f"/api/pipeline/{id}"))["plan_awaits_approval"]
+
+    await eventually(planned, "the plan")
+    prompts = [f"Log in with password=hunter2{name}" for name in "abc"]
+    for subtask, prompt in zip(subtasks, prompts, strict=True):
+        subtask["prompt"] = prompt
+    shown = ok(await api.put(f"/api/pipeline/{id}/plan", json={"version": 1, "subtasks": subtasks}))
+    assert "hunter2" not in str(shown)
+
+    shown["subtasks"][2]["prompt"] = prompts[2] = "Log in as a guest"
+    assert "hunter2" not in str(ok(await api.put(f"/api/pipeline/{id}/plan", json=shown)))
+    stored = (await client.call(GetPipelineRequest(id=id))).pipeline.manifest
+    assert [each.prompt for each in stored.subtasks] == prompts

@@ -21,7 +21,18 @@ from taskyard.v1 import session_service_pb2 as session
 from taskyard.v1 import stats_service_pb2 as stats
 from taskyard.v1 import task_service_pb2 as task
 from taskyard.v1 import webhook_service_pb2 as webhook
-from taskyard_gateway.http import ai_tasks, console, events, exports, files, nodes, openapi, sign_in, tasks
+from taskyard_gateway.http import (
+    ai_tasks,
+    console,
+    events,
+    exports,
+    files,
+    nodes,
+    openapi,
+    plans,
+    sign_in,
+    tasks,
+)
 from taskyard_gateway.http.exchange import Exchange
 from taskyard_gateway.http.replies import BINARY, JSON, convert, json_response, reply
 from taskyard_gateway.http.route import Route
@@ -98,7 +109,8 @@ ROUTES: list[Route] = [
     Route("GET /api/pipeline/{id}", pipeline.GetPipelineRequest, "pipeline"),
     Route("GET /api/pipeline/{id}/exchanges", pipeline.ListExchangesRequest),
     Route("GET /api/pipeline/{id}/artifacts", pipeline.ListPipelineArtifactsRequest),
-    Route("PUT /api/pipeline/{id}/plan", pipeline.EditPlanRequest, "manifest", body="manifest"),
+    Route("PUT /api/pipeline/{id}/plan", pipeline.EditPlanRequest, "manifest", body="manifest",
+          serve=plans.edit),
     Route("POST /api/pipeline/{id}/plan/approve", pipeline.ApprovePlanRequest, "task"),
     Route("GET /api/pools", pipeline.ListPoolsRequest),
     Route("POST /api/pools", pipeline.DeclarePoolRequest, "pool", body="pool"),
