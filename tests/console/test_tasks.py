@@ -181,6 +181,16 @@ async def test_the_list_is_paged_searched_and_acted_on_in_bulk_and_by_keys(page,
     await expect(panel(page).get_by_role("alert")).to_contain_text("No task")
 
 
+async def test_a_task_that_was_opened_by_its_short_id_is_ticked_and_unticked(page, tenant, client):
+    task = await client.submit(echo())
+    await page.goto(f"/panel/{tenant.project}/tasks?task={task.id[:8]}")
+    box = page.get_by_label(f"Select {task.id[:8]}")
+    await expect(box).not_to_be_checked()
+    for checked in (True, False):
+        await page.keyboard.press("x")
+        await expect(box).to_be_checked(checked=checked)
+
+
 async def test_a_lost_connection_shows_and_nothing_is_missed(new_page, new_yard):
     yard = new_yard().start()
     page = await new_page(yard, yard.token)

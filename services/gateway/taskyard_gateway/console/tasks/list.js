@@ -49,7 +49,7 @@ export function TaskList({ view, here: { project, query } }) {
   useKeys({
     j: () => open(tasks[current + 1]),
     k: () => open(tasks[Math.max(current - 1, 0)]),
-    x: () => selectable && current >= 0 && choose([tasks[current]], !chosen.has(query.task)),
+    x: () => selectable && current >= 0 && choose([tasks[current]], !chosen.has(tasks[current].id)),
   });
   useEffect(revealCurrent, [query.task, current >= 0]);
 
