@@ -126,6 +126,9 @@ async def test_deleting_leaves_no_object_and_no_part(s3, store):
         ({"TASKYARD_ARTIFACT_STORE": "s3://absent"}, "NoSuchBucket"),
         ({"AWS_SECRET_ACCESS_KEY": "another"}, "SignatureDoesNotMatch"),
         ({"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "Unable to locate credentials"),
+        ({"AWS_SECRET_ACCESS_KEY": ""}, "missing: AWS_SECRET_ACCESS_KEY"),
+        ({"AWS_PROFILE": "absent"}, "profile (absent)"),
+        ({"TASKYARD_S3_ENDPOINT": "http://127.0.0.1 :9000"}, "Invalid endpoint"),
     ],
 )
 def test_a_scheduler_that_could_never_store_an_artifact_exits(s3, new_yard, wrong, cause):

@@ -28,7 +28,10 @@ class S3Blobs:
         self._prefix = f"{folder.strip('/')}/".lstrip("/")
         self._failures = (exceptions.BotoCoreError, exceptions.ClientError)
         patience = config.Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 2})
-        self._client = boto3.client("s3", endpoint_url=endpoint or None, config=patience)
+        try:
+            self._client = boto3.client("s3", endpoint_url=endpoint or None, config=patience)
+        except (exceptions.BotoCoreError, ValueError) as error:
+            raise self._unusable(error) from None
 
     async def check(self) -> None:
         """Refuse settings that no waiting would cure. A store that is down may be back in time."""
@@ -41,10 +44,13 @@ class S3Blobs:
             status = _answer(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
             unsendable = (exceptions.NoCredentialsError, exceptions.ParamValidationError)
             if status in _REFUSALS or isinstance(error, unsendable):
-                raise not_now(
-                    f"The artifact store {self._url} cannot be used ({' '.join(str(error).split())}): "
-                    "check the bucket, the settings artifact_store and s3_endpoint, and the credentials"
-                ) from None
+                raise self._unusable(error) from None
+
+    def _unusable(self, error: Exception) -> TaskyardError:
+        return not_now(
+            f"The artifact store {self._url} cannot be used ({' '.join(str(error).split())}): "
+            "check the bucket, the settings artifact_store and s3_endpoint, and the credentials"
+        )
 
     async def put(self, id: str, chunks: AsyncIterator[bytes]) -> None:
         upload, parts, held = "", list[dict[str, Any]](), bytearray()
