@@ -17,6 +17,7 @@ from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard_scheduler.store.blobs import DatabaseBlobs
 from taskyard_scheduler.store.s3 import S3Blobs
 from tests.cli.shell import only_line
+from tests.http.support import connect, ok
 from tests.support.calls import refusal
 from tests.support.programs import need
 from tests.support.waiting import until
@@ -100,6 +101,21 @@ async def test_new_artifacts_go_to_s3_and_earlier_ones_stay_readable(s3, new_yar
             for offset in (0, len(content) // 2):
                 pieces = client.stream(DownloadArtifactRequest(id=id, offset=offset))
                 assert b"".join([each.data async for each in pieces]) == content[offset:]
+
+
+async def test_a_download_names_the_setting_that_a_scheduler_has_lost(s3, new_yard, tmp_path):
+    yard = new_yard()
+    place = {"TASKYARD_ARTIFACT_STORE": "s3://yard/lost", "TASKYARD_S3_ENDPOINT": s3.meta.endpoint_url}
+    yard.env |= AWS | place
+    async with yard.start().client() as client, connect(yard.http_address, yard.token) as api:
+        (tmp_path / "file").write_text("kept in S3")
+        id = (await client.upload(tmp_path / "file")).id
+        yard.scheduler.stop()
+        del yard.scheduler.env["TASKYARD_ARTIFACT_STORE"]
+        yard.scheduler.start()
+        error = await refusal(anext(client.stream(DownloadArtifactRequest(id=id))))
+        assert error.code is Code.DATA_LOSS and "artifact_store" in error.message
+        assert ok(await api.get(f"/api/artifacts/{id}"), 500)["error"]["message"] == error.message
 
 
 async def test_deleting_leaves_no_object_and_no_part(s3, store):

@@ -2,10 +2,10 @@
 
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from taskyard.errors import TaskyardError
+from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.times import timestamp
 from taskyard.v1 import artifact_service_pb2 as api
@@ -55,13 +55,28 @@ async def download(
     replica: Replica, request: api.DownloadArtifactRequest, caller: Caller
 ) -> AsyncIterator[api.DownloadArtifactResponse]:
     artifact = await replica.artifacts.find(request.project, request.id)
-    yield api.DownloadArtifactResponse(artifact=artifact)
-    left = artifact.size - request.offset
-    # Stopping at the size spares the read that would find nothing more.
-    async with aclosing(replica.artifacts.blobs.get(artifact.id, request.offset)) as pieces:
-        while left > 0 and (data := await anext(pieces, b"")):
-            left -= len(data)
+    async with aclosing(_pieces(replica, artifact, request.offset)) as pieces:
+        # Read before anything is sent, so that HTTP can still refuse with a status.
+        first = await anext(pieces, b"")
+        yield api.DownloadArtifactResponse(artifact=artifact)
+        if first:
+            yield api.DownloadArtifactResponse(data=first)
+        async for data in pieces:
             yield api.DownloadArtifactResponse(data=data)
+
+
+async def _pieces(replica: Replica, artifact: api.Artifact, offset: int) -> AsyncGenerator[bytes, None]:
+    async with aclosing(replica.artifacts.blobs.get(artifact.id, offset)) as pieces:
+        # Stopping at the size spares the read that would find nothing more.
+        while offset < artifact.size:
+            if not (data := await anext(pieces, b"")):
+                raise TaskyardError(
+                    Code.DATA_LOSS,
+                    f"The scheduler cannot find the bytes of {quoted(artifact.name)}: "
+                    "if they were stored in S3, give every scheduler the setting artifact_store",
+                )
+            offset += len(data)
+            yield data
 
 
 @query(api.ListArtifactsRequest)
