@@ -135,6 +135,11 @@ class PostgresStore(Store):
                 connection.terminate()
             if isinstance(error, FileNotFoundError):
                 raise StoreFailed("a certificate, key or socket that its URL names is missing") from error
+            if isinstance(error, asyncpg.ClientConfigurationError) and "root certificate" in str(error):
+                raise invalid(
+                    "The setting `database` asks to check the server's certificate, and names no CA: "
+                    "add &sslrootcert=FILE"
+                ) from None
             if isinstance(error, ValueError) and not isinstance(error, OSError):  # It may quote the URL.
                 raise _bad_url() from None
             if isinstance(error, FAILURES):
