@@ -1,5 +1,6 @@
 import asyncio
 import time
+from functools import partial
 
 import pytest
 from sqlalchemy import func, select
@@ -20,6 +21,7 @@ from taskyard_scheduler.store.events import project_events
 from taskyard_scheduler.store.loading import answer, load_state
 from taskyard_scheduler.store.writes import Mode, every_column, writes_for
 from tests.support.calls import echo, refusal
+from tests.support.repos import make_repo
 from tests.support.simulation import Simulation, spec
 from tests.support.waiting import eventually
 
@@ -205,3 +207,19 @@ async def test_a_running_scheduler_keeps_its_counts_right(new_yard):
         assert (status.tasks, status.dead_letter) == (type(status.tasks)(pending=1, completed=1), 0)
         assert (await client.get(kept.id)).status == TASK_STATUS_COMPLETED
         assert (await refusal(client.get(rest[0].id))).code is Code.NOT_FOUND
+
+
+async def test_a_task_that_builds_on_deleted_work_fails_at_once(new_yard, tmp_path):
+    script = partial(TaskSpec, executor="sh", repo=str(make_repo(tmp_path / "repo")))
+    yard = new_yard(keep_artifacts_days=1 / 86_400).start()
+    yard.start_node('isolation = "host"\nrepos = ["/*"]\nexecutors.sh = { kind = "cmd", argv = ["sh"] }')
+    async with yard.client() as client:
+        first = await client.wait((await client.submit(script(prompt="touch a"))).id)
+
+        async def deleted():
+            return not [each async for each in client.artifacts(first.id)]
+
+        await eventually(deleted)
+        second = await client.submit(script(prompt="ls", follows=first.id))
+        second = await client.wait(second.id)
+    assert second.runs == 1 and "no longer stored" in second.failure.message

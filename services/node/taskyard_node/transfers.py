@@ -11,6 +11,8 @@ from taskyard.v1.artifact_service_pb2 import (
     UploadArtifactRequest,
 )
 from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
+from taskyard_node.contract import AttemptFailed
 from taskyard_node.gateways import Gateways
 from taskyard_node.results import over_limit
 
@@ -43,6 +45,12 @@ class Transfers:
 
     async def download(self, artifact_id: str, path: Path) -> None:
         request = DownloadArtifactRequest(id=artifact_id, project=self._assignment.project)
-        await self._gateways.call(
-            lambda gateway: artifacts.download(gateway.artifacts, gateway.metadata, request, path)
-        )
+        try:
+            await self._gateways.call(
+                lambda gateway: artifacts.download(gateway.artifacts, gateway.metadata, request, path)
+            )
+        except TaskyardError as error:
+            if error.code is not Code.NOT_FOUND:
+                raise
+            message = "The work that it starts from is no longer stored: retention may have deleted it"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message) from None
