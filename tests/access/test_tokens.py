@@ -91,3 +91,16 @@ async def test_only_hashes_are_kept_and_roles_and_revocations_survive_a_crash(ne
         assert not listed[revoked.token.id].is_active
         members = (await admin.call(api.ListMembersRequest(project=home.name))).members
         assert [each.principal for each in members] == ["mia"]
+
+
+def test_a_node_returns_at_once_with_a_narrower_token(new_yard):
+    yard = new_yard(lease_seconds=3).start()
+    yard.cli("project", "create", "other")
+    state = yard.folder / "state"
+    first = yard.start_node(node_state_dir=state)
+    narrow = yard.cli("token", "create", "--permission", "node", "--project", "default").stdout.strip()
+    yard.cli("token", "revoke", "node")
+    assert first.process.wait() == 78
+    yard.start_node(node_state_dir=state, node_token=narrow)
+    assert yard.cli("run", "--executor", "echo", "Back").stdout == "Back\n"
+    assert "a node's token" in yard.cli("whoami", env={"TASKYARD_TOKEN": narrow}, check=False).stderr

@@ -22,7 +22,7 @@ from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_service_pb2 import WaitTaskRequest
 from taskyard_gateway import rules
 from taskyard_gateway.access import Access
-from taskyard_gateway.grants import Grant
+from taskyard_gateway.grants import NODE, Grant
 from taskyard_gateway.rule import RULES, Admission, Rule, Via
 from taskyard_gateway.rules.fleet import check_chunk
 from taskyard_gateway.schedulers import Schedulers
@@ -152,6 +152,8 @@ def _require(rule: Rule, grant: Grant) -> None:
     if grant.permissions.isdisjoint(rule.any_of):
         if not grant.reach:
             raise denied("The token covers no project: ask a project's admin for a role in it")
+        if grant.permissions == {NODE}:
+            raise denied("This is a node's token, which can only run tasks: use another")
         needed = " or ".join(enum_word(Permission.DESCRIPTOR, each) for each in rule.any_of)
         raise denied(f"This needs the permission {needed}: see `taskyard whoami`, and ask an admin for it")
     if rule.fleet_wide and not grant.caller.system_admin:

@@ -130,10 +130,12 @@ async def _lead(replica: Replica, service: SchedulerService, settings: Settings,
             observer.loaded(state)
     finally:
         gc.enable()
-    if settings.token:
-        install_token(state, "admin", PERMISSION_ADMIN, settings.token)
-    if settings.node_token:
-        install_token(state, "node", PERMISSION_NODE, settings.node_token)
+    for setting, secret, name, permission in (
+        ("token", settings.token, "admin", PERMISSION_ADMIN),
+        ("node_token", settings.node_token, "node", PERMISSION_NODE),
+    ):
+        if secret and not install_token(state, name, permission, secret):
+            log.warning("setting ignored", setting=setting, cause="It holds another token's secret")
     leader = Leader(replica, state, epoch)
     replica.state = state
     service.set_leader(leader)

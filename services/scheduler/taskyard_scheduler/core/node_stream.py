@@ -63,8 +63,14 @@ def _register(state: State, connection: Connection, frame: NodeFrame, register: 
         known = fleet_service_pb2.Node(id=offer.id, mode=fleet_service_pb2.NODE_MODE_ACTIVE)
         add_node(state, node := Node(StoredNode(node=known)))
     elif node.stored.projects != projects and not node.stored.gone and not _includes(projects, node):
-        text = f"Node id {offer.id} is in use for other projects: give this node its own state folder"
-        state.mail(connection).closing = TaskyardError(Code.ALREADY_EXISTS, text)
+        # One that is not connected may be this very node, back with a new token.
+        code, remedy = (
+            (Code.UNAVAILABLE, "it is free when its lease ends")
+            if node.connection is None
+            else (Code.ALREADY_EXISTS, "give this node its own state folder")
+        )
+        text = f"Node id {offer.id} is in use for other projects: {remedy}"
+        state.mail(connection).closing = TaskyardError(code, text)
         return None
     text = f"Another process has registered as node {offer.id}: give each node its own state folder"
     leases.disconnect(state, node, TaskyardError(Code.ABORTED, text))

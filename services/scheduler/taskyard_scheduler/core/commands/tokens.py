@@ -54,13 +54,17 @@ def _projects_of(state: State, token: api.Token) -> list[str]:
     return [each.name for each in state.shelf(PROJECTS).values() if each.workspace == token.workspace]
 
 
-def install_token(state: State, name: str, permission: api.Permission.ValueType, secret: str) -> None:
-    """Accept a token from the settings. A new secret replaces the old; a revoked one stays revoked."""
+def install_token(state: State, name: str, permission: api.Permission.ValueType, secret: str) -> bool:
+    """Accept a token from the settings. A new secret replaces the old; a revoked one stays revoked.
+
+    False if it is another token's: clients read TASKYARD_TOKEN too, and must not become the admin by it.
+    """
     digest = _digest(secret)
-    # Clients read TASKYARD_TOKEN too, and one left in a shell must not make its holder the admin.
-    if all(stored.sha256 != digest for stored in state.shelf(TOKENS).values()):
+    holder = next((each.token.id for each in state.shelf(TOKENS).values() if each.sha256 == digest), None)
+    if holder is None:
         token = api.Token(id=name, name=name, permissions=[permission], all_workspaces=True)
         _save(state, token, secret, True, Caller(actor="settings"))
+    return holder in (None, name)
 
 
 def _own_token(state: State, caller: Caller) -> api.Token:
@@ -137,6 +141,10 @@ def _limit_life(state: State, token: api.Token, request: api.CreateTokenRequest,
 
 def _check_principal(state: State, token: api.Token, caller: Caller) -> None:
     principal = principals.find(state, token.workspace, token.principal)
+    if principal is None and token.all_workspaces:
+        raise not_found(
+            f"The workspace {token.workspace} has no {token.principal}: give theirs with --workspace"
+        )
     if principal is None or not (
         token.all_workspaces or any(name in principal.roles for name in token.projects or principal.roles)
     ):
