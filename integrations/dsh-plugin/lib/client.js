@@ -7,7 +7,7 @@ const ANSWER_SECONDS = 30
 
 export class Client {
   constructor({ url, tokenFile, project } = {}) {
-    this.url = (url || process.env.TASKYARD_URL || 'http://127.0.0.1:7421').replace(/\/+$/, '')
+    this.url = (url || process.env.TASKYARD_HTTP_URL || 'http://127.0.0.1:7421').replace(/\/+$/, '')
     this.project = project || process.env.TASKYARD_PROJECT
     this.tokenFile = tokenFile?.replace(/^~(?=\/)/, homedir)
   }
