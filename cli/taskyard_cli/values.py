@@ -76,9 +76,11 @@ def parse_budget(text: str) -> Budget:
     """Dollars (`5usd`, `$5`), tokens (`200k`, `5000tokens`), or both after a comma. `0` is no limit."""
     budget = Budget()
     for part in text.lower().replace(" ", "").split(","):
-        if dollars := re.fullmatch(rf"\$({_NUMBER})|({_NUMBER})(?:usd|\$)", part):
+        dollars = re.fullmatch(rf"\$({_NUMBER})|({_NUMBER})(?:usd|\$)", part)
+        tokens = re.fullmatch(rf"({_NUMBER})(?:([km])|([km]?)tokens)", part)
+        if dollars and not budget.cost_usd:
             budget.cost_usd = float(dollars[1] or dollars[2])
-        elif tokens := re.fullmatch(rf"({_NUMBER})(?:([km])|([km]?)tokens)", part):
+        elif tokens and not budget.tokens:
             unit = {"k": 1e3, "m": 1e6}.get(tokens[2] or tokens[3], 1)
             if unit == 1 and "." in tokens[1]:
                 raise ValueError(f"{quoted(text)} has a fraction of a token: write it like 1500tokens")

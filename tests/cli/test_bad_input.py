@@ -24,6 +24,7 @@ MISTAKES = [
     (["submit", "-e", "echo", "--project", "", "Hello"], 2, "'--project': it is empty"),
     (["submit", "-e", "echo", "--repo", "", "Hello"], 2, "'--repo': it is empty"),
     (["pipeline", "run", "-e", "echo", "--into", "", "Hello"], 2, "'--into': it is empty"),
+    (["submit", "-e", "echo", "--budget", "5usd,10usd", "Hello"], 2, "is not a budget"),
     (["submit", "-e", "echo", "--budget", "1.500tokens", "Hello"], 2, "fraction of a token"),
     (["submit", "-f", "absent.yaml"], 1, "absent.yaml: No such file"),
     (["get", "ffffffff"], 1, "taskyard list"),
