@@ -6,6 +6,7 @@ for the cast's task. Other protocols can look a row up by the RPC that their rou
 
 import importlib
 import pkgutil
+from uuid import uuid4
 
 from google.protobuf.json_format import ParseDict
 from google.protobuf.message_factory import GetMessageClass
@@ -25,11 +26,11 @@ NODES = NODE | {"other tenant's node"}
 STRANGERS = {"no token", "wrong token", "revoked"}
 ROLES = READERS | OUTSIDERS | NODES | STRANGERS
 
-TASK, PROJECT = "$task", "$project"
+TASK, PROJECT, FRESH = "$task", "$project", "$fresh"
 ABSENT = {"id": "ffffffff"}
 SPEC = {"executor": "nowhere", "prompt": "Wait"}
 HOOK = {"name": "absent"}
-REGISTER = {"protocol_version": 1, "offer": {"id": PROJECT, "slots": 1}}
+REGISTER = {"protocol_version": 1, "offer": {"id": FRESH, "slots": 1}}
 
 TABLE = {
     "SubmitTask": (WRITERS, {"spec": SPEC}),
@@ -132,7 +133,7 @@ def request_for(method, cast):
             return {key: filled(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(filled, value))
-        return {TASK: cast.task_id, PROJECT: cast.project}.get(value, value)
+        return {TASK: cast.task_id, PROJECT: cast.project, FRESH: uuid4().hex}.get(value, value)
 
     request = ParseDict(filled(TABLE[method.name][1]), GetMessageClass(method.input_type)())
     if "project" in method.input_type.fields_by_name:

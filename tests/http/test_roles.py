@@ -1,6 +1,7 @@
 """Every RPC has a route, and every route obeys the table of roles that gRPC does."""
 
 import asyncio
+from uuid import uuid4
 
 from google.protobuf.json_format import MessageToDict
 
@@ -26,12 +27,12 @@ def test_every_rpc_has_a_route_and_few_routes_are_open():
     }
 
 
-def own_body(route, fields, cast):
+def own_body(route, fields):
     """For a route whose body is not its RPC's."""
     return {
         "Assignee": {"task_id": fields.get("id")},
         "NewAiTask": {"ai_participant_id": "agent", "task_type": "issue_assigned"},
-        "NodeCall": {"offer": {"id": cast.project}, "held": [], "wait": "0s"},
+        "NodeCall": {"offer": {"id": uuid4().hex}, "held": [], "wait": "0s"},
     }.get(route.takes.__name__, {})
 
 
@@ -43,11 +44,7 @@ def as_http(route, cast):
     if not route.has_body or route.takes is bytes:
         return {"url": url, "params": params}
     body = (
-        own_body(route, fields, cast)
-        if route.takes
-        else fields
-        if route.body == WHOLE
-        else fields.get(route.body)
+        own_body(route, fields) if route.takes else fields if route.body == WHOLE else fields.get(route.body)
     )
     return {"url": url, "params": params, "json": body}
 
@@ -60,8 +57,6 @@ async def test_every_route_against_every_role(shared_yard):
             # tests/access/test_table.py fails for an RPC that has no row.
             for route in (each for each in GUARDED if each.rpc.name in TABLE):
                 request = as_http(route, cast)
-                if route.takes and route.takes.__name__ == "NodeCall":
-                    request["json"]["offer"]["id"] += str(len(role))
                 async with http.stream(route.method, **request) as response:
                     if response.headers["content-type"] == "application/json":
                         await response.aread()
