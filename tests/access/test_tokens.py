@@ -104,3 +104,12 @@ def test_a_node_returns_at_once_with_a_narrower_token(new_yard):
     yard.start_node(node_state_dir=state, node_token=narrow)
     assert yard.cli("run", "--executor", "echo", "Back").stdout == "Back\n"
     assert "a node's token" in yard.cli("whoami", env={"TASKYARD_TOKEN": narrow}, check=False).stderr
+
+
+def test_a_scheduler_does_not_take_a_clients_token_for_the_admins(new_yard):
+    yard = new_yard().start()
+    reader = yard.cli("token", "create", "--permission", "read").stdout.strip()
+    yard.scheduler.stop()
+    yard.start_scheduler(token=reader).wait_for("setting ignored")
+    assert "system admin" in yard.cli("whoami").stdout
+    assert yard.cli("project", "create", "mine", env={"TASKYARD_TOKEN": reader}, check=False).returncode == 1

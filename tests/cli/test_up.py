@@ -14,7 +14,6 @@ from taskyard.home import Home
 from taskyard_cli.local.preflight import isolation_is_chosen
 from tests.cli.shell import is_gone, only_line
 from tests.support.waiting import until
-from tests.support.yard import free_address
 
 SLEEPER = 'isolation = "host"\ndrain_seconds = 600\nexecutors.sh = { kind = "cmd", argv = ["sh", "-s"] }\n'
 
@@ -137,17 +136,12 @@ def test_a_service_with_a_wrong_setting_tells_its_supervisor_not_to_restart_it(s
     assert "did you mean 'tls_client_auth'" in only_line(shell.run(role, status=78))
 
 
-@pytest.mark.parametrize("kind", ["active", "revoked", "node", "foreign"])
+@pytest.mark.parametrize("kind", ["revoked", "unknown"])
 def test_a_token_left_in_the_shell_does_not_become_the_admins(shell, kind):
     first = shell.up("--no-node").wait_for('"event": "ready"')
     made = json.loads(shell.run("token", "create", "--permission", "read", "--json").stdout)
-    exported = {"TASKYARD_TOKEN": made["secret"]}
-    if kind == "revoked":
-        shell.run("token", "revoke", made["token"]["id"])
-    elif kind == "node":
-        exported = {"TASKYARD_TOKEN": (shell.home / "secrets/node_token").read_text().strip()}
-    elif kind == "foreign":
-        exported = {"TASKYARD_TOKEN": "x" * 40, "TASKYARD_ADDRESS": free_address()}
+    exported = {"TASKYARD_TOKEN": made["secret"] if kind == "revoked" else "x" * 40}
+    shell.run("token", "revoke", made["token"]["id"])
     first.process.terminate()
     assert first.wait() == 0
 

@@ -31,11 +31,9 @@ def up(
     if undecided and preflight.can_ask():
         preflight.settle_isolation(home)
         undecided = False
+    os.environ.pop("TASKYARD_TOKEN", None)  # It is a client's, and the scheduler would make it the admin's.
     # TASKYARD_ADDRESS may name another installation, which this node must not join.
-    address = str(home.config["address"])
-    if (os.environ.get("TASKYARD_ADDRESS") or address) != address:
-        os.environ.pop("TASKYARD_TOKEN", None)  # Nor may the token for that one become the admin's here.
-    env = {**os.environ, "TASKYARD_ADDRESS": address}
+    env = {**os.environ, "TASKYARD_ADDRESS": str(home.config["address"])}
     if node_config:
         env["TASKYARD_NODE_CONFIG"] = str(Path(node_config).absolute())
     children = Children(["scheduler", "gateway"] if no_node else ["scheduler", "gateway", "node"], env)
