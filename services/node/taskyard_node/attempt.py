@@ -1,6 +1,7 @@
 """What every attempt has, whether it runs in the node or in a process of its own."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -47,7 +48,7 @@ Runner = TypeVar("Runner")
 _PROMPT_PROGRESS_REPORTS = 100
 
 
-class Attempt(Generic[Runner]):
+class Attempt(ABC, Generic[Runner]):
     # Class attributes and cached properties, so that a small task pays for none of them.
     stopped = False
     dropped = False
@@ -63,13 +64,13 @@ class Attempt(Generic[Runner]):
         self._started = services.clock.now()
         services.attempts[self.token] = self
 
+    @abstractmethod
     def stop(self, failure: Failure) -> None:
         """End the work early, and report this failure. Once the work has ended it does nothing."""
-        raise NotImplementedError
 
+    @abstractmethod
     def drop(self) -> None:
         """End the work and report nothing, for the attempt is no longer this node's."""
-        raise NotImplementedError
 
     def pause(self) -> None:
         pass
