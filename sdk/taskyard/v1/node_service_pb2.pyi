@@ -255,6 +255,7 @@ class Heartbeat(_message.Message):
     HELD_FIELD_NUMBER: _builtins.int
     ASSIGNMENTS_RECEIVED_FIELD_NUMBER: _builtins.int
     COMPLETED_FIELD_NUMBER: _builtins.int
+    WARM_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts up from 1 on each stream. The lease that answers it repeats the number."""
     assignments_received: _builtins.int
@@ -265,6 +266,10 @@ class Heartbeat(_message.Message):
     def held(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptRef]:
         """The attempts that it holds, those with unacknowledged results included."""
 
+    @_builtins.property
+    def warm(self) -> _containers.RepeatedCompositeFieldContainer[Global___WarmRepository]:
+        """The repositories whose tasks would find their environment prepared; at most 100."""
+
     def __init__(
         self,
         *,
@@ -272,14 +277,41 @@ class Heartbeat(_message.Message):
         held: _abc.Iterable[Global___AttemptRef] | None = ...,
         assignments_received: _builtins.int = ...,
         completed: _builtins.int = ...,
+        warm: _abc.Iterable[Global___WarmRepository] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments_received", b"assignments_received", "completed", b"completed", "held", b"held", "number", b"number"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments_received", b"assignments_received", "completed", b"completed", "held", b"held", "number", b"number", "warm", b"warm"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Heartbeat: _TypeAlias = Heartbeat  # noqa: Y015
+
+@_typing.final
+class WarmRepository(_message.Message):
+    """A repository for which a node holds a prepared environment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    REPO_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """The project that it was prepared for."""
+    repo: _builtins.str
+    """As the task's spec named it."""
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        repo: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project", b"project", "repo", b"repo"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WarmRepository: _TypeAlias = WarmRepository  # noqa: Y015
 
 @_typing.final
 class AttemptUpdate(_message.Message):

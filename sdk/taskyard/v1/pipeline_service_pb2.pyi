@@ -11,6 +11,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from taskyard.v1 import artifact_service_pb2 as _artifact_service_pb2
+from taskyard.v1 import git_pb2 as _git_pb2
 from taskyard.v1 import task_pb2 as _task_pb2
 import builtins as _builtins
 import sys
@@ -109,6 +110,7 @@ class PipelineSpec(_message.Message):
     APPROVAL_FIELD_NUMBER: _builtins.int
     APPROVAL_REASON_FIELD_NUMBER: _builtins.int
     TRACE_PARENT_FIELD_NUMBER: _builtins.int
+    GIT_FIELD_NUMBER: _builtins.int
     goal: _builtins.str
     """What to achieve, at most 64 KiB."""
     executor: _builtins.str
@@ -181,6 +183,10 @@ class PipelineSpec(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """See TaskSpec. They go on the pipeline's own task."""
 
+    @_builtins.property
+    def git(self) -> _git_pb2.GitContext:
+        """As in TaskSpec."""
+
     def __init__(
         self,
         *,
@@ -212,10 +218,11 @@ class PipelineSpec(_message.Message):
         approval: _builtins.bool = ...,
         approval_reason: _builtins.str = ...,
         trace_parent: _builtins.str = ...,
+        git: _git_pb2.GitContext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "git", b"git", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "approve_delivery", b"approve_delivery", "approve_plan", b"approve_plan", "automatic", b"automatic", "budget", b"budget", "executor", b"executor", "goal", b"goal", "idempotency_key", b"idempotency_key", "into", b"into", "labels", b"labels", "max_attempts", b"max_attempts", "max_subtasks", b"max_subtasks", "merger", b"merger", "needs", b"needs", "plan_rounds", b"plan_rounds", "planner", b"planner", "priority", b"priority", "ref", b"ref", "repo", b"repo", "review_rounds", b"review_rounds", "reviewer", b"reviewer", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "approve_delivery", b"approve_delivery", "approve_plan", b"approve_plan", "automatic", b"automatic", "budget", b"budget", "executor", b"executor", "git", b"git", "goal", b"goal", "idempotency_key", b"idempotency_key", "into", b"into", "labels", b"labels", "max_attempts", b"max_attempts", "max_subtasks", b"max_subtasks", "merger", b"merger", "needs", b"needs", "plan_rounds", b"plan_rounds", "planner", b"planner", "priority", b"priority", "ref", b"ref", "repo", b"repo", "review_rounds", b"review_rounds", "reviewer", b"reviewer", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

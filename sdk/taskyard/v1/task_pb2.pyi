@@ -11,6 +11,7 @@ from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from taskyard.v1 import git_pb2 as _git_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -118,6 +119,34 @@ TASK_STATUS_CANCELLED: TaskStatus.ValueType  # 5
 """Cancelled or rejected."""
 Global___TaskStatus: _TypeAlias = TaskStatus  # noqa: Y015
 
+class _CheckVerdict:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CheckVerdictEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CheckVerdict.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CHECK_VERDICT_UNSPECIFIED: _CheckVerdict.ValueType  # 0
+    """No verdict: the checks failed, or the node gives none. It never counts as verified."""
+    CHECK_VERDICT_VERIFIED: _CheckVerdict.ValueType  # 1
+    """The checks passed on a fresh checkout, and also with their own files as they were at the start."""
+    CHECK_VERDICT_CHECKS_CHANGED: _CheckVerdict.ValueType  # 2
+    """The checks passed only as the work changed them. It lands only after a person has approved that."""
+    CHECK_VERDICT_UNCHECKED: _CheckVerdict.ValueType  # 3
+    """There were no checks."""
+
+class CheckVerdict(_CheckVerdict, metaclass=_CheckVerdictEnumTypeWrapper):
+    """What a task's checks prove."""
+
+CHECK_VERDICT_UNSPECIFIED: CheckVerdict.ValueType  # 0
+"""No verdict: the checks failed, or the node gives none. It never counts as verified."""
+CHECK_VERDICT_VERIFIED: CheckVerdict.ValueType  # 1
+"""The checks passed on a fresh checkout, and also with their own files as they were at the start."""
+CHECK_VERDICT_CHECKS_CHANGED: CheckVerdict.ValueType  # 2
+"""The checks passed only as the work changed them. It lands only after a person has approved that."""
+CHECK_VERDICT_UNCHECKED: CheckVerdict.ValueType  # 3
+"""There were no checks."""
+Global___CheckVerdict: _TypeAlias = CheckVerdict  # noqa: Y015
+
 class _FailureCode:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -172,6 +201,8 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     """Commits could not be combined. Not retried."""
     FAILURE_CODE_CHANGES_REQUESTED: _FailureCode.ValueType  # 23
     """A pipeline's reviewer still asked for changes after the last round. Not retried."""
+    FAILURE_CODE_PROTECTED_PATH: _FailureCode.ValueType  # 24
+    """The work still changed a protected path after the last round. Not retried."""
 
 class FailureCode(_FailureCode, metaclass=_FailureCodeEnumTypeWrapper):
     """The kinds of failure."""
@@ -224,6 +255,8 @@ FAILURE_CODE_MERGE_CONFLICT: FailureCode.ValueType  # 22
 """Commits could not be combined. Not retried."""
 FAILURE_CODE_CHANGES_REQUESTED: FailureCode.ValueType  # 23
 """A pipeline's reviewer still asked for changes after the last round. Not retried."""
+FAILURE_CODE_PROTECTED_PATH: FailureCode.ValueType  # 24
+"""The work still changed a protected path after the last round. Not retried."""
 Global___FailureCode: _TypeAlias = FailureCode  # noqa: Y015
 
 class _BlockerKind:
@@ -355,6 +388,7 @@ class TaskSpec(_message.Message):
     REFERENCE_TYPE_FIELD_NUMBER: _builtins.int
     REFERENCE_ID_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    GIT_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """The instructions. A process executor gets them on standard input."""
     executor: _builtins.str
@@ -443,6 +477,10 @@ class TaskSpec(_message.Message):
     def step(self) -> Global___Step:
         """Its part in a pipeline or the merge queue. Only the scheduler sets this."""
 
+    @_builtins.property
+    def git(self) -> _git_pb2.GitContext:
+        """What the submitter's git knows: who they are, and their clone's refs."""
+
     def __init__(
         self,
         *,
@@ -479,10 +517,11 @@ class TaskSpec(_message.Message):
         reference_type: _builtins.str = ...,
         reference_id: _builtins.str = ...,
         step: Global___Step | None = ...,
+        git: _git_pb2.GitContext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "payload", b"payload", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "git", b"git", "payload", b"payload", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "follows", b"follows", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "name", b"name", "needs", b"needs", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "name", b"name", "needs", b"needs", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -649,6 +688,7 @@ class Task(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     BLOCKER_FIELD_NUMBER: _builtins.int
     CREATED_BY_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A UUID. Calls that take a task id also take a unique prefix of one."""
     project: _builtins.str
@@ -665,6 +705,8 @@ class Task(_message.Message):
     """The executor of the latest run, which may be a fallback."""
     created_by: _builtins.str
     """Who submitted it."""
+    version: _builtins.int
+    """Counts the changes to what an approval would cover, from 1. ApproveTask can name the one that was shown."""
     @_builtins.property
     def spec(self) -> Global___TaskSpec:
         """What was asked."""
@@ -741,10 +783,11 @@ class Task(_message.Message):
         checkpoint: Global___Checkpoint | None = ...,
         blocker: Global___Blocker | None = ...,
         created_by: _builtins.str = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "checkpoint", b"checkpoint", "created_at", b"created_at", "decision", b"decision", "failure", b"failure", "finished_at", b"finished_at", "next_retry_at", b"next_retry_at", "progress", b"progress", "result", b"result", "spec", b"spec", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempts", b"attempts", "blocker", b"blocker", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "progress", b"progress", "project", b"project", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempts", b"attempts", "blocker", b"blocker", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "progress", b"progress", "project", b"project", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -769,6 +812,7 @@ class Result(_message.Message):
     OUTPUT_ARTIFACT_ID_FIELD_NUMBER: _builtins.int
     INSERTIONS_FIELD_NUMBER: _builtins.int
     DELETIONS_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
     output: _builtins.str
     """A command's standard output or an agent's last message, cut to 256 KiB."""
     summary: _builtins.str
@@ -803,6 +847,10 @@ class Result(_message.Message):
     def data(self) -> _struct_pb2.Value:
         """The structured answer, at most 20 levels deep."""
 
+    @_builtins.property
+    def line(self) -> _git_pb2.LineOfWork:
+        """The whole line of work that commit_sha ends, with the tasks that it follows or depends on."""
+
     def __init__(
         self,
         *,
@@ -819,10 +867,11 @@ class Result(_message.Message):
         output_artifact_id: _builtins.str = ...,
         insertions: _builtins.int = ...,
         deletions: _builtins.int = ...,
+        line: _git_pb2.LineOfWork | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "evidence", b"evidence", "receipt", b"receipt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "evidence", b"evidence", "line", b"line", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "commit_sha", b"commit_sha", "data", b"data", "deletions", b"deletions", "evidence", b"evidence", "files_changed", b"files_changed", "insertions", b"insertions", "output", b"output", "output_artifact_id", b"output_artifact_id", "patch_artifact_id", b"patch_artifact_id", "receipt", b"receipt", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "commit_sha", b"commit_sha", "data", b"data", "deletions", b"deletions", "evidence", b"evidence", "files_changed", b"files_changed", "insertions", b"insertions", "line", b"line", "output", b"output", "output_artifact_id", b"output_artifact_id", "patch_artifact_id", b"patch_artifact_id", "receipt", b"receipt", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -883,13 +932,29 @@ class Receipt(_message.Message):
     COMMIT_SHA_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
     ROUNDS_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    CHANGED_CHECK_FILES_FIELD_NUMBER: _builtins.int
+    ORIGINAL_CHECKS_FIELD_NUMBER: _builtins.int
+    START_SHA_FIELD_NUMBER: _builtins.int
     commit_sha: _builtins.str
     """The commit that was checked."""
     rounds: _builtins.int
     """How many rounds it took."""
+    verdict: Global___CheckVerdict.ValueType
+    """What the checks prove about the whole line of work."""
+    start_sha: _builtins.str
+    """The commit that those files were compared with."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckRun]:
         """The checks of the last round, in order."""
+
+    @_builtins.property
+    def changed_check_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The files that the checks consist of and the work changed; the first 1,000."""
+
+    @_builtins.property
+    def original_checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckRun]:
+        """The same checks, run with those files as they were at the start."""
 
     def __init__(
         self,
@@ -897,10 +962,14 @@ class Receipt(_message.Message):
         commit_sha: _builtins.str = ...,
         checks: _abc.Iterable[Global___CheckRun] | None = ...,
         rounds: _builtins.int = ...,
+        verdict: Global___CheckVerdict.ValueType = ...,
+        changed_check_files: _abc.Iterable[_builtins.str] | None = ...,
+        original_checks: _abc.Iterable[Global___CheckRun] | None = ...,
+        start_sha: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "commit_sha", b"commit_sha", "rounds", b"rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_check_files", b"changed_check_files", "checks", b"checks", "commit_sha", b"commit_sha", "original_checks", b"original_checks", "rounds", b"rounds", "start_sha", b"start_sha", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -916,12 +985,18 @@ class CheckRun(_message.Message):
     EXIT_CODE_FIELD_NUMBER: _builtins.int
     OUTPUT_TAIL_FIELD_NUMBER: _builtins.int
     DURATION_FIELD_NUMBER: _builtins.int
+    FLAKY_FIELD_NUMBER: _builtins.int
+    FAILS_AT_START_FIELD_NUMBER: _builtins.int
     command: _builtins.str
     """The command, or its name in the node's config."""
     exit_code: _builtins.int
     """Zero if it passed."""
     output_tail: _builtins.str
     """The end of what it printed."""
+    flaky: _builtins.bool
+    """Whether it failed and then passed on this same commit."""
+    fails_at_start: _builtins.bool
+    """Whether it failed, and also fails on the commit that the task started from."""
     @_builtins.property
     def duration(self) -> _duration_pb2.Duration:
         """How long it ran."""
@@ -933,10 +1008,12 @@ class CheckRun(_message.Message):
         exit_code: _builtins.int = ...,
         output_tail: _builtins.str = ...,
         duration: _duration_pb2.Duration | None = ...,
+        flaky: _builtins.bool = ...,
+        fails_at_start: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "duration", b"duration", "exit_code", b"exit_code", "output_tail", b"output_tail"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "duration", b"duration", "exit_code", b"exit_code", "fails_at_start", b"fails_at_start", "flaky", b"flaky", "output_tail", b"output_tail"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -951,10 +1028,13 @@ class Failure(_message.Message):
     CODE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     RETRY_AFTER_FIELD_NUMBER: _builtins.int
+    FINAL_FIELD_NUMBER: _builtins.int
     code: Global___FailureCode.ValueType
     """The kind, which decides whether the task is tried again."""
     message: _builtins.str
     """What happened, for a person."""
+    final: _builtins.bool
+    """Whether another attempt would be wasted, even though the code is one that is retried."""
     @_builtins.property
     def retry_after(self) -> _duration_pb2.Duration:
         """For FAILURE_CODE_QUOTA_EXCEEDED, how long until the limit resets."""
@@ -965,10 +1045,11 @@ class Failure(_message.Message):
         code: Global___FailureCode.ValueType = ...,
         message: _builtins.str = ...,
         retry_after: _duration_pb2.Duration | None = ...,
+        final: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["retry_after", b"retry_after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "retry_after", b"retry_after"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "final", b"final", "message", b"message", "retry_after", b"retry_after"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1085,6 +1166,7 @@ class Checkpoint(_message.Message):
     CONVERSATION_USAGE_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     AMENDMENTS_SEEN_FIELD_NUMBER: _builtins.int
+    START_SHA_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """The executor that made it. Another executor gets the commit and the note, not the conversation."""
     commit_sha: _builtins.str
@@ -1101,6 +1183,8 @@ class Checkpoint(_message.Message):
     """What was done and why it stopped, for whoever continues."""
     amendments_seen: _builtins.int
     """How many of the task's amendments the conversation holds."""
+    start_sha: _builtins.str
+    """The commit where the line of work began, whose taskyard.toml applies."""
     @_builtins.property
     def conversation_usage(self) -> Global___Usage:
         """What the conversation has used so far, for agents whose totals carry over a resume."""
@@ -1117,10 +1201,11 @@ class Checkpoint(_message.Message):
         conversation_usage: Global___Usage | None = ...,
         note: _builtins.str = ...,
         amendments_seen: _builtins.int = ...,
+        start_sha: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["conversation_usage", b"conversation_usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "note", b"note"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

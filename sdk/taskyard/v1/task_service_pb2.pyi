@@ -1026,22 +1026,26 @@ class ApproveTaskRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     PROJECT_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id, or a unique prefix of it."""
     project: _builtins.str
     """The project. The default is the token's own."""
     reason: _builtins.str
     """Why, for the record."""
+    version: _builtins.int
+    """The Task.version that the approver was shown. Without one, nobody else may have changed the task."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         project: _builtins.str = ...,
         reason: _builtins.str = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "project", b"project", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "project", b"project", "reason", b"reason", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -79,6 +79,10 @@ FAILURES: dict[FailureCode.ValueType, tuple[Then, str]] = {
         Then.GIVE_UP,
         "Read `taskyard pipeline conversation ID`; `taskyard retry ID` allows more rounds",
     ),
+    tasks.FAILURE_CODE_PROTECTED_PATH: (
+        Then.GIVE_UP,
+        "Submit a task that leaves those paths alone, or take them out of `protect` in taskyard.toml",
+    ),
 }
 # These say nothing about whether the account's limit has lifted.
 _NO_MODEL_REACHED = (
@@ -125,7 +129,8 @@ def attempt_failed(state: State, task: TaskRecord, failure: Failure) -> None:
             quotas.got_through(state, task)
     notes.avoid_node = task.node_id
 
-    if then is Then.GIVE_UP or (then is Then.RETRY and task.attempts >= task.terms.max_attempts):
+    exhausted = failure.final or task.attempts >= task.terms.max_attempts
+    if then is Then.GIVE_UP or (then is Then.RETRY and exhausted):
         lifecycle.give_up(state, task, failure)
     elif overspent := budgets.overspent(task):
         lifecycle.give_up(state, task, overspent)

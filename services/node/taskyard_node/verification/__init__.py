@@ -1,0 +1,1 @@
+"""Running a task's checks, and judging what they prove."""
