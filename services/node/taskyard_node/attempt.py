@@ -37,6 +37,7 @@ from taskyard_node.contract import AttemptFailed
 from taskyard_node.gateways import CALL_SECONDS
 from taskyard_node.logs import RunLog
 from taskyard_node.results import make_sendable, storable
+from taskyard_node.secrets import Secrets
 from taskyard_node.services import Services
 from taskyard_node.transfers import Transfers
 
@@ -110,12 +111,16 @@ class Attempt(ABC, Generic[Runner]):
                 raise AttemptFailed(FAILURE_CODE_GUARD_HELD, reason)
 
     @cached_property
+    def secrets(self) -> Secrets:
+        return self.services.secrets
+
+    @cached_property
     def artifacts(self) -> Transfers:
         return Transfers(self.services.gateways, self.assignment)
 
     @cached_property
     def run_log(self) -> RunLog:
-        return RunLog(self.services.logs, self.services.secrets, self.assignment)
+        return RunLog(self.services.logs, self.secrets, self.assignment)
 
     async def log(self, entry: LogEntry) -> None:
         self.log_now(entry)
@@ -130,7 +135,7 @@ class Attempt(ABC, Generic[Runner]):
         self.log_now(LogEntry(kind=LOG_KIND_NOTICE, text=text))
 
     def progress(self, progress: Progress) -> None:
-        step = self.services.secrets.redactor.text(progress.step)[:MAX_NAME_LENGTH]
+        step = self.secrets.redactor.text(progress.step)[:MAX_NAME_LENGTH]
         percent = min(progress.percent, 100) if progress.HasField("percent") else None
         self._unsent_progress = Progress(step=step, percent=percent)
         self._spoke = True
@@ -181,7 +186,7 @@ class Attempt(ABC, Generic[Runner]):
 
     def seal(self, report: AttemptResult) -> None:
         """Make the report fit to send. It never raises, or the attempt would keep its slot for ever."""
-        redactor = self.services.secrets.redactor
+        redactor = self.secrets.redactor
         try:
             make_sendable(report, redactor)
         except Exception as error:
