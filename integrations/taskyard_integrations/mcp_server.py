@@ -24,7 +24,7 @@ from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard.v1.log_pb2 import LOG_KIND_USAGE, LogPosition
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from taskyard.v1.task_pb2 import Budget, Task, TaskSpec, TaskStatus
-from taskyard.v1.task_service_pb2 import AmendDelivery, TaskFilter
+from taskyard.v1.task_service_pb2 import TaskFilter
 
 Answer = dict[str, Any]
 Tool = Callable[..., Awaitable[Answer]]
@@ -268,12 +268,15 @@ class Tools:
         return {"patch": page.decode(errors="replace")}
 
     async def amend(self, task_id: TaskId, text: Annotated[str, Field(description="What to add.")]) -> Answer:
-        """Add instructions to a task. For a completed one this starts a follow-up, with a new id."""
+        """Add instructions to a task. For one that completed or failed its checks this starts a follow-up,
+        with a new id. If the task has follow-ups already, it goes on from the newest."""
         # A task that a person has approved is not guarded again.
         if reason := guard.inspect(text):
             raise invalid(f"A person must make this amendment, with `taskyard amend`. {reason}")
         amended = await self._client.amend(task_id, text)
-        return _shown(amended.task) | {"delivery": AmendDelivery.Name(amended.delivery)}
+        task = _shown(amended.task)
+        amended.ClearField("task")
+        return task | _plain(amended)
 
     async def cancel(self, task_id: TaskId, reason: str = "") -> Answer:
         """Cancel a task or a pipeline, and stop its process."""

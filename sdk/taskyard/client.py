@@ -116,8 +116,10 @@ class AsyncClient(Caller):
     async def cancel(self, task_id: str, reason: str = "") -> Task:
         return await self._task(tasks.CancelTaskRequest(id=task_id, reason=reason))
 
-    async def approve(self, task_id: str, reason: str = "") -> Task:
-        return await self._task(tasks.ApproveTaskRequest(id=task_id, reason=reason))
+    async def approve(self, task_id: str, reason: str = "", version: int = 0) -> Task:
+        """Let a held task run. `version` is the Task.version that was read. Without one the call is
+        refused, with the reason TASK_CHANGED, if someone else has changed the task."""
+        return await self._task(tasks.ApproveTaskRequest(id=task_id, reason=reason, version=version))
 
     async def reject(self, task_id: str, reason: str = "") -> Task:
         return await self._task(tasks.RejectTaskRequest(id=task_id, reason=reason))

@@ -34,6 +34,8 @@ _SIGN = re.compile("|".join(sign.lower() for sign in (*SIGNS, *NAME_ENDINGS)))
 _SHORT = 160
 # How much of what a stream has passed on can still matter: a field's name, or a key's BEGIN line.
 _CONTEXT = 128
+# Enough to tell any shape from its start.
+_LOOKAHEAD = 1024
 _IDENTIFIER_FIELD = re.compile(r"(?:^|_)(?:ids?|sha|sha256|(?:attempt|page|resume)_token|idempotency_key)$")
 
 
@@ -152,6 +154,18 @@ class RedactedStream:
         end = max(start, spans.pop()[0]) if spans and spans[-1][1] == UNSETTLED else len(text)
         self._passed, self._held = text[max(0, end - _CONTEXT) : end], text[end:]
         return _blanked(text, spans, start, end)
+
+
+def start_of(text: str, limit: int) -> str:
+    """At most so many characters, and fewer if the cut would leave a secret that no longer looks like one."""
+    if len(text) <= limit:
+        return text
+    near = text[: limit + _LOOKAHEAD]
+    spans = _GUESSER._spans(near, growing=False) if _GUESSER._may_hold_secret(near) else ()
+    return text[: next((start for start, end in spans if start < limit < end), limit)]
+
+
+_GUESSER = Redactor()
 
 
 def _forms(value: str) -> Iterator[str]:

@@ -14,6 +14,7 @@ from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard_scheduler.core.blockers import Explainer
 from taskyard_scheduler.core.record import PENDING, PROCESSING
 from taskyard_scheduler.core.retries import FAILURES
+from taskyard_scheduler.core.versions import current
 from taskyard_scheduler.store.tasks import read_rows
 from tests.support.simulation import spec
 
@@ -217,7 +218,9 @@ class Storm:
                 while node.held:
                     await node.finish(amendments_seen=999)
             for task in [task for task in sim.state.tasks.values() if task.held]:
-                await sim.call(api.ApproveTaskRequest(id=task.id, project=task.project.name))
+                await sim.call(
+                    api.ApproveTaskRequest(id=task.id, project=task.project.name, version=current(task))
+                )
             if not sim.state.tasks:
                 return
             await sim.pass_time(1000)

@@ -79,18 +79,21 @@ async def test_follow_ups_merges_and_retries_need_room_in_the_backlog(store):
     sim = Simulation(store, max_backlog=2)
     await sim.restart()
     node = await sim.add_node("a", repos=["/repo"])
-    done = await node.finish(await sim.submit(repo="/repo"))
+    done = [await node.finish(await sim.submit(repo="/repo")) for _ in range(2)]
     await node.disconnect()
     first, _ = await sim.submit_many([spec(name="first"), spec(after=["first"])])
     await sim.call(api.CancelTaskRequest(id=first))
     retry = api.RetryTasksRequest(ids=[first])
-    single = [api.AmendTaskRequest(id=done, text="more"), MergeTaskRequest(id=done, into="main")]
+    pairs = [
+        [api.AmendTaskRequest(id=id, text="more") for id in done],
+        [MergeTaskRequest(id=id, into="main") for id in done],
+    ]
 
     waiting = await sim.submit()
     assert (await sim.refusal(retry)).code is Code.RESOURCE_EXHAUSTED  # With its dependent it needs two.
-    for request in single:
+    for request, another in pairs:
         last = (await sim.call(request)).task.id
-        assert "cap of 2" in (await sim.refusal(request)).message
+        assert "cap of 2" in (await sim.refusal(another)).message
         await sim.call(api.CancelTaskRequest(id=last))
     await sim.call(api.CancelTaskRequest(id=waiting))
     assert (await sim.call(retry)).revived == 1

@@ -275,7 +275,7 @@ async def test_whatever_happens_a_pipeline_is_never_stuck_and_repeats_no_finishe
         elif roll < 0.25:
             await played.restart()
         elif pipeline.plan_awaits_approval:
-            await sim.call(task_api.ApproveTaskRequest(id=played.id))
+            await sim.call(task_api.ApproveTaskRequest(id=played.id, version=pipeline.task.version))
         else:
             await take_a_step(kind=turn >= 30)
     assert pipeline.task.status == COMPLETED and not sim.state.tasks and not sim.state.waiting_on

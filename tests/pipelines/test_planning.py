@@ -174,3 +174,41 @@ def test_a_bad_spec_is_refused_with_its_cause(fields, expected):
     spec = api.PipelineSpec(**{"goal": "Go", "executor": "codex", "repo": "/repo", **fields})
     with pytest.raises(TaskyardError, match=expected):
         admitted(api.CreatePipelineRequest(spec=spec))
+
+
+async def test_approving_a_pipeline_as_a_task_covers_only_the_plan_that_was_read(played, sim):
+    await played.start(approve_plan=True)
+    await played.plan(subtask("a"))
+    read = await played.get()
+    edit = api.EditPlanRequest(id=played.id, manifest=read.manifest)
+    edit.manifest.subtasks[0].prompt = "Do something else"
+    await sim.call(edit, may_approve=False, actor="bot")
+    for stale in (
+        task_api.ApproveTaskRequest(id=played.id),
+        task_api.ApproveTaskRequest(id=played.id, version=read.task.version),
+        api.ApprovePlanRequest(id=played.id, version=read.manifest.version),
+    ):
+        assert "bot edited the plan (changed 'a')" in (await sim.refusal(stale)).message
+    now = await played.get()
+    assert now.task.version == now.manifest.version == 2
+
+    await sim.call(task_api.AmendTaskRequest(id=played.id, text="More"))
+    planning = (await played.get()).task.version
+    await played.plan(subtask("b"))
+    for version in (0, planning):
+        assert (
+            "held it again"
+            in (await sim.refusal(task_api.ApproveTaskRequest(id=played.id, version=version))).message
+        )
+    await sim.call(task_api.ApproveTaskRequest(id=played.id, version=(await played.get()).task.version))
+    assert list(await played.running()) == ["work b"]
+
+
+async def test_approving_a_plan_does_not_cover_a_budget_that_was_raised_after_it(played, sim):
+    await played.start(approve_plan=True)
+    await played.plan(subtask("a"))
+    await sim.call(task_api.CancelTaskRequest(id=played.id))
+    await sim.call(task_api.RetryTasksRequest(ids=[played.id], budget=tasks.Budget(tokens=9)), actor="other")
+    assert (
+        "other set its budget" in (await sim.refusal(api.ApprovePlanRequest(id=played.id, version=1))).message
+    )

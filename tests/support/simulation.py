@@ -78,10 +78,10 @@ class Simulation:
             await self.commit()
         return outcome
 
-    async def call(self, request, may_approve=True):
+    async def call(self, request, may_approve=True, actor="tester", token_id=""):
         if getattr(request, "project", None) == "":
             request.project = "default"
-        caller = Caller(actor="tester", may_approve=may_approve)
+        caller = Caller(actor=actor, may_approve=may_approve, token_id=token_id)
         call = Call(type=request.DESCRIPTOR.full_name, request=request.SerializeToString(), caller=caller)
         outcome = await self.drive(machine.apply(self.state, call))
         if not isinstance(outcome, WithTask):

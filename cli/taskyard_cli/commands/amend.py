@@ -1,4 +1,4 @@
-"""Add instructions to a task, or follow up a completed one."""
+"""Add instructions to a task, or follow up one that completed or failed its checks."""
 
 from typing import Annotated
 
@@ -32,4 +32,8 @@ async def amend(
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The instructions. - reads standard input.")],
 ) -> None:
     answer = await client.amend(task_id, read_text("-", MAX_AMENDMENT_BYTES) if text == "-" else text)
-    show(answer, _DELIVERIES.get(answer.delivery, "Amended {}.").format(short(answer.task.id)))
+    lines = [f"Passed over the cancelled follow-up {short(each)}." for each in answer.cancelled_follow_ups]
+    if newest := answer.newest_follow_up:
+        lines.append(f"Going on from {short(newest)}, the newest follow-up of {short(task_id)}.")
+    lines.append(_DELIVERIES.get(answer.delivery, "Amended {}.").format(short(answer.task.id)))
+    show(answer, "\n".join(lines))

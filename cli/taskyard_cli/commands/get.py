@@ -29,10 +29,18 @@ async def get(client: AsyncClient, task_id: TaskId) -> None:
     show(task, lambda: fields([*_state(task), *_request(task), *_result(task)]))
 
 
+def _is_held(task: Task) -> bool:
+    """A node's guard holds it without spec.approval, and a standby knows no blockers."""
+    return task.blocker.kind == BLOCKER_KIND_APPROVAL or (
+        task.spec.approval and not task.HasField("decision")
+    )
+
+
 def _state(task: Task) -> Rows:
     yield "Task", task.id
     yield "Name", task.spec.name
     yield "Status", word(task, "status")
+    yield "Version", task.version if _is_held(task) else ""
     yield "Waiting", in_project("\n".join(filter(None, [task.blocker.message, task.blocker.remedy])))
     yield "Progress", views.progress(task.progress)
     yield "Failure", views.failure(task.failure)
@@ -62,14 +70,11 @@ def _request(task: Task) -> Rows:
     yield "After", _abridged("\n".join(spec.after))
     yield "Follows", short(spec.follows)
     yield "Labels", ", ".join(f"{key}={value}" for key, value in sorted(spec.labels.items()))
-    # Whoever approves a task must be able to read all of it.
-    # A node's guard holds it without spec.approval, and a standby knows no blockers.
-    held = task.blocker.kind == BLOCKER_KIND_APPROVAL or (spec.approval and not task.HasField("decision"))
-    shown = str if held else _abridged
+    shown = str if _is_held(task) else _abridged  # Whoever approves a task must be able to read all of it.
     yield "Prompt", shown(spec.prompt)
     yield "Payload", shown(to_json(spec.payload)) if spec.HasField("payload") else ""
     for amendment in task.amendments:
-        yield "Amended", shown(amendment.text)
+        yield "Amended", f"by {amendment.actor}: {shown(amendment.text)}"
     yield "Verify", "" if task.result.receipt.checks else "\n".join(spec.verify)
 
 

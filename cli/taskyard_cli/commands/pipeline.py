@@ -161,6 +161,9 @@ async def plan(client: AsyncClient, pipeline_id: PipelineId) -> None:
         print_json(manifest)
         return
     say(f"Version {manifest.version}", "dim")
+    for added in pipeline.task.amendments:  # Approving the plan passes these on to its workers.
+        say(f"\nAdded to the goal by {added.actor}", "bold")
+        say("  " + added.text.replace("\n", "\n  "))
     for each in manifest.subtasks:
         needs, after = (
             f"{verb} {', '.join(names)}" if names else ""

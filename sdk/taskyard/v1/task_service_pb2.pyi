@@ -39,7 +39,7 @@ class _AmendDeliveryEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_AmendDe
     AMEND_DELIVERY_AT_START: _AmendDelivery.ValueType  # 3
     """The task is pending; they are added to its prompt."""
     AMEND_DELIVERY_FOLLOW_UP: _AmendDelivery.ValueType  # 4
-    """The task had completed; a new task continues its commit and conversation."""
+    """The task had completed, or failed its checks; a new task continues its commit and conversation."""
     AMEND_DELIVERY_NEW_PLAN: _AmendDelivery.ValueType  # 5
     """The task is a pipeline; it plans again, and keeps the work that has begun."""
 
@@ -55,7 +55,7 @@ AMEND_DELIVERY_NEXT_TURN: AmendDelivery.ValueType  # 2
 AMEND_DELIVERY_AT_START: AmendDelivery.ValueType  # 3
 """The task is pending; they are added to its prompt."""
 AMEND_DELIVERY_FOLLOW_UP: AmendDelivery.ValueType  # 4
-"""The task had completed; a new task continues its commit and conversation."""
+"""The task had completed, or failed its checks; a new task continues its commit and conversation."""
 AMEND_DELIVERY_NEW_PLAN: AmendDelivery.ValueType  # 5
 """The task is a pipeline; it plans again, and keeps the work that has begun."""
 Global___AmendDelivery: _TypeAlias = AmendDelivery  # noqa: Y015
@@ -1229,21 +1229,31 @@ class AmendTaskResponse(_message.Message):
 
     TASK_FIELD_NUMBER: _builtins.int
     DELIVERY_FIELD_NUMBER: _builtins.int
+    NEWEST_FOLLOW_UP_FIELD_NUMBER: _builtins.int
+    CANCELLED_FOLLOW_UPS_FIELD_NUMBER: _builtins.int
     delivery: Global___AmendDelivery.ValueType
     """How the instructions reach the agent."""
+    newest_follow_up: _builtins.str
+    """If the task had follow-ups, the id of the newest, which was amended in its place."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The amended task, or the new follow-up."""
+
+    @_builtins.property
+    def cancelled_follow_ups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of newer follow-ups that were passed over because they were cancelled."""
 
     def __init__(
         self,
         *,
         task: _task_pb2.Task | None = ...,
         delivery: Global___AmendDelivery.ValueType = ...,
+        newest_follow_up: _builtins.str = ...,
+        cancelled_follow_ups: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delivery", b"delivery", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled_follow_ups", b"cancelled_follow_ups", "delivery", b"delivery", "newest_follow_up", b"newest_follow_up", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -234,7 +234,8 @@ class TaskServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ApproveTask(self, request, context):
-        """Lets a held task run. FAILED_PRECONDITION if it is not held.
+        """Lets a held task run. FAILED_PRECONDITION if it is not held or, with the reason TASK_CHANGED,
+        if the approval would cover a change that the caller may not have seen.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -256,7 +257,8 @@ class TaskServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def AmendTask(self, request, context):
-        """Adds instructions to a task, or starts a follow-up of a completed one.
+        """Adds instructions to a task, or starts a follow-up of one that completed or failed its checks.
+        A task that has follow-ups passes them on to the newest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

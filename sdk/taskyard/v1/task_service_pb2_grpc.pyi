@@ -68,7 +68,9 @@ class TaskServiceStub:
     CancelTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.CancelTaskRequest, _task_service_pb2.CancelTaskResponse]
     """Cancels a task and stops its process. FAILED_PRECONDITION if it has completed or failed."""
     ApproveTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ApproveTaskRequest, _task_service_pb2.ApproveTaskResponse]
-    """Lets a held task run. FAILED_PRECONDITION if it is not held."""
+    """Lets a held task run. FAILED_PRECONDITION if it is not held or, with the reason TASK_CHANGED,
+    if the approval would cover a change that the caller may not have seen.
+    """
     RejectTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.RejectTaskRequest, _task_service_pb2.RejectTaskResponse]
     """Cancels a held task. FAILED_PRECONDITION if it is not held."""
     RetryTasks: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.RetryTasksRequest, _task_service_pb2.RetryTasksResponse]
@@ -76,7 +78,9 @@ class TaskServiceStub:
     History is kept. FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
     """
     AmendTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.AmendTaskRequest, _task_service_pb2.AmendTaskResponse]
-    """Adds instructions to a task, or starts a follow-up of a completed one."""
+    """Adds instructions to a task, or starts a follow-up of one that completed or failed its checks.
+    A task that has follow-ups passes them on to the newest.
+    """
     AssignTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.AssignTaskRequest, _task_service_pb2.AssignTaskResponse]
     """Ties a pending task to one node. FAILED_PRECONDITION if it is not pending."""
 
@@ -120,7 +124,9 @@ class TaskServiceAsyncStub(TaskServiceStub):
     CancelTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.CancelTaskRequest, _task_service_pb2.CancelTaskResponse]  # type: ignore[assignment]
     """Cancels a task and stops its process. FAILED_PRECONDITION if it has completed or failed."""
     ApproveTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ApproveTaskRequest, _task_service_pb2.ApproveTaskResponse]  # type: ignore[assignment]
-    """Lets a held task run. FAILED_PRECONDITION if it is not held."""
+    """Lets a held task run. FAILED_PRECONDITION if it is not held or, with the reason TASK_CHANGED,
+    if the approval would cover a change that the caller may not have seen.
+    """
     RejectTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.RejectTaskRequest, _task_service_pb2.RejectTaskResponse]  # type: ignore[assignment]
     """Cancels a held task. FAILED_PRECONDITION if it is not held."""
     RetryTasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.RetryTasksRequest, _task_service_pb2.RetryTasksResponse]  # type: ignore[assignment]
@@ -128,7 +134,9 @@ class TaskServiceAsyncStub(TaskServiceStub):
     History is kept. FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
     """
     AmendTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.AmendTaskRequest, _task_service_pb2.AmendTaskResponse]  # type: ignore[assignment]
-    """Adds instructions to a task, or starts a follow-up of a completed one."""
+    """Adds instructions to a task, or starts a follow-up of one that completed or failed its checks.
+    A task that has follow-ups passes them on to the newest.
+    """
     AssignTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.AssignTaskRequest, _task_service_pb2.AssignTaskResponse]  # type: ignore[assignment]
     """Ties a pending task to one node. FAILED_PRECONDITION if it is not pending."""
 
@@ -253,7 +261,9 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _task_service_pb2.ApproveTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_service_pb2.ApproveTaskResponse, _abc.Awaitable[_task_service_pb2.ApproveTaskResponse]]:
-        """Lets a held task run. FAILED_PRECONDITION if it is not held."""
+        """Lets a held task run. FAILED_PRECONDITION if it is not held or, with the reason TASK_CHANGED,
+        if the approval would cover a change that the caller may not have seen.
+        """
 
     @_abc_1.abstractmethod
     def RejectTask(
@@ -279,7 +289,9 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _task_service_pb2.AmendTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_service_pb2.AmendTaskResponse, _abc.Awaitable[_task_service_pb2.AmendTaskResponse]]:
-        """Adds instructions to a task, or starts a follow-up of a completed one."""
+        """Adds instructions to a task, or starts a follow-up of one that completed or failed its checks.
+        A task that has follow-ups passes them on to the newest.
+        """
 
     @_abc_1.abstractmethod
     def AssignTask(

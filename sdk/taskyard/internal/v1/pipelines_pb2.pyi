@@ -40,6 +40,8 @@ class StoredPipeline(_message.Message):
     CHARTER_FIELD_NUMBER: _builtins.int
     SUBTASKS_FIELD_NUMBER: _builtins.int
     HEAD_FIELD_NUMBER: _builtins.int
+    HELD_AT_VERSION_FIELD_NUMBER: _builtins.int
+    MERGE_REVIEW_BASE_FIELD_NUMBER: _builtins.int
     stage: _task_pb2.Stage.ValueType
     """Its stage. Reviews count as STAGE_WORK."""
     version: _builtins.int
@@ -58,6 +60,10 @@ class StoredPipeline(_message.Message):
     """Whether the last stage has succeeded."""
     head: _builtins.int
     """The sequence number of its own task."""
+    held_at_version: _builtins.int
+    """The version of its own task when the manifest began to wait for approval."""
+    merge_review_base: _builtins.str
+    """While the merger's change is with its reviewer, the commit that it is measured from."""
     @_builtins.property
     def strand(self) -> Global___Strand:
         """The planner, the merge or the delivery."""
@@ -85,10 +91,12 @@ class StoredPipeline(_message.Message):
         charter: Global___Charter | None = ...,
         subtasks: _abc.Iterable[Global___StoredSubtask] | None = ...,
         head: _builtins.int = ...,
+        held_at_version: _builtins.int = ...,
+        merge_review_base: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["charter", b"charter", "strand", b"strand"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "amendments_in_force", b"amendments_in_force", "base_sha", b"base_sha", "charter", b"charter", "done", b"done", "head", b"head", "plan_held", b"plan_held", "stage", b"stage", "strand", b"strand", "subtasks", b"subtasks", "unapproved", b"unapproved", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "amendments_in_force", b"amendments_in_force", "base_sha", b"base_sha", "charter", b"charter", "done", b"done", "head", b"head", "held_at_version", b"held_at_version", "merge_review_base", b"merge_review_base", "plan_held", b"plan_held", "stage", b"stage", "strand", b"strand", "subtasks", b"subtasks", "unapproved", b"unapproved", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -135,6 +135,9 @@ class TaskNotes(_message.Message):
     PIPELINE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     AMENDED_IN_RUN_FIELD_NUMBER: _builtins.int
+    REVISIONS_FIELD_NUMBER: _builtins.int
+    COUNTED_REASON_FIELD_NUMBER: _builtins.int
+    FOLLOW_UPS_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -149,9 +152,11 @@ class TaskNotes(_message.Message):
     """The sequence number of its pipeline's own task, which names itself."""
     amended_in_run: _builtins.bool
     """Whether an amendment has come since the running attempt was assigned."""
+    counted_reason: _builtins.str
+    """The hold_reason that its version has counted."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
-        """The task's failure, usage, progress, decision, amendments and checkpoint."""
+        """The task's failure, usage, progress, decision, amendments, checkpoint and version."""
 
     @_builtins.property
     def run_usage(self) -> _task_pb2.Usage:
@@ -164,6 +169,14 @@ class TaskNotes(_message.Message):
     @_builtins.property
     def step(self) -> _task_pb2.Step:
         """Its stage and subtask, if it is a step or a delivery."""
+
+    @_builtins.property
+    def revisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Revision]:
+        """The latest changes since it was last approved, oldest first."""
+
+    @_builtins.property
+    def follow_ups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The sequence numbers of its latest follow-ups."""
 
     def __init__(
         self,
@@ -179,14 +192,47 @@ class TaskNotes(_message.Message):
         pipeline: _builtins.int = ...,
         step: _task_pb2.Step | None = ...,
         amended_in_run: _builtins.bool = ...,
+        revisions: _abc.Iterable[Global___Revision] | None = ...,
+        counted_reason: _builtins.str = ...,
+        follow_ups: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "callback_seconds", b"callback_seconds", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskNotes: _TypeAlias = TaskNotes  # noqa: Y015
+
+@_typing.final
+class Revision(_message.Message):
+    """A change to what an approval of a task would cover."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    KNOWN_TO_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    """The version that it made."""
+    description: _builtins.str
+    """Who did what, in words."""
+    known_to: _builtins.str
+    """The principal or token that made it, who need not be told of it."""
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        description: _builtins.str = ...,
+        known_to: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "known_to", b"known_to", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Revision: _TypeAlias = Revision  # noqa: Y015
 
 @_typing.final
 class Sequences(_message.Message):

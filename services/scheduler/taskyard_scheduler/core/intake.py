@@ -6,11 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from taskyard.errors import Code, TaskyardError, invalid, not_now, quoted
 from taskyard.v1.task_pb2 import STAGE_DELIVER, TaskSpec
-from taskyard_scheduler.core import backlog, ids, lifecycle, readiness, recall
+from taskyard_scheduler.core import backlog, follow_ups, ids, lifecycle, readiness, recall
 from taskyard_scheduler.core.pipelines.live import is_head
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.recall import Recall, Steps
-from taskyard_scheduler.core.record import CANCELLED, COMPLETED, FAILED, PENDING, TaskRecord, status_name
+from taskyard_scheduler.core.record import CANCELLED, FAILED, PENDING, TaskRecord, status_name
 from taskyard_scheduler.core.registry import INTAKE_CHECKS
 from taskyard_scheduler.core.state import State
 
@@ -40,14 +40,6 @@ def complete_spec(state: State, project: Project, spec: TaskSpec) -> None:
     if spec.participant_id or spec.task_type:
         for check in INTAKE_CHECKS:
             check(state, project, spec)
-
-
-def inherit(task: TaskRecord, followed: TaskRecord) -> None:
-    """Start a follow-up from the commit and the conversation of a completed task."""
-    if followed.noted.task.HasField("checkpoint"):
-        checkpoint = task.edit_notes().task.checkpoint
-        checkpoint.CopyFrom(followed.noted.task.checkpoint)
-        checkpoint.amendments_seen = 0
 
 
 class _Batch:
@@ -100,9 +92,12 @@ class _Batch:
         references = list(dict.fromkeys(self._dependency(each) for each in spec.after))
         if spec.follows:
             followed = self._stored(spec.follows)
-            if followed.status != COMPLETED:
+            if not follow_ups.can_follow(followed):
                 status = status_name(followed.status)
-                raise not_now(f"Task {followed.short_id} is {status}: only a completed task can be followed")
+                raise not_now(
+                    f"Task {followed.short_id} is {status}: "
+                    "only a completed task can be followed, or one that failed its checks"
+                )
             if is_head(followed) or followed.noted.step.stage == STAGE_DELIVER:
                 raise invalid(
                     f"Task {followed.short_id} is a pipeline or a delivery, which has no conversation "
@@ -168,7 +163,7 @@ class _Batch:
             if index not in refusals
         }
         for index, followed in self.followed.items():
-            inherit(tasks[index], followed)
+            follow_ups.inherit(state, tasks[index], followed)
         doomed = []
         for index, references in self.references.items():
             dependencies = [tasks[each] if isinstance(each, int) else each for each in references]

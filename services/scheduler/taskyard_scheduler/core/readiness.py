@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from taskyard_scheduler.core import versions
 from taskyard_scheduler.core.record import COMPLETED, PENDING, TaskRecord
 from taskyard_scheduler.core.registry import on_deadline
 from taskyard_scheduler.core.state import State
@@ -27,6 +28,9 @@ def needs_approval(task: TaskRecord) -> bool:
 
 
 def set_held(state: State, task: TaskRecord, held: bool) -> None:
+    """To hold it for a new reason, set its hold_reason first."""
+    if held:
+        versions.record_hold(task)
     task.project.awaiting_approval += held - task.held
     task.held = held
     state.queue.remove(task)

@@ -105,6 +105,7 @@ def task_from(row: Any) -> Task:
         node_id=row.node_id,
         executor=row.executor,
         created_by=row.created_by,
+        version=1,
         created_at=timestamp(row.created_at),
         started_at=timestamp(row.started_at) if row.started_at else None,
         finished_at=timestamp(row.finished_at) if row.finished_at else None,

@@ -1,6 +1,6 @@
 """Registering participants, and giving them work."""
 
-from taskyard.errors import Code, TaskyardError, invalid, not_now
+from taskyard.errors import Code, TaskyardError, invalid, not_now, quoted
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard.v1 import participant_service_pb2 as api
@@ -8,7 +8,16 @@ from taskyard.v1.access_service_pb2 import PRINCIPAL_KIND_BOT, ROLE_MEMBER
 from taskyard.v1.event_pb2 import EVENT_TYPE_ASSIGNED, Event
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard.webhooks import EXECUTOR_KIND, host_of
-from taskyard_scheduler.core import audit, intake, participants, principals, readiness, recall, respec
+from taskyard_scheduler.core import (
+    audit,
+    intake,
+    participants,
+    principals,
+    readiness,
+    recall,
+    respec,
+    versions,
+)
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.participants import PARTICIPANTS, VOTE, key_of
 from taskyard_scheduler.core.principals import new_signing_secret
@@ -178,6 +187,7 @@ def assign(state: State, request: api.AssignParticipantRequest, caller: Caller) 
         del spec.fallback_executors[:]
         participants.prepare(state, task.project, spec)
         task.executor = spec.executor
+        versions.record_change(task, caller, f"assigned it to the participant {quoted(spec.participant_id)}")
         # An approval covers who does the work, as it does the words.
         if not caller.may_approve:
             readiness.ask_again(state, task)

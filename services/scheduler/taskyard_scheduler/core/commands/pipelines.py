@@ -7,7 +7,7 @@ from taskyard.pipelines import KIND_LABEL, PIPELINE_EXECUTOR, PIPELINE_LABEL, as
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.task_pb2 import STAGE_PLAN
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest
-from taskyard_scheduler.core import intake, recall
+from taskyard_scheduler.core import intake, recall, versions
 from taskyard_scheduler.core.commands.steer import approve
 from taskyard_scheduler.core.pipelines import plans
 from taskyard_scheduler.core.pipelines.live import PIPELINES, Live
@@ -39,8 +39,10 @@ def _held_plan(state: State, project: str, prefix: str, version: int) -> Steps[L
             f"No plan of {head.short_id} waits for approval: `taskyard amend` changes a running pipeline"
         )
     if stored.version != version:
+        made = (each for each in head.noted.revisions if each.version == stored.held_at_version)
+        cause = "".join(f", since {each.description}" for each in made)
         raise not_now(
-            f"The plan is at version {stored.version}, not {version}: "
+            f"The plan is at version {stored.version}, not {version}{cause}: "
             f"read it again with `taskyard pipeline plan {head.short_id}`"
         )
     return Live(state, head)
@@ -50,7 +52,7 @@ def _held_plan(state: State, project: str, prefix: str, version: int) -> Steps[L
 def edit_plan(state: State, request: api.EditPlanRequest, caller: Caller) -> Steps[api.EditPlanResponse]:
     pipeline = yield from _held_plan(state, request.project, request.id, request.manifest.version)
     try:
-        plans.adopt(pipeline, request.manifest.subtasks)
+        plans.adopt(pipeline, request.manifest.subtasks, caller)
     except plans.BadPlan as faults:
         raise invalid(f"{faults}: correct the plan") from None
     subtasks = [each.subtask for each in pipeline.subtasks()]
@@ -59,8 +61,11 @@ def edit_plan(state: State, request: api.EditPlanRequest, caller: Caller) -> Ste
 
 @command(api.ApprovePlanRequest)
 def approve_plan(state: State, request: api.ApprovePlanRequest, caller: Caller) -> Steps[WithTask]:
-    head = (yield from _held_plan(state, request.project, request.id, request.version)).head
-    yield from approve(
-        state, ApproveTaskRequest(id=head.id, project=request.project, reason=request.reason), caller
+    pipeline = yield from _held_plan(state, request.project, request.id, request.version)
+    head = pipeline.head
+    versions.require_unchanged(head, caller, since=pipeline.stored.held_at_version)
+    approval = ApproveTaskRequest(
+        id=head.id, project=request.project, reason=request.reason, version=versions.current(head)
     )
+    yield from approve(state, approval, caller)
     return WithTask(api.ApprovePlanResponse(), head.seq)

@@ -4,8 +4,8 @@ from taskyard.errors import not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
-from taskyard.v1.task_pb2 import STAGE_DELIVER, Budget
-from taskyard_scheduler.core import backlog, lifecycle, readiness, recall, respec
+from taskyard.v1.task_pb2 import STAGE_DELIVER, Budget, TaskSpec
+from taskyard_scheduler.core import backlog, lifecycle, readiness, recall, respec, versions
 from taskyard_scheduler.core.budgets import spending
 from taskyard_scheduler.core.pipelines import steering
 from taskyard_scheduler.core.pipelines.live import is_head
@@ -31,7 +31,7 @@ def retry(state: State, request: api.RetryTasksRequest, caller: Caller) -> Steps
         task for task in state.changes.recalled if task.status == CANCELLED and not caller.may_approve
     ]
     steps = [step for each in stopped.values() for step in each.steps]
-    revived = yield from _retry_tasks(state, [*plain, *ended], steps, caller.actor, budget)
+    revived = yield from _retry_tasks(state, [*plain, *ended], steps, caller, budget)
     _hold_revived(state, called_off)
     for head, each in stopped.items():
         if head in called_off and each.stored.charter.spec.into:
@@ -49,7 +49,7 @@ def _hold_revived(state: State, tasks: list[TaskRecord]) -> None:
 
 
 def _retry_tasks(
-    state: State, asked: list[TaskRecord], steps: list[TaskRecord], actor: str, budget: Budget | None
+    state: State, asked: list[TaskRecord], steps: list[TaskRecord], caller: Caller, budget: Budget | None
 ) -> Steps[int]:
     """Gives the number of dependents revived. The steps are those of the pipelines being retried."""
     for task in asked:
@@ -80,18 +80,29 @@ def _retry_tasks(
     backlog.require_room(state, len(revived))
 
     for task, spec in zip(asked, specs, strict=False):
-        spec.budget.CopyFrom(budget or Budget())
-        respec.replace_spec(state, task, spec)
+        if budget is not None and budget != spec.budget:
+            _set_budget(state, task, spec, budget, caller)
     for task, cause in stuck.items():
         task.edit_notes().task.failure.CopyFrom(lifecycle.dependency_failure(cause))
         state.touch(task)
     for task in revived:
         message = messages.get(task, "Its dependency was retried")
-        lifecycle.revive(state, task, Event(actor=actor, message=message))
+        lifecycle.revive(state, task, Event(actor=caller.actor, message=message))
     for task in revived:
         readiness.wait_for(state, task, dependencies[task])
         readiness.enqueue_if_ready(state, task)
     return len(revived) - len(messages)
+
+
+def _set_budget(state: State, task: TaskRecord, spec: TaskSpec, budget: Budget, caller: Caller) -> None:
+    spec.budget.CopyFrom(budget)
+    respec.replace_spec(state, task, spec)
+    limits = [f"{budget.tokens:,} tokens"] * bool(budget.tokens) + [f"${budget.cost_usd:g}"] * bool(
+        budget.cost_usd
+    )
+    versions.record_change(task, caller, f"set its budget to {' and '.join(limits) or 'no limit'}")
+    if not caller.may_approve and readiness.needs_approval(task):  # An approval covers what it may spend.
+        task.edit_notes().task.ClearField("decision")
 
 
 def _check(task: TaskRecord, new_budget: Budget | None) -> None:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from taskyard.errors import TaskyardError, denied, invalid, not_now
+from taskyard.errors import TaskyardError, denied, invalid, not_now, quoted
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.limits import KIB, MAX_AMENDMENTS_BYTES
 from taskyard.times import timestamp
@@ -10,7 +10,7 @@ from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import FAILURE_CODE_REJECTED, Decision, Failure, TaskSpec
-from taskyard_scheduler.core import backlog, intake, lifecycle, readiness, recall, respec
+from taskyard_scheduler.core import backlog, follow_ups, lifecycle, readiness, recall, respec, versions
 from taskyard_scheduler.core.participants import VOTE
 from taskyard_scheduler.core.pipelines import steering
 from taskyard_scheduler.core.pipelines.live import is_head
@@ -46,11 +46,16 @@ def cancel(state: State, request: api.CancelTaskRequest, caller: Caller) -> Step
     return WithTask(api.CancelTaskResponse(), task.seq)
 
 
-def _decide(state: State, task: TaskRecord, approved: bool, actor: str, reason: str) -> Event:
+def _find_held(state: State, project: str, prefix: str) -> Steps[TaskRecord]:
+    task = yield from recall.find_task(state, project, prefix)
     if not task.held:
         raise not_now(
             f"Task {task.short_id} is not waiting for approval: see `taskyard explain {task.short_id}`"
         )
+    return task
+
+
+def _decide(state: State, task: TaskRecord, approved: bool, actor: str, reason: str) -> Event:
     decision = Decision(approved=approved, actor=actor, reason=reason, time=timestamp(state.now))
     task.edit_notes().task.decision.CopyFrom(decision)
     readiness.set_held(state, task, False)
@@ -59,7 +64,12 @@ def _decide(state: State, task: TaskRecord, approved: bool, actor: str, reason: 
 
 @command(api.ApproveTaskRequest)
 def approve(state: State, request: api.ApproveTaskRequest, caller: Caller) -> Steps[WithTask]:
-    task = yield from recall.find_task(state, request.project, request.id)
+    task = yield from _find_held(state, request.project, request.id)
+    if request.version:
+        versions.require_version(task, request.version)
+    else:
+        versions.require_unchanged(task, caller)
+    task.edit_notes().ClearField("revisions")
     move(state, task, events.EVENT_TYPE_APPROVED, _decide(state, task, True, caller.actor, request.reason))
     readiness.enqueue_if_ready(state, task)
     return WithTask(api.ApproveTaskResponse(), task.seq)
@@ -67,7 +77,7 @@ def approve(state: State, request: api.ApproveTaskRequest, caller: Caller) -> St
 
 @command(api.RejectTaskRequest)
 def reject(state: State, request: api.RejectTaskRequest, caller: Caller) -> Steps[WithTask]:
-    task = yield from recall.find_task(state, request.project, request.id)
+    task = yield from _find_held(state, request.project, request.id)
     detail = _decide(state, task, False, caller.actor, request.reason)
     message = f"Rejected by {caller.actor}{lifecycle.because(request.reason)}"
     failure = Failure(code=FAILURE_CODE_REJECTED, message=message)
@@ -86,6 +96,8 @@ def assign(state: State, request: api.AssignTaskRequest, caller: Caller) -> Step
         if task.status != PENDING:
             raise _wrong_status(task, "only a pending task can be assigned")
         spec.node = request.node
+        where = f"the node {quoted(request.node)}" if request.node else "any node"
+        versions.record_change(task, caller, f"assigned it to {where}")
         if not caller.may_approve:  # An approval covers where the task runs.
             readiness.ask_again(state, task)
         respec.replace_spec(state, task, spec)
@@ -97,23 +109,44 @@ def assign(state: State, request: api.AssignTaskRequest, caller: Caller) -> Step
 def amend(state: State, request: api.AmendTaskRequest, caller: Caller) -> Steps[WithTask]:
     yield Recall(after_commit=True)
     task = yield from recall.find_task(state, request.project, request.id)
+    newest, cancelled = yield from follow_ups.newest(state, task)
+    try:
+        delivery, amended = yield from _amend(state, newest, request.text, caller)
+    except TaskyardError as error:
+        if newest is task:
+            raise
+        message = (
+            f"The newest follow-up of {task.short_id} is {newest.short_id}. {error.message}. "
+            f"To go on without it, submit a task with --follows {task.short_id}"
+        )
+        raise TaskyardError(error.code, message, reason=error.reason, retry_after=error.retry_after) from None
+    response = api.AmendTaskResponse(
+        delivery=delivery,
+        newest_follow_up="" if newest is task else newest.id,
+        cancelled_follow_ups=[each.id for each in cancelled],
+    )
+    return WithTask(response, amended.seq)
+
+
+def _amend(
+    state: State, task: TaskRecord, text: str, caller: Caller
+) -> Steps[tuple[api.AmendDelivery.ValueType, TaskRecord]]:
     if task.noted.HasField("step"):
         steering.check_amendable(state, task)
     if task.status == COMPLETED and task.terms.fields.task_type == VOTE:
         raise _wrong_status(task, "a vote that is cast cannot be amended")
-    if task.status == COMPLETED:
+    if follow_ups.can_follow(task):
         spec = (yield from respec.load_specs([task]))[0]
-        follow_up = _follow_up(state, task, spec, request.text, caller)
-        return WithTask(api.AmendTaskResponse(delivery=api.AMEND_DELIVERY_FOLLOW_UP), follow_up.seq)
+        return api.AMEND_DELIVERY_FOLLOW_UP, _follow_up(state, task, spec, text, caller)
     if task.status in FINISHED:
         raise _wrong_status(task, f"run `taskyard retry {task.short_id}` first")
-    delivery = add_amendment(state, task, request.text, caller)
+    delivery = add_amendment(state, task, text, caller)
     if is_head(task):
         delivery = api.AMEND_DELIVERY_NEW_PLAN
         for worker in steering.replan(state, task, caller):
             with suppress(TaskyardError):  # Then its reviewer is the first to read it.
-                add_amendment(state, worker, request.text, caller)
-    return WithTask(api.AmendTaskResponse(delivery=delivery), task.seq)
+                add_amendment(state, worker, text, caller)
+    return delivery, task
 
 
 def add_amendment(state: State, task: TaskRecord, text: str, caller: Caller) -> api.AmendDelivery.ValueType:
@@ -134,6 +167,7 @@ def add_amendment(state: State, task: TaskRecord, text: str, caller: Caller) -> 
             state.mail(connection).message.amends.add(attempt_token=task.token, index=len(earlier), text=text)
     elif unapproved:
         readiness.ask_again(state, task)
+    versions.record_change(task, caller, f"added {quoted(text, 300)}")
     task.edit_notes().task.amendments.add(text=text, actor=caller.actor, time=timestamp(state.now))
     move(state, task, events.EVENT_TYPE_AMENDED, Event(actor=caller.actor, message=text))
     return delivery
@@ -159,6 +193,6 @@ def _follow_up(state: State, task: TaskRecord, spec: TaskSpec, text: str, caller
         others = [name for name in task.terms.requirement.executors if name != task.executor]
         spec.executor, spec.fallback_executors[:] = task.executor, others
     follow_up = lifecycle.create(state, task.project, spec, caller.actor)
-    intake.inherit(follow_up, task)
+    follow_ups.inherit(state, follow_up, task)
     readiness.enqueue_if_ready(state, follow_up)
     return follow_up

@@ -26,6 +26,7 @@ def submit_one(state: State, request: api.SubmitTaskRequest, caller: Caller) -> 
         executor=record.executor,
         created_at=timestamp(state.now),
         created_by=caller.actor,
+        version=1,
         failure=None if record.status == PENDING else record.noted.task.failure,
     )
     return api.SubmitTaskResponse(task=task)

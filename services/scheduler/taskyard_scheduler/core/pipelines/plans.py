@@ -9,11 +9,12 @@ from typing import Any
 from google.protobuf.struct_pb2 import Value
 
 from taskyard.errors import quoted
+from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.internal.v1.pipelines_pb2 import StoredSubtask
 from taskyard.pipelines import MAX_MANIFEST_BYTES, MAX_SUBTASK_NAME_LENGTH, MAX_SUBTASK_PROMPT_BYTES
 from taskyard.v1.pipeline_service_pb2 import SUBTASK_STATE_APPROVED, SUBTASK_STATE_WAITING, Subtask
 from taskyard.v1.task_pb2 import STAGE_WORK
-from taskyard_scheduler.core import readiness
+from taskyard_scheduler.core import readiness, versions
 from taskyard_scheduler.core.pipelines import catalog
 from taskyard_scheduler.core.pipelines.catalog import Catalog
 from taskyard_scheduler.core.pipelines.live import Live
@@ -75,7 +76,7 @@ def _check_count(count: int, most: int) -> None:
         raise BadPlan(f"The plan has {count:,} subtasks and the limit is {most}")
 
 
-def adopt(pipeline: Live, proposed: Sequence[Subtask]) -> None:
+def adopt(pipeline: Live, proposed: Sequence[Subtask], editor: Caller | None = None) -> None:
     """Make the next version of the manifest, or raise BadPlan and change nothing."""
     begun = pipeline.begun()
     for each in proposed:
@@ -90,6 +91,7 @@ def adopt(pipeline: Live, proposed: Sequence[Subtask]) -> None:
     if faults := list(islice(_faults(whole, len(begun), catalog.workers(pipeline)), _MOST_FAULTS)):
         raise BadPlan(*faults)
 
+    edit = _differences([each.subtask for each in pipeline.subtasks()], whole)
     subtasks = begun | {each.name: StoredSubtask(subtask=each, state=SUBTASK_STATE_WAITING) for each in new}
     for name in pipeline.charter.names:
         pipeline.forget(name)
@@ -107,19 +109,40 @@ def adopt(pipeline: Live, proposed: Sequence[Subtask]) -> None:
     pipeline.stored.version += 1
     pipeline.stored.ClearField("strand")
     if pipeline.spec.approve_plan:
-        _hold(pipeline)
+        _hold(pipeline, editor, edit)
     else:
         pipeline.stored.stage = STAGE_WORK
     pipeline.save()
 
 
-def _hold(pipeline: Live) -> None:
+def _differences(old: Sequence[Subtask], new: Sequence[Subtask]) -> str:
+    before, after = ({each.name: each for each in plan} for plan in (old, new))
+    groups = {
+        "added": [name for name in after if name not in before],
+        "changed": [name for name in after if name in before and before[name] != after[name]],
+        "removed": [name for name in before if name not in after],
+    }
+    told = (
+        f"{verb} {', '.join(map(quoted, names[:3]))}" + f" and {len(names) - 3} more" * (len(names) > 3)
+        for verb, names in groups.items()
+        if names
+    )
+    return ", ".join(told) or "no subtask differs"
+
+
+def _hold(pipeline: Live, editor: Caller | None, edit: str) -> None:
     head, notes = pipeline.head, pipeline.head.edit_notes()
     pipeline.stored.plan_held = True
     notes.hold_reason = (
         f"Version {pipeline.stored.version} of its plan is ready; "
         f"read it with `taskyard pipeline plan {head.short_id}`"
     )
+    if editor is not None:
+        versions.record_change(head, editor, f"edited the plan ({edit})")
+    elif head.terms.approval or notes.counted_reason or versions.current(head) > 1:
+        versions.record_hold(head)
+    # Otherwise this is the first question, and the task's version stays the plan's through every edit.
+    notes.counted_reason, pipeline.stored.held_at_version = notes.hold_reason, versions.current(head)
     notes.task.ClearField("decision")
     if head.seq in pipeline.state.waiting_on:  # Or else it has just ended.
         readiness.set_held(pipeline.state, head, True)
