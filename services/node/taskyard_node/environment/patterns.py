@@ -25,7 +25,7 @@ class Patterns:
 
 def exactly(path: str) -> str:
     """The pattern for this path from the root, and for all that is under it."""
-    return "/" + re.sub(r"[\\*?\[\]]| $", r"\\\g<0>", path).replace("\n", "?")
+    return "/" + re.sub(r"[\\*?\[\]{]| $", r"\\\g<0>", path).replace("\n", "?")
 
 
 def check_pattern(line: str) -> str:
@@ -39,7 +39,7 @@ def check_pattern(line: str) -> str:
         advice = "put a backslash before the #"
     elif line != line.lstrip() or "\n" in line:
         advice = "remove the space or line break"
-    elif re.search(r"\\\w", line):
+    elif re.search(r"\\\w", line.replace("\\\\", "")):
         advice = "use / between folders"
     elif re.search(r"(?<!\\)\{[^{}]*,[^{}]*\}", line):
         advice = "braces are not expanded, so write one pattern for each"
