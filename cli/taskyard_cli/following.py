@@ -7,6 +7,7 @@ import time
 
 from taskyard import AsyncClient
 from taskyard.concurrency import until_first_ends
+from taskyard.redaction import guesser
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PENDING, Result, Task
@@ -41,7 +42,7 @@ class Follower:
         if shared.json:
             print_json(self._task)
         else:
-            shown = sys.stderr.isatty() and self._view.has_shown(self._task.result.output)
+            shown = sys.stderr.isatty() and self._view.has_shown(guesser.text(self._task.result.output))
             await print_output(self._client, self._task.result, shown)
         completed = self._task.status == TASK_STATUS_COMPLETED
         headline, *details = views.outcome(self._task)
@@ -97,10 +98,10 @@ class Follower:
 
 
 async def print_output(client: AsyncClient, result: Result, shown: bool = False) -> None:
-    """Whole and exact for a pipe. On a terminal as text, unless it has just been shown there."""
+    """Whole and exact for a pipe. On a terminal as redacted text, unless it has just been shown there."""
     if sys.stdout.isatty():
         if result.output and not shown:
-            print(plain(result.output).rstrip("\n"))
+            print(plain(guesser.text(result.output)).rstrip("\n"))
     elif result.output_artifact_id:
         async for chunk in client.stream(DownloadArtifactRequest(id=result.output_artifact_id)):
             sys.stdout.buffer.write(chunk.data)

@@ -96,4 +96,8 @@ def overloaded(message: str, retry_after: float) -> TaskyardError:
 
 def quoted(text: str, limit: int = 80) -> str:
     """Users' text as it may stand in a message: short, on one line, with control characters escaped."""
-    return repr(text if len(text) <= limit else text[:limit] + "…")
+    if len(text) <= limit:
+        return repr(text)
+    from taskyard.redaction import start_of  # Its patterns take a while to compile.
+
+    return repr(start_of(text, limit) + "…")

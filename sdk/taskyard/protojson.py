@@ -117,13 +117,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _check(data: Any, descriptor: Any, path: FieldPath) -> None:
     """Refuse what json_format would drop, round, or explain badly."""
     if descriptor.full_name == "google.protobuf.Value":
-        return _check_free_form(data, path, MAX_JSON_DEPTH)
+        return check_free_form(data, path)
     if descriptor.full_name.startswith("google.") and descriptor.full_name not in _FREE_FORM:
         return None
     if not isinstance(data, dict):
         raise FieldError(path, f"{dotted(path) or 'The JSON'} must be an object: write it as {{...}}")
     if descriptor.full_name in _FREE_FORM:
-        return _check_free_form(data, path, MAX_JSON_DEPTH)
+        return check_free_form(data, path)
     seen = set()
     for name, value in data.items():
         _check_text(name, path)
@@ -144,13 +144,14 @@ def _check(data: Any, descriptor: Any, path: FieldPath) -> None:
     return None
 
 
-def _check_free_form(value: Any, path: FieldPath, levels: int) -> None:
+def check_free_form(value: Any, path: FieldPath, levels: int = MAX_JSON_DEPTH) -> None:
+    """Refuse parsed JSON that a protobuf Value cannot hold exactly."""
     if isinstance(value, dict | list):
         if levels == 0:
             raise FieldError(path, f"{dotted(path)} is over {MAX_JSON_DEPTH} levels deep: flatten it")
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             _check_text(key, path)
-            _check_free_form(item, (*path, key), levels - 1)
+            check_free_form(item, (*path, key), levels - 1)
     elif isinstance(value, int) and abs(value) > LARGEST_EXACT_INTEGER:
         raise FieldError(path, f"{dotted(path)} is too large an integer to keep exactly: put it in quotes")
     elif isinstance(value, float) and not math.isfinite(value):

@@ -1,9 +1,13 @@
-"""Taking secrets out of text, messages and streams."""
+"""Taking secrets out of text, messages and streams.
+
+A guess by name or shape is often wrong, so it is only for what people are shown. What a program or an agent
+will consume loses at most the values that are known to be secrets.
+"""
 
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cache
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -12,7 +16,14 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Value
 
-from taskyard.secret_fields import NAME_ENDINGS, is_secret_name, named_values
+from taskyard.secret_fields import (
+    NAME_ENDINGS,
+    is_any_key,
+    is_secret_entry,
+    is_secret_name,
+    is_secret_number,
+    named_values,
+)
 from taskyard.secret_shapes import (
     SIGNS,
     UNSETTLED,
@@ -26,6 +37,21 @@ from taskyard.secret_shapes import (
 REDACTED = "[REDACTED]"
 # Hiding a shorter value, such as "1" or "true", would ruin the text and hide nothing.
 SHORTEST_SECRET = 6
+# The fields that hold a task's answer, which programs and other tasks consume.
+ANSWER_FIELDS = frozenset(
+    f"taskyard.v1.{name}"
+    for name in (
+        "Result.output",
+        "Result.data",
+        "Result.files_changed",
+        "LineOfWork.files_changed",
+        "Receipt.changed_check_files",
+        "AiTask.result",
+    )
+)
+# What marks the place where a message has shortened a text, and how much of a secret beside it is hidden.
+_CUT = "…"
+_SHORTEST_PIECE = 4
 
 # Text with none of these holds no secret that can be told by its look or its name.
 _LANDMARKS = (*":=_-IJ", "earer ")
@@ -40,7 +66,9 @@ _IDENTIFIER_FIELD = re.compile(r"(?:^|_)(?:ids?|sha|sha256|(?:attempt|page|resum
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
+    def __init__(self, secrets: Iterable[str] = (), *, guess: bool = True) -> None:
+        """Without `guess` it hides only the given values."""
+        self._guess = guess
         values = {secret.strip() for secret in secrets}
         long_enough = (value for value in values if len(value) >= SHORTEST_SECRET)
         self._known = tuple({form for value in long_enough for form in _forms(value)})
@@ -49,9 +77,14 @@ class Redactor:
         spans = self._may_hold_secret(text) and self._spans(text, growing=False)
         return _blanked(text, spans, 0, len(text)) if spans else text
 
-    def message(self, message: Message) -> None:
-        """Redact every string in the message, in place, except identifiers. Bytes stay as they are."""
-        self._message(message, named_secret=False)
+    def spans(self, text: str) -> list[Span]:
+        """The start and end of each part that `text` would replace."""
+        return self._spans(text, growing=False) if self._may_hold_secret(text) else []
+
+    def message(self, message: Message, spare: Container[str] = ()) -> None:
+        """Redact every string in the message, in place, except identifiers and the fields whose full names
+        are in `spare`. Bytes stay as they are."""
+        self._message(message, "", spare)
 
     def stream(self) -> "RedactedStream":
         return RedactedStream(self)
@@ -60,6 +93,10 @@ class Redactor:
         for value in self._known:
             if value in text:
                 return True
+        if not self._guess:
+            return False
+        if _CUT in text:
+            return True
         for landmark in _LANDMARKS:
             if landmark in text:
                 return len(text) > _SHORT or _SIGN.search(text.lower()) is not None
@@ -67,14 +104,16 @@ class Redactor:
 
     def _spans(self, text: str, growing: bool) -> list[Span]:
         """Where the secrets are, in order, with overlapping ones joined."""
-        found = [
-            *self._known_values(text, growing),
-            *tokens(text, growing),
-            *bearer_tokens(text, growing),
-            *private_keys(text, growing),
-            *url_credentials(text, growing),
-            *named_values(text, growing),
-        ]
+        found = list(self._known_values(text, growing))
+        if self._guess:
+            found += [
+                *self._known_pieces(text),
+                *tokens(text, growing),
+                *bearer_tokens(text, growing),
+                *private_keys(text, growing),
+                *url_credentials(text, growing),
+                *named_values(text, growing),
+            ]
         joined: list[Span] = []
         for start, end in sorted(found):
             if joined and start < joined[-1][1]:
@@ -96,40 +135,61 @@ class Redactor:
                         yield start, UNSETTLED
                         break
 
-    def _message(self, message: Message, named_secret: bool) -> None:
-        if named_secret and isinstance(message, Value) and message.WhichOneof("kind") == "number_value":
+    def _known_pieces(self, text: str) -> Iterator[Span]:
+        """What is left of a value in a message that shortened a text, as `quoted` does, not knowing of it."""
+        if _CUT not in text:
+            return
+        for value in self._known:
+            start = -1
+            while (start := text.find(value[:_SHORTEST_PIECE], start + 1)) >= 0:
+                end = text.find(_CUT, start, start + len(value))
+                if end >= 0 and value.startswith(text[start:end]):
+                    yield start, end
+            last = -1
+            while (last := text.find(value[-_SHORTEST_PIECE:], last + 1)) >= 0:
+                end = last + _SHORTEST_PIECE
+                start = text.rfind(_CUT, max(end - len(value), 0), last) + 1
+                if start and value.endswith(text[start:end]):
+                    yield start, end
+
+    def _message(self, message: Message, name: str, spare: Container[str]) -> None:
+        """`name` is that of the map entry that it is in, if that is named like a secret."""
+        if name and isinstance(message, Value) and is_secret_number(name, message.number_value):
             message.string_value = REDACTED
         for field, value in message.ListFields():
+            if field.full_name in spare:
+                continue
             match _treatment(field):
                 case "string" | "secret" as kind:
-                    clean = self._string(value, named_secret or kind == "secret")
+                    clean = self._string(value, field.name if kind == "secret" and self._guess else name)
                     if clean is not value:
                         setattr(message, field.name, clean)
                 case "strings":
                     value[:] = map(self.text, list(value))
                 case "message":
-                    self._message(value, named_secret)
+                    self._message(value, name, spare)
                 case "messages":
                     for item in value:
-                        self._message(item, named_secret)
+                        self._message(item, name, spare)
                 case "map":
-                    self._map(value, named_secret)
+                    self._map(value, name, spare)
 
-    def _map(self, entries: Any, named_secret: bool) -> None:
+    def _map(self, entries: Any, outer: str, spare: Container[str]) -> None:
         for key in list(entries):
             value, clean_key = entries[key], self.text(key) if isinstance(key, str) else key
-            secret = named_secret or (isinstance(key, str) and is_secret_name(key))
+            named = self._guess and isinstance(key, str) and is_secret_name(key)
+            name = key if named and (not outer or is_any_key(outer)) else outer
             if isinstance(value, Message):
-                self._message(value, secret)
+                self._message(value, name, spare)
                 if clean_key != key:
                     entries[clean_key].CopyFrom(value)
             else:
-                entries[clean_key] = self._string(value, secret) if isinstance(value, str) else value
+                entries[clean_key] = self._string(value, name) if isinstance(value, str) else value
             if clean_key != key:
                 del entries[key]
 
-    def _string(self, value: str, named_secret: bool) -> str:
-        return REDACTED if named_secret and value else self.text(value)
+    def _string(self, value: str, name: str) -> str:
+        return REDACTED if name and is_secret_entry(name, value) else self.text(value)
 
 
 class RedactedStream:
@@ -160,19 +220,19 @@ def start_of(text: str, limit: int) -> str:
     """At most so many characters, and fewer if the cut would leave a secret that no longer looks like one."""
     if len(text) <= limit:
         return text
-    near = text[: limit + _LOOKAHEAD]
-    spans = _GUESSER._spans(near, growing=False) if _GUESSER._may_hold_secret(near) else ()
+    spans = guesser.spans(text[: limit + _LOOKAHEAD])
     return text[: next((start for start, end in spans if start < limit < end), limit)]
 
 
-_GUESSER = Redactor()
+# For what people are shown, where no secret is known.
+guesser = Redactor()
 
 
 def _forms(value: str) -> Iterator[str]:
-    """A value as it is, and as JSON, a URL, a form, a terminal and base64 would show it."""
+    """A value as it is, and as JSON, a URL, a form, a terminal, Python and base64 would show it."""
     raw = value.encode(errors="surrogateescape")
     yield from (value, json.dumps(value)[1:-1], quote(raw, safe=""), value.replace("\n", "\r\n"))
-    yield quote_plus(raw)
+    yield from (quote_plus(raw), repr(value)[1:-1], repr(f'"{value}')[2:-1])
     yield b64encode(raw).decode()[: len(raw) * 4 // 3]  # The last character depends on what follows.
 
 

@@ -53,6 +53,16 @@ def is_secret_name(name: str) -> bool:
     return plain.endswith(NAME_ENDINGS) and not _HARMLESS.search(plain)
 
 
+def is_secret_entry(name: str, value: str) -> bool:
+    """Whether to hide a string that a structure holds under a secret's name."""
+    return _looks_random(value, 12) and "/" not in value if is_any_key(name) else bool(value)
+
+
+def is_secret_number(name: str, value: float) -> bool:
+    """A PIN may be one. A count or a row's key is not."""
+    return abs(value) >= 1000 and not is_any_key(name)
+
+
 def named_values(text: str, growing: bool) -> Iterator[Span]:
     if ":" not in text and "=" not in text:
         return
@@ -107,7 +117,7 @@ def _looks_random(value: str, least: int) -> bool:
     return len(value) >= least and " " not in value and bool(_DIGITS_AND_LETTERS.search(value))
 
 
-def _is_any_key(name: str) -> bool:
+def is_any_key(name: str) -> bool:
     """Most things called a key are not secrets."""
     return _plain(name).endswith("key") and not _SECRET_KEY.search(_plain(name))
 
@@ -115,7 +125,7 @@ def _is_any_key(name: str) -> bool:
 def _is_secret_string(name: str, value: str, is_json: bool) -> bool:
     if value[0] in " ,)" or value.startswith(("$(", "${")):  # The quote closed a string, as in ("Token: ").
         return False
-    if _is_any_key(name):
+    if is_any_key(name):
         return _looks_random(value, 12)
     if is_json or _plain(name).endswith(_PASSWORDS):
         return _plain(value) != _plain(name) or not value.replace("_", "").isalpha()
@@ -132,7 +142,7 @@ def _is_secret_word(name: str, separator: str, value: str, certain: bool) -> boo
         return False
     if _plain(name).endswith("cookie"):
         return "=" in value.partition(" ")[0]
-    if _is_any_key(name) and not (is_variable and "_" in name):
+    if is_any_key(name) and not (is_variable and "_" in name):
         return _looks_random(value, 16) and "." not in value
     if certain:
         return True

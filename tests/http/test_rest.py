@@ -88,7 +88,7 @@ async def test_status_codes_and_tenancy(tenant, api, stranger):
         assert ok(await admin.get(f"/api/tasks/{first['id']}?project={tenant.project}"))["id"] == first["id"]
 
 
-async def test_secrets_are_redacted_but_not_in_assignments_or_files(tenant, api, client, node):
+async def test_secrets_are_redacted_but_not_in_assignments_answers_or_files(tenant, api, client, node):
     task = await submit(api, prompt=f"use {GITHUB_TOKEN}", payload={"api_key": "hunter22", "size": 1})
     assert task["spec"]["payload"] == {"api_key": "[REDACTED]", "size": 1}
     assignment = await node.take()
@@ -107,10 +107,21 @@ async def test_secrets_are_redacted_but_not_in_assignments_or_files(tenant, api,
         *[each async for each in client.events(task["id"])],
         *[each async for each in client.logs(task["id"])],
     ]
-    assert str(over_grpc).count("[REDACTED]") == 4
-    for url in ("/api/tasks", f"/api/tasks/{task['id']}", "/api/export", "/api/export?format=csv"):
-        text = (await api.get(url)).text
-        assert "[REDACTED]" in text and GITHUB_TOKEN not in text and "hunter22" not in text
+    assert str(over_grpc[1:]).count("[REDACTED]") == 2 and "REDACTED" not in str(over_grpc[0])
+    one = f"/api/tasks/{task['id']}"
+    for got in (
+        ok(await api.get(one)),
+        ok(await api.get(f"{one}/wait")),
+        (await api.get("/api/export")).json(),
+    ):
+        assert got["result"].items() >= result.items() and got["spec"]["prompt"] == "use [REDACTED]"
+    assert ok(await api.get(f"{one}?exact=true"))["spec"]["payload"]["api_key"] == "hunter22"
+    refusal(await api.get(f"{one}?exact=yes"), 400)
+    async with connect(tenant.yard.http_address) as browser:
+        ok(await browser.post("/api/session", json={"token": (await new_token(tenant, "read"))["secret"]}))
+        for url in ("/api/tasks", one, "/api/export", "/api/export?format=csv"):
+            text = (await browser.get(url)).text
+            assert "[REDACTED]" in text and GITHUB_TOKEN not in text and "hunter22" not in text
     assert GITHUB_TOKEN not in (await api.get(f"/api/tasks/{GITHUB_TOKEN}")).text
     assert (await api.get(f"/api/tasks/{task['id']}/diff")).content == patch
 
@@ -193,6 +204,12 @@ async def test_a_plan_that_is_sent_back_keeps_what_redaction_hid(api, tenant, cl
     assert "hunter2" not in str(shown)
 
     shown["subtasks"][2]["prompt"] = prompts[2] = "Log in as a guest"
+    shown["subtasks"][1]["name"] = "renamed"
+    refused = refusal(await api.put(f"/api/pipeline/{id}/plan", json=shown), 400)
+    assert "no longer tells what it stood for" in refused["message"]
+    shown["subtasks"][1]["name"] = "b"
+    shown["subtasks"][1]["prompt"] = "First: " + shown["subtasks"][1]["prompt"] + " and log out"
+    prompts[1] = f"First: {prompts[1]} and log out"
     assert "hunter2" not in str(ok(await api.put(f"/api/pipeline/{id}/plan", json=shown)))
     stored = (await client.call(GetPipelineRequest(id=id))).pipeline.manifest
     assert [each.prompt for each in stored.subtasks] == prompts

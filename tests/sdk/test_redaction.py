@@ -2,9 +2,12 @@ import base64
 import json
 
 import pytest
+from google.protobuf.struct_pb2 import Struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from taskyard.errors import quoted
+from taskyard.protojson import to_dict
 from taskyard.redaction import Redactor
 from taskyard.v1.node_service_pb2 import AttemptResult
 from taskyard.v1.task_pb2 import TaskSpec
@@ -153,3 +156,26 @@ def test_messages_are_redacted_in_place_and_stay_usable():
     REDACTOR.message(spec)
     assert (spec.idempotency_key, spec.concurrency_key) == ("key=a1b2c3d4e5f6a7b8c9", "main")
     assert spec.labels == {"a": "[REDACTED]"}
+
+
+def test_without_guessing_only_known_values_are_hidden():
+    exact, text = Redactor(["hunter2-staging"], guess=False), "postgres://test:testpass@db token=a1b2c3d4e5 "
+    assert exact.text(f"{text}hunter2-staging") == f"{text}[REDACTED]"
+    stream = exact.stream()
+    assert "".join(map(stream.feed, f"{text}hunter2-staging")) + stream.flush() == f"{text}[REDACTED]"
+
+
+@pytest.mark.parametrize("secret", ["Zx9\\'q-long-known-value-0123456789", "ghp_" + "a1B2" * 9])
+def test_a_message_that_shortens_a_text_keeps_no_piece_of_a_secret(secret):
+    redactor = Redactor([secret] if secret[0] == "Z" else [])
+    for padding in range(30, 80):
+        shown = redactor.text(f"The file {quoted('/' * padding + secret + '.txt' * 20)} was left out")
+        assert secret[:4] not in shown and secret[6:12] not in shown, shown
+
+
+def test_people_are_shown_keys_and_counts_that_are_no_secrets():
+    data = {"key": "PROJ-123", "s3_key": "reports/2027/a1b.csv", "token": 7}
+    message = Struct()
+    message.update(data | {"password": 123456, "secret": {"key": "abc"}})
+    Redactor().message(message)
+    assert to_dict(message) == data | {"password": "[REDACTED]", "secret": {"key": "[REDACTED]"}}

@@ -90,7 +90,7 @@ async def test_dispatch_progress_failure_retry_and_completion(tenant, client, re
         ["a.rs"],
         "abc123",
     )
-    assert to_dict(task.result)["data"] == body | {"password": "[REDACTED]"}
+    assert to_dict(task.result)["data"] == body
 
     events = (await client.call(tasks.ListEventsRequest(task_id=id))).events
     kinds = [EventType.Name(each.type).removeprefix("EVENT_TYPE_").lower() for each in events]

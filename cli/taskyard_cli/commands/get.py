@@ -8,6 +8,7 @@ from taskyard import AsyncClient
 from taskyard.enums import word
 from taskyard.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard.protojson import to_json
+from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, Task
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
@@ -87,9 +88,10 @@ def _result(task: Task) -> Rows:
         yield "Check", f"{check.command}: {verdict}"
     yield "Isolation", result.evidence.isolation
     yield "Notes", "\n".join(result.evidence.notes)
-    yield "Summary", "" if result.summary in result.output else result.summary
-    yield "Output", _abridged(result.output)
-    yield "Data", _abridged(to_json(result.data)) if result.HasField("data") else ""
+    output = guesser.text(result.output)
+    yield "Summary", "" if result.summary in output else result.summary
+    yield "Output", _abridged(output)
+    yield "Data", _abridged(guesser.text(to_json(result.data))) if result.HasField("data") else ""
 
 
 def _abridged(text: str) -> str:

@@ -11,6 +11,7 @@ from taskyard.enums import UNFINISHED, word
 from taskyard.errors import not_found, not_now, quoted
 from taskyard.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
 from taskyard.protojson import from_json, to_json
+from taskyard.redaction import guesser
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.artifact_service_pb2 import Artifact
 from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LOG_KIND_TEXT, LogEntry
@@ -230,7 +231,7 @@ async def conversation(
                 view.add(entry)
         else:
             view.add(LogEntry(kind=LOG_KIND_PROMPT, text=each.prompt))
-            view.add(LogEntry(kind=LOG_KIND_TEXT, text=f"\n{each.answer}"))
+            view.add(LogEntry(kind=LOG_KIND_TEXT, text=f"\n{guesser.text(each.answer)}"))
         if each.HasField("failure"):
             view.line(views.failure(each.failure), "red")
         view.line("")

@@ -4,6 +4,7 @@ import hashlib
 import time
 from typing import Any
 
+from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task
 from taskyard_integrations.board.ledger import Draft, Json, encoded
 from taskyard_integrations.bridge.tracker import WITHDRAWN
@@ -135,7 +136,7 @@ def _evidence(execution: Json, task: Task, status: str) -> Json:
         "startedAt": execution["startedAt"],
         "finishedAt": now,
         "diffSource": "unavailable",
-        "preview": clipped(result.output if completed(task) else cause(task), 2000),
+        "preview": clipped(guesser.text(result.output) if completed(task) else cause(task), 2000),
         "runtimeProviderEvidence": {"providerId": "taskyard", "note": f"Taskyard task {task.id}"},
         "audit": checks,
     }

@@ -2,6 +2,7 @@
 
 import re
 
+from taskyard.redaction import guesser
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Task
 
@@ -51,7 +52,7 @@ def defused(text: str) -> str:
 
 
 def fenced(text: str, most: int = 8000) -> str:
-    """A Markdown code block that the text cannot leave."""
-    text = clipped(defused(text).strip(), most)
+    """A Markdown code block that the text cannot leave, without what looks like a secret."""
+    text = clipped(defused(guesser.text(text)).strip(), most)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"

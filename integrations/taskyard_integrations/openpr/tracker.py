@@ -14,6 +14,7 @@ import structlog
 from taskyard import AsyncClient
 from taskyard.errors import Code, TaskyardError
 from taskyard.protojson import to_dict
+from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_integrations.bridge import wording
@@ -124,6 +125,7 @@ class OpenPr(Tracker[AiJob]):
             body = {"error_message": failure, "payload": {"taskyard_task_id": task.id}}
             await self._callback(job, "fail", body)
         else:
+            guesser.message(task.result)  # OpenPR shows it to the project's members.
             result = to_dict(task.result, zeros=False)
             await self._callback(job, "complete", {**result, "taskyard_task_id": task.id})
         self._news.set()
@@ -135,7 +137,8 @@ class OpenPr(Tracker[AiJob]):
                 vote = to_dict(task.result.data)
                 if not (isinstance(vote, dict) and vote.get("choice") in prompts.CHOICES):
                     return "The executor gave no vote: use one that can answer to a schema"
-                ballot = {"choice": vote["choice"], "reason": wording.defused(str(vote.get("reason", "")))}
+                reason = guesser.text(str(vote.get("reason", "")))
+                ballot = {"choice": vote["choice"], "reason": wording.defused(reason)}
                 await self._api.post(f"/proposals/{job.proposal}/votes", ballot)
             elif job.kind == prompts.COMMENT and job.issue:
                 await self._reply(job, task)

@@ -6,6 +6,7 @@ from google.protobuf.duration_pb2 import Duration
 
 from taskyard.errors import TaskyardError, invalid, not_now, quoted
 from taskyard.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES, PROTOCOL_VERSION
+from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate, ConnectRequest, Register
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, Failure, Progress
 from taskyard_gateway import fields
@@ -64,7 +65,7 @@ def mend(request: ConnectRequest, size: int) -> None:
 
 def mend_progress(progress: Progress) -> None:
     if len(progress.step) > KIB:
-        progress.step = progress.step[:KIB]
+        progress.step = start_of(progress.step, KIB)
     if progress.percent > 100:
         progress.percent = 100
 
@@ -80,11 +81,12 @@ def mend_result(report: AttemptResult) -> None:
     except TaskyardError as error:
         report.ClearField("result")
         report.failure.CopyFrom(Failure(code=FAILURE_CODE_LIMIT_EXCEEDED, message=error.message))
-    for check in report.result.receipt.checks:
+    receipt = report.result.receipt
+    for check in (*receipt.checks, *receipt.original_checks):
         _mend_duration(check.duration)
     failure = report.failure
     if len(failure.message) > MAX_NOTE_BYTES:
-        failure.message = failure.message[:MAX_NOTE_BYTES]
+        failure.message = start_of(failure.message, MAX_NOTE_BYTES)
     if not _is_sound(failure.retry_after):
         failure.ClearField("retry_after")
 

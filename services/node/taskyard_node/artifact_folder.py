@@ -80,7 +80,7 @@ def _survey(folder: Path, secrets: Secrets) -> tuple[list[str], list[tuple[str, 
 
 
 def _holds_secret(path: Path, secrets: Secrets) -> bool:
-    overlap, before = 4 * max(map(len, secrets.values.copy()), default=1), b""
+    overlap, before = 4 * max(map(len, secrets.values), default=1), b""
     with path.open("rb") as file:
         while data := file.read(CHUNK_BYTES):
             if secrets.found_in(before + data):

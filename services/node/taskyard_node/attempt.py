@@ -33,17 +33,18 @@ from taskyard.v1.task_pb2 import (
     Failure,
     Progress,
 )
-from taskyard_node.contract import AttemptFailed
+from taskyard_node.contract import AttemptFailed, Executor, InProcessExecutor
+from taskyard_node.executors.settings import ProcessConfig
 from taskyard_node.gateways import CALL_SECONDS
-from taskyard_node.logs import RunLog
+from taskyard_node.logs import STREAMED, RunLog
 from taskyard_node.results import make_sendable, storable
-from taskyard_node.secrets import Secrets
+from taskyard_node.secrets import Secrets, passed_secrets
 from taskyard_node.services import Services
 from taskyard_node.transfers import Transfers
 
 log = structlog.get_logger()
 
-Runner = TypeVar("Runner")
+Runner = TypeVar("Runner", bound=Executor | InProcessExecutor)
 
 # Each progress report is a stored event. After this many, only the latest of each sweep is sent.
 _PROMPT_PROGRESS_REPORTS = 100
@@ -112,7 +113,22 @@ class Attempt(ABC, Generic[Runner]):
 
     @cached_property
     def secrets(self) -> Secrets:
-        return self.services.secrets
+        """Those that this attempt could read. To it, any other is a text like any other."""
+        services = self.services
+        settings = services.config.executors.get(self.assignment.executor)
+        if settings is None or services.config.isolation == "host" or settings.kind == "python":
+            return services.secrets
+        passed = passed_secrets(settings.pass_env) if isinstance(settings, ProcessConfig) else ()
+        return Secrets([*self._own_secrets(), *passed], services.secrets)
+
+    def _own_secrets(self) -> list[str]:
+        token = dict(self.services.gateways.current.metadata)["authorization"].removeprefix("Bearer ")
+        return [token, *self.services.workdirs.secrets, *self.executor.secrets]
+
+    def learn_secrets(self) -> set[str]:
+        """Take in logins that were renewed since the attempt began."""
+        self.secrets.learn(self._own_secrets())
+        return self.secrets.values
 
     @cached_property
     def artifacts(self) -> Transfers:
@@ -123,6 +139,8 @@ class Attempt(ABC, Generic[Runner]):
         return RunLog(self.services.logs, self.secrets, self.assignment)
 
     async def log(self, entry: LogEntry) -> None:
+        if entry.kind not in STREAMED:
+            self.secrets.learn(self.executor.secrets)  # The agent may have renewed its login.
         self.log_now(entry)
         await self.services.logs.room()
 
@@ -186,13 +204,13 @@ class Attempt(ABC, Generic[Runner]):
 
     def seal(self, report: AttemptResult) -> None:
         """Make the report fit to send. It never raises, or the attempt would keep its slot for ever."""
-        redactor = self.secrets.redactor
         try:
-            make_sendable(report, redactor)
+            self.secrets.learn(self.executor.secrets)
+            make_sendable(report, self.secrets)
         except Exception as error:
             report.ClearField("result")
             report.failure.CopyFrom(self.failure_of(error))
-            make_sendable(report, redactor)
+            make_sendable(report, self.secrets)
         report.task_id, report.attempt_token = self.assignment.task_id, self.token
         report.result.evidence.duration.CopyFrom(duration(self.elapsed()))
 

@@ -8,6 +8,7 @@ from typing import Self
 
 from taskyard.limits import KIB
 from taskyard.protojson import to_json
+from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import Dependency
 from taskyard.v1.task_pb2 import Result, TaskSpec
 from taskyard_node import inputs
@@ -50,7 +51,7 @@ class Dependencies:
             answer = inputs.to_json(result.data) if result.HasField("data") else result.output
             ending = " […]" if len(answer) > self.excerpt_length else ""
             title = dependency.name or dependency.task_id
-            self.digest += f"\n\n### {title}\n{answer[: self.excerpt_length].strip()}{ending}"
+            self.digest += f"\n\n### {title}\n{start_of(answer, self.excerpt_length).strip()}{ending}"
 
 
 async def write_dependencies(

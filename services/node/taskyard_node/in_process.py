@@ -71,8 +71,10 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
         report = services.reports.add_result(assignment.task_id, self.token, 400 + 2 * len(output))
         result = report.result
         if output:
-            result.output = output = services.secrets.redactor.text(output)
-            result.summary = summarize(output)
+            shown = services.secrets.redactor.text(output)
+            if shown is not output:  # Rare, so only now is it worth working out the attempt's own secrets.
+                shown, output = self.secrets.redactor.text(output), self.secrets.exact.text(output)
+            result.output, result.summary = output, summarize(shown)
         took, stored = services.clock.now() - self._started, result.evidence.duration
         stored.nanos = int(took % 1 * 1e9)
         if took >= 1:
@@ -81,12 +83,12 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
             report.amendments_seen = seen
 
     async def _end(self, report: AttemptResult) -> None:
-        redactor, output = self.services.secrets.redactor, Output(self.services.state.attempts)
+        output = Output(self.services.state.attempts)
         report.amendments_seen = len(self.assignment.amendments)
         try:
             text = report.result.output
             report.result.output = ""
-            await output.write(await redacted(redactor, text))
+            await output.write(await redacted(self.secrets.exact, text))
             await output.store(report.result, self.artifacts)
         except Exception as error:
             report.failure.CopyFrom(self.failure_of(error))

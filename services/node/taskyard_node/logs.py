@@ -18,6 +18,8 @@ from taskyard_node.secrets import Secrets
 
 log = structlog.get_logger()
 
+# These come in pieces, and a secret may straddle them.
+STREAMED = (LOG_KIND_STDOUT, LOG_KIND_STDERR)
 _BACKLOG_BYTES = 4 * MIB
 # Also what an entry counts toward the cap besides its text, so that empty entries are not free.
 _ENTRY_OVERHEAD = 128
@@ -77,8 +79,7 @@ class RunLog:
 
     def __init__(self, shipper: LogShipper, secrets: Secrets, assignment: Assignment) -> None:
         self._shipper, self._secrets, self._assignment = shipper, secrets, assignment
-        # These two come in pieces, and a secret may straddle them.
-        self._streams = {kind: secrets.redactor.stream() for kind in (LOG_KIND_STDOUT, LOG_KIND_STDERR)}
+        self._streams = {kind: secrets.redactor.stream() for kind in STREAMED}
         self._index = self._bytes = self._last_batch = 0
         self._full = False
 
@@ -86,7 +87,7 @@ class RunLog:
         if self._full:
             return
         if entry.kind in self._streams:
-            self.add_redacted(entry.kind, self._streams[entry.kind].feed(entry.text))
+            self.add_redacted(entry.kind, entry.text)
         else:
             redact = self._secrets.redactor.text
             bare = LogEntry(
@@ -99,13 +100,18 @@ class RunLog:
             self._split(bare, redact(entry.text))
 
     def add_redacted(self, kind: LogKind.ValueType, text: str) -> None:
+        """Redact the next piece of a stream, and add what can be shown of it so far."""
+        if text and not self._full:
+            self._add_piece(kind, self._streams[kind].feed(text))
+
+    def _add_piece(self, kind: LogKind.ValueType, text: str) -> None:
         if text:
             self._split(LogEntry(kind=kind), text)
 
     def end_streams(self) -> None:
         """Release what was held back in case it began a secret."""
         for kind, stream in self._streams.items():
-            self.add_redacted(kind, stream.flush())
+            self._add_piece(kind, stream.flush())
             self._streams[kind] = self._secrets.redactor.stream()
 
     async def flush(self) -> None:

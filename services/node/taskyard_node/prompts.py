@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import CheckRun, TaskSpec
 from taskyard_node.contract import Redact
 from taskyard_node.inputs import to_json
 from taskyard_node.pipes import describe_exit
-from taskyard_node.results import cut
 
 _LAST_WORDS = "Its last message:"
 
@@ -62,9 +62,8 @@ def failed_checks(checks: Iterable[CheckRun]) -> str:
 
 
 def describe_check(check: CheckRun, tail: int = 0) -> str:
-    return f"`{check.command[:500]}` {describe_exit(check.exit_code)}:\n{check.output_tail[-tail:]}".rstrip(
-        ":\n"
-    )
+    command = _excerpt(check.command, 500)
+    return f"`{command}` {describe_exit(check.exit_code)}:\n{check.output_tail[-tail:]}".rstrip(":\n")
 
 
 def wrong_answer(complaint: str) -> str:
@@ -72,13 +71,17 @@ def wrong_answer(complaint: str) -> str:
 
 
 def handoff(assignment: Assignment, ending: str, last_words: str, redact: Redact) -> str:
-    """The note in a checkpoint."""
-    ending, last_words, asked = (redact(text[:8000]) for text in (ending, last_words, assignment.spec.prompt))
+    """The note in a checkpoint. An agent reads it, so `redact` should not guess."""
+    ending, last_words, asked = map(redact, (ending, last_words, assignment.spec.prompt))
     return joined(
-        f"{_heading(assignment)}, run {assignment.run} by {assignment.executor}: {cut(ending, 2000)}",
-        last_words and f"{_LAST_WORDS}\n{cut(last_words, 1000)}",
-        asked and f"It was asked:\n{cut(asked, 700)}",
+        f"{_heading(assignment)}, run {assignment.run} by {assignment.executor}: {_excerpt(ending, 2000)}",
+        last_words and f"{_LAST_WORDS}\n{_excerpt(last_words, 1000)}",
+        asked and f"It was asked:\n{_excerpt(asked, 700)}",
     )
+
+
+def _excerpt(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{start_of(text, length)} […]"
 
 
 def _heading(assignment: Assignment) -> str:

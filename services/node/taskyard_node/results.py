@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from google.protobuf.json_format import ParseDict, ParseError
+from google.protobuf.json_format import ParseDict
+from google.protobuf.struct_pb2 import Value
 
 from taskyard.limits import (
     KIB,
@@ -16,17 +17,21 @@ from taskyard.limits import (
     MAX_RESULT_BYTES,
     MIB,
 )
-from taskyard.redaction import Redactor
+from taskyard.protojson import FieldError, check_free_form
+from taskyard.redaction import ANSWER_FIELDS, Redactor
+from taskyard.secret_shapes import LONGEST
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_FILE
 from taskyard.v1.node_service_pb2 import AttemptResult
-from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, Result
+from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_OUTPUT, FAILURE_CODE_LIMIT_EXCEEDED, Result
 from taskyard_node.contract import Artifacts, AttemptFailed
+from taskyard_node.secrets import Secrets
 
 MAX_DATA_BYTES = 512 * KIB
 OUTPUT_ARTIFACT = "full-output.txt"
 _SUMMARY_LENGTH = 120
 # The scheduler adds to the evidence.
 _MAX_SENT_BYTES = MAX_RESULT_BYTES - KIB
+_SCREENED = ("taskyard.v1.Result.output", "taskyard.v1.Result.data")
 
 
 def cut(text: str, size: int) -> str:
@@ -40,7 +45,13 @@ def storable(text: str) -> str:
 
 
 def summarize(output: str) -> str:
+    """The text must be redacted already, since this cuts it."""
     return output.lstrip()[:_SUMMARY_LENGTH].partition("\n")[0].rstrip()
+
+
+def summary_of(output: str, redactor: Redactor) -> str:
+    """One line for people. Enough is redacted to take in any secret that begins in it."""
+    return summarize(redactor.text(output.lstrip()[: _SUMMARY_LENGTH + LONGEST]))
 
 
 async def redacted(redactor: Redactor, text: str) -> str:
@@ -60,15 +71,27 @@ def set_data(result: Result, value: Any) -> None:
     if _is_deeper(value, MAX_JSON_DEPTH):
         raise over_limit(f"The answer is nested more than {MAX_JSON_DEPTH} levels deep: flatten it")
     try:
-        ParseDict(value, result.data)
-    except (ParseError, OverflowError, UnicodeError) as error:
-        result.ClearField("data")
-        raise over_limit(
-            f"The answer holds a value that cannot be stored ({error}): send it as text"
-        ) from None
+        check_free_form(value, ("answer",))
+    except FieldError as error:
+        message = f"The answer cannot be stored as it is. {error.message}"
+        raise AttemptFailed(FAILURE_CODE_INVALID_OUTPUT, storable(message), result=result) from None
+    ParseDict(value, result.data)
     if result.data.ByteSize() > MAX_DATA_BYTES:
         result.ClearField("data")
         raise over_limit(f"The answer is larger than {MAX_DATA_BYTES // KIB} KiB: leave it as an artifact")
+
+
+def refuse_secret_data(result: Result, secrets: Secrets) -> None:
+    """Data that holds a secret may neither leave the node nor be passed on altered."""
+    clean = Value()
+    clean.CopyFrom(result.data)
+    secrets.exact.message(clean)
+    if clean != result.data:
+        result.ClearField("data")
+        message = (
+            "The answer holds the value of one of the node's secrets: leave it out, or name its variable"
+        )
+        raise AttemptFailed(FAILURE_CODE_INVALID_OUTPUT, message, result=result)
 
 
 def _is_deeper(value: Any, levels: int) -> bool:
@@ -78,22 +101,28 @@ def _is_deeper(value: Any, levels: int) -> bool:
     return levels == 0 or any(_is_deeper(each, levels - 1) for each in inner)
 
 
-def make_sendable(report: AttemptResult, redactor: Redactor) -> None:
+def make_sendable(report: AttemptResult, secrets: Secrets) -> None:
     """Redact a report and fit it to the limits. Its output has been through Output already."""
     if report.HasField("result"):
         result, output = report.result, report.result.output
-        result.output = ""
-        redactor.message(result)
-        result.output = output
-        result.summary = summarize(result.summary or output)
-        while result.files_changed and result.ByteSize() > _MAX_SENT_BYTES:
-            del result.files_changed[len(result.files_changed) // 2 :]
+        try:
+            if result.HasField("data"):
+                refuse_secret_data(result, secrets)
+        except AttemptFailed as refusal:
+            if not report.HasField("failure"):
+                report.failure.CopyFrom(refusal.failure)
+        result.summary = summary_of(result.summary or output, secrets.redactor)
+        secrets.exact.message(result, spare=_SCREENED)
+        secrets.redactor.message(result, spare=ANSWER_FIELDS)
+        lists = (result.files_changed, result.line.files_changed, result.receipt.changed_check_files)
+        while result.ByteSize() > _MAX_SENT_BYTES and (longest := max(lists, key=len)):
+            del longest[len(longest) // 2 :]
         if result.ByteSize() > _MAX_SENT_BYTES:
             report.ClearField("result")
-            refusal = over_limit(f"The result is larger than {MAX_RESULT_BYTES // MIB} MiB: use artifacts")
-            report.failure.CopyFrom(refusal.failure)
+            message = f"The result is larger than {MAX_RESULT_BYTES // MIB} MiB: use artifacts"
+            report.failure.CopyFrom(over_limit(message).failure)
     if report.HasField("failure"):
-        report.failure.message = cut(redactor.text(report.failure.message), MAX_NOTE_BYTES)
+        report.failure.message = cut(secrets.redactor.text(report.failure.message), MAX_NOTE_BYTES)
 
 
 class Output:

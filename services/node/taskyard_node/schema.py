@@ -6,7 +6,8 @@ from taskyard.limits import MAX_RESULT_BYTES, MIB
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_OUTPUT, FAILURE_CODE_INVALID_TASK, Result
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.inputs import to_json
-from taskyard_node.results import over_limit, set_data, storable
+from taskyard_node.results import over_limit, refuse_secret_data, set_data, storable
+from taskyard_node.secrets import Secrets
 from taskyard_node.validators import Validators
 
 _validators = Validators()
@@ -17,7 +18,7 @@ async def check(schema: str) -> None:
     await _ask({"schema": schema})
 
 
-async def fill_data(schema: str, result: Result) -> None:
+async def fill_data(schema: str, result: Result, secrets: Secrets | None = None) -> None:
     """Put the answer in result.data, or fail with what is wrong with it."""
     text = to_json(result.data) if result.HasField("data") else result.output
     if not result.HasField("data") and len(text) > MAX_RESULT_BYTES:
@@ -32,6 +33,8 @@ async def fill_data(schema: str, result: Result) -> None:
         message = "The answer does not satisfy output_schema: " + "; ".join(verdict["errors"])
         raise AttemptFailed(FAILURE_CODE_INVALID_OUTPUT, storable(message), result=result)
     set_data(result, verdict["value"])
+    if secrets is not None:  # While an agent can still answer again.
+        refuse_secret_data(result, secrets)
 
 
 async def _ask(question: dict[str, str]) -> dict[str, Any]:

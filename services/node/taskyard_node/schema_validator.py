@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import math
 import re
 import signal
 import sys
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -36,7 +38,7 @@ def judge(schema_text: str, answer: str | None) -> dict[str, Any]:
         complaints: list[list[str]] = []
         for value in candidates(answer):
             found = itertools.islice(validator.iter_errors(value), _MAX_ERRORS)
-            errors = [f"{error.json_path[:100]}: {_shorten(error.message)}" for error in found]
+            errors = [f"{_shorten(error.json_path)}: {_shorten(error.message)}" for error in found]
             if not errors:
                 return {"value": value}
             complaints.append(errors)
@@ -44,7 +46,7 @@ def judge(schema_text: str, answer: str | None) -> dict[str, Any]:
     except SchemaError as error:
         return {"unusable": _shorten(error.message)}
     except Unresolvable as error:
-        return {"unusable": f"$ref {error.ref[:100]!r} is not in the schema, and nothing is fetched"}
+        return {"unusable": f"$ref {_shorten(error.ref)!r} is not in the schema, and nothing is fetched"}
     except (ValueError, RecursionError, re.error) as error:
         return {"unusable": _shorten(str(error))}
 
@@ -62,7 +64,14 @@ def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-_decoder = json.JSONDecoder(parse_constant=_refuse)
+def _number(text: str) -> float | int:
+    """A large integer stays one however it is written, so that it is refused and not rounded."""
+    value = float(text)
+    rounded = 2**53 <= abs(value) < math.inf and Decimal(repr(value)) != Decimal(text)
+    return int(Decimal(text)) if rounded else value
+
+
+_decoder = json.JSONDecoder(parse_constant=_refuse, parse_float=_number)
 
 
 def _parsed(text: str) -> list[Any]:
@@ -95,7 +104,10 @@ def _embedded(text: str) -> Iterator[Any]:
 
 
 def _shorten(message: str) -> str:
-    return message if len(message) <= 300 else f"{message[:100]}…{message[-200:]}"
+    """Between words, since half of a secret would no longer be recognised."""
+    if len(message) <= 300:
+        return message
+    return f"{message[:100].rpartition(' ')[0]} …{message[-200:].partition(' ')[2]}"
 
 
 if __name__ == "__main__":

@@ -41,14 +41,23 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
 class Secrets:
     """Logins are refreshed while tasks run. An old value is kept, since it may still be valid."""
 
-    def __init__(self, values: Iterable[str]) -> None:
-        self.values = set(values)
-        self.redactor = Redactor(self.values)
+    def __init__(self, values: Iterable[str], whole: "Secrets | None" = None) -> None:
+        """`whole` is the node's, if these are only one attempt's. It learns all that these do."""
+        self._whole = whole
+        self._take(set(values))
+
+    def _take(self, values: set[str]) -> None:
+        self.values = values
+        # For what people are shown: logs, notes, progress and errors. It also guesses by name and shape.
+        self.redactor = Redactor(values)
+        # For what a program or an agent will consume: output, answers, prompts and handoff notes.
+        self.exact = Redactor(values, guess=False)
 
     def learn(self, values: Iterable[str]) -> None:
         if new := set(values) - self.values:
-            self.values |= new
-            self.redactor = Redactor(self.values)
+            self._take(self.values | new)
+            if self._whole is not None:
+                self._whole.learn(new)
 
     def found_in(self, data: bytes) -> bool:
         return any(value in data for value in self._encoded())
@@ -63,5 +72,5 @@ class Secrets:
                     content[start:end] = b"*" * len(value)
 
     def _encoded(self) -> list[bytes]:
-        values = (value.strip() for value in self.values.copy())
+        values = (value.strip() for value in self.values)
         return [os.fsencode(value) for value in values if len(value) >= SHORTEST_SECRET]

@@ -10,7 +10,7 @@ from taskyard.v1.http_pb2 import AiTask, AiTaskFailure, AiTaskPage, AiTaskProgre
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard_gateway import fields
 from taskyard_gateway.http.exchange import Exchange
-from taskyard_gateway.http.replies import convert, reply
+from taskyard_gateway.http.replies import convert
 
 
 def _view(task: Task) -> AiTask:
@@ -38,7 +38,7 @@ def _view(task: Task) -> AiTask:
 
 
 async def _answer(exchange: Exchange, request: Message) -> Response:
-    return await reply(_view((await exchange.call(request)).task), exchange.route.status)
+    return await exchange.reply(_view((await exchange.call(request)).task))
 
 
 async def create(exchange: Exchange) -> Response:
@@ -65,7 +65,9 @@ async def get(exchange: Exchange) -> Response:
 
 async def list_all(exchange: Exchange) -> Response:
     page = await exchange.call(exchange.from_url())
-    return await reply(AiTaskPage(tasks=map(_view, page.tasks), next_page_token=page.next_page_token))
+    return await exchange.reply(
+        AiTaskPage(tasks=map(_view, page.tasks), next_page_token=page.next_page_token)
+    )
 
 
 async def complete(exchange: Exchange) -> Response:

@@ -10,15 +10,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Send
 
-from taskyard.errors import Code, TaskyardError, invalid
-from taskyard.protojson import from_dict
+from taskyard.errors import Code, TaskyardError, invalid, quoted
+from taskyard.protojson import from_dict, to_json
+from taskyard.redaction import ANSWER_FIELDS, guesser
 from taskyard.rpcs import rpc_of
 from taskyard.serving import token_of
 from taskyard_gateway.grants import Grant
 from taskyard_gateway.http import bodies, query
 from taskyard_gateway.http.origins import require_own_page
-from taskyard_gateway.http.replies import convert, redactor, reply
-from taskyard_gateway.http.route import WHOLE, Route
+from taskyard_gateway.http.replies import convert, json_response
+from taskyard_gateway.http.route import EXACT, WHOLE, Route
 from taskyard_gateway.sessions import signed_out
 
 if TYPE_CHECKING:
@@ -79,7 +80,9 @@ class Exchange:
         request, path = route.request(), self.http.path_params
         if not (self._query or path or route.fixed):
             return request
-        data = query.as_json(self._query, route.parameters, route.options)
+        if self.option(EXACT) not in ("", "true", "false"):
+            raise invalid(f"{EXACT} cannot be {quoted(self.option(EXACT))}: give true or false")
+        data = query.as_json(self._query, route.parameters, route.all_options)
         if path:
             named = ((route.field_of(name), value) for name, value in path.items())
             data |= query.as_json(named, query.parameters_of(request.DESCRIPTOR), ())
@@ -119,11 +122,26 @@ class Exchange:
     async def answer(self, response: Message) -> Response:
         route = self.route
         message = getattr(response, route.answer) if route.answer else response
-        if route.keep:
-            secret = getattr(message, route.keep)
-            redactor.message(message)
-            setattr(message, route.keep, secret)
-        return await reply(message, route.status, route.exact or bool(route.keep))
+        return await self.reply(message)
+
+    async def reply(self, message: Message) -> Response:
+        return json_response(
+            await convert(message.ByteSize(), lambda: self.shown(message)), self.route.status
+        )
+
+    def shown(self, message: Message) -> str:
+        self.redact(message)
+        return to_json(message)
+
+    def redact(self, message: Message) -> None:
+        """A browser's session is a person's. A token is a program's, which must get tasks' answers exact."""
+        if not self._exact:
+            kept = {f"{message.DESCRIPTOR.full_name}.{self.route.keep}"}
+            guesser.message(message, spare=kept if self.has_session else kept | ANSWER_FIELDS)
+
+    @cached_property
+    def _exact(self) -> bool:
+        return self.route.exact or self.option(EXACT) == "true"
 
     async def while_wanted(self, work: Coroutine[Any, Any, T]) -> T:
         """For work of no set length, once the body is read. The client's leaving or a shutdown ends it."""

@@ -9,7 +9,7 @@ from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import ExportTasksResponse
 from taskyard_gateway.http.exchange import Exchange
-from taskyard_gateway.http.replies import convert, redactor
+from taskyard_gateway.http.replies import convert
 from taskyard_gateway.http.streams import attachment, begin, follow, write
 
 MEDIA = ("application/x-ndjson", "text/csv")
@@ -28,7 +28,7 @@ class _Export:
     async def add(self, rows: Sequence[Any], size: int, more: bool = True) -> None:
         def render() -> str:
             for row in rows:
-                redactor.message(row)
+                self._exchange.redact(row)
             return export.rows(rows, self._form)
 
         text = await convert(size, render)

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from taskyard.errors import Code, TaskyardError, invalid, quoted
 from taskyard.limits import PROTOCOL_VERSION
 from taskyard.protojson import from_dict
+from taskyard.redaction import ANSWER_FIELDS, guesser
 from taskyard.times import seconds
 from taskyard.v1.http_pb2 import NodeCall
 from taskyard.v1.node_service_pb2 import AttemptRef, ConnectRequest, ConnectResponse, Register
@@ -14,10 +15,11 @@ from taskyard_gateway import fields, nodes
 from taskyard_gateway.handlers import Handlers
 from taskyard_gateway.http.exchange import Exchange
 from taskyard_gateway.http.node_proxy import LEASE_SECONDS, NodeProxy
-from taskyard_gateway.http.replies import convert, redactor
+from taskyard_gateway.http.replies import convert
 
 _HEARTBEAT_SECONDS = 8
 _POLL_SECONDS = 25
+_HANDED_ON = ANSWER_FIELDS | {"taskyard.v1.Checkpoint.note"}
 
 
 class PollingNodes:
@@ -62,7 +64,7 @@ async def _read(exchange: Exchange) -> NodeCall:
     def parse() -> NodeCall:
         call = from_dict(data, NodeCall())
         for report in (*call.updates, *call.results):
-            redactor.message(report)
+            guesser.message(report, spare=_HANDED_ON)
         return call
 
     call = await convert(size, parse)
@@ -119,5 +121,5 @@ async def poll(exchange: Exchange) -> Response:
 
 async def append_logs(exchange: Exchange) -> Response:
     request = await exchange.request()
-    await convert(request.ByteSize(), lambda: redactor.message(request))
+    await convert(request.ByteSize(), lambda: guesser.message(request))
     return await exchange.answer(await exchange.call(request))

@@ -130,7 +130,7 @@ def _parameters(route: Route, schemas: "_Schemas") -> list[Schema]:
         *(described(name, "query", way[-1]) for name, way in route.parameters.items()),
         *(
             {"name": name, "in": "query", "description": text, "schema": {"type": "string"}}
-            for name, text in route.options.items()
+            for name, text in route.all_options.items()
         ),
     ]
 

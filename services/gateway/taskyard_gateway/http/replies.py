@@ -13,7 +13,7 @@ from starlette.responses import Response
 from taskyard.errors import Code, TaskyardError
 from taskyard.limits import KIB
 from taskyard.protojson import to_json
-from taskyard.redaction import Redactor
+from taskyard.redaction import guesser
 from taskyard.v1.http_pb2 import ErrorBody, ErrorDetail
 
 T = TypeVar("T")
@@ -25,8 +25,6 @@ INERT = [
     (b"x-content-type-options", b"nosniff"),
     (b"content-security-policy", b"default-src 'none'; frame-ancestors 'none'; sandbox"),
 ]
-
-redactor = Redactor()
 
 _STATUS = {
     Code.INVALID_ARGUMENT: 400,
@@ -64,7 +62,7 @@ async def convert(size: int, work: Callable[[], T]) -> T:
 
 def shown(message: Message) -> str:
     """The message as JSON, once its secrets are redacted in place."""
-    redactor.message(message)
+    guesser.message(message)
     return to_json(message)
 
 
@@ -74,14 +72,14 @@ def json_response(text: str, status: int = 200, headers: Mapping[str, str] | Non
     return response
 
 
-async def reply(message: Message, status: int = 200, exact: bool = False) -> Response:
-    text = await convert(message.ByteSize(), lambda: to_json(message) if exact else shown(message))
+async def reply(message: Message, status: int = 200) -> Response:
+    text = await convert(message.ByteSize(), lambda: shown(message))
     return json_response(text, status)
 
 
 def error_json(error: TaskyardError) -> str:
-    metadata = {name: redactor.text(value) for name, value in error.metadata.items()}
-    message = redactor.text(error.message)
+    metadata = {name: guesser.text(value) for name, value in error.metadata.items()}
+    message = guesser.text(error.message)
     return to_json(
         ErrorBody(
             error=ErrorDetail(code=error.code.name, reason=error.reason, message=message, metadata=metadata)

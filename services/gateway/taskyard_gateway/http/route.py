@@ -11,12 +11,13 @@ from starlette.responses import Response
 
 from taskyard.limits import MIB
 from taskyard_gateway.http.query import Parameters, parameters_of
-from taskyard_gateway.http.replies import JSON
+from taskyard_gateway.http.replies import BINARY, JSON
 
 if TYPE_CHECKING:
     from taskyard_gateway.http.exchange import Exchange
 
 WHOLE = "*"
+EXACT = "exact"
 
 _SYNONYMS = {"project_id": ("project",), "task_id": ("id",), "id": ("task_id", "ids")}
 
@@ -66,6 +67,12 @@ class Route:
     @cached_property
     def for_nodes(self) -> bool:
         return self.path.startswith("/node/")
+
+    @cached_property
+    def all_options(self) -> Mapping[str, str]:
+        if self.request is None or self.for_nodes or BINARY in self.media:
+            return self.options
+        return {**self.options, EXACT: "With true, tasks and plans are not redacted."}
 
     @cached_property
     def rpc(self) -> Any:

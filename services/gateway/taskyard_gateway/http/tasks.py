@@ -14,7 +14,7 @@ from taskyard.v1.task_pb2 import Task
 from taskyard_gateway.http.events import last_event_id
 from taskyard_gateway.http.exchange import Exchange
 from taskyard_gateway.http.feeds import frames_of
-from taskyard_gateway.http.replies import convert, reply, shown
+from taskyard_gateway.http.replies import convert, shown
 from taskyard_gateway.http.streams import SSE, begin_events, follow, frame, send_events, write
 
 _WAIT_SECONDS = 25
@@ -28,7 +28,7 @@ class _PageIsFull(Exception):
 
 async def submit(exchange: Exchange) -> Response:
     task = (await exchange.call(await exchange.request())).task
-    response = await reply(task, exchange.route.status)
+    response = await exchange.reply(task)
     response.raw_headers.append((b"location", f"/api/tasks/{task.id}?project={task.project}".encode()))
     return response
 
@@ -67,7 +67,9 @@ async def watch(exchange: Exchange) -> None:
     async def take(response: api.WatchTaskResponse) -> None:
         size = response.ByteSize()
         if response.HasField("task"):
-            await write(exchange, frame(await convert(size, lambda: shown(response.task)), event="end"))
+            await write(
+                exchange, frame(await convert(size, lambda: exchange.shown(response.task)), event="end")
+            )
         else:
             await write(exchange, b"".join(data for _, data in await frames_of(response.events, size)))
 
@@ -121,4 +123,4 @@ async def _log_page(exchange: Exchange, request: api.ReadLogsRequest) -> Respons
         await follow(exchange, request, take)
     except _PageIsFull:
         page.next_page_token = page.resume_token
-    return await reply(page)
+    return await exchange.reply(page)

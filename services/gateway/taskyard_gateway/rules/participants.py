@@ -4,7 +4,7 @@ from google.protobuf.struct_pb2 import Struct
 
 from taskyard.errors import invalid, quoted
 from taskyard.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES
-from taskyard.redaction import Redactor
+from taskyard.redaction import guesser, start_of
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard.webhooks import check_url
@@ -18,8 +18,6 @@ from taskyard_gateway.specs import check_executor, check_spec
 MAX_BODY_BYTES = MAX_RESULT_BYTES // 2 - KIB
 _MOST_CAPABILITY_BYTES = 16 * KIB
 _MOST_VOTE_BYTES = 256 * KIB
-
-_redactor = Redactor()
 
 
 def _settings(request: api.CreateParticipantRequest | api.UpdateParticipantRequest, _: Admission) -> None:
@@ -88,25 +86,18 @@ def _assignee(request: api.AssignParticipantRequest, _: Admission) -> None:
     fields.name("participant_id", request.participant_id)
 
 
-def _body(field: str, body: Struct) -> None:
-    """No node has seen this text. It is refused, not mended, since the agent can send it again."""
-    _json(field, body, MAX_BODY_BYTES)
-    _redactor.message(body)
-    _json(field, body, MAX_BODY_BYTES)
-
-
 def _completion(request: api.CompleteTaskRequest, _: Admission) -> None:
-    _body("The result", request.result)
+    # It is refused, not mended, since the agent can send it again.
+    _json("The result", request.result, MAX_BODY_BYTES)
 
 
 def _failure(request: api.FailTaskRequest, _: Admission) -> None:
-    # Cut last, or half of a secret could be left that no longer looks like one.
-    request.error_message = _redactor.text(request.error_message[: 8 * MAX_NOTE_BYTES])[:MAX_NOTE_BYTES]
-    _body("The payload", request.payload)
+    request.error_message = guesser.text(start_of(request.error_message, MAX_NOTE_BYTES))[:MAX_NOTE_BYTES]
+    _json("The payload", request.payload, MAX_BODY_BYTES)
 
 
 def _progress(request: api.ReportProgressRequest, _: Admission) -> None:
-    request.progress.step = _redactor.text(request.progress.step[: 8 * MAX_NOTE_BYTES])
+    request.progress.step = guesser.text(start_of(request.progress.step, MAX_NOTE_BYTES))
     mend_progress(request.progress)
 
 

@@ -1,5 +1,6 @@
 """The short forms of a spec that lists and searches read in place of the whole."""
 
+from taskyard.redaction import start_of
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_scheduler.core.record import Row
 
@@ -8,7 +9,7 @@ _SMALL_SPEC_BYTES = 2048
 
 
 def shorten(spec: TaskSpec) -> None:
-    spec.prompt = spec.prompt[:BRIEF_CHARACTERS]
+    spec.prompt = start_of(spec.prompt, BRIEF_CHARACTERS)
     spec.ClearField("output_schema")
     del spec.after[20:]
     if spec.payload.ByteSize() > _SMALL_SPEC_BYTES // 2:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from taskyard.internal.v1.webhooks_pb2 import StoredDelivery, StoredWebhook
 from taskyard.limits import MAX_NOTE_BYTES
+from taskyard.redaction import start_of
 from taskyard.times import seconds, timestamp
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
@@ -123,7 +124,7 @@ def _draft(state: State, row: Row) -> StoredDelivery:
     event.sequence, event.task_id, event.project, event.type = sequence, task.id, project, type
     event.status, event.run, event.node_id = status, run, node_id
     event.time.CopyFrom(timestamp(time))
-    event.message = event.message[:MAX_NOTE_BYTES]
+    event.message = start_of(event.message, MAX_NOTE_BYTES)
     delivery = api.Delivery(event_id=f"{task.id}.{sequence}", event=EVENT_NAMES[type], task_id=task.id)
     return StoredDelivery(delivery=delivery, event=event, attempts=task.attempts)
 

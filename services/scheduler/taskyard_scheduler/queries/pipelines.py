@@ -12,6 +12,7 @@ from taskyard.internal.v1.stored_pb2 import TaskNotes
 from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES, MIB
 from taskyard.pipelines import KIND_LABEL, PIPELINE_LABEL
 from taskyard.protojson import to_json
+from taskyard.redaction import start_of
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
 from taskyard.v1.task_pb2 import Step, Task, Usage
@@ -99,7 +100,7 @@ def _summary(task: Task) -> api.PipelineStep:
         **{field.name: value for field, value in task.ListFields() if field.name in shared},
     )
     if step.HasField("failure"):
-        step.failure.message = step.failure.message[:BRIEF_CHARACTERS]
+        step.failure.message = start_of(step.failure.message, BRIEF_CHARACTERS)
     return step
 
 

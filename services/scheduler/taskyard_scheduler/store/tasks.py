@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, sele
 
 from taskyard.internal.v1.stored_pb2 import TaskNotes
 from taskyard.limits import MAX_PAGE_SIZE, MIB
+from taskyard.redaction import start_of
 from taskyard.times import seconds, timestamp
 from taskyard.v1.node_service_pb2 import ListDependenciesResponse
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Result, Task, TaskSpec
@@ -130,7 +131,7 @@ def brief_from(row: Any) -> Task:
     task.ClearField("amendments")
     task.ClearField("checkpoint")
     if task.HasField("result"):
-        task.result.output = task.result.output[:BRIEF_CHARACTERS]
+        task.result.output = start_of(task.result.output, BRIEF_CHARACTERS)
         task.result.ClearField("data")
         task.result.ClearField("receipt")
         del task.result.files_changed[20:]

@@ -7,6 +7,7 @@ from google.protobuf.struct_pb2 import Struct
 from taskyard.errors import Code, TaskyardError, denied, invalid, not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.limits import MAX_INLINE_OUTPUT_BYTES, MAX_NAME_LENGTH, MAX_NOTE_BYTES
+from taskyard.redaction import guesser, start_of
 from taskyard.times import duration
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.node_service_pb2 import AttemptResult
@@ -70,8 +71,11 @@ def _result(state: State, task: TaskRecord, body: Struct) -> Result:
             fields[name].string_value.encode()[:most_bytes].decode(errors="ignore") if name in fields else ""
         )
 
-    result.summary = text("summary", MAX_NOTE_BYTES)
-    result.output = text("output", MAX_INLINE_OUTPUT_BYTES) or result.summary
+    summary = text("summary", MAX_INLINE_OUTPUT_BYTES)
+    result.summary = (
+        guesser.text(start_of(summary, MAX_NOTE_BYTES)).encode()[:MAX_NOTE_BYTES].decode(errors="ignore")
+    )
+    result.output = text("output", MAX_INLINE_OUTPUT_BYTES) or summary
     result.commit_sha = text("commit_sha", MAX_NAME_LENGTH)
     if "files_changed" in fields:
         paths = fields["files_changed"].list_value.values[:_MOST_FILES]

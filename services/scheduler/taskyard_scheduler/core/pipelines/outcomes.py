@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from taskyard.errors import quoted
 from taskyard.internal.v1.pipelines_pb2 import Answer, StoredSubtask, Strand
 from taskyard.pipelines import stage_name
+from taskyard.redaction import guesser, start_of
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Failure, FailureCode, Result
@@ -75,7 +76,9 @@ def _reviewed(pipeline: Live, subtask: StoredSubtask, task: TaskRecord, result: 
     if verdict not in (APPROVE, REQUEST_CHANGES):
         _stop(strand, task, tasks.FAILURE_CODE_INVALID_OUTPUT, "gave no readable verdict")
         return ()
-    subtask.verdicts.add(approved=verdict == APPROVE, comments=comments[:BRIEF_CHARACTERS], task_id=task.id)
+    subtask.verdicts.add(
+        approved=verdict == APPROVE, comments=_shown(comments, BRIEF_CHARACTERS), task_id=task.id
+    )
     if verdict == REQUEST_CHANGES:
         subtask.state = api.SUBTASK_STATE_WORKING
         if not _send_back(strand, comments.strip() or "It gave no reasons.", pipeline.spec.review_rounds):
@@ -131,4 +134,9 @@ def _stop(strand: Strand, task: TaskRecord, code: FailureCode.ValueType, what: s
     step = task.noted.step
     name = "delivery" if step.stage == tasks.STAGE_DELIVER else stage_name(step.stage)
     subject = f"The {name}{step.subtask and f' of {quoted(step.subtask)}'} (task {task.short_id})"
-    strand.failure.CopyFrom(Failure(code=code, message=f"{subject} {what[:_CAUSE_CHARACTERS]}"))
+    strand.failure.CopyFrom(Failure(code=code, message=f"{subject} {_shown(what, _CAUSE_CHARACTERS)}"))
+
+
+def _shown(text: str, length: int) -> str:
+    """A model's words for people. What goes back to a model stays exact."""
+    return guesser.text(start_of(text, length))

@@ -1,6 +1,7 @@
 """What each stage is told. A prompt's first line becomes its commit's subject."""
 
 from taskyard.internal.v1.pipelines_pb2 import StoredSubtask
+from taskyard.redaction import start_of
 from taskyard.v1.task_pb2 import Receipt
 from taskyard_scheduler.core.pipelines.catalog import Catalog
 from taskyard_scheduler.core.pipelines.live import Live
@@ -108,7 +109,7 @@ def _capabilities(sorts: set[frozenset[str]]) -> str:
 
 
 def _line(text: str) -> str:
-    return text.strip()[:_EXCERPT].partition("\n")[0]
+    return start_of(text.strip(), _EXCERPT).partition("\n")[0]
 
 
 def _section(heading: str, body: str) -> str:
