@@ -13,7 +13,7 @@ NAMES = (
     *("scheduler_listen", "database", "link_token", "lease_seconds", "max_backlog"),
     *("keep_tasks_days", "keep_logs_days", "keep_artifacts_days", "artifact_store", "s3_endpoint"),
     *("node_token", "node_config", "node_state_dir", "node_isolation", "node_runner_socket"),
-    "webhook_allow_hosts",
+    *("node_allow_hosts", "webhook_allow_hosts"),
 )
 
 

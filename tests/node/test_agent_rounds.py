@@ -115,9 +115,9 @@ async def test_another_executor_gets_the_edits_and_a_note_after_a_quota_stop(cli
     assert "by limited: it did not finish" in heard.prompts and "echo a > first" not in heard.text
 
 
-async def test_a_check_gets_the_home_without_the_agents_own_files(client, model):
+async def test_a_check_gets_a_new_home(client, model):
     model.on("Install it", shell("touch ~/tool"), say("Installed."), shell("touch again"), say("Again."))
     check = "ls -A ~; mkdir -p ~/.codex/planted; test -e again"
     task = await completed(client, TaskSpec(executor="codex", prompt="Install it", verify=[check]))
-    assert task.result.receipt.checks[0].output_tail == "tool\n"
+    assert task.result.receipt.checks[0].output_tail == ""
     assert "Installed." in model.asked("Install it")[2].text, "the conversation is back for round two"

@@ -2,10 +2,10 @@ import pytest
 
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
-from taskyard_node.checks import resolve
 from taskyard_node.config import load_config
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.executors.registry import create_executors
+from taskyard_node.verification.named import resolve
 
 
 @pytest.fixture
@@ -38,11 +38,11 @@ def test_consent_to_host_changes_only_the_default(load, monkeypatch):
 
 def test_a_host_node_runs_only_named_checks_unless_told_otherwise(load):
     host = load('isolation = "host"\n[checks]\nunit = ["make", "test"]')
-    assert resolve("unit", host) == ["make", "test"]
+    assert resolve("unit", host).argv == ["make", "test"]
     with pytest.raises(AttemptFailed, match="free_form_checks"):
         resolve("ls", host)
     for text in ("", 'isolation = "host"\nfree_form_checks = true'):
-        assert resolve("ls", load(text)) == ["/bin/sh", "-c", "ls"]
+        assert resolve("ls", load(text)).argv == ["/bin/sh", "-c", "ls"]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.disk import Disk
 from taskyard_node.workdir import RepositoryConfig, Workdirs
 from tests.support.repos import write_files
 
@@ -20,7 +21,9 @@ class Rig:
 
     def new_node(self, repos=None, **config):
         self.root = self.folder / f"node-{uuid.uuid4().hex[:6]}"
-        return Workdirs(self.root, repos or [f"{self.folder}/repos/*"], {"*": RepositoryConfig(**config)})
+        return Workdirs(
+            Disk(self.root), repos or [f"{self.folder}/repos/*"], {"*": RepositoryConfig(**config)}
+        )
 
     async def upload(self, path, name, kind):
         artifact_id = str(uuid.uuid4())

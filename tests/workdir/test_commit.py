@@ -93,8 +93,10 @@ async def test_nothing_that_a_task_plants_runs_or_is_followed(rig, repo, tmp_pat
         os.mkfifo(workdir.path / "pipe")
         await workdir.snapshot()
         await workdir.commit("First")
-        await workdir.restore()
+        await workdir.worktree.restore()
         shutil.rmtree(workdir.path / ".git")
+        shutil.rmtree(workdir.path / "docs")
+        (workdir.path / "docs").symlink_to(outside)
         (workdir.path / ".git").symlink_to(repo / ".git")
         await workdir.commit("Second")
         result = await workdir.publish()
@@ -105,19 +107,18 @@ async def test_nothing_that_a_task_plants_runs_or_is_followed(rig, repo, tmp_pat
     assert git(repo, "rev-list", "--all", "--count") == "1"
 
 
-async def test_restore_undoes_the_checks_and_keeps_ignored_files(rig, repo, tmp_path):
+async def test_restore_undoes_a_checks_edits_and_keeps_its_new_files(rig, repo, tmp_path):
     write_files(tmp_path, {"outside/guide.md": "private\n"})
     async with rig.open(repo) as workdir:
         write_files(workdir.path, {"new.txt": "work\n", "build.log": "cache\n"})
-        sha = await workdir.commit("Work")
-        write_files(
-            workdir.path, {"new.txt": "oops\n", ".gitignore": None, "junk/report": "x", "app.py": None}
-        )
-        shutil.rmtree(workdir.path / "docs")
-        (workdir.path / "docs").symlink_to(tmp_path / "outside")
-        await workdir.restore()
-        assert (await workdir.snapshot()).commit_sha == sha
-        assert (workdir.path / "build.log").exists()
+        async with workdir.fresh_checkout(await workdir.commit("Work")) as fresh:
+            assert not (fresh.path / "build.log").exists() and not await fresh.is_edited()
+            write_files(fresh.path, {"new.txt": "oops\n", ".gitignore": None, "report": "x", "app.py": None})
+            shutil.rmtree(fresh.path / "docs")
+            (fresh.path / "docs").symlink_to(tmp_path / "outside")
+            assert await fresh.is_edited()
+            await fresh.restore()
+            assert git(fresh.path, "status", "--porcelain") == "?? report"
     assert (tmp_path / "outside/guide.md").read_text() == "private\n"
 
 
@@ -144,22 +145,6 @@ async def test_a_huge_file_is_refused_before_it_is_read(rig, repo):
             file.truncate(2**36)
         with fails(FAILURE_CODE_LIMIT_EXCEEDED):
             await workdir.commit("Huge")
-
-
-async def test_setup_output_stays_out_and_caches_persist(rig, repo, tmp_path):
-    node = rig.new_node(setup="make deps", caches=["PIP_CACHE_DIR"], mounts=[tmp_path], env={"CI": "1"})
-    async with rig.open(repo, node=node) as workdir:
-        assert (workdir.setup, workdir.env["CI"]) == ("make deps", "1")
-        assert tmp_path in workdir.readable
-        write_files(workdir.env["PIP_CACHE_DIR"], {"wheel": "cached"})
-        write_files(workdir.path, {".venv/lib/a.py": "", "[odd] name": ""})
-        await workdir.setup_finished()
-        write_files(workdir.path, {"new.py": ""})
-        assert git(workdir.path, "status", "--porcelain") == "?? new.py"
-        await workdir.commit("Work")
-        assert (await workdir.publish()).files_changed == ["new.py"]
-    async with rig.open(repo, node=node) as workdir:
-        assert (workdir.writable[0] / "wheel").read_text() == "cached"
 
 
 async def test_concurrent_tasks_share_one_clone(rig, repo):

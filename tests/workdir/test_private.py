@@ -9,6 +9,7 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_REPOSITORY_ERROR,
     FAILURE_CODE_SECRET_IN_COMMIT,
 )
+from taskyard_node.disk import Disk
 from taskyard_node.workdir import RepositoryConfig, Workdirs
 from tests.support.git_server import HttpsGitServer, SshGitServer
 from tests.support.programs import need
@@ -75,7 +76,7 @@ async def test_lfs_content_arrives_travels_and_is_pushed(rig, repo, https):
         write_files(workdir.path, {"m/b.bin": new})
         await workdir.commit("Add weights")
         write_files(workdir.path, {"m/a.bin": None})
-        await workdir.restore()
+        await workdir.worktree.restore()
         assert (workdir.path / "m/a.bin").read_bytes() == old
         result = await workdir.publish()
     assert result.files_changed == ["m/b.bin"]
@@ -116,12 +117,10 @@ async def test_a_name_that_is_not_listed_selects_nothing(rig, repo, https):
     url, tables = https.host(repo), {}
     tables[f"{https.url}/*"] = RepositoryConfig(**https.settings, env={"PRIVATE": "yes"}, mounts=[https.root])
     tables["*"] = RepositoryConfig(caches=["CACHE"])
-    node, caches = Workdirs(rig.folder / "node", [str(repo)], tables), set()
+    node = Workdirs(Disk(rig.folder / "node"), [str(repo)], tables)
     for name, origin in ((repo, url), (url, repo)):
         async with rig.open(name, node=node, source={"origin": str(origin)}) as workdir:
-            assert "PRIVATE" not in workdir.env and https.root not in workdir.readable
-            caches.add(workdir.env["CACHE"])
-    assert len(caches) == 1
+            assert (workdir.repository.config, workdir.repository.location) == (tables["*"], str(repo))
     with fails(FAILURE_CODE_INVALID_TASK, "may not touch"):
         await rig.run(url, {}, node=node, source={"origin": url})
 

@@ -1167,6 +1167,7 @@ class Checkpoint(_message.Message):
     NOTE_FIELD_NUMBER: _builtins.int
     AMENDMENTS_SEEN_FIELD_NUMBER: _builtins.int
     START_SHA_FIELD_NUMBER: _builtins.int
+    CHECK_HISTORY_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """The executor that made it. Another executor gets the commit and the note, not the conversation."""
     commit_sha: _builtins.str
@@ -1189,6 +1190,10 @@ class Checkpoint(_message.Message):
     def conversation_usage(self) -> Global___Usage:
         """What the conversation has used so far, for agents whose totals carry over a resume."""
 
+    @_builtins.property
+    def check_history(self) -> Global___CheckHistory:
+        """What the checks have shown so far."""
+
     def __init__(
         self,
         *,
@@ -1202,14 +1207,73 @@ class Checkpoint(_message.Message):
         note: _builtins.str = ...,
         amendments_seen: _builtins.int = ...,
         start_sha: _builtins.str = ...,
+        check_history: Global___CheckHistory | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation_usage", b"conversation_usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["check_history", b"check_history", "conversation_usage", b"conversation_usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
+
+@_typing.final
+class CheckHistory(_message.Message):
+    """What a task's later attempts need to know of its earlier checks. Each check goes by a hash of its command."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class FailsAtStartEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bool
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TREE_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    START_SHA_FIELD_NUMBER: _builtins.int
+    FAILS_AT_START_FIELD_NUMBER: _builtins.int
+    tree: _builtins.str
+    """The git tree that was checked last."""
+    start_sha: _builtins.str
+    """The commit that the task started from."""
+    @_builtins.property
+    def failed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The checks that have failed on it."""
+
+    @_builtins.property
+    def fails_at_start(self) -> _containers.ScalarMap[_builtins.str, _builtins.bool]:
+        """For each check that was tried there, whether it fails."""
+
+    def __init__(
+        self,
+        *,
+        tree: _builtins.str = ...,
+        failed: _abc.Iterable[_builtins.str] | None = ...,
+        start_sha: _builtins.str = ...,
+        fails_at_start: _abc.Mapping[_builtins.str, _builtins.bool] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failed", b"failed", "fails_at_start", b"fails_at_start", "start_sha", b"start_sha", "tree", b"tree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckHistory: _TypeAlias = CheckHistory  # noqa: Y015
 
 @_typing.final
 class Blocker(_message.Message):

@@ -8,13 +8,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
 from taskyard.errors import invalid, quoted
 from taskyard.home import Home, read_toml
 from taskyard.protojson import suggestion
+from taskyard_node.environment.rules import Rules
 from taskyard_node.executors.registry import AGENT_PROGRAMS, KINDS, module_for
-from taskyard_node.executors.settings import ExecutorConfig
+from taskyard_node.executors.settings import AllowedHosts, ExecutorConfig
 from taskyard_node.workdir import RepositoryConfig
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -35,6 +36,8 @@ class NodeConfig(BaseModel):
     free_form_checks: bool | None = None
     checkpoint_seconds: float = Field(default=300, gt=0)
     drain_seconds: float = Field(default=20, ge=0)
+    allow_hosts: AllowedHosts = []
+    disk_budget: ByteSize | None = None
     checks: dict[str, Annotated[str | list[str], Field(min_length=1)]] = {}
     executors: dict[str, ExecutorConfig] = {}
     repositories: dict[str, RepositoryConfig] = {}
@@ -58,6 +61,8 @@ def load_config(path: Path | None, home: Home | None = None) -> NodeConfig:
         if isolation not in get_args(IsolationMode):
             raise invalid(f"The setting node_isolation is {isolation!r}: use sandbox, container or host")
         table.setdefault("isolation", isolation)
+    if hosts := home.get("node_allow_hosts"):
+        table.setdefault("allow_hosts", hosts.replace(",", " ").split() if isinstance(hosts, str) else hosts)
     table.setdefault("executors", _default_executors())
 
     source = str(path or "The default node config")
@@ -68,6 +73,8 @@ def load_config(path: Path | None, home: Home | None = None) -> NodeConfig:
         pattern: _validate(RepositoryConfig, settings, source, f'repositories."{pattern}".')
         for pattern, settings in _tables(table, "repositories", source)
     }
+    for pattern, settings in table["repositories"].items():
+        _validate(Rules, settings.overrides(), source, f'repositories."{pattern}".')
     config = _validate(NodeConfig, table, source)
     base = path.parent if path else Path.cwd()
     repos = [_anchored(pattern, base) for pattern in config.repos]
@@ -115,7 +122,7 @@ def _validate(model: type[Model], table: dict[str, Any], source: str, prefix: st
     key = prefix + ".".join(str(part) for part in fault["loc"][:2])
     if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
         word = str(fault["loc"][0])
-        advice = suggestion(word, model.model_fields)
+        advice = suggestion(word, [field.alias or name for name, field in model.model_fields.items()])
         if prefix and word in NodeConfig.model_fields:
             advice = "move it above the first [table]"
         raise invalid(f"{source}: {quoted(key)} is not a setting; {advice}")

@@ -17,7 +17,10 @@ from taskyard.v1.task_service_pb2 import AmendDelivery
 
 
 class AttemptFailed(Exception):
-    """Ends an attempt with a named failure, and with what it had produced."""
+    """Ends an attempt with a named failure, and with what it had produced.
+
+    With `repair`, an agent that has a round left is told that, and gets another turn.
+    """
 
     def __init__(
         self,
@@ -26,16 +29,27 @@ class AttemptFailed(Exception):
         *,
         retry_after: float | None = None,
         result: Result | None = None,
+        repair: str = "",
     ) -> None:
         super().__init__(message)
         wait = None if retry_after is None else duration(retry_after)
         self.failure = Failure(code=code, message=message, retry_after=wait)
         self.result = result
+        self.repair = repair
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Shows `lower`'s files in the folder `upper`, which gets every write. `scratch` is on `upper`'s disk."""
+
+    lower: Path
+    upper: Path
+    scratch: Path
 
 
 @dataclass(frozen=True)
 class Access:
-    """All that a confined process may see besides the system's programs. Paths are the same inside."""
+    """All that a confined process may see besides the system's programs. Paths are the node's own."""
 
     cwd: Path
     home: Path
@@ -44,6 +58,23 @@ class Access:
     readable: Sequence[Path] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     allow_hosts: Sequence[str] = ()
+    #: Folders that come before PATH, whoever sets that.
+    first_on_path: Sequence[str] = ()
+    #: Whether its processes install dependencies, and so may log in to the operator's mirrors.
+    is_setup: bool = False
+    # These three are for the sandbox alone.
+    #: Where writable folders appear, if not at their own paths.
+    shown_at: Mapping[Path, Path] = field(default_factory=dict)
+    layers: Sequence[Layer] = ()
+    #: Whether the processes reach each other on loopback.
+    shared_network: bool = False
+
+    def inside(self, path: Path) -> Path:
+        """The path by which a confined process knows this one."""
+        for own, shown in self.shown_at.items():
+            if path.is_relative_to(own):
+                return shown / path.relative_to(own)
+        return path
 
 
 class Process(Protocol):

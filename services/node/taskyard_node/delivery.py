@@ -1,5 +1,7 @@
 """Landing a task's commit on a branch: merge, check, and push without force."""
 
+from contextlib import AsyncExitStack
+
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_TASK,
@@ -16,7 +18,7 @@ from taskyard_node.workdir.repository import RepositoryWorkdir
 class Delivery(Work):
     """The workdir opens on the branch's tip with the commit merged in."""
 
-    async def do(self, digest: str) -> None:
+    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
         step, workdir = self._spec.step, self._workdir
         assert isinstance(workdir, RepositoryWorkdir)
         source = self._attempt.assignment.dependencies[0]
@@ -51,8 +53,7 @@ class Delivery(Work):
         if earlier.receipt.commit_sha == commit and passed.issuperset(self._spec.verify):
             self._receipt.CopyFrom(earlier.receipt)
             self._attempt.note("The checks had passed on this very commit, and were not run again")
-        elif self._checks:
-            await self._set_up()
+        else:
             try:
                 await self._check(commit, rounds=1)
             except AttemptFailed as failed:

@@ -19,6 +19,7 @@ from taskyard_node.agents.agent import Agent
 from taskyard_node.agents.reach import missing_allowance
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.config import NodeConfig, load_config
+from taskyard_node.disk import Disk
 from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executors, module_for
 from taskyard_node.executors.settings import ProcessConfig
 from taskyard_node.private import private_paths
@@ -128,7 +129,7 @@ def _absent(config: NodeConfig, paths: Iterable[Path]) -> Path | None:
 async def _isolation(config: NodeConfig, config_file: Path | None, home: Home, state: Path) -> Verdict:
     if config.isolation == "host":
         return "warning", 'Tasks run unconfined, with this user\'s files: set isolation = "sandbox" on Linux'
-    workdirs = Workdirs(state / "workdirs", config.repos, config.repositories)
+    workdirs = Workdirs(Disk(state / "workdirs"), config.repos, config.repositories)
     agents = [
         module_for(each.kind).create(name, each, state)
         for name, each in config.executors.items()

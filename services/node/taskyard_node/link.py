@@ -141,6 +141,7 @@ class Link:
             held=self._node.held(),
             assignments_received=self._received,
             completed=self._node.completed,
+            warm=self._node.warm(),
         )
         self._outbox.batch(heartbeat.ByteSize()).heartbeat.CopyFrom(heartbeat)
 

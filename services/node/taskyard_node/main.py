@@ -17,9 +17,12 @@ from taskyard.service import run_service
 from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
 from taskyard_node.config import NodeConfig, load_config
 from taskyard_node.contract import Executor, InProcessExecutor
+from taskyard_node.disk import Disk
+from taskyard_node.environment.environments import Environments
 from taskyard_node.executors.land import with_landing
 from taskyard_node.executors.registry import create_executors
 from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.folders import remove_tree
 from taskyard_node.gateways import Gateways
 from taskyard_node.link import Link
 from taskyard_node.logs import LogShipper
@@ -33,7 +36,6 @@ from taskyard_node.shutdown import live_until_stopped
 from taskyard_node.state import StateFolder
 from taskyard_node.telemetry import observe
 from taskyard_node.workdir import Workdirs
-from taskyard_node.workdir.files import remove_tree
 
 log = structlog.get_logger()
 
@@ -68,6 +70,7 @@ async def _serve(
         services = _services(config, config_file, home, state, gateways, token, executors)
         await services.isolation.sweep()
         await services.workdirs.sweep()
+        services.environments.store.sweep()
         for left in state.attempts.iterdir():
             await asyncio.to_thread(remove_tree if left.is_dir() else Path.unlink, left)
         executors = await _usable(executors, services)
@@ -79,10 +82,16 @@ async def _serve(
             async with answering_probes(home, lambda: link.connected):
                 life = live_until_stopped(services, node, link, stopping)
                 await until_first_ends(
-                    link.run(), services.logs.run(), node.sweep(), node.deliveries.run(), life
+                    link.run(),
+                    services.logs.run(),
+                    services.disk.run(),
+                    node.sweep(),
+                    node.deliveries.run(),
+                    life,
                 )
         finally:
             await node.abandon()
+            await asyncio.gather(services.workdirs.pool.close(), services.environments.store.close())
     finally:
         await gateways.close()
     log.info("stopped")
@@ -112,7 +121,8 @@ def _services(
     token: str,
     executors: Executors,
 ) -> Services:
-    workdirs = Workdirs(state.path / "workdirs", config.repos, config.repositories)
+    disk = Disk(state.path / "workdirs", config.disk_budget)
+    workdirs = Workdirs(disk, config.repos, config.repositories)
     secrets = Secrets([token, *workdirs.secrets])
     for executor in executors.values():
         secrets.learn(executor.secrets)
@@ -121,6 +131,7 @@ def _services(
             secrets.learn(passed_secrets(settings.pass_env))
     hidden = private_paths(home, config_file, workdirs, executors.values())
     isolation = Isolation(config.isolation, state.path, hidden)
+    workdirs.pool.share = isolation.share
     return Services(
         config,
         state,
@@ -130,6 +141,8 @@ def _services(
         secrets,
         isolation,
         workdirs,
+        Environments(config, disk, isolation),
+        disk,
     )
 
 

@@ -7,7 +7,13 @@ from typing import NoReturn
 import structlog
 
 from taskyard.outbox import Outbox
-from taskyard.v1.node_service_pb2 import Assignment, AttemptRef, ConnectRequest, ConnectResponse
+from taskyard.v1.node_service_pb2 import (
+    Assignment,
+    AttemptRef,
+    ConnectRequest,
+    ConnectResponse,
+    WarmRepository,
+)
 from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK, Failure
 from taskyard_node.contract import Executor, InProcessExecutor
 from taskyard_node.deliveries import Deliveries
@@ -50,6 +56,9 @@ class Node:
         ]
         ended = [(result.task_id, token) for token, result in self._reports.unacknowledged.items()]
         return [AttemptRef(task_id=task_id, attempt_token=token) for task_id, token in running + ended]
+
+    def warm(self) -> list[WarmRepository]:
+        return self._services.environments.warm()
 
     def open_stream(self) -> Outbox[ConnectRequest]:
         outbox = self._reports.open_stream()

@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Coroutine
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -13,19 +13,22 @@ import structlog
 from taskyard.times import seconds
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
-from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, FailureCode, Usage
-from taskyard_node import checks, schema
+from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, STAGE_DELIVER, Checkpoint, Failure, FailureCode, Usage
+from taskyard_node import schema
 from taskyard_node.attempt import Attempt
 from taskyard_node.contract import Access, Confinement, Conversation, Executor
 from taskyard_node.dependencies import Dependencies, write_dependencies
+from taskyard_node.environment.preparer import Inputs
 from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.folders import remove_tree
 from taskyard_node.inputs import to_json
 from taskyard_node.results import Output
 from taskyard_node.services import Services
 from taskyard_node.stages import work_for
+from taskyard_node.verification.named import resolve
 from taskyard_node.work import Work
-from taskyard_node.workdir import Workdir
-from taskyard_node.workdir.files import remove_tree
+from taskyard_node.workdir import RepositoryWorkdir, Workdir
+from taskyard_node.workplace import RepositoryWorkplace, Workplace
 
 log = structlog.get_logger()
 
@@ -48,13 +51,15 @@ class ProcessAttempt(Attempt[Executor]):
         self.last_words = ""
         self._amendments_received = len(assignment.amendments)
         self._early_amendments: dict[int, str] = {}
-        self._stdout = services.secrets.redactor.stream()
+        self._stdout = self.secrets.redactor.stream()
         self._config = services.config.executors[assignment.executor]
         self._work: Work | None = None
         self._step: asyncio.Task[None] | None = None
         self._stop_reason: Failure | None = None
         self._working = True
         self._heard_at = 0.0
+        self._frozen_at: float | None = None
+        self._confinements: set[Confinement] = set()
         self._log = log.bind(task_id=assignment.task_id, run=assignment.run, executor=assignment.executor)
 
     async def run(self) -> None:
@@ -97,15 +102,14 @@ class ProcessAttempt(Attempt[Executor]):
         services, spec = self.services, self.assignment.spec
         await services.clock.until_running()
         await self.admit()
-        commands = [(check, checks.resolve(check, services.config)) for check in spec.verify]
+        checks = [resolve(check, services.config) for check in spec.verify]
         if spec.output_schema:
             await schema.check(spec.output_schema)
         self.learn_secrets()
-        self._stdout = services.secrets.redactor.stream()
 
         folder = Path(mkdtemp(dir=services.state.attempts, prefix=""))
         cleanup.push_async_callback(asyncio.to_thread, remove_tree, folder)
-        for name in ("home", "tmp", "artifacts", "input"):
+        for name in ("artifacts", "input"):
             (folder / name).mkdir()
         (folder / "input/payload.json").write_text(to_json(spec.payload), encoding="utf-8")
         found = await write_dependencies(
@@ -118,21 +122,17 @@ class ProcessAttempt(Attempt[Executor]):
         start.dependencies.extend(found.with_commits)
         if not self.resumes and not spec.follows:
             start.ClearField("checkpoint")
-        opening = services.workdirs.open(
-            start, self.artifacts, lambda: list(self.learn_secrets()), onto=spec.step.into
-        )
+        onto = spec.step.into if spec.step.stage == STAGE_DELIVER else ""
+        opening = services.workdirs.open(start, self.artifacts, lambda: list(self.learn_secrets()), onto=onto)
         workdir = await cleanup.enter_async_context(opening)
-        self.access = self._access_to(workdir, folder)
-        self.confinement = await cleanup.enter_async_context(services.isolation.confine(self.access))
-        self._work = work_for(spec)(self, workdir, folder, commands)
-        if services.clock.paused:
-            self.pause()
-        await self._work.do(found.digest)
+        place = await self._workplace(workdir, folder, cleanup)
+        self._stdout = self.secrets.redactor.stream()
+        self._work = work_for(spec)(self, workdir, place, folder, checks)
+        await self._work.do(found.digest, cleanup)
 
-    def _access_to(self, workdir: Workdir, folder: Path) -> Access:
+    async def _workplace(self, workdir: Workdir, folder: Path, cleanup: AsyncExitStack) -> Workplace:
         assignment = self.assignment
         env = {
-            **workdir.env,
             "TASKYARD_TASK_ID": assignment.task_id,
             "TASKYARD_ATTEMPT": str(assignment.attempts),
             "TASKYARD_RUN": str(assignment.run),
@@ -142,15 +142,39 @@ class ProcessAttempt(Attempt[Executor]):
         }
         if _TRACE_PARENT.fullmatch(assignment.spec.trace_parent):
             env["TRACEPARENT"] = assignment.spec.trace_parent
-        return Access(
-            cwd=workdir.path,
-            home=folder / "home",
-            tmp=folder / "tmp",
-            writable=[*workdir.writable, folder / "artifacts"],
-            readable=[*workdir.readable, folder / "input"],
-            env=env,
-            allow_hosts=self._config.allow_hosts if isinstance(self._config, ProcessConfig) else (),
-        )
+        inputs = Inputs(env, readable=[folder / "input"], writable=[folder / "artifacts"])
+        if not isinstance(workdir, RepositoryWorkdir):
+            return Workplace(self, workdir, folder, inputs)
+        opening = self.services.environments.open(self, workdir, assignment.spec.repo, self.allow_hosts)
+        return RepositoryWorkplace(self, workdir, folder, inputs, await cleanup.enter_async_context(opening))
+
+    @property
+    def allow_hosts(self) -> list[str]:
+        own = self._config.allow_hosts if isinstance(self._config, ProcessConfig) else []
+        return [*self.services.config.allow_hosts, *own]
+
+    @asynccontextmanager
+    async def confine(self, access: Access) -> AsyncIterator[Confinement]:
+        """Its processes are paused and resumed with the attempt."""
+        async with self.services.isolation.confine(access) as confinement:
+            self._confinements.add(confinement)
+            if self.services.clock.paused:
+                confinement.pause()
+            try:
+                yield confinement
+            finally:
+                self._confinements.discard(confinement)
+
+    @asynccontextmanager
+    async def waiting(self) -> AsyncIterator[None]:
+        self._frozen_at = self.elapsed()
+        try:
+            yield
+        finally:
+            self._started, self._frozen_at = self.services.clock.now() - self._frozen_at, None
+
+    def elapsed(self) -> float:
+        return super().elapsed() if self._frozen_at is None else self._frozen_at
 
     async def _wrap_up(self) -> None:
         self.report.amendments_seen = self.amendments_given
@@ -186,12 +210,12 @@ class ProcessAttempt(Attempt[Executor]):
                 self._step.cancel()
 
     def pause(self) -> None:
-        if self._work:
-            self.confinement.pause()
+        for confinement in self._confinements:
+            confinement.pause()
 
     def resume(self) -> None:
-        if self._work:
-            self.confinement.resume()
+        for confinement in self._confinements:
+            confinement.resume()
 
     def amend(self, index: int, text: str) -> None:
         if index >= self._amendments_received:
@@ -213,13 +237,13 @@ class ProcessAttempt(Attempt[Executor]):
         return bool(getattr(self._config, "resume", True))
 
     def learn_secrets(self) -> set[str]:
-        self.services.secrets.learn([*self.executor.secrets, *self.services.workdirs.secrets])
-        return self.services.secrets.values
+        self.secrets.learn([*self.executor.secrets, *self.services.workdirs.secrets])
+        return self.secrets.values
 
     def note(self, text: str) -> None:
         self.notice(text)
         if len(self.report.result.evidence.notes) < _MAX_NOTES:
-            self.report.result.evidence.notes.append(self.services.secrets.redactor.text(text)[:1000])
+            self.report.result.evidence.notes.append(self.secrets.redactor.text(text)[:1000])
 
     async def log(self, entry: LogEntry) -> None:
         if entry.kind not in (LOG_KIND_STDOUT, LOG_KIND_STDERR):

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from taskyard_node.clock import Clock
 from taskyard_node.config import NodeConfig
+from taskyard_node.disk import Disk
+from taskyard_node.environment.environments import Environments
 from taskyard_node.gateways import Gateways
 from taskyard_node.logs import LogShipper
 from taskyard_node.reports import Reports
@@ -29,6 +31,8 @@ class Services:
     secrets: Secrets
     isolation: Isolation
     workdirs: Workdirs
+    environments: Environments
+    disk: Disk
     clock: Clock = field(default_factory=Clock)
     # By token, each attempt that takes up a slot.
     attempts: dict[str, "Attempt[Any]"] = field(default_factory=dict)

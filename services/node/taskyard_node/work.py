@@ -1,7 +1,8 @@
-"""What happens in a workdir: setup, turns, checks, checkpoints, and collecting the outcome."""
+"""What happens in a workdir: turns, checks, checkpoints, and collecting the outcome."""
 
 import asyncio
 from collections.abc import Coroutine, Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,30 +13,29 @@ from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LogEntry
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,
     FAILURE_CODE_MERGE_CONFLICT,
-    FAILURE_CODE_SETUP_FAILED,
     FAILURE_CODE_TIMEOUT,
-    FAILURE_CODE_VERIFY_FAILED,
+    STAGE_PLAN,
+    STAGE_REVIEW,
     Checkpoint,
     Receipt,
     Result,
 )
 from taskyard_node import prompts, schema
-from taskyard_node.agents.files import set_aside
 from taskyard_node.artifact_folder import upload_folder
-from taskyard_node.checks import run_check
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.conversations import Conversations
 from taskyard_node.inputs import plain_input
-from taskyard_node.results import redacted, summarize
+from taskyard_node.results import redacted
+from taskyard_node.verification.named import Check
 from taskyard_node.workdir import Workdir
+from taskyard_node.workplace import Workplace
 
 if TYPE_CHECKING:
     from taskyard_node.process import ProcessAttempt
 
 Value = TypeVar("Value")
 
-_SUBJECT_LENGTH = 72
-_TAIL_IN_FAILURE = 1000
+_DESCRIPTION_LENGTH = 8000
 
 
 class Work:
@@ -43,11 +43,14 @@ class Work:
         self,
         attempt: "ProcessAttempt",
         workdir: Workdir,
+        place: Workplace,
         folder: Path,
-        checks: Sequence[tuple[str, Sequence[str]]],
+        checks: Sequence[Check],
     ) -> None:
-        self._attempt, self._workdir, self._folder, self._checks = attempt, workdir, folder, checks
-        self._spec, self._secrets = attempt.assignment.spec, attempt.services.secrets
+        self._attempt, self._workdir, self._place, self._folder = attempt, workdir, place, folder
+        self._spec, self._secrets = attempt.assignment.spec, attempt.secrets
+        self._only_reads = self._spec.step.stage in (STAGE_PLAN, STAGE_REVIEW)
+        self._checks = checks or ([] if self._only_reads else place.default_checks())
         self._is_agent = bool(attempt.executor.amend)
         self._conversations = Conversations(
             attempt, attempt.executor, attempt.artifacts, self._secrets, folder
@@ -56,16 +59,17 @@ class Work:
         self._receipt = Receipt()
         self._amendments_held = 0
         self._began = False
-        # From a commit until the next turn, the folder may hold what the checks wrote, which is not work.
+        # From a commit until the next turn.
         self._committed = False
         self._saving = asyncio.Lock()
 
-    async def do(self, digest: str) -> None:
-        await self._set_up()
+    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+        about_environment = await self._place.open(cleanup)
         if cause := await self._conversations.restore():
             self._attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
         self._began = True
-        prompt = await self._first_prompt(digest)
+        if (prompt := await self._first_prompt(digest)) and self._is_agent:
+            prompt = prompts.joined(prompt, about_environment)
         await until_first_ends(self._take_turns(prompt), self._save_periodically())
 
     async def _first_prompt(self, digest: str) -> str:
@@ -78,14 +82,6 @@ class Work:
         else:
             prompt = prompts.opening(assignment, digest, self._folder / "input/dependencies.json")
         return prompts.joined(prompt, prompts.conflicts(self._workdir.conflicts))
-
-    async def _set_up(self) -> None:
-        if setup := self._workdir.setup:
-            ran = await run_check(self._attempt, setup, ["/bin/sh", "-c", setup], self._secrets)
-            if ran.exit_code:
-                message = f"The repository's setup command {prompts.describe_check(ran, _TAIL_IN_FAILURE)}"
-                raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, message)
-            await self._workdir.setup_finished()
 
     async def _take_turns(self, prompt: str) -> None:
         allowed = (self._spec.verify_rounds or DEFAULT_VERIFY_ROUNDS) if self._is_agent else 1
@@ -104,10 +100,11 @@ class Work:
 
     async def _turn(self, prompt: str) -> None:
         attempt = self._attempt
-        await self._discard_what_checks_wrote()
+        news = await self._place.before_turn()
         self._committed, self._receipt = False, Receipt()
         await attempt.services.clock.until_running()
         if self._is_agent:
+            prompt = prompts.joined(prompt, news)
             await attempt.log(LogEntry(kind=LOG_KIND_PROMPT, text=prompt))
         try:
             self._answer = await attempt.executor.turn(attempt, prompt)
@@ -127,37 +124,29 @@ class Work:
     async def _judge(self, rounds: int) -> None:
         if self._spec.output_schema:
             await schema.fill_data(self._spec.output_schema, self._answer)
-        subject = summarize(self._secrets.redactor.text(self._spec.prompt[:1000]))[:_SUBJECT_LENGTH]
+        answer = self._answer.output if self._is_agent and not self._spec.output_schema else ""
+        # Cut after a margin, so that no half of a secret is left.
+        texts = (
+            self._secrets.redactor.text(text[: 4 * _DESCRIPTION_LENGTH])
+            for text in (self._spec.prompt, answer)
+        )
         async with self._saving:
-            commit = await _to_the_end(self._workdir.commit(subject))
+            commit = await _to_the_end(self._workdir.commit(*(text[:_DESCRIPTION_LENGTH] for text in texts)))
             self._committed = True
-        if self._checks:
-            await self._check(commit, rounds)
+        await self._check(commit, rounds, protect=not self._only_reads)
 
-    async def _check(self, commit: str, rounds: int) -> None:
+    async def _check(self, commit: str, rounds: int, *, protect: bool = False) -> None:
         self._receipt = Receipt(commit_sha=commit, rounds=rounds)
-        with set_aside(self._attempt.access.home, self._folder):
-            for check, argv in self._checks:
-                if self._receipt.checks:  # An earlier check, such as a formatter, may have edited the files.
-                    await _to_the_end(self._workdir.restore(keep_new=True))
-                self._receipt.checks.append(await run_check(self._attempt, check, argv, self._secrets))
-        if failed := [ran for ran in self._receipt.checks if ran.exit_code]:
-            raise AttemptFailed(
-                FAILURE_CODE_VERIFY_FAILED, f"The check {prompts.describe_check(failed[0], _TAIL_IN_FAILURE)}"
-            )
+        await self._place.check(commit, self._checks, self._receipt, protect=protect)
 
     def _request_for_repair(self, failed: AttemptFailed) -> str:
-        if failed.failure.code == FAILURE_CODE_VERIFY_FAILED:
-            return prompts.failed_checks(ran for ran in self._receipt.checks if ran.exit_code)
+        if failed.repair:
+            return failed.repair
         if failed.failure.code == FAILURE_CODE_INVALID_OUTPUT:
             return prompts.wrong_answer(failed.failure.message)
         if failed.failure.code == FAILURE_CODE_MERGE_CONFLICT:
             return prompts.conflicts(self._workdir.conflicts)
         return ""
-
-    async def _discard_what_checks_wrote(self) -> None:
-        if self._committed and self._checks:
-            await _to_the_end(self._workdir.restore())
 
     async def _save_periodically(self) -> None:
         services = self._attempt.services
@@ -174,13 +163,13 @@ class Work:
             return
         try:
             if published is None:
-                await self._discard_what_checks_wrote()
                 checkpoint = await self._workdir.snapshot()
             else:
                 checkpoint = Checkpoint(
                     commit_sha=published.commit_sha,
                     base_sha=published.base_sha,
                     bundle_artifact_id=published.bundle_artifact_id,
+                    start_sha=published.line.start_sha,
                 )
         except (AttemptFailed, TaskyardError, OSError) as error:
             attempt.note(f"No checkpoint was saved: {error}")
@@ -192,6 +181,8 @@ class Work:
             redact = self._secrets.redactor.text
             checkpoint.executor = attempt.assignment.executor
             checkpoint.amendments_seen = self._amendments_held
+            if self._place.history.ByteSize():
+                checkpoint.check_history.CopyFrom(self._place.history)
             checkpoint.note = prompts.handoff(attempt.assignment, ending, attempt.last_words, redact)
             attempt.save(checkpoint)
 
@@ -199,6 +190,7 @@ class Work:
         """Fill in the report, however the work ended."""
         attempt, report = self._attempt, self._attempt.report
         attempt.learn_secrets()
+        await self._place.stop()
         self._describe(report.result)
         if not self._began:
             return
@@ -211,6 +203,7 @@ class Work:
             await self._store_output(report.result)
             if not attempt.stopped or report.failure.code == FAILURE_CODE_TIMEOUT:
                 folder = self._folder / "artifacts"
+                await self._place.collect_artifacts()
                 await upload_folder(folder, self._folder, attempt.artifacts, self._secrets, attempt.note)
         except Exception as error:
             attempt.fail(error)
@@ -225,9 +218,9 @@ class Work:
         output, self._answer.output = self._answer.output, ""
         result.MergeFrom(self._answer)
         self._answer.output = output
-        if self._attempt.starts_processes or self._checks or self._workdir.setup:
-            result.evidence.isolation = self._attempt.confinement.isolation
-        if self._receipt.checks:
+        if self._attempt.starts_processes or self._checks:
+            result.evidence.isolation = self._attempt.services.isolation.mode
+        if self._receipt.checks or self._receipt.verdict:
             result.receipt.CopyFrom(self._receipt)
 
     async def _store_output(self, result: Result) -> None:

@@ -73,7 +73,8 @@ class Thread:
             # With no cwd here, Codex does not mark the repository as trusted.
             self._conversation.id = (await self._ask("thread/start"))["thread"]["id"]
             return
-        place = {"cwd": str(self._turn.run.access.cwd), "permissions": profile}
+        access = self._turn.run.access
+        place = {"cwd": str(access.inside(access.cwd)), "permissions": profile}
         await self._ask("thread/resume", threadId=self._conversation.id, excludeTurns=True, **place)
 
     async def take_turn(self, prompt: str) -> None:

@@ -7,7 +7,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
-from tempfile import mkdtemp
 from typing import BinaryIO
 
 from taskyard.limits import MIB
@@ -15,11 +14,6 @@ from taskyard.limits import MIB
 MAX_CONVERSATION_BYTES = 256 * MIB
 # How container isolation marks a folder that the node and the runner, who are two users, both work in.
 _SHARED = stat.S_ISGID | stat.S_IWGRP
-# Where the CLIs keep their config, keys and conversations.
-_AGENTS_OWN = (
-    *(".codex", ".claude", ".claude.json"),
-    *(".config/opencode", ".local/share/opencode", ".opencode-session.json"),
-)
 
 
 @contextmanager
@@ -104,21 +98,3 @@ def copy_out(home: Path, pattern: str, into: Path) -> bool:
             new.truncate(whole)
         return whole > 0
     return False
-
-
-@contextmanager
-def set_aside(home: Path, outside: Path) -> Iterator[None]:
-    """Take the agent's files out of the home for a while. The rest stays: setup may have put tools there."""
-    aside, moved = Path(mkdtemp(dir=outside)), {}
-    try:
-        for number, path in enumerate(map(PurePath, _AGENTS_OWN)):
-            with suppress(FileNotFoundError, NotADirectoryError), _parent(home, path) as folder:
-                os.rename(path.name, aside / str(number), src_dir_fd=folder)
-                moved[path] = aside / str(number)
-        yield
-    finally:
-        for path, kept in moved.items():
-            with suppress(OSError), _parent(home, path, create=True) as folder:
-                with suppress(FileNotFoundError):
-                    os.rename(path.name, f"{kept}-replaced", src_dir_fd=folder)
-                os.rename(kept, path.name, dst_dir_fd=folder)

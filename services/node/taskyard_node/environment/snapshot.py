@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Mapping
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -44,6 +45,12 @@ class GitSnapshot:
         if entry.blob not in self._blobs:
             self._blobs[entry.blob] = self._run("cat-file", "blob", entry.blob)
         return self._blobs[entry.blob]
+
+    def through(self, git: Git) -> "GitSnapshot":
+        """The same, with all that it has read, for when the first git folder is gone."""
+        other = copy(self)
+        other._git = git
+        return other
 
     def _run(self, *args: str) -> bytes:
         done = subprocess.run(["git", *args], cwd=self._git.cwd, env=self._git.env, capture_output=True)

@@ -96,7 +96,7 @@ class AcpAgent(Agent[Config]):
         offered = (await agent.initialize(acp.PROTOCOL_VERSION, client_info=about)).agent_capabilities
         text = prompt
         if not (earlier and offered and offered.load_session and await _load(agent, run)):
-            conversation.id = (await agent.new_session(cwd=str(run.access.cwd), mcp_servers=[])).session_id
+            conversation.id = (await agent.new_session(cwd=_cwd(run), mcp_servers=[])).session_id
             conversation.usage.Clear()
             if earlier:
                 await turn.notice(f"{self.name} starts a new session, and is given the earlier messages")
@@ -115,9 +115,13 @@ class AcpAgent(Agent[Config]):
             await client.end_message()
 
 
+def _cwd(run: Run) -> str:
+    return str(run.access.inside(run.access.cwd))
+
+
 async def _load(agent: acp.Agent, run: Run) -> bool:
     try:
-        await agent.load_session(cwd=str(run.access.cwd), session_id=run.conversation.id, mcp_servers=[])
+        await agent.load_session(cwd=_cwd(run), session_id=run.conversation.id, mcp_servers=[])
     except acp.RequestError:
         return False
     return True

@@ -88,7 +88,7 @@ class Claude(Cli):
         return not (any(given) or self.login.read() or "apiKeyHelper" in self.config.settings)
 
     def launch(self, run: Run) -> Launch:
-        home, config = run.access.home, self.config
+        home, inside, config = run.access.home, run.access.inside, self.config
         env = self._variables()
         self.keep_secret(env)
         args = list(_ARGUMENTS)
@@ -112,14 +112,13 @@ class Claude(Cli):
         if (schema := object_schema(run)) and len(text := json.dumps(schema)) < _LONGEST_ARGUMENT:
             args.append(f"--json-schema={text}")
         found = instructions(run, "CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
-        args += (f"--append-system-prompt-file={path}" for path in found)
+        args += (f"--append-system-prompt-file={inside(path)}" for path in found)
         files.write(home, PurePath(".claude/settings.json"), json.dumps(settings))
+        shell = files.write(home, PurePath(".claude/shell.sh"), f"unset {' '.join(_KEYS)}\n")
         env |= {
-            "CLAUDE_CONFIG_DIR": str(home / ".claude"),
-            "CLAUDE_CODE_TMPDIR": str(run.access.tmp),
-            "CLAUDE_ENV_FILE": str(
-                files.write(home, PurePath(".claude/shell.sh"), f"unset {' '.join(_KEYS)}\n")
-            ),
+            "CLAUDE_CONFIG_DIR": str(inside(home / ".claude")),
+            "CLAUDE_CODE_TMPDIR": str(inside(run.access.tmp)),
+            "CLAUDE_ENV_FILE": str(inside(shell)),
         }
         return Launch([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
 
@@ -133,7 +132,7 @@ class Claude(Cli):
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         if self.resumable(run):
-            project = re.sub(r"[^A-Za-z0-9]", "-", str(run.access.cwd))[:200]
+            project = re.sub(r"[^A-Za-z0-9]", "-", str(run.access.inside(run.access.cwd)))[:200]
             path = PurePath(".claude/projects", project, f"{run.conversation.id}.jsonl")
             await asyncio.to_thread(files.copy_in, saved, run.access.home, path)
 

@@ -108,7 +108,7 @@ class Codex(Cli):
         written = files.write(run.access.home, PurePath(".codex/config.toml"), text)
         # Its log is the only place where Codex says how long it was told to wait.
         env |= {
-            "CODEX_HOME": str(written.parent),
+            "CODEX_HOME": str(run.access.inside(written.parent)),
             "CODEX_REFRESH_TOKEN_URL_OVERRIDE": NO_TOKEN_SERVICE,
             "NO_COLOR": "1",
             "RUST_LOG": "off,codex_core::responses_retry=warn",

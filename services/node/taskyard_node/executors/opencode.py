@@ -95,11 +95,11 @@ class OpenCode(Cli):
         for name, text in _config_files(self._settings(run)).items():
             files.write(home, PurePath(name), text)
         # Without --dir, an inherited $PWD counts for more than the real folder.
-        args = ["run", "--format=json", f"--dir={run.access.cwd}"]
+        args = ["run", "--format=json", f"--dir={run.access.inside(run.access.cwd)}"]
         args.append(f"--session={run.conversation.id}" if run.conversation.id else "--title=Taskyard")
         if not self.keeps_own_sandbox(run):
             args.append("--auto")
-        return Launch([*args, *self.config.args], self._variables(home))
+        return Launch([*args, *self.config.args], self._variables(run.access.inside(home)))
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         conversation, reason, failure = turn.run.conversation, "", None
@@ -140,13 +140,13 @@ class OpenCode(Cli):
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
         # Its database is the task's, so it is read in the sandbox. An export to a pipe gets cut short.
-        to_file = ["/bin/sh", "-c", 'exec "$@" > "$0"', str(run.access.home / _EXPORT)]
+        to_file = ["/bin/sh", "-c", 'exec "$@" > "$0"', str(run.access.inside(run.access.home / _EXPORT))]
         exported = self.resumable(run) and await self._run(run, ["export", run.conversation.id], to_file)
         return exported and await self.save_file(run, str(_EXPORT), into)
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         await asyncio.to_thread(files.copy_in, saved, run.access.home, _EXPORT)
-        await self._run(run, ["import", str(run.access.home / _EXPORT)])
+        await self._run(run, ["import", str(run.access.inside(run.access.home / _EXPORT))])
 
     async def _run(self, run: Run, args: list[str], wrapper: Sequence[str] = ()) -> bool:
         launch = Launch([*args, "--pure"], self.launch(run).env)
@@ -201,7 +201,9 @@ class OpenCode(Cli):
             # These two run programs that a repository chooses, such as its own node_modules/.bin.
             "formatter": False,
             "lsp": False,
-            "instructions": [str(path) for path in instructions(run, "AGENTS.md", "CLAUDE.md")],
+            "instructions": [
+                str(run.access.inside(path)) for path in instructions(run, "AGENTS.md", "CLAUDE.md")
+            ],
         }
         if self.keeps_own_sandbox(run):
             allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}

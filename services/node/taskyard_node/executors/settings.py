@@ -1,10 +1,19 @@
 """The settings that executors of several kinds share."""
 
 import os
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, field_validator
 
 from taskyard.addresses import AllowList
+
+
+def _parsed(entries: list[str]) -> list[str]:
+    AllowList(entries)
+    return entries
+
+
+AllowedHosts = Annotated[list[str], AfterValidator(_parsed)]
 
 
 class ExecutorConfig(BaseModel):
@@ -26,13 +35,7 @@ class ProcessConfig(ExecutorConfig):
 
     pass_env: list[str] = []
     env: dict[str, str] = {}
-    allow_hosts: list[str] = []
-
-    @field_validator("allow_hosts")
-    @classmethod
-    def _parse(cls, entries: list[str]) -> list[str]:
-        AllowList(entries)
-        return entries
+    allow_hosts: AllowedHosts = []
 
     def environment(self) -> dict[str, str]:
         return {name: os.environ[name] for name in self.pass_env if name in os.environ} | self.env

@@ -5,20 +5,21 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 
-from taskyard.addresses import AllowList
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.etc import USER, mirror_etc
-from taskyard_node.sandbox.network import allow_more_descriptors, way_out
-from taskyard_node.sandbox.process import KEEPER_COMMAND, KeeperLost, Launch, local_keeper
+from taskyard_node.sandbox.namespaces import shared_namespaces
+from taskyard_node.sandbox.network import allow_more_descriptors, pointers, way_out
+from taskyard_node.sandbox.process import KEEPER_COMMAND, KeeperLost, Launch, Launcher, local_keeper
 from taskyard_node.sandbox.view import View, tool_locations
 
 _OR_HOST = 'or set isolation = "host" to run tasks unconfined'
 _FLAGS = (
-    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-net", "--unshare-uts"),
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"),
     *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
 )
 # How soon a newly installed tool or a change in /etc is seen.
@@ -38,18 +39,34 @@ class Bubblewrap:
         allow_more_descriptors()
 
     @asynccontextmanager
-    async def launch(self, argv: Sequence[str], access: Access) -> AsyncIterator[Launch]:
-        allowed = AllowList(access.allow_hosts)
+    async def open(self, access: Access) -> AsyncIterator[Launcher]:
+        if not (access.layers or access.shared_network):
+            yield self._launch
+            return
         bwrap = _find_bwrap()
+        async with AsyncExitStack() as stack:
+            with _explained():
+                async with AsyncExitStack() as opening:
+                    control, enter = await opening.enter_async_context(
+                        shared_namespaces(bwrap, access.layers)
+                    )
+                    port = await opening.enter_async_context(way_out(control, access))
+                    stack.push_async_callback(opening.pop_all().aclose)
+            yield partial(self._launch, enter=enter, proxy_port=port)
+
+    @asynccontextmanager
+    async def _launch(
+        self, argv: Sequence[str], access: Access, enter: Sequence[str] = (), proxy_port: int = 0
+    ) -> AsyncIterator[Launch]:
         files = (await self._view(tool_locations(access))).arguments(argv[0], access)
-        user = ("--uid", str(self._uid), "--gid", str(self._gid))
-        command = [bwrap, *_FLAGS, *user, *files, "--", *KEEPER_COMMAND, "sandbox"]
-        try:
-            # The task's variables go to the keeper, inside: LD_PRELOAD must not reach bubblewrap itself.
-            async with local_keeper(command, {}) as control, way_out(control, allowed, access.env) as proxy:
-                yield Launch(control, {"USER": USER, "LOGNAME": USER, **proxy})
-        except KeeperLost as error:
-            raise KeeperLost(f"The sandbox cannot start ({error}): {_remedy(str(error))}") from None
+        own = ("--uid", str(self._uid), "--gid", str(self._gid), *(() if enter else ("--unshare-net",)))
+        command = [*enter, _find_bwrap(), *_FLAGS, *own, *files, "--", *KEEPER_COMMAND, "sandbox"]
+        with _explained():
+            async with AsyncExitStack() as stack:
+                # The task's variables go to the keeper, inside: LD_PRELOAD must not reach bubblewrap itself.
+                control = await stack.enter_async_context(local_keeper(command, {}))
+                port = proxy_port or await stack.enter_async_context(way_out(control, access))
+                yield Launch(control, {"USER": USER, "LOGNAME": USER, **pointers(port, access.env)})
 
     async def _view(self, env: Mapping[str, str]) -> View:
         async with self._refreshing:
@@ -61,6 +78,14 @@ class Bubblewrap:
             if key not in self._views:
                 self._views[key] = await asyncio.to_thread(View, env, self._hidden, self._etc)
             return self._views[key]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except KeeperLost as error:
+        raise KeeperLost(f"The sandbox cannot start ({error}): {_remedy(str(error))}") from None
 
 
 def _find_bwrap() -> str:

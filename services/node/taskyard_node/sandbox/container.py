@@ -49,6 +49,11 @@ class Container:
     async def sweep(self) -> None:
         await asyncio.to_thread(_close_to_others, self._state_dir)
 
+    def share(self, folder: Path) -> bool:
+        if self._socket and self._socket.exists():
+            share(str(folder), self._socket.stat().st_gid)
+        return True
+
     async def _connect(self, control: socket.socket) -> int:
         """Reach a new keeper in the runner's container. Gives the group that the two users share."""
         if self._socket is None:

@@ -45,4 +45,5 @@ def writable_paths(access: Access) -> list[Path]:
 
 
 def folders(access: Access) -> dict[str, str]:
-    return {"HOME": str(access.home), "TMPDIR": str(access.tmp), "PWD": str(access.cwd)}
+    own = {"HOME": access.home, "TMPDIR": access.tmp, "PWD": access.cwd}
+    return {name: str(access.inside(path)) for name, path in own.items()}

@@ -1,23 +1,26 @@
 """A node's way of running processes, and each attempt's share of it."""
 
 import asyncio
+import hashlib
+import os
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from taskyard.errors import invalid, quoted
 from taskyard.home import Home
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED
-from taskyard_node.contract import Access, AttemptFailed, Confinement, Process
+from taskyard_node.contract import Access, AttemptFailed, Confinement, Layer, Process
+from taskyard_node.folders import in_thread, remove_tree
 from taskyard_node.sandbox import environment, keeper
 from taskyard_node.sandbox.bubblewrap import Bubblewrap
 from taskyard_node.sandbox.container import Container
 from taskyard_node.sandbox.host import Host
-from taskyard_node.sandbox.process import KeeperLost, KeptProcess, Launch
+from taskyard_node.sandbox.process import KeeperLost, KeptProcess, Launcher
 
-Launcher = Callable[[Sequence[str], Access], AbstractAsyncContextManager[Launch]]
+FIXED_ROOT = Path("/taskyard")
 
 # Its arguments are the files that must be unreadable. It prints what is wrong.
 _PROBE = """
@@ -49,16 +52,21 @@ class Isolation:
         self._hidden = hidden
         self._host = Host(self._state_dir)
         self._inherited = environment.inherited()
-        self._launch: Launcher
+        self._open: Callable[[Access], AbstractAsyncContextManager[Launcher]]
         self._sweep = self._host.sweep
+        self._container: Container | None = None
+        self._has_overlays: asyncio.Task[bool] | None = None
+        self._tmp, self._tmp_prefix = self._state_dir / "tmp", ""
         if mode == "sandbox":
-            self._launch = Bubblewrap(self._state_dir, hidden).launch
+            self._open = Bubblewrap(self._state_dir, hidden).open
         elif mode == "container":
             setting = runner_socket or Home().get("node_runner_socket")
-            container = Container(self._state_dir, Path(setting) if setting else None)
-            self._launch, self._sweep = container.launch, container.sweep
+            container = self._container = Container(self._state_dir, Path(setting) if setting else None)
+            self._open, self._sweep = lambda _: nullcontext(container.launch), container.sweep
         elif mode == "host":
-            self._launch = self._host.launch
+            self._open = lambda _: nullcontext(self._host.launch)
+            self._tmp = Path("/tmp")
+            self._tmp_prefix = f"ty{hashlib.sha256(bytes(self._state_dir)).hexdigest()[:6]}-"
         else:
             raise invalid(f'{quoted(mode)} is no kind of isolation: use "sandbox", "container" or "host"')
 
@@ -78,15 +86,62 @@ class Isolation:
     async def sweep(self) -> None:
         """Call at start. Ends what a crashed node left, where its keepers were killed along with it."""
         await self._sweep()
+        for left in self._tmp.glob(f"{self._tmp_prefix}*"):
+            if not left.is_symlink():
+                await in_thread(remove_tree, left)
+
+    def fixed(self, folders: Mapping[str, Path]) -> dict[Path, Path]:
+        """For Access.shown_at: each folder under its name, at a path that is the same for every task."""
+        return {path: FIXED_ROOT / name for name, path in folders.items()} if self.mode == "sandbox" else {}
+
+    @asynccontextmanager
+    async def temporary_folder(self) -> AsyncIterator[Path]:
+        """For TMPDIR. Tasks know it by a short path, since that of a Unix socket has 107 bytes at most."""
+        self._tmp.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=self._tmp, prefix=self._tmp_prefix))
+        try:
+            yield folder
+        finally:
+            await in_thread(remove_tree, folder)
+
+    async def has_overlays(self) -> bool:
+        """Whether Access.layers work here. It runs one small process to find out, once."""
+        self._has_overlays = self._has_overlays or asyncio.create_task(self._try_overlay())
+        return await asyncio.shield(self._has_overlays)
+
+    def share(self, folder: Path) -> bool:
+        """Give a folder now the rights that its first process would. Whether this mode needs that."""
+        return self._container is not None and self._container.share(folder)
 
     @asynccontextmanager
     async def confine(self, access: Access) -> AsyncIterator[Confinement]:
-        env = {**self._inherited, **environment.folders(access), **access.env}
-        confinement = _Confinement(self.mode, self._launch, replace(access, env=env))
+        access = replace(access, env={**self._inherited, **environment.folders(access), **access.env})
+        stack = AsyncExitStack()
+        try:
+            launch = await stack.enter_async_context(self._open(access))
+        except KeeperLost as error:
+            raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, str(error)) from None
+        confinement = _Confinement(self.mode, launch, access)
+        stack.push_async_callback(confinement.close)
         try:
             yield confinement
         finally:
-            await confinement.close()
+            await _to_the_end(stack)
+
+    async def _try_overlay(self) -> bool:
+        if self.mode != "sandbox":
+            return False
+        async with self.temporary_folder() as folder:
+            lower, upper = folder / "lower", folder / "upper"
+            upper.mkdir()
+            (lower / "folder").mkdir(parents=True)
+            (lower / "file").touch()
+            access = Access(upper, upper, upper, layers=[Layer(lower, upper, folder)])
+            trial = ["/bin/sh", "-c", "test -f file && echo >> file && rmdir folder && mkdir folder"]
+            with suppress(AttemptFailed):
+                async with self.confine(access) as confinement, confinement.spawn(trial) as process:
+                    return await process.wait() == 0
+        return False
 
     async def _probe(self, folder: Path) -> str | None:
         hidden = [path.absolute() for path in self._hidden]
@@ -119,9 +174,13 @@ class _Confinement:
         readable: Sequence[Path] = (),
         writable: Sequence[Path] = (),
     ) -> AsyncIterator[Process]:
+        env = {**self._access.env, **(env or {})}
+        env["PATH"] = os.pathsep.join(
+            dict.fromkeys([*self._access.first_on_path, *env["PATH"].split(os.pathsep)])
+        )
         access = replace(
             self._access,
-            env={**self._access.env, **(env or {})},
+            env=env,
             readable=[*self._access.readable, *readable],
             writable=[*self._access.writable, *writable],
         )
@@ -140,7 +199,7 @@ class _Confinement:
                 await self._running.wait()
                 process = KeptProcess(launch)
                 stack.push_async_callback(process.end)
-                await process.start(argv, access.cwd, access.env)
+                await process.start(argv, access.inside(access.cwd), access.env)
                 self._processes.add(process)
                 if not self._running.is_set():
                     process.order(keeper.PAUSE)

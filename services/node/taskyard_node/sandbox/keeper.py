@@ -18,6 +18,8 @@ import sys
 # Orders are one byte each. START carries three descriptors, and is followed by a length and the request.
 NEW_SOCKET = {_socket.AF_INET: b"4", _socket.AF_INET6: b"6"}
 START, PAUSE, RESUME = b"s", b"p", b"r"
+MOUNT = b"m"  # Followed by a length, and the lower, upper and work folder of each overlay.
+_MS_NOSUID, _MS_NODEV = 2, 4
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 _ROUNDS = 1000  # Bounds the chase after a tree that forks as fast as it is signalled.
 
@@ -28,7 +30,10 @@ else:
 
 
 def pack_request(cwd: str, argv: list[str], env: list[str], shared: list[str]) -> bytes:
-    fields = [cwd, str(len(argv)), str(len(env)), *argv, *env, *shared]
+    return pack([cwd, str(len(argv)), str(len(env)), *argv, *env, *shared])
+
+
+def pack(fields: list[str]) -> bytes:
     if any("\0" in field for field in fields):
         raise ValueError("an argument or a variable holds a NUL character")
     body = os.fsencode("\0".join(fields))
@@ -38,6 +43,16 @@ def pack_request(cwd: str, argv: list[str], env: list[str], shared: list[str]) -
 def prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def mount_overlay(lower: str, upper: str, work: str) -> None:
+    """Over the upper folder itself. Without `volatile`, its end would wait for the whole disk to sync."""
+    folders = tuple(os.open(path, os.O_PATH) for path in (lower, upper, work))  # A path may hold commas.
+    options = b"lowerdir=/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d" % folders
+    flags = ctypes.c_ulong(_MS_NOSUID | _MS_NODEV)
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.mount(b"overlay", os.fsencode(upper), b"overlay", flags, options + b",userxattr,volatile"):
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
 
 
 def descendants(root: int, spare: "set[int] | None" = None) -> set[int]:
@@ -130,7 +145,7 @@ class _Keeper:
 
     def serve(self) -> None:
         stdio = self._prepare()
-        cwd, argc, envc, *rest = os.fsdecode(self._read(int.from_bytes(self._read(4)))).split("\0")
+        cwd, argc, envc, *rest = self._read_fields()
         argv, rest = rest[: int(argc)], rest[int(argc) :]
         env, shared = rest[: int(envc)], rest[int(envc) :]
         woken, wake = os.pipe()
@@ -165,6 +180,9 @@ class _Keeper:
                 return list(memoryview(rights[0][2]).cast("i"))
             if not order:
                 raise EOFError
+            if order == MOUNT:
+                self._mount(self._read_fields())
+                continue
             try:
                 made = _socket.socket(families[order])
             except OSError:
@@ -173,6 +191,14 @@ class _Keeper:
             number = made.fileno().to_bytes(4, sys.byteorder)
             self.control.sendmsg([order], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, number)])
             made.close()
+
+    def _mount(self, folders: list[str]) -> None:
+        try:
+            for at in range(0, len(folders) - 2, 3):
+                mount_overlay(*folders[at : at + 3])
+        except OSError as error:
+            return self._say(str(error.strerror))
+        return self._say(str(os.getpid()))
 
     def _start(self, cwd: str, argv: list[str], env: list[str], stdio: list[int]) -> None:
         variables = {name: value for name, _, value in (entry.partition("=") for entry in env)}
@@ -226,6 +252,9 @@ class _Keeper:
                 return
             self._signal(signal.SIGKILL)
             select.select([], [], [], 0.002)
+
+    def _read_fields(self) -> list[str]:
+        return os.fsdecode(self._read(int.from_bytes(self._read(4)))).split("\0")
 
     def _read(self, size: int) -> bytes:
         data = b""

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from taskyard.addresses import Address, AllowList, parse_address
+from taskyard_node.contract import Access
 from taskyard_node.sandbox.process import new_socket
 from taskyard_node.sandbox.proxy import Proxy, Stream, forward
 
@@ -35,16 +36,15 @@ def allow_more_descriptors() -> None:
 
 
 @asynccontextmanager
-async def way_out(
-    control: socket.socket, allowed: AllowList, env: Mapping[str, str]
-) -> AsyncIterator[dict[str, str]]:
-    """Serve the keeper's namespace. Gives the variables that point programs at the proxy."""
+async def way_out(control: socket.socket, access: Access) -> AsyncIterator[int]:
+    """Serve the keeper's namespace. Gives the proxy's port there."""
+    allowed = AllowList(access.allow_hosts)
     ports = await asyncio.to_thread(_host_ports, allowed)  # The kernel's table can take 15 ms to read.
     doors: dict[tuple[Address, int], Handler] = {
         (address, port): partial(forward, str(address), port) for address, port in ports
     }
     proxy_port = next(port for port in _PROXY_PORTS if (_LOOPBACK[0], port) not in doors)
-    doors[_LOOPBACK[0], proxy_port] = Proxy(allowed, env).serve
+    doors[_LOOPBACK[0], proxy_port] = Proxy(allowed, access.env).serve
     switchboard = _Switchboard()
     try:
         for (address, port), handler in doors.items():
@@ -52,12 +52,13 @@ async def way_out(
                 control, socket.AF_INET if address.version == 4 else socket.AF_INET6
             ):
                 switchboard.listen(listener, (str(address), port), handler)
-        yield _pointers(proxy_port, env)
+        yield proxy_port
     finally:
         await switchboard.close()
 
 
-def _pointers(port: int, env: Mapping[str, str]) -> dict[str, str]:
+def pointers(port: int, env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that send programs to the proxy."""
     url = f"http://127.0.0.1:{port}"
     usual = {"http_proxy": url, "https_proxy": url, "no_proxy": _OWN_SERVERS}
     # The JVM reads none of those.

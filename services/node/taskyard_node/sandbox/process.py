@@ -5,14 +5,14 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED
-from taskyard_node.contract import AttemptFailed
+from taskyard_node.contract import Access, AttemptFailed
 from taskyard_node.sandbox import keeper
 
 PYTHON = Path(sys.executable).resolve()
@@ -36,6 +36,9 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict)
     shared: Sequence[str] = ()
     ended_cleanly: bool = False
+
+
+Launcher = Callable[[Sequence[str], Access], AbstractAsyncContextManager[Launch]]
 
 
 @asynccontextmanager

@@ -62,7 +62,8 @@ class View:
         self._secrets = tools.secrets | own.secrets
 
     def arguments(self, program: str, access: Access) -> list[str]:
-        writable, untrusted = map(str, writable_paths(access)), _untrusted(access)
+        writable = [str(path) for path in writable_paths(access) if path not in access.shown_at]
+        untrusted = _untrusted(access)
         tools = Toolchain(untrusted, self._shown)
         if found := shutil.which(program, path=access.env["PATH"]):
             tools.add_program(found)
@@ -72,7 +73,7 @@ class View:
             for path in shown
             if not self._is_copied(path) and not self._is_shown(os.path.dirname(path), shown)
         }
-        links = {**self._links, **tools.links, HOME_LINK: str(access.home)}
+        links = {**self._links, **tools.links, HOME_LINK: str(access.inside(access.home))}
         for how, paths in ((_READ, map(str, access.readable)), (_WRITE, writable)):
             for real, on_the_way in map(trace, map(os.path.abspath, paths)):
                 # A task may have put a link where a folder was, to have its target shown to the next process.
@@ -85,7 +86,8 @@ class View:
             is_own = path in untrusted if path in self._hidden else is_within(path, untrusted)
             if is_shown and not is_own and os.path.realpath(path) == path:
                 mounts[path] = _COVER
-        return list(self._render(mounts, links))
+        moved = [word for own, shown in access.shown_at.items() for word in (_WRITE, str(own), str(shown))]
+        return [*moved, *self._render(mounts, links)]
 
     def _is_shown(self, path: str, shown: set[str]) -> bool:
         nearest = next((step for step in lineage(path) if step in shown or step in self._hidden), None)
@@ -152,7 +154,7 @@ def tool_locations(access: Access) -> dict[str, str]:
 
 
 def _untrusted(access: Access) -> set[str]:
-    return {os.path.realpath(path) for path in writable_paths(access)}
+    return {os.path.realpath(path) for path in writable_paths(access)} | {*map(str, access.shown_at.values())}
 
 
 def _private_files(folder: str) -> Iterator[str]:

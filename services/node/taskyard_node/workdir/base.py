@@ -7,36 +7,21 @@ from taskyard.v1.task_pb2 import Checkpoint, Result
 
 
 class Workdir(ABC):
-    """One attempt's folder. Every method raises AttemptFailed, and only `snapshot` may overlap a process.
+    """One attempt's folder. Every method raises AttemptFailed, and only `snapshot` may overlap an agent.
 
-    The order of use: run `setup` confined, if there is one, and call `setup_finished`. After each turn
-    `commit`, run the checks, and `restore` if another turn follows. At the end, `publish`.
+    The order of use: `commit` after each turn, and `publish` at the end.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        #: What the sandbox needs besides `path`: borrowed git objects and mounts, caches, and variables.
-        self.readable: list[Path] = []
-        self.writable: list[Path] = []
-        self.env: dict[str, str] = {}
-        #: The operator's shell command that prepares a fresh workdir, or "".
-        self.setup = ""
         #: For Evidence.notes.
         self.notes: list[str] = []
         #: Files with conflict markers from merging the dependencies. `commit` refuses while any remain.
         self.conflicts: list[str] = []
 
     @abstractmethod
-    async def setup_finished(self) -> None:
-        """Keep the files that the setup command made out of commits."""
-
-    @abstractmethod
-    async def commit(self, message: str) -> str:
+    async def commit(self, prompt: str, answer: str = "") -> str:
         """Record the files as one commit on the base, replacing any earlier one. "" in a plain folder."""
-
-    @abstractmethod
-    async def restore(self, *, keep_new: bool = False) -> None:
-        """Put the files back as the latest commit has them. Ignored files stay, and new ones if asked."""
 
     @abstractmethod
     async def publish(self) -> Result:

@@ -32,6 +32,7 @@ class Layout:
     commit: str
     tree: str
     gitlinks: dict[str, str]
+    attributes: frozenset[bytes]
     wants_lfs: bool
 
 

@@ -2,9 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+_RULES = {"setup", "inputs", "verify", "check_files", "protect", "copy_files", "squash", "services", "env"}
 
 
 def _absolute(path: Path) -> Path:
@@ -49,16 +51,28 @@ class RepositoryConfig(Credentials):
     known_hosts: AbsolutePath | None = None
     ca_file: AbsolutePath | None = None
 
-    setup: str = ""
+    # These override the keys of the repository's taskyard.toml, and are checked as those are.
+    setup: str | bool | None = None
+    inputs: list[str] = []
+    verify: list[str] = []
+    check_files: list[str] = []
+    protect: list[str] = []
+    copy_files: list[str] = Field(default=[], alias="copy")
+    squash: bool = False
+    services: dict[str, dict[str, Any]] = {}
+    env: dict[Variable, str] = {}
+
     caches: list[Variable] = []
     mounts: list[AbsolutePath] = []
-    env: dict[Variable, str] = {}
 
     author_name: OneLine = "Taskyard"
     author_email: OneLine = "taskyard@localhost"
     submodules: bool = True
     lfs: bool = True
     lfs_url: str = ""
+
+    def overrides(self) -> dict[str, Any]:
+        return self.model_dump(include=_RULES & self.model_fields_set, by_alias=True)
 
     def logins(self) -> list[Credentials]:
         return [self, self.push] if self.push else [self]

@@ -1,16 +1,12 @@
 """Reading and removing a folder that a task controls, and may still be changing."""
 
-import asyncio
 import errno
 import os
-import shutil
 import stat
-import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 from taskyard.errors import quoted
 from taskyard.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
@@ -18,8 +14,6 @@ from taskyard.redaction import SHORTEST_SECRET
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SECRET_IN_COMMIT
 from taskyard_node.contract import AttemptFailed
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Secrets = Callable[[], Iterable[str]]
 
 MAX_CHANGED_BYTES = 4 * MAX_ARTIFACT_BYTES
@@ -32,16 +26,6 @@ class Copied:
     missing: list[str] = field(default_factory=list)
     with_secrets: list[str] = field(default_factory=list)
     size: int = 0
-
-
-async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Like asyncio.to_thread, but a cancellation waits for it, so nothing is written after the cleanup."""
-    work = asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs))
-    try:
-        return await asyncio.shield(work)
-    except asyncio.CancelledError:
-        await asyncio.gather(work, return_exceptions=True)
-        raise
 
 
 def searchable(secrets: Iterable[str]) -> list[bytes]:
@@ -90,16 +74,6 @@ def unlink_inside(folder: Path, paths: Iterable[str]) -> None:
     for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError), _parent(folder, path) as (parent, name):
             os.unlink(name, dir_fd=parent)
-
-
-def remove_tree(path: Path) -> None:
-    try:
-        shutil.rmtree(path)
-    except (OSError, RecursionError):
-        # Read-only folders, as Go's module cache makes, and very deep ones. Neither command follows links.
-        if path.exists():
-            subprocess.run(["chmod", "-R", "u+rwx", path], capture_output=True)
-            subprocess.run(["rm", "-rf", path], capture_output=True)
 
 
 @contextmanager

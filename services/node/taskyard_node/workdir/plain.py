@@ -9,9 +9,10 @@ from tempfile import mkdtemp
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED, Checkpoint, Result
 from taskyard_node.contract import Artifacts, AttemptFailed
+from taskyard_node.folders import in_thread, remove_tree
 from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.failures import failing_as
-from taskyard_node.workdir.files import Secrets, copy_out, in_thread, remove_tree, searchable, secret_found
+from taskyard_node.workdir.files import Secrets, copy_out, searchable, secret_found
 
 Listing = dict[str, tuple[int, int]]
 
@@ -32,14 +33,8 @@ class PlainWorkdir(Workdir):
             await in_thread(_extract, archive, self.path)
             archive.unlink()
 
-    async def setup_finished(self) -> None:
-        """A plain folder has no setup command."""
-
-    async def commit(self, message: str) -> str:
+    async def commit(self, prompt: str, answer: str = "") -> str:
         return ""
-
-    async def restore(self, *, keep_new: bool = False) -> None:
-        """There is no commit to return to."""
 
     async def publish(self) -> Result:
         return Result()

@@ -2,13 +2,14 @@
 
 import asyncio
 import os
-import shutil
-from collections.abc import Callable
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
 
 from taskyard.bundles import WORK_REF, new_lfs_objects, write_bundle
 from taskyard.errors import quoted
-from taskyard.git import without_credentials
 from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.redaction import REDACTED
 from taskyard.v1.artifact_service_pb2 import (
@@ -35,63 +36,103 @@ from taskyard_node.workdir.config import RepositoryConfig
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.files import Secrets, searchable
 from taskyard_node.workdir.history import History, Start, require_sha, trailer
+from taskyard_node.workdir.pool import CheckoutFolder, CheckoutPool
 from taskyard_node.workdir.remote import Remote
-from taskyard_node.workdir.submodules import submodule_locations
 from taskyard_node.workdir.summary import summarise
-from taskyard_node.workdir.tree import Tree
+from taskyard_node.workdir.worktree import CloneOf, Worktree
 
-MAX_SUBMODULES = 200
+
+@dataclass(frozen=True)
+class Repository:
+    """One project's way to a repository on this node."""
+
+    project: str
+    location: str
+    clone: Clone
+    config: RepositoryConfig
+    pool: CheckoutPool
+    clone_of: CloneOf
+    #: Whether the clone, and so a checkout of it, outlasts the attempt.
+    lasting: bool
+
+    def take_folder(self) -> AbstractAsyncContextManager[CheckoutFolder]:
+        return self.pool.take(self.project, self.clone.path, lasting=self.lasting)
 
 
 class RepositoryWorkdir(Workdir):
     def __init__(
         self,
         folder: Path,
+        checkout: CheckoutFolder,
         assignment: Assignment,
-        clone: Clone,
-        config: RepositoryConfig,
+        repository: Repository,
         artifacts: Artifacts,
         secrets: Secrets,
     ) -> None:
-        super().__init__(folder / "work")
-        self.setup = config.setup
+        super().__init__(checkout.work)
+        self.repository = repository
+        self.worktree = Worktree(checkout, folder, repository.clone, repository.config)
         self._folder = folder
         self._assignment = assignment
         self._artifacts = artifacts
         self._secrets = secrets
-        self._tree = Tree(self.path, folder / "git", clone, config)
-        self._submodules: list[Tree] = []
+        self._tree = self.worktree.tree
+        self.git = self._tree.git
         self._history = History(self._tree, assignment, artifacts)
         self.start = Start("")
+        #: The commit where the line of work began. No task made it, so its taskyard.toml applies.
+        self.began = ""
+        #: From taskyard.toml.
+        self.squash = False
         self._committed = ("", "")  # The tree and its commit.
         self._saved = ("", Checkpoint())  # The tree and its checkpoint.
+        self._changes: dict[tuple[str, str], list[str]] = {}
         self._lock = asyncio.Lock()
 
-    async def prepare(self, onto: str, clone_of: Callable[[str], Clone | None]) -> None:
-        """`clone_of` gives the clone of a submodule's repository, if the node may touch that."""
+    async def prepare(self, onto: str) -> None:
         tree, history = self._tree, self._history
         start = self.start = await history.start(onto)
-        self.notes += history.notes
-        await self._check_out(tree, start.base, sorted(history.upstream))
+        self.began = start.target or start.base
+        await self.worktree.check_out(start.base, sorted(history.upstream))
         self._committed = (tree.base_tree, start.base)
         if start.work:
             await tree.apply(start.work)
         if start.conflicted_parents:
             self.conflicts = await history.conflicts_in(start.work or start.base)
-        await self._add_submodules(tree, self._assignment.spec.source.origin, clone_of)
-        for each in (tree, *self._submodules):
-            each.hand_over("taskyard")
-            self.readable += each.readable
+        await self.worktree.hand_over(self._assignment.spec.source.origin, self.repository.clone_of)
+        self.notes += [*history.notes, *self.worktree.notes]
 
-    async def setup_finished(self) -> None:
-        with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot list what the setup command made"):
-            await self._tree.ignore_untracked()
+    @asynccontextmanager
+    async def fresh_checkout(self, commit: str) -> AsyncIterator[Worktree]:
+        """Another folder, with nothing in it that this workdir's task has written but for the commit."""
+        repository = self.repository
+        async with AsyncExitStack() as stack:
+            with failing_as(FAILURE_CODE_SETUP_FAILED, f"Cannot check out {commit[:12]}"):
+                folder = await stack.enter_async_context(repository.take_folder())
+                scratch = Path(mkdtemp(dir=self._folder))
+                worktree = Worktree(
+                    folder, scratch, repository.clone, repository.config, self._tree.git_folder
+                )
+                await worktree.check_out(commit, sorted(self._history.upstream))
+                await worktree.hand_over(self._assignment.spec.source.origin, repository.clone_of)
+            yield worktree
 
-    async def commit(self, message: str) -> str:
+    async def line_start(self) -> str:
+        """What the latest commit's whole line of work is measured from."""
+        return self.began
+
+    async def changed(self, old: str, new: str) -> list[str]:
+        """The paths that differ between two commits."""
+        if old != new and (old, new) not in self._changes:
+            self._changes[old, new] = await self.git.fields("diff-tree", "-r", "-z", "--name-only", old, new)
+        return self._changes.get((old, new), [])
+
+    async def commit(self, prompt: str, answer: str = "") -> str:
+        message = prompt.lstrip().partition("\n")[0][:72].rstrip()
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot commit the workdir"):
                 secrets = searchable(self._secrets())
-                tree = await self._tree.capture(secrets, record=True)
+                tree = await self._tree.capture(secrets)
                 await self._refuse_conflicts(tree)
                 await self._refuse_submodule_edits()
                 for secret in secrets:
@@ -99,13 +140,6 @@ class RepositoryWorkdir(Workdir):
                 parents = self.start.conflicted_parents or [self.start.base]
                 self._committed = (tree, await self._commit(tree, parents, message))
                 return self._committed[1]
-
-    async def restore(self, *, keep_new: bool = False) -> None:
-        async with self._lock:
-            with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot restore the workdir after the checks"):
-                await self._tree.restore(keep_new=keep_new)
-                for submodule in self._present_submodules():
-                    await submodule.restore(keep_new=keep_new)
 
     async def publish(self) -> Result:
         async with self._lock:
@@ -165,47 +199,6 @@ class RepositoryWorkdir(Workdir):
             lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, self._history.upstream)
             await remote.push(tree.git_folder, commit, branch, lfs)
 
-    async def _check_out(self, tree: Tree, commit: str, upstream: list[str]) -> None:
-        await tree.check_out(commit)
-        if tree.wants_lfs and tree.config.lfs:
-            if not shutil.which("git-lfs"):
-                raise AttemptFailed(
-                    FAILURE_CODE_SETUP_FAILED,
-                    "The repository uses Git LFS: install git-lfs on the node, "
-                    "or set lfs = false in its [repositories] table",
-                )
-            await tree.clone.fetch_lfs(upstream)
-            await tree.replace_lfs_pointers()
-
-    async def _add_submodules(
-        self, parent: Tree, origin: str, clone_of: Callable[[str], Clone | None]
-    ) -> None:
-        if not (parent.gitlinks and self._tree.config.submodules):
-            return
-        for path, locations in (await submodule_locations(parent, origin)).items():
-            if not parent.is_folder(path):
-                continue
-            if not (clone := next(filter(None, map(clone_of, locations)), None)):
-                url = quoted(without_credentials(locations[-1]), 200)
-                self.notes.append(f"The submodule {quoted(path)} is empty: {url} is not in the node's repos")
-                continue
-            if len(self._submodules) == MAX_SUBMODULES:
-                raise AttemptFailed(
-                    FAILURE_CODE_LIMIT_EXCEEDED,
-                    f"The repository has more than {MAX_SUBMODULES} submodules: set submodules = false",
-                )
-            commit = await clone.commit_of(parent.gitlinks[path])
-            git_folder = self._folder / f"git-{len(self._submodules)}"
-            tree = Tree(parent.path / path, git_folder, clone, self._tree.config)
-            self._submodules.append(tree)
-            await self._check_out(tree, commit, [commit])
-            await self._add_submodules(tree, locations[-1], clone_of)
-
-    def _present_submodules(self) -> list[Tree]:
-        return [
-            each for each in self._submodules if self._tree.is_folder(str(each.path.relative_to(self.path)))
-        ]
-
     async def _refuse_conflicts(self, tree: str) -> None:
         if self.start.conflicted_parents:
             self.conflicts = await self._history.conflicts_in(tree)
@@ -217,8 +210,8 @@ class RepositoryWorkdir(Workdir):
             )
 
     async def _refuse_submodule_edits(self) -> None:
-        """The commit cannot hold them, so the checks must not see them and the task must not lose them."""
-        for submodule in self._present_submodules():
+        """The commit cannot hold them, and the task must not lose them."""
+        for submodule in self.worktree.present_submodules():
             name = quoted(str(submodule.path.relative_to(self.path)))
             tree = await submodule.capture([])
             if tree == submodule.base_tree:
@@ -229,8 +222,8 @@ class RepositoryWorkdir(Workdir):
                     f"The task edited the submodule {name}, which a commit of this repository cannot hold: "
                     "submit a task for the submodule's own repository",
                 )
-            await submodule.restore()
-            self.notes.append(f"New files in the submodule {name} were left out")
+            if (note := f"New files in the submodule {name} were left out") not in self.notes:
+                self.notes.append(note)
 
     async def _commit(self, tree: str, parents: list[str], message: str) -> str:
         if tree == self._tree.base_tree:

@@ -10,16 +10,19 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from tempfile import mkdtemp
 
 from taskyard.bundles import copy_shallow_marks
 from taskyard.git import Git, create_git_folder, nul_separated, write_ref
+from taskyard_node.folders import in_thread, remove_tree
+from taskyard_node.sandbox.paths import lineage
 from taskyard_node.workdir.clone import Clone, Layout
 from taskyard_node.workdir.config import RepositoryConfig
-from taskyard_node.workdir.files import copy_out, in_thread, remove_tree, secret_found, unlink_inside
+from taskyard_node.workdir.files import copy_out, secret_found, unlink_inside
 
 _PLATFORM = "ignorecase = true\nprecomposeunicode = true\n" if sys.platform == "darwin" else ""
 _LFS_FILTER = (("filter.lfs.process", "git-lfs filter-process"), ("filter.lfs.required", "true"))
@@ -30,7 +33,17 @@ _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 
 
 class Tree:
-    def __init__(self, path: Path, git_folder: Path, clone: Clone, config: RepositoryConfig) -> None:
+    """`index` may describe files that an earlier use left in `path`."""
+
+    def __init__(
+        self,
+        path: Path,
+        git_folder: Path,
+        clone: Clone,
+        config: RepositoryConfig,
+        index: Path | None = None,
+        borrow: Path | None = None,
+    ) -> None:
         self.path = path
         self.git_folder = git_folder
         self.clone = clone
@@ -38,13 +51,19 @@ class Tree:
         self.base = ""
         self.base_tree = ""
         self.gitlinks: dict[str, str] = {}
+        self.attributes: frozenset[bytes] = frozenset()
         self.wants_lfs = False
+        #: Untracked paths that no commit may hold, whatever the task does to the ignore rules.
+        self.withheld: set[str] = set()
+        #: The ctimes of tracked files that the setup edited. Until one moves, that edit is not the task's.
+        self.edited_by_setup: dict[str, int] = {}
+        self._stores = [git_folder, *([borrow] if borrow else []), clone.path]
         self._lfs = False
         self._handed_over = False
-        self._base_index = git_folder / "base-index"
-        self._recorded_index = git_folder / "recorded-index"
+        self._index = index or git_folder / "index-of-base"
         self._ignored = git_folder / "info/exclude"
-        create_git_folder(git_folder, borrow=[clone.path / "objects"], config=f"bare = true\n{_PLATFORM}")
+        borrowed = [store / "objects" for store in self._stores[1:]]
+        create_git_folder(git_folder, borrow=borrowed, config=f"bare = true\n{_PLATFORM}")
         self._ignored.parent.mkdir()
         self._ignored.touch()
         self.git = Git.isolated(git_folder).with_env(
@@ -58,24 +77,23 @@ class Tree:
     @property
     def readable(self) -> list[Path]:
         """What the task's own git reads from outside the workdir."""
-        stores = [self.git_folder, self.clone.path]
-        folders = [store / name for store in stores for name in ("objects", "lfs/objects")]
+        folders = [store / name for store in self._stores for name in ("objects", "lfs/objects")]
         return [*filter(Path.exists, folders), self._ignored.parent]
 
     async def check_out(self, commit: str) -> None:
         self.base = commit
         self.path.mkdir(exist_ok=True)
         copy_shallow_marks(self.clone.path, self.git_folder)
-        git = self._git(self._base_index).with_config([("checkout.workers", "0")])
+        git = self._git(self._index).with_config([("checkout.workers", "0")])
         await git.run("read-tree", "--reset", "-u", commit)
         if not (layout := self.clone.latest_layout) or layout.commit != commit:
             layout = self.clone.latest_layout = await self._read_layout(git, commit)
         self.base_tree, self.gitlinks, self.wants_lfs = layout.tree, layout.gitlinks, layout.wants_lfs
+        self.attributes = layout.attributes
         if self.gitlinks:  # Keeps git from looking into their git folders.
             await git.run(
                 "update-index", "--assume-unchanged", "-z", "--stdin", input=nul_separated(self.gitlinks)
             )
-        _link(self._base_index, self._recorded_index)
 
     async def _read_layout(self, git: Git, commit: str) -> Layout:
         tree, listing = await asyncio.gather(
@@ -83,22 +101,24 @@ class Tree:
         )
         links = re.findall(rb"\x00160000 (\w+) 0\t([^\0]+)", b"\0" + listing)
         wants_lfs = False
-        for folder in re.findall(rb"\x00100\d+ \w+ 0\t([^\0]*/|)\.gitattributes(?=\0)", b"\0" + listing):
+        files = re.findall(rb"\x00100\d+ (\w+) 0\t([^\0]*/|)\.gitattributes(?=\0)", b"\0" + listing)
+        for _, folder in files:
             rules = (self.path / os.fsdecode(folder) / ".gitattributes").read_bytes()
             wants_lfs |= re.search(rb"^[^#\n]*\sfilter=lfs", rules, re.MULTILINE) is not None
-        return Layout(commit, tree, {os.fsdecode(path): sha.decode() for sha, path in links}, wants_lfs)
+        gitlinks = {os.fsdecode(path): sha.decode() for sha, path in links}
+        return Layout(commit, tree, gitlinks, frozenset(blob + folder for blob, folder in files), wants_lfs)
 
     async def replace_lfs_pointers(self) -> None:
         """Swap in the content, which has been fetched or unpacked by now."""
         self._lfs = True
-        paths = await self._git(self._base_index).fields("ls-files", "-z", ":(attr:filter=lfs)")
+        paths = await self._git(self._index).fields("ls-files", "-z", ":(attr:filter=lfs)")
         await in_thread(unlink_inside, self.path, paths)
-        await self._write(self._base_index, paths)
-        _link(self._base_index, self._recorded_index)
+        await self._write(self._index, paths)
 
     async def apply(self, commit: str) -> None:
         """Bring back earlier work as uncommitted edits."""
-        await self._git(self._recorded_index, filters=True).run("read-tree", "--reset", "-u", commit)
+        _link(self._index, index := self.git_folder / "work-index")
+        await self._git(index, filters=True).run("read-tree", "--reset", "-u", commit)
 
     def hand_over(self, branch: str) -> None:
         """Give the task a git folder of its own."""
@@ -111,23 +131,24 @@ class Tree:
         )
         if self._lfs:
             config += '[filter "lfs"]\nprocess = git-lfs filter-process\nrequired = true\n'
-        stores = [self.git_folder / "objects", self.clone.path / "objects"]
+        stores = [store / "objects" for store in self._stores]
         create_git_folder(folder, borrow=stores, config=config)
         copy_shallow_marks(self.git_folder, folder)
         (folder / "packed-refs").write_bytes(self.clone.refs_for_tasks())
         write_ref(folder, f"refs/heads/{branch}", self.base)
         (folder / "HEAD").write_text(f"ref: refs/heads/{branch}\n")
-        shutil.copy2(self._base_index, folder / "index")
+        shutil.copy2(self._index, folder / "index")
 
-    async def capture(self, secrets: Sequence[bytes], *, record: bool = False) -> str:
-        """The id of a git tree with the files as they are. `record` makes it what `restore` returns to."""
+    async def capture(self, secrets: Sequence[bytes]) -> str:
+        """The id of a git tree with the files as they are."""
         scratch = Path(mkdtemp(dir=self.git_folder))
         try:
             index, copy = scratch / "index", scratch / "files"
             # Always from the base: a file that was seen earlier and is ignored by now must not stay in.
-            _link(self._base_index, index)
-            changed = await self._changed(index)
+            _link(self._index, index)
+            changed = [path for path in await self._changed(index) if not self._is_setups_edit(path)]
             untracked, placeholders = await self._untracked(index)
+            untracked = [path for path in untracked if self.withheld.isdisjoint(lineage(path))]
             removed = [path for path in self.gitlinks if not self.is_folder(path)]
             tree = self.base_tree
             if paths := sorted({*changed, *untracked, *placeholders, *removed}):
@@ -142,8 +163,6 @@ class Tree:
                 tree = await git.text("write-tree")
                 if copied.with_secrets and (leaks := {*copied.with_secrets} & {*await self.differing(tree)}):
                     raise secret_found(sorted(leaks), secrets)
-            if record:
-                _link(index, self._recorded_index)
             return tree
         finally:
             await in_thread(remove_tree, scratch)
@@ -151,26 +170,53 @@ class Tree:
     async def differing(self, tree: str, *options: str) -> list[str]:
         return await self.git.fields("diff-tree", "-r", "-z", "--name-only", *options, self.base_tree, tree)
 
-    async def restore(self, *, keep_new: bool = False) -> None:
-        """Undo what happened since the recorded state. Ignored files stay. No task process may be running."""
-        if changed := await self._changed(self._recorded_index):
-            await self._write(self._recorded_index, changed)
-        if keep_new:
-            return
-        index = self.git_folder / "scratch-index"
-        _link(self._recorded_index, index)
-        untracked, _ = await self._untracked(index)
-        await in_thread(unlink_inside, self.path, untracked)
+    async def restore(self) -> None:
+        """Undo edits to tracked files. No task process may be running."""
+        if changed := [*filterfalse(self._is_setups_edit, await self._changed(self._index))]:
+            await self._write(self._index, changed)
 
-    async def ignore_untracked(self) -> None:
-        listing = ("ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory")
-        paths = await self._git(self._recorded_index).fields(*listing)
+    async def touch(self, paths: Iterable[str], since: int) -> None:
+        """Make files newer than a build that saw them otherwise, for make and Cargo go by the time."""
+        files = [self.path / path for path in paths if path not in self.gitlinks]
+        if old := [file for file in files if file.lstat().st_mtime_ns <= since]:
+            for file in old:
+                os.utime(file, follow_symlinks=False)
+            await self.refresh()
+
+    async def refresh(self) -> None:
+        """Have the index take in new times and rights of files whose content is the same."""
+        await self._git(self._index, filters=True).run("update-index", "-q", "--refresh", ok=(0, 1))
+
+    async def converted(self, paths: Sequence[str]) -> list[str]:
+        """Those of these files whose line endings git changes on the way into a commit."""
+        options = ("ls-files", "-z", "--eol", "--cached", "--others", "--")
+        git = self._git(self._index).with_env(GIT_LITERAL_PATHSPECS="1")
+        rows = (row.partition("\t") for row in (await git.fields(*options, *paths) if paths else ()))
+        converts = re.compile(r"w/(crlf|mixed) +attr/text(?!.*eol=crlf)")
+        return [path for facts, _, path in rows if converts.search(facts)]
+
+    async def is_edited(self) -> bool:
+        return not all(map(self._is_setups_edit, await self._changed(self._index)))
+
+    async def additions(self) -> tuple[list[str], list[str]]:
+        """The topmost untracked paths, ignored ones too, and the tracked files that have been edited."""
+        added = await self._git(self._index).fields("ls-files", "-z", "--others", "--directory")
+        edited = await self._git(self._index, filters=True).fields("ls-files", "-z", "--modified")
+        return [path.removesuffix("/") for path in added], [*filterfalse(self.gitlinks.get, edited)]
+
+    def ignore(self, paths: Iterable[str]) -> None:
         patterns = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?") + "\n" for path in paths)
-        self._ignored.write_bytes(os.fsencode("".join(patterns)))
+        with self._ignored.open("ab") as file:
+            file.write(os.fsencode("".join(patterns)))
 
     def is_folder(self, path: str) -> bool:
         """Whether it is a folder that no link leads to."""
         return os.path.realpath(self.path / path) == str(self.path / path) and (self.path / path).is_dir()
+
+    def _is_setups_edit(self, path: str) -> bool:
+        if path not in self.edited_by_setup or not os.path.lexists(self.path / path):
+            return False
+        return (self.path / path).lstat().st_ctime_ns == self.edited_by_setup[path]
 
     async def _changed(self, index: Path) -> list[str]:
         fields = await self._git(index).fields("diff-files", "--raw", "-z", "--ignore-submodules=all")

@@ -1,11 +1,10 @@
-"""All of a node's workdirs, and the clones and caches behind them."""
+"""All of a node's workdirs, and the clones behind them."""
 
-import asyncio
 import hashlib
 import os
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -21,26 +20,33 @@ from taskyard.v1.task_pb2 import (
     TaskSpec,
 )
 from taskyard_node.contract import Artifacts, AttemptFailed
+from taskyard_node.disk import Disk
+from taskyard_node.folders import in_thread, remove_tree
 from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.clone import Clone
 from taskyard_node.workdir.config import RepositoryConfig
 from taskyard_node.workdir.failures import failing_as
-from taskyard_node.workdir.files import Secrets, in_thread, remove_tree
+from taskyard_node.workdir.files import Secrets
 from taskyard_node.workdir.plain import PlainWorkdir
+from taskyard_node.workdir.pool import CheckoutPool
 from taskyard_node.workdir.remote import Remote, local_path
-from taskyard_node.workdir.repository import RepositoryWorkdir
+from taskyard_node.workdir.repository import Repository, RepositoryWorkdir
 
 # A shorter one, such as a test database's password "postgres", is all over its repository.
-_SHORTEST_KEY = 16
+SHORTEST_KEY = 16
 
 
 class Workdirs:
-    """Owns `root`. `repos` and `repositories` are the node config's keys of those names."""
+    """`repos` and `repositories` are the node config's keys of those names."""
 
     def __init__(
-        self, root: Path, repos: Sequence[str], repositories: Mapping[str, RepositoryConfig] | None = None
+        self,
+        disk: Disk,
+        repos: Sequence[str],
+        repositories: Mapping[str, RepositoryConfig] | None = None,
     ) -> None:
-        self._root = root.resolve()
+        self._disk, self._root = disk, disk.root
+        self.pool = CheckoutPool(disk)
         self._repos = repos
         self._real_repos = [os.path.realpath(each) if each.startswith("/") else each for each in repos]
         self._repositories = repositories or {}
@@ -49,7 +55,7 @@ class Workdirs:
             value
             for config in self._repositories.values()
             for name, value in config.env.items()
-            if is_secret_name(name) and len(value) >= _SHORTEST_KEY
+            if is_secret_name(name) and len(value) >= SHORTEST_KEY
         ]
         self._attempts = self._root / "attempts"
         self._clones: dict[str, Clone] = {}
@@ -72,6 +78,7 @@ class Workdirs:
     async def sweep(self) -> None:
         """Remove what a crash left behind. Call it at start, before any workdir is open."""
         await in_thread(remove_tree, self._attempts)
+        self.pool.sweep()
         for unfinished in self._root.glob("clones/*/objects/pack/tmp_*"):
             unfinished.unlink()
 
@@ -93,7 +100,7 @@ class Workdirs:
             self._attempts.mkdir(parents=True, exist_ok=True, mode=0o700)
             folder = Path(mkdtemp(dir=self._attempts, prefix=""))
         try:
-            with ExitStack() as leases:
+            async with AsyncExitStack() as leases:
                 if assignment.spec.repo:
                     yield await self._check_out(folder, assignment, artifacts, all_secrets, onto, leases)
                 else:
@@ -111,7 +118,7 @@ class Workdirs:
         artifacts: Artifacts,
         secrets: Secrets,
         onto: str,
-        leases: ExitStack,
+        leases: AsyncExitStack,
     ) -> Workdir:
         spec = assignment.spec
         # The submitter chooses both names, so one that is not listed must select nothing.
@@ -119,14 +126,19 @@ class Workdirs:
         remote = self._remote_for(spec, listed)
         config = self._config_for(*listed)
 
-        async def prepare(clone: Clone) -> Workdir:
-            def clone_of(location: str) -> Clone | None:
-                return self._lease(self._remote(location), leases) if self._allows(location) else None
+        def clone_of(location: str) -> Clone | None:
+            return self._lease(self._remote(location), leases) if self._allows(location) else None
 
+        async def prepare(clone: Clone) -> Workdir:
             clone.create()
-            workdir = RepositoryWorkdir(folder, assignment, clone, config, artifacts, secrets)
-            await workdir.prepare(onto, clone_of)
-            self._equip(workdir, config, assignment.project, remote.location if remote else listed[0])
+            location, lasting = (
+                remote.location if remote else listed[0],
+                not clone.path.is_relative_to(folder),
+            )
+            repository = Repository(assignment.project, location, clone, config, self.pool, clone_of, lasting)
+            checkout = await leases.enter_async_context(repository.take_folder())
+            workdir = RepositoryWorkdir(folder, checkout, assignment, repository, artifacts, secrets)
+            await workdir.prepare(onto)
             return workdir
 
         remedy = "check the address, and the credentials in the node's [repositories] table"
@@ -175,31 +187,19 @@ class Workdirs:
                 return self._repositories[pattern]
         return RepositoryConfig()
 
-    def _lease(self, remote: Remote, leases: ExitStack) -> Clone:
-        path = self._root / "clones" / _folder_name(remote.location)
+    def _lease(self, remote: Remote, leases: AsyncExitStack) -> Clone:
+        path = self._root / "clones" / folder_name(remote.location)
         clone = self._clones.setdefault(remote.location, Clone(path, remote))
         if clone.damaged and not clone.users:
-            discarded = Path(mkdtemp(dir=self._attempts))
-            if path.exists():
-                path.rename(discarded / "clone")
-            asyncio.get_running_loop().run_in_executor(None, remove_tree, discarded)
+            self._disk.discard(path)
             clone = self._clones[remote.location] = Clone(path, remote)
         leases.enter_context(clone.in_use())
+        leases.enter_context(self._disk.using(path))
         clone.create()
         return clone
 
-    def _equip(self, workdir: Workdir, config: RepositoryConfig, project: str, location: str) -> None:
-        workdir.readable += config.mounts
-        workdir.env |= config.env
-        # Tasks can write to a cache, so projects do not share one.
-        caches = self._root / "caches" / _folder_name(project) / _folder_name(location)
-        for variable in config.caches:
-            (caches / variable).mkdir(parents=True, exist_ok=True)
-            workdir.writable.append(caches / variable)
-            workdir.env[variable] = str(caches / variable)
 
-
-def _folder_name(location: str) -> str:
+def folder_name(location: str) -> str:
     readable = re.sub(r"[^A-Za-z0-9]+", "-", without_credentials(location).rstrip("/").rpartition("/")[2])[
         :40
     ]

@@ -1,0 +1,60 @@
+"""Runs a check or a setup, and keeps the end of what it printed."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from taskyard.limits import KIB
+from taskyard.times import duration
+from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
+from taskyard.v1.task_pb2 import CheckRun
+from taskyard_node.contract import Access, Confinement
+from taskyard_node.pipes import Tail, communicate
+from taskyard_node.secrets import Secrets
+
+TAIL_LENGTH = 4 * KIB
+
+
+class Owner(Protocol):
+    """The attempt that an environment is prepared for."""
+
+    @property
+    def secrets(self) -> Secrets: ...
+
+    def confine(self, access: Access) -> AbstractAsyncContextManager[Confinement]: ...
+
+    async def log(self, entry: LogEntry) -> None: ...
+
+    def notice(self, text: str) -> None: ...
+
+    def note(self, text: str) -> None:
+        """A notice that the result keeps too."""
+
+    def elapsed(self) -> float: ...
+
+    def waiting(self) -> AbstractAsyncContextManager[None]:
+        """Time in this block is another task's, and counts toward no timeout."""
+
+
+def shell(command: str) -> list[str]:
+    return ["/bin/sh", "-c", command]
+
+
+async def run_command(owner: Owner, confinement: Confinement, name: str, argv: Sequence[str]) -> CheckRun:
+    """It gets none of the executor's variables or files."""
+    tail, started = Tail(TAIL_LENGTH), owner.elapsed()
+    # Redacted before it is cut, or the cut could leave half of a secret.
+    stdout, stderr = owner.secrets.redactor.stream(), owner.secrets.redactor.stream()
+
+    async def keep(text: str) -> None:
+        tail.add(text)
+        await owner.log(LogEntry(kind=LOG_KIND_STDERR, text=text))
+
+    owner.notice(f"Running: {name}")
+    async with confinement.spawn(argv) as process:
+        status = await communicate(
+            process, "", lambda text: keep(stdout.feed(text)), lambda text: keep(stderr.feed(text))
+        )
+    await keep(stdout.flush() + stderr.flush())
+    took = duration(owner.elapsed() - started)
+    return CheckRun(command=name, exit_code=status, output_tail=tail.text, duration=took)

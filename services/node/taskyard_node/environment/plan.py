@@ -1,0 +1,82 @@
+"""What one commit's environment is made of, worked out from its files and the node's config."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from taskyard_node.config import NodeConfig
+from taskyard_node.environment.detect import MANIFESTS, recipe_for
+from taskyard_node.environment.patterns import Patterns
+from taskyard_node.environment.recipe import Recipe
+from taskyard_node.environment.rules import RULES_FILE, Rules, read_rules
+from taskyard_node.environment.snapshot import Snapshot
+from taskyard_node.workdir import RepositoryConfig
+
+
+@dataclass(frozen=True)
+class Plan:
+    rules: Rules
+    recipe: Recipe
+    snapshot: Snapshot
+    #: Stands for the content of the recipe's inputs.
+    inputs_digest: str
+    #: Whether the repository may choose what runs.
+    is_trusted: bool
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def _inputs(self) -> Patterns:
+        return Patterns(self.recipe.inputs or ())
+
+    def holds_for(self, changed: Sequence[str]) -> bool:
+        """Whether a commit that differs in just these paths has the same plan."""
+        if self.recipe.setup and self.recipe.inputs is None:
+            return not changed
+        return not (MANIFESTS.among(changed) or self._inputs.among(changed))
+
+    def for_commit(self, snapshot: Snapshot) -> "Plan":
+        """The rules stay, for no task may change them. The inputs are that commit's own."""
+        return _plan(self.rules, snapshot, self.is_trusted)
+
+    def has_same_setup(self, other: "Plan") -> bool:
+        return (self.recipe.setup, self.inputs_digest) == (other.recipe.setup, other.inputs_digest)
+
+
+def read_plan(snapshot: Snapshot, config: NodeConfig, table: RepositoryConfig) -> Plan:
+    """For the commit where work began. It blocks."""
+    overrides = table.overrides()
+    rules = read_rules(snapshot, overrides)
+    if config.runs_any_check:
+        return _plan(rules, snapshot, is_trusted=True)
+    # A variable such as BASH_ENV or NODE_OPTIONS is as good as a command.
+    allowed = rules.model_copy(
+        update={
+            "setup": rules.setup if "setup" in overrides else False,
+            "verify": tuple(
+                check for check in rules.verify if check in config.checks or "verify" in overrides
+            ),
+            "env": table.env,
+            "services": {name: each for name, each in rules.services.items() if name in table.services},
+        }
+    )
+    left_out = [
+        f"{key} in {RULES_FILE}"
+        for key in ("verify", "env", "services")
+        if getattr(rules, key) != getattr(allowed, key)
+    ]
+    if "setup" not in overrides and (recipe := recipe_for(rules, snapshot)).setup:
+        left_out.append(f"the setup for {recipe.detected}" if recipe.detected else f"setup in {RULES_FILE}")
+    note = f"This node's free_form_checks is false, so it left out {', '.join(left_out)}"
+    return replace(_plan(allowed, snapshot, is_trusted=False), notes=(note,) if left_out else ())
+
+
+def _plan(rules: Rules, snapshot: Snapshot, is_trusted: bool) -> Plan:
+    recipe, entries = recipe_for(rules, snapshot), snapshot.entries
+    if not is_trusted:  # On PATH, the repository's files could stand in for the agent's own programs.
+        recipe = replace(recipe, path=(), env={})
+    digest = hashlib.sha256()
+    if recipe.setup:
+        for path in entries if recipe.inputs is None else Patterns(recipe.inputs).among(entries):
+            digest.update(repr((path, entries[path].mode, entries[path].blob)).encode())
+    return Plan(rules, recipe, snapshot, digest.hexdigest(), is_trusted)

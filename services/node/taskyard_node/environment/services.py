@@ -1,0 +1,147 @@
+"""A repository's services, such as a database, beside an agent or its checks."""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from taskyard.limits import MIB
+from taskyard.v1.task_pb2 import CheckRun
+from taskyard_node.contract import Confinement, Process
+from taskyard_node.environment.commands import TAIL_LENGTH, Owner, shell
+from taskyard_node.environment.rules import Service
+from taskyard_node.pipes import Tail, communicate, describe_exit
+
+LOG_LENGTH = MIB
+# The wrapper outlives the command, or a server that went into the background would be ended with it.
+_WRAPPER = '/bin/sh -c "$1" 2>&1 </dev/null; echo $? >&2; while sleep 3600; do :; done'
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+
+
+class Services:
+    """One attempt's. `logs` holds the end of each one's output, over all the times that it was started."""
+
+    def __init__(self, owner: Owner, services: Mapping[str, Service]) -> None:
+        self._owner, self._services = owner, services
+        self.logs: dict[str, Tail] = {}
+        #: What has gone wrong with them, until someone takes it to tell the agent.
+        self.news: list[str] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._services)
+
+    @asynccontextmanager
+    async def running(
+        self, confinement: Confinement, env: Mapping[str, str], suffix: str = ""
+    ) -> AsyncIterator[CheckRun | None]:
+        """Starts each once the one before is ready. Gives the failure of one that never was."""
+        async with AsyncExitStack() as stack:
+            for name, service in self._services.items():
+                self._owner.notice(f"Starting the service {name}: {service.run}")
+                argv = [*shell(_WRAPPER), "sh", service.run]
+                process = await stack.enter_async_context(confinement.spawn(argv, env=env))
+                log = self.logs.setdefault(name + suffix, Tail(LOG_LENGTH))
+                watched = _Watched(self._owner, name, log, self.news)
+                stack.callback(asyncio.create_task(watched.follow(process)).cancel)
+                if failure := await watched.until_ready(confinement, service, env):
+                    yield failure
+                    return
+            yield None
+
+
+class _Watched:
+    def __init__(self, owner: Owner, name: str, log: Tail, news: list[str]) -> None:
+        self._owner, self._name, self._log, self._news = owner, name, log, news
+        self._output = owner.secrets.redactor.stream()
+        self._status: int | None = None
+        self._is_up = False
+
+    async def follow(self, process: Process) -> None:
+        async def keep(text: str) -> None:
+            self._log.add(self._output.feed(text))
+
+        async def ended(text: str) -> None:
+            if text.strip().isdecimal():
+                await asyncio.sleep(0)  # Its last words are on the other stream.
+                self._end(int(text))
+
+        try:
+            self._end(await communicate(process, "", keep, ended))
+        finally:
+            self._log.add(self._output.flush())
+
+    async def until_ready(
+        self, confinement: Confinement, service: Service, env: Mapping[str, str]
+    ) -> CheckRun | None:
+        deadline, pause = self._owner.elapsed() + service.ready_seconds, _FIRST_PAUSE
+        said = Tail(TAIL_LENGTH // 4)
+        while service.ready and not await self._passes(confinement, service.ready, env, said, deadline):
+            if self._status:
+                return self._failure(self._status, "")
+            if self._owner.elapsed() > deadline:
+                why = f"`{service.ready}` did not pass in {service.ready_seconds:g} s (ready_seconds)"
+                return self._failure(1, f"\n{why}: {self._owner.secrets.redactor.text(said.text)}")
+            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+        if self._status:
+            return self._failure(self._status, "")
+        self._is_up = True
+        return None
+
+    async def _passes(
+        self, confinement: Confinement, command: str, env: Mapping[str, str], said: Tail, deadline: float
+    ) -> bool:
+        async def keep(text: str) -> None:
+            said.add(text)
+
+        said.text = ""
+        try:
+            async with (
+                asyncio.timeout(max(1, deadline - self._owner.elapsed())),
+                confinement.spawn(shell(command), env=env) as process,
+            ):
+                return await communicate(process, "", keep, keep) == 0
+        except TimeoutError:
+            return False
+
+    def _end(self, status: int) -> None:
+        if self._status is None and self._is_up:
+            self._log.add(self._output.flush())
+            self._news.append(news := self._log.after(f"The service {self._name} {describe_exit(status)}"))
+            self._owner.note(news)
+        self._status = self._status or status
+
+    def _failure(self, status: int, why: str) -> CheckRun:
+        self._log.add(self._output.flush())
+        tail = (self._log.text.rstrip() + why).strip()[-TAIL_LENGTH:]
+        return CheckRun(command=f"service {self._name}", exit_code=status, output_tail=tail)
+
+
+class Ports:
+    """Outside the sandbox all tasks have the same loopback, so those with services take turns."""
+
+    def __init__(self) -> None:
+        self._queue = asyncio.Lock()
+
+    @asynccontextmanager
+    async def held(self, owner: Owner) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            # This user's other nodes on the machine have it too.
+            lock = os.open(Path("/tmp", f"taskyard-{os.getuid()}.ports"), os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            stack.callback(os.close, lock)
+            if self._queue.locked():
+                owner.notice("Waiting for another task with services to end")
+            async with owner.waiting():
+                await stack.enter_async_context(self._queue)
+                while not _try_lock(lock):
+                    await asyncio.sleep(_LONGEST_PAUSE)
+            yield
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
