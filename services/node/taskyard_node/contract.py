@@ -62,6 +62,8 @@ class Access:
     first_on_path: Sequence[str] = ()
     #: Whether its processes install dependencies, and so may log in to the operator's mirrors.
     is_setup: bool = False
+    #: Told of each host that is blocked, in a sentence for the user that has the remedy.
+    on_refused: Callable[[str], None] = lambda _: None
     # These three are for the sandbox alone.
     #: Where writable folders appear, if not at their own paths.
     shown_at: Mapping[Path, Path] = field(default_factory=dict)
