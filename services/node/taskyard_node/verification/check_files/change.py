@@ -2,7 +2,7 @@
 
 import posixpath
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import takewhile
 
@@ -46,8 +46,8 @@ class Tree:
 
 
 class Change:
-    def __init__(self, start: Snapshot, end: Snapshot, paths: Iterable[str]) -> None:
-        self.start, self.end, self.paths = Tree(start), Tree(end), list(paths)
+    def __init__(self, start: Snapshot, end: Snapshot) -> None:
+        self.start, self.end = Tree(start), Tree(end)
 
 
 def encode(text: str) -> bytes:

@@ -6,7 +6,8 @@ from functools import cache
 from posixpath import basename
 
 from taskyard_node.environment.patterns import Patterns
-from taskyard_node.verification.check_files.change import Tree, folders
+from taskyard_node.verification.check_files.change import Change, folders
+from taskyard_node.verification.check_files.roles import SOURCE, SOURCE_FOLDERS
 
 _TEST_NAMES = """
     test_*.py *_test.py *_tests.py *.test.* *.spec.* *.test-d.* *.tst.ts *.cy.[jt]s *.cy.[jt]sx
@@ -20,7 +21,7 @@ _TEST_DATA = """
     *_tests/ *-tests/ *.Tests/ *.Test/ *.UnitTests/ *.IntegrationTests/ test-d/ cypress/ /t/ /Tests/
     __snapshots__/ __image_snapshots__/ __mocks__/ __fixtures__/ *-snapshots/ test-fixtures/ test_fixtures/
     **/src/*Test/ **/src/it/ step_definitions/ /features/steps/ /features/support/ /features/environment.py
-    *.feature *.snap *.snapshot *.ambr *.golden *.approved.* *.verified.* *.expected conftest.py
+    *.feature *.snap *.snapshot *.ambr *.approved.* *.verified.* conftest.py
     /test.* /tests.* /runtests.* /run_tests.* /run-tests.*
     test[-_]helper.* test[-_]helpers.* spec_helper.* rails_helper.rb setupTests.* test[-.]setup.*
 """
@@ -68,13 +69,12 @@ _DOUBTFUL_FOLDER = re.compile(
     re.I,
 )
 _DOUBTFUL_FILE = re.compile(r"tests?\.\w+|test\w+\.py|\w+(Test|Tests|IT|Spec)\.(java|kt|scala|groovy|cs)")
+_EXPECTED = re.compile(r"(.*[-_.])?(expected|golden)([-_.].*)?")
 _DEFINES_TESTS = re.compile(
-    r"^\s*(async )?def test.*\n(.*\n)*?\s*(assert |self\.assert|with pytest)"
-    r"|^\s*(describe|it|test)\(|\bassert[.(]|^\s*(@Test|\[(Fact|Theory|Test\w*)\]|#\[test\])",
+    r"^[ \t]*(assert |self\.assert|with pytest)"
+    r"|^[ \t]*(describe|it|test)\(|\bassert[.(]|^[ \t]*(@Test|\[(Fact|Theory|Test\w*)\]|#\[test\])",
     re.M,
 )
-_SOURCE_FOLDERS = {"src", "lib", "app", "source", "pkg", "internal", "cmd"}
-SOURCE = re.compile(r".*\.(pyi?|[cm]?[jt]sx?|vue|svelte|go|rs|java|kt|scala|rb|php|[ch](pp|xx)?|cc|cs|swift)")
 
 # Python's checkers and what they import, by the names of their modules and distributions.
 PYTHON_TOOLS = re.compile(
@@ -85,20 +85,28 @@ PYTHON_TOOLS = re.compile(
 
 
 class Conventions:
-    def __init__(self, start: Tree) -> None:
-        self._start = start
+    def __init__(self, change: Change) -> None:
+        self._start, self._end = change.start, change.end
         self._holds_tests = cache(self._folder_holds_tests)
 
     def __contains__(self, path: str) -> bool:
         if path in _ALWAYS or self._shadows_module(path):
             return True
         name = basename(path)
-        if name.endswith(".pth"):  # Also the suffix of PyTorch's weights, which are zip files.
-            return not (self._start.text(path) or "").startswith("PK")
-        if _DOUBTFUL_FILE.fullmatch(name) and _DEFINES_TESTS.search(self._start.text(path) or ""):
+        if name.endswith(".pth"):  # Also the suffix of PyTorch's weights, which are binary.
+            return any("\0" not in (tree.text(path) or "\0") for tree in (self._start, self._end))
+        if _EXPECTED.fullmatch(name) and not SOURCE.fullmatch(name):
+            return True
+        if _DOUBTFUL_FILE.fullmatch(name) and self._defines_tests(path):
             return True
         doubtful = (folder for folder in folders(path) if _DOUBTFUL_FOLDER.fullmatch(basename(folder)))
         return any(self._serves_tests(folder, path) for folder in doubtful)
+
+    def _defines_tests(self, path: str) -> bool:
+        text = self._start.text(path) or self._end.text(path) or ""
+        if path.endswith(".py") and not re.search(r"^[ \t]*(async )?def test", text, re.M):
+            return False
+        return _DEFINES_TESTS.search(text) is not None
 
     def _serves_tests(self, folder: str, path: str) -> bool:
         *outer, name = folder.lower().split("/")
@@ -111,7 +119,7 @@ class Conventions:
         if path.endswith(".go"):  # Any package has tests beside it. Mocks must follow their interfaces.
             return name.startswith(("testutil", "testhelper", "fixture", "e2e"))
         is_python_package = self._start.has(f"{folder.rpartition('/')[0]}/__init__.py")
-        if not is_python_package and _SOURCE_FOLDERS.isdisjoint(outer):
+        if not is_python_package and SOURCE_FOLDERS.isdisjoint(outer):
             return True
         if not is_python_package and name.startswith(("fixture", "mock", "test-", "test_", "testutil")):
             return True
@@ -125,10 +133,13 @@ class Conventions:
 
     def _shadows_module(self, path: str) -> bool:
         """A new module that Python would import in place of the runner, or of one that the runner uses."""
-        found = re.fullmatch(r"(src/)?(\w+)(\.py|(\.[\w-]+)?\.so|/__(init|main)__\.py)", path)
+        found = re.fullmatch(r"(.*?/)??(\w+)(\.py|(\.[\w-]+)?\.so|/__(init|main)__\.py)", path)
         if not found:
             return False
-        in_src, name = found[1] or "", found[2]
-        if not PYTHON_TOOLS.fullmatch(name) and (in_src or name not in sys.stdlib_module_names):
+        folder, name = found[1] or "", found[2]
+        if folder:  # It may be on the path, or be installed.
+            if not re.fullmatch("_?pytest|pluggy|iniconfig", name) or self._end.has(f"{folder}__init__.py"):
+                return False
+        elif not PYTHON_TOOLS.fullmatch(name) and name not in sys.stdlib_module_names:
             return False
-        return not any(self._start.has(f"{in_src}{name}{rest}") for rest in (".py", "/__init__.py"))
+        return not any(self._start.has(f"{folder}{name}{rest}") for rest in (".py", "/__init__.py"))
