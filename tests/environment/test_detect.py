@@ -200,7 +200,7 @@ CASES = {
                 for each in ("examples/a", "docs", "test/fixtures", "vendor/a", ".ci")
             },
         },
-        "(cd backend &&",
+        "( cd backend &&",
         ["it's [web]/package.json", "backend/requirements.txt"],
         ["cd 'it'\"'\"'s [web]' && npm test", "cd backend && pytest"],
     ),
@@ -320,7 +320,7 @@ WRITTEN = NPM | {
     ("setup", "expected"),
     [
         ("npm ci", "package.json package-lock.json"),
-        ("set -e\n# deps\nCI=1 npm --prefix web install --no-audit", "web/package.json"),
+        ("set -e; export HUSKY=0\n# deps\nCI=1 npm --prefix web install --no-audit", "web/package.json"),
         ("(cd web && yarn) && go mod download", "web/package.json go.mod"),
         ("python3 -m venv v && . v/bin/activate; pip install -qq -r ci/all.txt", "ci/all.txt ci/pins.txt"),
         ("python -m pip install -e '.[test]' \\\n 'pytest>=8'", "pyproject.toml"),
@@ -357,6 +357,18 @@ def test_written_inputs_win_and_builds_still_run_again():
         found = recipe(files, setup=setup, inputs=["a"])
         assert (found.inputs, found.rebuild) == (("a",), "npm run prepare")
     assert not recipe(files, setup="npm install --ignore-scripts").rebuild
+
+
+def test_a_saved_setup_that_was_edited_still_builds_again():
+    files = {"package.json": {"scripts": {"prepare": "tsc"}}, "setup.py": SETUP_PY + "cythonize()"}
+    found = recipe(files)
+    edited = recipe(files, setup=f"make\n{found.setup}", inputs=found.inputs)
+    assert (edited.rebuild, edited.path, edited.env) == (found.rebuild, found.path, found.env)
+
+
+def test_the_venv_that_a_written_setup_is_given_is_kept():
+    found = recipe({"api/setup.py": SETUP_PY + "cythonize()"}, setup="cd api && pip install -e .")
+    assert found.rebuild and ".venv/bin/python" in Patterns(found.portable)
 
 
 def test_a_written_setup_is_given_its_manager_once():

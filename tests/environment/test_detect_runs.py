@@ -55,11 +55,11 @@ class Checkout:
         assert git(self.work, "status", "--porcelain") == ""
 
 
-def wheel(name, files):
-    info = f"{name}-1.dist-info"
+def wheel(name, files, version=1):
+    info = f"{name}-{version}.dist-info"
     files = {
         **files,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in files)
@@ -67,7 +67,7 @@ def wheel(name, files):
     with zipfile.ZipFile(data, "w") as archive:
         for path, text in files.items():
             archive.writestr(path, text)
-    return {f"wheels/{name}-1-py3-none-any.whl": data.getvalue()}
+    return {f"wheels/{name}-{version}-py3-none-any.whl": data.getvalue()}
 
 
 def test_npm_builds_workspaces_again_in_order(tmp_path):
@@ -110,6 +110,35 @@ def test_one_failure_does_not_stop_the_others(tmp_path):
     checkout.run(checkout.recipe.setup, works=False)
     compiled = Path(checkout.run("python -Bc 'import left; print(left.__cached__)'"))
     assert compiled.is_file() and compiled.is_relative_to(checkout.work / "-my api/.venv")
+
+
+def test_a_developer_tool_that_fails_does_not_cost_the_tests_pytest(tmp_path):
+    files = {"requirements-dev.txt": "pytest\nlong-gone-linter", **wheel("pytest", {"pytest.py": ""})}
+    checkout = Checkout(tmp_path, files)
+    checkout.env["PIP_FIND_LINKS"] = "wheels"
+    checkout.run(checkout.recipe.setup, works=False)
+    checkout.run(".venv/bin/python -c 'import pytest'")
+
+
+def test_a_pinned_release_of_the_project_does_not_stand_in_for_its_source(tmp_path):
+    backend = """
+import os, shutil
+def build_editable(folder, config_settings=None, metadata_directory=None):
+    return os.path.basename(shutil.copy("editable/own-2-py3-none-any.whl", folder))
+"""
+    editable = wheel("own", {"own.pth": f"{tmp_path}/work/src"}, version=2)
+    files = {
+        "pyproject.toml": '[project]\nname = "own"\nversion = "2"\n'
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+        "backend.py": backend,
+        "requirements-dev.txt": "-f wheels\nown==1",
+        "src/own.py": "print('source')",
+        **wheel("own", {"own.py": "print('release')"}),
+        **{path.replace("wheels", "editable"): data for path, data in editable.items()},
+    }
+    checkout = Checkout(tmp_path, files)
+    checkout.run(checkout.recipe.setup)
+    assert checkout.run("python -c 'import own'") == "source"
 
 
 def test_a_written_pip_install_lands_in_the_checkout(tmp_path):

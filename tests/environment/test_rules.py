@@ -68,6 +68,7 @@ def test_no_file_means_the_defaults():
 def test_spellings_that_mean_the_same():
     assert read("\ufeff" + FULL.replace("\n", "\r\n")) == read(FULL)
     assert read("# a\u00a0comment\u200b\n" + FULL) == read(FULL)
+    assert read('verify = "echo \U0001f469\u200d\U0001f4bb"').verify == ("echo \U0001f469\u200d\U0001f4bb",)
     assert read('verify = "pytest"').verify == ("pytest",)
     assert read('setup = ""').setup is read("setup = false").setup is False
     assert read('[env]\nGAP = "\\u00a0"').env == {"GAP": "\u00a0"}

@@ -197,7 +197,9 @@ def _parse(text: str) -> dict[str, Any]:
     # In a comment such a character does no harm, and one written as an escape is meant.
     present = set(filter(_invisible, set(text)))
     for location, value in _strings(table) if present else ():
-        if hidden := next((each for each in value if each in present), None):
+        # Emoji and some scripts are spelt with joiners.
+        plain = re.sub("(?<=[^\0-\x7f])[\u200c\u200d]", "", value)
+        if hidden := next((each for each in plain if each in present), None):
             raise _hidden(_line_of(text, location), hidden)
     return table
 
@@ -218,6 +220,8 @@ def _invisible(character: str) -> bool:
 
 
 def _hidden(line: int | None, character: str) -> AttemptFailed:
+    if character == "\r":
+        return _fault(line, "it holds a lone carriage return; save the file with LF or CRLF line ends")
     name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
     return _fault(line, f"it holds the invisible character {name}; delete it, or type a plain space")
 
@@ -266,7 +270,7 @@ def _explain(fault: Mapping[str, Any], location: tuple[str, ...]) -> str:
     if kind == "missing":
         return "is missing; add the command that starts the service"
     if key == "ready_seconds" and len(location) == 3:
-        return "must be a number above 0, such as 120"
+        return "must be a number above 0, such as 120, without quotes"
     return {
         "tuple_type": 'must be a list; write it as ["first", "second"]',
         "string_type": 'takes text; write it in quotes, as "text"',

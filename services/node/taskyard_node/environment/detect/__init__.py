@@ -3,6 +3,7 @@
 Each ecosystem's module has MANIFESTS, `projects` for what it finds, and `recognise` for a written command.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -84,8 +85,10 @@ def _written(setup: str, tree: Tree, found: list[Project]) -> Recipe:
     if not written.runs(setup, "uv sync"):
         recipe = replace(recipe, env={k: v for k, v in recipe.env.items() if k != python.NO_SYNC})
     if understood and known:
-        exact = _combine(known)
+        exact = _combine([*known, around])
         return replace(recipe, inputs=exact.inputs, portable=exact.portable, rebuild=exact.rebuild)
     # What the other commands add is unknown, so all is kept. With written inputs, builds still run again.
-    building = _combine(known or [each for each in found if written.runs(setup, each.manager)])
+    seen = {(each.folder, each.manager) for each in known}
+    named = [each for each in found if re.search(rf"\b{each.manager}\b", setup)]
+    building = _combine([*known, *(each for each in named if (each.folder, each.manager) not in seen)])
     return replace(recipe, inputs=None, portable=None, rebuild=building.rebuild)

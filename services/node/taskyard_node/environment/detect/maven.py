@@ -35,8 +35,15 @@ def _project(tree: Tree, folder: str) -> Project:
         folder,
         "mvn",
         "pom.xml",
-        # The second is for code that does not compile.
-        steps=[either(f"{mvn} -B -q test {_NO_TESTS}", f"{mvn} -B -q dependency:go-offline")],
+        steps=[
+            # The second is for a build that stops all the same, on Kotlin that does not compile, say.
+            either(
+                f"{mvn} -B -q test {_NO_TESTS} -Dmaven.compiler.failOnError=false",
+                f"{mvn} -B -q dependency:go-offline",
+            ),
+            # Checks often start with it, and a saved copy of these steps must leave no classes either.
+            f"{mvn} -B -q clean",
+        ],
         inputs=[
             # Modules and parents may be anywhere.
             "pom.xml",

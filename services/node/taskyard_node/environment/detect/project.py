@@ -75,7 +75,8 @@ def script(jobs: Sequence[tuple[str, Sequence[str]]]) -> str:
     chains = [" &&\n".join([*cd(folder), *steps]) for folder, steps in jobs if steps]
     if len(chains) < 2:
         return "".join(chains)
-    blocks = ("(" + chain.replace("\n", "\n ") + ") || failed=1" for chain in chains)
+    # Without the space, a step that starts with a bracket would be arithmetic to bash.
+    blocks = ("( " + chain.replace("\n", "\n  ") + " ) || failed=1" for chain in chains)
     return "\n".join(["failed=0", *blocks, "exit $failed"])
 
 

@@ -28,7 +28,7 @@ def commands(setup: str) -> list[tuple[str, list[str]]] | None:
     words: list[str] = []
     for token in tokens:
         if token.strip("();&\n") or not token:
-            if words or not _ASSIGNMENT.fullmatch(token):
+            if words not in ([], ["export"]) or not _ASSIGNMENT.fullmatch(token):
                 words.append(token)
             continue
         if len(words) == 2 and words[0] == "cd":
@@ -73,6 +73,7 @@ def surroundings(setup: str, tree: Tree, projects: Sequence[Project]) -> Project
         # It would go to the node's own Python, which is read-only or shared.
         around.steps.insert(0, " &&\n".join(python.make_venv(tree, "")))
         around.path.append(in_work("", ".venv/bin"))
+        around.portable.append("/.venv")
         around.tools.append("python3")
     elif any("python3" in each.tools for each in projects) and runs(
         setup, r"make|just|(ba)?sh|\.?[\w.-]+/\S+"

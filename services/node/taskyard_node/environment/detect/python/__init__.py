@@ -23,7 +23,6 @@ from taskyard_node.environment.detect.tree import (
     may_be_project,
     outermost_first,
     relative,
-    string,
     strings,
     table,
     under,
@@ -184,14 +183,13 @@ def _flags(flag: str, values: Sequence[str]) -> str:
     return "".join(f" {flag} {shlex.quote(value)}" for value in values)
 
 
-def _with_tests(project: Project, needs: testing.Needs, install: str) -> Project:
+def _add_tests(project: Project, needs: testing.Needs, install: str) -> None:
     if needs.elsewhere:
         project.steps.append(f"{install} {shlex.join(needs.elsewhere)}")
     if needs.lacks_pytest:
         project.steps.append(either("[ -x .venv/bin/pytest ]", f"{install} pytest"))
     project.inputs += needs.inputs
     project.checks = needs.checks
-    return project
 
 
 def _through_pip(*steps: str) -> str:
@@ -216,7 +214,10 @@ def _uv(tree: Tree, folder: str) -> Project:
         project.steps = [either(f"uv sync{flags}", _through_pip(venv, export, _EXPORTED))]
     else:
         project.steps = [discard("uv.lock"), f"uv sync{flags}"]
-    return _with_tests(project, needs, "uv pip install")
+    _add_tests(project, needs, "uv pip install")
+    if needs.elsewhere and installable(tree, folder):
+        project.steps.append(_editable_again(tree, folder, "uv pip install"))
+    return project
 
 
 def _poetry(tree: Tree, folder: str) -> Project:
@@ -232,45 +233,59 @@ def _poetry(tree: Tree, folder: str) -> Project:
         export = f"poetry export --without-hashes{flags} >~/locked.txt"
         install = either(install, _through_pip(export, _EXPORTED, "poetry install --only-root"))
     project.steps = [*([] if locked else [discard("poetry.lock")]), *make_venv(tree, folder), install]
-    return _with_tests(project, needs, _PIP)
+    _add_tests(project, needs, _PIP)
+    if needs.elsewhere:
+        project.steps.append("poetry install --only-root")
+    return project
 
 
 def _pip(tree: Tree, folder: str) -> Project:
     needs = testing.Needs(tree, folder)
-    pyproject = tree.toml(folder, "pyproject.toml")
-    # One command for each file, since pip wants hashes for all or for none.
-    commands = [["-r", name] for name in needs.files]
-    steps = [f"{_PIP} {shlex.join(words)}" for words in commands]
-    if installable(tree, folder):
-        commands.append(["-e", f".[{','.join(needs.extras)}]" if needs.extras else "."])
-        step = f"{_PIP} {shlex.join(commands[-1])}"
-        wanted = strings(pyproject, "project", "dependencies")
-        wanted += [
-            each for x in needs.extras for each in strings(pyproject, "project", "optional-dependencies", x)
-        ]
-        if (
-            string(pyproject, "project", "name")
-            and "build-system" not in pyproject
-            and not tree.has(folder, "setup.py")
-        ):
-            # An application often lists its dependencies there without being a package.
-            step = either(step, f"{_PIP} {shlex.join(wanted)}" if wanted else "true")
-        steps.append(step)
-    if needs.groups:
-        steps += [f"{_PIP} -q 'pip>=25.1'", _PIP + _flags("--group", needs.groups)]
+    package = installable(tree, folder)
+    files = [*needs.files, *needs.later]
     sources = Sources(tree)
     sources.inputs += tree.present(folder, *_PACKAGING)
-    for words in [*commands, needs.elsewhere, *(["-r", name] for name in needs.later)]:
-        sources.add_arguments(folder, words)
+    sources.add_arguments(folder, [*["-e."] * package, *(f"-r{name}" for name in files), *needs.elsewhere])
     if needs.groups:
         sources.add_groups(folder)
-    evidence = next((name for name in _PACKAGING if tree.has(folder, name) and installable(tree, folder)), "")
-    project = _project(
-        sources, folder, "pip", ", ".join(filter(None, [evidence, *needs.files])) or "pyproject.toml"
-    )
-    project.steps = [*make_venv(tree, folder), *steps]
-    _with_tests(project, needs, _PIP)
-    # These come last, so that a tool for developers that cannot be installed does not cost the tests theirs.
+    manifest = [name for name in _PACKAGING if tree.has(folder, name) and (package or needs.groups)]
+    project = _project(sources, folder, "pip", ", ".join([*manifest[:1], *files]))
+
+    # One command for each file, since pip wants hashes for all or for none.
+    project.steps = [*make_venv(tree, folder), *(f"{_PIP} -r {shlex.quote(name)}" for name in needs.files)]
+    if package:
+        project.steps.append(_editable(tree, folder, needs.extras))
+    if needs.groups:
+        project.steps += [f"{_PIP} -q 'pip>=25.1'", _PIP + _flags("--group", needs.groups)]
+    _add_tests(project, needs, _PIP)
+    # These come late, so that a tool for developers that cannot be installed does not cost the tests theirs.
     for name in needs.later:
-        project.steps.append(f"{_PIP} -r {shlex.quote(name)}")
+        step = f"{_PIP} -r {shlex.quote(name)}"
+        project.steps.append(
+            either(step, f"{{ {_PIP} pytest; false; }}") if needs.pytest_comes_later else step
+        )
+    if package and (needs.groups or needs.elsewhere or needs.later):
+        project.steps.append(_editable_again(tree, folder, _PIP))
     return project
+
+
+def _editable(tree: Tree, folder: str, extras: Sequence[str]) -> str:
+    step = f"{_PIP} -e " + shlex.quote(f".[{','.join(extras)}]" if extras else ".")
+    if not _maybe_application(tree, folder):
+        return step
+    project = table(tree.toml(folder, "pyproject.toml"), "project")
+    wanted = strings(project, "dependencies")
+    wanted += [each for extra in extras for each in strings(project, "optional-dependencies", extra)]
+    return either(step, f"{_PIP} {shlex.join(wanted)}" if wanted else "true")
+
+
+def _editable_again(tree: Tree, folder: str, install: str) -> str:
+    """What is installed after the project can put a release of it in its place, for checks to test."""
+    step = f"{install} -q --no-deps -e ."
+    return either(step, "true") if _maybe_application(tree, folder) else step
+
+
+def _maybe_application(tree: Tree, folder: str) -> bool:
+    """One often lists its dependencies in pyproject.toml without being a package."""
+    pyproject = tree.toml(folder, "pyproject.toml")
+    return "project" in pyproject and "build-system" not in pyproject and not tree.has(folder, "setup.py")

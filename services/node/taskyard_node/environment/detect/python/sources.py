@@ -25,7 +25,8 @@ _PLAIN_BACKENDS = ("setuptools", "hatchling", "flit_core", "flit", "poetry", "pd
 # What makes setuptools compile, generate or copy.
 _SETUPTOOLS_BUILDS = re.compile(
     r"ext[-_]modules|Extension|cythonize|mypycify|cffi_modules|rust_extensions|cmdclass|skbuild"
-    r"|data[-_]files|script-files|(?<![\w.-])scripts['\"]?\s*[=:]|subprocess|os\.system|\.write(_text)?\("
+    r"|data[-_]files|script-files"
+    r"|(?<![\w.-])scripts['\"]?\s*[=:]|subprocess|os\.system|(?<!stderr)(?<!stdout)\.write(_text)?\("
 )
 _SWITCHES = re.findall(
     r"\S+",

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from taskyard_node.environment.detect.python.sources import poetry_groups
 from taskyard_node.environment.detect.tree import (
@@ -122,12 +123,16 @@ class Needs:
         )
 
         #: Requirements files, and those that the tests can do without.
-        self.files = [] if locked else [*_requirement_files(tree, folder, _MAIN), *(tests or dev)]
-        self.later = dev if tests and not locked else []
+        self.files = [] if locked else [*_requirement_files(tree, folder, _MAIN), *tests]
+        self.later = [] if locked else dev
         chosen = [*(extras[name] for name in self.extras), *(groups[name] for name in self.groups)]
         chosen += strings(tree.toml(folder, "pyproject.toml"), "project", "dependencies")
         chosen += (tree.text(folder, name) for name in self.files)
         has_pytest = any(map(_PYTEST.search, chosen))
+        self.pytest_comes_later = not has_pytest and any(
+            _PYTEST.search(tree.text(folder, n)) for n in self.later
+        )
+        has_pytest |= self.pytest_comes_later
         for names, texts in ((self.groups, groups), (self.extras, extras)):
             if not has_pytest and (
                 holders := [n for n in texts if _PYTEST.search(texts[n]) and n not in rivals]
@@ -146,9 +151,9 @@ class Needs:
 
     @property
     def declared(self) -> bool:
-        return bool(self.files or self.groups)
+        return bool(self.files or self.later or self.groups)
 
-    @property
+    @cached_property
     def lacks_pytest(self) -> bool:
         return not self._has_pytest and uses_pytest(self._tree, self._folder)
 
