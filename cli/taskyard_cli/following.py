@@ -46,7 +46,7 @@ class Follower:
             await print_output(self._client, self._task.result, shown)
         completed = self._task.status == TASK_STATUS_COMPLETED
         headline, *details = views.outcome(self._task)
-        note(headline, "green" if completed else "red")
+        note(headline, views.colour(self._task))
         if not completed:
             details.append((await self._client.explain(self._task.id)).remedy)
         for line in filter(None, details):

@@ -17,6 +17,8 @@ _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*[mK]")
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 _STATE_STYLES = {
+    "completed (verified)": "green",
+    "completed (checks_changed)": "yellow",
     **dict.fromkeys(["completed", "online", "active"], "green"),
     **dict.fromkeys(["failed", "offline"], "red"),
     **dict.fromkeys(["pending", "cordoned", "drained", "paused"], "yellow"),

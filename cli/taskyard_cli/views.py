@@ -3,7 +3,17 @@
 from taskyard.enums import word
 from taskyard.times import seconds
 from taskyard.v1.fleet_service_pb2 import Account
-from taskyard.v1.task_pb2 import STAGE_DELIVER, TASK_STATUS_COMPLETED, Failure, Progress, Result, Task
+from taskyard.v1.git_pb2 import LineOfWork
+from taskyard.v1.task_pb2 import (
+    CHECK_VERDICT_CHECKS_CHANGED,
+    STAGE_DELIVER,
+    TASK_STATUS_COMPLETED,
+    Failure,
+    Progress,
+    Result,
+    Task,
+)
+from taskyard.verdicts import meaning, verdict_of
 from taskyard_cli.display import amount, count, short, span, when
 from taskyard_cli.output import one_line
 
@@ -23,23 +33,55 @@ def change(result: Result) -> str:
     return f"{count(len(result.files_changed), 'file')} changed{lines}"
 
 
+def extent(line: LineOfWork) -> str:
+    return f"{count(line.commit_count, 'commit')} and {count(len(line.files_changed), 'changed file')}"
+
+
 def took(task: Task) -> str:
     known = task.HasField("started_at") and task.HasField("finished_at")
     return span(round(seconds(task.finished_at) - seconds(task.started_at), 2)) if known else ""
 
 
 def outcome(task: Task) -> list[str]:
-    """A headline for a finished task, then what to do next."""
+    """A headline for a finished task, then what to do next and the verdict."""
     name, result = short(task.id), task.result
     if task.status != TASK_STATUS_COMPLETED:
         return [f"Task {name} {word(task, 'status')}: {failure(task.failure)}"]
-    checks = f"{count(len(result.receipt.checks), 'check')} passed" if result.receipt.checks else ""
-    changed = "" if task.spec.step.stage == STAGE_DELIVER else change(result)
-    facts = [f"Task {name} completed in {took(task)}", changed, checks, amount(task.usage)]
+    changed = change(result)
+    if task.spec.step.stage == STAGE_DELIVER:
+        changed = f"{one_line(task.spec.step.into)} gained {extent(result.line)}" * result.HasField("line")
+    facts = [f"Task {name} completed in {took(task)}", changed, checks(task), amount(task.usage)]
     # An outside agent names files, but sends no patch.
     has_patch = result.files_changed and result.patch_artifact_id
     steps = [f"Next: taskyard diff {name}, or taskyard fetch {name}"] if has_patch else []
-    return [", ".join(filter(None, facts)) + ".", *steps]
+    return [", ".join(filter(None, facts)) + ".", *steps, *verdict_lines(task)]
+
+
+def checks(task: Task) -> str:
+    """For a completed task: how many passed, and the verdict."""
+    runs = task.result.receipt.checks
+    flaky = sum(check.flaky for check in runs)
+    passed = f"{count(len(runs), 'check')} passed" + f" ({flaky} flaky)" * bool(flaky) if runs else ""
+    return ", ".join(filter(None, [passed, verdict_of(task)]))
+
+
+def verdict_lines(task: Task) -> list[str]:
+    """The last word on a completed task's commit or checks."""
+    receipt, verdict = task.result.receipt, verdict_of(task)
+    if not verdict or not (receipt.checks or task.result.files_changed):
+        return []
+    line = f"Verdict: {verdict}. {meaning(receipt)}"
+    if receipt.verdict == CHECK_VERDICT_CHECKS_CHANGED:
+        files = receipt.changed_check_files
+        named = one_line(", ".join(files[:3])) + f" and {len(files) - 3:,} more" * (len(files) > 3)
+        line += f" It changed {named}: see `taskyard get {short(task.id)}`."
+    return [line]
+
+
+def colour(task: Task) -> str:
+    if task.status != TASK_STATUS_COMPLETED:
+        return "red"
+    return "yellow" if task.result.receipt.verdict == CHECK_VERDICT_CHECKS_CHANGED else "green"
 
 
 def account_state(account: Account) -> str:

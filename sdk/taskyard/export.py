@@ -20,7 +20,7 @@ _COLUMNS = {
         spec.labels spec.after spec.idempotency_key attempts runs executor node_id created_by created_at
         started_at finished_at result.summary result.output result.commit_sha result.files_changed
         failure.code failure.message usage.input_tokens usage.cached_input_tokens usage.output_tokens
-        usage.cost_usd
+        usage.cost_usd result.receipt.verdict
     """,
     Event: """
         sequence time task_id project type status run node_id actor message failure.code failure.message

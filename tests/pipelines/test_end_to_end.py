@@ -31,7 +31,7 @@ class Gate:
 
 
 def script(model):
-    """Three subtasks, one rejected review and one conflict. Gives a gate in each stage."""
+    """Three subtasks, one conflict, and a rejected review of each kind. Gives a gate in each stage."""
     plan = [subtask("csv"), subtask("tsv", executor="claude"), subtask("docs", "csv")]
     gates = [
         Gate(say({"subtasks": plan})),
@@ -48,6 +48,10 @@ def script(model):
     model.on("The subtask\nDo tsv", shell("echo reviewer > reviewer.txt"), APPROVAL)
     model.on("The subtask\nDo docs", APPROVAL)
     model.on("left conflict markers", gates[3], say("Kept both."))
+    model.on(
+        "Review: the merge", say({"comments": "Read it once more", "verdict": "request_changes"}), APPROVAL
+    )
+    model.on("changes to your work\nRead it once more", say("It is right."))
     return gates
 
 
@@ -111,14 +115,17 @@ async def test_a_goal_becomes_a_checked_commit_though_the_scheduler_dies_in_each
     assert task.result.files_changed == ["docs.md", "formats.txt"]
     assert task.result.receipt.commit_sha == task.result.commit_sha
 
-    # One plan, four pieces of work with their reviews, a merge and a delivery: each ran once.
+    # One plan, four pieces of work with their reviews, two merges with theirs, and a delivery: each ran once.
     runs = [(each.status, each.runs - unsent.count(each.task_id)) for each in pipeline.steps]
-    assert runs == [(tasks.TASK_STATUS_COMPLETED, 1)] * 11
+    assert runs == [(tasks.TASK_STATUS_COMPLETED, 1)] * 14
     executors = {(each.step.stage, each.step.subtask): each.executor for each in pipeline.steps}
     assert (executors[tasks.STAGE_REVIEW, "csv"], executors[tasks.STAGE_REVIEW, "tsv"]) == ("claude", "codex")
     assert len({each.node_id for each in pipeline.steps}) == 2
     second_review = model.asked("What the last review asked for")[0].text
     assert "-none\n+csv quoted" in second_review and "exited with 0" in second_review
+    assert "conflicted in:\n- 'formats.txt'" in model.asked("Review: the merge")[0].text
+    assert "+csv quoted\n+tsv" in model.asked("Review: the merge")[-1].text
+    assert "changes to the merge" in followed.stderr
     costs = [each.usage.cost_usd for each in pipeline.costs]
     assert min(costs[:4]) >= COST_PER_CALL * 0.99 and abs(sum(costs) - task.usage.cost_usd) < 1e-9
 

@@ -9,7 +9,8 @@ from taskyard.enums import word
 from taskyard.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard.protojson import to_json
 from taskyard.redaction import guesser
-from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, Task
+from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, STAGE_DELIVER, CheckRun, Task
+from taskyard.verdicts import meaning, standing, verdict_of
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import amount, short, when
@@ -82,16 +83,35 @@ def _request(task: Task) -> Rows:
 def _result(task: Task) -> Rows:
     result = task.result
     yield "Commit", result.commit_sha
-    yield "Change", _abridged("\n".join([views.change(result), *result.files_changed]))
-    for check in result.receipt.checks:
-        verdict = f"failed with {check.exit_code}\n{check.output_tail}" if check.exit_code else "passed"
-        yield "Check", f"{check.command}: {verdict}"
+    lands, line = task.spec.step.stage == STAGE_DELIVER, result.line
+    if not lands:
+        yield "Change", _abridged("\n".join([views.change(result), *result.files_changed]))
+    if result.HasField("line") and (lands or line.start_sha != result.base_sha):
+        commits = (f"{each.sha[:8]} {each.subject} ({each.author})" for each in line.commits)
+        whole = "\n".join([views.extent(line), *commits, *line.files_changed])
+        yield "Branch gains" if lands else "All the work", whole if _is_held(task) else _abridged(whole)
+    yield from _receipt(task)
     yield "Isolation", result.evidence.isolation
     yield "Notes", "\n".join(result.evidence.notes)
     output = guesser.text(result.output)
     yield "Summary", "" if result.summary in output else result.summary
     yield "Output", _abridged(output)
     yield "Data", _abridged(guesser.text(to_json(result.data))) if result.HasField("data") else ""
+
+
+def _receipt(task: Task) -> Rows:
+    receipt = task.result.receipt
+    # A held delivery has one too, and it is what the approver decides on.
+    verdict = word(receipt, "verdict") if receipt.verdict and _is_held(task) else verdict_of(task)
+    yield "Verdict", verdict and f"{verdict}. {meaning(receipt)}"
+    yield from (("Check", _check(each)) for each in receipt.checks)
+    changed = "\n".join(receipt.changed_check_files)
+    yield "Check files", changed if _is_held(task) else _abridged(changed)
+    yield from (("As they were", _check(each)) for each in receipt.original_checks)
+
+
+def _check(check: CheckRun) -> str:
+    return f"{check.command}: {standing(check)}" + f"\n{check.output_tail}" * bool(check.exit_code)
 
 
 def _abridged(text: str) -> str:

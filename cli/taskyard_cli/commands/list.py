@@ -6,6 +6,7 @@ from taskyard import AsyncClient
 from taskyard.enums import word
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard.verdicts import verdict_of
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import age, short
 from taskyard_cli.filter_flags import with_filter_flags
@@ -26,5 +27,6 @@ async def list_tasks(client: AsyncClient, where: TaskFilter, limit: Limit = 50) 
 
 
 def _row(task: Task) -> list[str]:
-    status = word(task, "status") + (f" ({word(task.blocker, 'kind')})" if task.blocker.kind else "")
+    detail = word(task.blocker, "kind") if task.blocker.kind else verdict_of(task)
+    status = word(task, "status") + (detail and f" ({detail})")
     return [short(task.id), status, task.executor or task.spec.executor, age(task.created_at), title(task)]

@@ -16,6 +16,7 @@ from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.artifact_service_pb2 import Artifact
 from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LOG_KIND_TEXT, LogEntry
 from taskyard.v1.task_pb2 import Task, TaskSpec
+from taskyard.verdicts import verdict_of
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import age, amount, short
@@ -114,7 +115,7 @@ async def list_pipelines(
     rows = [
         [
             short(each.id),
-            tree.state(each),
+            tree.state(each) + ((verdict := verdict_of(each.task)) and f" ({verdict})"),
             stage_name(each.stage),
             age(each.task.created_at),
             amount(each.task.usage),

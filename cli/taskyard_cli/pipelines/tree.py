@@ -12,7 +12,7 @@ from taskyard.times import seconds
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import Pipeline, PipelineStep
 from taskyard_cli import views
-from taskyard_cli.display import amount, count, short, span
+from taskyard_cli.display import amount, short, span
 from taskyard_cli.output import one_line
 
 _LOOKS = {
@@ -61,6 +61,12 @@ def outcome(pipeline: Pipeline, step: PipelineStep) -> tuple[str, str, str]:
         return ("↺", "yellow", "invalid") if _was_refused(pipeline, step) else (mark, style, "")
     if step.step.stage != tasks.STAGE_REVIEW:
         return mark, style, step.summary
+    if not step.step.subtask:
+        return (
+            ("↺", "yellow", "changes to the merge")
+            if _sent_back(pipeline, step)
+            else (mark, style, "approved")
+        )
     subtask = next((each for each in pipeline.subtasks if each.name == step.step.subtask), None)
     for verdict in subtask.verdicts if subtask else ():
         if verdict.task_id == step.task_id:
@@ -77,6 +83,14 @@ def _was_refused(pipeline: Pipeline, plan: PipelineStep) -> bool:
     if later := plans[plans.index(plan) + 1 :]:
         return later[0].step.round > plan.step.round  # An amendment starts again from round 1.
     return short(plan.task_id) in pipeline.task.failure.message
+
+
+def _sent_back(pipeline: Pipeline, review: PipelineStep) -> bool:
+    """For a review of the merge."""
+    own = [each for each in pipeline.steps if not each.step.subtask]
+    if later := own[own.index(review) + 1 :]:
+        return later[0].step.stage in (tasks.STAGE_MERGE, tasks.STAGE_REVIEW)
+    return short(review.task_id) in pipeline.task.failure.message
 
 
 def lines(pipeline: Pipeline) -> Iterator[Line]:
@@ -143,11 +157,10 @@ def ending(pipeline: Pipeline) -> list[str]:
         more = " --budget AMOUNT" * (task.failure.code == tasks.FAILURE_CODE_BUDGET_EXCEEDED)
         details.append(f"Next: taskyard pipeline conversation {name}, or taskyard retry {name}{more}")
         return [f"Pipeline {name} {word(task, 'status')}: {one_line(task.failure.message)}", *details]
-    checks = f"{count(len(result.receipt.checks), 'check')} passed" if result.receipt.checks else ""
     landed = f"landed on {pipeline.spec.into}" if pipeline.spec.into else ""
-    facts = [f"Pipeline {name} completed", views.change(result), checks, landed]
+    facts = [f"Pipeline {name} completed", views.change(result), views.checks(task), landed]
     if result.files_changed and not landed:
         details.append(
             f"Next: taskyard diff {name}, taskyard fetch {name}, or taskyard merge {name} --into BRANCH"
         )
-    return [", ".join(filter(None, facts)) + ".", *details]
+    return [", ".join(filter(None, facts)) + ".", *details, *views.verdict_lines(task)]

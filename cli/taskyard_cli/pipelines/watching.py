@@ -10,6 +10,7 @@ from taskyard.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest, Pipeline
+from taskyard_cli import views
 from taskyard_cli.display import short
 from taskyard_cli.flags import shared
 from taskyard_cli.following import print_output
@@ -48,7 +49,7 @@ async def follow(client: AsyncClient, pipeline_id: str) -> int:
     elif completed:
         await print_output(client, pipeline.task.result)
     headline, *details = tree.ending(pipeline)
-    note(headline, "green" if completed else "red")
+    note(headline, views.colour(pipeline.task))
     for line in filter(None, details):
         note(line)
     return 0 if completed else 1

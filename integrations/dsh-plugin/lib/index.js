@@ -36,6 +36,8 @@ function shown({ id, status, attempts, blocker, failure, usage, result }) {
     result: result && {
       output: result.output.slice(0, OUTPUT_CHARACTERS) + (cut ? `\n[Cut: see \`taskyard wait ${id}\`]` : ''),
       commit_sha: result.commit_sha,
+      verdict: result.receipt?.verdict,
+      changed_check_files: result.receipt?.changed_check_files.slice(0, MOST_FILES),
       files_changed: result.files_changed.slice(0, MOST_FILES),
     },
   }

@@ -5,7 +5,8 @@ import time
 from typing import Any
 
 from taskyard.redaction import guesser
-from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task
+from taskyard.v1.task_pb2 import CHECK_VERDICT_CHECKS_CHANGED, TASK_STATUS_CANCELLED, Task
+from taskyard.verdicts import meaning, verdict_of
 from taskyard_integrations.board.ledger import Draft, Json, encoded
 from taskyard_integrations.bridge.tracker import WITHDRAWN
 from taskyard_integrations.bridge.wording import cause, clipped, completed
@@ -120,6 +121,10 @@ def _evidence(execution: Json, task: Task, status: str) -> Json:
         }
         for check in result.receipt.checks
     ]
+    if verdict := verdict_of(task):
+        summary = f"Verdict: {verdict}. {meaning(result.receipt)}"
+        standing = "failed" if result.receipt.verdict == CHECK_VERDICT_CHECKS_CHANGED else "ok"
+        checks.append({"action": "evidence", "at": now, "status": standing, "summary": summary})
     revisions = {"baseRevision": result.base_sha, "finalRevision": result.commit_sha}
     paths = result.files_changed[:_MOST_FILES]
     return {

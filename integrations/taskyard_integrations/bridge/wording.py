@@ -2,12 +2,15 @@
 
 import re
 
+from taskyard import verdicts
+from taskyard.git import is_sha
 from taskyard.redaction import guesser
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Task
 
 # The gaps in @name, #12, GH-12 and .../issues/12, which notify people or, after "Fixes", close issues.
 _REFERENCE = re.compile(r"(@(?=\w)|(?:#|GH-|/(?:issues|pull)/)(?=\d))", re.IGNORECASE)
+_MOST_FAILURES = 3
 _WORD_JOINER = "\u2060"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -31,6 +34,31 @@ def hold_reason(task: Task) -> str:
 
 def completed(task: Task) -> bool:
     return task.status == tasks.TASK_STATUS_COMPLETED
+
+
+def verdict(task: Task) -> str:
+    """One line of Markdown that quotes nobody, or nothing."""
+    word = verdicts.verdict_of(task)
+    return word and f"**Verdict: `{word}`.** {verdicts.meaning(task.result.receipt)}"
+
+
+def evidence(task: Task) -> list[str]:
+    """Paragraphs of Markdown on what a completed task's checks prove."""
+    receipt = task.result.receipt
+    parts = [verdict(task)]
+    if receipt.checks:
+        runs = (f"{each.command} (flaky)" if each.flaky else each.command for each in receipt.checks)
+        place = f" on `{receipt.commit_sha}`" if is_sha(receipt.commit_sha) else ""
+        parts += [f"These checks passed{place}:", fenced("\n".join(runs))]
+    if receipt.changed_check_files:
+        parts += [
+            "The work changed these files of the checks:",
+            fenced("\n".join(receipt.changed_check_files)),
+        ]
+    for failed in [each for each in receipt.original_checks if each.exit_code][:_MOST_FAILURES]:
+        told = f"{failed.command}: {verdicts.standing(failed)}\n{guesser.text(failed.output_tail)[-2000:]}"
+        parts += ["With those files as they were:", fenced(told)]
+    return list(filter(None, parts))
 
 
 def cause(task: Task) -> str:

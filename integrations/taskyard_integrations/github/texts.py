@@ -1,7 +1,15 @@
 """The status comment and the pull request. Whatever an agent or an issue said stands in a code block."""
 
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task
-from taskyard_integrations.bridge.wording import cause, completed, fenced, hold_reason, standing
+from taskyard_integrations.bridge.wording import (
+    cause,
+    completed,
+    evidence,
+    fenced,
+    hold_reason,
+    standing,
+    verdict,
+)
 
 MARKER = "<!-- taskyard:status -->"
 
@@ -16,7 +24,7 @@ def status(task: Task) -> str:
 def outcome(task: Task) -> str:
     """For a task that has no commit to offer."""
     if completed(task):
-        return _comment(task, "Completed, with no change to the repository.", _said(task))
+        return _comment(task, "Completed, with no change to the repository.", verdict(task), _said(task))
     if not task.id:
         return _comment(task, "Not started.", fenced(cause(task)))
     ending = "Cancelled." if task.status == TASK_STATUS_CANCELLED else "Failed."
@@ -24,21 +32,17 @@ def outcome(task: Task) -> str:
 
 
 def opened(task: Task, pull: int) -> str:
-    return _comment(task, f"Completed: the change is in #{pull}.")
+    return _comment(task, f"Completed: the change is in #{pull}.", verdict(task))
 
 
 def undelivered(task: Task, reason: str) -> str:
     ending = f"Completed, but no pull request was opened. `taskyard fetch {task.id[:8]}` gets the commit."
-    return _comment(task, ending, fenced(reason))
+    return _comment(task, ending, verdict(task), fenced(reason))
 
 
 def pull_request(task: Task, issue: int, pushed: str) -> str:
-    checks = [check.command for check in task.result.receipt.checks] or task.spec.verify
-    verified = "No checks were configured."
-    if checks:
-        verified = f"These checks passed on `{task.result.commit_sha}`:\n\n" + fenced("\n".join(checks))
     reworded = f"`{pushed}` has the same files as the task's commit, with its references defused."
-    parts = [f"Closes #{issue}", _said(task), verified, reworded * (pushed != task.result.commit_sha)]
+    parts = [f"Closes #{issue}", _said(task), *evidence(task), reworded * (pushed != task.result.commit_sha)]
     return "\n\n".join([*filter(None, parts), f"Taskyard task `{task.id}`"])
 
 
@@ -47,6 +51,6 @@ def _said(task: Task) -> str:
     return said and fenced(said)
 
 
-def _comment(task: Task, headline: str, detail: str = "") -> str:
-    parts = [MARKER, f"**Taskyard:** {headline}", detail, task.id and f"Task `{task.id}`"]
+def _comment(task: Task, headline: str, *details: str) -> str:
+    parts = [MARKER, f"**Taskyard:** {headline}", *details, task.id and f"Task `{task.id}`"]
     return "\n\n".join(filter(None, parts))

@@ -153,7 +153,9 @@ class OpenPr(Tracker[AiJob]):
         path, signature = f"/issues/{job.issue}/comments", f"Taskyard task `{task.id}`"
         comments = (await self._api.get(path))["items"]
         if not any(each["author_id"] == self._bot and each["body"].endswith(signature) for each in comments):
-            await self._api.post(path, {"content": f"{wording.fenced(task.result.output)}\n\n{signature}"})
+            verdict = wording.verdict(task) if task.result.files_changed else ""
+            parts = filter(None, [wording.fenced(task.result.output), verdict, signature])
+            await self._api.post(path, {"content": "\n\n".join(parts)})
 
     async def _callback(self, job: AiJob, verb: str, body: dict[str, Any]) -> None:
         await self._api.post(f"/ai/callbacks/task/{segment(job.item)}/{verb}", _without_nul(body))

@@ -16,6 +16,7 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node import prompts
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.delivery import Delivery
+from taskyard_node.results import set_data, storable
 from taskyard_node.work import Work
 from taskyard_node.workdir.repository import RepositoryWorkdir
 
@@ -49,7 +50,13 @@ class Review(Work):
 class Merge(Work):
     """The workdir opens with the commits merged, so the executor is needed only if that went wrong."""
 
+    _asked = False
+    _conflicts: list[str]
+
     async def _first_prompt(self, digest: str) -> str:
+        self._asked, self._conflicts = True, [storable(path) for path in self._workdir.conflicts[:50]]
+        if self._spec.step.round > 1:  # Its reviewer wants changes.
+            return await super()._first_prompt(digest)
         try:
             await self._judge(rounds=1)
         except AttemptFailed as failed:
@@ -58,8 +65,21 @@ class Merge(Work):
             prompt = await super()._first_prompt(digest)
             told = failed.failure.code == FAILURE_CODE_MERGE_CONFLICT
             return prompt if told else prompts.joined(prompt, request)
-        self._answer = Result(output="The subtasks' commits merged cleanly.")
+        # A checkpoint holds what the executor did in an earlier attempt.
+        self._asked = bool(self._attempt.assignment.checkpoint.commit_sha)
+        how = "were merged and mended" if self._asked else "merged cleanly"
+        self._answer = Result(output=f"The subtasks' commits {how}.")
         return ""
+
+    async def wrap_up(self) -> None:
+        """If the executor had a hand in it, tell the scheduler what git alone made, for the reviewer."""
+        await super().wrap_up()
+        result = self._attempt.report.result
+        result.ClearField("data")
+        if self._asked and isinstance(workdir := self._workdir, RepositoryWorkdir):
+            # A commit with conflict markers is not in the outcome's history.
+            merged = "" if workdir.start.conflicted_parents else workdir.start.base
+            set_data(result, {"merged_sha": merged, "conflicts": self._conflicts})
 
     async def _save(self, ending: str, published: Result | None = None) -> None:
         """The result is measured from the pipeline's start, and a checkpoint must be from this task's."""

@@ -194,5 +194,7 @@ def _bounded(result: Result) -> Result:
     if result.ByteSize() <= _EVENT_RESULT_BYTES:
         return result
     short = Result(summary=result.summary[:KIB], commit_sha=result.commit_sha[:KIB])
+    if result.HasField("receipt"):
+        short.receipt.verdict = result.receipt.verdict
     short.evidence.notes.append("The result is too large for an event: get the task")
     return short

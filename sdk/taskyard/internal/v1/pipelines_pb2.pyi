@@ -41,7 +41,7 @@ class StoredPipeline(_message.Message):
     SUBTASKS_FIELD_NUMBER: _builtins.int
     HEAD_FIELD_NUMBER: _builtins.int
     HELD_AT_VERSION_FIELD_NUMBER: _builtins.int
-    MERGE_REVIEW_BASE_FIELD_NUMBER: _builtins.int
+    MERGE_REVIEW_FIELD_NUMBER: _builtins.int
     stage: _task_pb2.Stage.ValueType
     """Its stage. Reviews count as STAGE_WORK."""
     version: _builtins.int
@@ -62,8 +62,6 @@ class StoredPipeline(_message.Message):
     """The sequence number of its own task."""
     held_at_version: _builtins.int
     """The version of its own task when the manifest began to wait for approval."""
-    merge_review_base: _builtins.str
-    """While the merger's change is with its reviewer, the commit that it is measured from."""
     @_builtins.property
     def strand(self) -> Global___Strand:
         """The planner, the merge or the delivery."""
@@ -75,6 +73,10 @@ class StoredPipeline(_message.Message):
     @_builtins.property
     def subtasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredSubtask]:
         """See above."""
+
+    @_builtins.property
+    def merge_review(self) -> Global___MergeReview:
+        """Set while the merger's change is with its reviewer."""
 
     def __init__(
         self,
@@ -92,15 +94,47 @@ class StoredPipeline(_message.Message):
         subtasks: _abc.Iterable[Global___StoredSubtask] | None = ...,
         head: _builtins.int = ...,
         held_at_version: _builtins.int = ...,
-        merge_review_base: _builtins.str = ...,
+        merge_review: Global___MergeReview | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["charter", b"charter", "strand", b"strand"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["charter", b"charter", "merge_review", b"merge_review", "strand", b"strand"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "amendments_in_force", b"amendments_in_force", "base_sha", b"base_sha", "charter", b"charter", "done", b"done", "head", b"head", "held_at_version", b"held_at_version", "merge_review_base", b"merge_review_base", "plan_held", b"plan_held", "stage", b"stage", "strand", b"strand", "subtasks", b"subtasks", "unapproved", b"unapproved", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "amendments_in_force", b"amendments_in_force", "base_sha", b"base_sha", "charter", b"charter", "done", b"done", "head", b"head", "held_at_version", b"held_at_version", "merge_review", b"merge_review", "plan_held", b"plan_held", "stage", b"stage", "strand", b"strand", "subtasks", b"subtasks", "unapproved", b"unapproved", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StoredPipeline: _TypeAlias = StoredPipeline  # noqa: Y015
+
+@_typing.final
+class MergeReview(_message.Message):
+    """What the review of a merger's change is about."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BASE_SHA_FIELD_NUMBER: _builtins.int
+    CONFLICTED_FIELD_NUMBER: _builtins.int
+    CONFLICTS_FIELD_NUMBER: _builtins.int
+    base_sha: _builtins.str
+    """The commit that the change is measured from."""
+    conflicted: _builtins.bool
+    """Whether git alone could not merge the commits. Then the whole outcome is the change."""
+    @_builtins.property
+    def conflicts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The paths that had conflict markers when the merger began; the first 50."""
+
+    def __init__(
+        self,
+        *,
+        base_sha: _builtins.str = ...,
+        conflicted: _builtins.bool = ...,
+        conflicts: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "conflicted", b"conflicted", "conflicts", b"conflicts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergeReview: _TypeAlias = MergeReview  # noqa: Y015
 
 @_typing.final
 class Charter(_message.Message):

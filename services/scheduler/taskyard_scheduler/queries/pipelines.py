@@ -15,8 +15,9 @@ from taskyard.protojson import to_json
 from taskyard.redaction import start_of
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
-from taskyard.v1.task_pb2 import Step, Task, Usage
+from taskyard.v1.task_pb2 import STAGE_PLAN, STAGE_REVIEW, Step, Task, Usage
 from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard.verdicts import verdict_of
 from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS
 from taskyard_scheduler.core.paging import Paged, count_within, cursor, page_size
 from taskyard_scheduler.core.periods import add_usage
@@ -95,13 +96,19 @@ def _summary(task: Task) -> api.PipelineStep:
     step = api.PipelineStep(
         task_id=task.id,
         step=_plain_step(task),
-        summary=task.result.summary,
+        summary=_said(task),
         commit_sha=task.result.commit_sha,
         **{field.name: value for field, value in task.ListFields() if field.name in shared},
     )
     if step.HasField("failure"):
         step.failure.message = start_of(step.failure.message, BRIEF_CHARACTERS)
     return step
+
+
+def _said(task: Task) -> str:
+    """A step that makes a commit leads with its verdict."""
+    verdict = "" if task.spec.step.stage in (STAGE_PLAN, STAGE_REVIEW) else verdict_of(task)
+    return f"[{verdict}] {task.result.summary}".rstrip() if verdict else task.result.summary
 
 
 def _plain_step(task: Task) -> Step:

@@ -11,7 +11,7 @@ from taskyard.limits import MAX_PAGE_SIZE, MIB
 from taskyard.redaction import start_of
 from taskyard.times import seconds, timestamp
 from taskyard.v1.node_service_pb2 import ListDependenciesResponse
-from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Result, Task, TaskSpec
+from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Receipt, Result, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_scheduler.core import ids
 from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS, searchable, shorten
@@ -133,8 +133,11 @@ def brief_from(row: Any) -> Task:
     if task.HasField("result"):
         task.result.output = start_of(task.result.output, BRIEF_CHARACTERS)
         task.result.ClearField("data")
-        task.result.ClearField("receipt")
         del task.result.files_changed[20:]
+        if task.result.HasField("receipt"):
+            task.result.receipt.CopyFrom(Receipt(verdict=task.result.receipt.verdict))
+        if task.result.HasField("line"):
+            del task.result.line.commits[:], task.result.line.files_changed[:]
     return task
 
 

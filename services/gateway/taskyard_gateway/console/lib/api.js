@@ -38,6 +38,7 @@ export async function request(url, options) {
     response.status,
     body?.error?.message ?? `The gateway answered ${response.status}.`,
   );
+  error.reason = body?.error?.reason;
   reachable.set(!error.outage);
   if (error.status === 401 && session.get()?.identity) session.set({ problem: error.message });
   throw error;

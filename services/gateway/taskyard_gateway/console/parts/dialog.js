@@ -15,8 +15,9 @@ function close() {
   current.set(null);
 }
 
-/** Asks before acting. `fields` are the properties of Fields, and `more` comes after them. */
-export function ask({ title, about, fields = [], more, submit, ...form }) {
+/** Asks before acting. `fields` are the properties of Fields, and `more` comes after them.
+ * `about` is a sentence, and `shown` anything longer. */
+export function ask({ title, about, shown, fields = [], more, submit, ...form }) {
   async function submitAndClose(...values) {
     const asking = current.get();
     await submit(...values);
@@ -25,7 +26,7 @@ export function ask({ title, about, fields = [], more, submit, ...form }) {
   show(
     title,
     html`<${Form} submit=${submitAndClose} cancel=${close} ...${form}>
-      ${about && html`<p class="wide about">${about}</p>`}
+      ${about && html`<p class="wide about">${about}</p>`} ${shown}
       ${fields.map((field) => html`<${Field} wide ...${field} />`)} ${more}
     <//>`,
   );

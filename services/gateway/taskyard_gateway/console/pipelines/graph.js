@@ -13,6 +13,11 @@ const NOT_BEGUN = { tone: "idle", icon: "waiting", label: "Not begun" };
 
 const verdictOn = (step, status) => status?.verdicts.find((each) => each.task_id === step.task_id);
 
+function boxOf({ stage, subtask }) {
+  if (subtask) return subtaskId(subtask);
+  return stage === "STAGE_REVIEW" ? "STAGE_MERGE" : stage;
+}
+
 function boxState(box, steps, status, pipeline) {
   if (box.stage === "STAGE_PLAN" && pipeline.plan_awaits_approval)
     return { tone: "warn", icon: "approval", label: "Approval" };
@@ -68,8 +73,7 @@ export function Graph({ pipeline }) {
     frame.current.scrollLeft = (frame.current.scrollWidth - frame.current.clientWidth) / 2;
   }, [width]);
   const steps = new Map(boxes.map((box) => [box.id, []]));
-  for (const each of pipeline.steps)
-    steps.get(each.step.subtask ? subtaskId(each.step.subtask) : each.step.stage)?.push(each);
+  for (const each of pipeline.steps) steps.get(boxOf(each.step))?.push(each);
   const statuses = new Map(pipeline.subtasks.map((each) => [subtaskId(each.name), each]));
   return html`<div class="scroll graph" ref=${frame} tabindex="0" role="region" aria-label="Graph">
     <div style=${{ width: `${width}px`, height: `${height}px` }}>

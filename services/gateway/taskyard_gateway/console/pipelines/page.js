@@ -6,11 +6,20 @@ import { hrefTo, hrefWith, taskHref } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, Facts, Header, Pending, Table, Tabs } from "../parts/bits.js";
-import { actionsOn } from "../tasks/actions.js";
-import { PIPELINES, executorOf, noteOf, stateOf, statusOf, stepName, summaryOf } from "../tasks/facts.js";
+import { actionsOn, approve } from "../tasks/actions.js";
+import {
+  PIPELINES,
+  executorOf,
+  noteOf,
+  stateOf,
+  statusOf,
+  stepName,
+  summaryOf,
+  verdictOf,
+} from "../tasks/facts.js";
 import { TaskList } from "../tasks/list.js";
 import { Graph } from "./graph.js";
-import { Plan, approvePlan } from "./plan.js";
+import { Plan } from "./plan.js";
 
 const LIST = {
   filter: { label: PIPELINES },
@@ -102,7 +111,7 @@ function Standing({ pipeline }) {
       >Version ${pipeline.manifest.version} of <a href=${hrefWith({ part: "plan" })}>the plan</a> waits for
       approval.</span
     >
-    ${may("approve") && html`<button class="primary" onClick=${() => approvePlan(pipeline)}>Approve the plan</button>`}
+    ${may("approve") && html`<button class="primary" onClick=${() => approve([task])}>Approve the plan</button>`}
   </div>`;
 }
 
@@ -125,6 +134,7 @@ function Pipeline({ here: { item, query } }) {
       <${Facts}
         of=${[
           ["Status", html`<${Badge} ...${stateOf(task)} />`],
+          ["Verdict", verdictOf(task) && html`<${Badge} ...${verdictOf(task)} />`],
           ["Stage", pipeline.stage !== "STAGE_UNSPECIFIED" && words(pipeline.stage, 1)],
           ["Plan", manifest?.version && `Version ${manifest.version}`],
           ["Time", span(between(task.created_at, task.finished_at))],

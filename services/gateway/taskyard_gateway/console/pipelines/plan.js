@@ -1,21 +1,11 @@
-// A pipeline's plan: reading it, and editing or approving it while it waits.
+// A pipeline's plan: reading it, and editing it while it waits.
 import { inProject } from "../lib/api.js";
-import { listed, plural, visible } from "../lib/format.js";
+import { listed, visible } from "../lib/format.js";
 import { change } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Empty } from "../parts/bits.js";
 import { ask } from "../parts/dialog.js";
-
-export function approvePlan({ id, manifest: { version, subtasks } }) {
-  ask({
-    title: `Approve version ${version} of the plan?`,
-    about: `Its ${plural(subtasks.length, "subtask")} will start.`,
-    fields: [{ name: "reason", label: "Reason (optional)" }],
-    verb: "Approve",
-    submit: ({ reason }) => change("POST", inProject(`pipeline/${id}/plan/approve`), { version, reason }),
-  });
-}
 
 const save = ({ id, manifest }, subtasks) =>
   change("PUT", inProject(`pipeline/${id}/plan`), { version: manifest.version, subtasks });
@@ -79,6 +69,13 @@ export function Plan({ pipeline }) {
       <${Empty} title="No plan yet">It appears when the planner has answered.<//>
     </div>`;
   return html`<div class="scroll sections" tabindex="0">
+    ${pipeline.task.amendments.map(
+      (each) =>
+        html`<section>
+          <h2>Added to the goal by ${each.actor}</h2>
+          <div class="text">${visible(each.text)}</div>
+        </section>`,
+    )}
     ${subtasks.map(
       (subtask, index) =>
         html`<section key=${subtask.name}>

@@ -1,5 +1,6 @@
-// Adding instructions to a task, or following up a completed one.
+// Adding instructions to a task, or following up one that completed or failed its checks.
 import { inProject } from "../lib/api.js";
+import { shortId } from "../lib/format.js";
 import { useKeys } from "../lib/keys.js";
 import { change } from "../lib/live.js";
 import { go, taskHref } from "../lib/router.js";
@@ -7,7 +8,7 @@ import { may } from "../lib/session.js";
 import { html, useRef } from "../lib/ui.js";
 import { Form } from "../parts/form.js";
 import { toast } from "../parts/toasts.js";
-import { statusOf } from "../tasks/facts.js";
+import { failedChecks, isFinished, statusOf } from "../tasks/facts.js";
 
 const INVITATIONS = {
   PENDING: "Add instructions…",
@@ -27,20 +28,26 @@ const drafts = new Map();
 export function Amend({ task }) {
   const input = useRef();
   useKeys({ m: () => input.current?.focus() });
-  const invitation = INVITATIONS[statusOf(task)];
+  const invitation = failedChecks(task) ? "Go on from this work…" : INVITATIONS[statusOf(task)];
   if (!invitation || !may("write")) return null;
 
   async function submit({ text }) {
     const amended = await change("POST", inProject(`tasks/${task.id}/amend`), { text });
     drafts.delete(task.id);
     if (input.current) input.current.value = "";
-    toast(DELIVERIES[amended.delivery] ?? "Added");
+    const { delivery, newest_follow_up: newest, cancelled_follow_ups: cancelled } = amended;
+    const news = [
+      cancelled.length && `Passed over the cancelled ${cancelled.map(shortId).join(", ")}`,
+      newest && `Going on from the newest follow-up, ${shortId(newest)}`,
+      DELIVERIES[delivery] ?? "Added",
+    ];
+    toast(news.filter(Boolean).join(". "));
     if (amended.task.id !== task.id) go(taskHref(amended.task.id));
   }
 
   return html`<${Form}
     class="amend"
-    verb=${statusOf(task) === "COMPLETED" ? "Follow up" : "Amend"}
+    verb=${isFinished(task) ? "Follow up" : "Amend"}
     submit=${submit}
   >
     <textarea

@@ -4,7 +4,7 @@ import { hrefTo, taskHref } from "../lib/router.js";
 import { html } from "../lib/ui.js";
 import { Facts } from "../parts/bits.js";
 
-const Text = ({ title, text, prose }) =>
+export const Text = ({ title, text, prose }) =>
   text &&
   html`<section>
     <h3>${title}</h3>
@@ -17,11 +17,11 @@ export const Output = ({ task: { result } }) =>
     text=${result?.output}
   />`;
 
-const json = (value) => value !== undefined && JSON.stringify(value, null, 2);
+export const json = (value) => value !== undefined && JSON.stringify(value, null, 2);
 const code = (text) => text && html`<code>${visible(text)}</code>`;
 const links = (ids) => ids.length && ids.map((id) => html`<a href=${taskHref(id)}>${shortId(id)}</a> `);
 
-function budget({ cost_usd, tokens: most } = {}) {
+export function budget({ cost_usd, tokens: most } = {}) {
   return [cost_usd && dollars(cost_usd), Number(most) && `${exact(most)} tokens`].filter(Boolean).join(", ");
 }
 
@@ -48,7 +48,7 @@ export function Details({ task }) {
           ["Repository", code(spec.repo)],
           ["Ref", code(spec.ref)],
           ["Commit", code(result?.commit_sha)],
-          ["Lands", spec.step?.into && html`${code(spec.step.commit_sha)} on ${code(spec.step.into)}`],
+          ["Lands", spec.step?.commit_sha && html`${code(spec.step.commit_sha)} on ${code(spec.step.into)}`],
           ["Checks", spec.verify.length && spec.verify.map((each) => html`<div>${code(each)}</div>`)],
           ["After", links(spec.after)],
           ["Follows", spec.follows && links([spec.follows])],

@@ -1,12 +1,14 @@
-// The change that a task made.
+// The change that a task made: its whole line of work, or only its own step.
 import { inProject, request } from "../lib/api.js";
-import { bytes, exact, plural, shortId } from "../lib/format.js";
+import { bytes, exact, plural, shortId, visible } from "../lib/format.js";
 import { never, useLive } from "../lib/live.js";
-import { html, useRedraw } from "../lib/ui.js";
+import { hrefWith } from "../lib/router.js";
+import { html, useRedraw, useState } from "../lib/ui.js";
 import { Empty, Pending } from "../parts/bits.js";
 import { Icon } from "../parts/icon.js";
 import { Virtual } from "../parts/virtual.js";
-import { isFinished } from "../tasks/facts.js";
+import { isDelivery, isFinished, statusOf } from "../tasks/facts.js";
+import { Commits } from "./line.js";
 import { parsePatch } from "./patch.js";
 
 const MOST_BYTES = 16_000_000;
@@ -25,18 +27,46 @@ async function readPatch(url) {
   );
 }
 
-export function Diff({ task }) {
-  if (task.result?.patch_artifact_id)
-    return html`<${Patch} key=${task.result.patch_artifact_id} task=${task} />`;
+export const Diff = ({ task }) => html`<${Change} key=${task.id} task=${task} />`;
+
+function Change({ task }) {
+  const [lastStep, setLastStep] = useState(false);
+  const { result, spec } = task;
+  const line = !lastStep && result?.line;
+  const patch = (line || result)?.patch_artifact_id;
+  const hasHistory = result?.line && result.line.start_sha !== result.base_sha && !isDelivery(task);
+  const option = (last, name) =>
+    html`<button class="quiet" aria-pressed=${lastStep === last} onClick=${() => setLastStep(last)}>${name}</button>`;
+  let heading = line && plural(line.commit_count, "commit");
+  if (line && isDelivery(task))
+    heading = `${spec.step.into} ${statusOf(task) === "COMPLETED" ? "gained" : "would gain"} ${heading}`;
+  return html`${hasHistory && html`<div class="strip switch" role="group" aria-label="Extent">${option(false, "All the work")}${option(true, "Last step")}</div>`}
+  ${
+    line?.commit_count > 0 &&
+    html`<details class="history" open tabindex="0">
+      <summary>${visible(heading)}</summary>
+      <${Commits} line=${line} />
+    </details>`
+  }
+  ${patch ? html`<${Patch} key=${patch} id=${patch} commit=${result.commit_sha} />` : html`<${Nothing} task=${task} />`}`;
+}
+
+function Nothing({ task }) {
+  const { spec } = task;
   let [title, advice] = ["No diff yet", "It appears when the task has made its commit."];
-  if (!task.spec.repo)
-    [title, advice] = ["No repository", "Give a task a repository to see its change here."];
+  if (!spec.repo) [title, advice] = ["No repository", "Give a task a repository to see its change here."];
+  else if (isDelivery(task) && !task.result?.line)
+    [title, advice] = [
+      "No diff of its own",
+      html`It lands the work of <a href=${hrefWith({ task: spec.after[0] })}>${shortId(spec.after[0])}</a>.`,
+    ];
+  else if (isDelivery(task)) [title, advice] = ["No file changes", "The branch had all of these changes already."];
   else if (isFinished(task)) [title, advice] = ["No change", "The task left no commit that changes a file."];
   return html`<div class="scroll"><${Empty} title=${title}>${advice}<//></div>`;
 }
 
-function Patch({ task: { id, result } }) {
-  const url = inProject(`artifacts/${result.patch_artifact_id}`);
+function Patch({ id, commit }) {
+  const url = inProject(`artifacts/${id}`);
   const { data: files, error } = useLive(url, { load: async () => files ?? readPatch(url), on: never });
   const redraw = useRedraw();
 
@@ -63,15 +93,16 @@ function Patch({ task: { id, result } }) {
     </button>`;
   }
 
+  const total = (kind) => files.reduce((sum, file) => sum + file[kind], 0);
   const anyOpen = files?.some((file) => file.open);
   return html` <div class="strip">
       <span class="grow totals">
         ${files && html`<span>${plural(files.length, "file")}</span>`}
-        <span><${Counts} added=${result.insertions} removed=${result.deletions} /></span>
-        <code title="The commit">${shortId(result.commit_sha)}</code>
+        ${files && html`<span><${Counts} added=${total("added")} removed=${total("removed")} /></span>`}
+        <code title="The commit">${shortId(commit)}</code>
       </span>
       ${files && html`<button class="quiet" onClick=${() => setOpen(files, !anyOpen)}>${anyOpen ? "Fold all" : "Unfold all"}</button>`}
-      <a class="button quiet" href=${inProject(`tasks/${id}/diff`)} download>Download</a>
+      <a class="button quiet" href=${url} download>Download</a>
     </div>
     ${
       files

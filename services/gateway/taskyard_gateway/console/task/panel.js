@@ -18,6 +18,7 @@ import {
   stateOf,
   statusOf,
   titleOf,
+  verdictOf,
 } from "../tasks/facts.js";
 import { revealCurrent } from "../tasks/list.js";
 import { Amend } from "./amend.js";
@@ -41,7 +42,7 @@ const tabsOf = (task) =>
     { id: "conversation", name: "Conversation", Body: Conversation },
     { id: "details", name: "Details", Body: Details },
     { id: "timeline", name: "Timeline", Body: Timeline },
-    { id: "diff", name: "Diff", Body: Diff, note: task.result?.files_changed.length },
+    { id: "diff", name: "Diff", Body: Diff, note: (task.result?.line ?? task.result)?.files_changed.length },
     { id: "checks", name: "Checks", Body: Checks, note: task.result?.receipt?.checks.length },
     { id: "artifacts", name: "Artifacts", Body: Artifacts },
   ].slice(isPipeline(task) ? 1 : 0);
@@ -92,11 +93,14 @@ function Task({ task, tab }) {
     ),
   );
   const { usage, spec } = task;
+  const verdict = verdictOf(task);
   const timed = task.started_at && statusOf(task) !== "PENDING";
   return html` <div class="summary">
       <h2>${titleOf(task)}</h2>
       <${Facts}
         of=${[
+          ["Verdict", verdict && html`<a href=${hrefWith({ tab: "checks" })}><${Badge} ...${verdict} /></a>`],
+          ["Version", isHeld(task) && task.version],
           ["Executor", executorOf(task)],
           ["Node", task.node_id && nodeName(task.node_id)],
           ["Attempt", task.attempts && `${task.attempts} of ${spec.max_attempts || 3}`],

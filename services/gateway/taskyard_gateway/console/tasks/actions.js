@@ -4,19 +4,29 @@ import { plural, shortId } from "../lib/format.js";
 import { change, refreshAll } from "../lib/live.js";
 import { go, taskHref } from "../lib/router.js";
 import { may } from "../lib/session.js";
+import { html } from "../lib/ui.js";
 import { ask } from "../parts/dialog.js";
 import { attempt, toast } from "../parts/toasts.js";
-import { isFinished, isHeld, statusOf, titleOf } from "./facts.js";
+import { isDelivery, isFinished, isHeld, statusOf, titleOf } from "./facts.js";
 
 const REASON = { name: "reason", label: "Reason (optional)" };
 
+// The list, which the page starts with, does not need it.
+const loadApproval = () => import("../task/approval.js");
+
 const named = (tasks) => (tasks.length === 1 ? `task ${shortId(tasks[0].id)}` : plural(tasks.length, "task"));
 
+function inOwnTerms(error) {
+  if (error.reason !== "TASK_CHANGED") return error;
+  const change = error.message.slice(0, error.message.lastIndexOf(" Read it with"));
+  return new Error(`${change} Choose Approve on the task again to read it as it is now.`);
+}
+
 /** One refusal does not stop the rest. It is thrown if nothing worked. */
-async function postToEach(tasks, verb, done, body) {
-  const urls = tasks.map((task) => inProject(`tasks/${task.id}/${verb}`));
-  const outcomes = await Promise.allSettled(urls.map((url) => send("POST", url, body)));
-  const refusals = outcomes.filter((each) => each.status === "rejected").map((each) => each.reason);
+async function postToEach(tasks, verb, done, bodyFor) {
+  const post = (task) => send("POST", inProject(`tasks/${task.id}/${verb}`), bodyFor(task));
+  const outcomes = await Promise.allSettled(tasks.map(post));
+  const refusals = outcomes.filter((each) => each.status === "rejected").map((each) => inOwnTerms(each.reason));
   refreshAll();
   if (refusals.length === tasks.length) throw refusals[0];
   if (!refusals.length) return toast(`${done} ${named(tasks)}`);
@@ -30,11 +40,25 @@ const withReason = (name, done, danger) => (tasks, after) =>
     fields: [REASON],
     verb: name === "Cancel" ? `Cancel ${tasks.length === 1 ? "task" : "tasks"}` : name,
     danger,
-    submit: (values) => postToEach(tasks, name.toLowerCase(), done, values).then(after),
+    submit: (values) => postToEach(tasks, name.toLowerCase(), done, () => values).then(after),
+  });
+
+export const approve = (chosen, after) =>
+  attempt(async () => {
+    const { Requests, readWhole } = await loadApproval();
+    const tasks = await Promise.all(chosen.map(readWhole));
+    ask({
+      title: `Approve ${named(tasks)}?`,
+      shown: html`<${Requests} tasks=${tasks} />`,
+      fields: [{ ...REASON, autofocus: true }],
+      verb: "Approve",
+      submit: ({ reason }) =>
+        postToEach(tasks, "approve", "Approved", ({ version }) => ({ reason, version })).then(after),
+    });
   });
 
 function retry(tasks, after) {
-  const requeue = (body) => postToEach(tasks, "retry", "Requeued", body).then(after);
+  const requeue = (body) => postToEach(tasks, "retry", "Requeued", () => body).then(after);
   if (!tasks.every((task) => task.failure?.code === "FAILURE_CODE_BUDGET_EXCEEDED")) return attempt(requeue);
   const { cost_usd, tokens } = tasks[0].spec.budget ?? {};
   ask({
@@ -57,12 +81,14 @@ function retry(tasks, after) {
   });
 }
 
-function merge([task]) {
+async function askToMerge(task) {
+  const { Outcome } = await loadApproval();
   const { commit_sha } = task.result;
   ask({
     title: `Merge commit ${shortId(commit_sha)}`,
     about: "It joins the branch's merge queue, and lands only if the checks pass there.",
-    fields: [{ name: "into", label: "Into branch", placeholder: "main", required: true }],
+    shown: html`<${Outcome} task=${task} />`,
+    fields: [{ name: "into", label: "Into branch", placeholder: "main", required: true, autofocus: true }],
     verb: "Merge",
     async submit({ into }) {
       const landing = await change("POST", inProject(`tasks/${task.id}/merge`), {
@@ -74,8 +100,12 @@ function merge([task]) {
   });
 }
 
+const merge = ([task]) => attempt(() => askToMerge(task));
+
 const hasCommit = (task) =>
-  statusOf(task) === "COMPLETED" && task.result.commit_sha !== task.result.base_sha && !task.spec.step?.into;
+  statusOf(task) === "COMPLETED" &&
+  (task.result.commit_sha !== task.result.base_sha || task.result.line?.commit_count > 0) &&
+  !isDelivery(task);
 
 const ACTIONS = [
   {
@@ -83,7 +113,7 @@ const ACTIONS = [
     key: "a",
     needs: "approve",
     fits: isHeld,
-    run: withReason("Approve", "Approved"),
+    run: approve,
     primary: true,
   },
   { name: "Reject", needs: "approve", fits: isHeld, run: withReason("Reject", "Rejected", true) },

@@ -11,10 +11,30 @@ const STATES = {
   CANCELLED: { tone: "idle", icon: "cancelled", label: "Cancelled" },
 };
 
+const VERDICTS = {
+  CHECK_VERDICT_VERIFIED: {
+    tone: "good",
+    label: "Verified",
+    meaning: "The checks passed on a fresh checkout, and do not depend on any change to their own files.",
+  },
+  CHECK_VERDICT_CHECKS_CHANGED: {
+    tone: "warn",
+    label: "Checks changed",
+    meaning: "The work changed the checks' own files, and the checks fail with those files as they were.",
+  },
+  CHECK_VERDICT_UNCHECKED: { tone: "idle", label: "Unchecked", meaning: "There were no checks." },
+};
+const NO_VERDICT = {
+  tone: "idle",
+  label: "No verdict",
+  meaning: "Its node did not test whether the work weakened the checks.",
+};
+
 export const statusOf = (task) => task.status.replace("TASK_STATUS_", "");
 export const isFinished = (task) => !["PENDING", "PROCESSING"].includes(statusOf(task));
 export const isHeld = (task) => task.blocker?.kind === "BLOCKER_KIND_APPROVAL";
 export const isPipeline = (task) => task.spec.labels["taskyard/kind"] === "pipeline";
+export const isDelivery = (task) => task.spec.step?.stage === "STAGE_DELIVER";
 export const pipelineOf = (task) => (isPipeline(task) ? task.id : task.spec.labels["taskyard/pipeline"]);
 export const executorOf = (task) => (task.executor || task.spec.executor).replace("taskyard/", "");
 
@@ -23,6 +43,20 @@ export function stateOf(task) {
   if (isHeld(task)) return { tone: "warn", icon: "approval", label: "Approval" };
   return STATES[task.blocker?.kind === "BLOCKER_KIND_PIPELINE" ? "PROCESSING" : statusOf(task)];
 }
+
+/** What the checks prove of a completed task, or of the work that a held delivery would land. */
+export function verdictOf(task) {
+  const { result, spec } = task;
+  const known = VERDICTS[result?.receipt?.verdict];
+  if (statusOf(task) !== "COMPLETED") return isHeld(task) ? known : undefined;
+  return known ?? (result.commit_sha || result.receipt || spec.verify.length ? NO_VERDICT : undefined);
+}
+
+export const failedChecks = (task) =>
+  !task.spec.step &&
+  !isPipeline(task) &&
+  statusOf(task) === "FAILED" &&
+  ["FAILURE_CODE_VERIFY_FAILED", "FAILURE_CODE_PROTECTED_PATH"].includes(task.failure.code);
 
 export function stepName({ stage, subtask, round }) {
   return `${words(stage, 1)}${subtask && `: ${subtask}`}${round > 1 ? ` (round ${round})` : ""}`;

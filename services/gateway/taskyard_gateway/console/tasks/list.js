@@ -8,7 +8,7 @@ import { may } from "../lib/session.js";
 import { html, useEffect, useMemo, useState } from "../lib/ui.js";
 import { Badge, Empty, Header, Pending, When } from "../parts/bits.js";
 import { actionsOn } from "./actions.js";
-import { executorOf, isPipeline, noteOf, stateOf, titleOf } from "./facts.js";
+import { executorOf, isPipeline, noteOf, stateOf, titleOf, verdictOf } from "./facts.js";
 import { FILTERS, Filters } from "./filters.js";
 
 const hrefOf = (task) => (isPipeline(task) ? hrefTo(`pipelines/${task.id}`) : hrefWith({ task: task.id }));
@@ -129,7 +129,7 @@ function Row(props) {
 }
 
 function drawRow({ task, current, chosen, choose }) {
-  const [state, title] = [stateOf(task), titleOf(task)];
+  const [state, title, verdict] = [stateOf(task), titleOf(task), verdictOf(task)];
   return html`<li class="task ${current ? "current" : ""}">
     ${
       choose &&
@@ -148,7 +148,7 @@ function drawRow({ task, current, chosen, choose }) {
         <span class="tag">${executorOf(task)}</span>
       </span>
       <code class="id">${shortId(task.id)}</code>
-      <span class="note">${noteOf(task)}</span>
+      <span class="note">${verdict && html`<b class=${verdict.tone}>${verdict.label}</b>${" "}`}${noteOf(task)}</span>
       <span class="age"><${When} time=${task.created_at} /></span>
     </a>
   </li>`;

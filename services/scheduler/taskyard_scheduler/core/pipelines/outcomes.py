@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from taskyard.errors import quoted
-from taskyard.internal.v1.pipelines_pb2 import Answer, StoredSubtask, Strand
+from taskyard.internal.v1.pipelines_pb2 import Answer, MergeReview, StoredPipeline, StoredSubtask, Strand
 from taskyard.pipelines import stage_name
 from taskyard.redaction import guesser, start_of
 from taskyard.v1 import pipeline_service_pb2 as api
@@ -17,6 +17,7 @@ from taskyard_scheduler.core.record import COMPLETED, FAILED, TaskRecord
 
 _FEEDBACK_CHARACTERS = 16_000
 _CAUSE_CHARACTERS = 1500
+_MOST_CONFLICTS = 50
 
 
 def record(pipeline: Live, task: TaskRecord) -> Iterable[str]:
@@ -45,6 +46,8 @@ def record(pipeline: Live, task: TaskRecord) -> Iterable[str]:
         return pipeline.charter.names
     if step.stage == tasks.STAGE_MERGE:
         _merged(pipeline, task, result)
+    elif step.stage == tasks.STAGE_REVIEW:
+        _merge_reviewed(pipeline, task, result)
     else:
         pipeline.stored.done = True
     return ()
@@ -70,20 +73,29 @@ def _worked(pipeline: Live, subtask: StoredSubtask, task: TaskRecord, result: Re
         pipeline.stored.base_sha = pipeline.stored.base_sha or result.base_sha
 
 
-def _reviewed(pipeline: Live, subtask: StoredSubtask, task: TaskRecord, result: Result) -> Iterable[str]:
-    strand, said = subtask.strand, result.data.struct_value.fields
+def _judged(pipeline: Live, strand: Strand, task: TaskRecord, result: Result) -> api.Verdict | None:
+    """Read a review, and send the work back if it asks for that."""
+    said = result.data.struct_value.fields
     verdict, comments = (said[key].string_value if key in said else "" for key in ("verdict", "comments"))
     if verdict not in (APPROVE, REQUEST_CHANGES):
         _stop(strand, task, tasks.FAILURE_CODE_INVALID_OUTPUT, "gave no readable verdict")
-        return ()
-    subtask.verdicts.add(
+        return None
+    feedback = comments.strip() or "It gave no reasons."
+    if verdict == REQUEST_CHANGES and not _send_back(strand, feedback, pipeline.spec.review_rounds):
+        message = f"still asked for changes in round {strand.rounds}: {strand.feedback}"
+        _stop(strand, task, tasks.FAILURE_CODE_CHANGES_REQUESTED, message)
+    return api.Verdict(
         approved=verdict == APPROVE, comments=_shown(comments, BRIEF_CHARACTERS), task_id=task.id
     )
-    if verdict == REQUEST_CHANGES:
+
+
+def _reviewed(pipeline: Live, subtask: StoredSubtask, task: TaskRecord, result: Result) -> Iterable[str]:
+    strand = subtask.strand
+    if (verdict := _judged(pipeline, strand, task, result)) is None:
+        return ()
+    subtask.verdicts.append(verdict)
+    if not verdict.approved:
         subtask.state = api.SUBTASK_STATE_WORKING
-        if not _send_back(strand, comments.strip() or "It gave no reasons.", pipeline.spec.review_rounds):
-            message = f"still asked for changes in round {strand.rounds}: {strand.feedback}"
-            _stop(strand, task, tasks.FAILURE_CODE_CHANGES_REQUESTED, message)
         return [subtask.subtask.name]
     subtask.state, strand.feedback, strand.answer.receipt = api.SUBTASK_STATE_APPROVED, "", ""
     strand.answer.ClearField("checkpoint")
@@ -100,10 +112,43 @@ def _merged(pipeline: Live, task: TaskRecord, result: Result) -> None:
         message = f"made no commit, because {task.executor} has no workdir: choose another with --merger"
         _stop(stored.strand, task, tasks.FAILURE_CODE_INVALID_TASK, message)
         return
-    # The outcome can be fetched from now on, even if the delivery fails.
+    if pipeline.spec.repo and result.HasField("data"):
+        _ask_for_review(stored, result)
+        result.ClearField("data")
+        task.result = result.SerializeToString()
+    # The outcome can be fetched from now on, even if its review or the delivery fails.
     pipeline.head.result = task.result
     pipeline.state.touch(pipeline.head)
-    stored.strand.answer.CopyFrom(Answer(seq=task.seq, task_id=task.id, commit_sha=result.commit_sha))
+    stored.strand.answer.CopyFrom(_answer(task, result))
+    if not stored.HasField("merge_review"):
+        _accept_merge(pipeline)
+
+
+def _ask_for_review(stored: StoredPipeline, result: Result) -> None:
+    """Where the merger had a turn, its node tells what git alone had made of the subtasks' commits."""
+    told = result.data.struct_value.fields
+    merged = told["merged_sha"].string_value
+    conflicts = [each.string_value for each in told["conflicts"].list_value.values[:_MOST_CONFLICTS]]
+    if not merged:
+        stored.merge_review.CopyFrom(
+            MergeReview(base_sha=result.base_sha, conflicted=True, conflicts=conflicts)
+        )
+    elif merged != result.commit_sha:
+        stored.merge_review.base_sha = merged
+
+
+def _merge_reviewed(pipeline: Live, task: TaskRecord, result: Result) -> None:
+    if (verdict := _judged(pipeline, pipeline.stored.strand, task, result)) is not None:
+        pipeline.stored.ClearField("merge_review")
+        if verdict.approved:
+            _accept_merge(pipeline)
+
+
+def _accept_merge(pipeline: Live) -> None:
+    stored = pipeline.stored
+    answer = stored.strand.answer
+    kept = Answer(seq=answer.seq, task_id=answer.task_id, commit_sha=answer.commit_sha)
+    stored.strand.CopyFrom(Strand(answer=kept))
     if pipeline.spec.into:
         stored.stage = tasks.STAGE_DELIVER
     else:
@@ -118,7 +163,7 @@ def _answer(task: TaskRecord, result: Result) -> Answer:
         executor=task.executor,
         commit_sha=result.commit_sha,
         base_sha=result.base_sha,
-        receipt=prompts.receipt(result.receipt),
+        receipt=prompts.receipt(result),
         checkpoint=saved.checkpoint if saved.HasField("checkpoint") else None,
     )
 

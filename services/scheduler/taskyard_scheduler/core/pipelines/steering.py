@@ -58,6 +58,7 @@ def replan(state: State, head: TaskRecord, caller: Caller) -> list[TaskRecord]:
         pipeline.save_charter()
     flow.cancel_step(pipeline, stored.strand, "the pipeline was amended")
     stored.ClearField("strand")
+    stored.ClearField("merge_review")
     stored.stage, head.result = STAGE_PLAN, b""
     for subtask in pipeline.subtasks():
         if subtask.strand.HasField("failure"):  # The planner may replace it.

@@ -27,6 +27,7 @@ def plan(pipeline: Live) -> None:
     strand, workers = pipeline.stored.strand, catalog.workers(pipeline)
     spec = _spec(pipeline, STAGE_PLAN, strand, pipeline.spec.planner, prompts.plan(pipeline, workers))
     spec.output_schema = plans.schema(pipeline, workers)
+    spec.step.into = pipeline.spec.into  # Its node checks the branch before anything is spent.
     _launch(pipeline, strand, spec, (), resume=True)
 
 
@@ -41,21 +42,29 @@ def work(pipeline: Live, stored: StoredSubtask) -> None:
 
 
 def review(pipeline: Live, stored: StoredSubtask) -> None:
-    answer = stored.strand.answer
-    reviewer, *fallbacks = catalog.reviewers(pipeline, answer.executor)
-    spec = _spec(pipeline, STAGE_REVIEW, stored.strand, reviewer, prompts.review(pipeline, stored))
+    prompt = prompts.review(pipeline, stored)
+    _review(pipeline, stored.strand, prompt, stored.subtask.name, stored.strand.answer.base_sha)
+
+
+def _review(pipeline: Live, strand: Strand, prompt: str, subtask: str, base: str) -> None:
+    reviewer, *fallbacks = catalog.reviewers(pipeline, strand.answer.executor)
+    spec = _spec(pipeline, STAGE_REVIEW, strand, reviewer, prompt)
     spec.output_schema = _VERDICT_SCHEMA
     spec.fallback_executors.extend(fallbacks)
-    spec.step.subtask, spec.step.base_sha = stored.subtask.name, answer.base_sha
-    _launch(pipeline, stored.strand, spec, [answer])
+    spec.step.subtask, spec.step.base_sha = subtask, base
+    _launch(pipeline, strand, spec, [strand.answer])
 
 
 def merge(pipeline: Live) -> None:
-    strand = pipeline.stored.strand
+    """The merge, or the review of what its merger changed."""
+    stored, strand = pipeline.stored, pipeline.stored.strand
+    if stored.HasField("merge_review"):
+        _review(pipeline, strand, prompts.merge_review(pipeline), "", stored.merge_review.base_sha)
+        return
     spec = _spec(pipeline, STAGE_MERGE, strand, pipeline.spec.merger, prompts.merge(pipeline))
-    spec.step.base_sha = pipeline.stored.base_sha
+    spec.step.base_sha = stored.base_sha
     spec.verify.extend(pipeline.spec.verify)
-    _launch(pipeline, strand, spec, [each.strand.answer for each in pipeline.subtasks()])
+    _launch(pipeline, strand, spec, [each.strand.answer for each in pipeline.subtasks()], resume=True)
 
 
 def deliver(pipeline: Live) -> None:
@@ -75,6 +84,7 @@ def _spec(pipeline: Live, stage: Stage.ValueType, strand: Strand, executor: str,
         repo=asked.repo,
         ref=pipeline.stored.base_sha or asked.ref,
         source=asked.source if asked.HasField("source") else None,
+        git=asked.git if asked.HasField("git") else None,
         needs=asked.needs,
         priority=asked.priority,
         max_attempts=asked.max_attempts,
