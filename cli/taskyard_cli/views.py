@@ -68,7 +68,7 @@ def checks(task: Task) -> str:
 def verdict_lines(task: Task) -> list[str]:
     """The last word on a completed task's commit or checks."""
     receipt, verdict = task.result.receipt, verdict_of(task)
-    if not verdict or not (receipt.checks or task.result.files_changed):
+    if not verdict or not (receipt.checks or task.result.patch_artifact_id):
         return []
     line = f"Verdict: {verdict}. {meaning(receipt)}"
     if receipt.verdict == CHECK_VERDICT_CHECKS_CHANGED:

@@ -12,6 +12,7 @@ def test_lengths_of_time_in_the_wrong_unit_still_show_as_json():
     request = ConnectRequest()
     request.results.add().result.evidence.duration.seconds = 3600 * 10**9
     request.results.add().result.receipt.checks.add().duration.nanos = 2 * 10**9
+    request.results.add().result.receipt.original_checks.add().duration.nanos = 2 * 10**9
     request.results.add().failure.retry_after.nanos = 2 * 10**9
     request.results.add().result.evidence.duration.seconds = 5
     request.results.add()

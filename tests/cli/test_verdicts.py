@@ -23,7 +23,7 @@ from tests.support.results import checked
 async def test_wait_get_list_and_export_give_it(tenant, client, verdict, word):
     id = (await client.submit(TaskSpec(executor="played", prompt="Fix the sum"))).id
     async with played_node(tenant) as node:
-        await node.finish(await node.take(), result=checked(verdict))
+        await node.finish(await node.take(), result=checked(verdict, patch_artifact_id="p"))
     commands = [("wait", id), ("get", id), ("list",), ("export", "--format", "csv")]
     waited, got, listed, exported = await asyncio.gather(
         *(asyncio.to_thread(tenant.cli, *each) for each in commands)
