@@ -348,6 +348,20 @@ def test_the_products_part_is_not_a_check_file(path, old, new):
     assert restored({path: old}, {path: new}) == {}
 
 
+def test_a_package_may_come_to_use_another_of_its_workspace():
+    start = {"a/package.json": package(), "package-lock.json": npm_lock(b={"resolved": "b", "link": True})}
+    changed = {"a/package.json": package(dependencies={"b": "file:../b"})}
+    assert restored(start, changed | {"package-lock.json": start["package-lock.json"] + "\n"}) == {}
+    start = {"a/Cargo.toml": "", "Cargo.lock": '[[package]]\nname = "b"\n'}
+    changed = {"a/Cargo.toml": '[dependencies]\nb = { path = "../b" }\n'}
+    assert restored(start, changed | {"Cargo.lock": start["Cargo.lock"] + "\n"}) == {}
+
+
+def test_an_upgrade_stays_though_a_development_package_goes():
+    old = package(dependencies={"ms": "1"}, devDependencies={"typedoc": "1"})
+    assert restored({"package.json": old}, {"package.json": package(dependencies={"ms": "2"})}) == {}
+
+
 def test_a_new_local_plugin_loses_its_entry_point():
     plugin = {"kit/pyproject.toml": PYPROJECT + '[project.entry-points.pytest11]\na = "a"\n'}
     assert tomllib.loads(restored({}, plugin)["kit/pyproject.toml"]) == tomllib.loads(PYPROJECT)

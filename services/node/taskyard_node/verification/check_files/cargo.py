@@ -17,10 +17,11 @@ _DEPENDENCIES = keys("dependencies dev-dependencies workspace.dependencies patch
 def _read(path: str, text: str, found: Dependencies) -> None:
     manifest = TOML.load(text)
     if basename(path) == "Cargo.lock":
-        found.locked |= {package["name"] for package in manifest.get("package", ())}
+        found.locked |= {package["name"] for package in manifest.get("package", ()) if "source" in package}
         return
     runtime, development = manifest.get("dependencies", {}), manifest.get("dev-dependencies", {})
     found.runtime |= set(runtime)
+    found.versions |= set(map(str, runtime.items()))
     found.development |= {("dev", name) for name in development}
     patches = list(manifest.get("patch", {}).values())
     found.overridden |= {name for table in patches for name in table}

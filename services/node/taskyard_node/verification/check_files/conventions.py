@@ -68,7 +68,9 @@ _DOUBTFUL_FOLDER = re.compile(
     r"test|testing|specs?|e2e|fixtures?|mocks?|snapshots|goldens?|expected|cassettes|test[-_]?(utils?|helpers?)",
     re.I,
 )
-_DOUBTFUL_FILE = re.compile(r"tests?\.\w+|test\w+\.py|\w+(Test|Tests|IT|Spec)\.(java|kt|scala|groovy|cs)")
+_DOUBTFUL_FILE = re.compile(
+    r"tests?\.(?!rst|md|txt|html)\w+|test\w+\.py|\w+(Test|Tests|IT|Spec)\.(java|kt|scala|groovy|cs)"
+)
 _EXPECTED = re.compile(r"(.*[-_.])?(expected|golden)([-_.].*)?")
 _DEFINES_TESTS = re.compile(
     r"^[ \t]*(assert |self\.assert|with pytest)"

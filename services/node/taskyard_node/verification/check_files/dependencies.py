@@ -1,5 +1,6 @@
 """Tells a change to the product's dependencies, which stays, from one to the checks' own, which does not."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from posixpath import basename
@@ -7,6 +8,7 @@ from posixpath import basename
 from taskyard_node.verification.check_files.change import MALFORMED, Change, Texts
 
 EVERY_PACKAGE = "*"
+_REMOTE = re.compile(r"https?:|git|ssh:|npm:")
 
 
 @dataclass
@@ -14,6 +16,7 @@ class Dependencies:
     """What an ecosystem's changed manifests and lock files say at one commit."""
 
     runtime: set[str] = field(default_factory=set)
+    versions: set[str] = field(default_factory=set)  # What is asked of those.
     development: set[tuple[str, str]] = field(default_factory=set)  # Group and name.
     locked: set[str] = field(default_factory=set)
     overridden: set[str] = field(default_factory=set)
@@ -61,9 +64,11 @@ def _tampered(before: Dependencies, after: Dependencies, is_tool: Callable[[str]
     added = after.declared - before.declared
     # What the product does not ask for by name may be there for the runner.
     others = (before.declared | before.locked | (after.overridden - added)) - before.runtime
+    others -= {name for name, place in before.origins if not _REMOTE.match(place)}  # The workspace's own.
     moved = {name for name, _ in after.origins - before.origins}
     if any(name == EVERY_PACKAGE or name in others or is_tool(name) for name in moved):
         return True
     # The old tests need their old packages: without one, they may be skipped.
     dropped = {name for _, name in before.development - after.development} - after.runtime
-    return bool(dropped) and (not added & after.runtime or any(map(is_tool, dropped)))
+    product_needs_more = bool(after.versions - before.versions)
+    return any(map(is_tool, dropped)) or (bool(dropped) and not product_needs_more)

@@ -60,6 +60,7 @@ def _read_manifest(manifest: Document, found: Dependencies) -> None:
     development = manifest.get("devDependencies", {})
     runtime = {name: spec for key in _RUNTIME for name, spec in (get(manifest, *key) or {}).items()}
     found.runtime |= set(runtime)
+    found.versions |= set(map(str, runtime.items()))
     found.development |= {("dev", name) for name in development}
     for name, spec in (*runtime.items(), *development.items()):
         _read_spec(name, spec, found)

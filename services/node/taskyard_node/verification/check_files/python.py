@@ -89,6 +89,7 @@ def _read_manifest(manifest: Document, found: Dependencies) -> None:
         found.development |= {(group, _read_table_entry(name, spec, found)) for name, spec in table.items()}
     table = poetry.get("dependencies") or manifest.get("packages", {})
     found.runtime |= {_read_table_entry(name, spec, found) for name, spec in table.items()}
+    found.versions |= set(map(str, table.items()))
     indexes = [*uv.get("index", ()), *poetry.get("source", ()), *manifest.get("source", ())]
     for place in (*uv.get("find-links", ()), uv.get("index-url"), *(each.get("url") for each in indexes)):
         _read_index(place, found)
@@ -100,6 +101,7 @@ def _read_list(lines: list[Any], group: str, found: Dependencies) -> None:
         found.development |= {(group, name) for name in names}
     else:
         found.runtime |= names
+        found.versions |= set(map(str, lines))
 
 
 def _read_requirement(line: str, found: Dependencies) -> str:

@@ -175,8 +175,7 @@ def _items(text: str) -> list[_Item]:
         depth += (mark[0] in "([{") - (mark[0][0] in ")]}")
         if depth < 0:
             raise ValueError("unbalanced")
-        ends = mark[0][0] in ";}" or (mark[0] == "]" and code[begin : mark.end()].lstrip().startswith("#!"))
-        if depth == 0 and ends:
+        if depth == 0 and (mark[0][0] in ";}" or code[begin : mark.end()].lstrip().startswith("#![")):
             items.append(_Item(text[begin : mark.end()], code[begin : mark.end()]))
             begin = mark.end()
     if depth:
