@@ -6,6 +6,7 @@ from taskyard.times import timestamp
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.node_service_pb2 import Heartbeat
 from tests.support.simulation import spec
 
 
@@ -151,3 +152,18 @@ async def test_another_projects_node_cannot_shadow_a_name_with_its_id(sim):
     ours = await sim.add_node("a", projects=["default"])
     await sim.add_node("a-name", projects=["other"])
     assert [await sim.submit(node="a-name")] == ours.tasks
+
+
+async def test_among_equal_nodes_one_with_the_repository_prepared_is_chosen(sim):
+    cold, warm = [await sim.add_node(id, slots=2, repos=["/srv/*"]) for id in ("a", "b")]
+    await warm.send(heartbeat=Heartbeat(number=1, warm=[{"project": "default", "repo": "/srv/app"}]))
+    first, second = await sim.submit_many([spec(repo="/srv/app")] * 2)
+    assert (warm.tasks, cold.tasks) == ([first], [second]), "load still counts for more"
+
+    await warm.finish()
+    await cold.finish()
+    await cold.beat()
+    assert [await sim.submit(repo="/srv/app")] == warm.tasks, "a result counts until the next heartbeat"
+    await warm.finish()
+    await warm.beat()
+    assert [await sim.submit(repo="/srv/app")] == cold.tasks

@@ -1,6 +1,7 @@
 """Work on folders that a task has written, off the event loop."""
 
 import asyncio
+import fcntl
 import os
 import shutil
 import stat
@@ -107,3 +108,12 @@ def move_over(source: Path, target: Path) -> None:
             remove_tree(other)
         other.unlink(missing_ok=True)
         entry.rename(other)
+
+
+def try_lock(descriptor: int) -> bool:
+    """The lock lasts until the descriptor is closed, or this process dies."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import structlog
 
 from taskyard.times import seconds
-from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
+from taskyard.v1.log_pb2 import LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
 from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, STAGE_DELIVER, Checkpoint, Failure, FailureCode, Usage
 from taskyard_node import schema
@@ -33,6 +34,7 @@ from taskyard_node.workplace import RepositoryWorkplace, Workplace
 log = structlog.get_logger()
 
 _MAX_NOTES = 20
+_MAX_REFUSALS = 8
 _TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -49,9 +51,10 @@ class ProcessAttempt(Attempt[Executor]):
         self.output = Output(services.state.attempts)
         self.report = AttemptResult()
         self.last_words = ""
+        self.refusals: list[str] = []
         self._amendments_received = len(assignment.amendments)
         self._early_amendments: dict[int, str] = {}
-        self._stdout = self.secrets.redactor.stream()
+        self._stdout = self.secrets.exact.stream()
         self._config = services.config.executors[assignment.executor]
         self._work: Work | None = None
         self._step: asyncio.Task[None] | None = None
@@ -126,7 +129,7 @@ class ProcessAttempt(Attempt[Executor]):
         opening = services.workdirs.open(start, self.artifacts, lambda: list(self.learn_secrets()), onto=onto)
         workdir = await cleanup.enter_async_context(opening)
         place = await self._workplace(workdir, folder, cleanup)
-        self._stdout = self.secrets.redactor.stream()
+        self._stdout = self.secrets.exact.stream()
         self._work = work_for(spec)(self, workdir, place, folder, checks)
         await self._work.do(found.digest, cleanup)
 
@@ -156,7 +159,7 @@ class ProcessAttempt(Attempt[Executor]):
     @asynccontextmanager
     async def confine(self, access: Access) -> AsyncIterator[Confinement]:
         """Its processes are paused and resumed with the attempt."""
-        async with self.services.isolation.confine(access) as confinement:
+        async with self.services.isolation.confine(replace(access, on_refused=self._refused)) as confinement:
             self._confinements.add(confinement)
             if self.services.clock.paused:
                 confinement.pause()
@@ -164,6 +167,11 @@ class ProcessAttempt(Attempt[Executor]):
                 yield confinement
             finally:
                 self._confinements.discard(confinement)
+
+    def _refused(self, sentence: str) -> None:
+        if sentence not in self.refusals and len(self.refusals) < _MAX_REFUSALS:
+            self.refusals.append(sentence)
+            self.note(sentence)
 
     @asynccontextmanager
     async def waiting(self) -> AsyncIterator[None]:
@@ -236,18 +244,14 @@ class ProcessAttempt(Attempt[Executor]):
     def resumes(self) -> bool:
         return bool(getattr(self._config, "resume", True))
 
-    def learn_secrets(self) -> set[str]:
-        self.secrets.learn([*self.executor.secrets, *self.services.workdirs.secrets])
-        return self.secrets.values
-
     def note(self, text: str) -> None:
-        self.notice(text)
-        if len(self.report.result.evidence.notes) < _MAX_NOTES:
-            self.report.result.evidence.notes.append(self.secrets.redactor.text(text)[:1000])
+        notes, kept = self.report.result.evidence.notes, self.secrets.redactor.text(text)[:1000]
+        if kept not in notes:
+            self.notice(text)
+            if len(notes) < _MAX_NOTES:
+                notes.append(kept)
 
     async def log(self, entry: LogEntry) -> None:
-        if entry.kind not in (LOG_KIND_STDOUT, LOG_KIND_STDERR):
-            self.learn_secrets()  # The agent may have refreshed its login.
         if entry.kind == LOG_KIND_TEXT:
             self.last_words = entry.text
         await super().log(entry)

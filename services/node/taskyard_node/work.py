@@ -178,7 +178,7 @@ class Work:
             attempt.note(f"The checkpoint lacks the conversation: {cause}")
         earlier = attempt.assignment.checkpoint.bundle_artifact_id or attempt.report.HasField("checkpoint")
         if checkpoint.ByteSize() or earlier:
-            redact = self._secrets.redactor.text
+            redact = self._secrets.exact.text
             checkpoint.executor = attempt.assignment.executor
             checkpoint.amendments_seen = self._amendments_held
             if self._place.history.ByteSize():
@@ -227,7 +227,7 @@ class Work:
         attempt = self._attempt
         await attempt.end_output()
         if not attempt.output:
-            await attempt.output.write(await redacted(self._secrets.redactor, self._answer.output))
+            await attempt.output.write(await redacted(self._secrets.exact, self._answer.output))
         await attempt.output.store(result, attempt.artifacts)
 
 

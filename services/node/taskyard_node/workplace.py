@@ -16,6 +16,7 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_node import prompts
 from taskyard_node.contract import Access, AttemptFailed
+from taskyard_node.environment.commands import for_people
 from taskyard_node.environment.preparer import Inputs, Preparer
 from taskyard_node.environment.services import Services
 from taskyard_node.folders import move_over
@@ -121,8 +122,8 @@ class RepositoryWorkplace(Workplace):
         stack.push_async_callback(self.stop)
         if not prepared.failure:
             return ""
-        attempt.note(f"The task goes on, though {prompts.describe_check(prepared.failure, 700)}")
-        return feedback.setup_failed(prepared.failure)
+        attempt.note(feedback.going_on(prepared.failure))
+        return prompts.joined(feedback.setup_failed(prepared.failure), *attempt.refusals)
 
     async def before_turn(self) -> str:
         attempt, services, start = self._attempt, self._services, self._workdir.start
@@ -134,7 +135,7 @@ class RepositoryWorkplace(Workplace):
             self._running = AsyncExitStack()
             starting = services.running(attempt.confinement, self._services_env)
             if failure := await self._running.enter_async_context(starting):
-                message = f"It did not come up: {prompts.describe_check(failure, 1000)}"
+                message = f"It did not come up: {for_people(failure, 1000)}"
                 if is_unchanged and start.base == self._workdir.began:
                     raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, message)
                 services.news.append(message)
@@ -153,7 +154,9 @@ class RepositoryWorkplace(Workplace):
         if self._attempt.executor.amend:
             setup = self._runner.setup_failure
             checkout = feedback.clean_checkout(*await differences(self._workdir, commit))
-            context = prompts.joined(checkout, feedback.setup_failed(setup) if setup else "")
+            context = prompts.joined(
+                checkout, feedback.setup_failed(setup) if setup else "", *self._attempt.refusals
+            )
         raise feedback.failure(failed, context)
 
     async def stop(self) -> None:

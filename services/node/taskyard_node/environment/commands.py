@@ -1,15 +1,18 @@
 """Runs a check or a setup, and keeps the end of what it printed."""
 
+import re
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from taskyard.limits import KIB
+from taskyard.redaction import guesser
 from taskyard.times import duration
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
 from taskyard.v1.task_pb2 import CheckRun
 from taskyard_node.contract import Access, Confinement
 from taskyard_node.pipes import Tail, communicate
+from taskyard_node.prompts import describe_check
 from taskyard_node.secrets import Secrets
 
 TAIL_LENGTH = 4 * KIB
@@ -44,7 +47,7 @@ async def run_command(owner: Owner, confinement: Confinement, name: str, argv: S
     """It gets none of the executor's variables or files."""
     tail, started = Tail(TAIL_LENGTH), owner.elapsed()
     # Redacted before it is cut, or the cut could leave half of a secret.
-    stdout, stderr = owner.secrets.redactor.stream(), owner.secrets.redactor.stream()
+    stdout, stderr = owner.secrets.exact.stream(), owner.secrets.exact.stream()
 
     async def keep(text: str) -> None:
         tail.add(text)
@@ -57,4 +60,15 @@ async def run_command(owner: Owner, confinement: Confinement, name: str, argv: S
         )
     await keep(stdout.flush() + stderr.flush())
     took = duration(owner.elapsed() - started)
-    return CheckRun(command=name, exit_code=status, output_tail=tail.text, duration=took)
+    return CheckRun(command=name, exit_code=status, output_tail=whole_lines(tail.text), duration=took)
+
+
+def whole_lines(tail: str) -> str:
+    """Less a first line that was cut, in which a secret might no longer look like one."""
+    return tail if len(tail) < TAIL_LENGTH else re.sub(r"\A(.*\n(?=.)|\S*)", "", tail[-TAIL_LENGTH:], count=1)
+
+
+def for_people(ran: CheckRun, length: int) -> str:
+    """An agent gets the output exactly. People get it with what looks like a secret hidden."""
+    shown = CheckRun(command=ran.command, exit_code=ran.exit_code, output_tail=guesser.text(ran.output_tail))
+    return describe_check(shown, length)

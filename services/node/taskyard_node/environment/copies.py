@@ -30,8 +30,9 @@ def read_copies(
     """The files by path, and a note for each entry that gives none. `listed` is the node's own list."""
     files: dict[str, File] = {}
     notes, room = [], MAX_BYTES
-    for name in plan.rules.copy_files:
-        if name not in map(os.path.normpath, listed):
+    listed = [os.path.normpath(name) for name in listed]
+    for name in dict.fromkeys([*plan.rules.copy_files, *listed]):
+        if name not in listed:
             fix = f'add copy = ["{name}"] to its [repositories] table in the node\'s config'
             notes.append(f"{quoted(name)} was not copied, though {RULES_FILE} asks for it: {fix}")
         elif not checkout or not (checkout / name).exists():

@@ -5,7 +5,6 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from taskyard.v1.node_service_pb2 import WarmRepository
@@ -33,26 +32,21 @@ _MOST_WARM = 100
 
 
 class Environments:
-    """`kept` is where the environments and caches are, if not in the disk's root."""
-
-    def __init__(
-        self, config: NodeConfig, disk: Disk, isolation: Isolation, kept: Disk | None = None
-    ) -> None:
-        self._config, self._disk, self._isolation = config, kept or disk, isolation
+    def __init__(self, config: NodeConfig, disk: Disk, isolation: Isolation) -> None:
+        self._config, self._disk, self._isolation = config, disk, isolation
         self.store = Store(self._disk, self._disk.root / "environments")
         self._ports = Ports()
         self._plans: OrderedDict[tuple[str, str, int], Plan] = OrderedDict()
         self._planning = asyncio.Lock()
-        self._latest: dict[tuple[str, str], tuple[Path, str]] = {}
+        self._latest: OrderedDict[tuple[str, str], tuple[Path, str]] = OrderedDict()
 
     def warm(self) -> list[WarmRepository]:
         """The repositories whose latest task's clone and environment are still here, latest first."""
-        self._latest = {
-            name: (clone, key)
-            for name, (clone, key) in self._latest.items()
+        return [
+            WarmRepository(project=project, repo=repo)
+            for (project, repo), (clone, key) in reversed(self._latest.items())
             if clone.exists() and (not key or self.store.find(key) or self.store.is_being_made(key))
-        }
-        return [WarmRepository(project=p, repo=r) for p, r in islice(reversed(self._latest), _MOST_WARM)]
+        ]
 
     @asynccontextmanager
     async def open(
@@ -70,7 +64,7 @@ class Environments:
                         toolchain.select, plan.snapshot, plan.recipe.tools, checkout
                     )
                 copies, notes = dict[str, File](), list[str]()
-                if plan.rules.copy_files:
+                if plan.rules.copy_files or table.copy_files:
                     copies, notes = await asyncio.to_thread(read_copies, plan, table.copy_files, checkout)
                 pins = stack.enter_context(ExitStack())
                 caches = Caches(self._disk, repository.project, repository.location, table.caches, pins)
@@ -82,12 +76,12 @@ class Environments:
                 await stack.enter_async_context(self._ports.held(owner))
             surroundings = Surroundings(self._isolation, table, tuple(allow_hosts), checkout)
             preparer = Preparer(owner, workdir, plan, tools, surroundings, self.store, caches, copies, stack)
-            try:
-                yield preparer
-            finally:
-                self._latest.pop((repository.project, repo), None)
-                key = preparer.key if plan.recipe.setup else ""
-                self._latest[repository.project, repo] = (repository.clone.path, key)
+            key = preparer.key if plan.recipe.setup else ""
+            self._latest[repository.project, repo] = (repository.clone.path, key)
+            self._latest.move_to_end((repository.project, repo))
+            if len(self._latest) > _MOST_WARM:
+                self._latest.popitem(last=False)
+            yield preparer
 
     async def _plan(self, workdir: RepositoryWorkdir) -> Plan:
         table = workdir.repository.config

@@ -12,7 +12,7 @@ from taskyard_node.contract import Access, AttemptFailed, Layer
 from taskyard_node.environment import outputs, toolchain
 from taskyard_node.environment.access import Surroundings
 from taskyard_node.environment.caches import Caches
-from taskyard_node.environment.commands import Owner, run_command, shell
+from taskyard_node.environment.commands import Owner, for_people, run_command, shell
 from taskyard_node.environment.copies import File, write_copies
 from taskyard_node.environment.outputs import BUILT, LAYER, SMALL, Outputs
 from taskyard_node.environment.patterns import Patterns
@@ -20,7 +20,6 @@ from taskyard_node.environment.plan import Plan
 from taskyard_node.environment.snapshot import GitSnapshot
 from taskyard_node.environment.store import Environment, Store
 from taskyard_node.folders import copy_missing, in_thread
-from taskyard_node.prompts import describe_check
 from taskyard_node.workdir import RepositoryWorkdir
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.worktree import Worktree
@@ -130,7 +129,7 @@ class Preparer:
         ):
             shared = await self._share()
         if shared and shared.failure and is_shared and not recipe.detected:
-            message = f"The repository's setup command {describe_check(shared.failure, 1000)}"
+            message = f"The repository's setup command {for_people(shared.failure, 1000)}"
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, message)
 
         layers, caches, is_built = await self._furnish(worktree, commit, shared, is_shared, for_checks)

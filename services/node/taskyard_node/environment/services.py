@@ -1,7 +1,6 @@
 """A repository's services, such as a database, beside an agent or its checks."""
 
 import asyncio
-import fcntl
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,6 +11,7 @@ from taskyard.v1.task_pb2 import CheckRun
 from taskyard_node.contract import Confinement, Process
 from taskyard_node.environment.commands import TAIL_LENGTH, Owner, shell
 from taskyard_node.environment.rules import Service
+from taskyard_node.folders import try_lock
 from taskyard_node.pipes import Tail, communicate, describe_exit
 
 LOG_LENGTH = MIB
@@ -134,14 +134,6 @@ class Ports:
                 owner.notice("Waiting for another task with services to end")
             async with owner.waiting():
                 await stack.enter_async_context(self._queue)
-                while not _try_lock(lock):
+                while not try_lock(lock):
                     await asyncio.sleep(_LONGEST_PAUSE)
             yield
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
@@ -21,6 +21,7 @@ class Environment:
     #: The setup's run, if it failed. Then only the tasks that waited for it get what it left.
     failure: CheckRun | None = None
     users: int = 0
+    is_being_saved: bool = False
 
 
 @dataclass
@@ -48,7 +49,8 @@ class Store:
         await asyncio.gather(*self._saving, return_exceptions=True)
 
     def find(self, key: str) -> Environment | None:
-        if key in self._ready and not self._ready[key].outputs.path.exists():
+        known = self._ready.get(key)
+        if known and not (known.is_being_saved or (known.outputs.path / MANIFEST).exists()):
             del self._ready[key]
         if key not in self._ready:
             for file in self._root.glob(f"{key}-*/{MANIFEST}"):
@@ -101,9 +103,15 @@ class Store:
             raise
         if not environment.failure:
             self._ready[key] = environment
-            self._saving.add(saving := asyncio.create_task(asyncio.to_thread(environment.outputs.save)))
+            environment.is_being_saved = True
+            self._saving.add(saving := asyncio.create_task(self._save(environment)))
             saving.add_done_callback(self._saving.discard)
         return environment
+
+    async def _save(self, environment: Environment) -> None:
+        with self._disk.using(environment.outputs.path), suppress(OSError):
+            await asyncio.to_thread(environment.outputs.save)
+        environment.is_being_saved = False
 
     async def _drop(self, environment: Environment, turn: _Turn) -> None:
         await asyncio.sleep(0)  # A task that waited for it wakes now.

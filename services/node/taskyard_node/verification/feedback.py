@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_VERIFY_FAILED, CheckRun
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.environment.commands import for_people
 from taskyard_node.prompts import describe_check, joined
 
 _TAIL_IN_FAILURE = 1000
@@ -14,7 +15,7 @@ _MOST_PATHS = 40
 def failure(failed: Sequence[CheckRun], context: str) -> AttemptFailed:
     """`context` is for the agent alone."""
     first, were_red = failed[0], [ran for ran in failed if ran.fails_at_start]
-    message = f"The check {describe_check(first, _TAIL_IN_FAILURE)}"
+    message = f"The check {for_people(first, _TAIL_IN_FAILURE)}"
     if first.fails_at_start:
         message += "\nIt also fails on the commit that the task started from."
     repair = joined(
@@ -44,6 +45,10 @@ def clean_checkout(lacking: Sequence[str], converted: Sequence[str]) -> str:
 
 def setup_failed(ran: CheckRun) -> str:
     return f"## The environment\nTools or dependencies may be missing, because {describe_check(ran)}"
+
+
+def going_on(setup: CheckRun) -> str:
+    return f"Tools or dependencies may be missing, because {for_people(setup, 700)}"
 
 
 def protected(paths: Sequence[str], start: str) -> str:

@@ -11,8 +11,8 @@ from taskyard_node.contract import Access
 from taskyard_node.environment.commands import Owner, run_command
 from taskyard_node.environment.preparer import Inputs, Prepared, Preparer
 from taskyard_node.environment.services import Services
-from taskyard_node.prompts import describe_check
 from taskyard_node.sandbox import Isolation
+from taskyard_node.verification.feedback import going_on
 from taskyard_node.verification.named import Check
 from taskyard_node.workdir import RepositoryWorkdir
 from taskyard_node.workdir.worktree import Worktree
@@ -38,16 +38,16 @@ class CheckRunner:
             self.setup_failure = None
             if prepared.failure and prepared.is_required:
                 return [prepared.failure]
-            if failure := prepared.failure:
-                self.setup_failure = failure
-                self._owner.note(f"The {describe_check(failure, 500)}")
+            self.setup_failure = failure = prepared.failure
+            if failure:
+                self._owner.note(going_on(failure))
             return await self._run_all(worktree, prepared, checks)
 
     async def _run_all(
         self, worktree: Worktree, prepared: Prepared, checks: Sequence[Check]
     ) -> list[CheckRun]:
         access, ran = replace(prepared.access, shared_network=bool(self._services)), list[CheckRun]()
-        while len(ran) < len(checks):
+        while True:
             if ran:  # With no process running, and no overlay that would go on showing the old files.
                 await worktree.restore()
             async with AsyncExitStack() as stack:
@@ -61,7 +61,8 @@ class CheckRunner:
                     # A formatter must not repair the commit for the next check.
                     if len(ran) < len(checks) and await worktree.is_edited():
                         break
-        return ran
+                else:
+                    return ran
 
 
 async def run_in_folder(

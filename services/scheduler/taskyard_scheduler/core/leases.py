@@ -101,4 +101,5 @@ def forget(state: State, node_id: str) -> None:
         state.deadlines.set("forget", node_id, forget_at(node))
     else:
         remove_node(state, node)
+        state.warmth.replace(node.id)
         state.delete(NODES, node_id)

@@ -25,6 +25,7 @@ from taskyard_scheduler.core.membership import add_node, regroup, save_node
 from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.record import COMPLETED
 from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.warmth import MOST_PER_NODE
 
 
 def receive(state: State, link: int, frame: NodeFrame) -> Steps[None]:
@@ -109,6 +110,7 @@ def _includes(projects: list[str], node: Node) -> bool:
 
 def _heartbeat(state: State, node: Node, heartbeat: Heartbeat, reply: ConnectResponse) -> None:
     node.completed = max(node.completed, min(heartbeat.completed, 2**31))
+    state.warmth.replace(node.id, ((each.project, each.repo) for each in heartbeat.warm[:MOST_PER_NODE]))
     held = _grant_lease(state, node, heartbeat.held, reply)
     reply.lease.heartbeat_number = heartbeat.number
     for token, task in list(node.running.items()):
@@ -135,6 +137,8 @@ def _settle(
         if task is None:
             repeats.append(report)
             continue
+        if repos := task.terms.requirement.repos:  # The next task may come before the next heartbeat.
+            state.warmth.add(node.id, (task.project.name, repos[0]))
         reports.apply_result(state, task, report)
         node.completed += task.status == COMPLETED
         accepted.append(token)

@@ -1,6 +1,7 @@
 """Which ready task starts next, and on which node."""
 
 import heapq
+from itertools import islice
 
 from taskyard_scheduler.core import lifecycle
 from taskyard_scheduler.core.fleet import Account, Node, Pool, Standing
@@ -11,6 +12,9 @@ from taskyard_scheduler.core.state import State
 
 Choice = tuple[Node, str, Account]
 Lanes = list[tuple[int, int, Lane]]
+
+# Bounds the cost of one placement. Where more nodes are warm, the best is likely to be so too.
+_MOST_WARM_TRIED = 32
 
 
 def place(state: State) -> None:
@@ -102,10 +106,26 @@ def _choose(state: State, lane: Lane, task: TaskRecord) -> Choice | None:
             ):
                 best, chosen_account = standing, account
         if best is not None:
+            if lane.requirement.repos and named is None and (warm := _warm(state, lane, pools, best, avoid)):
+                return warm[0], executor, warm[1]
             return state.nodes[best[3]], executor, chosen_account
         if available:
             break
     return None
+
+
+def _warm(
+    state: State, lane: Lane, pools: dict[Pool, Account], best: Standing, avoid: str
+) -> tuple[Node, Account] | None:
+    """A node as good as the best by load and cost, which has the task's environment prepared."""
+    found = []
+    for id in islice(state.warmth.nodes((lane.project.name, lane.requirement.repos[0])), _MOST_WARM_TRIED):
+        node = state.nodes[id]
+        if id != avoid and node.standing and node.standing[:2] == best[:2] and node.pool in pools:
+            account = pools[node.pool]
+            if not (account.closed or account.at_cap):
+                found.append((node.standing, node, account))
+    return min(found)[1:] if found else None
 
 
 def _best_in(pool: Pool, named: list[Node] | None, avoid: str) -> Standing | None:

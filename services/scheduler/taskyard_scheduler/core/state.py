@@ -17,6 +17,7 @@ from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.queue import Queue
 from taskyard_scheduler.core.record import Row, TaskRecord
 from taskyard_scheduler.core.terms import shared_terms
+from taskyard_scheduler.core.warmth import Warmth
 
 M = TypeVar("M", bound=Message)
 
@@ -62,6 +63,7 @@ class State:
 
         self.nodes: dict[str, Node] = {}
         self.nodes_by_name: dict[str, dict[str, Node]] = {}
+        self.warmth = Warmth()
         self.pools: dict[Abilities, Pool] = {}
         self.accounts: dict[str, Account] = {}
         self.connections: dict[Connection, Node] = {}

@@ -1,0 +1,142 @@
+"""Prepare what a repository's tasks get, and run its checks with no agent."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from taskyard.checkout import Checkout
+from taskyard.errors import not_found, not_now, quoted
+from taskyard.git import is_url
+from taskyard.home import Home
+from taskyard.protojson import to_dict
+from taskyard.times import seconds
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_cli.flags import WrongUsage, filled_option, option, shared
+from taskyard_cli.output import fields, note, one_line, print_json, say, show, warn
+from taskyard_cli.terminal import run_shell
+from taskyard_cli.transcript import Transcript
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.environment.detect import recipe_for, suggested_checks
+from taskyard_node.environment.rules import RULES_FILE, Rules, to_toml
+from taskyard_node.environment.snapshot import GitSnapshot
+from taskyard_node.trial import Trial, open_trial
+
+app = typer.Typer()
+
+
+@app.command(help=f"{__doc__} Exits 1 if the setup or a check fails.")
+def env(
+    repo: Annotated[str, filled_option("PATH|URL", "The repository. The default is the one here.")] = ".",
+    ref: Annotated[
+        str | None, filled_option("REF", "The branch, tag or commit. The default is HEAD.")
+    ] = None,
+    verify: Annotated[list[str] | None, option("CMD", "A check in place of its own. Repeatable.")] = None,
+    shell: Annotated[bool, typer.Option("--shell", help="Open a shell there, as an agent has.")] = False,
+    write: Annotated[bool, typer.Option("--write", help=f"Save what is detected as {RULES_FILE}.")] = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Run the setup again, also for later tasks.")
+    ] = False,
+    config: Annotated[
+        Path | None, typer.Option("--config", "--node-config", metavar="FILE", help="The node's config.")
+    ] = None,
+    state_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="The node's state folder.")] = None,
+) -> int:
+    if write and (shell or fresh or is_url(repo)):
+        raise WrongUsage("--write saves a file in a local checkout and runs nothing: give it by itself")
+
+    async def run() -> int:
+        spec, checkout = await _starting_point(repo, ref or "", is_quiet=write)
+        if checkout and write:
+            return await _write(checkout, spec.ref, verify)
+        home, transcript = Home(), Transcript(sys.stderr, brief=False)
+        project = shared.project or home.get("project") or "default"
+        async with open_trial(home, config, state_dir, project, spec, transcript.add) as trial:
+            if fresh:
+                trial.forget()
+            if not shell:
+                return await _check(trial, verify, transcript)
+            async with trial.as_agent() as confinement:
+                transcript.end_line()
+                note(
+                    f"This is a checkout of {trial.workdir.began[:12]}. What you change here is not kept.",
+                    "dim",
+                )
+                return await run_shell(confinement)
+
+    return asyncio.run(run())
+
+
+async def _starting_point(repo: str, ref: str, is_quiet: bool) -> tuple[TaskSpec, Checkout | None]:
+    if is_url(repo):
+        return TaskSpec(repo=repo, ref=ref), None
+    checkout = await Checkout.around(Path(repo).expanduser().absolute())
+    if not (commit := await checkout.git.resolve(ref or "HEAD")):
+        raise not_found(f"{checkout} has no commit {quoted(ref or 'HEAD')}: commit first, or check the name")
+    if not (is_quiet or ref or checkout.bare) and await checkout.git.run(
+        "status", "--porcelain", "--", RULES_FILE
+    ):
+        warn(f"{RULES_FILE} has uncommitted changes, which neither tasks nor this command see: commit it")
+    return TaskSpec(repo=str(checkout.top), ref=commit), checkout
+
+
+async def _write(checkout: Checkout, commit: str, verify: list[str] | None) -> int:
+    snapshot, file = GitSnapshot(checkout.git, commit), checkout.top / RULES_FILE
+    if checkout.bare:
+        raise not_now(f"{checkout} is a bare repository: run this in a clone")
+    try:
+        text = to_toml(recipe_for(Rules(), snapshot), verify or suggested_checks(snapshot))
+        with file.open("x", encoding="utf-8") as new:
+            new.write(text)
+    except FileExistsError:
+        raise not_now(f"{file} exists: edit it, or delete it and run this again") from None
+    except AttemptFailed as failed:
+        raise not_now(failed.failure.message) from None
+    show({"path": str(file), "text": text}, f"Wrote {file}. Tasks use it once it is committed.")
+    return 0
+
+
+async def _check(trial: Trial, verify: list[str] | None, transcript: Transcript) -> int:
+    plan = trial.preparer.plan
+    rules, recipe = plan.rules, plan.recipe
+    checks = verify or list(rules.verify)
+    if are_guessed := not checks and plan.is_trusted:
+        checks = await asyncio.to_thread(suggested_checks, plan.snapshot)
+    facts: dict[str, object] = {
+        "repository": trial.workdir.repository.location,
+        "commit": trial.workdir.began,
+        "isolation": trial.config.isolation,
+        "detected": recipe.detected,
+        "setup": recipe.setup,
+        "inputs": [] if not recipe.setup else ["**"] if recipe.inputs is None else list(recipe.inputs),
+        "path": [each.replace("{work}", ".").replace("{home}", "~") for each in recipe.path],
+        "variables": list(rules.env),
+        "services": list(rules.services),
+        "copy": list(trial.preparer.copies),
+        "protect": list(rules.protect),
+        "verify": checks,
+    }
+    if not shared.json:
+        fields(
+            (name, "  ".join(value) if isinstance(value, list) else value) for name, value in facts.items()
+        )
+        sys.stdout.flush()
+    try:
+        ran, setup = await trial.check(checks)
+    finally:
+        transcript.end_line()
+    passed = not setup and not any(each.exit_code for each in ran)
+    if shared.json:
+        runs = [to_dict(each) for each in (*filter(None, [setup]), *ran)]
+        print_json({"ok": passed, **facts, "runs": runs, "notes": trial.owner.notes})
+        return int(not passed)
+    for each in (*filter(None, [setup]), *ran):
+        word, style = ("failed", "red") if each.exit_code else ("passed", "green")
+        say(f"{word}  {one_line(each.command)}  ({seconds(each.duration):.1f} s)", style)
+    if are_guessed and checks:
+        note("Tasks run such a check only with --verify, or after `taskyard env --write` and a commit")
+    elif not checks:
+        note(f"It has no checks: give --verify, or list them under `verify` in {RULES_FILE}")
+    return int(not passed)
