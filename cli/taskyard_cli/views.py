@@ -62,7 +62,8 @@ def checks(task: Task) -> str:
     runs = task.result.receipt.checks
     flaky = sum(check.flaky for check in runs)
     passed = f"{count(len(runs), 'check')} passed" + f" ({flaky} flaky)" * bool(flaky) if runs else ""
-    return ", ".join(filter(None, [passed, verdict_of(task)]))
+    verdict = verdict_of(task) if runs or task.result.receipt.verdict else ""
+    return ", ".join(filter(None, [passed, verdict]))
 
 
 def verdict_lines(task: Task) -> list[str]:

@@ -61,7 +61,8 @@ _SHORT = 160
 # How much of what a stream has passed on can still matter: a field's name, or a key's BEGIN line.
 _CONTEXT = 128
 # Enough to tell any shape from its start.
-_LOOKAHEAD = 1024
+_LOOKAHEAD = 512
+_LONGEST_SIGN = max(map(len, SIGNS))
 _IDENTIFIER_FIELD = re.compile(r"(?:^|_)(?:ids?|sha|sha256|(?:attempt|page|resume)_token|idempotency_key)$")
 
 
@@ -220,8 +221,12 @@ def start_of(text: str, limit: int) -> str:
     """At most so many characters, and fewer if the cut would leave a secret that no longer looks like one."""
     if len(text) <= limit:
         return text
-    spans = guesser.spans(text[: limit + _LOOKAHEAD])
-    return text[: next((start for start, end in spans if start < limit < end), limit)]
+    # Lists cut thousands of texts, and a cut between words or with no sign before it is safe.
+    first = max(limit - _CONTEXT, 0)
+    if text[limit].isspace() or not _SIGN.search(text[first : limit + _LONGEST_SIGN].lower()):
+        return text[:limit]
+    spans = guesser.spans(text[first : limit + _LOOKAHEAD])
+    return text[: next((first + start for start, end in spans if start < limit - first < end), limit)]
 
 
 # For what people are shown, where no secret is known.

@@ -1,6 +1,6 @@
 """What the node says to an agent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from taskyard.redaction import start_of
@@ -52,13 +52,6 @@ def change(patch: str, cut_from: str) -> str:
 
 def amended(amendments: Sequence[str]) -> str:
     return joined("## Further instructions", *amendments) if amendments else ""
-
-
-def failed_checks(checks: Iterable[CheckRun]) -> str:
-    return joined(
-        "These checks failed on your work. Fix the cause, and do not weaken the checks.",
-        *(describe_check(check) for check in checks),
-    )
 
 
 def describe_check(check: CheckRun, tail: int = 0) -> str:
