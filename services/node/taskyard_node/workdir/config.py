@@ -6,6 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
+from taskyard_node.workdir.signing import Signing
+
 _RULES = {"setup", "inputs", "verify", "check_files", "protect", "copy_files", "squash", "services", "env"}
 
 
@@ -67,6 +69,7 @@ class RepositoryConfig(Credentials):
 
     author_name: OneLine = "Taskyard"
     author_email: OneLine = "taskyard@localhost"
+    sign: Signing | None = None
     submodules: bool = True
     lfs: bool = True
     lfs_url: str = ""

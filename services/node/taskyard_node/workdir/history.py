@@ -17,7 +17,8 @@ from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.workdir.tree import Tree
 
 MAX_REPEATED_SOURCE_BYTES = 8 * MIB
-_CONFLICTED = "Merge the work of earlier tasks, with conflicts"
+_MERGED = "Merge the work of earlier tasks"
+_CONFLICTED = f"{_MERGED}, with conflicts"
 _LABEL = "taskyard-merge/"
 # Holds the conflicts that leave no markers of their own, such as an edit to a file that was deleted.
 CONFLICTS_FILE = "TASKYARD_CONFLICTS"
@@ -32,6 +33,8 @@ class Start:
     conflicted_parents: list[str] = field(default_factory=list)
     #: For a delivery, the tip of the branch that the base is to replace.
     target: str = ""
+    #: Where the whole line of work began.
+    began: str = ""
 
 
 def trailer(task_id: str) -> str:
@@ -64,21 +67,24 @@ class History:
             tip = await self._from_repository(f"refs/heads/{onto}")
             commits = await self._commits_of(self._parents())
             subject = f"Merge {', '.join(f'task {id[:8]}' for id in commits)} into {onto}"
-            return replace(await self._merge({"target": tip, **commits}, subject), target=tip)
+            return replace(await self._merge({"target": tip, **commits}, subject), target=tip, began=tip)
         if (checkpoint := self._assignment.checkpoint).commit_sha:
             await self._obtain(checkpoint.commit_sha, checkpoint.bundle_artifact_id)
             if self._spec.follows and not self._spec.HasField("step"):
                 await self._require_same_history(checkpoint.commit_sha)
-            return await self._resume(checkpoint.commit_sha, checkpoint.base_sha)
+            start = await self._resume(checkpoint.commit_sha, checkpoint.base_sha)
+            return replace(start, began=await self._began(checkpoint.start_sha, start.base))
         parents = self._parents()
         if parents and not self._spec.ref:
-            return await self._merge(await self._commits_of(parents))
+            start = await self._merge(await self._commits_of(parents))
+            return replace(start, began=await self._common_beginning(parents))
         own = await self._own_commit()
         # Parents whose work the task's ref already has, or that did none, do not override that ref.
-        commits = await self._commits_of([each for each in parents if _did_work(each.result)])
+        parents = [each for each in parents if _did_work(each.result)]
+        commits = await self._commits_of(parents)
         if all([await self._git.is_ancestor(commit, own) for commit in commits.values()]):
-            return Start(own)
-        start = await self._merge(commits)
+            return Start(own, began=own)
+        start = replace(await self._merge(commits), began=await self._common_beginning(parents))
         if not await self._git.is_ancestor(own, start.base):
             self.notes.append(
                 f"Started from the dependencies' work, which lacks the task's own ref {own[:12]}"
@@ -89,6 +95,26 @@ class History:
         markers = f"^(<{{7,}}|>{{7,}}) {_LABEL}"
         found = await self._git.fields("grep", "-z", "-l", "-E", markers, tree, "--", ok=(0, 1))
         return [path.partition(":")[2] for path in found]
+
+    async def _common_beginning(self, parents: list[Dependency]) -> str:
+        results = [each.result for each in parents]
+        starts = [await self._began(each.line.start_sha, each.commit_sha) for each in results]
+        if len(set(starts)) == 1:
+            return starts[0]
+        return await self._git.text("merge-base", "--octopus", *set(starts), ok=(0, 1)) or starts[0]
+
+    async def _began(self, recorded: str, commit: str) -> str:
+        """Work from a node that records no beginning has only commits that the node made itself."""
+        if recorded:
+            return await self._git.resolve(require_sha(recorded)) or await self._obtain(recorded, "")
+        while commit != self._spec.ref and commit not in self.upstream:
+            header, _, message = (await self._git.text("cat-file", "commit", commit)).partition("\n\n")
+            parent = re.search(r"^parent (\w+)$", header, re.MULTILINE)
+            is_nodes = trailer("") in message or message.startswith(_MERGED)
+            if not (is_nodes and parent and await self._git.resolve(parent[1])):
+                break
+            commit = parent[1]
+        return commit
 
     def _parents(self) -> list[Dependency]:
         return [each for each in self._assignment.dependencies if _same_repository(each, self._spec)]
@@ -160,9 +186,7 @@ class History:
     async def _contains(self, commit: str, other: str) -> bool:
         return bool(await self._git.resolve(other)) and await self._git.is_ancestor(other, commit)
 
-    async def _merge(
-        self, commits: dict[str, str], subject: str = "Merge the work of earlier tasks"
-    ) -> Start:
+    async def _merge(self, commits: dict[str, str], subject: str = _MERGED) -> Start:
         names = {commit: re.sub(r"\W", "", name)[:8] for name, commit in commits.items()}
         if len(names) > 1:
             needed = (await self._git.text("merge-base", "--independent", *names)).split()

@@ -38,7 +38,7 @@ from taskyard_node.workdir.files import Secrets, searchable
 from taskyard_node.workdir.history import History, Start, require_sha, trailer
 from taskyard_node.workdir.pool import CheckoutFolder, CheckoutPool
 from taskyard_node.workdir.remote import Remote
-from taskyard_node.workdir.summary import summarise
+from taskyard_node.workdir.summary import list_commits, summarise
 from taskyard_node.workdir.worktree import CloneOf, Worktree
 
 
@@ -92,7 +92,7 @@ class RepositoryWorkdir(Workdir):
     async def prepare(self, onto: str) -> None:
         tree, history = self._tree, self._history
         start = self.start = await history.start(onto)
-        self.began = start.target or start.base
+        self.began = start.began
         await self.worktree.check_out(start.base, sorted(history.upstream))
         self._committed = (tree.base_tree, start.base)
         if start.work:
@@ -145,19 +145,24 @@ class RepositoryWorkdir(Workdir):
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot pack the commit"):
                 base, (tree, commit) = self.start.base, self._committed
-                result = Result()
-                measured_from = await self._measured_from()
-                if commit != measured_from:
-                    patch = self._folder / "changes.patch"
-                    result = await summarise(self._tree.git, measured_from, commit, patch)
-                    result.patch_artifact_id = await self._upload(patch, ARTIFACT_KIND_PATCH)
-                bundle_id = await self._bundle(commit, self._history.known(), ARTIFACT_KIND_BUNDLE)
+                measured_from, line_start = await self._measured_from(), await self.line_start()
+                result, line, bundle_id = await asyncio.gather(
+                    self._summarise(measured_from, commit, "changes.patch"),
+                    list_commits(self.git, line_start, commit),
+                    self._bundle(commit, self._history.known(), ARTIFACT_KIND_BUNDLE),
+                )
+                whole = result
+                if line_start != measured_from:
+                    whole = await self._summarise(line_start, commit, "all-changes.patch")
+                line.files_changed.extend(whole.files_changed)
+                line.patch_artifact_id = whole.patch_artifact_id
+                result.line.CopyFrom(line)
                 result.commit_sha, result.base_sha = commit, measured_from
                 result.bundle_artifact_id = bundle_id
-                self._saved = (
-                    tree,
-                    Checkpoint(commit_sha=commit, base_sha=base, bundle_artifact_id=bundle_id),
+                saved = Checkpoint(
+                    commit_sha=commit, base_sha=base, bundle_artifact_id=bundle_id, start_sha=line_start
                 )
+                self._saved = (tree, saved)
                 return result
 
     async def snapshot(self) -> Checkpoint:
@@ -241,7 +246,17 @@ class RepositoryWorkdir(Workdir):
             commit = await self._commit(tree, [base], "Save work in progress")
         known = self._history.known(to_this_task=True)
         bundle_id = await self._bundle(commit, known, ARTIFACT_KIND_CHECKPOINT)
-        return Checkpoint(commit_sha=commit, base_sha=base, bundle_artifact_id=bundle_id)
+        return Checkpoint(
+            commit_sha=commit, base_sha=base, bundle_artifact_id=bundle_id, start_sha=self.began
+        )
+
+    async def _summarise(self, base: str, commit: str, name: str) -> Result:
+        if commit == base:
+            return Result()
+        result = await summarise(self.git, base, commit, patch := self._folder / name)
+        if patch.stat().st_size:
+            result.patch_artifact_id = await self._upload(patch, ARTIFACT_KIND_PATCH)
+        return result
 
     async def _bundle(self, commit: str, known: set[str], kind: ArtifactKind.ValueType) -> str:
         if commit in known:

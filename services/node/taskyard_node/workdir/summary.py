@@ -6,10 +6,14 @@ from pathlib import Path
 
 from taskyard.git import Git
 from taskyard.limits import KIB
+from taskyard.v1.git_pb2 import LineOfWork
 from taskyard.v1.task_pb2 import Result
+from taskyard_node.workdir.messages import shortened
 
 MAX_FILES_LISTED = 1000
-MAX_LISTING_BYTES = 256 * KIB
+MAX_COMMITS_LISTED = 200
+# A result has two such lists.
+MAX_LISTING_BYTES = 128 * KIB
 
 
 async def summarise(git: Git, base: str, commit: str, patch: Path) -> Result:
@@ -32,3 +36,16 @@ async def summarise(git: Git, base: str, commit: str, patch: Path) -> Result:
         if (room := room - len(name)) >= 0:
             result.files_changed.append(name.decode(errors="backslashreplace"))
     return result
+
+
+async def list_commits(git: Git, start: str, commit: str) -> LineOfWork:
+    line = LineOfWork(start_sha=start)
+    if commit == start:
+        return line
+    options = ("--topo-order", "--no-commit-header", "--format=%H%x00%an%x00%s")
+    rows = (await git.run("rev-list", *options, commit, f"^{start}", "--")).split(b"\n")[:-1]
+    line.commit_count = len(rows)
+    for row in rows[:MAX_COMMITS_LISTED]:
+        sha, author, subject = row.decode(errors="replace").split("\0", 2)
+        line.commits.add(sha=sha, author=shortened(author, 100), subject=shortened(subject, 200))
+    return line
