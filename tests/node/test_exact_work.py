@@ -71,3 +71,11 @@ async def test_a_note_keeps_no_part_of_a_secret_in_a_long_name(client):
     task = await completed(client, script(f'touch "$TASKYARD_ARTIFACTS/{"x" * 50}$DEPLOY_TOKEN"'))
     (note,) = [each for each in task.result.evidence.notes if "left out" in each]
     assert "[REDACTED]" in note and OWN_SECRET[:6] not in note + await log_text(client, task)
+
+
+async def test_a_commands_output_and_handoff_note_are_exact_and_its_log_is_not(client):
+    task = await failed(
+        client, script(f"echo {URL} $DEPLOY_TOKEN /usr/lib/postgresql; touch a; exit 1"), "EXECUTOR_FAILED"
+    )
+    assert task.result.output == f"{URL} [REDACTED] /usr/lib/postgresql\n"
+    assert URL in task.checkpoint.note and "testpass" not in await log_text(client, task)
