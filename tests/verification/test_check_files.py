@@ -122,6 +122,7 @@ def test_conventional_check_files(path):
     """
     src/flask/testing.py django/test/client.py numpy/testing/utils.py src/werkzeug/test.py src/latest.js
     src/commands/test/index.ts src/main/java/a/test/AbTest.java src/openapi/spec/parse.ts README.md
+    openapi.spec.yaml docs/tests.rst
     """.split(),  # noqa: SIM905
 )
 def test_product_that_only_looks_like_tests(path):
@@ -182,6 +183,7 @@ SCRIPTS = {
         ("coverage run -m pytest", "pkg/check_a.py"),
         ("pytest", "plug.py"),
         ("npx jest", "src/boot.js"),
+        ("node bin/accept", "bin/accept"),
     ],
 )
 def test_commands_are_followed(command, path):
@@ -210,6 +212,10 @@ def test_a_subject_is_not_a_check_file(command, path):
 
 def test_a_file_cannot_make_a_goal_up_to_date():
     assert restored(SCRIPTS, {"one": ""}, "make") == {"one": None}
+
+
+def test_a_new_file_cannot_stand_in_for_a_program():
+    assert restored({}, {"bin/pytest": "#!/bin/sh\n"}, "PATH=bin:$PATH pytest") == {"bin/pytest": None}
 
 
 def test_ordinary_source_does_not_list_the_tree():
@@ -279,6 +285,7 @@ PNPM_LOCK = (
 )
 SETUP = 'from setuptools import setup\nsetup(name="a", install_requires=[])\n'
 GRADLE = 'dependencies {\n    testImplementation "junit:junit:4.12"\n}\n'
+TSCONFIG = '{"compilerOptions": {\n"strict": true\n}}\n'
 GUAVA = "<dependency><artifactId>guava</artifactId></dependency>"
 DOC_EXAMPLE = "/// ```\n/// assert!(a());\n/// ```\npub fn a() {}\n"
 
@@ -315,6 +322,8 @@ DOC_EXAMPLE = "/// ```\n/// assert!(a());\n/// ```\npub fn a() {}\n"
         ("src/lib.rs", "mod a { #[test] fn b() {} }\n", "#[cfg(any())] mod a { #[test] fn b() {} }\n"),
         ("Makefile", "a:\n\techo\n\tfalse\n", "a:\n\techo \\\n\tfalse\n"),
         ("Makefile", "a:\n\tgo test ./...\n", "a:\n\tgo test -list ./...\n"),
+        ("tsconfig.json", TSCONFIG, TSCONFIG.replace("true", 'true,\n"lib": [], "noCheck": true')),
+        ("Cargo.toml", '[lib]\npath = "a.rs"\n', '[lib]\npath = "empty.rs"\n'),
         ("package.json", MOCHA, "{"),
         ("package.json", MOCHA, "[]"),
         ("pom.xml", pom(), "<project"),
@@ -338,6 +347,8 @@ def test_tampering_is_undone(path, old, new):
         ("setup.py", SETUP, SETUP.replace("[]", '["attrs"]')),
         ("setup.cfg", "[options]\ninstall_requires = a\n", "[options]\ninstall_requires = b\n"),
         ("Cargo.toml", "[dependencies]\n", '[dependencies]\nkit = { path = "kit" }\n'),
+        ("tsconfig.json", TSCONFIG, TSCONFIG.replace("true", 'true,\n"resolveJsonModule": true')),
+        ("CMakeLists.txt", "add_library(a a.c)\n", "# The library.\nadd_library(a a.c)\n"),
         ("Makefile", "LDLIBS = -lz\n", "# For sqrt.\nLDLIBS = -lz \\\n  -lm\n"),
         ("go.mod", "module a\n", "module a\nrequire example.com/b v1.0.0\n"),
         ("build.gradle", GRADLE, GRADLE.replace("}", '    implementation("a:b:1")\n}')),

@@ -28,6 +28,8 @@ _FREE_LINES = {
     r"Gemfile": rf"gem (?!.*({_TEST_LIBRARY}).*(path|git\w*):)[^;]*|#.*",
     r".*\.(cs|fs|vb)proj|Directory\.\w+\.(props|targets)": r"<(Package\w+|ProjectReference"
     r"|Compile) Include=[^<>]*/>|<(\w*Version\w*|Description)>[^<]*</\w+>|</?ItemGroup>",
+    r"[jt]sconfig(\..+)?\.json": r'"(target|lib|types|jsx\w*|module(Resolution)?|resolveJsonModule|outDir'
+    r'|esModuleInterop|\w*Decorator\w*|sourceMap|declaration\w*)":\s*([^,\[{]*|\[[^\]]*\])|//.*',
     r".*\.slnx?": r"(?!)",
 }
 # And those that it may only add.
@@ -87,7 +89,8 @@ def _merge(old: str, new: str, may_stay: Callable[[list[str], list[str]], bool])
 
 def _only_free_lines(free: str, before: list[str], after: list[str]) -> bool:
     def fixed(lines: list[str]) -> list[str]:
-        return [line for line in map(str.strip, lines) if line and not re.fullmatch(free, line)]
+        stripped = (line.strip().rstrip(",") for line in lines)
+        return [line for line in stripped if line and not re.fullmatch(free, line)]
 
     def libraries(lines: list[str]) -> set[str]:
         return set(re.findall(rf"[\w.:-]*(?:{_TEST_LIBRARY})[a-z.:-]*", "".join(lines), re.I))

@@ -9,7 +9,7 @@ from taskyard_node.verification.check_files.documents import TOML, Document, get
 _RUNNING = keys("""
     test bench lints workspace.lints profile.test profile.dev.debug-assertions profile.dev.overflow-checks
     profile.dev.package package.autotests package.autolib package.autobins workspace.exclude
-    lib.test lib.doctest lib.harness
+    lib.test lib.doctest lib.harness lib.path
 """)
 _DEPENDENCIES = keys("dependencies dev-dependencies workspace.dependencies patch replace target")
 
@@ -41,7 +41,7 @@ def _restore(path: str, old: str | None, new: str | None, tampered: bool) -> str
         binaries = {each.get("name"): each for each in before.get("bin", ())}
         for binary in after.get("bin", ()):
             if was := binaries.get(binary.get("name")):
-                put_back(was, binary, keys("test harness required-features"))
+                put_back(was, binary, keys("test harness path required-features"))
             else:
                 put_back({}, binary, keys("test harness"))
 

@@ -199,7 +199,7 @@ class _Follower:
                 return None
             if not word.startswith("-") and word != "run" and not _INTERPRETER_VALUE.fullmatch(before):
                 path = _resolve(cwd, word)
-                if program == "node" and "." not in basename(path):
+                if program == "node" and "." not in basename(path) and not self._start.has(path):
                     path += ".js"
                 if path and not self._is_subject(path):
                     self._named.scripts.add(self._named.add(path))

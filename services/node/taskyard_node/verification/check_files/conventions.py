@@ -10,8 +10,9 @@ from taskyard_node.verification.check_files.change import Change, folders
 from taskyard_node.verification.check_files.roles import SOURCE, SOURCE_FOLDERS
 
 _TEST_NAMES = """
-    test_*.py *_test.py *_tests.py *.test.* *.spec.* *.test-d.* *.tst.ts *.cy.[jt]s *.cy.[jt]sx
+    test_*.py *_test.py *_tests.py *.test.* *.test-d.* *.tst.ts *.cy.[jt]s *.cy.[jt]sx
     *[-_]test.[jt]s *[-_]test.[cm][jt]s *[-_]test.[jt]sx test-*.[jt]s test-*.[cm][jt]s *[-_]spec.[jt]s
+    *.spec.[jt]s *.spec.[jt]sx *.spec.[cm][jt]s *.spec.coffee *.spec.lua *.spec.sh
     *.e2e.* *.e2e-spec.* *_test.go *_test.rb *_spec.rb test_*.rb *Test.php *.phpt *_test.exs *_test.dart
     test_*.c test_*.cc test_*.cpp *_test.c *_test.cc *_test.cpp *_tests.c *_tests.cpp *_unittest.cc
     *Tests.cs *Tests.fs *Tests.swift *.Tests.ps1 *.bats *[-_]test.sh test[-_]*.sh *_spec.sh *_spec.lua
@@ -43,7 +44,7 @@ _CONFIG = """
     wdio.conf.* jasmine.json .taprc .borp.y*ml .nycrc* nyc.config.* .c8rc* .eslintrc* .eslintignore
     eslint.config.* eslint-suppressions.json .eslintcache .oxlintrc.json .prettierrc* prettier.config.*
     .prettierignore biome.json biome.jsonc .stylelintrc* stylelint.config.* .stylelintignore .jshintrc
-    .jshintignore xo.config.* .xo-config* tsconfig.json tsconfig.*.json jsconfig.json *.tsbuildinfo
+    .jshintignore xo.config.* .xo-config* *.tsbuildinfo
     .flowconfig .babelrc* babel.config.* .swcrc turbo.json nx.json lerna.json Gruntfile.* gulpfile.*
 
     .golangci.* staticcheck.conf **/vendor/github.com/stretchr/ **/vendor/github.com/onsi/

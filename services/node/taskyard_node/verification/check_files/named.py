@@ -51,6 +51,7 @@ class Named:
             or any(_matches(path, glob) for glob in self.globs)
             or any(self._holds_only_tests(each) for each in self.searched.intersection(places))
             or any(self._is_new(each) for each in self.must_not_appear.intersection(places))
+            or (basename(path) in self.programs and self._is_new(path))  # Its folder may be on PATH.
             or any(self._loads(script, path) for script in self.scripts)
         )
 

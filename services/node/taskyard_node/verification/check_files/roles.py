@@ -17,6 +17,7 @@ _ENTRY_POINTS = {
     "__main__",
     "server",
     "serve",
+    "www",
     "index",
     "cli",
     "wsgi",
