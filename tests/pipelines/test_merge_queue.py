@@ -55,6 +55,7 @@ async def test_only_what_passes_on_the_branch_as_it_is_now_lands(tenant, client,
     assert git(repo, "rev-parse", "release") == tip
 
     before, name = git(repo, "rev-parse", "main"), harmless.id[:8]
+    write_files(repo, {"README.md": "Not committed"})
     by_hand = tenant.cli("merge", name, "--into", "main", check=False)
     assert by_hand.returncode == 1 and f"taskyard fetch {name} && git merge taskyard/{name}" in by_hand.stderr
     assert git(repo, "rev-parse", "main") == before
@@ -74,6 +75,7 @@ async def test_a_task_builds_on_a_delivery_and_never_on_another_repository(tenan
     assert astray.returncode == 1 and "worked in another repository" in astray.stderr
 
     git(repo, "worktree", "add", tmp_path / "linked", "-b", "side")
+    write_files(tmp_path / "linked", {"landed": "Mine"})
     refused = await client.wait(await queue(client, await client.get(first), "side"))
     assert f"checked out in {tmp_path / 'linked'}" in refused.failure.message
 
@@ -102,6 +104,7 @@ async def test_a_default_node_that_dies_just_after_its_push_lands_the_commit_onc
         2,
     ) and "already has" in landed.result.output
     assert git(repo, "rev-parse", "release", "release^2").split() == [pushed, task.result.commit_sha]
+    assert (landed.result.commit_sha, landed.result.files_changed) == (pushed, ["a"])
 
 
 async def test_a_pipeline_mends_a_merge_that_fails_its_checks_and_waits_for_a_node_that_may_push(

@@ -1,20 +1,28 @@
 """Land a task's commit on a branch, through the merge queue."""
 
+import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from taskyard import AsyncClient
 from taskyard.errors import not_now
+from taskyard.landing import DELIVERY_LABEL, gains, gains_in_full
+from taskyard.redaction import guesser
 from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
-from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
+from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, BLOCKER_KIND_NO_NODE, TASK_STATUS_COMPLETED, Task
+from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short
 from taskyard_cli.flags import TaskId, filled_option, option
 from taskyard_cli.following import Follower
-from taskyard_cli.output import note, show
+from taskyard_cli.output import note, one_line, show
 
 app = typer.Typer()
+
+_PREVIEW_SECONDS = 30
+_INTO = "The branch to land on. The default is the one that the task was submitted from."
 
 
 @app.command()
@@ -22,10 +30,12 @@ app = typer.Typer()
 async def merge(
     client: AsyncClient,
     task_id: TaskId,
-    into: Annotated[str, option("BRANCH", "The branch to land on. It must exist.")],
+    into: Annotated[str | None, filled_option("BRANCH", _INTO)] = None,
+    create: Annotated[bool, typer.Option("--create", help="Make the branch if it does not exist.")] = False,
     verify: Annotated[list[str] | None, option("CMD", "A check besides the task's own. Repeatable.")] = None,
     commit: Annotated[str | None, filled_option("SHA", "Refuse unless this is the task's commit.")] = None,
     approval: Annotated[bool, typer.Option("--approval", help="Wait for `taskyard approve`.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what the branch would gain.")] = False,
     detach: Annotated[
         bool, typer.Option("--detach", "-d", help="Print the delivery's id and return.")
     ] = False,
@@ -39,10 +49,46 @@ async def merge(
         )
     if commit and not found.startswith(commit.strip().lower()):
         raise not_now(f"The commit of task {name} is {found}: read it with `taskyard diff {name}`")
-    request = MergeTaskRequest(id=task.id, into=into, commit_sha=found, verify=verify, approval=approval)
+    request = MergeTaskRequest(
+        id=task.id,
+        into=into or "",
+        commit_sha=found,
+        verify=verify,
+        approval=approval,
+        create=create,
+        dry_run=dry_run,
+    )
     delivery = (await client.call(request)).task
+    if not (detach or dry_run):
+        branch = one_line(delivery.spec.step.into)
+        note(f"Task {delivery.id} lands {found[:12]} on {branch}. Ctrl-C leaves it queued.", "dim")
+    if delivery.spec.approval:
+        delivery = await _previewed(client, delivery)
+        _print_gains(delivery)
     if detach:
+        if delivery.blocker.kind == BLOCKER_KIND_APPROVAL:
+            note(guesser.text(delivery.blocker.message), "yellow")
         show(delivery, delivery.id)
         return 0
-    note(f"Task {delivery.id} lands {found[:12]} on {into}. Ctrl-C leaves it queued.", "dim")
-    return await Follower(client, delivery.id, with_transcript=True).follow()
+    status = await Follower(client, delivery.id, with_transcript=True).follow()
+    if dry_run:
+        _print_gains(await client.get(delivery.id))
+    return status
+
+
+async def _previewed(client: AsyncClient, delivery: Task) -> Task:
+    """So that an approval which follows this command covers what the command has printed."""
+    async for preview in client.list_tasks(TaskFilter(labels={DELIVERY_LABEL: delivery.id})):
+        if (await client.get(preview.id)).blocker.kind != BLOCKER_KIND_NO_NODE:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PREVIEW_SECONDS):
+                    await client.wait(preview.id)
+    return await client.get(delivery.id)
+
+
+def _print_gains(task: Task) -> None:
+    if task.result.line.commit_count:
+        branch = one_line(task.spec.step.into)
+        note(f"{branch} would gain {gains(task.result)}, which `taskyard diff {short(task.id)}` shows:")
+        for line in gains_in_full(task.result):
+            note(f"  {one_line(guesser.text(line))}")

@@ -132,6 +132,7 @@ class NodeOffer(_message.Message):
     ISOLATION_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
     FREE_FORM_CHECKS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the node and kept across its restarts: up to 64 letters, digits, dots, dashes and underscores."""
     name: _builtins.str
@@ -162,6 +163,12 @@ class NodeOffer(_message.Message):
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of the checks in its config."""
 
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The optional parts of this protocol that it implements, such as "landing". A task that needs one
+        goes only to a node that declares it.
+        """
+
     def __init__(
         self,
         *,
@@ -176,10 +183,11 @@ class NodeOffer(_message.Message):
         isolation: _builtins.str = ...,
         checks: _abc.Iterable[_builtins.str] | None = ...,
         free_form_checks: _builtins.bool = ...,
+        features: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "checks", b"checks", "cost", b"cost", "executors", b"executors", "free_form_checks", b"free_form_checks", "id", b"id", "isolation", b"isolation", "kind", b"kind", "name", b"name", "repos", b"repos", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "checks", b"checks", "cost", b"cost", "executors", b"executors", "features", b"features", "free_form_checks", b"free_form_checks", "id", b"id", "isolation", b"isolation", "kind", b"kind", "name", b"name", "repos", b"repos", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -111,6 +111,7 @@ class PipelineSpec(_message.Message):
     APPROVAL_REASON_FIELD_NUMBER: _builtins.int
     TRACE_PARENT_FIELD_NUMBER: _builtins.int
     GIT_FIELD_NUMBER: _builtins.int
+    CREATE_FIELD_NUMBER: _builtins.int
     goal: _builtins.str
     """What to achieve, at most 64 KiB."""
     executor: _builtins.str
@@ -151,6 +152,8 @@ class PipelineSpec(_message.Message):
     """See TaskSpec."""
     trace_parent: _builtins.str
     """See TaskSpec."""
+    create: _builtins.bool
+    """Whether to make the branch `into` if it does not exist."""
     @_builtins.property
     def workers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the planner may give subtasks to besides `executor`. The default is the fleet's agents."""
@@ -219,10 +222,11 @@ class PipelineSpec(_message.Message):
         approval_reason: _builtins.str = ...,
         trace_parent: _builtins.str = ...,
         git: _git_pb2.GitContext | None = ...,
+        create: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "git", b"git", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "approve_delivery", b"approve_delivery", "approve_plan", b"approve_plan", "automatic", b"automatic", "budget", b"budget", "executor", b"executor", "git", b"git", "goal", b"goal", "idempotency_key", b"idempotency_key", "into", b"into", "labels", b"labels", "max_attempts", b"max_attempts", "max_subtasks", b"max_subtasks", "merger", b"merger", "needs", b"needs", "plan_rounds", b"plan_rounds", "planner", b"planner", "priority", b"priority", "ref", b"ref", "repo", b"repo", "review_rounds", b"review_rounds", "reviewer", b"reviewer", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "approve_delivery", b"approve_delivery", "approve_plan", b"approve_plan", "automatic", b"automatic", "budget", b"budget", "create", b"create", "executor", b"executor", "git", b"git", "goal", b"goal", "idempotency_key", b"idempotency_key", "into", b"into", "labels", b"labels", "max_attempts", b"max_attempts", "max_subtasks", b"max_subtasks", "merger", b"merger", "needs", b"needs", "plan_rounds", b"plan_rounds", "planner", b"planner", "priority", b"priority", "ref", b"ref", "repo", b"repo", "review_rounds", b"review_rounds", "reviewer", b"reviewer", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1084,16 +1088,22 @@ class MergeTaskRequest(_message.Message):
     COMMIT_SHA_FIELD_NUMBER: _builtins.int
     VERIFY_FIELD_NUMBER: _builtins.int
     APPROVAL_FIELD_NUMBER: _builtins.int
+    CREATE_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The id of a completed task or pipeline, or a unique prefix of it."""
     project: _builtins.str
     """The project. The default is the token's own."""
     into: _builtins.str
-    """The branch, which must exist."""
+    """The branch. The default is the one that the task was submitted from."""
     commit_sha: _builtins.str
     """The task's commit, as its result shows it. Nothing lands if the task has another."""
     approval: _builtins.bool
     """Whether to wait for approval even though the caller may approve."""
+    create: _builtins.bool
+    """Whether to make the branch if it does not exist."""
+    dry_run: _builtins.bool
+    """Whether to land nothing: the answer's task only works out what the branch would gain."""
     @_builtins.property
     def verify(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Checks to pass besides the task's own."""
@@ -1107,10 +1117,12 @@ class MergeTaskRequest(_message.Message):
         commit_sha: _builtins.str = ...,
         verify: _abc.Iterable[_builtins.str] | None = ...,
         approval: _builtins.bool = ...,
+        create: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "commit_sha", b"commit_sha", "id", b"id", "into", b"into", "project", b"project", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "commit_sha", b"commit_sha", "create", b"create", "dry_run", b"dry_run", "id", b"id", "into", b"into", "project", b"project", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -158,7 +158,8 @@ class PipelineServiceServicer:
 
     def MergeTask(self, request, context):
         """Queues a completed task's or pipeline's commit to land on a branch, and gives the task that lands it.
-        That task waits for approval unless the caller may approve.
+        That task waits for approval unless the caller may approve, and always if the work's verdict is
+        CHECKS_CHANGED. While it waits, its result shows what the branch would gain.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -57,7 +57,8 @@ class PipelineServiceStub:
     """Approves one version of a plan. FAILED_PRECONDITION if that is not the one that waits."""
     MergeTask: _grpc.UnaryUnaryMultiCallable[_pipeline_service_pb2.MergeTaskRequest, _pipeline_service_pb2.MergeTaskResponse]
     """Queues a completed task's or pipeline's commit to land on a branch, and gives the task that lands it.
-    That task waits for approval unless the caller may approve.
+    That task waits for approval unless the caller may approve, and always if the work's verdict is
+    CHECKS_CHANGED. While it waits, its result shows what the branch would gain.
     """
     DeclarePool: _grpc.UnaryUnaryMultiCallable[_pipeline_service_pb2.DeclarePoolRequest, _pipeline_service_pb2.DeclarePoolResponse]
     """Tells planners of nodes that start on demand. It replaces a pool of the same name."""
@@ -95,7 +96,8 @@ class PipelineServiceAsyncStub(PipelineServiceStub):
     """Approves one version of a plan. FAILED_PRECONDITION if that is not the one that waits."""
     MergeTask: _aio.UnaryUnaryMultiCallable[_pipeline_service_pb2.MergeTaskRequest, _pipeline_service_pb2.MergeTaskResponse]  # type: ignore[assignment]
     """Queues a completed task's or pipeline's commit to land on a branch, and gives the task that lands it.
-    That task waits for approval unless the caller may approve.
+    That task waits for approval unless the caller may approve, and always if the work's verdict is
+    CHECKS_CHANGED. While it waits, its result shows what the branch would gain.
     """
     DeclarePool: _aio.UnaryUnaryMultiCallable[_pipeline_service_pb2.DeclarePoolRequest, _pipeline_service_pb2.DeclarePoolResponse]  # type: ignore[assignment]
     """Tells planners of nodes that start on demand. It replaces a pool of the same name."""
@@ -178,7 +180,8 @@ class PipelineServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_pipeline_service_pb2.MergeTaskResponse, _abc.Awaitable[_pipeline_service_pb2.MergeTaskResponse]]:
         """Queues a completed task's or pipeline's commit to land on a branch, and gives the task that lands it.
-        That task waits for approval unless the caller may approve.
+        That task waits for approval unless the caller may approve, and always if the work's verdict is
+        CHECKS_CHANGED. While it waits, its result shows what the branch would gain.
         """
 
     @_abc_1.abstractmethod

@@ -203,6 +203,8 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     """A pipeline's reviewer still asked for changes after the last round. Not retried."""
     FAILURE_CODE_PROTECTED_PATH: _FailureCode.ValueType  # 24
     """The work still changed a protected path after the last round. Not retried."""
+    FAILURE_CODE_APPROVAL_NEEDED: _FailureCode.ValueType  # 25
+    """A delivery found something that no approval covers, and waits for one. No attempt is spent."""
 
 class FailureCode(_FailureCode, metaclass=_FailureCodeEnumTypeWrapper):
     """The kinds of failure."""
@@ -257,6 +259,8 @@ FAILURE_CODE_CHANGES_REQUESTED: FailureCode.ValueType  # 23
 """A pipeline's reviewer still asked for changes after the last round. Not retried."""
 FAILURE_CODE_PROTECTED_PATH: FailureCode.ValueType  # 24
 """The work still changed a protected path after the last round. Not retried."""
+FAILURE_CODE_APPROVAL_NEEDED: FailureCode.ValueType  # 25
+"""A delivery found something that no approval covers, and waits for one. No attempt is spent."""
 Global___FailureCode: _TypeAlias = FailureCode  # noqa: Y015
 
 class _BlockerKind:
@@ -540,6 +544,8 @@ class Step(_message.Message):
     COMMIT_SHA_FIELD_NUMBER: _builtins.int
     INTO_FIELD_NUMBER: _builtins.int
     STALL_TIMEOUT_FIELD_NUMBER: _builtins.int
+    CREATE_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
     """The stage."""
     subtask: _builtins.str
@@ -552,6 +558,10 @@ class Step(_message.Message):
     """The commit to land."""
     into: _builtins.str
     """The branch to land it on."""
+    create: _builtins.bool
+    """Whether to make the branch if it does not exist."""
+    preview: _builtins.bool
+    """Whether to only work out what the branch would gain. Nothing is checked or pushed."""
     @_builtins.property
     def stall_timeout(self) -> _duration_pb2.Duration:
         """How long an attempt may be silent before it is restarted."""
@@ -566,10 +576,12 @@ class Step(_message.Message):
         commit_sha: _builtins.str = ...,
         into: _builtins.str = ...,
         stall_timeout: _duration_pb2.Duration | None = ...,
+        create: _builtins.bool = ...,
+        preview: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stall_timeout", b"stall_timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "commit_sha", b"commit_sha", "into", b"into", "round", b"round", "stage", b"stage", "stall_timeout", b"stall_timeout", "subtask", b"subtask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "commit_sha", b"commit_sha", "create", b"create", "into", b"into", "preview", b"preview", "round", b"round", "stage", b"stage", "stall_timeout", b"stall_timeout", "subtask", b"subtask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1168,6 +1180,7 @@ class Checkpoint(_message.Message):
     AMENDMENTS_SEEN_FIELD_NUMBER: _builtins.int
     START_SHA_FIELD_NUMBER: _builtins.int
     CHECK_HISTORY_FIELD_NUMBER: _builtins.int
+    LANDING_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """The executor that made it. Another executor gets the commit and the note, not the conversation."""
     commit_sha: _builtins.str
@@ -1194,6 +1207,10 @@ class Checkpoint(_message.Message):
     def check_history(self) -> Global___CheckHistory:
         """What the checks have shown so far."""
 
+    @_builtins.property
+    def landing(self) -> Global___Landing:
+        """For a delivery, what it may land."""
+
     def __init__(
         self,
         *,
@@ -1208,14 +1225,61 @@ class Checkpoint(_message.Message):
         amendments_seen: _builtins.int = ...,
         start_sha: _builtins.str = ...,
         check_history: Global___CheckHistory | None = ...,
+        landing: Global___Landing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["check_history", b"check_history", "conversation_usage", b"conversation_usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["check_history", b"check_history", "conversation_usage", b"conversation_usage", "landing", b"landing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
+
+@_typing.final
+class Landing(_message.Message):
+    """What a delivery has shown, and so all that it may land. A run that finds more goes no further."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORK_SHA_FIELD_NUMBER: _builtins.int
+    BASE_SHAS_FIELD_NUMBER: _builtins.int
+    CHECK_FILES_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    TIP_SHA_FIELD_NUMBER: _builtins.int
+    PUSH_SHA_FIELD_NUMBER: _builtins.int
+    work_sha: _builtins.str
+    """The commit of the work."""
+    held: _builtins.bool
+    """Whether the scheduler has held the delivery with these facts. Until then they approve nothing."""
+    tip_sha: _builtins.str
+    """The branch's tip when the latest run began."""
+    push_sha: _builtins.str
+    """The commit that that run meant to push."""
+    @_builtins.property
+    def base_shas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The newest commits of the work's history that the branch had. The branch gains what came after them."""
+
+    @_builtins.property
+    def check_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Hashes of the paths of the changed check files that the reason for the hold named."""
+
+    def __init__(
+        self,
+        *,
+        work_sha: _builtins.str = ...,
+        base_shas: _abc.Iterable[_builtins.str] | None = ...,
+        check_files: _abc.Iterable[_builtins.str] | None = ...,
+        held: _builtins.bool = ...,
+        tip_sha: _builtins.str = ...,
+        push_sha: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_shas", b"base_shas", "check_files", b"check_files", "held", b"held", "push_sha", b"push_sha", "tip_sha", b"tip_sha", "work_sha", b"work_sha"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Landing: _TypeAlias = Landing  # noqa: Y015
 
 @_typing.final
 class CheckHistory(_message.Message):

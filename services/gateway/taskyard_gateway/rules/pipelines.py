@@ -37,6 +37,8 @@ def _create(request: api.CreatePipelineRequest, admission: Admission) -> None:
         raise invalid(f"The pipeline has {'a branch' if spec.into else 'checks'} but no repo: give both")
     if spec.into:
         _branch(spec.into)
+    elif spec.create:
+        raise invalid("The pipeline has no branch to create: name one to land on")
     elif spec.approve_delivery:
         raise invalid("The pipeline has no delivery to approve: name a branch to land on")
     if spec.HasField("stall_timeout"):
@@ -60,7 +62,10 @@ def _approve(request: api.ApprovePlanRequest, admission: Admission) -> None:
 
 
 def _merge(request: api.MergeTaskRequest, admission: Admission) -> None:
-    _branch(request.into)
+    if request.into:
+        _branch(request.into)
+    elif request.create:
+        raise invalid("There is no branch to create: name one to land on")
     check_commands("verify", request.verify)
     if not is_sha(request.commit_sha):
         raise invalid("commit_sha is not a full commit id: give the one in the task's result")

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from taskyard.landing import PREVIEW_EXECUTOR
 from taskyard.pipelines import LAND_EXECUTOR, PUSH_EXECUTOR
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Result
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_UNSPECIFIED
@@ -44,5 +45,7 @@ def with_landing(config: "NodeConfig") -> "NodeConfig":
     names = [LAND_EXECUTOR] if any(each.startswith(("/", "file:", "*")) for each in config.repos) else []
     if any(each.push for each in config.repositories.values()):
         names.append(PUSH_EXECUTOR)
+    if config.repos:
+        names.append(PREVIEW_EXECUTOR)
     executors = config.executors | {name: Config(kind="land") for name in names}
     return config.model_copy(update={"executors": executors})

@@ -8,6 +8,7 @@ from functools import cache, partial
 from itertools import islice
 
 from taskyard.errors import quoted
+from taskyard.landing import PREVIEW_EXECUTOR
 from taskyard.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR, stage_name
 from taskyard.times import seconds, timestamp
 from taskyard.v1 import task_pb2 as tasks
@@ -154,6 +155,9 @@ def _tests(wanted: Requirement) -> list[_Test]:
         if wanted.executors[0] == LAND_EXECUTOR:
             remedy = "Start a node with the repository in its `repos`, and see `taskyard doctor` there"
             return "No online node can land commits in a repository on its disk", remedy
+        if wanted.executors[0] == PREVIEW_EXECUTOR:
+            remedy = "Start or upgrade a node with the repository in its `repos`"
+            return "No online node can work out what a merge would bring", remedy
         offered = {name for node in nodes for name in node.accounts if not name.startswith(OWN_PREFIX)}
         close = difflib.get_close_matches(wanted.executors[0], offered, n=1)
         remedy = f"Did you mean {close[0]!r}?" if close else "Add it to a node's config"
@@ -163,6 +167,11 @@ def _tests(wanted: Requirement) -> list[_Test]:
         lacking = min((wanted.needs - node.abilities.capabilities for node in nodes), key=len)
         message = f"No node with {executor} has the capability {_listed(map(quoted, lacking))}"
         return message, "Add it to `capabilities` in the config of a node that has it"
+
+    def no_feature(nodes: list[Node]) -> tuple[str, str]:
+        lacking = min((wanted.features - node.abilities.features for node in nodes), key=len)
+        message = f"No node that could run it has the feature {_listed(map(quoted, lacking))}"
+        return message, f"Upgrade Taskyard on one of them: {_listed(node.name or node.id for node in nodes)}"
 
     def no_repo(nodes: list[Node]) -> tuple[str, str]:
         message = f"No node with {executor} may touch the repository {quoted(wanted.repos[0], 200)}"
@@ -183,6 +192,7 @@ def _tests(wanted: Requirement) -> list[_Test]:
         (lambda node: wanted.needs <= node.abilities.capabilities, no_capability),
         (lambda node: node.abilities.has_repo(wanted), no_repo),
         (lambda node: node.abilities.has_checks(wanted), no_checks),
+        (lambda node: wanted.features <= node.abilities.features, no_feature),
         (lambda node: node.takes_work, none_active),
     ]
 

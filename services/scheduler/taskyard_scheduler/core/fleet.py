@@ -3,6 +3,7 @@
 import heapq
 from typing import NamedTuple
 
+from taskyard.features import FEATURES
 from taskyard.internal.v1.stored_pb2 import StoredNode
 from taskyard.repos import repo_allowed
 from taskyard.v1 import fleet_service_pb2
@@ -44,6 +45,7 @@ class Abilities(NamedTuple):
     repos: tuple[str, ...]
     checks: frozenset[str] | None  # None: any.
     projects: frozenset[str]
+    features: frozenset[str] = FEATURES  # For nodes that have yet to start.
 
     def serves(self, project: str) -> bool:
         return not self.projects or project in self.projects
@@ -58,6 +60,7 @@ class Abilities(NamedTuple):
         """Whether all but the executor fits."""
         return (
             requirement.needs <= self.capabilities
+            and requirement.features <= self.features
             and self.serves(project)
             and self.has_checks(requirement)
             and self.has_repo(requirement)
@@ -93,6 +96,7 @@ class Node:
             repos=tuple(offer.repos),
             checks=None if offer.free_form_checks else frozenset(offer.checks),
             projects=frozenset(self.stored.projects),
+            features=FEATURES.intersection(offer.features),
         )
 
     @property

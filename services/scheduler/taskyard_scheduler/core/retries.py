@@ -83,6 +83,10 @@ FAILURES: dict[FailureCode.ValueType, tuple[Then, str]] = {
         Then.GIVE_UP,
         "Submit a task that leaves those paths alone, or take them out of `protect` in taskyard.toml",
     ),
+    tasks.FAILURE_CODE_APPROVAL_NEEDED: (
+        Then.REQUEUE,
+        "Read `taskyard get ID` and `taskyard diff ID`, then approve or reject it",
+    ),
 }
 # These say nothing about whether the account's limit has lifted.
 _NO_MODEL_REACHED = (
@@ -114,10 +118,12 @@ def attempt_failed(state: State, task: TaskRecord, failure: Failure) -> None:
             quotas.park_account(state, task.account, failure)
         case tasks.FAILURE_CODE_CREDENTIAL_REJECTED if task.account is not None:
             quotas.park_login(state, state.nodes[task.node_id], task.executor, failure)
-        case tasks.FAILURE_CODE_GUARD_HELD:
+        case tasks.FAILURE_CODE_GUARD_HELD | tasks.FAILURE_CODE_APPROVAL_NEEDED:
             notes.hold_reason = failure.message or "The prompt guard held it"
             notes.task.ClearField("decision")
             readiness.set_held(state, task, True)
+            if failure.code == tasks.FAILURE_CODE_APPROVAL_NEEDED:
+                notes.task.checkpoint.landing.held = True
         case tasks.FAILURE_CODE_NODE_LOST:
             notes.losses += 1
             if notes.losses >= MAX_LOSSES:

@@ -15,6 +15,7 @@ class Requirement(NamedTuple):
     repos: tuple[str, ...]
     checks: frozenset[str]
     node: str
+    features: frozenset[str] = frozenset()
 
 
 class Terms:

@@ -3,6 +3,8 @@
 import hashlib
 
 from taskyard.errors import quoted
+from taskyard.landing import PREVIEW_EXECUTOR
+from taskyard.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard.pipelines import KIND_LABEL, LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Step, TaskSpec
 
@@ -10,7 +12,7 @@ from taskyard.v1.task_pb2 import STAGE_DELIVER, Step, TaskSpec
 _ATTEMPTS = 5
 
 
-def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool) -> TaskSpec:
+def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, create: bool = False) -> TaskSpec:
     """The caller makes it depend on the task that holds the commit."""
     repo = made_by.repo
     what = f"commit {commit} on the branch {quoted(into, 255)} of {quoted(repo, 200)}"
@@ -29,9 +31,31 @@ def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool) -> Ta
         concurrency_key=f"{OWN_PREFIX}merge/{hashlib.sha256(place.encode()).hexdigest()[:16]}",
         approval=approval,
         approval_reason=f"It lands {what}" if approval else "",
-        step=Step(stage=STAGE_DELIVER, round=1, commit_sha=commit, into=into),
+        step=Step(stage=STAGE_DELIVER, round=1, commit_sha=commit, into=into, create=create),
+        git=made_by.git if made_by.HasField("git") else None,
     )
     # Without the source's origin, or a node that has only that remote would push there instead.
     if bundle := made_by.source.bundle_artifact_id:
         spec.source.bundle_artifact_id = bundle
+    return spec
+
+
+def preview_of(delivery: TaskSpec) -> TaskSpec:
+    """The task that works out what a delivery would land. It runs none of the work, so it needs no approval.
+
+    Its executor is one of its own, because a node from before previews would push.
+    """
+    spec = TaskSpec(
+        prompt=f"Preview {delivery.step.commit_sha[:12]} on {delivery.step.into}",
+        executor=PREVIEW_EXECUTOR,
+        repo=delivery.repo,
+        ref=delivery.ref,
+        source=delivery.source if delivery.HasField("source") else None,
+        git=delivery.git if delivery.HasField("git") else None,
+        priority=delivery.priority,
+        max_attempts=DEFAULT_MAX_ATTEMPTS,
+        labels={KIND_LABEL: "preview"},
+        step=delivery.step,
+    )
+    spec.step.preview = True
     return spec

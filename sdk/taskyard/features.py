@@ -1,0 +1,6 @@
+"""The optional parts of the node protocol. A task that needs one goes only to a node that declares it."""
+
+# Its deliveries give a verdict, and land no more than was approved.
+LANDING = "landing"
+
+FEATURES = frozenset({LANDING})

@@ -1,0 +1,53 @@
+"""What the scheduler, nodes and clients agree on about a delivery."""
+
+import hashlib
+from collections.abc import Sequence
+
+from taskyard.errors import quoted
+from taskyard.v1.task_pb2 import CHECK_VERDICT_CHECKS_CHANGED, Receipt, Result
+
+# Works out what a branch would gain, on any node that may read the repository.
+PREVIEW_EXECUTOR = "taskyard/preview"
+# On a preview or a rebase that serves a delivery. The value is the delivery's id.
+DELIVERY_LABEL = "taskyard/delivery"
+
+_MOST_NAMED = 20
+_TAIL = 600
+
+
+def changed_check_files(receipt: Receipt) -> list[str]:
+    """What an approval must name before this work lands, in the form of Landing.check_files."""
+    if receipt.verdict != CHECK_VERDICT_CHECKS_CHANGED:
+        return []
+    return [hashlib.sha256(path.encode()).hexdigest()[:16] for path in receipt.changed_check_files or [""]]
+
+
+def changed_checks_reason(receipt: Receipt) -> str:
+    if receipt.verdict != CHECK_VERDICT_CHECKS_CHANGED:
+        return ""
+    files = listed(receipt.changed_check_files)
+    reason = f"The verdict is checks_changed: the checks pass only as the work changed them, in {files}"
+    if failed := next((ran for ran in receipt.original_checks if ran.exit_code), None):
+        reason += f". With those as they were, {quoted(failed.command, 200)} exits with {failed.exit_code}"
+        if tail := failed.output_tail[-_TAIL:].strip():
+            reason += f":\n{tail}"
+    return reason
+
+
+def gains(result: Result) -> str:
+    """As in "2 commits and 1 file"."""
+    commits, files = result.line.commit_count, len(result.files_changed)
+    return f"{commits:,} commit{'s' * (commits != 1)} and {files:,} file{'s' * (files != 1)}"
+
+
+def gains_in_full(result: Result) -> list[str]:
+    line = result.line
+    commits = [f"{each.sha[:12]} {each.subject} ({each.author})" for each in line.commits]
+    if line.commit_count > len(commits):
+        commits.append(f"and {line.commit_count - len(commits):,} more commits")
+    return [*commits, *result.files_changed]
+
+
+def listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else ""
+    return ", ".join(quoted(path, 120) for path in paths[:_MOST_NAMED]) + more

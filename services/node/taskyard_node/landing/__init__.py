@@ -1,0 +1,1 @@
+"""Landing work on a branch, and moving work onto one."""

@@ -1,0 +1,91 @@
+"""The branch that a delivery moves."""
+
+from pathlib import Path
+
+from taskyard.bundles import new_lfs_objects
+from taskyard.errors import quoted
+from taskyard.git import GitError, is_revision
+from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR, TaskSpec
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.landing.checkouts import obstacle
+from taskyard_node.workdir import RepositoryWorkdir
+from taskyard_node.workdir.config import Credentials
+from taskyard_node.workdir.failures import failing_as
+from taskyard_node.workdir.remote import BranchCheckedOut, BranchMoved, local_path
+
+_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_UPDATE_CHECKOUT = "--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"
+
+
+class Branch:
+    def __init__(self, workdir: RepositoryWorkdir, name: str) -> None:
+        if not (remote := workdir.repository.clone.remote):
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, "This node has no repository to push to")
+        if not is_revision(name):
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, f"{quoted(name)} is not a branch name")
+        self._git, self._git_folder = workdir.git, workdir.worktree.tree.git_folder
+        self._remote, self._name, self._ref = remote, name, f"refs/heads/{name}"
+        self._path: Path | None = local_path(remote.location)
+
+    async def tip(self) -> str:
+        """Where it is now, or "" if it does not exist."""
+        with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot read {self._remote}"):
+            git = self._remote.git(self._git_folder)
+            listing = await git.text("ls-remote", "--", self._remote.location, self._ref)
+        return next((line[:40] for line in listing.splitlines() if line[41:] == self._ref), "")
+
+    async def check_push(self, tip: str, commit: str) -> None:
+        """Raise what a push is known to, before any checks are paid for."""
+        if self._path is None and self._remote.config.push is None:
+            raise AttemptFailed(
+                FAILURE_CODE_INVALID_TASK,
+                f"This node may not push to {self._remote}: "
+                "add `push` credentials to its [repositories] table",
+            )
+        await self.check_checkout(tip, commit)
+
+    async def check_checkout(self, tip: str = "", commit: str = "") -> None:
+        if self._path is None:
+            return
+        with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {self._remote}"):
+            diff = ("diff-tree", "-r", "-z", "--name-only", tip or _EMPTY_TREE, commit or _EMPTY_TREE)
+            added, removed = [await self._git.fields(*diff, f"--diff-filter={kind}") for kind in "AD"]
+            if cause := await obstacle(self._path, self._name, added, removed):
+                raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, cause)
+
+    async def push(self, tip: str, commit: str) -> None:
+        """Move it forward, only if it is still at `tip`. With no tip, only if it does not exist."""
+        await self.check_push(tip, commit)
+        remote = self._remote
+        with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {remote}"):
+            assert not tip or await self._git.is_ancestor(tip, commit)  # A lease would allow anything.
+            git = remote.git(self._git_folder, remote.config.push or Credentials())
+            if lfs := await new_lfs_objects(self._git, self._git_folder, commit, filter(None, [tip])):
+                await remote.lfs(git, "push", "--object-id", *lfs)
+            options = ["--porcelain", "--no-follow-tags", "--recurse-submodules=no"]
+            options += [f"--force-with-lease={self._ref}:{tip}", *[_UPDATE_CHECKOUT] * bool(self._path)]
+            try:
+                await git.run("push", *options, "--", remote.location, f"{commit}:{self._ref}")
+            except GitError:
+                if await self.tip() != tip:
+                    raise BranchMoved(self._name) from None
+                await self.check_checkout(tip, commit)
+                raise
+
+
+async def check_destination(workdir: RepositoryWorkdir, spec: TaskSpec) -> None:
+    """For a pipeline's first step: fail now if its delivery would."""
+    remote, step = workdir.repository.clone.remote, spec.step
+    if remote is None or remote.location != spec.repo:
+        return  # An upload or an origin does not have the branches of the submitter's folder.
+    branch = Branch(workdir, step.into)
+    if not step.create and not await branch.tip():
+        message = f"{remote} has no branch {quoted(step.into)} to land on: check the name, or add --create"
+        raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+    try:
+        await branch.check_checkout()
+    except BranchCheckedOut as refusal:
+        message = (
+            f"{refusal}, so nothing could land there: clear that up, or leave out --into and merge later"
+        )
+        raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message) from None

@@ -1,0 +1,74 @@
+"""Whether a branch of a repository on this disk can move without harm to whoever has it checked out."""
+
+import asyncio
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from taskyard.errors import quoted
+from taskyard.git import Git
+from taskyard.landing import listed
+
+_UNFINISHED = {
+    "MERGE_HEAD": "a merge",
+    "CHERRY_PICK_HEAD": "a cherry-pick",
+    "REVERT_HEAD": "a revert",
+    "sequencer": "a cherry-pick or revert",
+    "rebase-merge": "a rebase",
+    "rebase-apply": "a rebase or `git am`",
+    "BISECT_START": "a bisection",
+}
+# These name the branch that a detached HEAD will return to.
+_RETURNS_TO = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
+
+
+async def obstacle(repository: Path, branch: str, added: Collection[str], removed: Collection[str]) -> str:
+    """Why the branch must stay where it is, or "". The paths are those that moving it adds and removes."""
+    if not (folders := await _checkouts(repository, branch)):
+        return ""
+    where = f"The branch {quoted(branch)} is checked out in {' and '.join(map(str, folders))}"
+    if len(folders) > 1:
+        return where
+    if not (folder := folders[0]).is_dir():
+        return f"{where}, which is missing"
+    git_folder = await _git_folder(folder)
+    for name, operation in _UNFINISHED.items():
+        if (git_folder / name).exists():
+            return f"{where}, which is in the middle of {operation}"
+    if await Git.as_user(folder).run("status", "--porcelain", "--untracked-files=no", "--ignore-submodules"):
+        return f"{where}, which has uncommitted changes"
+    # Git would refuse to overwrite an untracked file, but not an ignored one.
+    if lost := await asyncio.to_thread(lambda: sorted({*_in_the_way(folder, added)} - {*removed})):
+        return f"{where}, where the work would overwrite the untracked or ignored {listed(lost)}"
+    return ""
+
+
+async def _checkouts(repository: Path, branch: str) -> list[Path]:
+    listing = await Git.as_user(repository).text("worktree", "list", "--porcelain", "-z")
+    found, names = [], (branch, f"refs/heads/{branch}")
+    for first, *facts in (entry.split("\0") for entry in listing.split("\0\0") if entry):
+        folder = Path(first.removeprefix("worktree "))
+        if f"branch refs/heads/{branch}" in facts:
+            found.append(folder)
+        elif "detached" in facts and (folder / ".git").exists():
+            git_folder = await _git_folder(folder)
+            files = filter(Path.is_file, (git_folder / name for name in _RETURNS_TO))
+            if any(os.fsdecode(file.read_bytes()).strip() in names for file in files):
+                found.append(folder)
+    return found
+
+
+async def _git_folder(folder: Path) -> Path:
+    return Path(await Git.as_user(folder).text("rev-parse", "--absolute-git-dir"))
+
+
+def _in_the_way(folder: Path, added: Collection[str]) -> Iterator[str]:
+    """The files at or under these paths, or where they need a folder."""
+    for name in added:
+        for part in [*reversed(Path(name).parents[:-1]), Path(name)]:
+            if (path := folder / part).is_symlink() or (path.exists() and not path.is_dir()):
+                yield str(part)
+                break
+        else:
+            inside = (each for each in path.rglob("*") if each.is_symlink() or not each.is_dir())
+            yield from (str(each.relative_to(folder)) for each in inside)
