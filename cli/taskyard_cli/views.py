@@ -1,6 +1,7 @@
 """Tasks and accounts in words."""
 
 from taskyard.enums import word
+from taskyard.landing import gains
 from taskyard.times import seconds
 from taskyard.v1.fleet_service_pb2 import Account
 from taskyard.v1.git_pb2 import LineOfWork
@@ -49,7 +50,8 @@ def outcome(task: Task) -> list[str]:
         return [f"Task {name} {word(task, 'status')}: {failure(task.failure)}"]
     changed = change(result)
     if task.spec.step.stage == STAGE_DELIVER:
-        changed = f"{one_line(task.spec.step.into)} gained {extent(result.line)}" * result.HasField("line")
+        verb = "would gain" if task.spec.step.preview else "gained"
+        changed = f"{one_line(task.spec.step.into)} {verb} {gains(result)}" * result.HasField("line")
     facts = [f"Task {name} completed in {took(task)}", changed, checks(task), amount(task.usage)]
     # An outside agent names files, but sends no patch.
     has_patch = result.files_changed and result.patch_artifact_id

@@ -152,6 +152,7 @@ class Tools:
             repo=start.repo,
             ref=start.ref,
             source=start.source if start.HasField("source") else None,
+            git=start.git if start.HasField("git") else None,
             verify=verify,
             into=into,
             budget=Budget(cost_usd=budget_usd),

@@ -87,7 +87,7 @@ async def test_the_verdict_and_the_whole_line_of_work_show_up_to_the_delivery(pa
 
         delivery = (await client.call(MergeTaskRequest(id=made.id, into="main", commit_sha=COMMIT))).task
         assignment = await node.take()
-        hold = tasks.Failure(code=tasks.FAILURE_CODE_GUARD_HELD, message="It changes the checks")
+        hold = tasks.Failure(code=tasks.FAILURE_CODE_APPROVAL_NEEDED, message="It changes the checks")
         await node.finish(assignment, result=await line_of_work(node, assignment, tmp_path), failure=hold)
 
     await show(page, f"/panel/{tenant.project}/approval?task={delivery.id}&tab=diff")

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from taskyard.v1 import task_pb2 as tasks
-from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest
+from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, GetPipelineRequest
 from tests.pipelines.played import subtask
 from tests.support.agents import COST_PER_CALL, executor_config
 from tests.support.model_server import fail, say, shell
@@ -173,3 +173,12 @@ async def test_a_silent_step_is_restarted_a_bounded_number_of_times(tenant):
     pipeline = json.loads(tenant.cli("pipeline", "run", *flags, "Say something", check=False).stdout)
     assert pipeline["task"]["failure"]["code"] == "FAILURE_CODE_STALLED"
     assert [each["runs"] for each in pipeline["steps"]] == [2]
+
+
+async def test_a_missing_branch_fails_the_pipeline_before_its_planner_runs(tenant, client, tmp_path):
+    repo = make_repo(tmp_path / "repo")
+    tenant.start_node(f'repos = ["{repo}"]\n[executors.planner]\nkind = "cmd"\nargv = ["false"]')
+    spec = {"goal": "Tidy up", "executor": "planner", "repo": str(repo), "into": "relaese"}
+    task = await client.wait((await client.call(CreatePipelineRequest(spec=spec))).task.id)
+    assert task.failure.code == tasks.FAILURE_CODE_INVALID_TASK
+    assert "no branch 'relaese'" in task.failure.message

@@ -3,6 +3,7 @@
 import pytest
 from google.protobuf.json_format import ParseDict
 
+from taskyard.landing import DELIVERY_LABEL
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as task_api
 from tests.pipelines.played import subtask
@@ -76,3 +77,10 @@ async def test_a_merge_that_is_never_approved_fails_and_can_be_retried_or_planne
     await played.plan(subtask("b"))
     await played.complete("b")
     assert list(await played.running()) == ["merge"]
+
+
+async def test_a_pipelines_held_delivery_gets_a_preview(played, sim):
+    await reach_the_merge(played, into="new", create=True, approve_delivery=True)
+    await played.finish("merge")
+    delivery, preview = [await sim.get(task.id) for task in sim.state.tasks.values()][-2:]
+    assert delivery.spec.step.create and preview.spec.labels[DELIVERY_LABEL] == delivery.id

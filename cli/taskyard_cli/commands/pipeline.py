@@ -32,7 +32,6 @@ from taskyard_cli.output import (
     say,
     show,
     table,
-    warn,
 )
 from taskyard_cli.pipelines import tree, watching
 from taskyard_cli.pipelines.flags import with_pipeline_flags
@@ -86,9 +85,12 @@ async def _start(client: AsyncClient, spec: api.PipelineSpec) -> Task:
     await require_executor(client, place)
     await localise(client, [place])
     spec.repo, spec.ref = place.repo, place.ref
+    if place.HasField("git"):
+        spec.git.CopyFrom(place.git)
     if place.HasField("source"):
         spec.source.CopyFrom(place.source)
-        await _check_branch(Path(spec.repo), spec.into)
+        if spec.into and not spec.create:
+            await _check_branch(Path(spec.repo), spec.into)
     task: Task = (await client.call(api.CreatePipelineRequest(spec=spec))).task
     return task
 
@@ -97,11 +99,8 @@ async def _check_branch(repo: Path, branch: str) -> None:
     """Say now what the delivery would say after all the work."""
     from taskyard.git import Git
 
-    git, ref = Git.as_user(repo), f"refs/heads/{branch}"
-    if branch and not await git.resolve(ref):
-        raise not_found(f"The repository has no branch {quoted(branch)}: make it with `git branch` first")
-    if f"branch {ref}" in (await git.text("worktree", "list", "--porcelain")).splitlines():
-        warn(f"{quoted(branch)} is checked out. While it is, the outcome can only be merged by hand")
+    if not await Git.as_user(repo).resolve(f"refs/heads/{branch}"):
+        raise not_found(f"The repository has no branch {quoted(branch)}: check the name, or add --create")
 
 
 @list_by_default(app)

@@ -1,7 +1,8 @@
-"""How the work of a pipeline's reviewer and merger differs from any other task's."""
+"""How the work of a pipeline's planner, reviewer and merger differs from any other task's."""
 
 import json
 import re
+from contextlib import AsyncExitStack
 
 from taskyard.limits import KIB
 from taskyard.v1.task_pb2 import (
@@ -9,6 +10,7 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_MERGE_CONFLICT,
     STAGE_DELIVER,
     STAGE_MERGE,
+    STAGE_PLAN,
     STAGE_REVIEW,
     Result,
     TaskSpec,
@@ -16,12 +18,20 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node import prompts
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.delivery import Delivery
+from taskyard_node.landing.branch import check_destination
 from taskyard_node.results import set_data, storable
 from taskyard_node.work import Work
 from taskyard_node.workdir.repository import RepositoryWorkdir
 
 _DIFF_BYTES = 96 * KIB
 _FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
+
+
+class Plan(Work):
+    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+        if self._spec.step.into and isinstance(self._workdir, RepositoryWorkdir):
+            await check_destination(self._workdir, self._spec)
+        await super().do(digest, cleanup)
 
 
 class Review(Work):
@@ -89,4 +99,4 @@ class Merge(Work):
 def work_for(spec: TaskSpec) -> type[Work]:
     if spec.step.stage == STAGE_MERGE and spec.repo:
         return Merge
-    return {STAGE_REVIEW: Review, STAGE_DELIVER: Delivery}.get(spec.step.stage, Work)
+    return {STAGE_PLAN: Plan, STAGE_REVIEW: Review, STAGE_DELIVER: Delivery}.get(spec.step.stage, Work)

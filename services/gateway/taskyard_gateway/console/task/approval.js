@@ -10,7 +10,9 @@ import { Gains } from "./line.js";
 
 /** A list leaves out amendments, receipts and plans, and cuts prompts. Redaction could hide instructions. */
 export async function readWhole(task) {
-  if (!isPipeline(task)) return read(inProject(`tasks/${task.id}`, { exact: true }));
+  // A pipeline also waits for approval while one of its steps does.
+  const step = isPipeline(task) && task.blocker?.task_ids[0];
+  if (step || !isPipeline(task)) return read(inProject(`tasks/${step || task.id}`, { exact: true }));
   const pipeline = await read(inProject(`pipeline/${task.id}`, { exact: true }));
   return { ...pipeline.task, plan: pipeline.plan_awaits_approval && pipeline.manifest };
 }
@@ -38,6 +40,7 @@ function Request({ task }) {
     <${Text} title="Payload" text=${json(spec.payload)} />
     ${plan && plan.subtasks.map((each) => html`<${Text} prose title="Subtask ${visible(each.name)}, for ${each.executor}" text=${each.prompt} />`)}
     ${isDelivery(task) && result?.line && html`<${Gains} line=${result.line} title="${spec.step.into} gains" />`}
+    ${isDelivery(task) && !result && html`<p class="notice warn">What the branch would gain has not been worked out yet.</p>`}
     <${Verdict} task=${task} />
   </article>`;
 }

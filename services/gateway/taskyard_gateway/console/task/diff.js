@@ -37,9 +37,10 @@ function Change({ task }) {
   const hasHistory = result?.line && result.line.start_sha !== result.base_sha && !isDelivery(task);
   const option = (last, name) =>
     html`<button class="quiet" aria-pressed=${lastStep === last} onClick=${() => setLastStep(last)}>${name}</button>`;
+  const landed = statusOf(task) === "COMPLETED" && !spec.step?.preview;
   let heading = line && plural(line.commit_count, "commit");
   if (line && isDelivery(task))
-    heading = `${spec.step.into} ${statusOf(task) === "COMPLETED" ? "gained" : "would gain"} ${heading}`;
+    heading = `${spec.step.into} ${landed ? "gained" : "would gain"} ${heading}`;
   return html`${hasHistory && html`<div class="strip switch" role="group" aria-label="Extent">${option(false, "All the work")}${option(true, "Last step")}</div>`}
   ${
     line?.commit_count > 0 &&
@@ -57,8 +58,8 @@ function Nothing({ task }) {
   if (!spec.repo) [title, advice] = ["No repository", "Give a task a repository to see its change here."];
   else if (isDelivery(task) && !task.result?.line)
     [title, advice] = [
-      "No diff of its own",
-      html`It lands the work of <a href=${hrefWith({ task: spec.after[0] })}>${shortId(spec.after[0])}</a>.`,
+      isFinished(task) ? "The branch gained nothing" : "No preview yet",
+      html`The work is that of <a href=${hrefWith({ task: spec.after[0] })}>${shortId(spec.after[0])}</a>.`,
     ];
   else if (isDelivery(task)) [title, advice] = ["No file changes", "The branch had all of these changes already."];
   else if (isFinished(task)) [title, advice] = ["No change", "The task left no commit that changes a file."];

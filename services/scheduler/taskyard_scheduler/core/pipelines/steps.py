@@ -7,7 +7,7 @@ from taskyard.internal.v1.pipelines_pb2 import Answer, StoredSubtask, Strand
 from taskyard.pipelines import DEFAULT_STALL_SECONDS, PIPELINE_LABEL
 from taskyard.times import duration
 from taskyard.v1.task_pb2 import STAGE_MERGE, STAGE_PLAN, STAGE_REVIEW, STAGE_WORK, Stage, Step, TaskSpec
-from taskyard_scheduler.core import lifecycle, readiness
+from taskyard_scheduler.core import lifecycle, previews, readiness
 from taskyard_scheduler.core.pipelines import catalog, plans, prompts
 from taskyard_scheduler.core.pipelines.delivery import delivery_of
 from taskyard_scheduler.core.pipelines.live import Live
@@ -27,7 +27,8 @@ def plan(pipeline: Live) -> None:
     strand, workers = pipeline.stored.strand, catalog.workers(pipeline)
     spec = _spec(pipeline, STAGE_PLAN, strand, pipeline.spec.planner, prompts.plan(pipeline, workers))
     spec.output_schema = plans.schema(pipeline, workers)
-    spec.step.into = pipeline.spec.into  # Its node checks the branch before anything is spent.
+    # Its node checks the branch before anything is spent.
+    spec.step.into, spec.step.create = pipeline.spec.into, pipeline.spec.create
     _launch(pipeline, strand, spec, (), resume=True)
 
 
@@ -71,8 +72,10 @@ def deliver(pipeline: Live) -> None:
     strand, asked = pipeline.stored.strand, pipeline.spec
     merged = _spec(pipeline, STAGE_MERGE, strand, "", "")
     merged.verify.extend(asked.verify)
-    spec = delivery_of(merged, strand.answer.commit_sha, asked.into, asked.approve_delivery)
+    spec = delivery_of(merged, strand.answer.commit_sha, asked.into, asked.approve_delivery, asked.create)
     _launch(pipeline, strand, spec, [strand.answer])
+    if (delivery := pipeline.state.tasks[strand.step]).held:
+        previews.start(pipeline.state, delivery, spec, strand.answer)
 
 
 def _spec(pipeline: Live, stage: Stage.ValueType, strand: Strand, executor: str, prompt: str) -> TaskSpec:
