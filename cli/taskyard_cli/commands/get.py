@@ -45,7 +45,8 @@ def _state(task: Task) -> Rows:
     yield "Version", task.version if _is_held(task) else ""
     yield "Waiting", in_project("\n".join(filter(None, [task.blocker.message, task.blocker.remedy])))
     yield "Progress", views.progress(task.progress)
-    yield "Failure", views.failure(task.failure)
+    is_reason_for_hold = _is_held(task) and task.failure.message in task.blocker.message
+    yield "Failure", "" if is_reason_for_hold else views.failure(task.failure)
     yield "Executor", task.executor or task.spec.executor
     yield "Node", task.node_id
     yield "Attempts", f"{task.attempts} of {task.spec.max_attempts or DEFAULT_MAX_ATTEMPTS}"

@@ -29,7 +29,7 @@ export function Amend({ task }) {
   const input = useRef();
   useKeys({ m: () => input.current?.focus() });
   const invitation = failedChecks(task) ? "Go on from this work…" : INVITATIONS[statusOf(task)];
-  if (!invitation || !may("write")) return null;
+  if (!invitation || task.spec.step || !may("write")) return null;
 
   async function submit({ text }) {
     const amended = await change("POST", inProject(`tasks/${task.id}/amend`), { text });
