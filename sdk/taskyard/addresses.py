@@ -24,6 +24,10 @@ _RESERVED = tuple(
 _LOOPBACK = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
 _WITH_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+))(?::(?P<port>[0-9]{1,5}))?")
 _NAME = re.compile(r"([a-z0-9_-]+\.)*[a-z_][a-z0-9_-]*")
+# Reserved for private networks, or in wide use there.
+_PRIVATE_NAME = re.compile(
+    r"[^.]+|.*\.(localhost|localdomain|local|internal|intranet|private|corp|home|lan|svc|arpa)"
+)
 # Apart from the loop's own threads, which names that are slow to resolve would otherwise use up.
 _RESOLVERS = ThreadPoolExecutor(16, "resolver")
 
@@ -32,6 +36,15 @@ def parse_address(text: str) -> Address:
     """The address that a connection to `text` arrives at: ::ffff:10.0.0.1 is 10.0.0.1."""
     address = ip_address(text.partition("%")[0])
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
+
+
+def is_host(text: str) -> bool:
+    """Whether it has the form of a name or an address, and so is safe in a header or a message."""
+    return bool(re.fullmatch(r"[\w.-]{1,253}|[0-9a-f:.]{2,45}", text, re.ASCII))
+
+
+def entry_for(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def is_public(address: Address) -> bool:
@@ -77,25 +90,40 @@ class AllowList:
             return True
         return is_public(address) and address not in own_addresses()
 
+    def permits_name(self, name: str, port: int) -> bool:
+        """For a name that only a proxy can resolve: whether it is listed, or looks like a public one."""
+        name = _plain(name)
+        if any(rule.port in (None, port) and rule.host == name for rule in self._rules):
+            return True
+        return bool(_NAME.fullmatch(name)) and not _PRIVATE_NAME.fullmatch(name)
+
     def listed_ports(self, address: Address) -> set[int | None]:
         """The ports that are listed for an address. None stands for all."""
         return {rule.port for rule in self._rules if rule.covers("", address)}
 
     async def resolve(self, host: str, port: int) -> list[str]:
         """The host's permitted addresses. Connect to these, for a second look-up may answer differently."""
-        look_up = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
-        try:
-            found = await asyncio.get_running_loop().run_in_executor(_RESOLVERS, look_up)
-        except (OSError, ValueError):
-            raise unavailable(f"Cannot resolve {quoted(host)}: check the name") from None
-        addresses = dict.fromkeys(parse_address(str(entry[4][0])) for entry in found)
+        addresses = await look_up(host, port)
         if permitted := [str(address) for address in addresses if self.permits(address, port, host)]:
             return permitted
-        raise TaskyardError(
-            Code.PERMISSION_DENIED,
-            f"{quoted(host)} port {port} is not a public address: add it to allow_hosts to permit it",
-            reason="ADDRESS_NOT_ALLOWED",
-        )
+        raise not_allowed(host, port)
+
+
+async def look_up(host: str, port: int) -> list[Address]:
+    asking = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+    try:
+        found = await asyncio.get_running_loop().run_in_executor(_RESOLVERS, asking)
+    except (OSError, ValueError):
+        raise unavailable(f"Cannot resolve {quoted(host)}: check the name") from None
+    return list(dict.fromkeys(parse_address(str(entry[4][0])) for entry in found))
+
+
+def not_allowed(host: str, port: int) -> TaskyardError:
+    return TaskyardError(
+        Code.PERMISSION_DENIED,
+        f"{quoted(host)} port {port} is not a public address: add it to allow_hosts to permit it",
+        reason="ADDRESS_NOT_ALLOWED",
+    )
 
 
 def _plain(name: str) -> str:

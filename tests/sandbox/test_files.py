@@ -22,16 +22,6 @@ async def visible(isolation, access, paths, **options):
     return ran.out.splitlines()
 
 
-@pytest.fixture
-def operator(tmp_path, monkeypatch):
-    """A home for the operator, whose PATH has only the system's programs so far."""
-    (home := tmp_path / "operator").mkdir()
-    monkeypatch.setenv("HOME", str(home))
-    monkeypatch.setenv("PATH", f"{os.path.split(need('bwrap'))[0]}:/usr/bin:/bin")
-    monkeypatch.delenv("RUSTUP_HOME", raising=False)
-    return home
-
-
 async def test_a_task_sees_and_writes_only_its_own(tmp_path, operator):
     yard = operator / ".local/share/taskyard"
     shared = write(tmp_path / "shared/data").parent

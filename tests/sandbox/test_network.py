@@ -9,7 +9,6 @@ from dataclasses import replace
 import pytest
 
 from taskyard import addresses
-from taskyard_node.sandbox import proxy
 from tests.sandbox.support import run, write
 from tests.support.git_server import SshGitServer
 from tests.support.http_server import LocalServer, QuietHandler
@@ -47,8 +46,7 @@ def serving(address):
 
 @pytest.fixture
 def far_is_public(monkeypatch):
-    for module in (addresses, proxy):
-        monkeypatch.setattr(module, "is_public", lambda address: str(address) == FAR)
+    monkeypatch.setattr(addresses, "is_public", lambda address: str(address) == FAR)
 
 
 async def test_the_hosts_loopback_is_closed_by_every_route(sandbox, access):
@@ -104,9 +102,10 @@ async def test_the_nodes_own_proxy_is_used_and_its_login_stays_outside(sandbox, 
         writer.close()
 
     async with await asyncio.start_server(upstream, "127.0.0.1", 0) as server:
-        env = {"http_proxy": f"http://me:canary@127.0.0.1:{server.sockets[0].getsockname()[1]}"}
+        url = f"http://me:canary@127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        env = {"http_proxy": url, "https_proxy": url}
         with serving(FAR) as far:
-            ran = await run(sandbox, access, f"curl -s {far.url}; env | grep canary", env=env)
+            ran = await run(sandbox, access, f"curl -sp {far.url}; env | grep canary", env=env)
             direct = await run(sandbox, access, f"curl -s {far.url}", env=env | {"no_proxy": f"a, {FAR}"})
     assert (ran.out, direct.out) == ("relayed", f"{far.url}\n")
     assert heads[0].startswith(f"CONNECT {far.host} ".encode())

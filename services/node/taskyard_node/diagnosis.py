@@ -157,7 +157,7 @@ async def _executor(config: NodeConfig, name: str, state: Path) -> Verdict:
         not problem
         and is_sandboxed
         and isinstance(executor, Agent)
-        and (entry := await missing_allowance(executor))
+        and (entry := await missing_allowance(executor, config.allow_hosts))
     ):
         fix = f"allow_hosts = {json.dumps([*executor.config.allow_hosts, entry])}"
         problem = f"The sandbox blocks its model at {entry}: set {fix} under [executors.{name}]"

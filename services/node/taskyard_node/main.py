@@ -131,6 +131,7 @@ def _services(
             secrets.learn(passed_secrets(settings.pass_env))
     hidden = private_paths(home, config_file, workdirs, executors.values())
     isolation = Isolation(config.isolation, state.path, hidden)
+    secrets.learn(isolation.secrets)
     workdirs.pool.share = isolation.share
     return Services(
         config,

@@ -166,7 +166,7 @@ class Agent(ABC, Generic[Settings]):
                 if error.result is None and turn.answer:
                     error.result = Result(output=turn.answer)
                 if error.failure.code == FAILURE_CODE_TRANSIENT and run.confinement.isolation == "sandbox":
-                    await self._name_blocked_model(error)
+                    await self._name_blocked_model(run, error)
                 if error.failure.code != FAILURE_CODE_CREDENTIAL_REJECTED:
                     raise
                 refusals = 1 if turn.has_acted else refusals + 1
@@ -175,10 +175,10 @@ class Agent(ABC, Generic[Settings]):
             if turn.has_acted and self.resumable(run):
                 prompt = _GO_ON
 
-    async def _name_blocked_model(self, error: AttemptFailed) -> None:
+    async def _name_blocked_model(self, run: Run, error: AttemptFailed) -> None:
         """To the agent, a model that the sandbox blocks looks like one that is down."""
         with suppress(TaskyardError):
-            if entry := await missing_allowance(self):
+            if entry := await missing_allowance(self, run.access.allow_hosts):
                 error.failure.message += f'; the sandbox blocks its model: add "{entry}" to allow_hosts'
                 error.args = (error.failure.message,)
 

@@ -1,16 +1,20 @@
 """Whether a sandboxed agent can reach its own model."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from taskyard.addresses import AllowList
+from taskyard.addresses import AllowList, entry_for
 from taskyard.errors import Code, TaskyardError, invalid
+from taskyard_node import mirrors
+from taskyard_node.sandbox.environment import inherited
+from taskyard_node.sandbox.routes import Routes
 
 if TYPE_CHECKING:
     from taskyard_node.agents.agent import Agent
 
 
-async def missing_allowance(agent: "Agent[Any]") -> str | None:
+async def missing_allowance(agent: "Agent[Any]", node_wide: Sequence[str]) -> str | None:
     """The entry that its allow_hosts lacks, if any."""
     try:
         if not (url := agent.model_url()):
@@ -19,10 +23,11 @@ async def missing_allowance(agent: "Agent[Any]") -> str | None:
         host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
     except ValueError as error:
         raise invalid(f"Cannot tell where {agent.name}'s model is: {error}") from None
+    allowed = AllowList([*node_wide, *agent.config.allow_hosts, *mirrors.current().hosts])
     try:
-        await AllowList(agent.config.allow_hosts).resolve(host, port)
+        await Routes(allowed, inherited() | agent.env).find(parts.scheme, host, port)
     except TaskyardError as error:
         if error.code is not Code.PERMISSION_DENIED:
             raise
-        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        return entry_for(host, port)
     return None

@@ -10,8 +10,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 
+from taskyard_node import mirrors
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.etc import USER, mirror_etc
+from taskyard_node.sandbox.logins import Logins
 from taskyard_node.sandbox.namespaces import shared_namespaces
 from taskyard_node.sandbox.network import allow_more_descriptors, pointers, way_out
 from taskyard_node.sandbox.process import KEEPER_COMMAND, KeeperLost, Launch, Launcher, local_keeper
@@ -30,7 +32,7 @@ _INSTEAD_OF_ROOT = 1000
 
 class Bubblewrap:
     def __init__(self, state_dir: Path, hidden: Sequence[Path]) -> None:
-        self._hidden = [os.path.realpath(path) for path in (state_dir, *hidden)]
+        self._hidden = self._private = [os.path.realpath(path) for path in (state_dir, *hidden)]
         self._etc = str(state_dir / "sandbox-etc")
         self._uid, self._gid = os.getuid() or _INSTEAD_OF_ROOT, os.getgid() or _INSTEAD_OF_ROOT
         self._views: dict[tuple[tuple[str, str], ...], View] = {}
@@ -39,9 +41,9 @@ class Bubblewrap:
         allow_more_descriptors()
 
     @asynccontextmanager
-    async def open(self, access: Access) -> AsyncIterator[Launcher]:
+    async def open(self, access: Access, logins: Logins | None) -> AsyncIterator[Launcher]:
         if not (access.layers or access.shared_network):
-            yield self._launch
+            yield partial(self._launch, logins=logins)
             return
         bwrap = _find_bwrap()
         async with AsyncExitStack() as stack:
@@ -50,13 +52,18 @@ class Bubblewrap:
                     control, enter = await opening.enter_async_context(
                         shared_namespaces(bwrap, access.layers)
                     )
-                    port = await opening.enter_async_context(way_out(control, access))
+                    port = await opening.enter_async_context(way_out(control, access, logins))
                     stack.push_async_callback(opening.pop_all().aclose)
             yield partial(self._launch, enter=enter, proxy_port=port)
 
     @asynccontextmanager
     async def _launch(
-        self, argv: Sequence[str], access: Access, enter: Sequence[str] = (), proxy_port: int = 0
+        self,
+        argv: Sequence[str],
+        access: Access,
+        enter: Sequence[str] = (),
+        proxy_port: int = 0,
+        logins: Logins | None = None,
     ) -> AsyncIterator[Launch]:
         files = (await self._view(tool_locations(access))).arguments(argv[0], access)
         own = ("--uid", str(self._uid), "--gid", str(self._gid), *(() if enter else ("--unshare-net",)))
@@ -65,12 +72,13 @@ class Bubblewrap:
             async with AsyncExitStack() as stack:
                 # The task's variables go to the keeper, inside: LD_PRELOAD must not reach bubblewrap itself.
                 control = await stack.enter_async_context(local_keeper(command, {}))
-                port = proxy_port or await stack.enter_async_context(way_out(control, access))
+                port = proxy_port or await stack.enter_async_context(way_out(control, access, logins))
                 yield Launch(control, {"USER": USER, "LOGNAME": USER, **pointers(port, access.env)})
 
     async def _view(self, env: Mapping[str, str]) -> View:
         async with self._refreshing:
             if time.monotonic() - self._refreshed > _REFRESH_SECONDS:
+                self._hidden = [*self._private, *mirrors.current().private]
                 await asyncio.to_thread(mirror_etc, self._etc, self._hidden, self._uid, self._gid)
                 self._views.clear()
                 self._refreshed = time.monotonic()

@@ -19,6 +19,8 @@ from taskyard_node.sandbox.process import PYTHON
 
 HOME_LINK = "/run/home"
 USER = "taskyard"
+#: Added to the copy's path, it names a file of empty settings for Maven.
+NO_SETTINGS = "-settings.xml"
 TUNNEL = Path(__file__).resolve().with_name("tunnel.py")
 # Readable by all on many machines, yet apt to hold tokens.
 _LEFT_OUT = frozenset(
@@ -43,6 +45,7 @@ def mirror_etc(copy: str, hidden: Container[str], uid: int, gid: int) -> None:
     )  # Agents write their commands for bash.
     _write(f"{copy}/passwd", f"root:x:0:0::/root:/bin/sh\n{USER}:x:{uid}:{gid}::{HOME_LINK}:{shell}\n")
     _write(f"{copy}/group", f"root:x:0:\n{USER}:x:{gid}:\n")
+    _write(copy + NO_SETTINGS, "<settings/>\n")
     if Path(copy, "ssh").is_dir() and not Path(copy, "ssh").is_symlink():
         _write(f"{copy}/ssh/ssh_config", _ssh_config())
 

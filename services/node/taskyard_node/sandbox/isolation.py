@@ -12,12 +12,16 @@ from pathlib import Path
 from taskyard.errors import invalid, quoted
 from taskyard.home import Home
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED
+from taskyard_node import mirrors
 from taskyard_node.contract import Access, AttemptFailed, Confinement, Layer, Process
 from taskyard_node.folders import in_thread, remove_tree
+from taskyard_node.mirrors.home import write_settings
 from taskyard_node.sandbox import environment, keeper
 from taskyard_node.sandbox.bubblewrap import Bubblewrap
 from taskyard_node.sandbox.container import Container
 from taskyard_node.sandbox.host import Host
+from taskyard_node.sandbox.logins import Logins
+from taskyard_node.sandbox.network import login_proxy, once_each
 from taskyard_node.sandbox.process import KeeperLost, KeptProcess, Launcher
 
 FIXED_ROOT = Path("/taskyard")
@@ -51,8 +55,7 @@ class Isolation:
         self._state_dir = state_dir.resolve()
         self._hidden = hidden
         self._host = Host(self._state_dir)
-        self._inherited = environment.inherited()
-        self._open: Callable[[Access], AbstractAsyncContextManager[Launcher]]
+        self._open: Callable[[Access, Logins | None], AbstractAsyncContextManager[Launcher]]
         self._sweep = self._host.sweep
         self._container: Container | None = None
         self._has_overlays: asyncio.Task[bool] | None = None
@@ -62,13 +65,18 @@ class Isolation:
         elif mode == "container":
             setting = runner_socket or Home().get("node_runner_socket")
             container = self._container = Container(self._state_dir, Path(setting) if setting else None)
-            self._open, self._sweep = lambda _: nullcontext(container.launch), container.sweep
+            self._open, self._sweep = lambda *_: nullcontext(container.launch), container.sweep
         elif mode == "host":
-            self._open = lambda _: nullcontext(self._host.launch)
+            self._open = lambda *_: nullcontext(self._host.launch)
             self._tmp = Path("/tmp")
             self._tmp_prefix = f"ty{hashlib.sha256(bytes(self._state_dir)).hexdigest()[:6]}-"
         else:
             raise invalid(f'{quoted(mode)} is no kind of isolation: use "sandbox", "container" or "host"')
+
+    @property
+    def secrets(self) -> list[str]:
+        """The mirrors' passwords, as they are now."""
+        return list(mirrors.current().secrets)
 
     async def problem(self) -> str | None:
         """Why this mode cannot work here, with the remedy. It runs one small process to find out."""
@@ -115,10 +123,11 @@ class Isolation:
 
     @asynccontextmanager
     async def confine(self, access: Access) -> AsyncIterator[Confinement]:
-        access = replace(access, env={**self._inherited, **environment.folders(access), **access.env})
-        stack = AsyncExitStack()
         try:
-            launch = await stack.enter_async_context(self._open(access))
+            async with AsyncExitStack() as opening:
+                access, logins = await self._complete(access, opening)
+                launch = await opening.enter_async_context(self._open(access, logins))
+                stack = opening.pop_all()
         except KeeperLost as error:
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, str(error)) from None
         confinement = _Confinement(self.mode, launch, access)
@@ -127,6 +136,21 @@ class Isolation:
             yield confinement
         finally:
             await _to_the_end(stack)
+
+    async def _complete(self, access: Access, stack: AsyncExitStack) -> tuple[Access, Logins | None]:
+        """Add what comes from the operator's shell."""
+        found, logins = mirrors.current(), None
+        write_settings(access.home, found.files)
+        env = {**environment.inherited(), **found.env, **environment.folders(access), **access.env}
+        readable = [*access.readable, *found.readable]
+        if access.is_setup and found.logins:
+            readable.append(folder := await stack.enter_async_context(self.temporary_folder()))
+            logins = await asyncio.to_thread(Logins, found, folder, env)
+            env |= logins.env
+            if self.mode != "sandbox":
+                env |= await stack.enter_async_context(login_proxy(env, logins))
+        hosts, tell = [*access.allow_hosts, *found.hosts], once_each(access.on_refused)
+        return replace(access, env=env, readable=readable, allow_hosts=hosts, on_refused=tell), logins
 
     async def _try_overlay(self) -> bool:
         if self.mode != "sandbox":

@@ -24,6 +24,7 @@ _KINDS = {
     "include": ("share",),
     "pkg/tool": ("pkg", "src", "go.env", "VERSION"),
     "lib/modules": ("conf", "jmods", "release"),
+    "bin/m2.conf": ("boot", "conf"),
     "Cellar": ("Cellar", "opt", "share"),
 }
 _CREDENTIALS = re.compile(r"\.(env(\..*)?|npmrc|netrc|pypirc|git|git-credentials|ssh|aws)|credentials(\..*)?")

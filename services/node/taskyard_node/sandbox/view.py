@@ -1,6 +1,6 @@
 """The files that a sandbox sees, as arguments to bubblewrap. What is not named here is absent."""
 
-# ruff: noqa: PTH114, PTH115, PTH110, PTH112, PTH120
+# ruff: noqa: PTH114, PTH115, PTH110, PTH112, PTH113, PTH120
 
 import os
 import shutil
@@ -12,7 +12,7 @@ import psutil
 
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.environment import CERTIFICATE_VARIABLES, operator_home, writable_paths
-from taskyard_node.sandbox.etc import HOME_LINK, TUNNEL, is_public
+from taskyard_node.sandbox.etc import HOME_LINK, NO_SETTINGS, TUNNEL, is_public
 from taskyard_node.sandbox.paths import entries, is_within, lineage, trace
 from taskyard_node.sandbox.process import KEEPER, PYTHON
 from taskyard_node.sandbox.toolchain import SYSTEM, Toolchain
@@ -78,8 +78,9 @@ class View:
             for real, on_the_way in map(trace, map(os.path.abspath, paths)):
                 # A task may have put a link where a folder was, to have its target shown to the next process.
                 if not any(is_within(link, untrusted) for link in on_the_way):
-                    mounts[real] = how
                     links |= on_the_way
+                    if not (how == _READ and self._is_copied(real) and os.path.isfile(real)):
+                        mounts[real] = how
         for path in sorted(self._hidden | self._secrets | tools.secrets):
             nearest = next((step for step in lineage(path) if step in mounts), "/")
             is_shown = mounts.get(nearest) in (_READ, _WRITE) and os.path.exists(path)
@@ -128,6 +129,8 @@ class View:
             elif os.path.isdir(path):
                 yield from ("--tmpfs", path)
                 sealed.append(path)
+            elif path.endswith("/settings.xml"):  # Maven stops at one that it cannot read.
+                yield from ("--ro-bind", self._etc + NO_SETTINGS, path)
             else:
                 yield from ("--ro-bind", os.devnull, path)
         for path, target in links.items():
