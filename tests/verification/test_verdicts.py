@@ -89,7 +89,7 @@ async def test_what_the_commit_lacks_cannot_pass_a_check_and_the_agent_is_told(c
         ".gitattributes": "* text=auto\n",
     }
     tricks = {
-        "mkdir .venv/site-packages/extra; touch .venv/site-packages/extra/a": "test -e .venv/site-packages/extra",
+        "install -D /dev/null .venv/site-packages/extra/a": "test -e .venv/site-packages/extra",
         "touch data.db": "test -e data.db",
         "mkdir uploads": "test -d uploads",
         "printf 'a\\r\\n' > dos.txt": "test $(wc -c < dos.txt) = 3",
