@@ -123,7 +123,7 @@ class Work:
 
     async def _judge(self, rounds: int) -> None:
         if self._spec.output_schema:
-            await schema.fill_data(self._spec.output_schema, self._answer)
+            await schema.fill_data(self._spec.output_schema, self._answer, self._secrets)
         answer = self._answer.output if self._is_agent and not self._spec.output_schema else ""
         # Cut after a margin, so that no half of a secret is left.
         texts = (

@@ -24,7 +24,7 @@ from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.commands import Owner
 from taskyard_node.environment.patterns import Patterns
 from taskyard_node.environment.plan import Plan
-from taskyard_node.environment.snapshot import GitSnapshot, Snapshot
+from taskyard_node.environment.snapshot import GITLINK, GitSnapshot, Snapshot
 from taskyard_node.verification import feedback
 from taskyard_node.verification.check_files import Original, originals
 from taskyard_node.verification.named import Check
@@ -171,9 +171,8 @@ async def _with_originals(git: Git, commit: str, files: Mapping[str, Original | 
         listing = b"".join(bytes(copy) + b"\n" for copy in copies)
         blobs = await git.text("hash-object", "-w", "--no-filters", "--stdin-paths", input=listing)
         entries = [f"0 {'0' * 40}\t{path}" for path in files if path not in kept]
-        entries += [
-            f"{kept[path].mode} {blob}\t{path}" for path, blob in zip(kept, blobs.split(), strict=True)
-        ]
+        for (path, (mode, content)), blob in zip(kept.items(), blobs.split(), strict=True):
+            entries.append(f"{mode} {content.decode() if mode == GITLINK else blob}\t{path}")
         await git.run("read-tree", commit)
         await git.run(
             "update-index", "--add", "--replace", "-z", "--index-info", input=nul_separated(entries)
