@@ -23,7 +23,7 @@ RUN = [sys.executable, "-m", "taskyard_cli", "runner", "--socket"]
 
 @contextmanager
 def running(uid, argv, home, ready, **env):
-    env |= {"PATH": os.defpath, "HOME": str(home)}
+    env = {"PATH": os.defpath, "HOME": str(home), **env}
     with subprocess.Popen(as_user(uid, GROUP, *argv), env=env, stderr=subprocess.PIPE) as wrapper:
         lines = [wrapper.stderr.readline()]
         while ready not in lines[-1]:

@@ -142,3 +142,31 @@ def test_the_remedy_for_a_missing_login_fits_the_executor(tmp_path):
     assert "~/yard/.credentials.json" in said["executor own"]
     assert "ANTHROPIC_API_KEY" in said["executor endpoint"] and "pass_env" in said["executor endpoint"]
     assert said["executor cured"] == "Ready (claude)"
+
+
+def said(folder, config, **env):
+    ran = doctor(folder, "--json", "--config", write(folder / "node.toml", config), **env)
+    return {check["name"]: (check["status"], check["message"]) for check in json.loads(ran.stdout)["checks"]}
+
+
+def test_a_registry_that_the_sandbox_blocks_is_named_with_the_line_to_add(tmp_path):
+    script(tmp_path / "bin/npm", "echo http://127.0.0.2:81/")
+    script(tmp_path / "bin/claude", "")
+    config = """repos = ["/srv/*"]
+        executors.a = { kind = "claude", base_url = "http://127.0.0.2:81", env.ANTHROPIC_API_KEY = "k" }"""
+    found = said(tmp_path, config, GOPROXY="http://127.0.0.3")
+    status, message = found["registries"]
+    assert (status, found["executor a"][0]) == ("warning", "broken")
+    assert "npm's registry" in message and 'allow_hosts = ["127.0.0.2:81"]' in message
+    found = said(tmp_path, config, GOPROXY="http://127.0.0.3", TASKYARD_NODE_ALLOW_HOSTS="127.0.0.2:81")
+    assert found["registries"] == ("ok", "Tasks may connect to 127.0.0.3, 127.0.0.2")
+    assert "blocks" not in found["executor a"][1]
+
+
+def test_what_a_mode_cannot_enforce_is_named(tmp_path):
+    assert "prepared environments" in said(tmp_path, 'isolation = "host"')["limits"][1]
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/bwrap").symlink_to(need("bwrap"))
+    assert "install util-linux" in said(tmp_path, "")["limits"][1]
+    script(tmp_path / "bin/nsenter", "exit 1")
+    assert "Overlays cannot be mounted" in said(tmp_path, "")["limits"][1]

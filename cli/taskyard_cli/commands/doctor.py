@@ -1,4 +1,4 @@
-"""Check git, the sandbox, the executors and the connection."""
+"""Check git, the sandbox, the registries, the executors and the connection."""
 
 import asyncio
 import sys

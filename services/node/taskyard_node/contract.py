@@ -64,7 +64,14 @@ class Access:
     is_setup: bool = False
     #: Told of each host that is blocked, in a sentence for the user that has the remedy.
     on_refused: Callable[[str], None] = lambda _: None
-    # These three are for the sandbox alone.
+    # The rest are for the sandbox alone.
+    #: Programs that the process runs, to be shown with their installations.
+    programs: Sequence[Path] = ()
+    #: The operator's own checkouts of the project, by real path, each with the test for a path in it that is
+    #: the project's code. The files of `cwd` appear in that code's place.
+    checkouts: Mapping[str, Callable[[str], bool]] = field(default_factory=dict)
+    #: What stays as it is in those checkouts, since it belongs to the executor.
+    spared: Sequence[Path] = ()
     #: Where writable folders appear, if not at their own paths.
     shown_at: Mapping[Path, Path] = field(default_factory=dict)
     layers: Sequence[Layer] = ()
@@ -107,6 +114,7 @@ class Confinement(Protocol):
         env: Mapping[str, str] | None = None,
         readable: Sequence[Path] = (),
         writable: Sequence[Path] = (),
+        programs: Sequence[Path] = (),
     ) -> AbstractAsyncContextManager[Process]:
         """Start a process, with these additions to the access. Leaving the block ends its whole tree."""
 

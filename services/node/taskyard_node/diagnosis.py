@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Coroutine, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from taskyard.addresses import AllowList
 from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard.v1.node_service_pb2 import AppendLogsRequest
+from taskyard_node import registries
 from taskyard_node.agents.agent import Agent
 from taskyard_node.agents.reach import missing_allowance
 from taskyard_node.agents.settings import AgentConfig
@@ -54,12 +56,16 @@ async def diagnose(
     else:
         checks["node config"] = _config(config, config_file or home.get("node_config"))
         checks["isolation"] = _isolation(config, config_file, home, state)
+        checks["limits"] = _limits(config, state)
+        if config.repos:
+            checks["registries"] = _registries(config)
         checks |= {f"executor {name}": _executor(config, name, state) for name in config.executors}
         confined = {
             f"executor {name}" for name, each in config.executors.items() if isinstance(each, ProcessConfig)
         }
     checks["connection"] = _connection(home, project)
     findings = await asyncio.gather(*(_finding(name, check) for name, check in checks.items()))
+    findings = [each for each in findings if each.message]
     if all(each.status != "broken" for each in findings if each.name == "isolation"):
         return findings
     return [
@@ -67,6 +73,7 @@ async def diagnose(
         if each.name in confined and each.status == "ok"
         else each
         for each in findings
+        if each.name != "limits"
     ]
 
 
@@ -141,6 +148,38 @@ async def _isolation(config: NodeConfig, config_file: Path | None, home: Home, s
         folder = state if config.isolation == "container" else Path(scratch)
         problem = await Isolation(config.isolation, folder, hidden).problem()
     return ("broken", problem) if problem else ("ok", f"The {config.isolation} mode ran a process")
+
+
+async def _limits(config: NodeConfig, state: Path) -> Verdict:
+    """What the mode cannot enforce here. The message is empty if there is nothing."""
+    if config.isolation != "sandbox":
+        return "warning", (
+            f"In the {config.isolation} mode a task can change other tasks' checkouts, the prepared "
+            "environments and their caches, and so what a check rests on. It can reach private addresses, "
+            "and tasks with services take turns"
+        )
+    copied = "environments are copied for each task, which takes time and disk"
+    if not shutil.which("nsenter"):
+        return "warning", f"Without nsenter no task can have services, and {copied}: install util-linux"
+    # The state folder's own disk decides, and a running node's files are left alone.
+    near = next(folder for folder in (state, *state.parents) if folder.exists())
+    with suppress(OSError), tempfile.TemporaryDirectory(prefix="probe-", dir=near) as scratch:
+        if not await Isolation("sandbox", Path(scratch)).has_overlays():
+            return "warning", (
+                f"Overlays cannot be mounted in {state}, so {copied}: use Linux 5.11 or newer, "
+                "and a state folder on a local disk"
+            )
+    return "ok", ""
+
+
+async def _registries(config: NodeConfig) -> Verdict:
+    found = await registries.registries()
+    if faults := await registries.faults(
+        found, config.allow_hosts if config.isolation == "sandbox" else None
+    ):
+        return "warning", ". ".join(faults)
+    hosts = ", ".join(dict.fromkeys(each.origin.host for each in found))
+    return "ok", hosts and f"Tasks may connect to {hosts}"
 
 
 async def _executor(config: NodeConfig, name: str, state: Path) -> Verdict:

@@ -37,6 +37,7 @@ Settings = TypeVar("Settings", bound=AgentConfig)
 
 # An id comes from the agent, and ends up in file names and arguments.
 _CONVERSATION_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
+_ENV_SHEBANG = re.compile(rb"#!\s*/(?:usr/)?bin/env +(?:-S +)?(\w[\w.-]*)((?: [^\n'\"$]*)?)\n")
 # The first refusal may only show that someone else has renewed the login, so a second one is borne too.
 _REFUSALS_IN_A_ROW = 2
 _GO_ON = "You were interrupted while your login was renewed. Go on with the task from where you stopped."
@@ -138,10 +139,12 @@ class Agent(ABC, Generic[Settings]):
         if not (found := self._find(program)):
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, self._not_installed())
         readable = [path.expanduser().absolute() for path in self.config.readable]
-        if wrapper:  # A sandbox finds the installation only of the program that it starts itself.
-            readable += [found, *(up for up in found.resolve().parents if up.name == "node_modules")]
-        argv = [*wrapper, str(found), *options, *launch.args]
-        async with run.confinement.spawn(argv, env=launch.env, readable=readable) as process:
+        command = [*self._interpreter(found), found]
+        argv = [*wrapper, *map(str, command), *options, *launch.args]
+        programs = [found, Path(command[0])]
+        async with run.confinement.spawn(
+            argv, env=launch.env, readable=readable, programs=programs
+        ) as process:
             yield process
 
     async def _take_turn(self, run: Run, prompt: str) -> Result:
@@ -206,8 +209,16 @@ class Agent(ABC, Generic[Settings]):
             ) from error
 
     def _find(self, program: str) -> Path | None:
-        found = shutil.which(os.path.expanduser(program), path=self.config.env.get("PATH"))  # noqa: PTH111
+        path = self.config.env.get("PATH") or inherited()["PATH"]
+        found = shutil.which(os.path.expanduser(program), path=path)  # noqa: PTH111
         return Path(found).absolute() if found else None
+
+    def _interpreter(self, program: Path) -> list[str]:
+        """What `#!/usr/bin/env` finds on the node's PATH. A task's PATH has the repository's own first."""
+        with suppress(OSError), program.open("rb") as file:
+            if (line := _ENV_SHEBANG.match(file.read(256))) and (found := self._find(line[1].decode())):
+                return [str(found), *os.fsdecode(line[2]).split()]
+        return []
 
     def _not_installed(self) -> str:
         return f"{self.config.command[0]} was not found: install it, or give its full path in `command`"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from taskyard_node.contract import Access
+from taskyard_node.environment.own_code import OwnCode
 from taskyard_node.environment.plan import Plan
 from taskyard_node.environment.toolchain import Toolchain
 from taskyard_node.sandbox import Isolation
@@ -50,12 +51,20 @@ class Surroundings:
             return text.replace("{work}", values["PWD"]).replace("{home}", values["HOME"])
 
         first = [*map(placed, plan.recipe.path), *toolchain.path]
-        values["PATH"] = os.pathsep.join([*first, inherited()["PATH"]])
-        env = {**toolchain.env, **{name: placed(value) for name, value in plan.recipe.env.items()}}
+        path = (toolchain.env.get("PATH") or inherited()["PATH"]).split(os.pathsep)
+        code = OwnCode(plan.snapshot, self.checkout, self.table.mounts, path)
+        path = code.search_path(access)
+        values["PATH"] = os.pathsep.join([*first, *path])
+        env = {
+            **toolchain.env,
+            "PATH": os.pathsep.join(path),
+            **{name: placed(value) for name, value in plan.recipe.env.items()},
+        }
         for name, value in plan.rules.env.items():
             env[name] = _REFERENCE.sub(lambda found: values[found[1] or found[2]], value)
         env |= {name: str(access.inside(path)) for name, path in caches.items()}
-        return replace(access, env=env, first_on_path=first)
+        env |= code.python_variables(access, env)
+        return replace(access, env=env, first_on_path=first, checkouts=code.checkouts)
 
     def for_agent(self, access: Access) -> Access:
         env = {

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 from taskyard_node.contract import Access
+from taskyard_node.toolchains.shell import Shell
+from taskyard_node.toolchains.switchers import rustup_home
 
 CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE",
@@ -29,12 +31,11 @@ def operator_home() -> Path:
 def inherited() -> dict[str, str]:
     env = {"LANG": "C.UTF-8", "TERM": "dumb"}
     env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    # A relative entry would let a repository's files stand in for git or the agent.
-    env["PATH"] = os.pathsep.join(dict.fromkeys(p for p in os.get_exec_path() if p.startswith("/")))
+    shell = Shell()
+    env |= shell.env | {"PATH": os.pathsep.join(shell.path)}
     # These tools look for their installation under HOME, which a task has its own of.
-    rustup = Path(os.environ.get("RUSTUP_HOME") or operator_home() / ".rustup")
-    if os.access(rustup, os.R_OK):
-        env["RUSTUP_HOME"] = str(rustup)
+    if os.access(rustup := rustup_home(), os.R_OK):
+        env.setdefault("RUSTUP_HOME", str(rustup))
     if any(operator_home().glob(".local/lib/python*")):
         env["PYTHONUSERBASE"] = str(operator_home() / ".local")
     return env

@@ -197,6 +197,7 @@ class _Confinement:
         env: Mapping[str, str] | None = None,
         readable: Sequence[Path] = (),
         writable: Sequence[Path] = (),
+        programs: Sequence[Path] = (),
     ) -> AsyncIterator[Process]:
         env = {**self._access.env, **(env or {})}
         env["PATH"] = os.pathsep.join(
@@ -207,6 +208,8 @@ class _Confinement:
             env=env,
             readable=[*self._access.readable, *readable],
             writable=[*self._access.writable, *writable],
+            programs=programs,
+            spared=[*readable, *writable, *programs, *filter(Path.is_absolute, [Path(argv[0])])],
         )
         # Apart from the caller's block, so that none of its errors is taken for a failure to start.
         process, cleanup = await self._start(argv, access)

@@ -25,6 +25,7 @@ _KINDS = {
     "pkg/tool": ("pkg", "src", "go.env", "VERSION"),
     "lib/modules": ("conf", "jmods", "release"),
     "bin/m2.conf": ("boot", "conf"),
+    "package.json": ("package.json", "node_modules", "dist", "index.js"),
     "Cellar": ("Cellar", "opt", "share"),
 }
 _CREDENTIALS = re.compile(r"\.(env(\..*)?|npmrc|netrc|pypirc|git|git-credentials|ssh|aws)|credentials(\..*)?")

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import psutil
 
@@ -35,7 +35,7 @@ class View:
         tools = Toolchain(self._hidden)
         for folder in env["PATH"].split(os.pathsep):
             tools.add_search_folder(folder)
-        for name in CERTIFICATE_VARIABLES:
+        for name in (*CERTIFICATE_VARIABLES, "COREPACK_HOME"):
             for path in env.get(name, "").split(os.pathsep):
                 tools.add(path)
         self._empty = {}
@@ -65,8 +65,8 @@ class View:
         writable = [str(path) for path in writable_paths(access) if path not in access.shown_at]
         untrusted = _untrusted(access)
         tools = Toolchain(untrusted, self._shown)
-        if found := shutil.which(program, path=access.env["PATH"]):
-            tools.add_program(found)
+        for found in filter(None, [shutil.which(program, path=access.env["PATH"]), *access.programs]):
+            tools.add_program(str(found))
         shown = {path for path in self._shown | tools.paths if not is_within(path, untrusted)}
         mounts = self._empty | {
             path: _READ
@@ -81,6 +81,10 @@ class View:
                     links |= on_the_way
                     if not (how == _READ and self._is_copied(real) and os.path.isfile(real)):
                         mounts[real] = how
+        # A task that works on Taskyard, or on its executor's program, does not get to run in their place.
+        spared = {os.path.realpath(each) for each in (KEEPER, TUNNEL, *access.spared)}
+        for root, is_code in access.checkouts.items():
+            _stand_in(root, is_code, spared, str(access.inside(access.cwd)), mounts, links)
         for path in sorted(self._hidden | self._secrets | tools.secrets):
             nearest = next((step for step in lineage(path) if step in mounts), "/")
             is_shown = mounts.get(nearest) in (_READ, _WRITE) and os.path.exists(path)
@@ -151,9 +155,44 @@ def tool_locations(access: Access) -> dict[str, str]:
 
     return {
         name: os.pathsep.join(filter(is_trusted, access.env[name].split(os.pathsep)))
-        for name in ("PATH", "RUSTUP_HOME", "JAVA_HOME", "GOROOT", *CERTIFICATE_VARIABLES)
+        for name in ("PATH", "RUSTUP_HOME", "JAVA_HOME", "GOROOT", "COREPACK_HOME", *CERTIFICATE_VARIABLES)
         if name in access.env
     }
+
+
+def _stand_in(
+    root: str,
+    is_code: Callable[[str], bool],
+    spared: set[str],
+    work: str,
+    mounts: dict[str, str],
+    links: dict[str, str],
+) -> None:
+    """Show the task's code at the path of the operator's checkout, beside what else was shown there."""
+    before = dict(mounts)
+    kept = set()
+    for table in (mounts, links):
+        for path in [path for path in table if path.startswith(f"{root}/")]:
+            if is_code(path[len(root) + 1 :]) and not is_within(path, spared):
+                del table[path]
+            else:
+                kept.add(path)
+    ways = {step for path in kept for step in lineage(os.path.dirname(path))}
+    mounts[root], waiting = _COVER, [root]
+    while waiting:
+        for entry in entries(waiting.pop()):
+            path, inner = entry.path, entry.path[len(root) + 1 :]
+            how = next((before[step] for step in lineage(path) if step in before), None)
+            if path in kept:
+                continue
+            if is_code(inner) and path in ways:
+                waiting.append(path)
+            elif is_code(inner):
+                links[path] = f"{work}/{inner}"
+            elif how in (_READ, _WRITE) and entry.is_symlink():
+                links[path] = os.readlink(path)
+            elif how in (_READ, _WRITE):
+                mounts[path] = how
 
 
 def _untrusted(access: Access) -> set[str]:

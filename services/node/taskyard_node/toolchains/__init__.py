@@ -1,0 +1,1 @@
+"""Which of the operator's installed toolchains a shell would pick. It reads files, and runs nothing."""
