@@ -116,7 +116,7 @@ SETTINGS = {
     ".config/pypoetry/config.toml": '[repositories.own]\nurl = "https://poetry.test/simple/"',
     ".config/pypoetry/auth.toml": f'http-basic.own.password="{PASSWORD}"\npypi-token.a="OTHER"',
     ".npmrc": "@a:registry=https://npm.test/a/\n//npm.test/:_authToken=${TOKEN}\n//b/:_authToken=OTHER",
-    ".yarnrc.yml": f"npmScopes:\n  a:\n    npmRegistryServer: https://yarn.test\n    npmAuthToken: {PASSWORD}",
+    ".yarnrc.yml": f"npmScopes:\n a:\n  npmRegistryServer: https://yarn.test\n  npmAuthToken: {PASSWORD}",
     ".bunfig.toml": '[install]\nregistry = { url = "https://bun.test", token = "$TOKEN" }',
     ".cargo/config.toml": 'registries.a.index="sparse+https://cargo.test/"\nsource.b.replace-with="a"',
     ".cargo/credentials.toml": f'[registry]\ntoken = "OTHER"\n[registries.a]\ntoken = "{PASSWORD}"',

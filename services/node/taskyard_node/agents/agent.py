@@ -139,8 +139,8 @@ class Agent(ABC, Generic[Settings]):
         if not (found := self._find(program)):
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, self._not_installed())
         readable = [path.expanduser().absolute() for path in self.config.readable]
-        command = [*self._interpreter(found), found]
-        argv = [*wrapper, *map(str, command), *options, *launch.args]
+        command = [*self._interpreter(found), str(found)]
+        argv = [*wrapper, *command, *options, *launch.args]
         programs = [found, Path(command[0])]
         async with run.confinement.spawn(
             argv, env=launch.env, readable=readable, programs=programs

@@ -28,7 +28,7 @@ class OwnCode:
         self._installs = installs_on(path)
         self._found: dict[str, Checkout] = {}
         local = local and local.resolve()
-        places = [*map(os.path.realpath, [*mounts, *path]), *self._installs.places]
+        places = [*map(os.path.realpath, [*map(str, mounts), *path]), *self._installs.places]
         if local and any(local.is_relative_to(mount.resolve()) for mount in mounts):
             places.append(str(local))
         for place in dict.fromkeys(places):

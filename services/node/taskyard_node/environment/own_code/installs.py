@@ -63,7 +63,7 @@ def _sites(prefix: str, _stamp: Stamp) -> list[str]:
 
 @lru_cache(256)
 def _sources(site: str, _stamp: Stamp) -> tuple[list[str], list[str]]:
-    editable, copied = [], []
+    editable, copied = list[str](), list[str]()
     for entry in entries(site):
         if entry.name.endswith((".pth", ".egg-link")):
             editable += re.findall(r"(?m)^/.*?(?=\s*$)", text_of(entry.path))
