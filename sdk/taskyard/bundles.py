@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from taskyard.git import Git, GitError, create_git_folder, write_ref
+from taskyard.git import Git, GitError, create_git_folder, revisions, write_ref
 
 WORK_REF = "refs/taskyard/work"
 _LFS_REF = "refs/taskyard/lfs"
@@ -49,14 +49,19 @@ async def write_bundle(
             refs = {**refs, _LFS_REF: await _lfs_tree(git, git_folder, lfs)}
         for name, sha in refs.items():
             write_ref(folder, name, sha)
-        revisions = "".join(f"{each}\n" for each in [*refs, *(f"^{sha}" for sha in known)])
         try:
-            await git.run("bundle", "create", "--quiet", bundle, "--stdin", input=revisions.encode())
+            await git.run("bundle", "create", "--quiet", bundle, "--stdin", input=revisions(refs, known))
         except GitError as error:
             if "empty bundle" in error.stderr:
                 return False
             raise
         return True
+
+
+def add_prerequisite(bundle: Path, commit: str) -> None:
+    """For a small bundle whose reader also needs a commit that none of its refs lead to."""
+    signature, _, rest = bundle.read_bytes().partition(b"\n")
+    bundle.write_bytes(b"%s\n-%s\n%s" % (signature, commit.encode(), rest))
 
 
 async def unpack_bundle(git: Git, git_folder: Path, bundle: Path) -> list[str]:
@@ -90,11 +95,10 @@ async def new_lfs_objects(git: Git, git_folder: Path, commit: str, known: Iterab
     """The stored LFS objects that the commits after `known` bring in."""
     if not (git_folder / "lfs/objects").is_dir():
         return set()
-    revisions = "".join(f"{each}\n" for each in [commit, *(f"^{sha}" for sha in known)])
     # A pointer file is about 130 bytes long.
     small = ("--filter=object:type=blob", "--filter=blob:limit=200", "--filter-provided-objects")
     blobs = await git.run(
-        "rev-list", "--objects", "--no-object-names", *small, "--stdin", input=revisions.encode()
+        "rev-list", "--objects", "--no-object-names", *small, "--stdin", input=revisions([commit], known)
     )
     pointers = await git.text("cat-file", "--batch", input=blobs)
     oids = re.findall(r"^oid sha256:([0-9a-f]{64})$", pointers, re.MULTILINE)

@@ -1,5 +1,6 @@
 """A user's repository, and pinning a task to a commit of it that nodes can get."""
 
+import asyncio
 import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,11 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
-from taskyard.bundles import WORK_REF, new_lfs_objects, write_bundle
-from taskyard.errors import invalid, not_found, not_now, quoted
-from taskyard.git import Git, GitError, is_url, without_credentials
+from taskyard.bundles import WORK_REF, add_prerequisite, new_lfs_objects, write_bundle
+from taskyard.errors import TaskyardError, invalid, not_found, not_now, quoted
+from taskyard.git import Git, GitError, is_url, revisions, without_credentials
+from taskyard.git_context import MAX_REFS, read_refs, read_submitter
 from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.repos import repo_allowed
+from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.node_service_pb2 import NodeOffer
 from taskyard.v1.task_pb2 import Source, TaskSpec
 
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 
 # The most that is uploaded when no node is known to need it.
 MAX_SPECULATIVE_BYTES = 8 * MIB
+# Each task of a batch repeats them.
+_REFS_IN_A_BATCH, _FEWEST_REFS = 50_000, 4
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,10 @@ class Checkout:
 
 
 async def pin(client: "AsyncClient", spec: TaskSpec) -> list[str]:
-    """Fix a spec with a local repository to a commit that any of its nodes can get. Returns warnings."""
+    """Fix a spec with a local repository to a commit that any of its nodes can get. Returns warnings.
+
+    A spec with any repository also gets what the user's git knows, such as their name.
+    """
     return await pin_all(client, [spec])
 
 
@@ -87,60 +95,125 @@ async def pin_all(client: "AsyncClient", specs: Iterable[TaskSpec]) -> list[str]
         if without_credentials(repo) != repo
     ]
     nodes = [node.offer async for node in client.nodes() if node.online] if local else []
-    for repo, ref in local:
+    most_refs = max(_FEWEST_REFS, min(MAX_REFS, _REFS_IN_A_BATCH // max(1, sum(map(len, groups.values())))))
+    for (repo, ref), group in groups.items():
         pinned = TaskSpec(repo=repo, ref=ref)
-        warnings += await _pin(client, pinned, nodes)
-        for spec in groups[repo, ref]:
+        if not is_url(repo):
+            warnings += await _pin(client, pinned, nodes, most_refs)
+        if not pinned.HasField("git") and (user := await read_submitter(Git.as_user(Path()))).ByteSize():
+            pinned.git.CopyFrom(user)
+        for spec in group:
+            given = GitContext()
+            given.CopyFrom(spec.git)
             spec.MergeFrom(pinned)
+            if spec.follows:
+                await _continue_line(client, spec)
+            if given.ByteSize():
+                spec.git.MergeFrom(given)
     return list(dict.fromkeys(warnings))
 
 
-async def _pin(client: "AsyncClient", spec: TaskSpec, nodes: list[NodeOffer]) -> list[str]:
+async def _continue_line(client: "AsyncClient", spec: TaskSpec) -> None:
+    """A follow-up keeps the base branch of its line, even from a branch that holds that line's commits."""
+    try:
+        followed = await client.get(spec.follows)
+    except TaskyardError:
+        return  # Submitting it says what is wrong, and where in a batch.
+    if followed.spec.git.branch:
+        spec.git.branch = followed.spec.git.branch
+    if spec.ref and spec.ref != followed.spec.ref:
+        spec.git.joins = followed.id
+
+
+async def _pin(client: "AsyncClient", spec: TaskSpec, nodes: list[NodeOffer], most_refs: int) -> list[str]:
     path = Path(spec.repo).expanduser()
     if not path.exists() and any(repo_allowed(node.repos, spec.repo) for node in nodes if not _is_here(node)):
         return []  # A path on another machine.
     checkout = await Checkout.around(path.absolute())
-    if not (commit := await checkout.git.resolve(spec.ref or "HEAD")):
+    git = checkout.git
+    commit, (remote, origin), context = await asyncio.gather(
+        git.resolve(spec.ref or "HEAD"), checkout.origin(), read_submitter(git, checkout.git_folder)
+    )
+    if not commit:
         if spec.ref:
             raise not_found(f"{checkout} has no branch, tag or commit {quoted(spec.ref)}: check the name")
         raise not_now(f"{checkout} has no commits yet: commit the files that the task should start from")
+    refs, is_dirty = await asyncio.gather(read_refs(git, spec.ref, remote, most_refs), _is_dirty(checkout, spec.ref))
+    context.MergeFrom(refs)
     warnings = []
-    if not checkout.bare and spec.ref in ("", "HEAD") and await checkout.git.run("status", "--porcelain"):
+    if is_dirty:
         warnings.append(
             f"{checkout} has uncommitted changes, which the task will not see: it starts from {commit[:12]}"
         )
     spec.repo, spec.ref = str(checkout.top), commit
-    spec.source.CopyFrom(await _source(client, checkout, commit, nodes))
+    spec.git.CopyFrom(context)
+    spec.source.CopyFrom(await _source(client, checkout, spec, remote, origin, nodes))
     return warnings
 
 
-async def _source(client: "AsyncClient", checkout: Checkout, commit: str, nodes: list[NodeOffer]) -> Source:
-    remote, origin = await checkout.origin()
-    path = str(checkout.top)
+async def _is_dirty(checkout: Checkout, ref: str) -> bool:
+    return not checkout.bare and ref in ("", "HEAD") and bool(await checkout.git.run("status", "--porcelain"))
+
+
+async def _source(
+    client: "AsyncClient", checkout: Checkout, spec: TaskSpec, remote: str, origin: str, nodes: list[NodeOffer]
+) -> Source:
+    git, path, commit = checkout.git, spec.repo, spec.ref
     able = [node for node in nodes if repo_allowed(node.repos, path) or repo_allowed(node.repos, origin)]
     distant = [node for node in able if not (_is_here(node) and repo_allowed(node.repos, path))]
     pushed = []
     if remote and all(repo_allowed(node.repos, origin) for node in distant):
-        pushed = (await checkout.git.text("rev-parse", f"--remotes={remote}")).split()
-    revisions = "".join(f"{each}\n" for each in [commit, *(f"^{sha}" for sha in pushed)]).encode()
-    if pushed and not await checkout.git.run("rev-list", "--max-count=1", "--stdin", input=revisions):
-        return Source(origin=origin)
-    # From here on the origin is named only with a bundle: alone, it would draw nodes that lack the commit.
+        pushed = (await git.text("rev-parse", f"--remotes={remote}")).split()
+    is_pushed = pushed and not await _lacks(git, [commit], pushed)
+    # The origin is named only if it has the commit, or with a bundle: else it would draw nodes that lack it.
+    bare = Source(origin=origin if is_pushed else "")
     if able and not distant:
-        return Source()
-    size = int(await checkout.git.text("rev-list", "--objects", "--disk-usage", "--stdin", input=revisions))
+        return bare
+    size = 0 if is_pushed else await _size(git, [commit], pushed)
     if not able and size > MAX_SPECULATIVE_BYTES:
-        return Source()
+        return bare
     if size > MAX_ARTIFACT_BYTES:
         raise invalid(
             f"The commits of {checkout} that the nodes lack are over {MAX_ARTIFACT_BYTES // MIB} MiB: "
             "push them to a remote that is in the nodes' `repos`"
         )
+    others = await _unpushed_refs(git, spec.git, [commit, *pushed])
+    if is_pushed and not others:
+        return bare
     with TemporaryDirectory(prefix="taskyard-") as scratch:
         bundle = Path(scratch, "source.bundle")
-        lfs = await new_lfs_objects(checkout.git, checkout.git_folder, commit, pushed)
-        await write_bundle(bundle, checkout.git_folder, {WORK_REF: commit}, pushed, lfs)
+        lfs = await new_lfs_objects(git, checkout.git_folder, commit, pushed)
+        refs = {WORK_REF: commit, **{f"refs/taskyard/refs/{sha}": sha for sha in others}}
+        await write_bundle(bundle, checkout.git_folder, refs, pushed, lfs)
+        if is_pushed:
+            add_prerequisite(bundle, commit)
         return Source(origin=origin, bundle_artifact_id=(await client.upload(bundle)).id)
+
+
+async def _unpushed_refs(git: Git, context: GitContext, known: list[str]) -> set[str]:
+    """The commits of the refs that a task should see and the node could not get, as far as they are small."""
+    base = {f"refs/heads/{name}" for name in (context.branch, context.default_branch or "main", context.default_branch or "master")}
+    for spaces in (("refs/tags/", "refs/remotes/"), ("refs/tags/",), ()):
+        wanted = (each for each in context.refs if each.name in base or each.name.startswith(spaces))
+        tips = {each.commit_sha or each.sha for each in wanted}
+        if await _size(git, tips, known) <= MAX_SPECULATIVE_BYTES and await _is_whole(git, tips, known):
+            return tips & set((await git.text("rev-list", "--stdin", input=revisions(tips, known))).split())
+    return set()
+
+
+async def _is_whole(git: Git, tips: Iterable[str], known: Iterable[str]) -> bool:
+    options = ("--objects", "--quiet", "--missing=print", "--stdin")
+    return not await git.run("rev-list", *options, input=revisions(tips, known))
+
+
+async def _lacks(git: Git, tips: Iterable[str], known: Iterable[str]) -> bool:
+    return bool(await git.run("rev-list", "--max-count=1", "--stdin", input=revisions(tips, known)))
+
+
+async def _size(git: Git, tips: Iterable[str], known: Iterable[str]) -> int:
+    # A partial clone would otherwise download what it lacks, only to measure it.
+    options = ("--objects", "--disk-usage", "--missing=allow-promisor", "--stdin")
+    return int(await git.text("rev-list", *options, input=revisions(tips, known)))
 
 
 def _is_here(node: NodeOffer) -> bool:

@@ -25,16 +25,14 @@ async def checkout_for(task: Task, folder: Path) -> Checkout:
 async def make_branch(
     client: AsyncClient, checkout: Checkout, branch: str, commit: str, bundle_id: str
 ) -> None:
-    """Make a branch at a task's commit. A branch that exists is never moved."""
+    """Make a branch at a task's commit. One that exists moves only forward."""
     git = checkout.git
     if not is_sha(commit):
         raise invalid(f"The task's commit {quoted(commit)} is not a commit id: run the task again")
     if not (is_revision(branch) and await git.run("check-ref-format", "--branch", branch, ok=(0, 128))):
         raise invalid(f"{quoted(branch)} cannot name a branch: choose another with --branch")
-    if existing := await git.resolve(f"refs/heads/{branch}"):
-        if existing == commit:
-            return
-        raise not_now(f"The branch {quoted(branch)} exists with other commits: choose another with --branch")
+    if (existing := await git.resolve(f"refs/heads/{branch}")) == commit:
+        return
     if bundle_id:
         with TemporaryDirectory(prefix="taskyard-") as scratch:
             bundle = Path(scratch, "result.bundle")
@@ -43,7 +41,26 @@ async def make_branch(
                 await _require(checkout, needed)
             await unpack_bundle(git, checkout.git_folder, bundle)
     await _require(checkout, commit)
-    await git.run("branch", "--no-track", "--", branch, commit)
+    if not existing:
+        await git.run("branch", "--no-track", "--", branch, commit)
+    elif await git.is_ancestor(existing, commit):
+        await _move_forward(git, branch, commit)
+    else:
+        raise not_now(f"The branch {quoted(branch)} exists with other commits: choose another with --branch")
+
+
+async def _move_forward(git: Git, branch: str, commit: str) -> None:
+    """A fetch moves it only forward, and not while any worktree has it checked out or is rebasing it."""
+    options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules")
+    try:
+        await git.run("fetch", *options, "--", ".", f"{commit}:refs/heads/{branch}")
+    except GitError as error:
+        if "refusing to fetch into" not in error.stderr.lower():
+            raise
+        raise not_now(
+            f"The branch {quoted(branch)} exists and is checked out, so it was not moved: "
+            f"there, run `git merge --ff-only {commit[:12]}`"
+        ) from None
 
 
 async def _has_commit(folder: Path, commit: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 from urllib.parse import urlsplit
 
 from taskyard.errors import Code, TaskyardError
@@ -71,8 +71,10 @@ class Git:
         git = self.with_config([("credential.helper", ""), *helpers])
         return git.with_env(TASKYARD_GIT_USER=username, TASKYARD_GIT_TOKEN=token)
 
-    async def run(self, *args: str | Path, input: bytes = b"", ok: Container[int] = (0,)) -> bytes:
-        """Its standard output. Cancelling ends git and all that it started."""
+    async def run(
+        self, *args: str | Path, input: bytes = b"", ok: Container[int] = (0,), output: IO[bytes] | None = None
+    ) -> bytes:
+        """Its standard output, unless that goes to a file. Cancelling ends git and all that it started."""
         command = str(args[0])
         try:
             process = await asyncio.create_subprocess_exec(
@@ -81,7 +83,7 @@ class Git:
                 cwd=self.cwd,
                 env=self._environment(),
                 stdin=asyncio.subprocess.PIPE if input else asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
+                stdout=output or asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
                 start_new_session=True,
             )
@@ -99,15 +101,15 @@ class Git:
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
         if process.returncode not in ok:
-            raise GitError(command, stderr.decode(errors="replace"), stdout)
-        return stdout
+            raise GitError(command, stderr.decode(errors="replace"), stdout or b"")
+        return stdout or b""
 
     async def text(self, *args: str | Path, input: bytes = b"", ok: Container[int] = (0,)) -> str:
         return os.fsdecode(await self.run(*args, input=input, ok=ok)).removesuffix("\n")
 
-    async def fields(self, *args: str | Path, ok: Container[int] = (0,)) -> list[str]:
+    async def fields(self, *args: str | Path, input: bytes = b"", ok: Container[int] = (0,)) -> list[str]:
         """The output of a command that was given -z."""
-        return os.fsdecode(await self.run(*args, ok=ok)).split("\0")[:-1]
+        return os.fsdecode(await self.run(*args, input=input, ok=ok)).split("\0")[:-1]
 
     async def resolve(self, revision: str) -> str:
         """The commit that a revision names, or "" if there is none."""
@@ -116,6 +118,13 @@ class Git:
         # Git dies on a missing upstream or reflog entry, where for other names it just finds nothing.
         ok = (0, 1, 128) if "@{" in revision else (0, 1)
         return await self.text("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", ok=ok)
+
+    async def present(self, shas: Iterable[str]) -> set[str]:
+        """Those of these objects that the repository has."""
+        if not (asked := lines(shas)):
+            return set()
+        rows = await self.text("cat-file", "--batch-check=%(objectname)", input=asked)
+        return set(filter(is_sha, rows.split("\n")))
 
     async def is_ancestor(self, ancestor: str, commit: str) -> bool:
         return not await self.run("rev-list", "--max-count=1", ancestor, "--not", commit, "--")
@@ -133,6 +142,15 @@ def nul_separated(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
+def lines(words: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{word}\n" for word in words))
+
+
+def revisions(tips: Iterable[str], known: Iterable[str]) -> bytes:
+    """For --stdin: what the tips have and the known commits lack."""
+    return lines([*tips, *(f"^{sha}" for sha in known)])
+
+
 def is_sha(text: str) -> bool:
     return re.fullmatch(r"[0-9a-f]{40}", text) is not None
 
@@ -140,6 +158,12 @@ def is_sha(text: str) -> bool:
 def is_revision(text: str) -> bool:
     """Whether git can only read it as one revision: never as an option, a range, a pattern or a refspec."""
     return re.fullmatch(r"(?![-+^])(?!.*\.\.)[^\x00-\x20\x7f:*?\[\\]{1,1024}", text) is not None
+
+
+def is_ref_name(name: str) -> bool:
+    """Whether it is the full name of a tag or a branch, by the rules of git-check-ref-format."""
+    well_placed = name.startswith(("refs/heads/", "refs/tags/", "refs/remotes/")) and len(name) <= 255
+    return well_placed and not re.search(r"[\x00-\x20\x7f-\x9f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[./]$", name)
 
 
 def is_url(location: str) -> bool:

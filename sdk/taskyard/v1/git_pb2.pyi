@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
@@ -24,27 +25,115 @@ class GitContext(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FiltersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bool
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     AUTHOR_FIELD_NUMBER: _builtins.int
     BRANCH_FIELD_NUMBER: _builtins.int
+    DEFAULT_BRANCH_FIELD_NUMBER: _builtins.int
+    REFS_FIELD_NUMBER: _builtins.int
+    HAS_MORE_REFS_FIELD_NUMBER: _builtins.int
+    IGNORE_FIELD_NUMBER: _builtins.int
+    FILTERS_FIELD_NUMBER: _builtins.int
+    FROM_CLONE_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
+    JOINS_FIELD_NUMBER: _builtins.int
     branch: _builtins.str
     """The branch that the task was submitted from, such as "main"."""
+    default_branch: _builtins.str
+    """The branch that origin/HEAD names in the submitter's clone."""
+    has_more_refs: _builtins.bool
+    """Whether the clone has more refs than those. The node then adds its own."""
+    ignore: _builtins.str
+    """The rules of the submitter's global ignore file and .git/info/exclude; at most 64 KiB."""
+    from_clone: _builtins.bool
+    """Whether all this was read from a clone of the repository, and not just from the user's settings."""
+    joins: _builtins.str
+    """The id in `follows`, if the task is to start from both that task's commit and its own ref."""
     @_builtins.property
     def author(self) -> Global___Identity:
         """The author of the task's commits."""
+
+    @_builtins.property
+    def refs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ref]:
+        """The clone's tags, branches and remote-tracking branches; at most 500."""
+
+    @_builtins.property
+    def filters(self) -> _containers.ScalarMap[_builtins.str, _builtins.bool]:
+        """The filters in the submitter's git config, and whether each is required."""
+
+    @_builtins.property
+    def as_of(self) -> _timestamp_pb2.Timestamp:
+        """For a local path with no commit id, the moment as of which its ref is read. The gateway sets this."""
 
     def __init__(
         self,
         *,
         author: Global___Identity | None = ...,
         branch: _builtins.str = ...,
+        default_branch: _builtins.str = ...,
+        refs: _abc.Iterable[Global___Ref] | None = ...,
+        has_more_refs: _builtins.bool = ...,
+        ignore: _builtins.str = ...,
+        filters: _abc.Mapping[_builtins.str, _builtins.bool] | None = ...,
+        from_clone: _builtins.bool = ...,
+        as_of: _timestamp_pb2.Timestamp | None = ...,
+        joins: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["author", b"author"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "author", b"author"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "branch", b"branch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "author", b"author", "branch", b"branch", "default_branch", b"default_branch", "filters", b"filters", "from_clone", b"from_clone", "has_more_refs", b"has_more_refs", "ignore", b"ignore", "joins", b"joins", "refs", b"refs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GitContext: _TypeAlias = GitContext  # noqa: Y015
+
+@_typing.final
+class Ref(_message.Message):
+    """A tag or a branch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SHA_FIELD_NUMBER: _builtins.int
+    COMMIT_SHA_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its full name, such as "refs/tags/v1"."""
+    sha: _builtins.str
+    """The id of its object."""
+    commit_sha: _builtins.str
+    """For an annotated tag, the id of what it tags."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        sha: _builtins.str = ...,
+        commit_sha: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit_sha", b"commit_sha", "name", b"name", "sha", b"sha"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ref: _TypeAlias = Ref  # noqa: Y015
 
 @_typing.final
 class Identity(_message.Message):

@@ -8,6 +8,8 @@ from typing import Any
 
 from taskyard import guard
 from taskyard.errors import TaskyardError, invalid, quoted
+from taskyard.git import is_ref_name, is_sha
+from taskyard.git_context import MAX_FILTERS, MAX_IGNORE_BYTES, MAX_REFS
 from taskyard.limits import (
     DEFAULT_MAX_ATTEMPTS,
     KIB,
@@ -17,6 +19,7 @@ from taskyard.limits import (
     MAX_VERIFY_ROUNDS,
 )
 from taskyard.pipelines import OWN_PREFIX
+from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_pb2 import Backoff, Source, TaskSpec
 from taskyard_gateway import fields
@@ -43,6 +46,8 @@ def check_spec(spec: TaskSpec, project: Project) -> None:
         raise invalid("The task names no executor: choose one from `taskyard nodes`")
     if spec.ref and not spec.repo:
         raise invalid("The task has a ref but no repo: give both")
+    if spec.repo.startswith("/") and not is_sha(spec.ref):
+        spec.git.as_of.GetCurrentTime()  # Only a node can read the path, and it goes by this.
     if not spec.max_attempts:
         spec.max_attempts = DEFAULT_MAX_ATTEMPTS
     if (spec.automatic or project.settings.guard_all) and (reason := guard.inspect_spec(spec)):
@@ -102,6 +107,25 @@ def _source(field: str, value: Source) -> None:
         _location("source.origin", value.origin)
 
 
+def _git(field: str, value: GitContext) -> None:
+    if value.HasField("author"):
+        for part in ("name", "email"):
+            fields.name(f"git.author.{part}", text := getattr(value.author, part))
+            if "<" in text or ">" in text or not text.strip(" .,:;\"'\\"):
+                raise invalid(f"git.author.{part} {quoted(text)} cannot stand in a commit: correct it")
+    for part in ("branch", "default_branch"):
+        if (name := getattr(value, part)) and not is_ref_name(f"refs/heads/{name}"):
+            raise invalid(f"git.{part} {quoted(name)} cannot name a branch: give a plain name, such as main")
+    fields.at_most("git.refs", value.refs, MAX_REFS)
+    for ref in value.refs:
+        if not (is_ref_name(ref.name) and is_sha(ref.sha) and is_sha(ref.commit_sha or ref.sha)):
+            raise invalid(f"git.refs has {quoted(ref.name)}: give each a full name and full object ids")
+    fields.text("git.ignore", value.ignore, MAX_IGNORE_BYTES)
+    fields.names("git.filters", list(value.filters), MAX_FILTERS)
+    fields.moment("git.as_of", value.as_of)
+    fields.line("git.joins", value.joins)
+
+
 def check_labels(field: str, labels: Mapping[str, str]) -> None:
     fields.at_most(field, labels, 64)
     for key, value in labels.items():
@@ -152,6 +176,7 @@ _CHECKS: dict[str, Callable[[str, Any], None]] = {
     "verify_rounds": partial(fields.between, least=1, most=MAX_VERIFY_ROUNDS),
     "output_schema": _schema,
     "source": _source,
+    "git": _git,
     "step": _scheduler_only,
     **dict.fromkeys(
         ("name", "idempotency_key", "node", "concurrency_key", "follows", "trace_parent"), fields.line
