@@ -77,7 +77,7 @@ async def unpack_bundle(git: Git, git_folder: Path, bundle: Path) -> list[str]:
         await extract.run("read-tree", tree)
         await extract.run("checkout-index", "--stdin", input="\n".join(oids).encode())
         for oid in oids:
-            await asyncio.to_thread(_store_lfs_object, Path(scratch, oid), lfs_path(git_folder, oid))
+            await asyncio.to_thread(store_lfs_object, Path(scratch, oid), lfs_path(git_folder, oid))
     return oids
 
 
@@ -112,7 +112,7 @@ async def _lfs_tree(git: Git, git_folder: Path, lfs: Collection[str]) -> str:
     return await git.text("mktree", input="".join(entries).encode())
 
 
-def _store_lfs_object(file: Path, target: Path) -> None:
+def store_lfs_object(file: Path, target: Path) -> None:
     with file.open("rb") as content:
         if hashlib.file_digest(content, "sha256").hexdigest() != target.name:
             raise GitError("bundle", "it holds a damaged LFS object")

@@ -121,8 +121,6 @@ async def _continue_line(client: "AsyncClient", spec: TaskSpec) -> None:
         return  # Submitting it says what is wrong, and where in a batch.
     if followed.spec.git.branch:
         spec.git.branch = followed.spec.git.branch
-    if spec.ref and spec.ref != followed.spec.ref:
-        spec.git.joins = followed.id
 
 
 async def _pin(client: "AsyncClient", spec: TaskSpec, nodes: list[NodeOffer], most_refs: int) -> list[str]:
@@ -138,7 +136,9 @@ async def _pin(client: "AsyncClient", spec: TaskSpec, nodes: list[NodeOffer], mo
         if spec.ref:
             raise not_found(f"{checkout} has no branch, tag or commit {quoted(spec.ref)}: check the name")
         raise not_now(f"{checkout} has no commits yet: commit the files that the task should start from")
-    refs, is_dirty = await asyncio.gather(read_refs(git, spec.ref, remote, most_refs), _is_dirty(checkout, spec.ref))
+    refs, is_dirty = await asyncio.gather(
+        read_refs(git, spec.ref, remote, most_refs), _is_dirty(checkout, spec.ref)
+    )
     context.MergeFrom(refs)
     warnings = []
     if is_dirty:
@@ -156,7 +156,12 @@ async def _is_dirty(checkout: Checkout, ref: str) -> bool:
 
 
 async def _source(
-    client: "AsyncClient", checkout: Checkout, spec: TaskSpec, remote: str, origin: str, nodes: list[NodeOffer]
+    client: "AsyncClient",
+    checkout: Checkout,
+    spec: TaskSpec,
+    remote: str,
+    origin: str,
+    nodes: list[NodeOffer],
 ) -> Source:
     git, path, commit = checkout.git, spec.repo, spec.ref
     able = [node for node in nodes if repo_allowed(node.repos, path) or repo_allowed(node.repos, origin)]
@@ -192,7 +197,10 @@ async def _source(
 
 async def _unpushed_refs(git: Git, context: GitContext, known: list[str]) -> set[str]:
     """The commits of the refs that a task should see and the node could not get, as far as they are small."""
-    base = {f"refs/heads/{name}" for name in (context.branch, context.default_branch or "main", context.default_branch or "master")}
+    base = {
+        f"refs/heads/{name}"
+        for name in (context.branch, context.default_branch or "main", context.default_branch or "master")
+    }
     for spaces in (("refs/tags/", "refs/remotes/"), ("refs/tags/",), ()):
         wanted = (each for each in context.refs if each.name in base or each.name.startswith(spaces))
         tips = {each.commit_sha or each.sha for each in wanted}

@@ -72,7 +72,11 @@ class Git:
         return git.with_env(TASKYARD_GIT_USER=username, TASKYARD_GIT_TOKEN=token)
 
     async def run(
-        self, *args: str | Path, input: bytes = b"", ok: Container[int] = (0,), output: IO[bytes] | None = None
+        self,
+        *args: str | Path,
+        input: bytes = b"",
+        ok: Container[int] = (0,),
+        output: IO[bytes] | None = None,
     ) -> bytes:
         """Its standard output, unless that goes to a file. Cancelling ends git and all that it started."""
         command = str(args[0])
@@ -163,7 +167,9 @@ def is_revision(text: str) -> bool:
 def is_ref_name(name: str) -> bool:
     """Whether it is the full name of a tag or a branch, by the rules of git-check-ref-format."""
     well_placed = name.startswith(("refs/heads/", "refs/tags/", "refs/remotes/")) and len(name) <= 255
-    return well_placed and not re.search(r"[\x00-\x20\x7f-\x9f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[./]$", name)
+    return well_placed and not re.search(
+        r"[\x00-\x20\x7f-\x9f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[./]$", name
+    )
 
 
 def is_url(location: str) -> bool:
@@ -194,4 +200,4 @@ def create_git_folder(path: Path, *, borrow: Iterable[Path] = (), config: str = 
 def write_ref(git_folder: Path, name: str, sha: str) -> None:
     """For a git folder that nothing else is using."""
     (git_folder / name).parent.mkdir(parents=True, exist_ok=True)
-    (git_folder / name).write_text(f"{sha}\n")
+    (git_folder / name).write_bytes(os.fsencode(f"{sha}\n"))

@@ -17,12 +17,22 @@ MAX_FILTERS = 64
 
 async def read_settings(git: Git, git_folder: Path | None = None) -> GitContext:
     """The ignore rules and the filters, of the user and of the repository in `git_folder`."""
-    listing = await git.fields("config", "-z", "--get-regexp", r"^(core\.excludesfile|filter\..*)$", ok=(0, 1))
-    settings = {key: value if has_value else "true" for key, has_value, value in (each.partition("\n") for each in listing)}
+    listing = await git.fields(
+        "config", "-z", "--get-regexp", r"^(core\.excludesfile|filter\..*)$", ok=(0, 1)
+    )
+    settings = {
+        key: value if has_value else "true"
+        for key, has_value, value in (each.partition("\n") for each in listing)
+    }
     context = GitContext()
     for key in settings:
         name = key.removeprefix("filter.").rpartition(".")[0]
-        if key.startswith("filter.") and name.strip() and name.isprintable() and len(context.filters) < MAX_FILTERS:
+        if (
+            key.startswith("filter.")
+            and name.strip()
+            and name.isprintable()
+            and len(context.filters) < MAX_FILTERS
+        ):
             required = settings.get(f"filter.{name}.required", "").lower()
             context.filters[name[:MAX_NAME_LENGTH]] = required not in ("", "false", "no", "off", "0")
     usual = f"{git.env.get('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"

@@ -1,5 +1,6 @@
 """Workdirs on scratch nodes, with artifacts kept in memory."""
 
+import subprocess
 import uuid
 from contextlib import contextmanager
 
@@ -10,7 +11,7 @@ from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.disk import Disk
 from taskyard_node.workdir import RepositoryConfig, Workdirs
-from tests.support.repos import write_files
+from tests.support.repos import ENVIRONMENT, git, write_files
 
 
 class Rig:
@@ -53,10 +54,33 @@ class Rig:
             await workdir.commit("Edit")
             return await workdir.publish()
 
+    async def work(self, repo, script, **options):
+        """The result of a task that runs this script, with its commits fetched into the repository."""
+        async with self.open(repo, **options) as workdir:
+            shell(workdir.path, script)
+            await workdir.commit("Edit")
+            result = await workdir.publish()
+            result.evidence.notes.extend(workdir.notes)
+        return self.fetched(repo, result)
+
+    def fetched(self, repo, result):
+        if result.bundle_artifact_id:
+            git(repo, "bundle", "unbundle", self.file(result.bundle_artifact_id))
+        return result
+
     def file(self, artifact_id):
         path = self.folder / artifact_id
         path.write_bytes(self.stored[artifact_id])
         return path
+
+
+def shell(folder, script):
+    """As a task runs it, with no identity but that of its repository."""
+    env = {name: value for name, value in ENVIRONMENT.items() if not name.endswith(("_NAME", "_EMAIL"))}
+    env["GIT_EDITOR"] = "true"
+    done = subprocess.run(["sh", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
 
 
 @contextmanager

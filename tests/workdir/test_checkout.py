@@ -88,11 +88,14 @@ async def test_lfs_content_goes_to_the_node_and_comes_back(rig, repo):
     assert (repo / "new.bin").read_text() == "new" * 99
 
 
-async def test_what_is_not_local_passes_through(rig):
+async def test_what_is_not_local_passes_through(rig, monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "Ada")
+    monkeypatch.setenv("GIT_AUTHOR_EMAIL", "ada@example.com")
     for location in ("https://example.com/a.git", "git@example.com:a.git", "/only/on/the/node"):
         spec = TaskSpec(repo=location, ref="main")
         assert await pin(fleet(rig, elsewhere=["/only/*"]), spec) == []
-        assert spec == TaskSpec(repo=location, ref="main")
+        assert (spec.repo, spec.ref, spec.HasField("source")) == (location, "main", False)
+        assert (spec.git.author.name, spec.git.author.email) == ("Ada", "ada@example.com")
 
 
 async def test_mistakes_name_their_cause(rig, repo, tmp_path):

@@ -27,6 +27,12 @@ async def diff(
     client: AsyncClient,
     task_id: TaskId,
     stat: Annotated[bool, typer.Option("--stat", help="Print only the files and their line counts.")] = False,
+    whole: Annotated[
+        bool,
+        typer.Option(
+            "--all", help="Print the whole line of work, with what it follows, depends on or merged."
+        ),
+    ] = False,
 ) -> None:
     task = await client.get(task_id)
     name = short(task.id)
@@ -36,12 +42,22 @@ async def diff(
         raise not_now(f"Task {name} has made no commit: `taskyard get {name}` shows where it stands")
     if shared.json:
         print_json(task.result)
-    elif not task.result.patch_artifact_id:
+        return
+    patch_id, line = task.result.patch_artifact_id, task.result.line
+    if whole and task.result.HasField("line"):
+        patch_id = line.patch_artifact_id
+    elif whole and (task.spec.follows or task.spec.after):
+        raise not_now(
+            f"The node of task {name} kept only its own change: `taskyard fetch {name}` brings it all"
+        )
+    elif line.patch_artifact_id not in ("", patch_id):
+        note(f"This is the change of task {name} alone. With --all you see the whole line of work.")
+    if not patch_id:
         note(f"Task {name} changed no files.")
     else:
         with TemporaryDirectory(prefix="taskyard-") as scratch:
             patch = Path(scratch, "changes.patch")
-            await client.download(task.result.patch_artifact_id, patch)
+            await client.download(patch_id, patch)
             await _print_statistics(patch) if stat else _print_patch(patch)
 
 

@@ -21,7 +21,9 @@ app = typer.Typer()
 async def fetch(
     client: AsyncClient,
     task_id: TaskId,
-    branch: Annotated[str, typer.Option(metavar="NAME", help="The branch to make or move forward, if not taskyard/ID.")] = "",
+    branch: Annotated[
+        str, typer.Option(metavar="NAME", help="The branch to make or move forward, if not taskyard/ID.")
+    ] = "",
 ) -> None:
     task = await client.get(task_id)
     name = short(task.id)

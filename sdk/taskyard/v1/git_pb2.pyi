@@ -66,7 +66,7 @@ class GitContext(_message.Message):
     from_clone: _builtins.bool
     """Whether all this was read from a clone of the repository, and not just from the user's settings."""
     joins: _builtins.str
-    """The id in `follows`, if the task is to start from both that task's commit and its own ref."""
+    """The id in `follows`, if the task starts from both that task's commit and its own ref. The gateway sets this."""
     @_builtins.property
     def author(self) -> Global___Identity:
         """The author of the task's commits."""

@@ -46,12 +46,22 @@ def check_spec(spec: TaskSpec, project: Project) -> None:
         raise invalid("The task names no executor: choose one from `taskyard nodes`")
     if spec.ref and not spec.repo:
         raise invalid("The task has a ref but no repo: give both")
-    if spec.repo.startswith("/") and not is_sha(spec.ref):
-        spec.git.as_of.GetCurrentTime()  # Only a node can read the path, and it goes by this.
+    if spec.repo:
+        _fix_start(spec)
     if not spec.max_attempts:
         spec.max_attempts = DEFAULT_MAX_ATTEMPTS
     if (spec.automatic or project.settings.guard_all) and (reason := guard.inspect_spec(spec)):
         spec.approval, spec.approval_reason = True, reason
+
+
+def _fix_start(spec: TaskSpec) -> None:
+    """For the node, which alone can read the repository."""
+    is_local = spec.repo.startswith("/")
+    if is_local and not is_sha(spec.ref):
+        spec.git.as_of.GetCurrentTime()
+    # The follow-up that an amendment makes has a copy of this, which names another task.
+    if spec.follows and (spec.ref or is_local):
+        spec.git.joins = spec.follows
 
 
 def check_batch(specs: Sequence[TaskSpec], project: Project) -> None:

@@ -21,7 +21,7 @@ class Workdir(ABC):
 
     @abstractmethod
     async def commit(self, prompt: str, answer: str = "") -> str:
-        """Record the files as one commit on the base, replacing any earlier one. "" in a plain folder."""
+        """Record the task's commits and one more for what it left. Gives the last; "" in a plain folder."""
 
     @abstractmethod
     async def publish(self) -> Result:
@@ -29,7 +29,7 @@ class Workdir(ABC):
 
     @abstractmethod
     async def snapshot(self) -> Checkpoint:
-        """Upload the files as they are. Fills in commit_sha, base_sha and bundle_artifact_id.
+        """Upload the files as they are. Fills in commit_sha, base_sha, start_sha and bundle_artifact_id.
 
         Unchanged files give the same answer again. After `publish` that is the result's commit and bundle.
         """

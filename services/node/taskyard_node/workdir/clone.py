@@ -1,17 +1,19 @@
 """The node's bare clone of a repository. Workdirs borrow its objects, and no task can write to it."""
 
 import asyncio
+import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from taskyard.errors import quoted
 from taskyard.git import Git, GitError, create_git_folder, is_revision, is_sha
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.workdir.remote import Remote
+from taskyard_node.workdir.local import LocalRepository
+from taskyard_node.workdir.remote import Remote, local_path
 
 _HEADS_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _WANTED = "refs/taskyard/wanted"
@@ -21,6 +23,7 @@ _FETCH_SETTINGS = (
     ("gc.autoDetach", "false"),
     ("maintenance.autoDetach", "false"),
 )
+_REFRESH_SECONDS = 60
 _PACKS_WORTH_MERGING = 50  # Git's own gc.autoPackLimit.
 _NO_SUCH_REF = ("couldn't find remote ref", "not our ref", "unadvertised object", "invalid refspec")
 
@@ -34,6 +37,9 @@ class Layout:
     gitlinks: dict[str, str]
     attributes: frozenset[bytes]
     wants_lfs: bool
+    #: Whether its attributes may change a file on its way in or out, and whether in more than line endings.
+    converts: bool
+    transforms: bool
 
 
 class Clone:
@@ -45,12 +51,22 @@ class Clone:
         self.users = 0
         self.damaged = False
         self.latest_layout: Layout | None = None  # Most tasks start from the same commit as the last.
+        source = local_path(remote.location) if remote else None
+        self.local = LocalRepository.at(source) if source else None
+        #: As of the latest fetch, by full name.
+        self.refs: dict[str, str] = {}
+        #: The branch that a server's HEAD names.
+        self.default_branch = ""
+        self._all_refs = (*_HEADS_AND_TAGS, *(["+refs/remotes/*:refs/remotes/*"] if self.local else []))
+        self._refs_stamp: object = None
+        self._refs_fetched_at = 0.0
         self._git = Git.isolated(path).with_env(GIT_DIR=path)
         self._lock = asyncio.Lock()
         self._latest_fetch = (0.0, "")
 
     def create(self) -> None:
         if not self.path.exists():
+            self.refs, self._refs_stamp, self._refs_fetched_at = {}, None, 0.0
             create_git_folder(self.path)
 
     @contextmanager
@@ -81,10 +97,34 @@ class Clone:
             async with self._lock:
                 await self.remote.lfs(self.remote.git(self.path), "fetch", *commits)
 
-    def refs_for_tasks(self) -> bytes:
-        """The branches and tags of the latest fetch, as a packed-refs file."""
-        listing = self.path / "refs-for-tasks"
-        return listing.read_bytes() if listing.exists() else b""
+    async def has(self, sha: str) -> bool:
+        return bool(await self._git.present([sha]))
+
+    async def refresh(self, since: float) -> str:
+        """Have the refs be no older than that. If they cannot be, the answer says why."""
+        if not self.remote:
+            return ""
+        try:
+            async with self._lock:
+                if self._refs_fetched_at < since and not (
+                    self.local and self.local.refs_stamp() == self._refs_stamp
+                ):
+                    await self._fetch_all(limit=_REFRESH_SECONDS)
+                if not self.local and f"refs/heads/{self.default_branch}" not in self.refs:
+                    git = replace(self.remote.git(self.path), timeout=_REFRESH_SECONDS)
+                    listing = await git.text("ls-remote", "--symref", "--", self.remote.location, "HEAD")
+                    head = re.search(r"^ref: refs/heads/(\S+)\tHEAD$", listing, re.MULTILINE)
+                    self.default_branch = head[1] if head else ""
+        except (GitError, AttemptFailed) as error:
+            await self._list_refs()
+            return "" if self._refs_stamp else str(error)
+        return ""
+
+    async def try_to_fetch(self, shas: Collection[str]) -> None:
+        """Objects that no ref leads to any more."""
+        async with self._lock:
+            with suppress(GitError):
+                await self._fetch(*shas, limit=_REFRESH_SECONDS)
 
     async def _fetch_and_resolve(self, ref: str, asked_at: float) -> str:
         if is_sha(ref) and (commit := await self._git.resolve(ref)):
@@ -96,7 +136,7 @@ class Clone:
             started_at = time.monotonic()
             wanted = [f"+{ref}:{_WANTED}"] if by_name else []
             try:
-                await self._fetch(*_HEADS_AND_TAGS, *wanted)
+                await self._fetch_all(*wanted)
             except GitError as error:
                 if wanted and "promisor remote" in error.stderr:
                     await self._fetch_from_partial_clone(wanted)
@@ -104,11 +144,14 @@ class Clone:
                     raise
                 elif is_sha(ref):
                     # Some servers give out commits only by way of a branch.
-                    await self._fetch(*_HEADS_AND_TAGS)
+                    await self._fetch_all()
                 else:
                     return ""
             self._latest_fetch = (started_at, ref)
-        return await self._git.resolve(_WANTED if by_name and not is_sha(ref) else ref)
+        commit = await self._git.resolve(_WANTED if by_name and not is_sha(ref) else ref)
+        if ref == "HEAD" and commit != self.refs.get(f"refs/heads/{self.default_branch}"):
+            self.default_branch = ""
+        return commit
 
     async def _fetch_from_partial_clone(self, refspecs: list[str]) -> None:
         """Unless it is sparse, it has the files of its checked-out commit, but not older ones."""
@@ -122,18 +165,31 @@ class Clone:
                 FAILURE_CODE_INVALID_TASK, f"{problem}: give its origin's URL as --repo"
             ) from None
 
-    async def _fetch(self, *refspecs: str, depth: int = 0) -> None:
+    async def _fetch_all(self, *more: str, limit: float = Git.timeout) -> None:
+        started_at, self._refs_stamp = time.monotonic(), self.local and self.local.refs_stamp()
+        try:
+            await self._fetch(*self._all_refs, *more, limit=limit)
+        except BaseException as error:
+            # A partial clone will fail again.
+            if not (isinstance(error, GitError) and "promisor remote" in error.stderr):
+                self._refs_stamp = None
+            raise
+        self._refs_fetched_at = started_at
+        await self._list_refs()
+
+    async def _list_refs(self) -> None:
+        rows = "--format=%(refname) %(objectname)"
+        listing = await self._git.text("for-each-ref", rows, "refs/heads", "refs/tags", "refs/remotes")
+        self.refs = dict(row.partition(" ")[::2] for row in listing.split("\n") if row)
+
+    async def _fetch(self, *refspecs: str, depth: int = 0, limit: float = Git.timeout) -> None:
         assert self.remote
         for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
             stale.unlink()  # Left by a fetch that was killed.
-        git = self.remote.git(self.path).with_config(_FETCH_SETTINGS)
+        git = replace(self.remote.git(self.path).with_config(_FETCH_SETTINGS), timeout=limit)
         options = ["--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules"]
         if len([*self.path.glob("objects/pack/*.pack")]) < _PACKS_WORTH_MERGING:
             options.append("--no-auto-gc")  # Saves the process that would find nothing to do.
         if depth:
             options.append(f"--depth={depth}")
         await git.run("fetch", *options, "--", self.remote.location, *refspecs)
-        refs = await self._git.run(
-            "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"
-        )
-        (self.path / "refs-for-tasks").write_bytes(refs.replace(b" refs/heads/", b" refs/remotes/origin/"))

@@ -46,6 +46,15 @@ class Credentials(BaseModel):
         return os.environ.get(self.token_env or "", "").strip()
 
 
+class Filter(BaseModel):
+    """Shell commands, as in git's filter.NAME.clean and filter.NAME.smudge."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    clean: str = "cat"
+    smudge: str = "cat"
+
+
 class RepositoryConfig(Credentials):
     """Its own credentials fetch; only those under `push` push."""
 
@@ -73,6 +82,7 @@ class RepositoryConfig(Credentials):
     submodules: bool = True
     lfs: bool = True
     lfs_url: str = ""
+    filters: dict[OneLine, Filter] = {}
 
     def overrides(self) -> dict[str, Any]:
         return self.model_dump(include=_RULES & self.model_fields_set, by_alias=True)

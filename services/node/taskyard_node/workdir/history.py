@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,14 +12,20 @@ from taskyard.errors import quoted
 from taskyard.git import is_sha, write_ref
 from taskyard.limits import MIB
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
-from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Result, TaskSpec
+from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Checkpoint, Result, TaskSpec
 from taskyard_node.contract import Artifacts, AttemptFailed
+from taskyard_node.workdir.objects import read_commit
+from taskyard_node.workdir.refs import joins_own_ref
 from taskyard_node.workdir.tree import Tree
 
 MAX_REPEATED_SOURCE_BYTES = 8 * MIB
 _MERGED = "Merge the work of earlier tasks"
 _CONFLICTED = f"{_MERGED}, with conflicts"
+_BASES = "Merge what a task built on"
 _LABEL = "taskyard-merge/"
+#: With a task's id, the ref in its bundle for the last commit that it made itself.
+COMMITTED_REF = "refs/taskyard/committed/"
+_SCHEDULE_LABEL = "taskyard/schedule"
 # Holds the conflicts that leave no markers of their own, such as an edit to a file that was deleted.
 CONFLICTS_FILE = "TASKYARD_CONFLICTS"
 
@@ -27,14 +33,19 @@ CONFLICTS_FILE = "TASKYARD_CONFLICTS"
 @dataclass
 class Start:
     base: str
-    #: Earlier work of this task, on top of the base.
+    #: Earlier work of this task: all of it, and as much as it had committed.
     work: str = ""
+    committed: str = ""
     #: If the base has conflict markers, the commits that it merges. The result replaces it in the history.
     conflicted_parents: list[str] = field(default_factory=list)
     #: For a delivery, the tip of the branch that the base is to replace.
     target: str = ""
     #: Where the whole line of work began.
     began: str = ""
+
+    @property
+    def head(self) -> str:
+        return self.committed or self.base
 
 
 def trailer(task_id: str) -> str:
@@ -52,6 +63,10 @@ class History:
         #: Commits that came from the repository itself.
         self.upstream: set[str] = set()
         self.notes: list[str] = []
+        #: The branch that was checked out at submission, if another is by now.
+        self.branch = ""
+        self._own = ""
+        self._bundled_refs: dict[str, str] = {}
 
     def known(self, *, to_this_task: bool = False) -> set[str]:
         """The commits that a bundle may leave out.
@@ -70,10 +85,11 @@ class History:
             return replace(await self._merge({"target": tip, **commits}, subject), target=tip, began=tip)
         if (checkpoint := self._assignment.checkpoint).commit_sha:
             await self._obtain(checkpoint.commit_sha, checkpoint.bundle_artifact_id)
-            if self._spec.follows and not self._spec.HasField("step"):
-                await self._require_same_history(checkpoint.commit_sha)
-            start = await self._resume(checkpoint.commit_sha, checkpoint.base_sha)
-            return replace(start, began=await self._began(checkpoint.start_sha, start.base))
+            start = await self._resume(checkpoint)
+            start.began = await self._began(checkpoint.start_sha, start.base)
+            if self._spec.follows and not self._spec.HasField("step") and not start.work:
+                return await self._join_own_ref(start)
+            return start
         parents = self._parents()
         if parents and not self._spec.ref:
             start = await self._merge(await self._commits_of(parents))
@@ -83,13 +99,35 @@ class History:
         parents = [each for each in parents if _did_work(each.result)]
         commits = await self._commits_of(parents)
         if all([await self._git.is_ancestor(commit, own) for commit in commits.values()]):
-            return Start(own, began=own)
+            return Start(own, began=await self._common_beginning(parents) if parents else own)
         start = replace(await self._merge(commits), began=await self._common_beginning(parents))
         if not await self._git.is_ancestor(own, start.base):
             self.notes.append(
                 f"Started from the dependencies' work, which lacks the task's own ref {own[:12]}"
             )
         return start
+
+    async def unpack_source(self) -> None:
+        if self._spec.source.bundle_artifact_id:
+            await self._own_commit()
+
+    async def newest_on_branch(self, began: str, commit: str, tips: Collection[str]) -> str:
+        """`began`, or the newer commit of the base branch that `commit` has merged or been rebased onto."""
+        if commit == began or not set(tips) - {began}:
+            return began
+        for shared in (await self._git.text("merge-base", "--all", commit, *tips, ok=(0, 1))).split():
+            if shared == began or await self._git.is_ancestor(shared, began):
+                continue
+            if await self._git.is_ancestor(began, shared) or not await self._git.is_ancestor(began, commit):
+                return shared
+        return began
+
+    async def combined(self, commits: list[str]) -> str:
+        """A commit with the work of all these, to measure a change from. It may have conflict markers."""
+        start = await self._merge(
+            {f"side{number}": each for number, each in enumerate(commits)}, _BASES, _BASES
+        )
+        return start.base
 
     async def conflicts_in(self, tree: str) -> list[str]:
         markers = f"^(<{{7,}}|>{{7,}}) {_LABEL}"
@@ -106,7 +144,7 @@ class History:
     async def _began(self, recorded: str, commit: str) -> str:
         """Work from a node that records no beginning has only commits that the node made itself."""
         if recorded:
-            return await self._git.resolve(require_sha(recorded)) or await self._obtain(recorded, "")
+            return await self._at_hand(recorded)
         while commit != self._spec.ref and commit not in self.upstream:
             header, _, message = (await self._git.text("cat-file", "commit", commit)).partition("\n\n")
             parent = re.search(r"^parent (\w+)$", header, re.MULTILINE)
@@ -120,11 +158,27 @@ class History:
         return [each for each in self._assignment.dependencies if _same_repository(each, self._spec)]
 
     async def _own_commit(self) -> str:
-        if not (bundle_id := self._spec.source.bundle_artifact_id):
-            return await self._from_repository(self._spec.ref or "HEAD")
-        if self._source_size is None:
+        if self._own:
+            return self._own
+        if bundle_id := self._spec.source.bundle_artifact_id:
             self._source_size = await self._unpack(bundle_id, self._from_repository)
-        return await self._present(self._spec.ref)
+            self._own = await self._present(self._spec.ref)
+        else:
+            self._own = await self._as_submitted(self._spec.ref or "HEAD")
+        return self._own
+
+    async def _as_submitted(self, ref: str) -> str:
+        """Only a node can read a local path, so it goes back through the reflog. Not for a schedule."""
+        local, spec = self._tree.clone.local, self._spec
+        if not (local and spec.git.HasField("as_of")) or _SCHEDULE_LABEL in spec.labels:
+            return await self._from_repository(ref)
+        now = await self._tree.clone.commit_of(ref)
+        then, self.branch = local.as_of(ref, spec.git.as_of.ToNanoseconds())
+        if then and then != now:
+            self.notes.append(
+                f"Started from {then[:12]}, which {quoted(ref)} named when the task was submitted"
+            )
+        return await self._from_repository(then or now)
 
     async def _from_repository(self, ref: str) -> str:
         commit = await self._tree.clone.commit_of(ref)
@@ -141,14 +195,22 @@ class History:
         if not bundle_id:
             return await self._from_repository_or_source(require_sha(commit))
         await self._unpack(bundle_id, self._from_repository_or_source)
-        return await self._present(commit)
+        return await self._at_hand(commit)
+
+    async def _at_hand(self, commit: str) -> str:
+        """A bundle leaves out what the repository has."""
+        if require_sha(commit) in self.upstream or await self._git.resolve(commit):
+            return commit
+        return await self._from_repository_or_source(commit)
 
     async def _unpack(self, bundle_id: str, get_prerequisite: Callable[[str], Awaitable[str]]) -> int:
         """Returns the bundle's size."""
         with TemporaryDirectory(dir=self._tree.git_folder) as scratch:
             bundle = Path(scratch, "incoming.bundle")
             await self._artifacts.download(bundle_id, bundle)
-            for commit in read_header(bundle).prerequisites:
+            header = read_header(bundle)
+            self._bundled_refs |= header.refs
+            for commit in header.prerequisites:
                 await get_prerequisite(commit)
             await unpack_bundle(self._git, self._tree.git_folder, bundle)
             return bundle.stat().st_size
@@ -165,28 +227,49 @@ class History:
             for each in parents
         }
 
-    async def _require_same_history(self, commit: str) -> None:
-        """Paths and URLs cannot tell: one repository has many."""
-        shared = await self._git.text("merge-base", commit, await self._own_commit(), ok=(0, 1))
+    async def _join_own_ref(self, start: Start) -> Start:
+        """A follow-up starts from its own ref too, where that has commits of its own."""
+        own, spec = await self._own_commit(), self._spec
+        shared = await self._git.text("merge-base", start.base, own, ok=(0, 1))
+        # Paths and URLs cannot tell: one repository has many.
         if not shared and not (self._tree.git_folder / "shallow").exists():
-            message = f"Task {self._spec.follows[:8]} worked in another repository: give that one with --repo"
+            message = f"Task {spec.follows[:8]} worked in another repository: give that one with --repo"
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+        if shared in ("", own):
+            return start
+        # An amendment only repeats the ref of its task. That counts if it has since gained the task's work.
+        if not joins_own_ref(spec) and (is_sha(spec.ref) or await self._git.is_ancestor(shared, start.began)):
+            return start
+        joined = await self._merge({spec.follows: start.base, "ref": own})
+        return replace(joined, began=start.began)
 
-    async def _resume(self, commit: str, base: str) -> Start:
+    async def _resume(self, checkpoint: Checkpoint) -> Start:
+        commit, task_id = checkpoint.commit_sha, self._assignment.task_id
+        tip = await read_commit(self._git, commit)
+        committed = {name: sha for name, sha in self._bundled_refs.items() if name.startswith(COMMITTED_REF)}
         # Another task's commit, as a follow-up gets, is the base: the diff shows only this task's change.
-        own = trailer(self._assignment.task_id) in await self._git.text("cat-file", "commit", commit)
-        # But a subtask's next round replaces the commit of the last, so its reviewer sees the whole.
+        own = trailer(task_id).encode() in tip.message or COMMITTED_REF + task_id in committed
+        # But a subtask's next round goes on with the work of the last, so its reviewer sees the whole.
         own |= self._spec.HasField("step") and bool(self._spec.follows)
-        start = Start(require_sha(base), commit) if own else Start(commit)
-        header, _, message = (await self._git.text("cat-file", "commit", start.base)).partition("\n\n")
-        if message == _CONFLICTED:
-            start.conflicted_parents = re.findall(r"^parent (\w+)$", header, re.MULTILINE)
+        start = Start(await self._at_hand(checkpoint.base_sha), commit) if own else Start(commit)
+        base = tip if start.base == commit else await read_commit(self._git, start.base)
+        if base.message == _CONFLICTED.encode():
+            start.conflicted_parents = list(base.parents)
+        if own and commit != start.base and list(tip.parents) != start.conflicted_parents:
+            # The node's own commit comes back as uncommitted edits, unless it is a merge.
+            start.committed = next(
+                iter(committed.values()), tip.parents[0] if len(tip.parents) == 1 else commit
+            )
+        elif own and committed:
+            start.committed = next(iter(committed.values()))
         return start
 
     async def _contains(self, commit: str, other: str) -> bool:
         return bool(await self._git.resolve(other)) and await self._git.is_ancestor(other, commit)
 
-    async def _merge(self, commits: dict[str, str], subject: str = _MERGED) -> Start:
+    async def _merge(
+        self, commits: dict[str, str], subject: str = _MERGED, if_conflicted: str = _CONFLICTED
+    ) -> Start:
         names = {commit: re.sub(r"\W", "", name)[:8] for name, commit in commits.items()}
         if len(names) > 1:
             needed = (await self._git.text("merge-base", "--independent", *names)).split()
@@ -208,7 +291,7 @@ class History:
                 unmarked += sorted({*report[: report.index("")]} - {*await self.conflicts_in(tree)})
                 tree = await self._with_conflicts_file(tree, unmarked) if unmarked else tree
             parents.append(other)
-            message = _CONFLICTED if conflicted else f"{subject}\n"
+            message = if_conflicted if conflicted else f"{subject}\n"
             merged, label = await self.commit(tree, parents, message), "earlier"
         return Start(merged, conflicted_parents=parents if conflicted else [])
 

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import stat
 import tarfile
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import NamedTuple
 
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED, Checkpoint, Result
@@ -12,9 +14,17 @@ from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.folders import in_thread, remove_tree
 from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.failures import failing_as
-from taskyard_node.workdir.files import Secrets, copy_out, searchable, secret_found
+from taskyard_node.workdir.files import Secrets, copy_out, holds, searchable, secret_found
 
-Listing = dict[str, tuple[int, int]]
+
+class _Entry(NamedTuple):
+    mode: int
+    size: int
+    modified: float
+    changed: int
+
+
+Listing = dict[str, _Entry]
 
 
 class PlainWorkdir(Workdir):
@@ -63,17 +73,27 @@ def _list(root: Path) -> Listing:
                 status = os.lstat(name, dir_fd=descriptor)
             except FileNotFoundError:
                 continue
-            listing[str(Path(folder, name).relative_to(root))] = (status.st_size, status.st_ctime_ns)
+            entry = _Entry(status.st_mode, status.st_size, status.st_mtime, status.st_ctime_ns)
+            listing[str(Path(folder, name).relative_to(root))] = entry
     return listing
 
 
 def _archive(root: Path, listing: Listing, scratch: Path, secrets: list[bytes]) -> Path:
     copied = copy_out(root, listing, scratch / "files", secrets)
-    if copied.with_secrets:
-        raise secret_found(copied.with_secrets, secrets)
+    # One that has become a file or a link meanwhile is no longer missing.
+    folders = [path for path in copied.missing if stat.S_ISDIR(listing[path].mode)]
+    if leaks := [*copied.with_secrets, *(path for path in folders if holds(os.fsencode(path), secrets))]:
+        raise secret_found(leaks, secrets)
+
+    def as_listed(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.mode, member.mtime = stat.S_IMODE(listing[member.name].mode), listing[member.name].modified
+        return member
+
     with tarfile.open(scratch / "checkpoint.tar.gz", "w:gz", compresslevel=1) as archive:
+        for path in folders:
+            archive.add(scratch, path, recursive=False, filter=as_listed)
         for path in copied.paths:
-            archive.add(scratch / "files" / path, path, recursive=False)
+            archive.add(scratch / "files" / path, path, recursive=False, filter=as_listed)
     return scratch / "checkpoint.tar.gz"
 
 
@@ -85,9 +105,13 @@ def _extract(archive_path: Path, root: Path) -> None:
             if not (target.is_relative_to(root) and os.path.realpath(target) == str(target)):
                 raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, "The checkpoint has a path outside its folder")
             target.parent.mkdir(parents=True, exist_ok=True)
-            if member.issym():
+            if member.isdir():
+                target.mkdir(exist_ok=True)
+                target.chmod(member.mode & 0o755 | 0o700)
+            elif member.issym():
                 target.symlink_to(member.linkname)
             elif member.isreg() and (content := archive.extractfile(member)):
                 with target.open("wb") as file:
                     shutil.copyfileobj(content, file)
-                target.chmod(member.mode & 0o755)
+                target.chmod(member.mode & 0o755 | 0o400)
+                os.utime(target, (member.mtime, member.mtime))

@@ -1,23 +1,24 @@
 """The workdir of a task with a repository."""
 
 import asyncio
-import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
 from taskyard.bundles import WORK_REF, new_lfs_objects, write_bundle
-from taskyard.errors import quoted
+from taskyard.git import Git
+from taskyard.git_context import read_settings
 from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
-from taskyard.redaction import REDACTED
 from taskyard.v1.artifact_service_pb2 import (
     ARTIFACT_KIND_BUNDLE,
     ARTIFACT_KIND_CHECKPOINT,
     ARTIFACT_KIND_PATCH,
     ArtifactKind,
 )
+from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_TASK,
@@ -26,18 +27,24 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_REPOSITORY_ERROR,
     FAILURE_CODE_SETUP_FAILED,
     STAGE_MERGE,
+    STAGE_PLAN,
     Checkpoint,
     Result,
 )
 from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.workdir.base import Workdir
+from taskyard_node.workdir.capture import capture
 from taskyard_node.workdir.clone import Clone
 from taskyard_node.workdir.config import RepositoryConfig
 from taskyard_node.workdir.failures import failing_as
-from taskyard_node.workdir.files import Secrets, searchable
-from taskyard_node.workdir.history import History, Start, require_sha, trailer
+from taskyard_node.workdir.files import Secrets, named, redacted, searchable
+from taskyard_node.workdir.history import COMMITTED_REF, History, Start, require_sha, trailer
+from taskyard_node.workdir.messages import describe
 from taskyard_node.workdir.pool import CheckoutFolder, CheckoutPool
+from taskyard_node.workdir.recorder import Chain, Draft, Recorder
+from taskyard_node.workdir.refs import Refs, refs_for
 from taskyard_node.workdir.remote import Remote
+from taskyard_node.workdir.screening import submodule_edited
 from taskyard_node.workdir.summary import list_commits, summarise
 from taskyard_node.workdir.worktree import CloneOf, Worktree
 
@@ -59,7 +66,21 @@ class Repository:
         return self.pool.take(self.project, self.clone.path, lasting=self.lasting)
 
 
+@dataclass(frozen=True)
+class _Work:
+    draft: Draft
+    commit: str
+    line_start: str
+
+    @property
+    def content(self) -> tuple[str, ...]:
+        return _content(self.draft)
+
+
 class RepositoryWorkdir(Workdir):
+    _recorder: Recorder
+    _latest: _Work
+
     def __init__(
         self,
         folder: Path,
@@ -71,7 +92,8 @@ class RepositoryWorkdir(Workdir):
     ) -> None:
         super().__init__(checkout.work)
         self.repository = repository
-        self.worktree = Worktree(checkout, folder, repository.clone, repository.config)
+        self._context = _with_author(assignment.spec.git, repository.config)
+        self.worktree = Worktree(checkout, folder, repository.clone, repository.config, self._context)
         self._folder = folder
         self._assignment = assignment
         self._artifacts = artifacts
@@ -84,23 +106,58 @@ class RepositoryWorkdir(Workdir):
         self.began = ""
         #: From taskyard.toml.
         self.squash = False
-        self._committed = ("", "")  # The tree and its commit.
-        self._saved = ("", Checkpoint())  # The tree and its checkpoint.
+        self.refs = Refs()
+        self._saved: tuple[tuple[str, ...], Checkpoint] = ((), Checkpoint())
+        self._descriptions: dict[tuple[str, ...], str] = {}
         self._changes: dict[tuple[str, str], list[str]] = {}
         self._lock = asyncio.Lock()
 
     async def prepare(self, onto: str) -> None:
-        tree, history = self._tree, self._history
+        tree, history, assignment, opened_at = self._tree, self._history, self._assignment, time.monotonic()
         start = self.start = await history.start(onto)
-        self.began = start.began
-        await self.worktree.check_out(start.base, sorted(history.upstream))
-        self._committed = (tree.base_tree, start.base)
-        if start.work:
+        learning = asyncio.create_task(self._learn_context(opened_at, onto))
+        try:
+            await self.worktree.check_out(start.head, sorted(history.upstream))
+            await learning
+        finally:
+            learning.cancel()
+            await asyncio.gather(learning, return_exceptions=True)
+        self.began = start.target or await history.newest_on_branch(
+            start.began, start.base, self.refs.base_tips()
+        )
+        trailers = [
+            f"Assisted-by: {name}" for name in [assignment.executor or assignment.spec.executor] if name
+        ]
+        self._recorder = Recorder(
+            tree, history, start, self.refs.tips(), [*trailers, trailer(assignment.task_id)]
+        )
+        self._latest = _Work(
+            Draft(tree.base_tree, Chain(tree.base_tree, [start.head])), start.head, self.began
+        )
+        tree.apply_ignore_rules()
+        if start.work not in ("", start.head):
             await tree.apply(start.work)
         if start.conflicted_parents:
             self.conflicts = await history.conflicts_in(start.work or start.base)
-        await self.worktree.hand_over(self._assignment.spec.source.origin, self.repository.clone_of)
+        await self.worktree.hand_over(assignment.spec.source.origin, self.repository.clone_of, self.refs)
         self.notes += [*history.notes, *self.worktree.notes]
+
+    async def _learn_context(self, since: float, onto: str) -> None:
+        clone, context, history = self.repository.clone, self._context, self._history
+        if clone.local and clone.local.own.is_dir() and not context.from_clone:
+            context.MergeFrom(await read_settings(Git.as_user(clone.local.own), clone.local.common))
+            context.from_clone = True
+        if cause := await clone.refresh(since):
+            self.notes.append(f"The tags and branches may be out of date: {cause}")
+        branch = onto or history.branch
+        self.refs = await refs_for(self._assignment.spec, clone, self.git, branch, history.unpack_source)
+
+    def _lfs_sources(self) -> list[str]:
+        """The commits whose LFS content the server has, with those that the work has merged."""
+        merged = {self._latest.line_start, self._latest.draft.chain.fork} & set(
+            self.repository.clone.refs.values()
+        )
+        return sorted(self._history.upstream | merged)
 
     @asynccontextmanager
     async def fresh_checkout(self, commit: str) -> AsyncIterator[Worktree]:
@@ -111,15 +168,16 @@ class RepositoryWorkdir(Workdir):
                 folder = await stack.enter_async_context(repository.take_folder())
                 scratch = Path(mkdtemp(dir=self._folder))
                 worktree = Worktree(
-                    folder, scratch, repository.clone, repository.config, self._tree.git_folder
+                    folder, scratch, repository.clone, repository.config, self._context, self._tree.git_folder
                 )
-                await worktree.check_out(commit, sorted(self._history.upstream))
-                await worktree.hand_over(self._assignment.spec.source.origin, repository.clone_of)
+                worktree.tree.apply_ignore_rules()
+                await worktree.check_out(commit, self._lfs_sources())
+                await worktree.hand_over(self._assignment.spec.source.origin, repository.clone_of, self.refs)
             yield worktree
 
     async def line_start(self) -> str:
         """What the latest commit's whole line of work is measured from."""
-        return self.began
+        return self._latest.line_start
 
     async def changed(self, old: str, new: str) -> list[str]:
         """The paths that differ between two commits."""
@@ -128,49 +186,68 @@ class RepositoryWorkdir(Workdir):
         return self._changes.get((old, new), [])
 
     async def commit(self, prompt: str, answer: str = "") -> str:
-        message = prompt.lstrip().partition("\n")[0][:72].rstrip()
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot commit the workdir"):
                 secrets = searchable(self._secrets())
-                tree = await self._tree.capture(secrets)
-                await self._refuse_conflicts(tree)
-                await self._refuse_submodule_edits()
-                for secret in secrets:
-                    message = message.replace(os.fsdecode(secret), REDACTED)
-                parents = self.start.conflicted_parents or [self.start.base]
-                self._committed = (tree, await self._commit(tree, parents, message))
-                return self._committed[1]
+                draft = await self._recorder.draft(secrets, squash=self.squash, final=True)
+                await self._refuse_conflicts(draft.tree)
+                await self._refuse_submodule_edits(secrets)
+                texts = (
+                    redacted(text.encode(errors="replace"), secrets).decode(errors="replace")
+                    for text in (prompt, answer)
+                )
+                # A later round's answer tells only of its repair, and its commit replaces the earlier one.
+                parents = tuple(draft.chain.parents)
+                description = self._descriptions.get(parents) or describe(*texts)
+                commit = await self._recorder.commit(draft, description)
+                if commit not in parents:
+                    self._descriptions[parents] = description
+                line_start = await self._line_start_of(draft, commit)
+                if parents[0] != self.start.head and not await self.git.is_ancestor(line_start, commit):
+                    note = f"The work rewrote history: it lacks its starting commit {line_start[:12]}"
+                    draft = replace(draft, notes=[*draft.notes, note])
+                self.notes[:] = [
+                    *(each for each in self.notes if each not in self._latest.draft.notes),
+                    *draft.notes,
+                ]
+                self._latest = _Work(draft, commit, line_start)
+                return commit
 
     async def publish(self) -> Result:
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot pack the commit"):
-                base, (tree, commit) = self.start.base, self._committed
-                measured_from, line_start = await self._measured_from(), await self.line_start()
+                work, measured_from = self._latest, await self._measured_from()
                 result, line, bundle_id = await asyncio.gather(
-                    self._summarise(measured_from, commit, "changes.patch"),
-                    list_commits(self.git, line_start, commit),
-                    self._bundle(commit, self._history.known(), ARTIFACT_KIND_BUNDLE),
+                    self._summarise(measured_from, work.commit, "changes.patch"),
+                    list_commits(self.git, work.line_start, work.commit),
+                    self._bundle(work, measured_from, self._history.known(), ARTIFACT_KIND_BUNDLE),
                 )
                 whole = result
-                if line_start != measured_from:
-                    whole = await self._summarise(line_start, commit, "all-changes.patch")
+                if work.line_start != measured_from:
+                    whole = await self._summarise(work.line_start, work.commit, "all-changes.patch")
                 line.files_changed.extend(whole.files_changed)
                 line.patch_artifact_id = whole.patch_artifact_id
                 result.line.CopyFrom(line)
-                result.commit_sha, result.base_sha = commit, measured_from
+                result.commit_sha, result.base_sha = work.commit, measured_from
                 result.bundle_artifact_id = bundle_id
-                saved = Checkpoint(
-                    commit_sha=commit, base_sha=base, bundle_artifact_id=bundle_id, start_sha=line_start
-                )
-                self._saved = (tree, saved)
+                self._saved = (work.content, self._checkpoint(work, bundle_id))
                 return result
 
     async def snapshot(self) -> Checkpoint:
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot save the workdir"):
-                tree = await self._tree.capture(searchable(self._secrets()))
-                if tree != self._saved[0]:
-                    self._saved = (tree, await self._checkpoint(tree))
+                draft = await self._recorder.draft(
+                    searchable(self._secrets()), squash=self.squash, final=False
+                )
+                if _content(draft) != self._saved[0]:
+                    work = self._latest
+                    if _content(draft) != work.content:
+                        work = _Work(
+                            draft, await self._recorder.commit(draft, "Save work in progress"), self.began
+                        )
+                    known = self._history.known(to_this_task=True)
+                    bundle_id = await self._bundle(work, self.start.base, known, ARTIFACT_KIND_CHECKPOINT)
+                    self._saved = (work.content, self._checkpoint(work, bundle_id))
                 return Checkpoint.FromString(self._saved[1].SerializeToString())
 
     async def patch_since(self, base: str, most_bytes: int) -> tuple[str, bool]:
@@ -182,11 +259,23 @@ class RepositoryWorkdir(Workdir):
             with patch.open("rb") as file:
                 return file.read(most_bytes).decode(errors="replace"), not file.read(1)
 
+    async def _line_start_of(self, draft: Draft, commit: str) -> str:
+        if self.start.target or draft.chain.parents == [self.start.base]:
+            return self.began
+        return await self._history.newest_on_branch(self.began, commit, self.refs.base_tips())
+
     async def _measured_from(self) -> str:
-        """A pipeline's outcome is all of its subtasks' work, and not just what merging them took."""
-        step = self._assignment.spec.step
-        whole = step.stage == STAGE_MERGE and await self._tree.git.resolve(step.base_sha)
-        return whole or self.start.base
+        """The task's start, with what it has taken in of the base branch or has been rebased onto."""
+        spec, work = self._assignment.spec, self._latest
+        # A pipeline's outcome is all of its subtasks' work, and not just what merging them took.
+        whole = spec.step.stage == STAGE_MERGE and await self.git.resolve(spec.step.base_sha)
+        bases = [whole or self.start.base]
+        # A pipeline goes on from its planner's base, and its reviewers must see other branches' work.
+        if work.line_start != self.began and spec.step.stage != STAGE_PLAN:
+            bases.append(work.line_start)
+        if work.draft.chain.fork not in ("", self.start.base, *bases) and not spec.HasField("step"):
+            bases.append(work.draft.chain.fork)
+        return await self._history.combined(bases)
 
     async def check_push(self, branch: str) -> Remote:
         """Raise what a push is known to, before any checks are paid for."""
@@ -198,8 +287,8 @@ class RepositoryWorkdir(Workdir):
 
     async def push(self, branch: str) -> None:
         """Move the branch forward to the latest commit. Raises BranchMoved if that would lose commits."""
-        tree, commit, remote = self._tree, self._committed[1], await self.check_push(branch)
-        await self._refuse_conflicts(self._committed[0])
+        tree, commit, remote = self._tree, self._latest.commit, await self.check_push(branch)
+        await self._refuse_conflicts(self._latest.draft.tree)
         with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {remote}"):
             lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, self._history.upstream)
             await remote.push(tree.git_folder, commit, branch, lfs)
@@ -210,44 +299,30 @@ class RepositoryWorkdir(Workdir):
         if self.conflicts:
             raise AttemptFailed(
                 FAILURE_CODE_MERGE_CONFLICT,
-                f"The merged commits conflict in {', '.join(map(quoted, self.conflicts[:10]))}: "
+                f"The merged commits conflict in {named(self.conflicts, searchable(self._secrets()))}: "
                 "have an agent resolve the markers, or run the tasks one after the other",
             )
 
-    async def _refuse_submodule_edits(self) -> None:
+    async def _refuse_submodule_edits(self, secrets: list[bytes]) -> None:
         """The commit cannot hold them, and the task must not lose them."""
         for submodule in self.worktree.present_submodules():
-            name = quoted(str(submodule.path.relative_to(self.path)))
-            tree = await submodule.capture([])
+            path = str(submodule.path.relative_to(self.path))
+            tree = (await capture(submodule)).tree
             if tree == submodule.base_tree:
                 continue
             if await submodule.differing(tree, "--diff-filter=a"):
-                raise AttemptFailed(
-                    FAILURE_CODE_INVALID_TASK,
-                    f"The task edited the submodule {name}, which a commit of this repository cannot hold: "
-                    "submit a task for the submodule's own repository",
-                )
-            if (note := f"New files in the submodule {name} were left out") not in self.notes:
+                raise submodule_edited(path, secrets)
+            if (
+                note := f"New files in the submodule {named([path], secrets)} were left out"
+            ) not in self.notes:
                 self.notes.append(note)
 
-    async def _commit(self, tree: str, parents: list[str], message: str) -> str:
-        if tree == self._tree.base_tree:
-            return self.start.base
-        message = message.replace("\0", "").strip() or "Apply a task's changes"
-        return await self._history.commit(
-            tree, parents, f"{message}\n\n{trailer(self._assignment.task_id)}\n"
-        )
-
-    async def _checkpoint(self, tree: str) -> Checkpoint:
-        base = self.start.base
-        if tree == self._committed[0]:
-            commit = self._committed[1]
-        else:
-            commit = await self._commit(tree, [base], "Save work in progress")
-        known = self._history.known(to_this_task=True)
-        bundle_id = await self._bundle(commit, known, ARTIFACT_KIND_CHECKPOINT)
+    def _checkpoint(self, work: _Work, bundle_id: str) -> Checkpoint:
         return Checkpoint(
-            commit_sha=commit, base_sha=base, bundle_artifact_id=bundle_id, start_sha=self.began
+            commit_sha=work.commit,
+            base_sha=self.start.base,
+            bundle_artifact_id=bundle_id,
+            start_sha=self.began,
         )
 
     async def _summarise(self, base: str, commit: str, name: str) -> Result:
@@ -258,13 +333,20 @@ class RepositoryWorkdir(Workdir):
             result.patch_artifact_id = await self._upload(patch, ARTIFACT_KIND_PATCH)
         return result
 
-    async def _bundle(self, commit: str, known: set[str], kind: ArtifactKind.ValueType) -> str:
-        if commit in known:
+    async def _bundle(self, work: _Work, base: str, known: set[str], kind: ArtifactKind.ValueType) -> str:
+        start, chain, commit = self.start, work.draft.chain, work.commit
+        if commit in known and base in known:
             return ""
         tree, bundle = self._tree, self._folder / "commits.bundle"
         refs = {WORK_REF: commit}
-        if self.start.conflicted_parents:
-            refs["refs/taskyard/base"] = self.start.base
+        if chain.parents != [start.base]:  # These may not be in the commit's history.
+            refs |= {
+                "refs/taskyard/base": base,
+                "refs/taskyard/start": start.base,
+                "refs/taskyard/began": self.began,
+            }
+            if len(chain.parents) == 1:
+                refs[COMMITTED_REF + self._assignment.task_id] = chain.parents[0]
         lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, known)
         written = await write_bundle(bundle, tree.git_folder, refs, known, lfs)
         return await self._upload(bundle, kind) if written else ""
@@ -278,3 +360,17 @@ class RepositoryWorkdir(Workdir):
         artifact_id = await self._artifacts.upload(file, file.name, kind)
         file.unlink()
         return artifact_id
+
+
+def _content(draft: Draft) -> tuple[str, ...]:
+    return draft.tree, *draft.chain.parents
+
+
+def _with_author(given: GitContext, config: RepositoryConfig) -> GitContext:
+    context = GitContext()
+    context.CopyFrom(given)
+    if {"author_name", "author_email"} & config.model_fields_set or not (
+        given.author.name and given.author.email
+    ):
+        context.author.name, context.author.email = config.author_name, config.author_email
+    return context

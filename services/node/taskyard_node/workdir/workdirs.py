@@ -51,12 +51,6 @@ class Workdirs:
         self._real_repos = [os.path.realpath(each) if each.startswith("/") else each for each in repos]
         self._repositories = repositories or {}
         self._logins = [login for config in self._repositories.values() for login in config.logins()]
-        self._keys_in_env = [
-            value
-            for config in self._repositories.values()
-            for name, value in config.env.items()
-            if is_secret_name(name) and len(value) >= SHORTEST_KEY
-        ]
         self._attempts = self._root / "attempts"
         self._clones: dict[str, Clone] = {}
 
@@ -68,12 +62,18 @@ class Workdirs:
     @property
     def secrets(self) -> list[str]:
         """The git credentials as they are now, and the keys among the repositories' variables."""
+        return [
+            *self._credentials(),
+            *(key for config in self._repositories.values() for key in _keys_in_env(config)),
+        ]
+
+    def _credentials(self) -> list[str]:
         keys = [
             login.ssh_key.read_text() for login in self._logins if login.ssh_key and login.ssh_key.is_file()
         ]
         # A key's first line and short last line are much the same in every key.
         key_lines = [line for key in keys for line in re.findall(r"^[\w+/=]{40,}", key, re.MULTILINE)[1:]]
-        return [*filter(None, (login.token() for login in self._logins)), *key_lines, *self._keys_in_env]
+        return [*filter(None, (login.token() for login in self._logins)), *key_lines]
 
     async def sweep(self) -> None:
         """Remove what a crash left behind. Call it at start, before any workdir is open."""
@@ -89,12 +89,18 @@ class Workdirs:
         """A workdir with the attempt's starting point in it, removed when the block ends.
 
         The assignment must hold all of its dependencies. `secrets` gives the values that no commit may hold,
-        besides the git credentials. With `onto`, the start is that branch's tip with the dependencies merged
+        besides the git credentials and the keys among its own repository's variables.
+        With `onto`, the start is that branch's tip with the dependencies merged
         into it, ready for RepositoryWorkdir.push.
         """
 
+        spec = assignment.spec
+        # The submitter chooses both names, so one that is not listed must select nothing.
+        listed = [location for location in (spec.repo, spec.source.origin) if self._allows(location)]
+        keys = _keys_in_env(self._config_for(*listed))
+
         def all_secrets() -> list[str]:
-            return [*secrets(), *self.secrets]
+            return [*secrets(), *self._credentials(), *keys]
 
         with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot make a workdir"):
             self._attempts.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -102,7 +108,9 @@ class Workdirs:
         try:
             async with AsyncExitStack() as leases:
                 if assignment.spec.repo:
-                    yield await self._check_out(folder, assignment, artifacts, all_secrets, onto, leases)
+                    yield await self._check_out(
+                        folder, assignment, listed, artifacts, all_secrets, onto, leases
+                    )
                 else:
                     workdir = PlainWorkdir(folder, artifacts, all_secrets)
                     with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot restore the checkpoint"):
@@ -115,15 +123,13 @@ class Workdirs:
         self,
         folder: Path,
         assignment: Assignment,
+        listed: list[str],
         artifacts: Artifacts,
         secrets: Secrets,
         onto: str,
         leases: AsyncExitStack,
     ) -> Workdir:
-        spec = assignment.spec
-        # The submitter chooses both names, so one that is not listed must select nothing.
-        listed = [location for location in (spec.repo, spec.source.origin) if self._allows(location)]
-        remote = self._remote_for(spec, listed)
+        remote = self._remote_for(assignment.spec, listed)
         config = self._config_for(*listed)
 
         def clone_of(location: str) -> Clone | None:
@@ -189,7 +195,7 @@ class Workdirs:
 
     def _lease(self, remote: Remote, leases: AsyncExitStack) -> Clone:
         path = self._root / "clones" / folder_name(remote.location)
-        clone = self._clones.setdefault(remote.location, Clone(path, remote))
+        clone = self._clones[remote.location] = self._clones.get(remote.location) or Clone(path, remote)
         if clone.damaged and not clone.users:
             self._disk.discard(path)
             clone = self._clones[remote.location] = Clone(path, remote)
@@ -197,6 +203,12 @@ class Workdirs:
         leases.enter_context(self._disk.using(path))
         clone.create()
         return clone
+
+
+def _keys_in_env(config: RepositoryConfig) -> list[str]:
+    return [
+        value for name, value in config.env.items() if is_secret_name(name) and len(value) >= SHORTEST_KEY
+    ]
 
 
 def folder_name(location: str) -> str:

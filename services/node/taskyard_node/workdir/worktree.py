@@ -4,14 +4,15 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from taskyard.errors import quoted
 from taskyard.git import without_credentials
+from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SETUP_FAILED
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.folders import in_thread
 from taskyard_node.workdir.clone import Clone
 from taskyard_node.workdir.config import RepositoryConfig
 from taskyard_node.workdir.pool import CheckoutFolder
+from taskyard_node.workdir.refs import Refs, refs_of
 from taskyard_node.workdir.submodules import submodule_locations
 from taskyard_node.workdir.tree import Tree
 
@@ -30,10 +31,11 @@ class Worktree:
         scratch: Path,
         clone: Clone,
         config: RepositoryConfig,
+        context: GitContext,
         borrow: Path | None = None,
     ) -> None:
         self.folder, self.path = folder, folder.work
-        self.tree = Tree(self.path, scratch / "git", clone, config, folder.index, borrow)
+        self.tree = Tree(self.path, scratch / "git", clone, config, context, folder.index, borrow)
         self.commit = ""
         self.notes: list[str] = []
         self._scratch = scratch
@@ -55,11 +57,12 @@ class Worktree:
         await _add_lfs_content(tree, upstream)
         folder.attributes = tree.attributes
 
-    async def hand_over(self, origin: str, clone_of: CloneOf) -> None:
+    async def hand_over(self, origin: str, clone_of: CloneOf, refs: Refs) -> None:
         """Add the submodules, and give the task its git folders."""
         await self._add_submodules(self.tree, origin, clone_of)
-        for tree in (self.tree, *self._submodules):
-            tree.hand_over("taskyard")
+        await self.tree.hand_over(refs)
+        for tree in self._submodules:
+            await tree.hand_over(refs_of(tree.clone))
         self.folder.seal()
 
     async def is_edited(self) -> bool:
@@ -94,8 +97,9 @@ class Worktree:
             if not parent.is_folder(path):
                 continue
             if not (clone := next(filter(None, map(clone_of, locations)), None)):
-                url = quoted(without_credentials(locations[-1]), 200)
-                self.notes.append(f"The submodule {quoted(path)} is empty: {url} is not in the node's repos")
+                # Whole, because a note is redacted before it is cut.
+                url = without_credentials(locations[-1])
+                self.notes.append(f"The submodule {path!r} is empty: {url!r} is not in the node's repos")
                 continue
             if len(self._submodules) == MAX_SUBMODULES:
                 raise AttemptFailed(
@@ -104,8 +108,9 @@ class Worktree:
                 )
             commit = await clone.commit_of(parent.gitlinks[path])
             git_folder = self._scratch / f"git-{len(self._submodules)}"
-            tree = Tree(parent.path / path, git_folder, clone, self.tree.config)
+            tree = Tree(parent.path / path, git_folder, clone, self.tree.config, self.tree.context)
             self._submodules.append(tree)
+            tree.apply_ignore_rules()
             await tree.check_out(commit)
             await _add_lfs_content(tree, [commit])
             await self._add_submodules(tree, locations[-1], clone_of)
