@@ -118,11 +118,11 @@ def _source(field: str, value: Source) -> None:
 
 
 def _git(field: str, value: GitContext) -> None:
-    if value.HasField("author"):
-        for part in ("name", "email"):
-            fields.name(f"git.author.{part}", text := getattr(value.author, part))
-            if "<" in text or ">" in text or not text.strip(" .,:;\"'\\"):
-                raise invalid(f"git.author.{part} {quoted(text)} cannot stand in a commit: correct it")
+    for part in ("name", "email"):
+        fields.line(f"git.author.{part}", text := getattr(value.author, part))
+        # Git drops such marks from both ends, and refuses a name of nothing else.
+        if "<" in text or ">" in text or (text and not text.strip(" .,:;\"'\\")):
+            raise invalid(f"git.author.{part} {quoted(text)} cannot stand in a commit: correct it")
     for part in ("branch", "default_branch"):
         if (name := getattr(value, part)) and not is_ref_name(f"refs/heads/{name}"):
             raise invalid(f"git.{part} {quoted(name)} cannot name a branch: give a plain name, such as main")
