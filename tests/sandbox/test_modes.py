@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.node.helpers import completed, failed, script
+from tests.node.helpers import completed, failed, log_text, script
+from tests.sandbox.registry import PASSWORD, mirror
 from tests.sandbox.support import write
 from tests.sandbox.test_container import GROUP, NODE, RUN, RUNNER, node_settings, running
 from tests.support.programs import need
@@ -77,11 +78,11 @@ def config_for(mode, repo, checkout):
 
 
 @asynccontextmanager
-async def node_in(mode, tenant, folder, config, path):
+async def node_in(mode, tenant, folder, config, path, **env):
     """A client of a node. In the container mode, the node and the runner are users of their own."""
     async with tenant.client() as client:
         if mode != "container":
-            tenant.start_node(config, env={"PATH": path})
+            tenant.start_node(config, env={"PATH": path, **env})
             yield client
             return
         write(folder / "node.toml", config, 0o600)
@@ -89,7 +90,7 @@ async def node_in(mode, tenant, folder, config, path):
         node, settings = [sys.executable, "-m", "taskyard_node"], node_settings(tenant, folder)
         with (
             running(RUNNER, [*RUN, folder / "runner.sock"], folder, b"Running tasks"),
-            running(NODE, node, folder, b"registered", PATH=path, **settings),
+            running(NODE, node, folder, b"registered", PATH=path, **settings, **env),
         ):
             yield client
 
@@ -130,3 +131,21 @@ def test_with_a_name_as_long_as_pytest_keeps(tmp_path):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     async with node_in(mode, tenant, folder, config_for(mode, repo, repo), path) as client:
         await completed(client, script(check, repo=str(repo), verify=[check]))
+
+
+@pytest.mark.parametrize("mode", ["sandbox", "container"])
+async def test_only_a_setup_gets_past_a_mirrors_login(tenant, request, mode):
+    folder = request.getfixturevalue("common_folder" if mode == "container" else "tmp_path")
+    need("curl")
+    with mirror(folder, "https", "127.0.0.2") as server:
+        fetch = "curl -sSf $GOPROXY/tiny"
+        repo = make_repo(folder / "repo", {"taskyard.toml": f'setup = "{fetch} > fetched; env"'})
+        env = {
+            "GOPROXY": f"https://me:{PASSWORD}@{server.host}/npm",
+            "CURL_CA_BUNDLE": str(folder / "ca.pem"),
+            "HOME": str(folder),
+        }
+        async with node_in(mode, tenant, folder, config_for(mode, repo, repo), os.defpath, **env) as client:
+            checks = ["grep -q tiny fetched", f"{fetch} 2>&1 | grep 401"]
+            task = await completed(client, script(f"env; ! {fetch}", repo=str(repo), verify=checks))
+            assert PASSWORD not in await log_text(client, task)

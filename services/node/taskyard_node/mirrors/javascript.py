@@ -42,8 +42,6 @@ def npm(found: Mirrors) -> None:
         for key, value in settings.items():
             if _REGISTRY.fullmatch(key) or _DOWNLOADS.fullmatch(key):
                 kept[key] = _registry(found, value, everything, is_default=key == "registry")
-        if settings.get("cafile"):
-            kept["cafile"] = found.trust(settings["cafile"])
         return kept
 
     if lines := [f"{key}={value}\n" for key, value in passed(saved).items()]:
@@ -52,8 +50,17 @@ def npm(found: Mirrors) -> None:
         f"npm_config_{key if key[0] == '@' else key.replace('-', '_')}": value
         for key, value in passed(given).items()
     }
+    if path := everything.get("cafile"):
+        _trust(found, path)
     if everything.get("strict-ssl") == "false":
         found.unverified.update(each.origin.host for each in found.registries if each.tool == "npm")
+
+
+def _trust(found: Mirrors, path: str) -> None:
+    """By variables, which a setup's can replace. In a file it would outrank those for Bun."""
+    found.env["npm_config_cafile"] = found.trust(path)
+    if not found.variables.get("NODE_EXTRA_CA_CERTS"):
+        found.env["NODE_EXTRA_CA_CERTS"] = found.env["npm_config_cafile"]
 
 
 def _npmrc(found: Mirrors, path: Path | str) -> dict[str, str]:
@@ -93,7 +100,8 @@ def yarn(found: Mirrors) -> None:
     variables = found.variables
     classic = re.findall(r'(?m)^"?([@\w:.-]+)"? +"?([^"\n]+)"?', found.text(found.home / ".yarnrc"))
     lines = [(key, found.source("Yarn", value)) for key, value in classic if _REGISTRY.fullmatch(key)]
-    lines += [(key, found.trust(value)) for key, value in classic if key == "cafile"]
+    if path := dict(classic).get("cafile"):
+        _trust(found, path)
     if lines:
         found.files[".yarnrc"] = "".join(f'"{key}" "{value}"\n' for key, value in lines)
     if url := variables.get("YARN_REGISTRY"):
@@ -155,7 +163,9 @@ def bun(found: Mirrors) -> None:
             header = found.basic(table.get("username", ""), table["password"])
         return found.source("Bun", table.get("url", ""), header)
 
-    passed: Table = {"cafile": found.trust(saved["cafile"])} if "cafile" in saved else {}
+    passed: Table = {}
+    if path := saved.get("cafile"):
+        _trust(found, path)
     if url := registry(saved.get("registry", "")):
         passed["registry"] = url
     if scopes := {name: url for name, each in saved.get("scopes", {}).items() if (url := registry(each))}:

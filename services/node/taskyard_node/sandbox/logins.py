@@ -15,6 +15,11 @@ _BUNDLE_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
     *("PIP_CERT", "CARGO_HTTP_CAINFO", "npm_config_cafile"),
 )
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
 
 
 class Logins:
@@ -56,7 +61,9 @@ class Logins:
         self._client = ssl.create_default_context()
         self._client.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many company CAs fail it, and tools take them.
         bundles = []
-        for path in dict.fromkeys(filter(None, [defaults.cafile, *named, *map(str, mirrors.authorities)])):
+        for path in dict.fromkeys(
+            filter(None, [defaults.openssl_cafile, *_SYSTEM_BUNDLES, *named, *map(str, mirrors.authorities)])
+        ):
             with suppress(OSError):
                 self._client.load_verify_locations(path)
                 bundles.append(Path(path).read_bytes())

@@ -85,7 +85,10 @@ class Shell:
             return False
         # The manager that the shell would ask goes by its own files.
         pin = next((pin for pin in pins if owners and pin.file in owners[0].reads), pins[0])
-        others = sorted(self.managers, key=lambda each: pin.file not in each.reads)
+        now = os.path.realpath(self.which(PROGRAMS.get(tool, tool)) or "/")
+        others = sorted(
+            self.managers, key=lambda each: (not now.startswith(f"{each.root}/"), pin.file not in each.reads)
+        )
         return self._use(tool, pin.versions, [*owners, *others], pin)
 
     def _use(self, tool: str, requests: list[str], among: list[Manager], pin: Pin | None = None) -> bool:
