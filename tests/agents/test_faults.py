@@ -5,6 +5,7 @@ import os
 import sys
 import time
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -136,6 +137,7 @@ async def test_a_missing_program_is_named():
 async def test_a_failure_says_if_the_sandbox_blocks_the_model(tmp_path):
     for allowed, is_named in [([], True), (["127.0.0.1:81"], False)]:
         async with attempt(tmp_path) as run:
+            run.access = replace(run.access, allow_hosts=[])
             with pytest.raises(AttemptFailed) as caught:
                 await fake(base_url="http://127.0.0.1:81", allow_hosts=allowed).turn(run, "fail as a success")
         assert ('add "127.0.0.1:81" to allow_hosts' in caught.value.failure.message) == is_named
