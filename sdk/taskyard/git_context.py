@@ -68,7 +68,7 @@ async def read_submitter(git: Git, git_folder: Path | None = None) -> GitContext
 
 async def read_refs(git: Git, ref: str, remote: str, most: int) -> GitContext:
     """The branch that `ref` stands for, and of the clone's refs the `most` that matter most."""
-    rows = "--format=%(refname) %(objectname) %(*objectname) %(symref)"
+    rows = "--format=%(refname) %(objectname) %(*objectname) %(*objecttype) %(symref)"
     listing, name = await asyncio.gather(
         git.run("for-each-ref", "--sort=-creatordate", rows, "refs/heads", "refs/tags", "refs/remotes"),
         git.run("rev-parse", "--symbolic-full-name", ref or "HEAD", "--", ok=(0, 128)),
@@ -78,11 +78,11 @@ async def read_refs(git: Git, ref: str, remote: str, most: int) -> GitContext:
     if full_name.startswith(("refs/heads/", tracking)) and is_ref_name(full_name):
         context.branch = full_name.removeprefix("refs/heads/").removeprefix(tracking)
     for row in listing.decode(errors="replace").split("\n")[:-1]:
-        ref_name, sha, commit, target = row.split(" ")
+        ref_name, sha, tagged, kind, target = row.split(" ")
         if ref_name == f"{tracking}HEAD" and is_ref_name(target):
             context.default_branch = target.removeprefix(tracking)
         elif not target and is_ref_name(ref_name) and not ref_name.startswith("refs/heads/taskyard/"):
-            refs.append(Ref(name=ref_name, sha=sha, commit_sha=commit))
+            refs.append(Ref(name=ref_name, sha=sha, commit_sha=tagged if kind == "commit" else ""))
     branches = (context.branch, context.default_branch or "main", context.default_branch or "master")
     first = {f"{space}{branch}" for space in ("refs/heads/", tracking) for branch in branches}
     refs.sort(key=lambda each: (each.name not in first, not each.name.startswith("refs/tags/")))

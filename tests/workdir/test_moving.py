@@ -2,8 +2,7 @@
 
 import os
 
-from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_MERGE_CONFLICT
-from taskyard_node.workdir import BranchMoved
+from taskyard.v1.task_pb2 import FAILURE_CODE_MERGE_CONFLICT
 from tests.support.repos import commit, git, write_files
 from tests.workdir.rig import fails
 
@@ -91,21 +90,3 @@ async def test_conflicts_must_be_resolved_even_after_a_move(rig, repo):
     git(repo, "bundle", "unbundle", rig.file(result.bundle_artifact_id))
     assert git(repo, "rev-parse", f"{result.commit_sha}^@").split() == [each.commit_sha for each in parents]
     assert "app.py" in git(repo, "diff", "--name-only", result.base_sha, result.commit_sha)
-
-
-async def test_a_merge_is_pushed_but_never_forced_or_into_a_checkout(rig, repo):
-    git(repo, "branch", "release")
-    git(repo, "config", "receive.denyCurrentBranch", "updateInstead")
-    first, second = await rig.run(repo, {"a.txt": ""}), await rig.run(repo, {"b.txt": ""})
-    async with rig.open(repo, after=[second], onto="release") as slow:
-        async with rig.open(repo, after=[first], onto="release") as quick:
-            with fails(FAILURE_CODE_INVALID_TASK, "checked out"):
-                await quick.push("main")
-            await quick.push("release")
-        with fails(BranchMoved("release").failure.code, "moved"):
-            await slow.push("release")
-    assert git(repo, "rev-parse", "release") == first.commit_sha
-    async with rig.open(repo, after=[second], onto="release") as again:
-        await again.push("release")
-    assert git(repo, "diff", "--name-only", "main", "release") == "a.txt\nb.txt"
-    assert not (repo / "a.txt").exists()

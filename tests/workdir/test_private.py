@@ -10,11 +10,16 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_SECRET_IN_COMMIT,
 )
 from taskyard_node.disk import Disk
+from taskyard_node.landing.branch import Branch
 from taskyard_node.workdir import RepositoryConfig, Workdirs
 from tests.support.git_server import HttpsGitServer, SshGitServer
 from tests.support.programs import need
 from tests.support.repos import commit, git, write_files
 from tests.workdir.rig import fails
+
+
+async def push(workdir, commit):
+    await Branch(workdir, "main").push(workdir.start.target, commit)
 
 
 @pytest.fixture
@@ -39,13 +44,13 @@ async def test_https_tokens_work_and_stay_off_the_disk(rig, repo, https, tmp_pat
     result = await rig.run(url, {"a.txt": ""}, node=node)
     async with rig.open(url, node=node, after=[result], onto="main") as workdir:
         with fails(FAILURE_CODE_INVALID_TASK, "may not push"):
-            await workdir.push("main")
+            await push(workdir, result.commit_sha)
 
     node = rig.new_node(repos, **https.settings, push={"token_env": "PUSH_TOKEN"})
     assert node.secrets == [https.read_token, https.push_token]
     assert node.hidden_paths == [tmp_path / "token"]
     async with rig.open(url, node=node, after=[result], onto="main") as workdir:
-        await workdir.push("main")
+        await push(workdir, result.commit_sha)
         written = [*rig.root.rglob("*"), *(tmp_path / "home").rglob("*")]
         assert not [path for path in written if path.is_file() and b"-0123456789abcdef" in path.read_bytes()]
         write_files(workdir.path, {"leak": https.push_token})
@@ -83,8 +88,9 @@ async def test_lfs_content_arrives_travels_and_is_pushed(rig, repo, https):
     assert b"+oid sha256:" in rig.stored[result.patch_artifact_id]
 
     async with rig.open(url, node=node(), after=[result], onto="main") as workdir:
-        assert (workdir.path / "m/b.bin").read_bytes() == new
-        await workdir.push("main")
+        async with workdir.fresh_checkout(result.commit_sha) as fresh:
+            assert (fresh.path / "m/b.bin").read_bytes() == new
+        await push(workdir, result.commit_sha)
     assert new in https.lfs_objects.values()
     assert not [path for path, _ in https.requests if "elsewhere" in path]
     async with rig.open(url, node=node(lfs=False)) as workdir:
@@ -109,7 +115,7 @@ async def test_ssh_keys_and_known_hosts(rig, repo, tmp_path, monkeypatch):
                 await workdir.commit("Leak")
             write_files(workdir.path, {"id": "harmless"})
             sha = await workdir.commit("Work")
-            await workdir.push("main")
+            await push(workdir, sha)
         assert git(server.root / "app.git", "rev-parse", "main") == sha
 
 

@@ -2,8 +2,7 @@
 
 from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.config import RepositoryConfig
-from taskyard_node.workdir.remote import BranchMoved
 from taskyard_node.workdir.repository import RepositoryWorkdir
 from taskyard_node.workdir.workdirs import Workdirs
 
-__all__ = ["BranchMoved", "RepositoryConfig", "RepositoryWorkdir", "Workdir", "Workdirs"]
+__all__ = ["RepositoryConfig", "RepositoryWorkdir", "Workdir", "Workdirs"]

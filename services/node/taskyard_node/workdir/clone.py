@@ -23,7 +23,7 @@ _FETCH_SETTINGS = (
     ("gc.autoDetach", "false"),
     ("maintenance.autoDetach", "false"),
 )
-_REFRESH_SECONDS = 60
+_REFRESH_SECONDS = 30
 _PACKS_WORTH_MERGING = 50  # Git's own gc.autoPackLimit.
 _NO_SUCH_REF = ("couldn't find remote ref", "not our ref", "unadvertised object", "invalid refspec")
 
@@ -60,6 +60,8 @@ class Clone:
         self._all_refs = (*_HEADS_AND_TAGS, *(["+refs/remotes/*:refs/remotes/*"] if self.local else []))
         self._refs_stamp: object = None
         self._refs_fetched_at = 0.0
+        self._branch_tips: set[str] = set()
+        self._failed_refresh = (0.0, "")
         self._git = Git.isolated(path).with_env(GIT_DIR=path)
         self._lock = asyncio.Lock()
         self._latest_fetch = (0.0, "")
@@ -67,6 +69,7 @@ class Clone:
     def create(self) -> None:
         if not self.path.exists():
             self.refs, self._refs_stamp, self._refs_fetched_at = {}, None, 0.0
+            self._branch_tips.clear()
             create_git_folder(self.path)
 
     @contextmanager
@@ -79,6 +82,8 @@ class Clone:
 
     async def commit_of(self, ref: str) -> str:
         """The commit that a ref names now. A full commit id that is already here costs no fetch."""
+        if ref in self._branch_tips:
+            return ref
         if is_sha(ref) and (commit := await self._git.resolve(ref)):
             return commit
         if self.remote and is_revision(ref):
@@ -106,6 +111,10 @@ class Clone:
             return ""
         try:
             async with self._lock:
+                # Tasks must not take turns at waiting for a server that is down.
+                retry_at, cause = self._failed_refresh
+                if since < retry_at and self._refs_fetched_at < since:
+                    return cause
                 if self._refs_fetched_at < since and not (
                     self.local and self.local.refs_stamp() == self._refs_stamp
                 ):
@@ -116,7 +125,9 @@ class Clone:
                     head = re.search(r"^ref: refs/heads/(\S+)\tHEAD$", listing, re.MULTILINE)
                     self.default_branch = head[1] if head else ""
         except (GitError, AttemptFailed) as error:
-            await self._list_refs()
+            if not self.local:
+                self._failed_refresh = (time.monotonic() + _REFRESH_SECONDS, str(error))
+            await self.list_refs()
             return "" if self._refs_stamp else str(error)
         return ""
 
@@ -175,12 +186,13 @@ class Clone:
                 self._refs_stamp = None
             raise
         self._refs_fetched_at = started_at
-        await self._list_refs()
+        await self.list_refs()
 
-    async def _list_refs(self) -> None:
+    async def list_refs(self) -> None:
         rows = "--format=%(refname) %(objectname)"
         listing = await self._git.text("for-each-ref", rows, "refs/heads", "refs/tags", "refs/remotes")
         self.refs = dict(row.partition(" ")[::2] for row in listing.split("\n") if row)
+        self._branch_tips = {sha for name, sha in self.refs.items() if name.startswith("refs/heads/")}
 
     async def _fetch(self, *refspecs: str, depth: int = 0, limit: float = Git.timeout) -> None:
         assert self.remote

@@ -84,7 +84,7 @@ def secret_found(paths: Sequence[str], secrets: Sequence[bytes], commit: str = "
         f"The work was not uploaded because it adds a secret of this node to {where}: "
         "have the task leave it out, or add the file to .gitignore",
         repair=f"Your work cannot be kept, because it adds a secret to {where}. "
-        + (how if commit else "Take it out, or have git ignore the file."),
+        + (how if commit else "Take it out, or unstage the file and have git ignore it."),
     )
 
 

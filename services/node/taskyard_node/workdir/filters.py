@@ -35,7 +35,7 @@ async def filters_of(git: Git, paths: Collection[str], *options: str) -> dict[st
 
 def is_required(name: str, context: GitContext) -> bool:
     """Only a clone's config says, so without word from one any filter may be."""
-    return context.filters.get(name, name == "lfs" or bool(_ENCRYPTS.search(name)) or not context.from_clone)
+    return bool(_ENCRYPTS.search(name)) or context.filters.get(name, name == "lfs" or not context.from_clone)
 
 
 def unfiltered(path: str, name: str, secrets: Sequence[bytes]) -> AttemptFailed:

@@ -38,7 +38,7 @@ class Start:
     committed: str = ""
     #: If the base has conflict markers, the commits that it merges. The result replaces it in the history.
     conflicted_parents: list[str] = field(default_factory=list)
-    #: For a delivery, the tip of the branch that the base is to replace.
+    #: For a delivery, the tip of the branch that the work is to land on.
     target: str = ""
     #: Where the whole line of work began.
     began: str = ""
@@ -80,9 +80,8 @@ class History:
     async def start(self, onto: str) -> Start:
         if onto:
             tip = await self._from_repository(f"refs/heads/{onto}")
-            commits = await self._commits_of(self._parents())
-            subject = f"Merge {', '.join(f'task {id[:8]}' for id in commits)} into {onto}"
-            return replace(await self._merge({"target": tip, **commits}, subject), target=tip, began=tip)
+            await self._commits_of(self._parents())
+            return Start(tip, target=tip, began=tip)
         if (checkpoint := self._assignment.checkpoint).commit_sha:
             await self._obtain(checkpoint.commit_sha, checkpoint.bundle_artifact_id)
             start = await self._resume(checkpoint)

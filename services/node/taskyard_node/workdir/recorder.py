@@ -56,6 +56,7 @@ class Recorder:
         self._person = f"{tree.context.author.name} <{tree.context.author.email}>".encode()
         # What each commit became. It stays so from round to round, whatever happens to the files meanwhile.
         self._kept: dict[tuple[str, ...], str] = {}
+        self._secrets: set[bytes] = set()
         self._left_out: set[str] = set()
         self._trees = {tree.base: tree.base_tree}
 
@@ -64,6 +65,9 @@ class Recorder:
         state, notes = await in_thread(self._task_git.state), list[str]()
         if final and state.operation:
             raise _unfinished(state.operation)
+        if not self._secrets.issuperset(secrets):
+            self._secrets.update(secrets)
+            self._kept.clear()
         screen = Screen(self._tree, self._task_git, secrets)
         chain = await self._chain(state, screen, secrets, squash, final) if state.head else None
         staging = None

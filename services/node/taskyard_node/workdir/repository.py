@@ -18,10 +18,9 @@ from taskyard.v1.artifact_service_pb2 import (
     ARTIFACT_KIND_PATCH,
     ArtifactKind,
 )
-from taskyard.v1.git_pb2 import GitContext
+from taskyard.v1.git_pb2 import Commit, GitContext, LineOfWork
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import (
-    FAILURE_CODE_INVALID_TASK,
     FAILURE_CODE_LIMIT_EXCEEDED,
     FAILURE_CODE_MERGE_CONFLICT,
     FAILURE_CODE_REPOSITORY_ERROR,
@@ -43,7 +42,6 @@ from taskyard_node.workdir.messages import describe
 from taskyard_node.workdir.pool import CheckoutFolder, CheckoutPool
 from taskyard_node.workdir.recorder import Chain, Draft, Recorder
 from taskyard_node.workdir.refs import Refs, refs_for
-from taskyard_node.workdir.remote import Remote
 from taskyard_node.workdir.screening import submodule_edited
 from taskyard_node.workdir.summary import list_commits, summarise
 from taskyard_node.workdir.worktree import CloneOf, Worktree
@@ -177,7 +175,7 @@ class RepositoryWorkdir(Workdir):
 
     async def line_start(self) -> str:
         """What the latest commit's whole line of work is measured from."""
-        return self._latest.line_start
+        return self.began if self._latest.commit == self.start.base else self._latest.line_start
 
     async def changed(self, old: str, new: str) -> list[str]:
         """The paths that differ between two commits."""
@@ -219,7 +217,7 @@ class RepositoryWorkdir(Workdir):
                 work, measured_from = self._latest, await self._measured_from()
                 result, line, bundle_id = await asyncio.gather(
                     self._summarise(measured_from, work.commit, "changes.patch"),
-                    list_commits(self.git, work.line_start, work.commit),
+                    self._list_commits(work),
                     self._bundle(work, measured_from, self._history.known(), ARTIFACT_KIND_BUNDLE),
                 )
                 whole = result
@@ -277,22 +275,6 @@ class RepositoryWorkdir(Workdir):
             bases.append(work.draft.chain.fork)
         return await self._history.combined(bases)
 
-    async def check_push(self, branch: str) -> Remote:
-        """Raise what a push is known to, before any checks are paid for."""
-        if not (remote := self._tree.clone.remote):
-            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, "This node has no repository to push to")
-        with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {remote}"):
-            await remote.check_push(branch)
-        return remote
-
-    async def push(self, branch: str) -> None:
-        """Move the branch forward to the latest commit. Raises BranchMoved if that would lose commits."""
-        tree, commit, remote = self._tree, self._latest.commit, await self.check_push(branch)
-        await self._refuse_conflicts(self._latest.draft.tree)
-        with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {remote}"):
-            lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, self._history.upstream)
-            await remote.push(tree.git_folder, commit, branch, lfs)
-
     async def _refuse_conflicts(self, tree: str) -> None:
         if self.start.conflicted_parents:
             self.conflicts = await self._history.conflicts_in(tree)
@@ -316,6 +298,15 @@ class RepositoryWorkdir(Workdir):
                 note := f"New files in the submodule {named([path], secrets)} were left out"
             ) not in self.notes:
                 self.notes.append(note)
+
+    async def _list_commits(self, work: _Work) -> LineOfWork:
+        chain = work.draft.chain
+        if chain.parents != [work.line_start] or chain.is_folded or work.commit == work.line_start:
+            return await list_commits(self.git, work.line_start, work.commit)
+        # The usual line is one commit that the node has just made.
+        subject = self._descriptions[work.line_start,].partition("\n")[0]
+        commit = Commit(sha=work.commit, subject=subject, author=self._context.author.name)
+        return LineOfWork(start_sha=work.line_start, commits=[commit], commit_count=1)
 
     def _checkpoint(self, work: _Work, bundle_id: str) -> Checkpoint:
         return Checkpoint(

@@ -141,7 +141,8 @@ class TaskGit:
             name = await git.text("index-pack", "--strict", pack)
             for suffix in (".pack", ".idx"):
                 pack.with_suffix(suffix).replace(self._tree.git_folder / f"objects/pack/pack-{name}{suffix}")
-            await git.run("cat-file", "-e", f"{head}^{{commit}}")
+            if await git.resolve(head) != head:
+                raise GitError("rev-parse", "HEAD is not a commit")
             await self._refuse_excess(head, known)
         except GitError as error:
             raise _damaged(error) from None

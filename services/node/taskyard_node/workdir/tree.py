@@ -166,6 +166,8 @@ class Tree:
             f"[user]\nname = {_value(author.name)}\nemail = {_value(author.email)}\n"
             f'[remote "origin"]\nurl = {_value(self._origin)}\nfetch = +refs/heads/*:{ORIGIN}*\n'
             "pushurl = /a-task-cannot-push\n"
+            # In a container the node's folder is another user's.
+            "uploadpack = git -c 'safe.directory=*' upload-pack\n"
         )
         for branch in (OWN_BRANCH, refs.base) if ORIGIN + refs.base in refs.shown else ():
             config += (

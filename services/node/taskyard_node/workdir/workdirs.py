@@ -88,10 +88,9 @@ class Workdirs:
     ) -> AsyncIterator[Workdir]:
         """A workdir with the attempt's starting point in it, removed when the block ends.
 
-        The assignment must hold all of its dependencies. `secrets` gives the values that no commit may hold,
-        besides the git credentials and the keys among its own repository's variables.
-        With `onto`, the start is that branch's tip with the dependencies merged
-        into it, ready for RepositoryWorkdir.push.
+        The assignment must hold all of its dependencies. `secrets` gives the values that no commit may add,
+        besides the git credentials and the keys among its own repository's variables. With `onto`, the start
+        is that branch's tip, and the dependencies' commits are at hand.
         """
 
         spec = assignment.spec

@@ -107,6 +107,8 @@ class Worktree:
                     f"The repository has more than {MAX_SUBMODULES} submodules: set submodules = false",
                 )
             commit = await clone.commit_of(parent.gitlinks[path])
+            if not clone.refs:
+                await clone.list_refs()
             git_folder = self._scratch / f"git-{len(self._submodules)}"
             tree = Tree(parent.path / path, git_folder, clone, self.tree.config, self.tree.context)
             self._submodules.append(tree)
