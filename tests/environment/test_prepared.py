@@ -113,7 +113,7 @@ async def test_a_detected_setup_puts_the_projects_tools_on_path_and_its_failure_
         "tool/package.json": '{"name": "tool", "version": "1.0.0", "bin": "tool.sh"}',
         "tool/tool.sh": "#!/bin/sh\necho ran\n",
     }
-    repo = site.repo('[env]\nnpm_config_offline = "true"', files)
+    repo = site.repo('[env]\nnpm_config_offline = "true"\nnpm_config_update_notifier = "false"', files)
     task = await site.run(repo, "tool", verify=["tool"])
     assert (task.result.output, tails(task), task.result.files_changed) == ("ran\n", ["ran\n"], [])
     assert "Detected npm" in await log_text(site.client, task)

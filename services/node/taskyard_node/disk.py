@@ -1,6 +1,7 @@
 """Keeps what a node stores for later tasks within its disk budget."""
 
 import asyncio
+import fcntl
 import os
 import shutil
 import subprocess
@@ -8,13 +9,13 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
 import structlog
 
-from taskyard_node.folders import in_thread, remove_tree
+from taskyard_node.folders import in_thread, opened, remove_tree, try_lock
 
 log = structlog.get_logger()
 
@@ -47,7 +48,10 @@ class Disk:
     def using(self, folder: Path, *, changes: bool = True) -> Iterator[None]:
         self._users[folder] += 1
         try:
-            yield
+            with ExitStack() as stack:
+                with suppress(FileNotFoundError):  # For the node to see, if this is `taskyard env`.
+                    fcntl.flock(stack.enter_context(opened(folder)), fcntl.LOCK_SH)
+                yield
         finally:
             self._users -= Counter([folder])
             with suppress(FileNotFoundError):
@@ -63,6 +67,13 @@ class Disk:
             self._trash.mkdir(mode=0o700, exist_ok=True)
             folder.rename(self._trash / uuid.uuid4().hex)
         self._changed.set()
+
+    def discard_if_unused(self, folder: Path) -> bool:
+        """Unless another process is using it."""
+        with opened(folder) as descriptor:
+            if is_unused := try_lock(descriptor):
+                self.discard(folder)
+        return is_unused
 
     async def run(self) -> NoReturn:
         while True:
@@ -87,9 +98,9 @@ class Disk:
         for folder in sorted(idle, key=lambda each: each.stat().st_mtime):
             if excess <= 0:
                 break
-            log.info("evicted", folder=str(folder.relative_to(self.root)), bytes=sizes[folder])
-            excess -= sizes[folder]
-            self.discard(folder)
+            if self.discard_if_unused(folder):
+                log.info("evicted", folder=str(folder.relative_to(self.root)), bytes=sizes[folder])
+                excess -= sizes[folder]
         for folder in list(self._trash.glob("*")):
             await in_thread(remove_tree, folder)
         return measuring

@@ -35,6 +35,14 @@ def remove_tree(path: Path) -> None:
             subprocess.run(["rm", "-rf", path], capture_output=True)
 
 
+def discard(path: Path) -> None:
+    """Remove a file, a link or a folder."""
+    if path.is_dir() and not path.is_symlink():
+        remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 @contextmanager
 def opened(folder: str | Path, parent: int | None = None) -> Iterator[int]:
     """A folder's descriptor. It is never that of a link's target."""
@@ -101,6 +109,9 @@ def move_over(source: Path, target: Path) -> None:
     """Move a folder's entries into another, in place of any namesakes. No process may be using either."""
     for entry in source.iterdir():
         other = target / entry.name
+        for folder in (entry, other):  # A read-only one can be neither moved nor moved into.
+            if folder.is_dir() and not folder.is_symlink() and not os.access(folder, os.W_OK):
+                folder.chmod(folder.stat().st_mode | 0o700)
         if other.is_dir() and not other.is_symlink():
             if entry.is_dir() and not entry.is_symlink():
                 move_over(entry, other)

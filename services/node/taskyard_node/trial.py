@@ -91,7 +91,7 @@ class Trial:
         async with (
             self.preparer.ready(workdir.worktree, workdir.began, Inputs(), for_checks=False) as prepared,
             self.owner.confine(replace(prepared.access, shared_network=bool(services))) as confinement,
-            services.running(confinement, {}) as stopped,
+            services.running(confinement, prepared.access, {}) as stopped,
         ):
             for failure in filter(None, (prepared.failure, stopped)):
                 self.owner.note(for_people(failure, 700))

@@ -133,7 +133,7 @@ class RepositoryWorkplace(Workplace):
             )
             await self.stop()
             self._running = AsyncExitStack()
-            starting = services.running(attempt.confinement, self._services_env)
+            starting = services.running(attempt.confinement, attempt.access, self._services_env)
             if failure := await self._running.enter_async_context(starting):
                 message = f"It did not come up: {for_people(failure, 1000)}"
                 if is_unchanged and start.base == self._workdir.began:

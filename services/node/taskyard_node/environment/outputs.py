@@ -99,8 +99,8 @@ def collect(
             part = BUILT
         elif "/" in path and (size := _count(source, room)) <= room:
             part, room = SMALL, room - size
-        if source.is_symlink() or not source.is_dir() or any(source.iterdir()):
-            kept.append(path)  # An empty folder is there for the task's own files.
+        if not is_empty_folder(source):
+            kept.append(path)
         _move(source, into / part / "work" / path)
     edited = [path for path in edited if _is_plain_file(checkout.work / path)]
     for path in edited:
@@ -119,6 +119,11 @@ def collect(
         relocated=_naming(into, str(checkout.path)) if relocates else [],
     )
     return Outputs(into, manifest)
+
+
+def is_empty_folder(path: Path) -> bool:
+    """A setup makes one for the task's own files, so it must not be ignored."""
+    return not path.is_symlink() and path.is_dir() and not any(path.iterdir())
 
 
 def _is_plain_file(path: Path) -> bool:

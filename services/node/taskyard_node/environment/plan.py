@@ -7,10 +7,12 @@ from functools import cached_property
 
 from taskyard_node.config import NodeConfig
 from taskyard_node.environment.detect import MANIFESTS, recipe_for
-from taskyard_node.environment.patterns import Patterns
+from taskyard_node.environment.links import resolve
+from taskyard_node.environment.patterns import Patterns, exactly
 from taskyard_node.environment.recipe import Recipe
 from taskyard_node.environment.rules import RULES_FILE, Rules, read_rules
-from taskyard_node.environment.snapshot import Snapshot
+from taskyard_node.environment.snapshot import GITLINK, SYMLINK, Snapshot
+from taskyard_node.sandbox.paths import lineage
 from taskyard_node.workdir import RepositoryConfig
 
 
@@ -72,10 +74,25 @@ def read_plan(snapshot: Snapshot, config: NodeConfig, table: RepositoryConfig) -
     return replace(_plan(allowed, snapshot, is_trusted=False), notes=(note,) if left_out else ())
 
 
+def _behind(inputs: Sequence[str], snapshot: Snapshot) -> list[str]:
+    """Patterns for what these reach through links, and for the submodules that they may reach into."""
+    patterns, found = Patterns(inputs), set[str]()
+    for path, entry in snapshot.entries.items():
+        if entry.mode in (SYMLINK, GITLINK):
+            leads_in = any(line.lstrip("/").startswith(f"{path}/") for line in inputs)
+            at_any_depth = any("*" in line.rpartition("/")[0] or "/" not in line[:-1] for line in inputs)
+            if path in patterns or leads_in or (entry.mode == GITLINK and at_any_depth):
+                found.update(resolve(snapshot, path))
+    found |= {step for path in found for step in lineage(path) if step in snapshot.entries}
+    return [exactly(path) for path in sorted(found) if path.partition("/")[0] not in ("", ".", "..")]
+
+
 def _plan(rules: Rules, snapshot: Snapshot, is_trusted: bool) -> Plan:
     recipe, entries = recipe_for(rules, snapshot), snapshot.entries
     if not is_trusted:  # On PATH, the repository's files could stand in for the agent's own programs.
         recipe = replace(recipe, path=(), env={})
+    if rules.inputs and recipe.setup:
+        recipe = replace(recipe, inputs=(*rules.inputs, *_behind(rules.inputs, snapshot)))
     digest = hashlib.sha256()
     if recipe.setup:
         for path in entries if recipe.inputs is None else Patterns(recipe.inputs).among(entries):

@@ -254,7 +254,8 @@ class Preparer:
         async with self._owner.confine(replace(access, is_setup=True)) as confinement:
             ran = await run_command(self._owner, confinement, name, shell(command))
         added, edited = await worktree.additions()
-        worktree.tree.ignore(set(added) - set(added_before))
+        new = set(added) - set(added_before)
+        worktree.tree.ignore(path for path in new if not outputs.is_empty_folder(worktree.path / path))
         for path in set(edited) - set(edited_before):
             if (worktree.path / path).exists():
                 worktree.tree.edited_by_setup[path] = (worktree.path / path).lstat().st_ctime_ns

@@ -3,21 +3,22 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from taskyard.limits import MIB
 from taskyard.v1.task_pb2 import CheckRun
-from taskyard_node.contract import Confinement, Process
+from taskyard_node.contract import Access, Confinement, Process
 from taskyard_node.environment.commands import TAIL_LENGTH, Owner, shell
 from taskyard_node.environment.rules import Service
-from taskyard_node.folders import try_lock
+from taskyard_node.folders import discard, in_thread, try_lock
 from taskyard_node.pipes import Tail, communicate, describe_exit
 
 LOG_LENGTH = MIB
 # The wrapper outlives the command, or a server that went into the background would be ended with it.
 _WRAPPER = '/bin/sh -c "$1" 2>&1 </dev/null; echo $? >&2; while sleep 3600; do :; done'
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_SECONDS_TO_BIND = 5
 
 
 class Services:
@@ -28,23 +29,46 @@ class Services:
         self.logs: dict[str, Tail] = {}
         #: What has gone wrong with them, until someone takes it to tell the agent.
         self.news: list[str] = []
+        # What their first start added to a HOME and its TMPDIR.
+        self._data: dict[Path, set[Path]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._services)
 
     @asynccontextmanager
     async def running(
-        self, confinement: Confinement, env: Mapping[str, str], suffix: str = ""
+        self, confinement: Confinement, access: Access, env: Mapping[str, str], suffix: str = ""
     ) -> AsyncIterator[CheckRun | None]:
         """Starts each once the one before is ready. Gives the failure of one that never was."""
+        if data := self._data.get(access.tmp):
+            async with self._start(confinement, access, env, suffix) as failure:
+                if not failure:
+                    yield None
+                    return
+            for path in data:  # A command such as initdb refuses a folder that it has made before.
+                await in_thread(discard, path)
+        before = {*access.tmp.iterdir(), *access.home.iterdir()}
+        async with self._start(confinement, access, env, suffix) as failure:
+            self._data[access.tmp] = {*access.tmp.iterdir(), *access.home.iterdir()} - before
+            yield failure
+
+    @asynccontextmanager
+    async def _start(
+        self, confinement: Confinement, access: Access, env: Mapping[str, str], suffix: str
+    ) -> AsyncIterator[CheckRun | None]:
         async with AsyncExitStack() as stack:
             for name, service in self._services.items():
                 self._owner.notice(f"Starting the service {name}: {service.run}")
                 argv = [*shell(_WRAPPER), "sh", service.run]
-                process = await stack.enter_async_context(confinement.spawn(argv, env=env))
                 log = self.logs.setdefault(name + suffix, Tail(LOG_LENGTH))
                 watched = _Watched(self._owner, name, log, self.news)
+                # Outside the sandbox another program may have the port, and answer in the service's place.
+                is_doubtful = not access.shown_at and await watched.seems_ready(confinement, service, env)
+                process = await stack.enter_async_context(confinement.spawn(argv, env=env))
                 stack.callback(asyncio.create_task(watched.follow(process)).cancel)
+                if is_doubtful:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(watched.ended.wait(), _SECONDS_TO_BIND)
                 if failure := await watched.until_ready(confinement, service, env):
                     yield failure
                     return
@@ -57,6 +81,10 @@ class _Watched:
         self._output = owner.secrets.redactor.stream()
         self._status: int | None = None
         self._is_up = False
+        self.ended = asyncio.Event()
+
+    async def seems_ready(self, confinement: Confinement, service: Service, env: Mapping[str, str]) -> bool:
+        return bool(service.ready and await self._passes(confinement, service.ready, env, Tail(1), 0))
 
     async def follow(self, process: Process) -> None:
         async def keep(text: str) -> None:
@@ -111,6 +139,7 @@ class _Watched:
             self._news.append(news := self._log.after(f"The service {self._name} {describe_exit(status)}"))
             self._owner.note(news)
         self._status = self._status or status
+        self.ended.set()
 
     def _failure(self, status: int, why: str) -> CheckRun:
         self._log.add(self._output.flush())

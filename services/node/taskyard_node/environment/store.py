@@ -43,7 +43,7 @@ class Store:
     def sweep(self) -> None:
         for folder in self._root.glob("*"):
             if not (folder / MANIFEST).exists():
-                self._disk.discard(folder)
+                self._disk.discard_if_unused(folder)
 
     async def close(self) -> None:
         await asyncio.gather(*self._saving, return_exceptions=True)

@@ -53,7 +53,7 @@ class CheckRunner:
             async with AsyncExitStack() as stack:
                 confinement = await stack.enter_async_context(self._owner.confine(access))
                 if failure := await stack.enter_async_context(
-                    self._services.running(confinement, {}, "-checks")
+                    self._services.running(confinement, access, {}, "-checks")
                 ):
                     return [*ran, failure]
                 for check in checks[len(ran) :]:

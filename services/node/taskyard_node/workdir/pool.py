@@ -40,8 +40,10 @@ class CheckoutFolder:
         #: The .gitattributes files under which the tracked files were written.
         self.attributes: frozenset[bytes] | None = None
         self.contents: Contents | None = None
-        self._held: set[str] = set()
-        self._sealed_at = self._recycled_at = 0
+        self.commit = ""
+        # A file keeps its ctime when its folder is renamed, so each must also be the one that was put there.
+        self._held: dict[str, tuple[int, int]] = {}
+        self._sealed_at = 0
         self._is_shared = False
 
     def hold(self, contents: Contents | None) -> None:
@@ -51,8 +53,8 @@ class CheckoutFolder:
         with opened(self.path) as top:
             if self._held:
                 self._remove_held(top, "")
-        self.contents, self._held, self._is_shared = contents, set(), False
-        self._refill()
+        self.contents, self._held, self._is_shared = contents, {}, False
+        self.refill()
 
     def seal(self) -> None:
         """Call it between the node's last write and a task's first."""
@@ -74,7 +76,7 @@ class CheckoutFolder:
             remove_tree(folder)
             folder.mkdir()
         self.index.unlink(missing_ok=True)
-        self.contents, self._held, self._is_shared = None, set(), False
+        self.contents, self._held, self._is_shared = None, {}, False
 
     async def recycle(self, clone: Path, share: Callable[[Path], bool]) -> None:
         self.path.chmod(0o700)
@@ -84,7 +86,7 @@ class CheckoutFolder:
         await in_thread(self._scrub, await git.fields("ls-files", "-z"))
         if await in_thread(self.open_up, share):
             await git.run("update-index", "-q", "--ignore-missing", "--refresh", ok=(0, 1))
-        self._recycled_at = self._sealed_at = self._now()
+        self._sealed_at = self._now()
 
     def open_up(self, share: Callable[[Path], bool]) -> bool:
         """Change the files' rights now if the first process would, since that looks like a task's edit.
@@ -96,8 +98,9 @@ class CheckoutFolder:
 
     def _scrub(self, tracked: list[str]) -> None:
         files = {f"work/{path}" for path in tracked}
-        self._held -= files
-        files |= self._held
+        for path in files & self._held.keys():
+            del self._held[path]
+        files.update(self._held)
         folders, level = {"work", "tools"}, files
         while level := {path.rpartition("/")[0] for path in level} - folders - {""}:
             folders |= level
@@ -106,7 +109,7 @@ class CheckoutFolder:
                 _remove(name, top, self.path / name)
             for name in ("work", "tools"):
                 self._scrub_folder(name, top, name, files, folders)
-        self._refill()
+        self.refill()
 
     def _scrub_folder(
         self, name: str, parent: int, path: str, files: Container[str], folders: Container[str]
@@ -121,27 +124,31 @@ class CheckoutFolder:
                         if below in folders or below in self._held:
                             self._scrub_folder(entry.name, folder, below, files, folders)
                             continue
-                    elif below in files and entry.stat(follow_symlinks=False).st_ctime_ns < self._sealed_at:
+                    elif below in files and self._is_untouched(below, entry.stat(follow_symlinks=False)):
                         continue
                     self._is_shared &= below not in files
                     _remove(entry.name, folder, self.path / below)
+
+    def _is_untouched(self, path: str, status: os.stat_result) -> bool:
+        return status.st_ctime_ns < self._sealed_at and self._held.get(path) in (None, _identity(status))
 
     def _remove_held(self, folder: int, prefix: str) -> None:
         """What git has written since is the commit's."""
         with os.scandir(folder) as entries:
             for entry in list(entries):
-                held = prefix + entry.name in self._held
+                held = self._held.get(prefix + entry.name)
                 if entry.is_dir(follow_symlinks=False):
                     with opened(entry.name, folder) as inner:
                         self._remove_held(inner, f"{prefix}{entry.name}/")
                         if held and not os.listdir(inner):  # noqa: PTH208
                             os.rmdir(entry.name, dir_fd=folder)
-                elif held and entry.stat(follow_symlinks=False).st_ctime_ns <= self._recycled_at:
+                elif held and held == _identity(entry.stat(follow_symlinks=False)):
                     os.unlink(entry.name, dir_fd=folder)
 
-    def _refill(self) -> None:
-        if self.contents:
-            self._held |= self.contents.copy_into(self.path)
+    def refill(self) -> None:
+        """Put back what is missing of the contents. It blocks."""
+        for path in self.contents.copy_into(self.path) if self.contents else ():
+            self._held[path], self._is_shared = _identity(os.lstat(f"{self.path}/{path}")), False
 
     def _now(self) -> int:
         """By the file system's clock, which is coarser than the process's."""
@@ -204,6 +211,10 @@ async def _first_usable(idle: list[asyncio.Task[CheckoutFolder | None]]) -> Chec
         if (folder := ready[-1].result()) and folder.path.exists():
             return folder
     return None
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_ino, status.st_mtime_ns
 
 
 def _reset(folder: int, status: os.stat_result) -> None:

@@ -88,6 +88,13 @@ class Recorder:
             notes.append(f"Left out {named(left_out, secrets)}, which came from `copy` or the setup")
         if final:
             notes += await self._left_aside(state, secrets)
+            if written := await self._tree.written_among_setups():
+                kept = await self._git.fields("ls-tree", "-r", "-z", "--name-only", captured.tree)
+                if lost := sorted(set(written).difference(kept)):
+                    notes.append(
+                        f"Left out {named(lost, secrets)}, which the task wrote among the setup's files: "
+                        "have it run `git add --force` on those that belong to its work"
+                    )
         return Draft(captured.tree, chain, notes)
 
     async def commit(self, draft: Draft, description: str) -> str:

@@ -29,6 +29,7 @@ _PLATFORM = "ignorecase = true\nprecomposeunicode = true\n" if sys.platform == "
 _LFS_FILTER = (("filter.lfs.process", "git-lfs filter-process"), ("filter.lfs.required", "true"))
 # Git would wait for ever on a .gitignore that a task has made a named pipe.
 _SCAN_SECONDS = 120
+_MOST_PATHSPECS = 1000
 
 
 class Tree:
@@ -100,6 +101,11 @@ class Tree:
         self.base_tree, self.gitlinks, self.wants_lfs = layout.tree, layout.gitlinks, layout.wants_lfs
         self.layout, self.attributes = layout, layout.attributes
         await _pass_over(git, self.gitlinks)
+
+    async def drops_files(self, commit: str) -> bool:
+        """Whether the index has files that the commit lacks."""
+        options = ("--cached", "--name-only", "--diff-filter=A")
+        return bool(await self.git_for(self.index).run("diff-index", *options, commit))
 
     async def move_index(self, index: Path, tree: str) -> set[str]:
         """Have a copy of the index describe another tree. Gives that tree's submodules."""
@@ -242,6 +248,15 @@ class Tree:
         with self._ignored.open("ab") as file:
             file.write(os.fsencode("".join(patterns)))
         self._made_by_setup |= dict.fromkeys(paths, self._ignored.stat().st_mtime_ns)
+
+    async def written_among_setups(self) -> list[str]:
+        """The task's files that are ignored only because the setup made them or their folder."""
+        if not (made := [path for path in self._made_by_setup if path not in self.withheld]):
+            return []
+        git = self.git_for(self.index).with_env(GIT_LITERAL_PATHSPECS="1")
+        options = ("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore", "--")
+        paths = await git.fields(*options, *made[:_MOST_PATHSPECS])
+        return await in_thread(list, filterfalse(self.is_withheld, paths))
 
     def is_withheld(self, path: str) -> bool:
         """Whether a new file came from `copy`, or from the setup and the task has not written it since."""

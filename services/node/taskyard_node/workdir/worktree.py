@@ -50,12 +50,16 @@ class Worktree:
         folder, tree = self.folder, self.tree
         # Until the checkout is whole, the pool must not trust its index.
         earlier, folder.attributes, self.commit = folder.attributes, None, commit
+        # Such a file may have stood where the contents belong.
+        drops_files = folder.contents and folder.commit != commit and await tree.drops_files(commit)
         await tree.check_out(commit)
         if earlier not in (None, tree.attributes):  # Files that git left alone would be converted otherwise.
             await in_thread(folder.empty)
             await tree.check_out(commit)
+        elif drops_files:
+            await in_thread(folder.refill)
         await _add_lfs_content(tree, upstream)
-        folder.attributes = tree.attributes
+        folder.attributes, folder.commit = tree.attributes, commit
 
     async def hand_over(self, origin: str, clone_of: CloneOf, refs: Refs) -> None:
         """Add the submodules, and give the task its git folders."""
