@@ -1,4 +1,4 @@
-"""From a submit to the first call of the model, beside starting the real Codex by hand in a ready checkout."""
+"""From a submit to the first model call, beside starting the real Codex by hand in a ready checkout."""
 
 import asyncio
 import os

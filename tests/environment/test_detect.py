@@ -421,3 +421,10 @@ def test_malformed_manifests_are_left_to_the_tools(table, words, noise):
     for files in (shaped, *(dict.fromkeys(case[0], noise) for case in CASES.values())):
         found = recipe(files)
         assert read_rules(MemorySnapshot({"taskyard.toml": to_toml(found, [])}), {}).inputs == found.inputs
+
+
+def test_a_project_that_tests_with_all_its_extras_gets_them():
+    files = {"pyproject.toml": PROJECT + "optional-dependencies.bson = ['pymongo']", "uv.lock": ""}
+    for command, expected in (("uv run pytest", False), ("uv run --all-extras pytest", True)):
+        recipe = recipe_for(Rules(), MemorySnapshot(files | {"Justfile": f"test:\n    {command}\n"}))
+        assert ("--extra bson" in recipe.setup) is expected

@@ -27,7 +27,9 @@ _PYTEST_FILES = (
     "tests/conftest.py",
     "test/conftest.py",
 )
+_TASK_FILES = ("Justfile", "justfile", "Makefile")
 MANIFESTS = [
+    *_TASK_FILES,
     *("*requirements*.txt", "*requirements*.in", "**/requirements/*.txt", "**/requirements/*.in"),
     *(
         "tox.ini",
@@ -45,6 +47,7 @@ _MAIN = ("", "base", "common", "main", "default")
 _TEST = ("test", "tests", "testing", "pytest", "unittest", "unit-tests")
 _DEV = ("dev", "develop", "development", "devel", "local")
 _PYTEST = re.compile(r"(?im)^\s*pytest\b")
+_ALL_EXTRAS = re.compile(r"--all-extras\b.*\bpytest\b")
 _SAMPLE = 3
 
 
@@ -118,6 +121,8 @@ class Needs:
         dev = _requirement_files(tree, folder, _DEV)
         if not self.extras and not tests and not set(self.groups) - {"dev"}:
             self.extras = [name for name in extras if name.lower() in _DEV]
+        if locked and any(_ALL_EXTRAS.search(tree.text(folder, name)) for name in _TASK_FILES):
+            self.extras = list(extras)
         self.extras, self.groups = (
             [n for n in names if n not in rivals] for names in (self.extras, self.groups)
         )
