@@ -119,7 +119,7 @@ async def _continue_line(client: "AsyncClient", spec: TaskSpec) -> None:
         followed = await client.get(spec.follows)
     except TaskyardError:
         return  # Submitting it says what is wrong, and where in a batch.
-    if followed.spec.git.branch:
+    if spec.git.branch or followed.spec.git.branch:
         spec.git.branch = followed.spec.git.branch
 
 

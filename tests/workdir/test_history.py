@@ -196,6 +196,8 @@ async def test_a_new_git_init_keeps_the_files(rig, repo):
             "",
             "Make the scheduler stop handing out tasks to nodes that are draining",
         ),
+        ("Fix it", "Done, updated the README.", "Update the README"),
+        ("Fix it", "Finished orders are now listed first", "Finished orders are now listed first"),
         ("", "", "Apply a task's changes"),
     ],
 )
@@ -264,3 +266,13 @@ async def test_random_git_work_merges_as_it_does_with_plain_git(rig, repo, start
     for clone, tip in ((plain, "taskyard"), (repo, result.commit_sha)):
         git(clone, "merge", "-q", "-m", "Land", tip)
     assert _shape(repo, "main", known) == _shape(plain, "main", known)
+
+
+async def test_a_fast_forward_is_work_that_survives_a_checkpoint(rig, repo, start):
+    async with rig.open(repo, ref=start, task_id="one") as workdir:
+        shell(workdir.path, "git merge origin/side")
+        checkpoint = await workdir.snapshot()
+    result = await rig.work(
+        repo, "true", ref=start, task_id="one", checkpoint=checkpoint, node=rig.new_node()
+    )
+    assert (result.base_sha, result.commit_sha) == (start, git(repo, "rev-parse", "side"))

@@ -170,3 +170,20 @@ async def test_a_plain_folder_comes_back_the_same(rig):
     async with rig.open(node=rig.new_node(), checkpoint=checkpoint) as workdir:
         assert shell(workdir.path, listing).splitlines()[1:] == before.splitlines()[1:]
         assert git(workdir.path, "rev-parse", "--git-dir") == ".git"
+
+
+async def test_a_task_can_take_in_the_base_branchs_lfs_files(rig, repo):
+    need("git-lfs")
+    git(repo, "lfs", "install", "--local")
+    start = commit(repo, {".gitattributes": "*.bin filter=lfs -text\n"})
+    commit(repo, {"theirs.bin": "theirs\n"})
+    first = await rig.work(repo, f"echo mine > mine.bin; {SAVE}; git rebase main", ref=start)
+    assert first.files_changed == ["mine.bin"]
+    async with rig.open(repo, after=[first], node=rig.new_node()) as workdir:
+        assert shell(workdir.path, "cat mine.bin theirs.bin") == "mine\ntheirs"
+
+
+@pytest.mark.parametrize("setting", ["sparse-checkout set --sparse-index src", "update-index --split-index"])
+async def test_how_the_task_keeps_its_index_changes_nothing(rig, repo, setting):
+    result = await rig.work(repo, f"git {setting}; touch a.log; git add -Nf a.log")
+    assert result.files_changed == ["a.log"]

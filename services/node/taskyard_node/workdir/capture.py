@@ -16,7 +16,7 @@ from taskyard.git import nul_separated
 from taskyard.limits import KIB
 from taskyard_node.folders import in_thread, remove_tree
 from taskyard_node.sandbox.paths import lineage
-from taskyard_node.workdir.files import Copied, copy_out
+from taskyard_node.workdir.files import Copied, copy_out, status_inside
 from taskyard_node.workdir.filters import LFS_POINTER, filters_of, is_required, unfiltered
 from taskyard_node.workdir.objects import Change, changes
 from taskyard_node.workdir.task_git import Staged
@@ -64,6 +64,8 @@ async def capture(
             )
             gone |= staged.removed.intersection(ignored) - gitlinks
         paths = {*edited, *new, *placeholders} - gone
+        hidden = {path for path in staged.hidden & paths if not status_inside(tree.path, path)}
+        paths -= hidden
         if aborting or staged.unmerged:
             paths, gone = paths - staged.paths, gone - staged.paths
         left_out = sorted(forced - new)

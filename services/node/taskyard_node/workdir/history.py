@@ -63,7 +63,7 @@ class History:
         #: Commits that came from the repository itself.
         self.upstream: set[str] = set()
         self.notes: list[str] = []
-        #: The branch that was checked out at submission, if another is by now.
+        #: A delivery's branch, or the one that was checked out at submission if another is by now.
         self.branch = ""
         self._own = ""
         self._bundled_refs: dict[str, str] = {}
@@ -80,6 +80,7 @@ class History:
     async def start(self, onto: str) -> Start:
         if onto:
             tip = await self._from_repository(f"refs/heads/{onto}")
+            self.branch = onto
             await self._commits_of(self._parents())
             return Start(tip, target=tip, began=tip)
         if (checkpoint := self._assignment.checkpoint).commit_sha:

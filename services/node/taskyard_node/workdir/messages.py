@@ -14,7 +14,7 @@ _DANGLING = re.compile(
 )
 # What agents say around a summary.
 _CHATTER = re.compile(
-    r"(?:(?:all )?done|perfect|great|excellent|sure|ok(?:ay)?|finished)\b[\s,.!:\u2014-]*"
+    r"(?:(?:all )?done|perfect|great|excellent|sure|ok(?:ay)?|finished)(?:[,.!:]+| ?\u2014| -)\s*"
     r"|(?:here(?:'s| is| are)|let me|the task is|summary\b|everything (?:is|passes|works)).*"
     r"|(?:all |the )?(?:\d+ )?(?:tests?|checks?) (?:now |are |still )*pass.*",
     re.IGNORECASE,
@@ -46,7 +46,7 @@ def describe(prompt: str, answer: str) -> str:
     summary = _prose(answer)
     if said := _first_statement(summary):
         verb, space, rest = _SPEAKER.sub("", said).partition(" ")
-        verb = verb.capitalize() if _SPEAKER.match(said) else verb
+        verb = verb.capitalize() if verb.isalpha() and verb.islower() else verb
         sentence, body = _IMPERATIVES.get(verb, verb) + space + rest, summary
     else:
         body = said = prompt.partition("\n")[0].strip()

@@ -63,7 +63,7 @@ def refs_of(clone: Clone) -> Refs:
 async def refs_for(
     spec: TaskSpec, clone: Clone, git: Git, branch: str, unpack_source: Callable[[], Awaitable[object]]
 ) -> Refs:
-    """`branch` is the base branch, where that is known already."""
+    """`branch` is the base branch, where the node knows better than the spec."""
     context, current = spec.git, dict(refs_of(clone).current)
     shown = dict(current)
     if context.from_clone:
@@ -87,7 +87,9 @@ async def refs_for(
         checked_out = clone.default_branch
         default = first_known(context.default_branch, checked_out, "main", "master", context.branch)
     named = checked_out if spec.ref in ("", "HEAD") else spec.ref.removeprefix(HEADS)
-    base = first_known(branch, context.branch, named, named.removeprefix("origin/"), default)
+    # A follow-up's own ref may be a branch that only holds its line's commits.
+    guesses = (branch, context.branch, named, named.removeprefix("origin/"))
+    base = first_known(*([context.branch] if joins_own_ref(spec) else guesses), default)
     for name in filter(None, (base, default)):
         if tip := shown.get(ORIGIN + name):
             shown.setdefault(HEADS + name, tip)

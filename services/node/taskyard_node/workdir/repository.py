@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
 from taskyard.bundles import WORK_REF, new_lfs_objects, write_bundle
-from taskyard.git import Git
+from taskyard.git import Git, GitError
 from taskyard.git_context import read_settings
 from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.v1.artifact_service_pb2 import (
@@ -113,7 +113,7 @@ class RepositoryWorkdir(Workdir):
     async def prepare(self, onto: str) -> None:
         tree, history, assignment, opened_at = self._tree, self._history, self._assignment, time.monotonic()
         start = self.start = await history.start(onto)
-        learning = asyncio.create_task(self._learn_context(opened_at, onto))
+        learning = asyncio.create_task(self._learn_context(opened_at))
         try:
             await self.worktree.check_out(start.head, sorted(history.upstream))
             await learning
@@ -132,6 +132,8 @@ class RepositoryWorkdir(Workdir):
         self._latest = _Work(
             Draft(tree.base_tree, Chain(tree.base_tree, [start.head])), start.head, self.began
         )
+        if tree.wants_lfs and tree.config.lfs and not onto:
+            await self._fetch_base_lfs()
         tree.apply_ignore_rules()
         if start.work not in ("", start.head):
             await tree.apply(start.work)
@@ -140,22 +142,28 @@ class RepositoryWorkdir(Workdir):
         await self.worktree.hand_over(assignment.spec.source.origin, self.repository.clone_of, self.refs)
         self.notes += [*history.notes, *self.worktree.notes]
 
-    async def _learn_context(self, since: float, onto: str) -> None:
+    async def _learn_context(self, since: float) -> None:
         clone, context, history = self.repository.clone, self._context, self._history
         if clone.local and clone.local.own.is_dir() and not context.from_clone:
             context.MergeFrom(await read_settings(Git.as_user(clone.local.own), clone.local.common))
             context.from_clone = True
         if cause := await clone.refresh(since):
             self.notes.append(f"The tags and branches may be out of date: {cause}")
-        branch = onto or history.branch
-        self.refs = await refs_for(self._assignment.spec, clone, self.git, branch, history.unpack_source)
-
-    def _lfs_sources(self) -> list[str]:
-        """The commits whose LFS content the server has, with those that the work has merged."""
-        merged = {self._latest.line_start, self._latest.draft.chain.fork} & set(
-            self.repository.clone.refs.values()
+        self.refs = await refs_for(
+            self._assignment.spec, clone, self.git, history.branch, history.unpack_source
         )
-        return sorted(self._history.upstream | merged)
+
+    async def _fetch_base_lfs(self) -> None:
+        """So that the task can merge the base branch. It can do all else without."""
+        clone = self.repository.clone
+        with suppress(GitError):
+            await clone.fetch_lfs(
+                sorted(self.refs.base_tips() & {*clone.refs.values()} - self._history.upstream)
+            )
+
+    def _merged(self, work: _Work) -> set[str]:
+        """The repository's own commits that the work has taken in."""
+        return {work.line_start, work.draft.chain.fork} & {*self.repository.clone.refs.values()}
 
     @asynccontextmanager
     async def fresh_checkout(self, commit: str) -> AsyncIterator[Worktree]:
@@ -169,7 +177,7 @@ class RepositoryWorkdir(Workdir):
                     folder, scratch, repository.clone, repository.config, self._context, self._tree.git_folder
                 )
                 worktree.tree.apply_ignore_rules()
-                await worktree.check_out(commit, self._lfs_sources())
+                await worktree.check_out(commit, sorted(self._history.upstream | self._merged(self._latest)))
                 await worktree.hand_over(self._assignment.spec.source.origin, repository.clone_of, self.refs)
             yield worktree
 
@@ -326,6 +334,8 @@ class RepositoryWorkdir(Workdir):
 
     async def _bundle(self, work: _Work, base: str, known: set[str], kind: ArtifactKind.ValueType) -> str:
         start, chain, commit = self.start, work.draft.chain, work.commit
+        if self._tree.wants_lfs:  # Whoever gets the bundle fetches the content of what it leaves out.
+            known = known | self._merged(work)
         if commit in known and base in known:
             return ""
         tree, bundle = self._tree, self._folder / "commits.bundle"

@@ -59,6 +59,8 @@ class Staged:
     unmerged: set[str] = field(default_factory=set)
     moved_submodules: set[str] = field(default_factory=set)
     paths: set[str] = field(default_factory=set)
+    #: Not differences, but the files that a sparse checkout hides.
+    hidden: set[str] = field(default_factory=set)
 
 
 class TaskGit:
@@ -111,6 +113,9 @@ class TaskGit:
             return staged
         try:
             fields = await self._git.fields("diff-index", "--cached", "--raw", "-z", tree, "--")
+            if status_inside(self._work, ".git/info/sparse-checkout"):
+                listing = await self._git.fields("ls-files", "-z", "-t")
+                staged.hidden = {row[2:] for row in listing if row.startswith("S ")}
         except GitError as error:
             raise _damaged(error) from None
         finally:
