@@ -1,0 +1,62 @@
+"""An installation of the release, with work under way, goes on under this code."""
+
+import os
+import subprocess
+
+import pytest
+
+from taskyard.v1.task_pb2 import CHECK_VERDICT_UNSPECIFIED, CHECK_VERDICT_VERIFIED
+from tests.node.helpers import completed, log_text, script, shell_config, wait_for_file
+from tests.support.programs import ROOT, missing, need
+from tests.support.repos import git, make_repo
+from tests.support.waiting import eventually
+
+RELEASE = "dbfa1b6"
+SOURCES = ("sdk", "cli", "integrations", "services/gateway", "services/node", "services/scheduler")
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The PYTHONPATH of the release's code."""
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", RELEASE, *SOURCES], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        missing(f"this clone lacks the commit {RELEASE}")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return os.pathsep.join(str(folder / each) for each in SOURCES)
+
+
+@pytest.mark.both_stores
+async def test_stored_and_unfinished_work_goes_on(new_yard, released, tmp_path):
+    need("bwrap")
+    yard, repo = new_yard(), make_repo(tmp_path / "app")
+    own, yard.env["PYTHONPATH"] = yard.env["PYTHONPATH"], released
+    table = f'[repositories."{repo}"]\nsetup = "touch prepared"\ncaches = ["CACHE"]'
+    node = yard.start().start_node(shell_config(tmp_path, "drain_seconds = 0", table))
+
+    def task(text, **fields):
+        return script(text, repo=str(repo), verify=["test -e prepared"], **fields)
+
+    async with yard.client() as client:
+        done = await completed(client, task("echo one > a; echo kept > $CACHE/file; echo logged"))
+        assert done.result.receipt.verdict == CHECK_VERDICT_UNSPECIFIED
+        running = await client.submit(task(f"echo run >> b; {wait_for_file(tmp_path / 'go')}"))
+        held = await client.submit(task("cat a b > c", after=[done.id, running.id], approval=True))
+        await eventually(lambda: any(yard.folder.glob("node-*/workdirs/attempts/*/work/b")))
+    for service in (node, yard.gateway, yard.scheduler):
+        service.stop()
+
+    yard.env["PYTHONPATH"] = own
+    (tmp_path / "go").touch()
+    for service in (yard.scheduler, yard.gateway, node):
+        service.env["PYTHONPATH"] = own
+        service.start()
+    async with yard.client() as client:
+        assert (await client.get(done.id)).result == done.result and "logged" in await log_text(client, done)
+        await client.approve(held.id)
+        assert (await completed(client, held)).result.receipt.verdict == CHECK_VERDICT_VERIFIED
+        follow_up = await completed(client, (await client.amend(done.id, "cat a $CACHE/file")).task)
+        assert follow_up.result.output == "one\nkept\n"
+    for each in (done, held):
+        yard.cli("merge", each.id, "--into", "main")
+    assert git(repo, "show", "main:c") == "one\nrun\nrun"
