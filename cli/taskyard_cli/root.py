@@ -16,7 +16,7 @@ _SECTIONS = {
     "Start": "up init console doctor env",
     "Submit work": "run submit pipeline schedule",
     "Look at a task": "get wait logs events explain diff fetch artifacts",
-    "Act on a task": "cancel approve reject retry amend assign merge",
+    "Act on a task": "cancel approve reject retry amend assign rebase merge",
     "Look at the project": "list status nodes deadletter export",
     "Connect other systems": "bridge mcp participant webhook",
     "Run one process": "scheduler gateway node runner",

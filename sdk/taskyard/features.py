@@ -2,5 +2,7 @@
 
 # Its deliveries give a verdict, and land no more than was approved.
 LANDING = "landing"
+# It acts on TaskSpec.rebase.
+REBASE = "rebase"
 
-FEATURES = frozenset({LANDING})
+FEATURES = frozenset({LANDING, REBASE})

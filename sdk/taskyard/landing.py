@@ -1,18 +1,36 @@
 """What the scheduler, nodes and clients agree on about a delivery."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 from taskyard.errors import quoted
-from taskyard.v1.task_pb2 import CHECK_VERDICT_CHECKS_CHANGED, Receipt, Result
+from taskyard.v1.task_pb2 import CHECK_VERDICT_CHECKS_CHANGED, Receipt, Result, TaskSpec
 
 # Works out what a branch would gain, on any node that may read the repository.
 PREVIEW_EXECUTOR = "taskyard/preview"
 # On a preview or a rebase that serves a delivery. The value is the delivery's id.
 DELIVERY_LABEL = "taskyard/delivery"
 
-_MOST_NAMED = 20
+_MOST_NAMED = 10
 _TAIL = 600
+
+
+def is_rebase(spec: TaskSpec) -> bool:
+    """An amendment's follow-up copies the spec, and follows the rebase itself."""
+    return spec.HasField("rebase") and spec.follows in ("", spec.rebase.task_id)
+
+
+def default_onto(spec: TaskSpec) -> str:
+    """What a task's work is rebased onto, or "" if it started from a commit of no known branch."""
+    named = spec.git.branch or spec.rebase.onto or spec.ref or "HEAD"
+    return "" if re.fullmatch(r"[0-9a-f]{40}", named) else named
+
+
+def default_branch(spec: TaskSpec) -> str:
+    """Where a task's work lands, or "" if that is not known."""
+    named = default_onto(spec).removeprefix("refs/heads/")
+    return named if re.fullmatch(r"(?!HEAD$|refs/)\w[^~^:@\s]*", named) else ""
 
 
 def changed_check_files(receipt: Receipt) -> list[str]:
@@ -50,4 +68,4 @@ def gains_in_full(result: Result) -> list[str]:
 
 def listed(paths: Sequence[str]) -> str:
     more = f" and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else ""
-    return ", ".join(quoted(path, 120) for path in paths[:_MOST_NAMED]) + more
+    return ", ".join(quoted(path) for path in paths[:_MOST_NAMED]) + more

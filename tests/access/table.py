@@ -108,6 +108,7 @@ TABLE = {
     "EditPlan": (WRITERS, ABSENT),
     "ApprovePlan": (APPROVERS, ABSENT),
     "MergeTask": (WRITERS, {**ABSENT, "into": "main", "commit_sha": "0" * 40}),
+    "RebaseTask": (WRITERS, ABSENT),
     "DeclarePool": (SYSTEM, {"pool": {"name": PROJECT, "executors": ["nowhere"], "projects": [PROJECT]}}),
     "ListPools": (READERS, {}),
     "GetDemand": (READERS | OUTSIDERS | NODES, {}),

@@ -2,7 +2,7 @@
 
 from taskyard import TaskSpec
 from taskyard.v1 import task_pb2 as tasks
-from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
+from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest, RebaseTaskRequest
 from tests.support.repos import git
 from tests.support.waiting import eventually
 
@@ -25,6 +25,13 @@ class Queue:
 
     async def land(self, task, into="release", **fields):
         return await self.client.wait(await self.merge(task, into, **fields))
+
+    async def rebase(self, task, onto="release", **fields):
+        made = (await self.client.call(RebaseTaskRequest(id=task.id, onto=onto, **fields))).task
+        return await self.client.wait(made.id)
+
+    def log(self, *span):
+        return git(self.repo, "log", "--topo-order", "--reverse", "--format=%s", *span).splitlines()
 
     async def held(self, id, runs=0):
         """The delivery, once it waits for approval and shows what it would land."""

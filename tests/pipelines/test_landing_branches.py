@@ -50,6 +50,22 @@ async def test_a_clean_checkout_moves_with_its_branch(tenant, client, repo, tmp_
         assert (git(folder, "status", "--porcelain"), (folder / "lib").read_text()) == (status, "file\n")
 
 
+async def test_create_makes_a_missing_branch_and_shows_the_work(tenant, client, repo):
+    tenant.start_node(f'repos = ["{repo}"]\n{SH}')
+    queue = Queue(client, repo)
+    task, idle = await queue.work("touch new", verify=["test -e new"]), await queue.work("true")
+    commit(repo, {"later": ""})
+    id = await queue.merge(task, "feature/x", create=True, approval=True)
+    assert (await queue.held(id)).result.files_changed == ["new"]
+    await client.approve(id)
+    landed = (await client.wait(id)).result
+    assert queue.tip("feature/x") == landed.commit_sha == task.result.commit_sha
+    assert (landed.files_changed, landed.receipt.verdict) == (["new"], tasks.CHECK_VERDICT_VERIFIED)
+    assert "already has" in tenant.cli("merge", task.id, "--into", "feature/x", "--create").stdout
+    await queue.land(idle, "empty", create=True)
+    assert queue.tip("empty") == idle.result.commit_sha
+
+
 @pytest.mark.parametrize(
     ("script", "added", "expected"),
     [

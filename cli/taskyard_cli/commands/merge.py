@@ -22,6 +22,7 @@ from taskyard_cli.output import note, one_line, show
 app = typer.Typer()
 
 _PREVIEW_SECONDS = 30
+_RESOLVE = "On a conflict or a failed check, rebase the work and have its agent mend it."
 _INTO = "The branch to land on. The default is the one that the task was submitted from."
 
 
@@ -32,6 +33,7 @@ async def merge(
     task_id: TaskId,
     into: Annotated[str | None, filled_option("BRANCH", _INTO)] = None,
     create: Annotated[bool, typer.Option("--create", help="Make the branch if it does not exist.")] = False,
+    resolve: Annotated[bool, typer.Option("--resolve", help=_RESOLVE)] = False,
     verify: Annotated[list[str] | None, option("CMD", "A check besides the task's own. Repeatable.")] = None,
     commit: Annotated[str | None, filled_option("SHA", "Refuse unless this is the task's commit.")] = None,
     approval: Annotated[bool, typer.Option("--approval", help="Wait for `taskyard approve`.")] = False,
@@ -57,6 +59,7 @@ async def merge(
         approval=approval,
         create=create,
         dry_run=dry_run,
+        resolve=resolve,
     )
     delivery = (await client.call(request)).task
     if not (detach or dry_run):

@@ -1090,6 +1090,7 @@ class MergeTaskRequest(_message.Message):
     APPROVAL_FIELD_NUMBER: _builtins.int
     CREATE_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    RESOLVE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The id of a completed task or pipeline, or a unique prefix of it."""
     project: _builtins.str
@@ -1104,6 +1105,10 @@ class MergeTaskRequest(_message.Message):
     """Whether to make the branch if it does not exist."""
     dry_run: _builtins.bool
     """Whether to land nothing: the answer's task only works out what the branch would gain."""
+    resolve: _builtins.bool
+    """Whether to rebase the work on a conflict or a failed check, as RebaseTask does, and land that.
+    If the delivery needed approval, the rebased work needs another.
+    """
     @_builtins.property
     def verify(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Checks to pass besides the task's own."""
@@ -1119,10 +1124,11 @@ class MergeTaskRequest(_message.Message):
         approval: _builtins.bool = ...,
         create: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
+        resolve: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "commit_sha", b"commit_sha", "create", b"create", "dry_run", b"dry_run", "id", b"id", "into", b"into", "project", b"project", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "commit_sha", b"commit_sha", "create", b"create", "dry_run", b"dry_run", "id", b"id", "into", b"into", "project", b"project", "resolve", b"resolve", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1151,6 +1157,84 @@ class MergeTaskResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MergeTaskResponse: _TypeAlias = MergeTaskResponse  # noqa: Y015
+
+@_typing.final
+class RebaseTaskRequest(_message.Message):
+    """The request of RebaseTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    ONTO_FIELD_NUMBER: _builtins.int
+    EXECUTOR_FIELD_NUMBER: _builtins.int
+    COMMIT_SHA_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    GIT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """A task that completed or failed its checks, or a pipeline that has an outcome: its id or a unique prefix."""
+    project: _builtins.str
+    """The project. The default is the token's own."""
+    onto: _builtins.str
+    """A branch, tag or commit. The default is the branch that the task was submitted from, or else its ref."""
+    executor: _builtins.str
+    """The executor to call. The default is the task's own, or a pipeline's merger."""
+    commit_sha: _builtins.str
+    """The commit that `onto` names in the caller's clone. Without it, the node looks `onto` up."""
+    @_builtins.property
+    def source(self) -> _task_pb2.Source:
+        """How a node on another machine gets that commit."""
+
+    @_builtins.property
+    def git(self) -> _git_pb2.GitContext:
+        """What the caller's git knows. The author stays the task's."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        project: _builtins.str = ...,
+        onto: _builtins.str = ...,
+        executor: _builtins.str = ...,
+        commit_sha: _builtins.str = ...,
+        source: _task_pb2.Source | None = ...,
+        git: _git_pb2.GitContext | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["git", b"git", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit_sha", b"commit_sha", "executor", b"executor", "git", b"git", "id", b"id", "onto", b"onto", "project", b"project", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RebaseTaskRequest: _TypeAlias = RebaseTaskRequest  # noqa: Y015
+
+@_typing.final
+class RebaseTaskResponse(_message.Message):
+    """The answer of RebaseTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    NEWER_FOLLOW_UP_FIELD_NUMBER: _builtins.int
+    newer_follow_up: _builtins.str
+    """The id of the newest follow-up of the task that was named, if the rebase leaves out its work."""
+    @_builtins.property
+    def task(self) -> _task_pb2.Task:
+        """The task that moves the work. Its result is measured from the commit that the work was moved onto."""
+
+    def __init__(
+        self,
+        *,
+        task: _task_pb2.Task | None = ...,
+        newer_follow_up: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["newer_follow_up", b"newer_follow_up", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RebaseTaskResponse: _TypeAlias = RebaseTaskResponse  # noqa: Y015
 
 @_typing.final
 class DeclarePoolRequest(_message.Message):

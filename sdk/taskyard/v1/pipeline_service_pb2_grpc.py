@@ -80,6 +80,11 @@ class PipelineServiceStub:
                 request_serializer=taskyard_dot_v1_dot_pipeline__service__pb2.MergeTaskRequest.SerializeToString,
                 response_deserializer=taskyard_dot_v1_dot_pipeline__service__pb2.MergeTaskResponse.FromString,
                 _registered_method=True)
+        self.RebaseTask = channel.unary_unary(
+                '/taskyard.v1.PipelineService/RebaseTask',
+                request_serializer=taskyard_dot_v1_dot_pipeline__service__pb2.RebaseTaskRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_pipeline__service__pb2.RebaseTaskResponse.FromString,
+                _registered_method=True)
         self.DeclarePool = channel.unary_unary(
                 '/taskyard.v1.PipelineService/DeclarePool',
                 request_serializer=taskyard_dot_v1_dot_pipeline__service__pb2.DeclarePoolRequest.SerializeToString,
@@ -165,6 +170,14 @@ class PipelineServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RebaseTask(self, request, context):
+        """Gives a task that moves finished work onto a branch as it is now, and checks it again. The work's agent
+        is called, in its own conversation, only for a conflict or a failed check.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeclarePool(self, request, context):
         """Tells planners of nodes that start on demand. It replaces a pool of the same name.
         """
@@ -228,6 +241,11 @@ def add_PipelineServiceServicer_to_server(servicer, server):
                     servicer.MergeTask,
                     request_deserializer=taskyard_dot_v1_dot_pipeline__service__pb2.MergeTaskRequest.FromString,
                     response_serializer=taskyard_dot_v1_dot_pipeline__service__pb2.MergeTaskResponse.SerializeToString,
+            ),
+            'RebaseTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.RebaseTask,
+                    request_deserializer=taskyard_dot_v1_dot_pipeline__service__pb2.RebaseTaskRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_pipeline__service__pb2.RebaseTaskResponse.SerializeToString,
             ),
             'DeclarePool': grpc.unary_unary_rpc_method_handler(
                     servicer.DeclarePool,
@@ -467,6 +485,33 @@ class PipelineService:
             '/taskyard.v1.PipelineService/MergeTask',
             taskyard_dot_v1_dot_pipeline__service__pb2.MergeTaskRequest.SerializeToString,
             taskyard_dot_v1_dot_pipeline__service__pb2.MergeTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RebaseTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.PipelineService/RebaseTask',
+            taskyard_dot_v1_dot_pipeline__service__pb2.RebaseTaskRequest.SerializeToString,
+            taskyard_dot_v1_dot_pipeline__service__pb2.RebaseTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -60,6 +60,10 @@ class PipelineServiceStub:
     That task waits for approval unless the caller may approve, and always if the work's verdict is
     CHECKS_CHANGED. While it waits, its result shows what the branch would gain.
     """
+    RebaseTask: _grpc.UnaryUnaryMultiCallable[_pipeline_service_pb2.RebaseTaskRequest, _pipeline_service_pb2.RebaseTaskResponse]
+    """Gives a task that moves finished work onto a branch as it is now, and checks it again. The work's agent
+    is called, in its own conversation, only for a conflict or a failed check.
+    """
     DeclarePool: _grpc.UnaryUnaryMultiCallable[_pipeline_service_pb2.DeclarePoolRequest, _pipeline_service_pb2.DeclarePoolResponse]
     """Tells planners of nodes that start on demand. It replaces a pool of the same name."""
     ListPools: _grpc.UnaryUnaryMultiCallable[_pipeline_service_pb2.ListPoolsRequest, _pipeline_service_pb2.ListPoolsResponse]
@@ -98,6 +102,10 @@ class PipelineServiceAsyncStub(PipelineServiceStub):
     """Queues a completed task's or pipeline's commit to land on a branch, and gives the task that lands it.
     That task waits for approval unless the caller may approve, and always if the work's verdict is
     CHECKS_CHANGED. While it waits, its result shows what the branch would gain.
+    """
+    RebaseTask: _aio.UnaryUnaryMultiCallable[_pipeline_service_pb2.RebaseTaskRequest, _pipeline_service_pb2.RebaseTaskResponse]  # type: ignore[assignment]
+    """Gives a task that moves finished work onto a branch as it is now, and checks it again. The work's agent
+    is called, in its own conversation, only for a conflict or a failed check.
     """
     DeclarePool: _aio.UnaryUnaryMultiCallable[_pipeline_service_pb2.DeclarePoolRequest, _pipeline_service_pb2.DeclarePoolResponse]  # type: ignore[assignment]
     """Tells planners of nodes that start on demand. It replaces a pool of the same name."""
@@ -182,6 +190,16 @@ class PipelineServiceServicer(metaclass=_abc_1.ABCMeta):
         """Queues a completed task's or pipeline's commit to land on a branch, and gives the task that lands it.
         That task waits for approval unless the caller may approve, and always if the work's verdict is
         CHECKS_CHANGED. While it waits, its result shows what the branch would gain.
+        """
+
+    @_abc_1.abstractmethod
+    def RebaseTask(
+        self,
+        request: _pipeline_service_pb2.RebaseTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pipeline_service_pb2.RebaseTaskResponse, _abc.Awaitable[_pipeline_service_pb2.RebaseTaskResponse]]:
+        """Gives a task that moves finished work onto a branch as it is now, and checks it again. The work's agent
+        is called, in its own conversation, only for a conflict or a failed check.
         """
 
     @_abc_1.abstractmethod

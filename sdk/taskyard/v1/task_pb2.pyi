@@ -393,6 +393,7 @@ class TaskSpec(_message.Message):
     REFERENCE_ID_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     GIT_FIELD_NUMBER: _builtins.int
+    REBASE_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """The instructions. A process executor gets them on standard input."""
     executor: _builtins.str
@@ -485,6 +486,10 @@ class TaskSpec(_message.Message):
     def git(self) -> _git_pb2.GitContext:
         """What the submitter's git knows: who they are, and their clone's refs."""
 
+    @_builtins.property
+    def rebase(self) -> Global___Rebase:
+        """Set if the task moves another's work onto its own ref. Only the scheduler sets this."""
+
     def __init__(
         self,
         *,
@@ -522,14 +527,47 @@ class TaskSpec(_message.Message):
         reference_id: _builtins.str = ...,
         step: Global___Step | None = ...,
         git: _git_pb2.GitContext | None = ...,
+        rebase: Global___Rebase | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "git", b"git", "payload", b"payload", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "git", b"git", "payload", b"payload", "rebase", b"rebase", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "name", b"name", "needs", b"needs", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "name", b"name", "needs", b"needs", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "rebase", b"rebase", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskSpec: _TypeAlias = TaskSpec  # noqa: Y015
+
+@_typing.final
+class Rebase(_message.Message):
+    """Work to move. Its executor gets a turn only for a conflict or a failed check."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    ONTO_FIELD_NUMBER: _builtins.int
+    WORK_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    """The task that made it. Unless `follows` is this or empty, the task is an ordinary follow-up of a rebase."""
+    onto: _builtins.str
+    """The branch, tag or commit to move it onto, as it was asked for."""
+    @_builtins.property
+    def work(self) -> Global___Checkpoint:
+        """The work of a task that failed its checks. That of a completed task comes as the only dependency."""
+
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        onto: _builtins.str = ...,
+        work: Global___Checkpoint | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["onto", b"onto", "task_id", b"task_id", "work", b"work"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rebase: _TypeAlias = Rebase  # noqa: Y015
 
 @_typing.final
 class Step(_message.Message):
@@ -546,6 +584,7 @@ class Step(_message.Message):
     STALL_TIMEOUT_FIELD_NUMBER: _builtins.int
     CREATE_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
+    RESOLVE_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
     """The stage."""
     subtask: _builtins.str
@@ -562,6 +601,8 @@ class Step(_message.Message):
     """Whether to make the branch if it does not exist."""
     preview: _builtins.bool
     """Whether to only work out what the branch would gain. Nothing is checked or pushed."""
+    resolve: _builtins.bool
+    """Whether a conflict or a failed check has the work rebased, and not the delivery failed."""
     @_builtins.property
     def stall_timeout(self) -> _duration_pb2.Duration:
         """How long an attempt may be silent before it is restarted."""
@@ -578,10 +619,11 @@ class Step(_message.Message):
         stall_timeout: _duration_pb2.Duration | None = ...,
         create: _builtins.bool = ...,
         preview: _builtins.bool = ...,
+        resolve: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stall_timeout", b"stall_timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "commit_sha", b"commit_sha", "create", b"create", "into", b"into", "preview", b"preview", "round", b"round", "stage", b"stage", "stall_timeout", b"stall_timeout", "subtask", b"subtask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "commit_sha", b"commit_sha", "create", b"create", "into", b"into", "preview", b"preview", "resolve", b"resolve", "round", b"round", "stage", b"stage", "stall_timeout", b"stall_timeout", "subtask", b"subtask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1246,15 +1288,12 @@ class Landing(_message.Message):
     CHECK_FILES_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     TIP_SHA_FIELD_NUMBER: _builtins.int
-    PUSH_SHA_FIELD_NUMBER: _builtins.int
     work_sha: _builtins.str
     """The commit of the work."""
     held: _builtins.bool
     """Whether the scheduler has held the delivery with these facts. Until then they approve nothing."""
     tip_sha: _builtins.str
     """The branch's tip when the latest run began."""
-    push_sha: _builtins.str
-    """The commit that that run meant to push."""
     @_builtins.property
     def base_shas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The newest commits of the work's history that the branch had. The branch gains what came after them."""
@@ -1271,11 +1310,10 @@ class Landing(_message.Message):
         check_files: _abc.Iterable[_builtins.str] | None = ...,
         held: _builtins.bool = ...,
         tip_sha: _builtins.str = ...,
-        push_sha: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_shas", b"base_shas", "check_files", b"check_files", "held", b"held", "push_sha", b"push_sha", "tip_sha", b"tip_sha", "work_sha", b"work_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_shas", b"base_shas", "check_files", b"check_files", "held", b"held", "tip_sha", b"tip_sha", "work_sha", b"work_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -18,8 +18,11 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.landing.branch import Branch
+from taskyard_node.landing.commits import read_commits
+from taskyard_node.landing.copies import on_landed_copies, signed
 from taskyard_node.landing.gains import Gains
-from taskyard_node.landing.merging import Merge, as_submitter, merge
+from taskyard_node.landing.merging import Merge, merge
+from taskyard_node.landing.opening import source_of
 from taskyard_node.verification.named import Check, resolve
 from taskyard_node.work import Work
 from taskyard_node.workdir import RepositoryWorkdir
@@ -43,11 +46,13 @@ class Delivery(Work):
                 f"Task {asked.task_id[:8]} did not end on commit {step.commit_sha[:12]}: "
                 "merge the one in its result",
             )
-        self._source, self._into = asked, quoted(step.into)
+        self._source, self._into = await source_of(self._attempt), quoted(step.into)
+        self._is_resolved = self._source.task_id != asked.task_id
         self._gains = Gains(self._workdir, self._attempt.artifacts, self._folder)
         self._shown = Landing()
         self._shown.CopyFrom(assignment.checkpoint.landing)
-        if not self._shown.held:
+        self._is_new_work = self._is_resolved and self._shown.work_sha != self._source.result.commit_sha
+        if self._is_new_work or not self._shown.held:
             del self._shown.check_files[:]
         try:
             with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot merge into {self._into}"):
@@ -57,41 +62,58 @@ class Delivery(Work):
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message) from None
 
     async def _deliver(self) -> None:
-        workdir, step, source = self._workdir, self._spec.step, self._source
-        git, tip = as_submitter(workdir.git, self._spec, workdir.repository.config), workdir.start.target
-        merged = await merge(git, tip, source.result.commit_sha, step.into, source.task_id)
-        if merged.commit == tip:
+        workdir, step, source = self._workdir, self._spec.step, self._source.result
+        # A new branch is measured from where the work began.
+        exists, tip = bool(workdir.start.target), workdir.start.target or workdir.began
+        start = await workdir.git.resolve(source.line.start_sha or source.base_sha) or source.commit_sha
+        work = await on_landed_copies(workdir, source.commit_sha, start, tip)
+        merged = await merge(workdir.git, tip, work, step.into, self._source.task_id)
+        if exists and merged.commit == tip:
             await self._report_landed(merged)
             return
         if step.preview:
-            self._receipt.CopyFrom(source.result.receipt)
-            self._answer.output = await self._show(merged)
+            self._receipt.CopyFrom(source.receipt)
+            output = await self._show(merged)
+            self._answer.output = output
             return
         await self._refuse_lost_commits(merged)
         if merged.conflicts:
-            message = f"{self._conflicts(merged)}. To merge it by hand, run: {self._by_hand()}"
-            raise AttemptFailed(FAILURE_CODE_MERGE_CONFLICT, message)
-        branch = Branch(workdir, step.into)
-        await branch.check_push(tip, merged.commit)
+            raise AttemptFailed(FAILURE_CODE_MERGE_CONFLICT, self._conflicts(merged) + self._ways_on())
+        branch, lease = Branch(workdir, step.into), tip if exists else ""
+        await branch.check_push(lease, merged.commit)
         await self._hold_unless_covered(merged)
         await self._announce(merged)
         await self._verify(merged)
         if not set(changed_check_files(self._receipt)) <= set(self._shown.check_files):
             await self._hold(merged)
+        commit = await self._sign(merged, start)
         await self._gains.upload_patch()
         await self._attempt.services.clock.until_running()
-        await branch.push(tip, merged.commit)
+        await branch.push(lease, commit)
         self._answer = self._gains.result
-        self._answer.output = f"Moved {self._into} to {merged.commit}: it gained {gains(self._answer)}"
+        did = f"Moved {self._into} to" if exists else f"Created {self._into} at"
+        self._answer.output = f"{did} {commit}: it gained {gains(self._answer)}"
+
+    async def _sign(self, merged: Merge, start: str) -> str:
+        """Last, so that the node's key vouches only for what has passed and is approved."""
+        if not (signing := self._workdir.repository.config.sign):
+            return merged.commit
+        commit = await signed(self._workdir, signing, merged.commit, merged.work, start, merged.tip)
+        self._attempt.note(f"Signed {merged.commit[:12]} as {commit[:12]}, which has the same files")
+        self._receipt.commit_sha = commit
+        await self._gains.measure(merged.tip, commit)
+        return commit
 
     async def _report_landed(self, merged: Merge) -> None:
-        shown = self._shown
+        git, before = self._workdir.git, self._shown.tip_sha
         self._answer = Result(commit_sha=merged.work)
-        # After a crash between the push and the report.
-        if await self._has(merged, shown.push_sha):
-            await self._gains.measure(shown.tip_sha, shown.push_sha)
-            await self._gains.upload_patch()
-            self._answer = self._gains.result
+        if await self._has(merged, before):  # An earlier run crashed between its push and its report.
+            merges = await read_commits(git, "--merges", merged.tip, f"^{before}")
+            pushed = next((each.sha for each in merges if each.parents == (before, merged.work)), merged.work)
+            if await git.is_ancestor(before, pushed):
+                await self._gains.measure(before, pushed)
+                await self._gains.upload_patch()
+                self._answer = self._gains.result
         self._answer.output = f"{self._into} already has {merged.work}"
         self._receipt.CopyFrom(self._source.result.receipt)
 
@@ -115,7 +137,9 @@ class Delivery(Work):
         source, shown, why = self._source.result, self._shown, ""
         # An approval that came before any preview covers the work as its own task showed it.
         unseen = self._spec.approval and not shown.base_shas
-        if unseen and not await self._has(merged, source.line.start_sha or source.base_sha):
+        if self._is_new_work and (self._spec.approval or shown.held):
+            why = f"Task {self._source.task_id[:8]} has rebased the work since it was approved. "
+        elif unseen and not await self._has(merged, source.line.start_sha or source.base_sha):
             why = "It brings commits that are not the task's own. "
         if why or (changed_check_files(source.receipt) and not shown.check_files):
             self._receipt.CopyFrom(source.receipt)
@@ -145,7 +169,7 @@ class Delivery(Work):
     async def _announce(self, merged: Merge) -> None:
         shown = self._shown
         shown.work_sha, shown.base_shas[:] = self._source.result.commit_sha, merged.bases
-        shown.tip_sha, shown.push_sha = merged.tip, merged.commit
+        shown.tip_sha = merged.tip
         self._attempt.save(Checkpoint(landing=shown))
         await self._gains.measure(merged.tip, merged.commit)
         lines = gains_in_full(self._gains.result)
@@ -180,6 +204,11 @@ class Delivery(Work):
 
     def _conflicts(self, merged: Merge) -> str:
         return f"The commit conflicts with {self._into} in {listed(merged.conflicts)}"
+
+    def _ways_on(self) -> str:
+        if self._spec.step.resolve:
+            return ""
+        return f". Merge with --resolve to have its agent mend that, or run: {self._by_hand()}"
 
     def _by_hand(self) -> str:
         name = self._source.task_id[:8]

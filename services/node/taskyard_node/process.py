@@ -14,7 +14,7 @@ import structlog
 from taskyard.times import seconds
 from taskyard.v1.log_pb2 import LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
-from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, STAGE_DELIVER, Checkpoint, Failure, FailureCode, Usage
+from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, FailureCode, Usage
 from taskyard_node import schema
 from taskyard_node.attempt import Attempt
 from taskyard_node.contract import Access, Confinement, Conversation, Executor
@@ -23,6 +23,7 @@ from taskyard_node.environment.preparer import Inputs
 from taskyard_node.executors.settings import ProcessConfig
 from taskyard_node.folders import remove_tree
 from taskyard_node.inputs import to_json
+from taskyard_node.landing.opening import Opener
 from taskyard_node.results import Output
 from taskyard_node.services import Services
 from taskyard_node.stages import work_for
@@ -125,9 +126,7 @@ class ProcessAttempt(Attempt[Executor]):
         start.dependencies.extend(found.with_commits)
         if not self.resumes and not spec.follows:
             start.ClearField("checkpoint")
-        onto = spec.step.into if spec.step.stage == STAGE_DELIVER else ""
-        opening = services.workdirs.open(start, self.artifacts, lambda: list(self.learn_secrets()), onto=onto)
-        workdir = await cleanup.enter_async_context(opening)
+        workdir = await Opener(self, start, folder).open(cleanup)
         place = await self._workplace(workdir, folder, cleanup)
         self._stdout = self.secrets.exact.stream()
         self._work = work_for(spec)(self, workdir, place, folder, checks)

@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import AsyncExitStack
 
+from taskyard.landing import is_rebase
 from taskyard.limits import KIB
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,
@@ -19,6 +20,7 @@ from taskyard_node import prompts
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.delivery import Delivery
 from taskyard_node.landing.branch import check_destination
+from taskyard_node.landing.rebase import Rebase
 from taskyard_node.results import set_data, storable
 from taskyard_node.work import Work
 from taskyard_node.workdir.repository import RepositoryWorkdir
@@ -97,6 +99,8 @@ class Merge(Work):
 
 
 def work_for(spec: TaskSpec) -> type[Work]:
+    if is_rebase(spec):
+        return Rebase
     if spec.step.stage == STAGE_MERGE and spec.repo:
         return Merge
     return {STAGE_PLAN: Plan, STAGE_REVIEW: Review, STAGE_DELIVER: Delivery}.get(spec.step.stage, Work)

@@ -87,6 +87,7 @@ ROUTES: list[Route] = [
     Route("POST /api/tasks/{id}/retry", task.RetryTasksRequest),
     Route("POST /api/tasks/{id}/amend", task.AmendTaskRequest),
     Route("POST /api/tasks/{id}/merge", pipeline.MergeTaskRequest, "task", status=201),
+    Route("POST /api/tasks/{id}/rebase", pipeline.RebaseTaskRequest, "task", status=201),
     Route("POST /api/tasks/{id}/assign", task.AssignTaskRequest, "task"),
     Route("POST /api/tasks/{id}/participant", participant.AssignParticipantRequest, "task"),
     Route("POST /api/tasks/{id}/complete", participant.CompleteTaskRequest, "task"),

@@ -4,9 +4,10 @@ import re
 
 from taskyard import pipelines
 from taskyard.errors import invalid, quoted
-from taskyard.git import is_sha
+from taskyard.git import is_revision, is_sha
 from taskyard.limits import KIB
 from taskyard.v1 import pipeline_service_pb2 as api
+from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_gateway import fields
 from taskyard_gateway.grants import ADMIN, APPROVE, READ, WRITE
 from taskyard_gateway.rule import Admission, Via, rule
@@ -71,6 +72,19 @@ def _merge(request: api.MergeTaskRequest, admission: Admission) -> None:
         raise invalid("commit_sha is not a full commit id: give the one in the task's result")
 
 
+def _rebase(request: api.RebaseTaskRequest, admission: Admission) -> None:
+    if request.onto and not is_revision(request.onto):
+        raise invalid(f"{quoted(request.onto)} cannot name a branch, tag or commit: give one such as main")
+    if request.commit_sha and not is_sha(request.commit_sha):
+        raise invalid("commit_sha is not a full commit id: give that, or leave it out")
+    if request.HasField("source") and not request.commit_sha:
+        raise invalid("The request has a source but no commit_sha: give both")
+    parts = TaskSpec(
+        prompt="Rebase", executor=request.executor or "any", source=request.source, git=request.git
+    )
+    check_spec(parts, admission.project)
+
+
 def _declare(request: api.DeclarePoolRequest, admission: Admission) -> None:
     pool = request.pool
     fields.slug("The pool's name", pool.name)
@@ -90,6 +104,7 @@ rule(api.ListPipelineArtifactsRequest, READ, via=Via.STORE)
 rule(api.EditPlanRequest, WRITE, via=Via.LEADER, check=_edit)
 rule(api.ApprovePlanRequest, APPROVE, via=Via.LEADER, check=_approve)
 rule(api.MergeTaskRequest, WRITE, via=Via.LEADER, check=_merge)
+rule(api.RebaseTaskRequest, WRITE, via=Via.LEADER, check=_rebase)
 
 rule(api.DeclarePoolRequest, ADMIN, via=Via.LEADER, check=_declare, fleet_wide=True)
 rule(api.ListPoolsRequest, READ, via=Via.LEADER)

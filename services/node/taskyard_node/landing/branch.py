@@ -8,12 +8,12 @@ from taskyard.git import GitError, is_revision
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR, TaskSpec
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.landing.checkouts import obstacle
+from taskyard_node.landing.commits import EMPTY_TREE
 from taskyard_node.workdir import RepositoryWorkdir
 from taskyard_node.workdir.config import Credentials
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.remote import BranchCheckedOut, BranchMoved, local_path
 
-_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _UPDATE_CHECKOUT = "--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"
 
 
@@ -48,7 +48,7 @@ class Branch:
         if self._path is None:
             return
         with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {self._remote}"):
-            diff = ("diff-tree", "-r", "-z", "--name-only", tip or _EMPTY_TREE, commit or _EMPTY_TREE)
+            diff = ("diff-tree", "-r", "-z", "--name-only", tip or EMPTY_TREE, commit or EMPTY_TREE)
             added, removed = [await self._git.fields(*diff, f"--diff-filter={kind}") for kind in "AD"]
             if cause := await obstacle(self._path, self._name, added, removed):
                 raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, cause)

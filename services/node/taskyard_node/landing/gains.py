@@ -7,11 +7,9 @@ from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_BUNDLE, ARTIFACT_KIND_PATCH
 from taskyard.v1.task_pb2 import Result
 from taskyard_node.contract import Artifacts
-from taskyard_node.results import storable
+from taskyard_node.results import over_limit
 from taskyard_node.workdir import RepositoryWorkdir
-from taskyard_node.workdir.summary import summarise
-
-_MOST_COMMITS = 200
+from taskyard_node.workdir.summary import list_commits, summarise
 
 
 class Gains:
@@ -24,18 +22,9 @@ class Gains:
 
     async def measure(self, before: str, after: str) -> None:
         result = self.result = await summarise(self._git, before, after, self._patch)
-        result.base_sha, result.commit_sha, line, span = (
-            before,
-            after,
-            result.line,
-            (after, f"^{before}", "--"),
-        )
-        line.start_sha, line.commit_count = before, int(await self._git.text("rev-list", "--count", *span))
-        line.files_changed.extend(result.files_changed)
-        options = ("-z", "--topo-order", f"--max-count={_MOST_COMMITS}", "--format=%H%n%an%n%s")
-        for entry in await self._git.fields("log", *options, *span):
-            sha, author, subject = storable(entry).split("\n", 2)
-            line.commits.add(sha=sha, author=author[:100], subject=subject[:200])
+        result.base_sha, result.commit_sha = before, after
+        result.line.CopyFrom(await list_commits(self._git, before, after))
+        result.line.files_changed.extend(result.files_changed)
 
     async def upload_patch(self) -> None:
         if (size := self._patch.stat().st_size) > MAX_ARTIFACT_BYTES:
@@ -45,12 +34,16 @@ class Gains:
             self.result.patch_artifact_id = self.result.line.patch_artifact_id = patch_id
 
     async def upload_bundle(self) -> None:
-        """So that an approver can fetch a commit that has not been pushed."""
+        """For a commit that has not been pushed."""
         result, folder = self.result, self._workdir.worktree.tree.git_folder
         lfs = await new_lfs_objects(self._git, folder, result.commit_sha, [result.base_sha])
         written = await write_bundle(
             self._bundle, folder, {WORK_REF: result.commit_sha}, [result.base_sha], lfs
         )
-        if written and self._bundle.stat().st_size <= MAX_ARTIFACT_BYTES:
+        if written and self._bundle.stat().st_size > MAX_ARTIFACT_BYTES:
+            raise over_limit(
+                f"The commits are larger than {MAX_ARTIFACT_BYTES // MIB} MiB: merge them by hand"
+            )
+        if written:
             name = self._bundle.name
             result.bundle_artifact_id = await self._artifacts.upload(self._bundle, name, ARTIFACT_KIND_BUNDLE)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from taskyard.git import Git
-from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_node.workdir import RepositoryConfig
+from taskyard_node.landing.commits import make_commit
 from taskyard_node.workdir.history import trailer
 
 _MOST_SUBJECTS = 20
@@ -25,14 +24,18 @@ async def merge(git: Git, tip: str, work: str, branch: str, task_id: str) -> Mer
     bases = (await git.text("merge-base", "--all", tip, work, ok=(0, 1))).split()
     if bases in ([tip], [work]):
         return Merge(tip, work, bases, work if bases == [tip] else tip, [])
-    options = ("--write-tree", "--name-only", "--no-messages", "-z")
-    output = await git.fields("merge-tree", *options, tip, work, ok=(0, 1))
-    if conflicts := [path for path in output[1:] if path]:
+    tree, conflicts = await merge_trees(git, tip, work)
+    if conflicts:
         return Merge(tip, work, bases, "", conflicts)
-    message = (await _message(git, tip, work, branch, task_id)).encode(errors="replace")
-    return Merge(
-        tip, work, bases, await git.text("commit-tree", "-p", tip, "-p", work, output[0], input=message), []
-    )
+    message = await _message(git, tip, work, branch, task_id)
+    return Merge(tip, work, bases, await make_commit(git, tree, [tip, work], message), [])
+
+
+async def merge_trees(git: Git, ours: str, theirs: str, *options: str) -> tuple[str, list[str]]:
+    """The merged tree, and the paths that conflict in it."""
+    options += ("--write-tree", "--name-only", "--no-messages", "-z")
+    tree, *conflicts = await git.fields("merge-tree", *options, ours, theirs, ok=(0, 1))
+    return tree, [path for path in conflicts if path]
 
 
 async def _message(git: Git, tip: str, work: str, branch: str, task_id: str) -> str:
@@ -44,10 +47,3 @@ async def _message(git: Git, tip: str, work: str, branch: str, task_id: str) -> 
         lines.append(f"* and {len(subjects) - _MOST_SUBJECTS:,} more\n")
     body = "".join(lines) + "\n" * bool(lines)
     return f"Merge task {task_id[:8]} into {branch}\n\n{body}{trailer(task_id)}\n"
-
-
-def as_submitter(git: Git, spec: TaskSpec, config: RepositoryConfig) -> Git:
-    author = spec.git.author
-    if "author_name" in config.model_fields_set or not (author.name and author.email):
-        return git
-    return git.with_env(GIT_AUTHOR_NAME=author.name, GIT_AUTHOR_EMAIL=author.email)

@@ -6,7 +6,7 @@ from taskyard.times import timestamp
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.event_pb2 import EVENT_TYPE_RETRIED, Event
 from taskyard.v1.task_pb2 import Failure, FailureCode
-from taskyard_scheduler.core import budgets, lifecycle, quotas, readiness
+from taskyard_scheduler.core import budgets, lifecycle, quotas, readiness, resolving
 from taskyard_scheduler.core.record import TaskRecord
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.core.transitions import move
@@ -73,7 +73,7 @@ FAILURES: dict[FailureCode.ValueType, tuple[Then, str]] = {
     tasks.FAILURE_CODE_CANCELLED: (Then.GIVE_UP, "`taskyard retry ID` runs it after all"),
     tasks.FAILURE_CODE_MERGE_CONFLICT: (
         Then.GIVE_UP,
-        "Submit it again with an agent as its executor, or merge by hand",
+        "Submit or rebase it again with an agent as its executor, or merge by hand",
     ),
     tasks.FAILURE_CODE_CHANGES_REQUESTED: (
         Then.GIVE_UP,
@@ -94,6 +94,7 @@ _NO_MODEL_REACHED = (
     tasks.FAILURE_CODE_REPOSITORY_ERROR,
     tasks.FAILURE_CODE_INVALID_TASK,
 )
+_RESOLVABLE = (tasks.FAILURE_CODE_MERGE_CONFLICT, tasks.FAILURE_CODE_VERIFY_FAILED)
 # Only the scheduler can know these.
 _NOT_FROM_NODES = (
     tasks.FAILURE_CODE_DEPENDENCY_FAILED,
@@ -113,6 +114,9 @@ def attempt_failed(state: State, task: TaskRecord, failure: Failure) -> None:
     if failure.code not in FAILURES or failure.code in _NOT_FROM_NODES:
         failure.code = tasks.FAILURE_CODE_EXECUTOR_FAILED
     then, notes = FAILURES[failure.code][0], task.edit_notes()
+    if failure.code in _RESOLVABLE and resolving.start(state, task):
+        requeue(state, task, Event(failure=failure))
+        return
     match failure.code:
         case tasks.FAILURE_CODE_QUOTA_EXCEEDED if task.account is not None:
             quotas.park_account(state, task.account, failure)

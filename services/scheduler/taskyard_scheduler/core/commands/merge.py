@@ -3,8 +3,9 @@
 from taskyard.errors import invalid, not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.internal.v1.pipelines_pb2 import Answer
+from taskyard.landing import default_branch
 from taskyard.v1 import pipeline_service_pb2 as api
-from taskyard_scheduler.core import backlog, previews, recall, respec
+from taskyard_scheduler.core import backlog, previews, rebases, recall, resolving, respec
 from taskyard_scheduler.core.pipelines.delivery import delivery_of, preview_of
 from taskyard_scheduler.core.pipelines.steps import create_step
 from taskyard_scheduler.core.recall import Recall, Steps
@@ -24,16 +25,21 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Steps[
     made_by = (yield from respec.load_specs([task]))[0]
     if not made_by.repo:
         raise not_now(f"Task {task.short_id} has no repository, and so no commit to merge")
-    if not (into := request.into or made_by.git.branch):
+    if not (into := request.into or default_branch(made_by)):
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --into")
     made_by.verify[:] = list(dict.fromkeys([*made_by.verify, *request.verify]))
     approval = request.approval or not caller.may_approve
     spec = delivery_of(made_by, request.commit_sha, into, approval, request.create)
+    origin = None
     if request.dry_run:
         spec = preview_of(spec)
+    elif request.resolve:
+        origin, spec.step.resolve = (yield from rebases.origin_of(state, task, made_by)), True
     backlog.require_room(state, 1 + spec.approval)
     source = Answer(seq=task.seq, task_id=task.id)
     delivery = create_step(state, task.project, spec, [source], caller.actor)
+    if origin:
+        resolving.allow(state, delivery, origin, into)
     if delivery.held:
         previews.start(state, delivery, spec, source)
     return WithTask(api.MergeTaskResponse(), delivery.seq)

@@ -6,10 +6,22 @@ from taskyard.errors import quoted
 from taskyard.landing import PREVIEW_EXECUTOR
 from taskyard.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard.pipelines import KIND_LABEL, LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
+from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Step, TaskSpec
 
 # An attempt is spent each time that someone else moves the branch while the checks run.
 _ATTEMPTS = 5
+
+
+def as_of_now(git: GitContext) -> GitContext:
+    """The submitter and their settings, for a task that must see the repository's refs as they are now."""
+    return GitContext(
+        author=git.author,
+        branch=git.branch,
+        default_branch=git.default_branch,
+        ignore=git.ignore,
+        filters=git.filters,
+    )
 
 
 def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, create: bool = False) -> TaskSpec:
@@ -32,7 +44,7 @@ def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, creat
         approval=approval,
         approval_reason=f"It lands {what}" if approval else "",
         step=Step(stage=STAGE_DELIVER, round=1, commit_sha=commit, into=into, create=create),
-        git=made_by.git if made_by.HasField("git") else None,
+        git=as_of_now(made_by.git),
     )
     # Without the source's origin, or a node that has only that remote would push there instead.
     if bundle := made_by.source.bundle_artifact_id:
@@ -51,7 +63,7 @@ def preview_of(delivery: TaskSpec) -> TaskSpec:
         repo=delivery.repo,
         ref=delivery.ref,
         source=delivery.source if delivery.HasField("source") else None,
-        git=delivery.git if delivery.HasField("git") else None,
+        git=delivery.git,
         priority=delivery.priority,
         max_attempts=DEFAULT_MAX_ATTEMPTS,
         labels={KIND_LABEL: "preview"},

@@ -1,0 +1,54 @@
+"""Move finished work onto the branch as it is now, and check it again."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from taskyard import AsyncClient
+from taskyard.landing import default_onto
+from taskyard.v1.pipeline_service_pb2 import RebaseTaskRequest
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_cli.connection import with_client
+from taskyard_cli.display import short
+from taskyard_cli.flags import TaskId, filled_option
+from taskyard_cli.following import Follower
+from taskyard_cli.output import note, show, warn
+from taskyard_cli.submission import localise
+
+app = typer.Typer()
+
+_ONTO = "A branch, tag or commit. The default is the branch that the task was submitted from."
+_EXECUTOR = "The agent for a conflict or a failed check. The default is the task's own."
+
+
+@app.command()
+@with_client
+async def rebase(
+    client: AsyncClient,
+    task_id: TaskId,
+    onto: Annotated[str | None, filled_option("REF", _ONTO)] = None,
+    executor: Annotated[str | None, filled_option("NAME", _EXECUTOR)] = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", "-d", help="Print the new task's id and return.")
+    ] = False,
+) -> int:
+    """Rebase finished work as a new task, and follow that. The exit status is 0 only if it completed."""
+    task = await client.get(task_id)
+    spec = task.spec
+    request = RebaseTaskRequest(id=task.id, onto=onto or default_onto(spec), executor=executor or "")
+    # The nodes may be on other machines, so the branch travels as it does with a submission.
+    if request.onto and spec.repo.startswith("/") and Path(spec.repo).is_dir():
+        await localise(client, [place := TaskSpec(repo=spec.repo, ref=request.onto)])
+        request.MergeFrom(RebaseTaskRequest(commit_sha=place.ref, source=place.source, git=place.git))
+    else:
+        request.onto = onto or ""
+    answer = await client.call(request)
+    made = answer.task
+    if newer := answer.newer_follow_up:
+        warn(f"Task {short(task.id)} has the follow-up {short(newer)}, whose work this leaves out")
+    if detach:
+        show(made, made.id)
+        return 0
+    note(f"Task {made.id}. Ctrl-C leaves it running.", "dim")
+    return await Follower(client, made.id, with_transcript=True).follow()

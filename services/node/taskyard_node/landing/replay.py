@@ -1,0 +1,116 @@
+"""Moving commits onto another, with no checkout.
+
+The outcome's files come from one merge of the whole work, so an agent settles a conflict once however many
+commits touch it. The commits are then replayed, and take those files where they conflict.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from taskyard.git import Git, nul_separated
+from taskyard_node.landing.commits import EMPTY_TREE, Commit, make_commit, own_commits, read_commits
+from taskyard_node.landing.copies import on_landed_copies
+from taskyard_node.landing.merging import merge_trees
+from taskyard_node.workdir import RepositoryWorkdir
+
+
+@dataclass(frozen=True)
+class Replay:
+    """As `git rebase --onto tip start work`."""
+
+    tip: str
+    start: str
+    work: str
+
+    @classmethod
+    async def plan(cls, workdir: RepositoryWorkdir, tip: str, start: str, work: str) -> Self:
+        """Leading commits whose change the branch has, signed or rebased or picked, are left behind."""
+        git, work = workdir.git, await on_landed_copies(workdir, work, start, tip)
+        marks = await git.text("rev-list", "--cherry-mark", "--right-only", f"{tip}...{work}", "--")
+        landed = {mark[1:] for mark in marks.split() if mark.startswith("=")}
+        for commit in await read_commits(git, "--first-parent", work, f"^{start}", f"^{tip}"):
+            if commit.sha not in landed or await _was_empty(git, commit):
+                break
+            start = commit.sha
+        return cls(tip, start, work)
+
+    @classmethod
+    async def under(cls, git: Git, commit: str, tip: str, task_id: str) -> Self | None:
+        """The replay whose conflicts this commit settles, if it does."""
+        for each in await read_commits(
+            git, "--grep", _heading(task_id), "--fixed-strings", commit, f"^{tip}"
+        ):
+            heading, _, rest = each.message.partition("\n")
+            if heading == _heading(task_id):
+                return cls(tip, *rest.split())
+        return None
+
+    async def other_side(self, git: Git, task_id: str) -> str:
+        """The tip's files, in a commit whose merge with the work adds only what came after the start."""
+        message = f"{_heading(task_id)}\n{self.start} {self.work}\n"
+        return await make_commit(
+            git, f"{self.tip}^{{tree}}", [*dict.fromkeys([self.tip, self.start])], message
+        )
+
+    async def is_needless(self, git: Git) -> bool:
+        return await git.is_ancestor(self.tip, self.work) and await git.is_ancestor(self.start, self.tip)
+
+    async def run(self, workdir: RepositoryWorkdir, outcome: str, last_message: str) -> str:
+        """The new last commit, which has the tree `outcome`. What no commit accounts for becomes one more."""
+        git, head = workdir.git, self.tip
+        tree, settled = await git.text("rev-parse", f"{head}^{{tree}}"), set[str]()
+        commits = await own_commits(workdir, self.work, self.start, self.tip)
+        own = {each.sha for each in commits}
+        for commit in commits:
+            others = [each for each in commit.parents[1:] if each not in own and await self._stays(git, each)]
+            if commit.parents[1:] and not others:
+                continue
+            picked, conflicts = await _pick(git, tree, commit)
+            settled.update(conflicts)
+            if settled:
+                picked = await _with_files_of(git, picked, outcome, settled)
+            if picked != tree or others or await _was_empty(git, commit):
+                head, tree = await commit.copy(git, picked, [head, *others]), picked
+        return head if tree == outcome else await make_commit(git, outcome, [head], last_message)
+
+    async def _stays(self, git: Git, merged_in: str) -> bool:
+        """Whether a branch that the work merged stays a parent. It must bring back nothing left behind."""
+        if await git.is_ancestor(merged_in, self.tip):
+            return False
+        shared = (await git.text("merge-base", "--all", merged_in, self.start, ok=(0, 1))).split()
+        return all([await git.is_ancestor(each, self.tip) for each in shared])
+
+
+def _heading(task_id: str) -> str:
+    return f"The branch that task {task_id} rebases onto"
+
+
+async def _pick(git: Git, tree: str, commit: Commit) -> tuple[str, list[str]]:
+    ours = await make_commit(git, tree, commit.parents[:1], "So far\n")
+    return await merge_trees(git, ours, commit.sha, "--allow-unrelated-histories")
+
+
+async def _was_empty(git: Git, commit: Commit) -> bool:
+    before = await git.text("rev-parse", f"{commit.parents[0]}^{{tree}}") if commit.parents else EMPTY_TREE
+    return commit.tree == before
+
+
+async def _with_files_of(git: Git, tree: str, other: str, paths: Collection[str]) -> str:
+    changes = await git.fields("diff-tree", "-r", "-z", "--raw", tree, other)
+    entries = [
+        f"{facts.split()[1]} {facts.split()[3]}\t{path}"
+        for facts, path in zip(changes[::2], changes[1::2], strict=True)
+        if path in paths
+    ]
+    if not entries:
+        return tree
+    with TemporaryDirectory(dir=git.cwd) as scratch:
+        git = git.with_env(GIT_INDEX_FILE=Path(scratch, "index"))
+        await git.run("read-tree", tree)
+        await git.run(
+            "update-index", "--add", "--replace", "-z", "--index-info", input=nul_separated(entries)
+        )
+        return await git.text("write-tree")
