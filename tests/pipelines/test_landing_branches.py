@@ -1,5 +1,6 @@
 """A delivery moves a branch only from where it merged, and harms no checkout."""
 
+import json
 import subprocess
 
 import pytest
@@ -32,6 +33,20 @@ async def test_what_was_taken_away_while_the_checks_ran_stays_away(tenant, clien
     assert ("would bring it back" if change == "rewind" else "has no branch") in failure.message
     tips = git(repo, "for-each-ref", "--format=%(objectname)", "refs/heads/release")
     assert tips == (clean if change == "rewind" else "")
+
+
+async def test_a_commit_that_was_amended_after_the_submission_comes_back_only_if_approved(
+    tenant, client, repo
+):
+    commit(repo, {"leaked": "hunter2"})
+    tenant.start_node(f'repos = ["{repo}"]\n{SH}')
+    task = await client.wait(tenant.cli("submit", "-e", "sh", "--repo", repo, "touch work").stdout.strip())
+    git(repo, "rm", "leaked")
+    git(repo, "commit", "--amend", "--allow-empty", "--no-edit")
+    assert "would bring it back" in tenant.cli("merge", task.id, check=False).stderr
+    assert "  leaked" in tenant.cli("merge", task.id, "--approval", "--detach").stderr
+    tenant.cli("merge", json.loads(tenant.cli("rebase", task.id, "--json").stdout)["id"])
+    assert (repo / "work").exists() and not git(repo, "log", "--", "leaked")
 
 
 async def test_a_clean_checkout_moves_with_its_branch(tenant, client, repo, tmp_path):

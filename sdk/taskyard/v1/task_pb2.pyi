@@ -585,6 +585,7 @@ class Step(_message.Message):
     CREATE_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     RESOLVE_FIELD_NUMBER: _builtins.int
+    EARLIER_TIP_SHA_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
     """The stage."""
     subtask: _builtins.str
@@ -603,6 +604,8 @@ class Step(_message.Message):
     """Whether to only work out what the branch would gain. Nothing is checked or pushed."""
     resolve: _builtins.bool
     """Whether a conflict or a failed check has the work rebased, and not the delivery failed."""
+    earlier_tip_sha: _builtins.str
+    """Where the branch was when the work was submitted, if that is known."""
     @_builtins.property
     def stall_timeout(self) -> _duration_pb2.Duration:
         """How long an attempt may be silent before it is restarted."""
@@ -620,10 +623,11 @@ class Step(_message.Message):
         create: _builtins.bool = ...,
         preview: _builtins.bool = ...,
         resolve: _builtins.bool = ...,
+        earlier_tip_sha: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stall_timeout", b"stall_timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "commit_sha", b"commit_sha", "create", b"create", "into", b"into", "preview", b"preview", "resolve", b"resolve", "round", b"round", "stage", b"stage", "stall_timeout", b"stall_timeout", "subtask", b"subtask"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "commit_sha", b"commit_sha", "create", b"create", "earlier_tip_sha", b"earlier_tip_sha", "into", b"into", "preview", b"preview", "resolve", b"resolve", "round", b"round", "stage", b"stage", "stall_timeout", b"stall_timeout", "subtask", b"subtask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,5 +1,6 @@
 """Landing a task's commit on a branch: merge, check, and push what an approval covers."""
 
+import shlex
 from contextlib import AsyncExitStack
 from typing import NoReturn
 
@@ -47,11 +48,10 @@ class Delivery(Work):
                 "merge the one in its result",
             )
         self._source, self._into = await source_of(self._attempt), quoted(step.into)
-        self._is_resolved = self._source.task_id != asked.task_id
         self._gains = Gains(self._workdir, self._attempt.artifacts, self._folder)
         self._shown = Landing()
         self._shown.CopyFrom(assignment.checkpoint.landing)
-        self._is_new_work = self._is_resolved and self._shown.work_sha != self._source.result.commit_sha
+        self._is_new_work = self._source.result.commit_sha not in (step.commit_sha, self._shown.work_sha)
         if self._is_new_work or not self._shown.held:
             del self._shown.check_files[:]
         try:
@@ -73,10 +73,10 @@ class Delivery(Work):
             return
         if step.preview:
             self._receipt.CopyFrom(source.receipt)
-            output = await self._show(merged)
-            self._answer.output = output
+            self._answer.output = await self._show(merged)
             return
-        await self._refuse_lost_commits(merged)
+        if exists:
+            await self._refuse_lost_commits(merged)
         if merged.conflicts:
             raise AttemptFailed(FAILURE_CODE_MERGE_CONFLICT, self._conflicts(merged) + self._ways_on())
         branch, lease = Branch(workdir, step.into), tip if exists else ""
@@ -123,13 +123,18 @@ class Delivery(Work):
 
     async def _refuse_lost_commits(self, merged: Merge) -> None:
         """Whoever took commits off the branch did not mean the work's history to bring them back."""
-        for base in self._shown.base_shas if self._shown.work_sha == self._source.result.commit_sha else ():
+        git, step = self._workdir.git, self._spec.step
+        had = list(self._shown.base_shas) if self._shown.work_sha == self._source.result.commit_sha else []
+        # With an approval, someone sees what comes back.
+        if not (had or self._spec.approval) and (earlier := await git.resolve(step.earlier_tip_sha)):
+            had = (await git.text("merge-base", "--all", earlier, merged.work, ok=(0, 1))).split()
+        for base in had:
             if not await self._has(merged, base):
                 raise AttemptFailed(
                     FAILURE_CODE_INVALID_TASK,
-                    f"Nothing landed, for {self._into} has lost the commit {base[:12]} since this delivery "
-                    "was queued, and the work would bring it back. To move the work alone, run: "
-                    f"taskyard rebase {self._source.task_id[:8]} --onto {self._spec.step.into}",
+                    f"Nothing landed, for {self._into} has lost the commit {base[:12]} and the work would "
+                    "bring it back. To land that too, merge again with --approval. To move the work alone, "
+                    f"run: taskyard rebase {self._source.task_id[:8]} --onto {shlex.quote(step.into)}",
                 )
 
     async def _hold_unless_covered(self, merged: Merge) -> None:
@@ -137,7 +142,7 @@ class Delivery(Work):
         source, shown, why = self._source.result, self._shown, ""
         # An approval that came before any preview covers the work as its own task showed it.
         unseen = self._spec.approval and not shown.base_shas
-        if self._is_new_work and (self._spec.approval or shown.held):
+        if self._is_new_work and shown.held:
             why = f"Task {self._source.task_id[:8]} has rebased the work since it was approved. "
         elif unseen and not await self._has(merged, source.line.start_sha or source.base_sha):
             why = "It brings commits that are not the task's own. "

@@ -40,6 +40,8 @@ def start(state: State, delivery: TaskRecord) -> bool:
     resolver.work, resolver.work_id, resolver.rounds = rebase.seq, rebase.id, resolver.rounds + 1
     state.save(RESOLVERS, str(delivery.seq), resolver)
     state.changes.dependencies.append((delivery.seq, resolver.rounds, rebase.seq))
+    if readiness.needs_approval(delivery):  # Tells its node, which then holds the rebased work.
+        delivery.edit_notes().task.checkpoint.landing.held = True
     readiness.wait_for(state, delivery, [rebase])
     return True
 

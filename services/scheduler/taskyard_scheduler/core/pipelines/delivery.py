@@ -46,6 +46,8 @@ def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, creat
         step=Step(stage=STAGE_DELIVER, round=1, commit_sha=commit, into=into, create=create),
         git=as_of_now(made_by.git),
     )
+    tips = (each.commit_sha or each.sha for each in made_by.git.refs if each.name == f"refs/heads/{into}")
+    spec.step.earlier_tip_sha = next(tips, "")
     # Without the source's origin, or a node that has only that remote would push there instead.
     if bundle := made_by.source.bundle_artifact_id:
         spec.source.bundle_artifact_id = bundle
