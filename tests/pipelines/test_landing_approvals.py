@@ -1,12 +1,17 @@
 """An approval lands what it was shown, and changed checks land only with one."""
 
+import json
+
 import pytest
 
 from taskyard.errors import TaskyardError
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.git_pb2 import GitContext, Identity
+from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from tests.pipelines.landing import SH, Queue
+from tests.pipelines.played import subtask
 from tests.support.repos import commit, git, make_repo
+from tests.support.waiting import eventually
 
 FILES = {
     "value": "1\n",
@@ -104,3 +109,30 @@ async def test_a_delivery_runs_the_checks_of_taskyard_toml_besides_its_own(queue
     ]
     subject = git(repo, "log", "-1", "--format=%s", task.result.commit_sha)
     assert git(repo, "log", "-1", "--format=%ae %s", "main") == f'ada@example.com Merge "{subject}" into main'
+
+
+async def test_an_approved_pipeline_still_waits_with_changed_checks_and_creates_its_branch(
+    tenant, client, repo
+):
+    plan = json.dumps({"subtasks": [subtask("a", executor="team")]})
+    team = f"""
+        case $(cat) in
+            Plan:*) echo '{plan}' ;;
+            Review:*) echo '{{"comments": "", "verdict": "approve"}}' ;;
+            *) {GAME} ;;
+        esac
+    """
+    argv = json.dumps(["sh", "-c", team])
+    tenant.start_node(f'repos = ["{repo}"]\n[executors.team]\nkind = "cmd"\nargv = {argv}')
+    spec = PipelineSpec(goal="Two", executor="team", repo=str(repo), into="new", create=True, approval=True)
+    id = (await client.call(CreatePipelineRequest(spec=spec))).task.id
+    await client.approve(id)
+
+    async def blocking_step():
+        blocker = (await client.get(id)).blocker
+        return "checks_changed" in blocker.message and blocker.task_ids[0]
+
+    delivery = await eventually(blocking_step, "the hold")
+    assert not git(repo, "branch", "--list", "new")
+    await client.approve(delivery)
+    assert (await client.wait(id)).result.commit_sha == git(repo, "rev-parse", "new")

@@ -17,7 +17,7 @@ def repo(tmp_path):
     return make_repo(tmp_path / "repo", {"README.md": "Hello\n", ".gitignore": "*.env\n", "lib/a": ""})
 
 
-@pytest.mark.parametrize("change", ["rewind", "delete"])
+@pytest.mark.parametrize("change", ["rewind", "delete", "delete with --create"])
 async def test_what_was_taken_away_while_the_checks_ran_stays_away(tenant, client, repo, tmp_path, change):
     clean = git(repo, "rev-parse", "main")
     commit(repo, {"leaked": "hunter2"})
@@ -25,12 +25,13 @@ async def test_what_was_taken_away_while_the_checks_ran_stays_away(tenant, clien
     tenant.start_node(f'isolation = "host"\nfree_form_checks = true\nrepos = ["{repo}"]\n{SH}')
     queue, started, go = Queue(client, repo), tmp_path / "started", tmp_path / "go"
     check = f"touch {started}; until test -e {go}; do sleep 0.02; done"
-    id = await queue.merge(await queue.work("touch work"), verify=[check])
+    id = await queue.merge(await queue.work("touch work"), verify=[check], create="--create" in change)
     await eventually(started.exists, "the check")
     git(repo, "branch", *(["-f", "release", clean] if change == "rewind" else ["-D", "release"]))
     go.touch()
     failure = (await client.wait(id)).failure
-    assert ("would bring it back" if change == "rewind" else "has no branch") in failure.message
+    causes = {"rewind": "would bring it back", "delete": "has no branch"}
+    assert causes.get(change, "was deleted meanwhile") in failure.message
     tips = git(repo, "for-each-ref", "--format=%(objectname)", "refs/heads/release")
     assert tips == (clean if change == "rewind" else "")
 

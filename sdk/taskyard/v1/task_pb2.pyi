@@ -1292,12 +1292,15 @@ class Landing(_message.Message):
     CHECK_FILES_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     TIP_SHA_FIELD_NUMBER: _builtins.int
+    EXISTED_FIELD_NUMBER: _builtins.int
     work_sha: _builtins.str
     """The commit of the work."""
     held: _builtins.bool
     """Whether the scheduler has held the delivery with these facts. Until then they approve nothing."""
     tip_sha: _builtins.str
     """The branch's tip when the latest run began."""
+    existed: _builtins.bool
+    """Whether the branch existed. If it is gone by now, the delivery does not make it again."""
     @_builtins.property
     def base_shas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The newest commits of the work's history that the branch had. The branch gains what came after them."""
@@ -1314,10 +1317,11 @@ class Landing(_message.Message):
         check_files: _abc.Iterable[_builtins.str] | None = ...,
         held: _builtins.bool = ...,
         tip_sha: _builtins.str = ...,
+        existed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_shas", b"base_shas", "check_files", b"check_files", "held", b"held", "tip_sha", b"tip_sha", "work_sha", b"work_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_shas", b"base_shas", "check_files", b"check_files", "existed", b"existed", "held", b"held", "tip_sha", b"tip_sha", "work_sha", b"work_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

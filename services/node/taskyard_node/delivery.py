@@ -77,6 +77,9 @@ class Delivery(Work):
             return
         if exists:
             await self._refuse_lost_commits(merged)
+        elif self._shown.existed:
+            message = f"Nothing landed, for {self._into} was deleted meanwhile: merge again to make it anew"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
         if merged.conflicts:
             raise AttemptFailed(FAILURE_CODE_MERGE_CONFLICT, self._conflicts(merged) + self._ways_on())
         branch, lease = Branch(workdir, step.into), tip if exists else ""
@@ -164,6 +167,7 @@ class Delivery(Work):
         landing = Landing(
             work_sha=self._source.result.commit_sha, base_shas=merged.bases, check_files=sorted(named)
         )
+        landing.existed = bool(self._workdir.start.target)
         self._attempt.report.checkpoint.landing.CopyFrom(landing)
         lands = f"It lands {gains(result)} on the branch {self._into} of {quoted(self._spec.repo, 200)}"
         if result.files_changed:
@@ -174,7 +178,7 @@ class Delivery(Work):
     async def _announce(self, merged: Merge) -> None:
         shown = self._shown
         shown.work_sha, shown.base_shas[:] = self._source.result.commit_sha, merged.bases
-        shown.tip_sha = merged.tip
+        shown.tip_sha, shown.existed = merged.tip, bool(self._workdir.start.target)
         self._attempt.save(Checkpoint(landing=shown))
         await self._gains.measure(merged.tip, merged.commit)
         lines = gains_in_full(self._gains.result)

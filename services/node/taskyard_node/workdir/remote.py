@@ -7,21 +7,21 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from taskyard.errors import quoted
-from taskyard.git import Git, GitError, is_revision, is_url, without_credentials
-from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR
+from taskyard.git import Git, is_url, without_credentials
+from taskyard.v1.task_pb2 import FAILURE_CODE_REPOSITORY_ERROR
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.workdir.config import Credentials, RepositoryConfig
 
 
 class BranchMoved(AttemptFailed):
-    """The branch gained commits after it was fetched. Merge into its new tip and push again."""
+    """The branch is no longer where it was when it was merged. Merge into its new tip and push again."""
 
     def __init__(self, branch: str) -> None:
         super().__init__(FAILURE_CODE_REPOSITORY_ERROR, f"The branch {quoted(branch)} moved during the merge")
 
 
 class BranchCheckedOut(AttemptFailed):
-    """Moving it would leave someone's files and index behind their HEAD."""
+    """Moving it would harm the files or the unfinished work of whoever has it checked out."""
 
 
 @dataclass(frozen=True)
@@ -53,39 +53,6 @@ class Remote:
         # Git LFS installs its hooks on every run: this keeps them out of the operator's hooks folder.
         settings.append(("core.hooksPath", str(git.cwd / "unused-hooks")))
         await git.with_config(settings).run("lfs", command, "taskyard", *args, input=input)
-
-    async def check_push(self, branch: str) -> None:
-        if not is_revision(branch):
-            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, f"{quoted(branch)} is not a branch name")
-        if path := local_path(self.location):
-            await self._refuse_if_checked_out(path, branch)
-        elif self.config.push is None:
-            raise AttemptFailed(
-                FAILURE_CODE_INVALID_TASK,
-                f"This node may not push to {self}: add `push` credentials to its [repositories] table",
-            )
-
-    async def push(self, git_folder: Path, commit: str, branch: str, lfs_objects: set[str]) -> None:
-        """Move a branch forward, never by force. The caller has just called check_push."""
-        git = self.git(git_folder, self.config.push or Credentials())
-        if lfs_objects:
-            await self.lfs(git, "push", "--object-id", *lfs_objects)
-        options = ("--porcelain", "--no-follow-tags", "--recurse-submodules=no")
-        try:
-            await git.run("push", *options, "--", self.location, f"{commit}:refs/heads/{branch}")
-        except GitError as error:
-            lost_race = "cannot lock ref" in error.stderr and "but expected" in error.stderr
-            if lost_race or b"\t[rejected]" in error.stdout:
-                raise BranchMoved(branch) from None
-            raise
-
-    async def _refuse_if_checked_out(self, path: Path, branch: str) -> None:
-        # Git refuses this too, unless the repository's receive.denyCurrentBranch says otherwise.
-        worktrees = await Git.as_user(path).text("worktree", "list", "--porcelain")
-        for first, *facts in map(str.splitlines, worktrees.split("\n\n")):
-            if f"branch refs/heads/{branch}" in facts:
-                message = f"The branch {quoted(branch)} is checked out in {first.removeprefix('worktree ')}"
-                raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, message)
 
     def _with_token(self, git: Git, login: Credentials) -> Git:
         if not (token := login.token()):
