@@ -142,3 +142,7 @@ async def test_a_key_among_the_repositorys_variables_is_a_secret(rig, repo):
     assert node.secrets == ["for-the-private-registry"]
     with fails(FAILURE_CODE_SECRET_IN_COMMIT):
         await rig.run(repo, {".npmrc": "for-the-private-registry"}, node=node)
+
+
+def test_a_signing_key_is_hidden_from_tasks(rig, tmp_path):
+    assert rig.new_node(sign={"ssh_key": tmp_path / "key"}).hidden_paths == [tmp_path / "key"]

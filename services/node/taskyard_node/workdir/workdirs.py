@@ -56,8 +56,10 @@ class Workdirs:
 
     @property
     def hidden_paths(self) -> list[Path]:
-        """Credential files that no task may see."""
-        return [path for login in self._logins for path in (login.token_file, login.ssh_key) if path]
+        """Credentials and signing keys, which no task may see."""
+        files = [path for login in self._logins for path in (login.token_file, login.ssh_key) if path]
+        signings = (config.sign for config in self._repositories.values() if config.sign)
+        return [*files, *(path for signing in signings for path in signing.hidden_paths)]
 
     @property
     def secrets(self) -> list[str]:
@@ -68,9 +70,9 @@ class Workdirs:
         ]
 
     def _credentials(self) -> list[str]:
-        keys = [
-            login.ssh_key.read_text() for login in self._logins if login.ssh_key and login.ssh_key.is_file()
-        ]
+        files = [login.ssh_key for login in self._logins]
+        files += [config.sign.ssh_key for config in self._repositories.values() if config.sign]
+        keys = [file.read_text() for file in files if file and file.is_file()]
         # A key's first line and short last line are much the same in every key.
         key_lines = [line for key in keys for line in re.findall(r"^[\w+/=]{40,}", key, re.MULTILINE)[1:]]
         return [*filter(None, (login.token() for login in self._logins)), *key_lines]
