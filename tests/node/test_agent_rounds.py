@@ -6,7 +6,7 @@ import pytest
 
 from taskyard import TaskSpec
 from tests.node.helpers import artifact, completed, failed, running_node
-from tests.support.agents import executor_config
+from tests.support.agents import API_KEY, executor_config
 from tests.support.calls import echo
 from tests.support.model_server import ModelServer, fail, say, shell
 from tests.support.programs import need
@@ -115,9 +115,26 @@ async def test_another_executor_gets_the_edits_and_a_note_after_a_quota_stop(cli
     assert "by limited: it did not finish" in heard.prompts and "echo a > first" not in heard.text
 
 
+async def test_an_unfinished_merge_and_a_secret_each_go_back_to_the_agent(client, model, repo):
+    conflict = "git switch -qc side; echo a > f; git add f; git commit -qm a; git switch -q -"
+    conflict += "; echo b > f; git add f; git commit -qm b; git merge side"
+    leak = f"echo ab > f; git commit -qam Merge; echo {API_KEY} > key"
+    model.on(
+        "Join them", shell(conflict), say("One."), shell(leak), say("Two."), shell("rm key"), say("Done.")
+    )
+    task = await completed(client, TaskSpec(executor="codex", prompt="Join them", repo=str(repo)))
+    assert (task.result.files_changed, task.result.receipt.rounds, task.result.line.commit_count) == (
+        ["f"],
+        3,
+        3,
+    )
+    heard = model.asked("Join them")
+    assert "merge" in heard[2].prompts.rpartition("Join them")[2] and "'key'" in heard[4].prompts
+
+
 async def test_a_check_gets_a_new_home(client, model):
     model.on("Install it", shell("touch ~/tool"), say("Installed."), shell("touch again"), say("Again."))
-    check = "ls -A ~; mkdir -p ~/.codex/planted; test -e again"
+    check = "ls -A ~ | grep -e tool -e codex; mkdir -p ~/.codex/planted; test -e again"
     task = await completed(client, TaskSpec(executor="codex", prompt="Install it", verify=[check]))
     assert task.result.receipt.checks[0].output_tail == ""
     assert "Installed." in model.asked("Install it")[2].text, "the conversation is back for round two"

@@ -65,7 +65,9 @@ def _state(task: Task) -> Rows:
 def _request(task: Task) -> Rows:
     spec = task.spec
     yield "Budget", amount(spec.budget)
-    yield "Repository", " at ".join(filter(None, [spec.repo, spec.ref]))
+    began = task.result.line.start_sha or task.checkpoint.start_sha
+    resolved = f" ({began[:12]})" if began and began != spec.ref else ""
+    yield "Repository", " at ".join(filter(None, [spec.repo, spec.ref])) + resolved
     yield "Priority", spec.priority or ""
     yield "Not before", when(spec.start_at)
     yield "Needs", ", ".join(spec.needs)

@@ -28,7 +28,7 @@ class Branches:
 
     async def push(self, task: Task, branch: str) -> str:
         """The commit that was pushed. It is the same at each call, and is never forced."""
-        base, commit = task.result.base_sha, task.result.commit_sha
+        base, commit = task.result.line.start_sha or task.result.base_sha, task.result.commit_sha
         if not (is_sha(base) and is_sha(commit) and task.result.bundle_artifact_id):
             raise invalid("The task's result holds no commit to push")
         with TemporaryDirectory(prefix="taskyard-") as scratch:

@@ -123,7 +123,7 @@ class Attempt(ABC, Generic[Runner]):
 
     def _own_secrets(self) -> list[str]:
         token = dict(self.services.gateways.current.metadata)["authorization"].removeprefix("Bearer ")
-        return [token, *self.services.workdirs.secrets, *self.executor.secrets]
+        return [token, *self.services.workdirs.secrets_for(self.assignment.spec), *self.executor.secrets]
 
     def learn_secrets(self) -> set[str]:
         """Take in logins that were renewed since the attempt began."""

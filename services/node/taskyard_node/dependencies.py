@@ -9,6 +9,7 @@ from typing import Self
 from taskyard.limits import KIB
 from taskyard.protojson import to_json
 from taskyard.redaction import start_of
+from taskyard.v1.git_pb2 import LineOfWork
 from taskyard.v1.node_service_pb2 import Dependency
 from taskyard.v1.task_pb2 import Result, TaskSpec
 from taskyard_node import inputs
@@ -41,6 +42,7 @@ class Dependencies:
                 commit_sha=result.commit_sha,
                 base_sha=result.base_sha,
                 bundle_artifact_id=result.bundle_artifact_id,
+                line=LineOfWork(start_sha=result.line.start_sha),
             )
             self.with_commits.append(
                 Dependency(

@@ -69,6 +69,11 @@ class Workdirs:
             *(key for config in self._repositories.values() for key in _keys_in_env(config)),
         ]
 
+    def secrets_for(self, spec: TaskSpec) -> list[str]:
+        """Less the keys of other repositories, which its task cannot read."""
+        listed = filter(self._allows, (spec.repo, spec.source.origin)) if spec.repo else ()
+        return [*self._credentials(), *_keys_in_env(self._config_for(*listed))]
+
     def _credentials(self) -> list[str]:
         files = [login.ssh_key for login in self._logins]
         files += [config.sign.ssh_key for config in self._repositories.values() if config.sign]
@@ -98,10 +103,9 @@ class Workdirs:
         spec = assignment.spec
         # The submitter chooses both names, so one that is not listed must select nothing.
         listed = [location for location in (spec.repo, spec.source.origin) if self._allows(location)]
-        keys = _keys_in_env(self._config_for(*listed))
 
         def all_secrets() -> list[str]:
-            return [*secrets(), *self._credentials(), *keys]
+            return [*secrets(), *self.secrets_for(spec)]
 
         with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot make a workdir"):
             self._attempts.mkdir(parents=True, exist_ok=True, mode=0o700)
