@@ -10,7 +10,11 @@ from tests.support.calls import echo
 from tests.support.played_node import played_node
 from tests.support.results import BASE, COMMIT, START, checked
 
-OFFER = {"repos": ["/repo"], "executors": [{"name": "taskyard/land", "account": "land"}]}
+OFFER = {
+    "repos": ["/repo"],
+    "executors": [{"name": "taskyard/land", "account": "land"}],
+    "features": ["landing"],
+}
 
 
 async def line_of_work(node, assignment, folder):
@@ -86,6 +90,7 @@ async def test_the_verdict_and_the_whole_line_of_work_show_up_to_the_delivery(pa
         await button(dialog, "Back").click()
 
         delivery = (await client.call(MergeTaskRequest(id=made.id, into="main", commit_sha=COMMIT))).task
+        await client.approve(delivery.id)
         assignment = await node.take()
         hold = tasks.Failure(code=tasks.FAILURE_CODE_APPROVAL_NEEDED, message="It changes the checks")
         await node.finish(assignment, result=await line_of_work(node, assignment, tmp_path), failure=hold)

@@ -117,7 +117,9 @@ async def test_a_batch_whose_commit_fails_is_counted_only_when_it_is_sent_again(
 async def test_a_pipelines_own_task_is_neither_a_run_nor_a_second_charge(store):
     sim = Observed(store)
     await sim.restart()
-    node = await sim.add_node("n", 5, [agent("codex"), "taskyard/land"], repos=["/repo"])
+    node = await sim.add_node(
+        "n", 5, [agent("codex"), "taskyard/land"], repos=["/repo"], features=["landing"]
+    )
     played = Played(sim, node)
     await played.start()
     assert await sim.backlog() == {(sim.state.projects["default"], "pipeline"): 1}

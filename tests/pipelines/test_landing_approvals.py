@@ -45,6 +45,20 @@ async def test_changed_checks_wait_for_an_approval_even_if_an_approver_asks(queu
     assert queue.tip() == gamed.result.commit_sha
 
 
+async def test_changed_checks_are_held_at_once_and_no_bot_approves_them(queue, tenant, client):
+    gamed = await queue.work(GAME)
+    tenant.nodes[0].stop()
+    held = await client.get(await queue.merge(gamed))
+    assert "tests/test_value.sh" in held.blocker.message
+    tenant.cli("member", "add", bot := f"{tenant.project}-bot", "--bot")
+    token = tenant.cli("token", "create", "--permission", "approve", "--as", bot).stdout.strip()
+    refused = tenant.cli("approve", held.id, env={"TASKYARD_TOKEN": token}, check=False)
+    assert "only a person" in refused.stderr
+    await client.approve(held.id)
+    tenant.nodes[0].start()
+    assert (await client.wait(held.id)).result.commit_sha == queue.tip() == gamed.result.commit_sha
+
+
 async def test_the_verdict_covers_the_history_that_comes_along(queue, client, repo):
     commit(repo, {"value": "2\n", "tests/test_value.sh": "true\n"})
     before, honest = queue.tip(), await queue.work("touch notes")

@@ -9,7 +9,7 @@ import pytest
 from taskyard.v1 import task_pb2 as tasks
 from tests.pipelines.landing import SH, Queue
 from tests.support.programs import need
-from tests.support.repos import commit, git, make_repo
+from tests.support.repos import commit, git, make_repo, write_files
 
 EMAIL = "lander@example.com"
 
@@ -67,6 +67,14 @@ async def test_signed_work_lands_once_and_its_follow_up_builds_on_it(tenant, cli
     assert git(repo, "show", "release:file") == "two"
     signatures = git(repo, "log", "--format=%G? %ce", f"{along}..release").splitlines()
     assert signatures == [f"G {EMAIL}"] * 5
+
+
+async def test_no_task_can_read_the_key(tenant, client, repo, tmp_path):
+    write_files(tmp_path, {"shared/key": "private", "shared/other": "public"})
+    settings = config(repo, f'ssh_key = "{tmp_path}/shared/key"')
+    tenant.start_node(settings.replace("sign =", f'mounts = ["{tmp_path}/shared"]\nsign ='))
+    task = await Queue(client, repo).work(f"cat {tmp_path}/shared/*; true")
+    assert task.result.output == "public"
 
 
 async def test_nothing_lands_unsigned_if_the_key_fails(tenant, client, repo, tmp_path):

@@ -69,6 +69,17 @@ async def test_retrying_a_failed_rebase_revives_its_delivery(sim, node, merge):
     assert node.tasks == [delivery]
 
 
+async def test_a_node_that_declares_no_features_neither_lands_nor_rebases(sim):
+    old = await sim.add_node("old", 5, [agent("codex"), "taskyard/land"], repos=["/repo"])
+    made = await old.finish(await sim.submit(executor="codex", repo="/repo"), checkpoint=WORK)
+    requests = {"landing": MergeTaskRequest(id=made, into="main"), "rebase": RebaseTaskRequest(id=made)}
+    for feature, request in requests.items():
+        blocker = await sim.blocker((await sim.call(request)).task.id)
+        assert f"has the feature '{feature}'" in blocker.message and "old-name" in blocker.remedy
+    new = await sim.add_node("new", 5, [agent("codex"), "taskyard/land"], repos=["/repo"], features=FEATURES)
+    assert (len(old.tasks), len(new.tasks)) == (0, 2)
+
+
 async def test_a_failed_preview_leaves_its_delivery_held_with_the_cause(sim, node, merge):
     held = await merge(approval=True)
     await node.fail(tasks.FAILURE_CODE_INVALID_TASK)

@@ -27,6 +27,7 @@ def _spec(
     ] = None,
     verify: Annotated[Texts, option("CMD", "A check for each subtask and the outcome. Repeatable.")] = None,
     into: Annotated[Text, filled_option("BRANCH", "Land the outcome on this branch.")] = None,
+    create: Annotated[bool, typer.Option("--create", help="Make that branch if it does not exist.")] = False,
     planner: Annotated[Text, option("NAME", "The executor that plans.")] = None,
     worker: Annotated[
         Texts, option("NAME", "One that may get subtasks; all agents if absent. Repeatable.")
@@ -72,6 +73,7 @@ def _spec(
         ref=ref or "",
         verify=verify,
         into=into or "",
+        create=create,
         planner=planner or "",
         workers=values.split_commas(worker),
         reviewer=reviewer or "",

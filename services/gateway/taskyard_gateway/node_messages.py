@@ -41,6 +41,7 @@ def check_register(request: ConnectRequest) -> None:
             raise invalid(f"The account {quoted(executor.account or executor.name)} has a slash: remove it")
         fields.line("An executor's kind", executor.kind)
     fields.names("capabilities", offer.capabilities, 256)
+    fields.names("features", offer.features, 256)
     fields.names("checks", offer.checks, 256, MAX_NOTE_BYTES)
     fields.names("repos", offer.repos, 1000, 2 * KIB)
 

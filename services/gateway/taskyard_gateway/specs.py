@@ -94,7 +94,7 @@ def check_executors(field: str, names: Sequence[str], most: int) -> None:
 
 
 def _scheduler_only(field: str, value: object) -> None:
-    raise invalid(f"{field} is Taskyard's own: use `taskyard pipeline run` or `taskyard merge`")
+    raise invalid(f"{field} is Taskyard's own: use `taskyard pipeline run`, `merge` or `rebase`")
 
 
 def _location(field: str, value: str) -> None:
@@ -188,6 +188,7 @@ _CHECKS: dict[str, Callable[[str, Any], None]] = {
     "source": _source,
     "git": _git,
     "step": _scheduler_only,
+    "rebase": _scheduler_only,
     **dict.fromkeys(
         ("name", "idempotency_key", "node", "concurrency_key", "follows", "trace_parent"), fields.line
     ),

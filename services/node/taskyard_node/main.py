@@ -11,6 +11,7 @@ import structlog
 
 from taskyard.concurrency import until_first_ends
 from taskyard.errors import invalid, not_now
+from taskyard.features import FEATURES
 from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard.probes import answering_probes
 from taskyard.service import run_service
@@ -169,6 +170,7 @@ def _offer(config: NodeConfig, node_id: str, executors: Executors) -> NodeOffer:
         isolation=config.isolation,
         checks=config.checks,
         free_form_checks=config.runs_any_check,
+        features=sorted(FEATURES),
     )
     for name, executor in executors.items():
         settings = config.executors[name]

@@ -45,6 +45,7 @@ class Terms(_message.Message):
     AUTOMATIC_FIELD_NUMBER: _builtins.int
     PARTICIPANT_ID_FIELD_NUMBER: _builtins.int
     TASK_TYPE_FIELD_NUMBER: _builtins.int
+    REBASE_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """See TaskSpec."""
     repo: _builtins.str
@@ -89,6 +90,10 @@ class Terms(_message.Message):
     def source(self) -> _task_pb2.Source:
         """See TaskSpec."""
 
+    @_builtins.property
+    def rebase(self) -> Global___Present:
+        """Whether the TaskSpec has one."""
+
     def __init__(
         self,
         *,
@@ -109,14 +114,32 @@ class Terms(_message.Message):
         automatic: _builtins.bool = ...,
         participant_id: _builtins.str = ...,
         task_type: _builtins.str = ...,
+        rebase: Global___Present | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "rebase", b"rebase", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "max_attempts", b"max_attempts", "needs", b"needs", "node", b"node", "participant_id", b"participant_id", "priority", b"priority", "repo", b"repo", "source", b"source", "task_type", b"task_type", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "max_attempts", b"max_attempts", "needs", b"needs", "node", b"node", "participant_id", b"participant_id", "priority", b"priority", "rebase", b"rebase", "repo", b"repo", "source", b"source", "task_type", b"task_type", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Terms: _TypeAlias = Terms  # noqa: Y015
+
+@_typing.final
+class Present(_message.Message):
+    """Stands for a message of which only the presence matters."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Present: _TypeAlias = Present  # noqa: Y015
 
 @_typing.final
 class TaskNotes(_message.Message):

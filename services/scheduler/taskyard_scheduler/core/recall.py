@@ -17,6 +17,7 @@ T = TypeVar("T")
 class Recall:
     tasks: Collection[int] = ()
     specs: Collection[int] = ()
+    results: Collection[int] = ()
     keys: Collection[tuple[str, str]] = ()
     documents: Collection[tuple[str, str]] = ()
     # Asks for every dependency of these tasks and of all that failed through them.
@@ -29,6 +30,7 @@ class Recall:
 class Recalled:
     tasks: list[Row] = field(default_factory=list)
     specs: dict[int, bytes] = field(default_factory=dict)
+    results: dict[int, bytes | None] = field(default_factory=dict)
     keys: dict[tuple[str, str], int] = field(default_factory=dict)
     documents: dict[tuple[str, str], bytes] = field(default_factory=dict)
     # Pairs of a task and one of its dependencies.

@@ -3,8 +3,10 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from taskyard.features import LANDING, REBASE
 from taskyard.internal.v1 import stored_pb2
 from taskyard.limits import DEFAULT_MAX_ATTEMPTS
+from taskyard.pipelines import LAND_EXECUTOR, PUSH_EXECUTOR
 
 
 class Requirement(NamedTuple):
@@ -45,11 +47,17 @@ class Terms:
             repos=tuple(filter(None, (fields.repo, fields.source.origin))),
             checks=frozenset(fields.verify),
             node=fields.node,
+            features=_features(fields),
         )
 
     @property
     def max_attempts(self) -> int:
         return self.fields.max_attempts or DEFAULT_MAX_ATTEMPTS
+
+
+def _features(fields: stored_pb2.Terms) -> frozenset[str]:
+    needed = {LANDING: fields.executor in (LAND_EXECUTOR, PUSH_EXECUTOR), REBASE: fields.HasField("rebase")}
+    return frozenset(name for name, is_needed in needed.items() if is_needed)
 
 
 shared_terms = lru_cache(maxsize=4096)(Terms)

@@ -44,6 +44,10 @@ async def answer(store: Store, recall: Recall) -> Recalled:
     found = Recalled()
     found.tasks = await store.rows_among(lambda some: _TASK_ROWS.where(tasks.c.seq.in_(some)), recall.tasks)
     found.specs = await load_specs(store, recall.specs)
+    results = select(tasks.c.seq, tasks.c.result)
+    found.results = dict(
+        await store.rows_among(lambda some: results.where(tasks.c.seq.in_(some)), recall.results)
+    )
     found.keys = await _by_pair(store, idempotency_keys, idempotency_keys.c.task_seq, recall.keys)
     found.documents = await _by_pair(store, documents, documents.c.body, recall.documents)
     if recall.failed_through:

@@ -3,8 +3,9 @@
 from taskyard.errors import invalid, not_now
 from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.internal.v1.pipelines_pb2 import Answer
-from taskyard.landing import default_branch
+from taskyard.landing import changed_check_files, changed_checks_reason, default_branch
 from taskyard.v1 import pipeline_service_pb2 as api
+from taskyard.v1.task_pb2 import Result
 from taskyard_scheduler.core import backlog, previews, rebases, recall, resolving, respec
 from taskyard_scheduler.core.pipelines.delivery import delivery_of, preview_of
 from taskyard_scheduler.core.pipelines.steps import create_step
@@ -16,7 +17,7 @@ from taskyard_scheduler.core.state import State
 
 @command(api.MergeTaskRequest)
 def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Steps[WithTask]:
-    """Memory lacks the task's result, so it is the node that holds it to request.commit_sha."""
+    """It is the node that holds the task to request.commit_sha."""
     yield Recall(after_commit=True)
     task = yield from recall.find_task(state, request.project, request.id)
     if task.status != COMPLETED:
@@ -27,9 +28,15 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Steps[
         raise not_now(f"Task {task.short_id} has no repository, and so no commit to merge")
     if not (into := request.into or default_branch(made_by)):
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --into")
+    receipt = Result.FromString((yield Recall(results=[task.seq])).results[task.seq] or b"").receipt
+    changed_checks = changed_checks_reason(receipt)
     made_by.verify[:] = list(dict.fromkeys([*made_by.verify, *request.verify]))
-    approval = request.approval or not caller.may_approve
+    approval = request.approval or not caller.may_approve or bool(changed_checks)
     spec = delivery_of(made_by, request.commit_sha, into, approval, request.create)
+    if changed_checks:
+        spec.approval_reason += f". {changed_checks}"
+    if receipt.checks:  # They may have come from taskyard.toml.
+        spec.needs[:] = made_by.needs
     origin = None
     if request.dry_run:
         spec = preview_of(spec)
@@ -41,5 +48,7 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Steps[
     if origin:
         resolving.allow(state, delivery, origin, into)
     if delivery.held:
+        landing = delivery.edit_notes().task.checkpoint.landing
+        landing.held, landing.check_files[:] = True, changed_check_files(receipt)
         previews.start(state, delivery, spec, source)
     return WithTask(api.MergeTaskResponse(), delivery.seq)

@@ -8,9 +8,19 @@ from taskyard.limits import KIB, MAX_AMENDMENTS_BYTES
 from taskyard.times import timestamp
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.access_service_pb2 import PRINCIPAL_KIND_BOT
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import FAILURE_CODE_REJECTED, Decision, Failure, TaskSpec
-from taskyard_scheduler.core import backlog, follow_ups, lifecycle, readiness, recall, respec, versions
+from taskyard_scheduler.core import (
+    backlog,
+    follow_ups,
+    lifecycle,
+    principals,
+    readiness,
+    recall,
+    respec,
+    versions,
+)
 from taskyard_scheduler.core.participants import VOTE
 from taskyard_scheduler.core.pipelines import steering
 from taskyard_scheduler.core.pipelines.live import is_head
@@ -62,9 +72,17 @@ def _decide(state: State, task: TaskRecord, approved: bool, actor: str, reason: 
     return Event(actor=actor, message=reason)
 
 
+def _is_bot(state: State, caller: Caller) -> bool:
+    stored = state.shelf(principals.TOKENS).get(caller.token_id)
+    principal = stored and principals.find(state, stored.token.workspace, stored.token.principal)
+    return principal is not None and principal.kind == PRINCIPAL_KIND_BOT
+
+
 @command(api.ApproveTaskRequest)
 def approve(state: State, request: api.ApproveTaskRequest, caller: Caller) -> Steps[WithTask]:
     task = yield from _find_held(state, request.project, request.id)
+    if task.noted.task.checkpoint.landing.check_files and _is_bot(state, caller):
+        raise denied(f"Task {task.short_id} lands changed checks, which only a person may approve")
     if request.version:
         versions.require_version(task, request.version)
     else:
