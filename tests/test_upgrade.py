@@ -57,6 +57,7 @@ async def test_stored_and_unfinished_work_goes_on(new_yard, released, tmp_path):
         assert (await completed(client, held)).result.receipt.verdict == CHECK_VERDICT_VERIFIED
         follow_up = await completed(client, (await client.amend(done.id, "cat a $CACHE/file")).task)
         assert follow_up.result.output == "one\nkept\n"
-    for each in (done, held):
-        yard.cli("merge", each.id, "--into", "main")
+        await completed(client, await client.merge(done.id, "main"))
+        rebased = await completed(client, await client.rebase(held.id, "main"))
+        await completed(client, await client.merge(rebased.id, "main"))
     assert git(repo, "show", "main:c") == "one\nrun\nrun"

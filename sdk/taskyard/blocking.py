@@ -101,6 +101,8 @@ class Client:
     reject = _blocking(AsyncClient.reject)
     retry = _blocking(AsyncClient.retry)
     amend = _blocking(AsyncClient.amend)
+    merge = _blocking(AsyncClient.merge)
+    rebase = _blocking(AsyncClient.rebase)
     assign = _blocking(AsyncClient.assign)
     status = _blocking(AsyncClient.status)
     set_node_mode = _blocking(AsyncClient.set_node_mode)

@@ -20,6 +20,7 @@ from taskyard.submissions import SpecRefused, Submissions
 from taskyard.times import duration
 from taskyard.v1 import artifact_service_pb2 as files
 from taskyard.v1 import fleet_service_pb2 as fleet
+from taskyard.v1 import pipeline_service_pb2 as pipelines
 from taskyard.v1 import schedule_service_pb2 as timetable
 from taskyard.v1 import task_service_pb2 as tasks
 from taskyard.v1.artifact_service_pb2 import Artifact
@@ -131,6 +132,18 @@ class AsyncClient(Caller):
 
     async def amend(self, task_id: str, text: str) -> tasks.AmendTaskResponse:
         return cast(tasks.AmendTaskResponse, await self.call(tasks.AmendTaskRequest(id=task_id, text=text)))
+
+    async def merge(self, task_id: str, into: str = "", **options: Any) -> Task:
+        """Queue a completed task's commit for a branch, and give the delivery. `options` are the other
+        fields of MergeTaskRequest, such as create=True."""
+        commit = options.pop("commit_sha", "") or (await self.get(task_id)).result.commit_sha
+        return await self._task(
+            pipelines.MergeTaskRequest(id=task_id, into=into, commit_sha=commit, **options)
+        )
+
+    async def rebase(self, task_id: str, onto: str = "") -> Task:
+        """Move finished work onto the branch as it is now, and give the task that does it."""
+        return await self._task(pipelines.RebaseTaskRequest(id=task_id, onto=onto))
 
     async def assign(self, task_id: str, node: str) -> Task:
         """Tie a pending task to a node. An empty `node` frees it."""

@@ -17,6 +17,8 @@ PIPELINE_EXECUTOR = "taskyard/pipeline"
 # These land commits in a repository on the node's disk, and in one that takes credentials.
 LAND_EXECUTOR = "taskyard/land"
 PUSH_EXECUTOR = "taskyard/push"
+# The one that any submitter may name. It prepares a repository and runs its checks.
+ENV_EXECUTOR = "taskyard/env"
 
 MAX_GOAL_BYTES = 64 * KIB
 MAX_SUBTASKS = 200

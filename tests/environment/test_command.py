@@ -33,6 +33,15 @@ async def test_it_prepares_the_environment_that_tasks_then_get(tenant, client, t
     assert refused.returncode == 1 and "failed  exit 3" in refused.stdout
 
 
+def test_it_runs_on_another_node_as_a_task(tenant, tmp_path):
+    need("bwrap")
+    repo = make_repo(tmp_path / "app", {"taskyard.toml": RULES})
+    tenant.start_node(shell_config(tmp_path, 'name = "far"'))
+    result = json.loads(tenant.cli("env", "--node", "far", "--json", cwd=repo).stdout)["result"]
+    assert (result["data"]["setup"], result["receipt"]["checks"][0]["exit_code"]) == (STAMP, 0)
+    assert tenant.cli("env", "--node", "far", "--verify", "false", cwd=repo, check=False).returncode == 1
+
+
 def test_the_shell_takes_a_script_or_a_terminal(new_yard, tmp_path):
     need("bwrap")
     yard, repo = new_yard(), make_repo(tmp_path / "app", {"taskyard.toml": RULES})

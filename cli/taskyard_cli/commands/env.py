@@ -7,18 +7,24 @@ from typing import Annotated
 
 import typer
 
+from taskyard import AsyncClient
 from taskyard.checkout import Checkout
 from taskyard.errors import not_found, not_now, quoted
 from taskyard.git import is_url
 from taskyard.home import Home
+from taskyard.pipelines import ENV_EXECUTOR
 from taskyard.protojson import to_dict
 from taskyard.times import seconds
 from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_cli.connection import with_client
 from taskyard_cli.flags import WrongUsage, filled_option, option, shared
+from taskyard_cli.following import Follower
 from taskyard_cli.output import fields, note, one_line, print_json, say, show, warn
+from taskyard_cli.submission import submit_one
 from taskyard_cli.terminal import run_shell
 from taskyard_cli.transcript import Transcript
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.environment.description import as_lines, checks_to_try, describe
 from taskyard_node.environment.detect import recipe_for, suggested_checks
 from taskyard_node.environment.rules import RULES_FILE, Rules, to_toml
 from taskyard_node.environment.snapshot import GitSnapshot
@@ -39,6 +45,7 @@ def env(
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Run the setup again, also for later tasks.")
     ] = False,
+    node: Annotated[str | None, filled_option("NODE", "Do it on this node, as a task.")] = None,
     config: Annotated[
         Path | None, typer.Option("--config", "--node-config", metavar="FILE", help="The node's config.")
     ] = None,
@@ -46,6 +53,12 @@ def env(
 ) -> int:
     if write and (shell or fresh or is_url(repo)):
         raise WrongUsage("--write saves a file in a local checkout and runs nothing: give it by itself")
+    if node:
+        if shell or write or fresh:
+            raise WrongUsage("--shell, --write and --fresh work on this machine only: leave out --node")
+        spec = TaskSpec(executor=ENV_EXECUTOR, prompt="Check the environment", max_attempts=1)
+        spec.MergeFrom(TaskSpec(repo=repo, ref=ref, verify=verify, node=node))
+        return int(_on_node(spec=spec))
 
     async def run() -> int:
         spec, checkout = await _starting_point(repo, ref or "", is_quiet=write)
@@ -67,6 +80,12 @@ def env(
                 return await run_shell(confinement)
 
     return asyncio.run(run())
+
+
+@with_client
+async def _on_node(client: AsyncClient, spec: TaskSpec) -> int:
+    task = await submit_one(client, spec)
+    return await Follower(client, task.id, with_transcript=True).follow()
 
 
 async def _starting_point(repo: str, ref: str, is_quiet: bool) -> tuple[TaskSpec, Checkout | None]:
@@ -99,29 +118,11 @@ async def _write(checkout: Checkout, commit: str, verify: list[str] | None) -> i
 
 
 async def _check(trial: Trial, verify: list[str] | None, transcript: Transcript) -> int:
-    plan = trial.preparer.plan
-    rules, recipe = plan.rules, plan.recipe
-    checks = verify or list(rules.verify)
-    if are_guessed := not checks and plan.is_trusted:
-        checks = await asyncio.to_thread(suggested_checks, plan.snapshot)
-    facts: dict[str, object] = {
-        "repository": trial.workdir.repository.location,
-        "commit": trial.workdir.began,
-        "isolation": trial.config.isolation,
-        "detected": recipe.detected,
-        "setup": recipe.setup,
-        "inputs": [] if not recipe.setup else ["**"] if recipe.inputs is None else list(recipe.inputs),
-        "path": [each.replace("{work}", ".").replace("{home}", "~") for each in recipe.path],
-        "variables": list(rules.env),
-        "services": list(rules.services),
-        "copy": list(trial.preparer.copies),
-        "protect": list(rules.protect),
-        "verify": checks,
-    }
+    checks = await checks_to_try(trial.preparer, verify or ())
+    are_guessed = not (verify or trial.preparer.plan.rules.verify)
+    facts = describe(trial.preparer, trial.workdir, checks)
     if not shared.json:
-        fields(
-            (name, "  ".join(value) if isinstance(value, list) else value) for name, value in facts.items()
-        )
+        fields(as_lines(facts))
         sys.stdout.flush()
     try:
         ran, setup = await trial.check(checks)

@@ -60,6 +60,12 @@ async def create(
         from taskyard.checkout import Checkout
 
         spec.repo = str((await Checkout.around(local.resolve())).top)
+    if spec.repo:
+        from taskyard.git import Git
+        from taskyard.git_context import read_submitter
+
+        where = Path(spec.repo) if Path(spec.repo).is_dir() else Path.cwd()
+        spec.git.MergeFrom(await read_submitter(Git.as_user(where)))
     wanted = Schedule(name=schedule_name, cron=cron, time_zone=time_zone, overlap=policy, spec=spec)
     schedule = await client.create_schedule(wanted)
     show(schedule, f"Created {schedule.name}. {_next(schedule)}")

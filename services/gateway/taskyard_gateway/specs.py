@@ -18,7 +18,7 @@ from taskyard.limits import (
     MAX_SPEC_BYTES,
     MAX_VERIFY_ROUNDS,
 )
-from taskyard.pipelines import OWN_PREFIX
+from taskyard.pipelines import ENV_EXECUTOR, OWN_PREFIX
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_pb2 import Backoff, Source, TaskSpec
@@ -83,7 +83,7 @@ def check_batch(specs: Sequence[TaskSpec], project: Project) -> None:
 
 def check_executor(field: str, name: str) -> None:
     fields.name(field, name)
-    if name.startswith(OWN_PREFIX):
+    if name.startswith(OWN_PREFIX) and name != ENV_EXECUTOR:
         _scheduler_only(f"The executor {quoted(name)}", name)
 
 

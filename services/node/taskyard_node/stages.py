@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 from taskyard.landing import is_rebase
 from taskyard.limits import KIB
+from taskyard.pipelines import ENV_EXECUTOR
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,
     FAILURE_CODE_MERGE_CONFLICT,
@@ -19,6 +20,7 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node import prompts
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.delivery import Delivery
+from taskyard_node.environment_check import EnvironmentCheck
 from taskyard_node.landing.branch import check_destination
 from taskyard_node.landing.rebase import Rebase
 from taskyard_node.results import set_data, storable
@@ -99,6 +101,8 @@ class Merge(Work):
 
 
 def work_for(spec: TaskSpec) -> type[Work]:
+    if spec.executor == ENV_EXECUTOR:
+        return EnvironmentCheck
     if is_rebase(spec):
         return Rebase
     if spec.step.stage == STAGE_MERGE and spec.repo:

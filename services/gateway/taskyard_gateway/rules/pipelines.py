@@ -29,6 +29,8 @@ def _create(request: api.CreatePipelineRequest, admission: Admission) -> None:
         raise invalid("The goal is empty: say what the pipeline should achieve")
     fields.text("The goal", spec.goal, pipelines.MAX_GOAL_BYTES)
     check_spec(task := pipelines.as_task(spec), admission.project)
+    if task.HasField("git"):
+        spec.git.CopyFrom(task.git)
     spec.approval, spec.approval_reason = task.approval, task.approval_reason
     for field in ("planner", "reviewer", "merger"):
         if name := getattr(spec, field):

@@ -1,10 +1,10 @@
-"""The merge queue's executors. Every node with repositories has them; the work is in delivery.py."""
+"""Taskyard's own executors, which every node with repositories has. They take no turns: see work_for."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from taskyard.landing import PREVIEW_EXECUTOR
-from taskyard.pipelines import LAND_EXECUTOR, PUSH_EXECUTOR
+from taskyard.pipelines import ENV_EXECUTOR, LAND_EXECUTOR, PUSH_EXECUTOR
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Result
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_UNSPECIFIED
 from taskyard_node.contract import AttemptFailed, Run
@@ -46,6 +46,6 @@ def with_landing(config: "NodeConfig") -> "NodeConfig":
     if any(each.push for each in config.repositories.values()):
         names.append(PUSH_EXECUTOR)
     if config.repos:
-        names.append(PREVIEW_EXECUTOR)
+        names += [PREVIEW_EXECUTOR, ENV_EXECUTOR]
     executors = config.executors | {name: Config(kind="land") for name in names}
     return config.model_copy(update={"executors": executors})

@@ -13,6 +13,7 @@ from taskyard.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR, stage_n
 from taskyard.times import seconds, timestamp
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Blocker, BlockerKind
+from taskyard_scheduler.core import versions
 from taskyard_scheduler.core.budgets import spending
 from taskyard_scheduler.core.fleet import Account, Node
 from taskyard_scheduler.core.pipelines.live import PIPELINES, Live, is_head
@@ -86,7 +87,8 @@ def _listed(names: Iterable[str]) -> str:
 def _task_blockers(state: State, task: TaskRecord) -> Iterator[Blocker]:
     if task.held:
         reason = task.noted.hold_reason or task.terms.fields.approval_reason
-        remedy = f"Run `taskyard approve {task.short_id}` or `taskyard reject {task.short_id}`"
+        version = f" --version {number}" if (number := versions.current(task)) > 1 else ""
+        remedy = f"Run `taskyard approve {task.short_id}{version}` or `taskyard reject {task.short_id}`"
         yield _blocker(tasks.BLOCKER_KIND_APPROVAL, f"It needs approval{reason and ': '}{reason}", remedy)
     if unmet := state.waiting_on.get(task.seq):
         first = [state.tasks[seq] for seq in heapq.nsmallest(_MOST_NAMED, unmet) if seq in state.tasks]
