@@ -1,10 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PROTOS := $(shell find protos -name '*.proto' | sort)
-protoc = $(BIN)/python -m grpc_tools.protoc -Iprotos --plugin=$(BIN)/protoc-gen-mypy \
-	--python_out=$(1) --mypy_out=quiet:$(1) $(PROTOS) && \
-	$(BIN)/python -m grpc_tools.protoc -Iprotos --plugin=$(BIN)/protoc-gen-mypy_grpc \
-	--grpc_python_out=$(1) --mypy_grpc_out=quiet:$(1) $$(grep -l '^service ' $(PROTOS))
+STUBS := sdk/taskyard/v1 services/common/taskyard_common/internal/v1
 
 .PHONY: demo demo-recovery test lint format proto lock bench chaos test-k8s test-llama
 
@@ -25,9 +21,9 @@ lint: .venv/installed-dev
 	$(BIN)/buf lint
 	protos/check-breaking
 	$(BIN)/buf format --diff --exit-code
-	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(call protoc,$$fresh) && \
-		for stubs in v1 internal; do \
-			diff -rq -x __init__.py -x __pycache__ $$fresh/taskyard/$$stubs sdk/taskyard/$$stubs || \
+	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && protos/generate $$fresh && \
+		for stubs in $(STUBS); do \
+			diff -rq -x __init__.py -x __pycache__ $$fresh/$$stubs $$stubs || \
 				{ echo "The stubs are stale: run make proto"; exit 1; }; \
 		done
 
@@ -37,7 +33,7 @@ format: .venv/installed-dev
 	$(BIN)/buf format -w
 
 proto: .venv/installed-dev
-	@$(call protoc,sdk)
+	@protos/generate .
 
 # Needs uv.
 lock:

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from markdown_it import MarkdownIt
 
-from taskyard.setting_names import NAMES
+from taskyard_common.service.setting_names import NAMES
 from taskyard_gateway.settings import Settings as GatewaySettings
 from taskyard_scheduler.settings import Settings as SchedulerSettings
 

@@ -8,8 +8,8 @@ from bench.peers.board import VARIABLE
 from bench.peers.database import fresh_database
 from bench.peers.workloads import System, Workload
 from taskyard import AsyncClient, TaskSpec
+from taskyard._transport.channels import bearer, open_channel
 from taskyard.home import Home
-from taskyard.transport import bearer, open_channel
 from taskyard.v1.task_service_pb2 import SubmitTaskRequest
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 from tests.support.yard import Yard

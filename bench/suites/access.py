@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator
 
 from bench.figures import Figure, cpu_time
-from taskyard.internal.v1.directory_pb2 import Directory
+from taskyard_common.internal.v1.directory_pb2 import Directory
 from taskyard_gateway.access import Access
 from taskyard_gateway.grants import WRITE
 

@@ -9,9 +9,9 @@ from contextlib import AsyncExitStack
 from bench.figures import Figure, cpu_seconds, memory_mb, percentile
 from bench.peers.board import VARIABLE, new_board, payload
 from taskyard import TaskSpec
+from taskyard._support.times import seconds
+from taskyard._transport.channels import bearer, open_channel
 from taskyard.home import Home
-from taskyard.times import seconds
-from taskyard.transport import bearer, open_channel
 from taskyard.v1.node_service_pb2 import ConnectRequest, ExecutorOffer, Heartbeat, NodeOffer, Register
 from taskyard.v1.node_service_pb2_grpc import NodeServiceStub
 from taskyard_node.context import current_task

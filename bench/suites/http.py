@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from bench.figures import Figure, cpu_seconds, percentile
 from taskyard import TaskSpec
+from taskyard._transport.channels import bearer, open_channel, split_address
 from taskyard.home import Home
-from taskyard.transport import bearer, open_channel, split_address
 from taskyard.v1.task_service_pb2 import SubmitTaskRequest
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 from tests.support.yard import Yard

@@ -5,8 +5,8 @@ import time
 
 from bench.figures import Figure, cpu_seconds, percentile
 from bench.inputs import graph
+from taskyard._transport.channels import open_channel
 from taskyard.home import Home
-from taskyard.transport import open_channel
 from taskyard.v1.node_service_pb2 import AttemptResult, ConnectRequest
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from taskyard.v1.task_pb2 import STAGE_MERGE, STAGE_PLAN, STAGE_REVIEW, TASK_STATUS_COMPLETED, Result

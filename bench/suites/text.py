@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from bench.figures import Figure, cpu_time
 from bench.inputs import source_code
+from taskyard._support.limits import KIB, MAX_SPEC_BYTES
 from taskyard.guard import inspect
-from taskyard.limits import KIB, MAX_SPEC_BYTES
 from taskyard.redaction import Redactor
 
 SLOW_TO_REDACT = ["token=", 'key:"', "token=a(", "://", "_", "sk-", "-----BEGIN PRIVATE KEY-----", "eyJ"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from taskyard.durable import write_private
+from taskyard._support.durable import write_private
 from taskyard.errors import invalid
 from taskyard.home import Home
 from taskyard_cli.authority import CA_CERT, Authority

@@ -5,7 +5,7 @@ import time
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from taskyard.times import seconds
+from taskyard._support.times import seconds
 from taskyard.v1.task_pb2 import Budget, Usage
 
 

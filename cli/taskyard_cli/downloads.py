@@ -7,7 +7,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from taskyard import AsyncClient
-from taskyard.concurrency import overlapped
+from taskyard._support.concurrency import overlapped
 from taskyard.errors import invalid, not_now, quoted
 from taskyard.v1.artifact_service_pb2 import Artifact
 

@@ -6,7 +6,7 @@ import sys
 import time
 
 from taskyard import AsyncClient
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
 from taskyard.redaction import guesser
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from taskyard import AsyncClient
-from taskyard.limits import MAX_PAGE_SIZE
+from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import ListTasksRequest, ListTasksResponse, TaskFilter
 from taskyard_cli.flags import option, shared

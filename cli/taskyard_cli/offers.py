@@ -3,7 +3,7 @@
 import re
 
 from taskyard import AsyncClient
-from taskyard.offers import online_executors
+from taskyard_common.offers import online_executors
 
 
 async def node_id(client: AsyncClient, name: str) -> str:

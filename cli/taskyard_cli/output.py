@@ -68,14 +68,14 @@ def warn(text: str) -> None:
 
 
 def print_json(message: "Message | dict[str, object]", indent: int | None = 2) -> None:
-    from taskyard.protojson import dumps, to_json
+    from taskyard._support.protojson import dumps, to_json
 
     print(dumps(message, indent) if isinstance(message, dict) else to_json(message, indent), flush=True)
 
 
 async def print_json_items(field: str, items: "AsyncIterable[Message]", as_lines: bool = False) -> None:
     """One object with a list of any length or, for a stream that may never end, an object on each line."""
-    from taskyard.protojson import to_json
+    from taskyard._support.protojson import to_json
 
     opening = f'{{"{field}": ['
     separator = opening

@@ -1,8 +1,8 @@
 """What `retry` and `deadletter requeue` share."""
 
 from taskyard import AsyncClient
+from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.errors import TaskyardError
-from taskyard.limits import MAX_PAGE_SIZE
 from taskyard.v1.task_pb2 import Budget
 from taskyard.v1.task_service_pb2 import RetryTasksResponse
 from taskyard_cli.display import count, short

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from taskyard.concurrency import overlapped
+from taskyard._support.concurrency import overlapped
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1.task_pb2 import Task
 from taskyard_cli.display import short

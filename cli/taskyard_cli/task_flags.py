@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 from google.protobuf.struct_pb2 import Struct
 
+from taskyard._support.limits import MAX_ATTEMPTS, MAX_SPEC_BYTES, MAX_VERIFY_ROUNDS
 from taskyard.errors import TaskyardError
-from taskyard.limits import MAX_ATTEMPTS, MAX_SPEC_BYTES, MAX_VERIFY_ROUNDS
 from taskyard.v1.task_pb2 import Backoff, TaskSpec
 from taskyard_cli import values
 from taskyard_cli.flags import BudgetFlag, WrongUsage, filled_option, flag_group, option, parsed
@@ -115,7 +115,7 @@ def _inline_or_file(text: str) -> str:
 
 
 def parse_object(text: str) -> Any:
-    from taskyard.protojson import from_json
+    from taskyard._support.protojson import from_json
 
     try:
         return from_json(_inline_or_file(text), Struct())

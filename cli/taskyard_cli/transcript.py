@@ -4,7 +4,7 @@ import re
 import shutil
 from typing import TextIO
 
-from taskyard.limits import MAX_INLINE_OUTPUT_BYTES
+from taskyard._support.limits import MAX_INLINE_OUTPUT_BYTES
 from taskyard.v1 import log_pb2 as log
 from taskyard_cli.display import amount
 from taskyard_cli.output import cut, one_line, plain, styled

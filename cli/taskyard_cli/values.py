@@ -9,9 +9,9 @@ from typing import Any
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from taskyard.enums import enum_word
+from taskyard._support.enums import enum_word
+from taskyard._support.times import duration, seconds, timestamp
 from taskyard.errors import quoted
-from taskyard.times import duration, seconds, timestamp
 from taskyard.v1.task_pb2 import Budget
 
 _UNITS = {
@@ -111,7 +111,7 @@ def parse_enum(enum: Any, text: str) -> Any:
     for value in enum.values[1:]:
         if text.strip().lower() in (value.name.lower(), enum_word(enum, value.number)):
             return value.number
-    from taskyard.protojson import suggestion
+    from taskyard._support.protojson import suggestion
 
     words = [enum_word(enum, value.number) for value in enum.values[1:]]
     raise ValueError(f"{quoted(text)} is not known: {suggestion(text, words)}")

@@ -1,8 +1,7 @@
 """Tasks and accounts in words."""
 
-from taskyard.enums import word
-from taskyard.landing import gains
-from taskyard.times import seconds
+from taskyard._support.enums import word
+from taskyard._support.times import seconds
 from taskyard.v1.fleet_service_pb2 import Account
 from taskyard.v1.git_pb2 import LineOfWork
 from taskyard.v1.task_pb2 import (
@@ -14,9 +13,10 @@ from taskyard.v1.task_pb2 import (
     Result,
     Task,
 )
-from taskyard.verdicts import meaning, verdict_of
 from taskyard_cli.display import amount, count, short, span, when
 from taskyard_cli.output import one_line
+from taskyard_common.landing import gains
+from taskyard_common.verdicts import meaning, verdict_of
 
 
 def failure(cause: Failure) -> str:

@@ -14,18 +14,18 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from taskyard import AsyncClient, __version__, guard
+from taskyard._support.enums import word
+from taskyard._support.protojson import to_dict
+from taskyard._support.times import duration
 from taskyard.checkout import pin
-from taskyard.enums import word
 from taskyard.errors import Code, TaskyardError, invalid, not_now
-from taskyard.offers import online_executors
-from taskyard.protojson import to_dict
-from taskyard.times import duration
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard.v1.log_pb2 import LOG_KIND_USAGE, LogPosition
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from taskyard.v1.task_pb2 import Budget, Task, TaskSpec, TaskStatus
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard.verdicts import verdict_of
+from taskyard_common.offers import online_executors
+from taskyard_common.verdicts import verdict_of
 
 Answer = dict[str, Any]
 Tool = Callable[..., Awaitable[Answer]]

@@ -1,4 +1,4 @@
-"""The Taskyard client, and what the services share.
+"""The Taskyard client. Packages that start with an underscore are not part of its API.
 
 Names load on first use, so that importing one module of this package does not import gRPC.
 """

@@ -8,12 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
-from taskyard.bundles import WORK_REF, add_prerequisite, new_lfs_objects, write_bundle
+from taskyard._git.bundles import WORK_REF, add_prerequisite, new_lfs_objects, write_bundle
+from taskyard._git.command import Git, GitError, is_url, revisions, without_credentials
+from taskyard._git.context import MAX_REFS, read_refs, read_submitter
+from taskyard._git.repos import repo_allowed
+from taskyard._support.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.errors import TaskyardError, invalid, not_found, not_now, quoted
-from taskyard.git import Git, GitError, is_url, revisions, without_credentials
-from taskyard.git_context import MAX_REFS, read_refs, read_submitter
-from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
-from taskyard.repos import repo_allowed
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.node_service_pb2 import NodeOffer
 from taskyard.v1.task_pb2 import Source, TaskSpec

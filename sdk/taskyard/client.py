@@ -10,14 +10,14 @@ from typing import Any, Self, cast
 
 from google.protobuf.message import Message
 
-from taskyard import artifacts
-from taskyard.caller import Caller
-from taskyard.enums import UNFINISHED
+from taskyard._support.enums import UNFINISHED
+from taskyard._support.limits import MAX_PAGE_SIZE
+from taskyard._support.times import duration
+from taskyard._transport import artifacts
+from taskyard._transport.caller import Caller
+from taskyard._transport.gateways import Tries
+from taskyard._transport.submissions import SpecRefused, Submissions
 from taskyard.errors import Code, TaskyardError, quoted
-from taskyard.gateways import Tries
-from taskyard.limits import MAX_PAGE_SIZE
-from taskyard.submissions import SpecRefused, Submissions
-from taskyard.times import duration
 from taskyard.v1 import artifact_service_pb2 as files
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import pipeline_service_pb2 as pipelines

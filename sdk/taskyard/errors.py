@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Self
 
-from taskyard.times import duration, seconds
+from taskyard._support.times import duration, seconds
 from taskyard.v1.task_service_pb2 import Refusal
 
 

@@ -11,8 +11,8 @@ from functools import cache
 
 from google.protobuf.struct_pb2 import Struct, Value
 
+from taskyard._screening.guard_rules import RULES
 from taskyard.errors import quoted
-from taskyard.guard_rules import RULES
 from taskyard.v1.task_pb2 import TaskSpec
 
 # Cyrillic, Greek and small-capital letters that pass for Latin ones, and typographic punctuation.

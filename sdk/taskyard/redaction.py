@@ -16,7 +16,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Value
 
-from taskyard.secret_fields import (
+from taskyard._screening.secret_fields import (
     NAME_ENDINGS,
     is_any_key,
     is_secret_entry,
@@ -24,7 +24,7 @@ from taskyard.secret_fields import (
     is_secret_number,
     named_values,
 )
-from taskyard.secret_shapes import (
+from taskyard._screening.secret_shapes import (
     SIGNS,
     UNSETTLED,
     Span,

@@ -5,10 +5,10 @@ import hmac
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from taskyard.enums import enum_word
+from taskyard._support.enums import enum_word
+from taskyard._support.limits import KIB
+from taskyard._support.protojson import suggestion
 from taskyard.errors import invalid, quoted
-from taskyard.limits import KIB
-from taskyard.protojson import suggestion
 from taskyard.v1.event_pb2 import EventType
 
 EXECUTOR_KIND = "webhook"

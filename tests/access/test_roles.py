@@ -5,8 +5,8 @@ import time
 import pytest
 
 from taskyard import TaskSpec
+from taskyard._support.times import timestamp
 from taskyard.errors import Code
-from taskyard.times import timestamp
 from taskyard.v1 import access_service_pb2 as api
 from taskyard.v1 import task_service_pb2 as tasks
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest, ListArtifactsRequest

@@ -4,8 +4,8 @@ import threading
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
+from taskyard._transport.channels import bearer
 from taskyard.errors import Code
-from taskyard.transport import bearer
 from tests.access.cast import Cast
 from tests.access.table import ROLES, TABLE, expected, public_rpcs, request_for
 

@@ -8,12 +8,12 @@ import pytest
 from cryptography import x509
 
 from taskyard import AsyncClient
+from taskyard._transport.channels import open_channel, split_address
+from taskyard._transport.tls import Certificates
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
-from taskyard.serving import listen, new_server
-from taskyard.tls import Certificates
-from taskyard.transport import open_channel, split_address
 from taskyard_cli.authority import Authority, read_certificate
+from taskyard_common.service.grpc_server import listen, new_server
 from taskyard_gateway.http.listener import http_tls
 from tests.support.calls import echo, refusal, succeeds
 from tests.support.waiting import eventually
@@ -151,7 +151,7 @@ def test_a_half_written_renewal_changes_nothing(tmp_path, monkeypatch):
     certificates = Certificates(home_with(tmp_path, **files_in(tmp_path)))
     before, later = certificates.current(), time.monotonic() + 10
     (tmp_path / "tls.key").write_bytes((tmp_path / "two" / "tls.key").read_bytes())
-    monkeypatch.setattr("taskyard.tls.time", type("Clock", (), {"monotonic": lambda: later}))
+    monkeypatch.setattr("taskyard._transport.tls.time", type("Clock", (), {"monotonic": lambda: later}))
     assert certificates.current() is before
     with pytest.raises(TaskyardError, match="not a PEM certificate and its"):
         Certificates(home_with(tmp_path, **files_in(tmp_path)))

@@ -5,10 +5,10 @@ import hashlib
 import time
 
 from taskyard import TaskSpec
+from taskyard._support.times import timestamp
+from taskyard._transport.channels import bearer, open_channel
 from taskyard.errors import Code
 from taskyard.home import Home
-from taskyard.times import timestamp
-from taskyard.transport import bearer, open_channel
 from taskyard.v1 import access_service_pb2 as api
 from taskyard.v1 import task_service_pb2 as tasks
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub

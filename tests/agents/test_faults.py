@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 from taskyard_node.contract import AttemptFailed
 from tests.agents.attempt import attempt, code_of, create
 from tests.support.waiting import eventually

@@ -1,7 +1,7 @@
 import pytest
 
+from taskyard._transport.channels import open_channel
 from taskyard.home import Home
-from taskyard.transport import open_channel
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import time
 
-from taskyard.transport import KEEPALIVE_MS
+from taskyard._transport.channels import KEEPALIVE_MS
 
 
 def test_a_stream_that_is_idle_for_six_keepalive_periods_is_not_dropped(new_yard):

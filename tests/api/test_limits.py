@@ -3,7 +3,7 @@
 import json
 
 from taskyard import TaskSpec, TaskyardError
-from taskyard.limits import KIB
+from taskyard._support.limits import KIB
 from taskyard.v1.schedule_service_pb2 import Schedule
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, TASK_STATUS_COMPLETED
 from tests.api.test_requests import nested

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from taskyard._support.protojson import to_json
 from taskyard.errors import TaskyardError
-from taskyard.protojson import to_json
 from taskyard.v1.node_service_pb2 import ConnectRequest
 from taskyard_gateway.node_messages import check_register, mend
 

@@ -6,10 +6,11 @@ import time
 import grpc
 import pytest
 
-from taskyard import Code, TaskSpec, artifacts
-from taskyard.limits import KIB, MIB
-from taskyard.times import timestamp
-from taskyard.transport import bearer
+from taskyard import Code, TaskSpec
+from taskyard._support.limits import KIB, MIB
+from taskyard._support.times import timestamp
+from taskyard._transport import artifacts
+from taskyard._transport.channels import bearer
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT, UploadArtifactRequest
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub

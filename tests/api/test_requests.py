@@ -7,15 +7,15 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_status import rpc_status
 
 from taskyard import TaskSpec, TaskyardError
+from taskyard._support.limits import MIB
+from taskyard._transport.channels import bearer, open_channel
 from taskyard.errors import Code
 from taskyard.home import Home
-from taskyard.internal.v1.link_pb2 import QueryRequest
-from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceStub
-from taskyard.limits import MIB
-from taskyard.transport import bearer, open_channel
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, Budget
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
+from taskyard_common.internal.v1.link_pb2 import QueryRequest
+from taskyard_common.internal.v1.link_pb2_grpc import SchedulerServiceStub
 from tests.support.calls import echo, refusal
 from tests.support.waiting import eventually
 

@@ -6,9 +6,10 @@ import json
 
 import pytest
 
-from taskyard import Event, Task, TaskSpec, TaskyardError, export
-from taskyard.protojson import from_json, to_dict, to_json
+from taskyard import Event, Task, TaskSpec, TaskyardError
+from taskyard._support.protojson import from_json, to_dict, to_json
 from taskyard.v1.task_service_pb2 import SubmitTasksRequest
+from taskyard_common import export
 
 
 def test_json_has_proto_names_and_zero_values_and_reads_back():

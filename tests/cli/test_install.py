@@ -1,7 +1,10 @@
 """The first minutes: the demo, and an installation outside the checkout."""
 
+import ast
+import importlib.metadata
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -88,3 +91,22 @@ def test_it_runs_a_task_when_installed_elsewhere(tmp_path, source, way):
         assert shell.run("run", "--executor", "echo", "Hello").stdout == "Hello\n"
         up.process.terminate()
         assert up.wait() == 0
+
+
+def test_the_client_installs_alone_and_imports_only_what_it_declares(source, tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *OFFLINE, "--target", tmp_path, source / "sdk"], check=True
+    )
+    [distribution] = importlib.metadata.distributions(path=[str(tmp_path)])
+    assert [re.match(r"\w+", each)[0] for each in distribution.requires] == [
+        "grpcio",
+        "platformdirs",
+        "protobuf",
+    ]
+    imported = {
+        (node.module if isinstance(node, ast.ImportFrom) else node.names[0].name).partition(".")[0]
+        for file in tmp_path.rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+    }
+    assert imported - sys.stdlib_module_names == {"taskyard", "google", "grpc", "platformdirs"}

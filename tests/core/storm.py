@@ -4,8 +4,8 @@ import random
 from collections import Counter
 from contextlib import suppress
 
+from taskyard._support.times import duration, timestamp
 from taskyard.errors import TaskyardError
-from taskyard.times import duration, timestamp
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import task_pb2 as tasks

@@ -1,6 +1,6 @@
 import pytest
 
-from taskyard.times import seconds
+from taskyard._support.times import seconds
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import task_pb2 as tasks

@@ -1,7 +1,7 @@
 import pytest
 
+from taskyard._support.times import duration
 from taskyard.errors import Code
-from taskyard.times import duration
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import Heartbeat

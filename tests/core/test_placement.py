@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from taskyard.times import timestamp
+from taskyard._support.times import timestamp
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api

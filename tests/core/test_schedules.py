@@ -3,8 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from taskyard.limits import MAX_RESPONSE_BYTES
-from taskyard.times import seconds
+from taskyard._support.limits import MAX_RESPONSE_BYTES
+from taskyard._support.times import seconds
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import schedule_service_pb2 as api
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED

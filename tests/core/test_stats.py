@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from taskyard.times import timestamp
+from taskyard._support.times import timestamp
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import stats_service_pb2 as stats
 from taskyard.v1 import task_pb2 as tasks

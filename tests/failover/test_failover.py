@@ -5,15 +5,15 @@ import psutil
 import pytest
 
 from taskyard import TaskSpec
+from taskyard._transport.channels import bearer, open_channel
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
-from taskyard.internal.v1.link_pb2 import Call, QueryRequest
-from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceStub
-from taskyard.transport import bearer, open_channel
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, LogChunk
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PROCESSING
+from taskyard_common.internal.v1.link_pb2 import Call, QueryRequest
+from taskyard_common.internal.v1.link_pb2_grpc import SchedulerServiceStub
 from tests.failover.pair import Pair
 from tests.support.calls import echo, until_running
 from tests.support.played_node import PlayedNode

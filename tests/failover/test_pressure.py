@@ -6,13 +6,13 @@ import grpc
 import pytest
 
 from taskyard import TaskSpec
+from taskyard._support.limits import MIB
+from taskyard._transport.channels import error_from
 from taskyard.errors import Code, TaskyardError
-from taskyard.internal.v1.link_pb2 import Call, Caller, LinkRequest, NodeFrame
-from taskyard.limits import MIB
-from taskyard.transport import error_from
 from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, ConnectRequest, Heartbeat, LogChunk
 from taskyard.v1.task_service_pb2 import GetTaskRequest, SubmitTasksRequest, WatchEventsRequest
+from taskyard_common.internal.v1.link_pb2 import Call, Caller, LinkRequest, NodeFrame
 from taskyard_gateway import link as gateway_link
 from taskyard_scheduler import inbox
 from taskyard_scheduler.links import Link

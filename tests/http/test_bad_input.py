@@ -5,7 +5,7 @@ import json
 from contextlib import closing
 from http.client import HTTPConnection
 
-from taskyard.transport import split_address
+from taskyard._transport.channels import split_address
 from tests.http.support import ok, refusal
 
 JSON = {"content-type": "application/json"}

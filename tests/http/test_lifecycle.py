@@ -9,8 +9,8 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from taskyard._transport.channels import bearer, open_channel, split_address
 from taskyard.home import Home
-from taskyard.transport import bearer, open_channel, split_address
 from taskyard.v1.task_service_pb2 import WatchEventsRequest
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 from tests.http.support import PollingNode, connect, event_stream, ok, refusal, submit

@@ -5,7 +5,7 @@ import io
 import json
 import os
 
-from taskyard.protojson import to_dict
+from taskyard._support.protojson import to_dict
 from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest
 from tests.http.support import GITHUB_TOKEN, attempt, connect, event_stream, new_token, ok, refusal, submit
 from tests.support.waiting import eventually

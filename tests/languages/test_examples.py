@@ -6,7 +6,7 @@ from signal import SIGCONT, SIGSTOP
 import pytest
 
 from taskyard import TaskSpec
-from taskyard.times import duration
+from taskyard._support.times import duration
 from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK, FAILURE_CODE_TIMEOUT, TASK_STATUS_COMPLETED
 from tests.support.waiting import PATIENCE, eventually
 from tests.support.yard import Service

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from taskyard import TaskSpec
-from taskyard.times import duration
+from taskyard._support.times import duration
 from tests.node.helpers import (
     artifact,
     completed,

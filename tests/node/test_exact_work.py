@@ -5,7 +5,7 @@ import json
 import pytest
 
 from taskyard import TaskSpec
-from taskyard.protojson import to_dict
+from taskyard._support.protojson import to_dict
 from tests.node.helpers import completed, failed, log_text, running_node, script, shell_config
 from tests.support.programs import need
 

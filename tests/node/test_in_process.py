@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from taskyard import TaskSpec
-from taskyard.times import duration
+from taskyard._support.times import duration
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL
 from tests.node.helpers import artifact, completed, failed, log_text, running_node
 from tests.support.calls import echo

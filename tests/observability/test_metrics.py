@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from taskyard import TaskSpec
+from taskyard._support.times import duration, timestamp
+from taskyard._transport.channels import open_channel
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
-from taskyard.times import duration, timestamp
-from taskyard.transport import open_channel
 from taskyard.v1.task_pb2 import (
     BACKOFF_LINEAR,
     FAILURE_CODE_EXECUTOR_FAILED,
@@ -218,5 +218,5 @@ async def test_nothing_is_imported_when_metrics_and_traces_are_off(new_yard):
         await client.wait((await client.submit(echo("hello"))).id)
     for service in yard.services:
         imported = service.output()
-        assert "taskyard.telemetry" in imported
+        assert "taskyard_common.service.telemetry" in imported
         assert not re.search(r"prometheus|opentelemetry|taskyard\S*\.(metrics|tracing|traces)", imported)

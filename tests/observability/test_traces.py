@@ -8,8 +8,8 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 from opentelemetry.sdk.trace import TracerProvider
 
 from taskyard import TaskSpec
+from taskyard._transport.channels import bearer, open_channel
 from taskyard.home import Home
-from taskyard.transport import bearer, open_channel
 from taskyard.v1.task_service_pb2 import SubmitTaskRequest
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 from tests.http.support import connect, ok

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 from google.protobuf.json_format import ParseDict
 
-from taskyard.pipelines import stage_name
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_pb2 import Result
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
+from taskyard_common.pipelines import stage_name
 from taskyard_gateway.rule import RULES, Admission
 from taskyard_gateway.rules import pipelines  # noqa: F401
 from taskyard_scheduler.queries.pipelines import get

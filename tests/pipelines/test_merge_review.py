@@ -3,9 +3,9 @@
 import pytest
 from google.protobuf.json_format import ParseDict
 
-from taskyard.landing import DELIVERY_LABEL
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as task_api
+from taskyard_common.landing import DELIVERY_LABEL
 from tests.pipelines.played import subtask
 from tests.support.results import BASE, COMMIT, checked
 

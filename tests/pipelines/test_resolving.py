@@ -2,7 +2,6 @@
 
 import pytest
 
-from taskyard.features import FEATURES
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest, RebaseTaskRequest
 from taskyard.v1.task_service_pb2 import (
@@ -11,6 +10,7 @@ from taskyard.v1.task_service_pb2 import (
     RejectTaskRequest,
     RetryTasksRequest,
 )
+from taskyard_common.features import FEATURES
 from taskyard_scheduler.core.resolving import MAX_ROUNDS
 from tests.pipelines.played import COMMIT, agent
 

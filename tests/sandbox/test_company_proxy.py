@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from taskyard import addresses
+from taskyard_common import addresses
 from tests.sandbox.support import run
 from tests.support.programs import need
 

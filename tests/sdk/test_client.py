@@ -23,7 +23,7 @@ from taskyard import (
     TaskStatus,
     TaskyardError,
 )
-from taskyard.limits import MAX_BATCH_TASKS, MAX_SPEC_BYTES, MIB
+from taskyard._support.limits import MAX_BATCH_TASKS, MAX_SPEC_BYTES, MIB
 from taskyard.v1.access_service_pb2 import PERMISSION_READ, CreateTokenRequest
 from taskyard.v1.project_service_pb2 import ListProjectsRequest
 from taskyard.v1.task_service_pb2 import GetTaskRequest, WatchTaskRequest

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from taskyard import Code, LogKind, TaskStatus, TaskyardError
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 from tests.support.calls import echo, refusal
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually

@@ -6,8 +6,8 @@ from google.protobuf.struct_pb2 import Struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from taskyard._support.protojson import to_dict
 from taskyard.errors import quoted
-from taskyard.protojson import to_dict
 from taskyard.redaction import Redactor
 from taskyard.v1.node_service_pb2 import AttemptResult
 from taskyard.v1.task_pb2 import TaskSpec

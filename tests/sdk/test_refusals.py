@@ -8,14 +8,14 @@ import uuid
 import pytest
 
 from taskyard import AsyncClient, Code, TaskyardError
+from taskyard._support.limits import MAX_REQUEST_BYTES, MIB
 from taskyard.errors import overloaded, unavailable
 from taskyard.home import Home
-from taskyard.limits import MAX_REQUEST_BYTES, MIB
-from taskyard.serving import abort, new_server
 from taskyard.v1 import artifact_service_pb2_grpc, fleet_service_pb2_grpc, task_service_pb2_grpc
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactResponse
 from taskyard.v1.fleet_service_pb2 import GetStatusResponse
 from taskyard.v1.task_service_pb2 import GetTaskResponse, StreamSubmissionsResponse
+from taskyard_common.service.grpc_server import abort, new_server
 from tests.support.calls import echo, refusal
 from tests.support.waiting import eventually
 

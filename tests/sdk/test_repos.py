@@ -1,6 +1,6 @@
 import pytest
 
-from taskyard.repos import repo_allowed
+from taskyard._git.repos import repo_allowed
 
 
 @pytest.mark.parametrize(

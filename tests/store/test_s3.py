@@ -10,10 +10,10 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from taskyard._support.limits import MIB
 from taskyard.errors import Code
-from taskyard.limits import MIB
-from taskyard.service import EXIT_MISCONFIGURED
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
+from taskyard_common.service.running import EXIT_MISCONFIGURED
 from taskyard_scheduler.store.blobs import DatabaseBlobs
 from taskyard_scheduler.store.s3 import S3Blobs
 from tests.cli.shell import only_line

@@ -2,9 +2,9 @@
 
 from contextlib import asynccontextmanager
 
-from taskyard import artifacts
+from taskyard._transport import artifacts
+from taskyard._transport.channels import bearer, open_channel
 from taskyard.home import Home
-from taskyard.transport import bearer, open_channel
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_PATCH, UploadArtifactRequest
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
 from taskyard.v1.node_service_pb2 import AttemptResult, ConnectRequest, ExecutorOffer, NodeOffer, Register

@@ -3,9 +3,8 @@
 import itertools
 import random
 
+from taskyard._support.times import duration
 from taskyard.errors import TaskyardError
-from taskyard.internal.v1.link_pb2 import Call, Caller, NodeFrame
-from taskyard.times import duration
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import (
     AttemptRef,
@@ -19,6 +18,7 @@ from taskyard.v1.node_service_pb2 import (
 )
 from taskyard.v1.project_service_pb2 import CreateProjectRequest, ProjectSettings
 from taskyard.v1.task_pb2 import Failure, TaskSpec
+from taskyard_common.internal.v1.link_pb2 import Call, Caller, NodeFrame
 from taskyard_scheduler.core import leases, machine, node_stream
 from taskyard_scheduler.core.registry import WithTask
 from taskyard_scheduler.core.state import Policy, State

@@ -2,8 +2,8 @@
 
 import secrets
 
+from taskyard._transport.channels import bearer, open_channel
 from taskyard.home import Home
-from taskyard.transport import bearer, open_channel
 from taskyard.v1.access_service_pb2 import PERMISSION_NODE, CreateTokenRequest
 from taskyard.v1.access_service_pb2_grpc import AccessServiceStub
 from taskyard.v1.project_service_pb2 import CreateProjectRequest

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from taskyard.git import Git
+from taskyard._git.command import Git
 from taskyard_node.environment.patterns import Patterns
 from taskyard_node.environment.snapshot import GITLINK, SYMLINK, Entry, GitSnapshot
 from taskyard_node.verification.check_files import Original, originals

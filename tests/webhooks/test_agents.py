@@ -4,8 +4,8 @@ import json
 import pytest
 
 from taskyard import TaskSpec
+from taskyard._support.protojson import to_dict
 from taskyard.errors import Code
-from taskyard.protojson import to_dict
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1 import task_pb2
 from taskyard.v1 import task_service_pb2 as tasks

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from taskyard._git.command import without_credentials
 from taskyard.checkout import Checkout, pin, pin_all
 from taskyard.errors import TaskyardError
-from taskyard.fetching import make_branch
-from taskyard.git import without_credentials
 from taskyard.v1.fleet_service_pb2 import Node
 from taskyard.v1.node_service_pb2 import NodeOffer
 from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_cli.fetching import make_branch
 from tests.support.programs import need
 from tests.support.repos import commit, git, write_files
 

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 
-from taskyard.limits import CHUNK_BYTES
+from taskyard._support.limits import CHUNK_BYTES
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_LIMIT_EXCEEDED,
     FAILURE_CODE_SECRET_IN_COMMIT,

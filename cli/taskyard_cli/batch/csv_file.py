@@ -8,9 +8,9 @@ from contextlib import suppress
 from itertools import islice, zip_longest
 from typing import Any
 
+from taskyard._support.limits import MAX_REQUEST_BYTES
+from taskyard._support.protojson import FieldError, field_named
 from taskyard.errors import quoted
-from taskyard.limits import MAX_REQUEST_BYTES
-from taskyard.protojson import FieldError, field_named
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.batch.document import Document, LineError
 from taskyard_cli.batch.fields import canonical, is_note

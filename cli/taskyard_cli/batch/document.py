@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from taskyard.protojson import FieldPath
+from taskyard._support.protojson import FieldPath
 
 
 class Document(NamedTuple):

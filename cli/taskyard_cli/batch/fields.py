@@ -4,8 +4,17 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from taskyard._support.protojson import (
+    FieldError,
+    FieldPath,
+    dotted,
+    dumps,
+    field_named,
+    is_map,
+    loads,
+    to_dict,
+)
 from taskyard.errors import TaskyardError, quoted
-from taskyard.protojson import FieldError, FieldPath, dotted, dumps, field_named, is_map, loads, to_dict
 from taskyard_cli import values
 from taskyard_cli.batch.document import Bare
 

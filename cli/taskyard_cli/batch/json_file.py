@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
+from taskyard._support.protojson import FieldPath, loads
 from taskyard.errors import TaskyardError
-from taskyard.protojson import FieldPath, loads
 from taskyard_cli.batch.document import Document, LineError
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{},:]|[^\s"\[\]{},:]+')

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from taskyard._support.limits import MAX_BATCH_TASKS, MAX_REQUEST_BYTES
+from taskyard._support.protojson import FieldError, FieldPath, from_dict, suggestion
 from taskyard.errors import TaskyardError, invalid, quoted
-from taskyard.limits import MAX_BATCH_TASKS, MAX_REQUEST_BYTES
-from taskyard.protojson import FieldError, FieldPath, from_dict, suggestion
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.batch.csv_file import read_csv
 from taskyard_cli.batch.document import Document, LineError

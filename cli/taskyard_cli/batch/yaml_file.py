@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from taskyard._support.limits import MAX_JSON_DEPTH, MAX_REQUEST_BYTES
+from taskyard._support.protojson import FieldPath
 from taskyard.errors import quoted
-from taskyard.limits import MAX_JSON_DEPTH, MAX_REQUEST_BYTES
-from taskyard.protojson import FieldPath
 from taskyard_cli.batch.document import Bare, Document, LineError
 
 _DEEPEST = MAX_JSON_DEPTH + 5

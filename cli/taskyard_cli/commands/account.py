@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard._support.protojson import to_dict
 from taskyard.errors import quoted
-from taskyard.protojson import to_dict
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import count

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.limits import MAX_AMENDMENT_BYTES
+from taskyard._support.limits import MAX_AMENDMENT_BYTES
 from taskyard.v1 import task_service_pb2 as api
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short

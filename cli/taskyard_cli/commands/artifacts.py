@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import word
+from taskyard._support.enums import word
 from taskyard.errors import not_found, quoted
 from taskyard.v1.artifact_service_pb2 import ListArtifactsResponse
 from taskyard_cli.connection import with_client

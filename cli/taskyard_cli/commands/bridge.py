@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from taskyard import AsyncClient
+from taskyard._support.times import seconds
 from taskyard.home import DEFAULT_ADDRESS, Home
-from taskyard.times import seconds
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli import values
 from taskyard_cli.connection import connect

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import word
+from taskyard._support.enums import word
 from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.connection import with_client

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard._git.command import Git
 from taskyard.errors import not_now
-from taskyard.git import Git
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short
 from taskyard_cli.flags import TaskId, shared

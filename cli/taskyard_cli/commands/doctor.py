@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from taskyard._support.protojson import dumps
 from taskyard.home import Home
-from taskyard.protojson import dumps
 from taskyard_cli.flags import shared
 from taskyard_cli.output import one_line, styled
 from taskyard_node.diagnosis import diagnose

@@ -8,13 +8,12 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
+from taskyard._git.command import is_url
+from taskyard._support.protojson import to_dict
+from taskyard._support.times import seconds
 from taskyard.checkout import Checkout
 from taskyard.errors import not_found, not_now, quoted
-from taskyard.git import is_url
 from taskyard.home import Home
-from taskyard.pipelines import ENV_EXECUTOR
-from taskyard.protojson import to_dict
-from taskyard.times import seconds
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.connection import with_client
 from taskyard_cli.flags import WrongUsage, filled_option, option, shared
@@ -23,6 +22,7 @@ from taskyard_cli.output import fields, note, one_line, print_json, say, show, w
 from taskyard_cli.submission import submit_one
 from taskyard_cli.terminal import run_shell
 from taskyard_cli.transcript import Transcript
+from taskyard_common.pipelines import ENV_EXECUTOR
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.description import as_lines, checks_to_try, describe
 from taskyard_node.environment.detect import recipe_for, suggested_checks

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import word
+from taskyard._support.enums import word
 from taskyard.v1.event_pb2 import EVENT_TYPE_PICKED_UP, Event
 from taskyard_cli import views
 from taskyard_cli.connection import with_client

@@ -3,7 +3,7 @@
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import word
+from taskyard._support.enums import word
 from taskyard.v1.task_service_pb2 import ExplainTaskResponse
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import when

@@ -9,8 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from taskyard import AsyncClient
-from taskyard.durable import keep_mode
-from taskyard.export import Format, header, rows
+from taskyard._support.durable import keep_mode
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import TaskFilter
@@ -19,6 +18,7 @@ from taskyard_cli.filter_flags import with_filter_flags
 from taskyard_cli.flags import WrongUsage, option
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import plain
+from taskyard_common.export import Format, header, rows
 
 app = typer.Typer()
 

@@ -7,9 +7,9 @@ import typer
 
 from taskyard import AsyncClient
 from taskyard.errors import not_now
-from taskyard.fetching import checkout_for, make_branch
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short
+from taskyard_cli.fetching import checkout_for, make_branch
 from taskyard_cli.flags import TaskId
 from taskyard_cli.output import note, show, warn
 

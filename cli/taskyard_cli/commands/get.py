@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import word
-from taskyard.limits import DEFAULT_MAX_ATTEMPTS
-from taskyard.protojson import to_json
+from taskyard._support.enums import word
+from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
+from taskyard._support.protojson import to_json
 from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, STAGE_DELIVER, CheckRun, Task
-from taskyard.verdicts import meaning, standing, verdict_of
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import amount, short, when
 from taskyard_cli.flags import TaskId
 from taskyard_cli.output import fields, in_project, show
+from taskyard_common.verdicts import meaning, standing, verdict_of
 
 app = typer.Typer()
 

@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 import yaml
 
+from taskyard._support.limits import KIB
 from taskyard.errors import invalid, quoted
-from taskyard.limits import KIB
 from taskyard_cli.cluster_secrets import ClusterSecrets
 from taskyard_cli.flags import WrongUsage, option, shared
 from taskyard_cli.inputs import read_text

@@ -3,15 +3,15 @@
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import word
+from taskyard._support.enums import word
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard.verdicts import verdict_of
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import age, short
 from taskyard_cli.filter_flags import with_filter_flags
 from taskyard_cli.listing import Limit, mention_rest, newest, title
 from taskyard_cli.output import show, table
+from taskyard_common.verdicts import verdict_of
 
 app = typer.Typer()
 

@@ -8,7 +8,6 @@ import typer
 
 from taskyard import AsyncClient
 from taskyard.errors import not_now
-from taskyard.landing import DELIVERY_LABEL, gains, gains_in_full
 from taskyard.redaction import guesser
 from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, BLOCKER_KIND_NO_NODE, TASK_STATUS_COMPLETED, Task
@@ -18,6 +17,7 @@ from taskyard_cli.display import short
 from taskyard_cli.flags import TaskId, filled_option, option
 from taskyard_cli.following import Follower
 from taskyard_cli.output import note, one_line, show
+from taskyard_common.landing import DELIVERY_LABEL, gains, gains_in_full
 
 app = typer.Typer()
 

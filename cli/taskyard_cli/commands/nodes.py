@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import word
-from taskyard.offers import executors_of
+from taskyard._support.enums import word
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import count, short_node, when
 from taskyard_cli.flags import list_by_default
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import one_line, say, show, table
+from taskyard_common.offers import executors_of
 
 app = typer.Typer(help=__doc__)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import word
+from taskyard._support.enums import word
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli import display, values

@@ -7,16 +7,14 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import UNFINISHED, word
+from taskyard._support.enums import UNFINISHED, word
+from taskyard._support.protojson import from_json, to_json
 from taskyard.errors import not_found, not_now, quoted
-from taskyard.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
-from taskyard.protojson import from_json, to_json
 from taskyard.redaction import guesser
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.artifact_service_pb2 import Artifact
 from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LOG_KIND_TEXT, LogEntry
 from taskyard.v1.task_pb2 import Task, TaskSpec
-from taskyard.verdicts import verdict_of
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import age, amount, short
@@ -37,6 +35,8 @@ from taskyard_cli.pipelines import tree, watching
 from taskyard_cli.pipelines.flags import with_pipeline_flags
 from taskyard_cli.submission import localise, require_executor
 from taskyard_cli.transcript import Transcript
+from taskyard_common.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
+from taskyard_common.verdicts import verdict_of
 
 app = typer.Typer(
     help=f"{__doc__} Its id also works with cancel, amend, retry, reject, wait, diff, fetch and merge."
@@ -97,7 +97,7 @@ async def _start(client: AsyncClient, spec: api.PipelineSpec) -> Task:
 
 async def _check_branch(repo: Path, branch: str) -> None:
     """Say now what the delivery would say after all the work."""
-    from taskyard.git import Git
+    from taskyard._git.command import Git
 
     if not await Git.as_user(repo).resolve(f"refs/heads/{branch}"):
         raise not_found(f"The repository has no branch {quoted(branch)}: check the name, or add --create")

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.landing import default_onto
 from taskyard.v1.pipeline_service_pb2 import RebaseTaskRequest
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.connection import with_client
@@ -15,6 +14,7 @@ from taskyard_cli.flags import TaskId, filled_option
 from taskyard_cli.following import Follower
 from taskyard_cli.output import note, show, warn
 from taskyard_cli.submission import localise
+from taskyard_common.landing import default_onto
 
 app = typer.Typer()
 

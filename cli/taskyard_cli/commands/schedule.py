@@ -61,8 +61,8 @@ async def create(
 
         spec.repo = str((await Checkout.around(local.resolve())).top)
     if spec.repo:
-        from taskyard.git import Git
-        from taskyard.git_context import read_submitter
+        from taskyard._git.command import Git
+        from taskyard._git.context import read_submitter
 
         where = Path(spec.repo) if Path(spec.repo).is_dir() else Path.cwd()
         spec.git.MergeFrom(await read_submitter(Git.as_user(where)))

@@ -45,7 +45,7 @@ def submit(
 
         batch = load_batch(file, spec)
     if dry_run:
-        from taskyard.protojson import to_json
+        from taskyard._support.protojson import to_json
 
         for each in batch.specs if batch else [spec]:
             print(to_json(each, zeros=shared.json))

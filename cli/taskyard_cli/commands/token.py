@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import enum_word
+from taskyard._support.enums import enum_word
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_cli import display, values
 from taskyard_cli.connection import with_client

@@ -41,9 +41,9 @@ def up(
     # These load while the children do.
     import asyncio
 
-    from taskyard.service import configure_logging
     from taskyard_cli.local.readiness import announce, until_ready, warn_without_sandbox
     from taskyard_cli.local.supervisor import Supervisor
+    from taskyard_common.service.running import configure_logging
 
     async def watch_start() -> None:
         nodes = await until_ready(home, with_node=not no_node)

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from taskyard import AsyncClient
-from taskyard.concurrency import overlapped
+from taskyard._support.concurrency import overlapped
+from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError
-from taskyard.times import seconds
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from taskyard_cli import views
 from taskyard_cli.connection import with_client

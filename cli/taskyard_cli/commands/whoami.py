@@ -3,7 +3,7 @@
 import typer
 
 from taskyard import AsyncClient
-from taskyard.enums import enum_word, word
+from taskyard._support.enums import enum_word, word
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_cli import display
 from taskyard_cli.connection import with_client

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from taskyard.durable import write_private
+from taskyard._support.durable import write_private
 from taskyard.errors import invalid
 from taskyard.home import read_toml
 

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from taskyard.durable import write_private
+from taskyard._support.durable import write_private
+from taskyard._transport.channels import is_loopback
 from taskyard.errors import invalid
 from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDULER_ADDRESS, Home
-from taskyard.transport import is_loopback
 from taskyard_cli.flags import WrongUsage, flag_group, option
 from taskyard_cli.local.config_file import update_config
 

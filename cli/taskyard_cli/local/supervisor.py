@@ -9,9 +9,9 @@ from typing import Any
 
 import structlog
 
-from taskyard.concurrency import until_first_ends
-from taskyard.service import EXIT_MISCONFIGURED
+from taskyard._support.concurrency import until_first_ends
 from taskyard_cli.local.children import Children
+from taskyard_common.service.running import EXIT_MISCONFIGURED
 
 log = structlog.get_logger()
 

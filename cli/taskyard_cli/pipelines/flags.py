@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from taskyard.limits import MAX_ATTEMPTS
-from taskyard.pipelines import MAX_ROUNDS, MAX_SUBTASKS
+from taskyard._support.limits import MAX_ATTEMPTS
 from taskyard.v1.pipeline_service_pb2 import PipelineSpec
 from taskyard_cli import values
 from taskyard_cli.flags import filled_option, flag_group, option, parsed
+from taskyard_common.pipelines import MAX_ROUNDS, MAX_SUBTASKS
 
 Text = str | None
 Texts = list[str] | None

@@ -6,7 +6,7 @@ import sys
 import textwrap
 
 from taskyard import AsyncClient
-from taskyard.enums import UNFINISHED
+from taskyard._support.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest, Pipeline

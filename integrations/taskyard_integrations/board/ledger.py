@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import httpx
 
+from taskyard._support.limits import MIB
 from taskyard.errors import invalid, not_now, unavailable
-from taskyard.limits import MIB
 from taskyard_integrations.bridge.retrying import Backoff
 from taskyard_integrations.bridge.web import Web
 

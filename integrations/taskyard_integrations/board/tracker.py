@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import Task
 from taskyard_integrations.board import cards

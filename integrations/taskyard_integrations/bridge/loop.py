@@ -10,9 +10,9 @@ from typing import Generic
 import structlog
 
 from taskyard import AsyncClient
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.enums import UNFINISHED
 from taskyard.checkout import pin
-from taskyard.concurrency import until_first_ends
-from taskyard.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import structlog
 
+from taskyard._transport.channels import backoff
 from taskyard.errors import Code, TaskyardError
-from taskyard.transport import backoff
 from taskyard_integrations.bridge.tracker import Declined
 
 log = structlog.get_logger()

@@ -8,13 +8,13 @@ from typing import Any
 import structlog
 
 from taskyard import AsyncClient
+from taskyard._support.concurrency import until_first_ends
 from taskyard.checkout import pin
-from taskyard.concurrency import until_first_ends
 from taskyard.errors import Code, TaskyardError, invalid, quoted
 from taskyard.home import Home
-from taskyard.offers import online_executors
-from taskyard.service import run_service
 from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_common.offers import online_executors
+from taskyard_common.service.running import run_service
 from taskyard_integrations.bridge.loop import Bridge
 from taskyard_integrations.bridge.tracker import Tracker
 

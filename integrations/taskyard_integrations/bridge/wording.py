@@ -2,11 +2,11 @@
 
 import re
 
-from taskyard import verdicts
-from taskyard.git import is_sha
+from taskyard._git.command import is_sha
 from taskyard.redaction import guesser
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Task
+from taskyard_common import verdicts
 
 # The gaps in @name, #12, GH-12 and .../issues/12, which notify people or, after "Fixes", close issues.
 _REFERENCE = re.compile(r"(@(?=\w)|(?:#|GH-|/(?:issues|pull)/)(?=\d))", re.IGNORECASE)

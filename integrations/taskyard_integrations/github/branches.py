@@ -4,9 +4,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from taskyard import AsyncClient
-from taskyard.bundles import read_header, unpack_bundle
+from taskyard._git.bundles import read_header, unpack_bundle
+from taskyard._git.command import Git, create_git_folder, is_sha
 from taskyard.errors import invalid
-from taskyard.git import Git, create_git_folder, is_sha
 from taskyard.v1.task_pb2 import Task
 from taskyard_integrations.bridge.web import Secret
 from taskyard_integrations.bridge.wording import defused, has_reference

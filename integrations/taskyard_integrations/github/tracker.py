@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from taskyard import AsyncClient
+from taskyard._git.command import GitError
 from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
-from taskyard.git import GitError
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard_integrations.bridge.tracker import Declined, Tracker, Work
 from taskyard_integrations.bridge.web import Secret, base_url

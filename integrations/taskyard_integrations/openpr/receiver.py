@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
+from taskyard._support.limits import MAX_SPEC_BYTES
+from taskyard._transport.channels import split_address
 from taskyard.errors import not_now
-from taskyard.limits import MAX_SPEC_BYTES
-from taskyard.transport import split_address
 from taskyard.webhooks import SIGNATURE_HEADER, verify
 from taskyard_integrations.bridge.web import Secret
 

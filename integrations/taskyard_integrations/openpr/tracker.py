@@ -12,8 +12,8 @@ from typing import Any
 import structlog
 
 from taskyard import AsyncClient
+from taskyard._support.protojson import to_dict
 from taskyard.errors import Code, TaskyardError
-from taskyard.protojson import to_dict
 from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from taskyard.errors import Code, TaskyardError, denied, not_found, quoted, unavailable
-from taskyard.internal.v1.directory_pb2 import Directory, StoredToken
 from taskyard.v1.access_service_pb2 import Principal
 from taskyard.v1.project_service_pb2 import Project
+from taskyard_common.internal.v1.directory_pb2 import Directory, StoredToken
 from taskyard_gateway.grants import NODE, Grant, grant_of
 from taskyard_gateway.meter import DEFAULT_CALLS_PER_SECOND, Meter
 

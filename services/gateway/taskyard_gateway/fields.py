@@ -8,9 +8,9 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.struct_pb2 import Struct, Value
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from taskyard._support.limits import MAX_JSON_DEPTH, MAX_NAME_LENGTH, MAX_NOTE_BYTES
+from taskyard._support.times import seconds
 from taskyard.errors import invalid, quoted
-from taskyard.limits import MAX_JSON_DEPTH, MAX_NAME_LENGTH, MAX_NOTE_BYTES
-from taskyard.times import seconds
 from taskyard.v1.task_pb2 import Budget
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from taskyard.internal.v1.directory_pb2 import StoredToken
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.times import seconds
+from taskyard._support.times import seconds
 from taskyard.v1 import access_service_pb2 as api
 from taskyard.v1.project_service_pb2 import Project
+from taskyard_common.internal.v1.directory_pb2 import StoredToken
+from taskyard_common.internal.v1.link_pb2 import Caller
 
 Permission: TypeAlias = api.Permission.ValueType
 Permissions: TypeAlias = frozenset[Permission]

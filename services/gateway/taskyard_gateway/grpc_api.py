@@ -8,11 +8,11 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha import reflection
 
+from taskyard._transport.uploading import refusing_in_order
 from taskyard.errors import TaskyardError
-from taskyard.serving import Context, abort, bearer_token
-from taskyard.uploading import refusing_in_order
 from taskyard.v1.node_service_pb2 import ConnectRequest
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, WaitTaskRequest
+from taskyard_common.service.grpc_server import Context, abort, bearer_token
 from taskyard_gateway.handlers import Handlers, decode
 from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.nodes import serve_node

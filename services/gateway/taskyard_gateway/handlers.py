@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from taskyard.concurrency import until_first_ends
-from taskyard.enums import enum_word
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.enums import enum_word
+from taskyard._support.limits import KIB
 from taskyard.errors import TaskyardError, denied, invalid
-from taskyard.internal.v1.directory_pb2 import TokenUse
-from taskyard.internal.v1.link_pb2 import Call, Caller
-from taskyard.limits import KIB
 from taskyard.v1.access_service_pb2 import Permission
 from taskyard.v1.artifact_service_pb2 import UploadArtifactRequest
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_service_pb2 import WaitTaskRequest
+from taskyard_common.internal.v1.directory_pb2 import TokenUse
+from taskyard_common.internal.v1.link_pb2 import Call, Caller
 from taskyard_gateway import rules
 from taskyard_gateway.access import Access
 from taskyard_gateway.grants import NODE, Grant

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
 from taskyard.errors import Code, TaskyardError
 from taskyard_gateway.schedulers import Schedulers
 

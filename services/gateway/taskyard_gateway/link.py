@@ -6,12 +6,12 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.limits import MIB, PROTOCOL_VERSION
 from taskyard.errors import TaskyardError, overloaded
-from taskyard.internal.v1.directory_pb2 import Directory
-from taskyard.internal.v1.link_pb2 import Caller, LinkRequest, LinkResponse, Reply
-from taskyard.limits import MIB, PROTOCOL_VERSION
-from taskyard.outbox import Outbox
+from taskyard_common.internal.v1.directory_pb2 import Directory
+from taskyard_common.internal.v1.link_pb2 import Caller, LinkRequest, LinkResponse, Reply
+from taskyard_common.service.outbox import Outbox
 
 # Past this, the leader is seconds behind, and more waiting would only add to everyone's delay.
 _MOST_UNANSWERED_BYTES = 96 * MIB

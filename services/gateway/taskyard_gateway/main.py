@@ -9,12 +9,19 @@ from typing import Any
 import structlog
 import uvloop
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.limits import MAX_REQUEST_BYTES
 from taskyard.home import Home
-from taskyard.limits import MAX_REQUEST_BYTES
-from taskyard.probes import answering_probes
-from taskyard.service import run_service
-from taskyard.serving import NOT_SERVING, SERVING, add_health, listen, new_server, stop_server
+from taskyard_common.service.grpc_server import (
+    NOT_SERVING,
+    SERVING,
+    add_health,
+    listen,
+    new_server,
+    stop_server,
+)
+from taskyard_common.service.probes import answering_probes
+from taskyard_common.service.running import run_service
 from taskyard_gateway.access import Access
 from taskyard_gateway.grpc_api import add_services, services, stop_when_idle
 from taskyard_gateway.http.listener import Listener

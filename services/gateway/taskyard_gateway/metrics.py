@@ -13,9 +13,9 @@ from prometheus_client.core import Metric
 
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
-from taskyard.metrics import CALL_SECONDS, Histogram, counter, gauge, histogram, serve_metrics
 from taskyard.v1.artifact_service_pb2 import UploadArtifactRequest
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, WaitTaskRequest
+from taskyard_common.service.metrics import CALL_SECONDS, Histogram, counter, gauge, histogram, serve_metrics
 from taskyard_gateway.access import Access
 from taskyard_gateway.grants import Grant
 from taskyard_gateway.handlers import Handlers, Send

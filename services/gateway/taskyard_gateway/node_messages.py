@@ -4,8 +4,8 @@ import re
 
 from google.protobuf.duration_pb2 import Duration
 
+from taskyard._support.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES, PROTOCOL_VERSION
 from taskyard.errors import TaskyardError, invalid, not_now, quoted
-from taskyard.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES, PROTOCOL_VERSION
 from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate, ConnectRequest, Register
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, Failure, Progress

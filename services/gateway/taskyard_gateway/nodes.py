@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 import structlog
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
 from taskyard.v1.node_service_pb2 import ConnectRequest
 from taskyard_gateway.grants import Grant
 from taskyard_gateway.handlers import Handlers, Send, decode

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from copy import copy
 from typing import Any
 
+from taskyard._transport.channels import open_channel, split_address
+from taskyard._transport.gateways import failure_of
 from taskyard.errors import Code, TaskyardError, unavailable
-from taskyard.gateways import failure_of
 from taskyard.home import Home
-from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceStub
-from taskyard.transport import open_channel, split_address
+from taskyard_common.internal.v1.link_pb2_grpc import SchedulerServiceStub
 
 import grpc  # isort: skip  # After transport, which sets its environment.
 

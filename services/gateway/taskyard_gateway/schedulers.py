@@ -12,13 +12,13 @@ from time import monotonic
 
 import structlog
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._transport.channels import backoff, bearer, split_address
+from taskyard._transport.uploading import write_all
 from taskyard.errors import Code, TaskyardError, unavailable
 from taskyard.home import Home
-from taskyard.internal.v1.directory_pb2 import Directory
-from taskyard.internal.v1.link_pb2 import Call, FollowRequest, QueryRequest, UploadRequest
-from taskyard.transport import backoff, bearer, split_address
-from taskyard.uploading import write_all
+from taskyard_common.internal.v1.directory_pb2 import Directory
+from taskyard_common.internal.v1.link_pb2 import Call, FollowRequest, QueryRequest, UploadRequest
 from taskyard_gateway.link import Link
 from taskyard_gateway.peers import Peer, resolve
 from taskyard_gateway.settings import Settings

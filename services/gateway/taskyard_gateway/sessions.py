@@ -13,9 +13,15 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from taskyard.errors import Code, TaskyardError
-from taskyard.internal.v1.directory_pb2 import Directory
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.sessions_pb2 import CloseSession, FindSessions, OpenSession, OpenSessions, Session
+from taskyard_common.internal.v1.directory_pb2 import Directory
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.sessions_pb2 import (
+    CloseSession,
+    FindSessions,
+    OpenSession,
+    OpenSessions,
+    Session,
+)
 from taskyard_gateway.access import Access
 from taskyard_gateway.schedulers import Schedulers
 

@@ -7,10 +7,9 @@ from functools import lru_cache, partial
 from typing import Any
 
 from taskyard import guard
-from taskyard.errors import TaskyardError, invalid, quoted
-from taskyard.git import is_ref_name, is_sha
-from taskyard.git_context import MAX_FILTERS, MAX_IGNORE_BYTES, MAX_REFS
-from taskyard.limits import (
+from taskyard._git.command import is_ref_name, is_sha
+from taskyard._git.context import MAX_FILTERS, MAX_IGNORE_BYTES, MAX_REFS
+from taskyard._support.limits import (
     DEFAULT_MAX_ATTEMPTS,
     KIB,
     MAX_ATTEMPTS,
@@ -18,10 +17,11 @@ from taskyard.limits import (
     MAX_SPEC_BYTES,
     MAX_VERIFY_ROUNDS,
 )
-from taskyard.pipelines import ENV_EXECUTOR, OWN_PREFIX
+from taskyard.errors import TaskyardError, invalid, quoted
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_pb2 import Backoff, Source, TaskSpec
+from taskyard_common.pipelines import ENV_EXECUTOR, OWN_PREFIX
 from taskyard_gateway import fields
 
 _LOCATION = re.compile(r"/|[a-z][a-z0-9+.-]*://|\w[\w.-]*(@[\w.-]+)?:(?!:)")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass, field
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, StreamSubmissionsResponse
 from taskyard_gateway.handlers import Handlers, Send, checking, decode

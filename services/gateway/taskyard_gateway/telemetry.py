@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from taskyard.home import Home
-from taskyard.telemetry import metrics_address, start_tracer
+from taskyard_common.service.telemetry import metrics_address, start_tracer
 from taskyard_gateway.access import Access
 from taskyard_gateway.handlers import Handlers
 from taskyard_gateway.schedulers import Schedulers

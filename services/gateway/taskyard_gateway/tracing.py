@@ -8,9 +8,9 @@ from typing import Any
 from opentelemetry.trace import Span, SpanKind
 
 from taskyard.errors import TaskyardError
-from taskyard.tracing import Tracer, is_trace_parent, set_error, trace_parent_of
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, SubmitTaskRequest, SubmitTasksRequest
+from taskyard_common.service.tracing import Tracer, is_trace_parent, set_error, trace_parent_of
 from taskyard_gateway.grants import Grant
 from taskyard_gateway.handlers import Handlers
 from taskyard_gateway.telemetry import HEADERS

@@ -6,9 +6,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from taskyard.concurrency import overlapped
-from taskyard.errors import quoted
-from taskyard.limits import (
+from taskyard._support.concurrency import overlapped
+from taskyard._support.limits import (
     CHUNK_BYTES,
     MAX_ARTIFACT_BYTES,
     MAX_NAME_LENGTH,
@@ -16,6 +15,7 @@ from taskyard.limits import (
     MAX_RUN_ARTIFACTS,
     MIB,
 )
+from taskyard.errors import quoted
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_FILE
 from taskyard_node.results import over_limit
 from taskyard_node.secrets import Secrets

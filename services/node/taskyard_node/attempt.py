@@ -9,11 +9,11 @@ from typing import Generic, TypeVar
 import structlog
 
 from taskyard import guard
+from taskyard._git.command import without_credentials
+from taskyard._git.repos import repo_allowed
+from taskyard._support.limits import DEFAULT_TIMEOUT_SECONDS, MAX_NAME_LENGTH
+from taskyard._support.times import duration, seconds
 from taskyard.errors import TaskyardError, quoted
-from taskyard.git import without_credentials
-from taskyard.limits import DEFAULT_TIMEOUT_SECONDS, MAX_NAME_LENGTH
-from taskyard.repos import repo_allowed
-from taskyard.times import duration, seconds
 from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LogEntry
 from taskyard.v1.node_service_pb2 import (
     Assignment,

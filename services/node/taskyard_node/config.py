@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError
 
+from taskyard._support.protojson import suggestion
 from taskyard.errors import invalid, quoted
 from taskyard.home import Home, read_toml
-from taskyard.protojson import suggestion
 from taskyard_node.environment.rules import Rules
 from taskyard_node.executors.registry import AGENT_PROGRAMS, KINDS, module_for
 from taskyard_node.executors.settings import AllowedHosts, ExecutorConfig

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from taskyard.times import duration
+from taskyard._support.times import duration
 from taskyard.v1.artifact_service_pb2 import ArtifactKind
 from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, Dependency

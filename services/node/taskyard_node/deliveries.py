@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 import structlog
 
-from taskyard.enums import word
+from taskyard._support.enums import word
+from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.errors import TaskyardError
-from taskyard.limits import MAX_PAGE_SIZE
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, DeliveryReport, ReportDeliveriesRequest
 from taskyard.v1.webhook_service_pb2_grpc import WebhookServiceStub
 from taskyard_node.executors.webhook import Webhook

@@ -5,7 +5,6 @@ from contextlib import AsyncExitStack
 from typing import NoReturn
 
 from taskyard.errors import quoted
-from taskyard.landing import changed_check_files, changed_checks_reason, gains, gains_in_full, listed
 from taskyard.redaction import REDACTED
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_APPROVAL_NEEDED,
@@ -17,6 +16,7 @@ from taskyard.v1.task_pb2 import (
     Landing,
     Result,
 )
+from taskyard_common.landing import changed_check_files, changed_checks_reason, gains, gains_in_full, listed
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.landing.branch import Branch
 from taskyard_node.landing.commits import read_commits

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from taskyard.limits import KIB
-from taskyard.protojson import to_json
+from taskyard._support.limits import KIB
+from taskyard._support.protojson import to_json
 from taskyard.redaction import start_of
 from taskyard.v1.git_pb2 import LineOfWork
 from taskyard.v1.node_service_pb2 import Dependency

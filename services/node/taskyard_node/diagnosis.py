@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from taskyard import AsyncClient
-from taskyard.addresses import AllowList
 from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard.v1.node_service_pb2 import AppendLogsRequest
+from taskyard_common.addresses import AllowList
 from taskyard_node import registries
 from taskyard_node.agents.agent import Agent
 from taskyard_node.agents.reach import missing_allowance

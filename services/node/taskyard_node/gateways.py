@@ -5,10 +5,10 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from taskyard._transport.channels import backoff, bearer, open_channel, split_address
+from taskyard._transport.gateways import failure_of, is_passing
 from taskyard.errors import Code, TaskyardError
-from taskyard.gateways import failure_of, is_passing
 from taskyard.home import Home
-from taskyard.transport import backoff, bearer, open_channel, split_address
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
 from taskyard.v1.node_service_pb2_grpc import NodeServiceStub
 

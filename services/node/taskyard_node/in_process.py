@@ -5,8 +5,8 @@ import contextvars
 from collections import deque
 from collections.abc import Sequence
 
+from taskyard._support.limits import MAX_INLINE_OUTPUT_BYTES
 from taskyard.errors import quoted
-from taskyard.limits import MAX_INLINE_OUTPUT_BYTES
 from taskyard.v1.node_service_pb2 import AttemptResult, Dependency
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_EXECUTOR_FAILED,

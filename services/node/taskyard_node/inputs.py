@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from taskyard.protojson import LARGEST_EXACT_INTEGER, to_dict
+from taskyard._support.protojson import LARGEST_EXACT_INTEGER, to_dict
 from taskyard.v1.node_service_pb2 import Assignment
 
 

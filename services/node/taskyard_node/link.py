@@ -8,12 +8,11 @@ from typing import NoReturn
 
 import structlog
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.limits import PROTOCOL_VERSION
+from taskyard._support.times import seconds
+from taskyard._transport.channels import backoff
 from taskyard.errors import Code, TaskyardError, not_now, unavailable
-from taskyard.limits import PROTOCOL_VERSION
-from taskyard.outbox import Outbox
-from taskyard.times import seconds
-from taskyard.transport import backoff
 from taskyard.v1.node_service_pb2 import (
     ConnectRequest,
     ConnectResponse,
@@ -22,6 +21,7 @@ from taskyard.v1.node_service_pb2 import (
     NodeOffer,
     Register,
 )
+from taskyard_common.service.outbox import Outbox
 from taskyard_node.gateways import Gateway, Gateways
 from taskyard_node.node import Node
 

@@ -6,12 +6,12 @@ from typing import NoReturn
 
 import structlog
 
+from taskyard._support.limits import MAX_LOG_ENTRY_BYTES, MAX_NAME_LENGTH, MAX_RUN_LOG_BYTES, MIB
+from taskyard._support.times import timestamp
 from taskyard.errors import TaskyardError
-from taskyard.limits import MAX_LOG_ENTRY_BYTES, MAX_NAME_LENGTH, MAX_RUN_LOG_BYTES, MIB
-from taskyard.outbox import Outbox
-from taskyard.times import timestamp
 from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LOG_KIND_STDERR, LOG_KIND_STDOUT, LogEntry, LogKind
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, Assignment, LogChunk
+from taskyard_common.service.outbox import Outbox
 from taskyard_node.gateways import CALL_SECONDS, Gateways
 from taskyard_node.results import cut
 from taskyard_node.secrets import Secrets

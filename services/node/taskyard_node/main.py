@@ -9,13 +9,13 @@ from pathlib import Path
 
 import structlog
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
 from taskyard.errors import invalid, not_now
-from taskyard.features import FEATURES
 from taskyard.home import DEFAULT_ADDRESS, Home
-from taskyard.probes import answering_probes
-from taskyard.service import run_service
 from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
+from taskyard_common.features import FEATURES
+from taskyard_common.service.probes import answering_probes
+from taskyard_common.service.running import run_service
 from taskyard_node.config import NodeConfig, load_config
 from taskyard_node.contract import Executor, InProcessExecutor
 from taskyard_node.disk import Disk

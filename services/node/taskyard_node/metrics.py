@@ -8,7 +8,7 @@ from functools import partial
 from prometheus_client.core import Metric
 
 from taskyard.home import Home
-from taskyard.metrics import counter, gauge, serve_metrics
+from taskyard_common.service.metrics import counter, gauge, serve_metrics
 from taskyard_node.services import Services
 
 

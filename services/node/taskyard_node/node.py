@@ -6,7 +6,6 @@ from typing import NoReturn
 
 import structlog
 
-from taskyard.outbox import Outbox
 from taskyard.v1.node_service_pb2 import (
     Assignment,
     AttemptRef,
@@ -15,6 +14,7 @@ from taskyard.v1.node_service_pb2 import (
     WarmRepository,
 )
 from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK, Failure
+from taskyard_common.service.outbox import Outbox
 from taskyard_node.contract import Executor, InProcessExecutor
 from taskyard_node.deliveries import Deliveries
 from taskyard_node.in_process import InProcessAttempt, Missing, Workers

@@ -5,7 +5,7 @@ import codecs
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from taskyard.limits import KIB
+from taskyard._support.limits import KIB
 from taskyard_node.contract import Process
 
 Sink = Callable[[str], Awaitable[None]]

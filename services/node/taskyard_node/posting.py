@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from taskyard import __version__
-from taskyard.addresses import AllowList
+from taskyard._support.protojson import dumps
+from taskyard._support.times import duration
 from taskyard.errors import Code, TaskyardError
-from taskyard.protojson import dumps
-from taskyard.times import duration
 from taskyard.v1.webhook_service_pb2 import DeliveryTry, WebhookTarget
 from taskyard.webhooks import SIGNATURE_HEADER, sign
+from taskyard_common.addresses import AllowList
 
 if TYPE_CHECKING:
     import httpx

@@ -11,7 +11,7 @@ from typing import Any
 
 import structlog
 
-from taskyard.times import seconds
+from taskyard._support.times import seconds
 from taskyard.v1.log_pb2 import LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
 from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, FailureCode, Usage

@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 
-from taskyard.addresses import AllowList, entry_for
 from taskyard.errors import Code, TaskyardError
+from taskyard_common.addresses import AllowList, entry_for
 from taskyard_node import mirrors
 from taskyard_node.mirrors.settings import Origin, Registry, origin_of
 from taskyard_node.sandbox.environment import inherited

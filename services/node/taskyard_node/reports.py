@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from taskyard.outbox import Outbox
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate, ConnectRequest
+from taskyard_common.service.outbox import Outbox
 from taskyard_node.state import StateFolder
 
 # Below this, the cost of one more commit outweighs the overlap.

@@ -8,7 +8,8 @@ from typing import IO, Any
 from google.protobuf.json_format import ParseDict
 from google.protobuf.struct_pb2 import Value
 
-from taskyard.limits import (
+from taskyard._screening.secret_shapes import LONGEST
+from taskyard._support.limits import (
     KIB,
     MAX_ARTIFACT_BYTES,
     MAX_INLINE_OUTPUT_BYTES,
@@ -17,9 +18,8 @@ from taskyard.limits import (
     MAX_RESULT_BYTES,
     MIB,
 )
-from taskyard.protojson import FieldError, check_free_form
+from taskyard._support.protojson import FieldError, check_free_form
 from taskyard.redaction import ANSWER_FIELDS, Redactor
-from taskyard.secret_shapes import LONGEST
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_FILE
 from taskyard.v1.node_service_pb2 import AttemptResult
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_OUTPUT, FAILURE_CODE_LIMIT_EXCEEDED, Result

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from taskyard.limits import MAX_RESULT_BYTES, MIB
+from taskyard._support.limits import MAX_RESULT_BYTES, MIB
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_OUTPUT, FAILURE_CODE_INVALID_TASK, Result
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.inputs import to_json

@@ -6,7 +6,7 @@ from time import monotonic
 
 import structlog
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
 from taskyard_node.link import Link
 from taskyard_node.node import Node
 from taskyard_node.services import Services

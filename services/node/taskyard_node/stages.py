@@ -4,9 +4,7 @@ import json
 import re
 from contextlib import AsyncExitStack
 
-from taskyard.landing import is_rebase
-from taskyard.limits import KIB
-from taskyard.pipelines import ENV_EXECUTOR
+from taskyard._support.limits import KIB
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,
     FAILURE_CODE_MERGE_CONFLICT,
@@ -17,6 +15,8 @@ from taskyard.v1.task_pb2 import (
     Result,
     TaskSpec,
 )
+from taskyard_common.landing import is_rebase
+from taskyard_common.pipelines import ENV_EXECUTOR
 from taskyard_node import prompts
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.delivery import Delivery

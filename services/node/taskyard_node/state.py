@@ -9,7 +9,7 @@ from pathlib import Path
 import structlog
 from google.protobuf.message import DecodeError
 
-from taskyard.durable import DRAFT_SUFFIX, write_private
+from taskyard._support.durable import DRAFT_SUFFIX, write_private
 from taskyard.errors import invalid, not_now
 from taskyard.v1.node_service_pb2 import AttemptResult
 

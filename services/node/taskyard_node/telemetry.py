@@ -1,7 +1,7 @@
 """Turns on the node's metrics and traces, if they are wanted."""
 
 from taskyard.home import Home
-from taskyard.telemetry import metrics_address, start_tracer
+from taskyard_common.service.telemetry import metrics_address, start_tracer
 from taskyard_node.node import Node
 from taskyard_node.services import Services
 

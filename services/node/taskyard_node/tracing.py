@@ -2,8 +2,8 @@
 
 from opentelemetry.trace import Span, SpanKind
 
-from taskyard.tracing import Tracer, set_error, set_failure, set_usage, trace_parent_of
 from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse
+from taskyard_common.service.tracing import Tracer, set_error, set_failure, set_usage, trace_parent_of
 from taskyard_node.services import Services
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from taskyard import artifacts
+from taskyard._transport import artifacts
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1.artifact_service_pb2 import (
     Artifact,

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 
 _PROGRAM = Path(__file__).with_name("schema_validator.py")
 _LONGEST_VERDICT = 32 * MIB

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.limits import DEFAULT_VERIFY_ROUNDS
 from taskyard.errors import TaskyardError
-from taskyard.limits import DEFAULT_VERIFY_ROUNDS
 from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LogEntry
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import NamedTuple
 
-from taskyard.internal.v1.webhooks_pb2 import StoredParticipant
-from taskyard.limits import KIB, MIB
+from taskyard._support.limits import KIB, MIB
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED
 from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse
 from taskyard.v1.task_pb2 import Result, Task, TaskSpec
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, WebhookTarget
+from taskyard_common.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard_scheduler.core import ids
 from taskyard_scheduler.core.changes import Changes, Mail
 from taskyard_scheduler.core.participants import PARTICIPANTS, key_of

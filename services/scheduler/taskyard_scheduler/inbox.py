@@ -3,10 +3,10 @@
 import time
 from collections import deque
 
+from taskyard._support.limits import MIB
 from taskyard.errors import overloaded
-from taskyard.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
-from taskyard.limits import MIB
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, SubmitTaskRequest, SubmitTasksRequest
+from taskyard_common.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
 from taskyard_scheduler.links import Link
 
 _MOST_FRAME_BYTES = 8 * MIB

@@ -4,7 +4,7 @@ import logging
 
 import structlog
 
-from taskyard.enums import enum_word
+from taskyard._support.enums import enum_word
 from taskyard.v1 import event_pb2
 from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.task_pb2 import FailureCode

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 import structlog
 from google.protobuf.message import Message
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.limits import MIB
 from taskyard.errors import Code, TaskyardError, unavailable
-from taskyard.internal.v1.directory_pb2 import Directory
-from taskyard.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
-from taskyard.limits import MIB
+from taskyard_common.internal.v1.directory_pb2 import Directory
+from taskyard_common.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
 from taskyard_scheduler.core import leases, machine, node_stream
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.commands.tokens import directory

@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 
+from taskyard._support.limits import PROTOCOL_VERSION
 from taskyard.errors import TaskyardError
-from taskyard.internal.v1.directory_pb2 import Directory
-from taskyard.internal.v1.link_pb2 import LinkResponse
-from taskyard.limits import PROTOCOL_VERSION
-from taskyard.outbox import Outbox
 from taskyard.v1.node_service_pb2 import ConnectResponse
+from taskyard_common.internal.v1.directory_pb2 import Directory
+from taskyard_common.internal.v1.link_pb2 import LinkResponse
+from taskyard_common.service.outbox import Outbox
 
 _numbers = itertools.count(1)
 

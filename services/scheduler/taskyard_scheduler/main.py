@@ -11,15 +11,15 @@ from typing import Any
 import structlog
 import uvloop
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.limits import MAX_REQUEST_BYTES
+from taskyard._transport.channels import backoff
 from taskyard.home import Home
-from taskyard.internal.v1.link_pb2_grpc import add_SchedulerServiceServicer_to_server
-from taskyard.limits import MAX_REQUEST_BYTES
-from taskyard.probes import answering_probes
-from taskyard.service import run_service
-from taskyard.serving import SERVING, add_health, listen, new_server, stop_server
-from taskyard.transport import backoff
 from taskyard.v1.access_service_pb2 import PERMISSION_ADMIN, PERMISSION_NODE
+from taskyard_common.internal.v1.link_pb2_grpc import add_SchedulerServiceServicer_to_server
+from taskyard_common.service.grpc_server import SERVING, add_health, listen, new_server, stop_server
+from taskyard_common.service.probes import answering_probes
+from taskyard_common.service.running import run_service
 from taskyard_scheduler.core.commands.tokens import install_token
 from taskyard_scheduler.core.state import State
 from taskyard_scheduler.housekeeping import keep_house

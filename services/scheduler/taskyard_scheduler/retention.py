@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Column, select
 
-from taskyard.limits import MIB
-from taskyard.pipelines import PIPELINE_LABEL
+from taskyard._support.limits import MIB
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
+from taskyard_common.pipelines import PIPELINE_LABEL
 from taskyard_scheduler.core.paging import count_within
 from taskyard_scheduler.core.record import FAILED, FINISHED
 from taskyard_scheduler.core.state import State

@@ -10,14 +10,14 @@ from typing import Any
 
 import structlog
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.limits import MIB, PROTOCOL_VERSION
+from taskyard._transport.uploading import refusing_in_order
 from taskyard.errors import Code, TaskyardError, not_now, overloaded, unavailable
-from taskyard.internal.v1 import link_pb2 as link_api
-from taskyard.internal.v1.link_pb2_grpc import SchedulerServiceServicer
-from taskyard.limits import MIB, PROTOCOL_VERSION
-from taskyard.serving import Context, abort, bearer_token
-from taskyard.uploading import refusing_in_order
 from taskyard.v1.node_service_pb2 import AppendLogsRequest
+from taskyard_common.internal.v1 import link_pb2 as link_api
+from taskyard_common.internal.v1.link_pb2_grpc import SchedulerServiceServicer
+from taskyard_common.service.grpc_server import Context, abort, bearer_token
 from taskyard_scheduler import queries
 from taskyard_scheduler.leader import Leader
 from taskyard_scheduler.links import Link

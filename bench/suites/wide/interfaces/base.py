@@ -3,8 +3,8 @@
 import csv
 import io
 
-from taskyard.concurrency import overlapped
-from taskyard.limits import MAX_PAGE_SIZE
+from taskyard._support.concurrency import overlapped
+from taskyard._support.limits import MAX_PAGE_SIZE
 
 
 async def each(function, items):

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import httpx
 
 from bench.suites.wide.interfaces.base import Interface, csv_prompts, each, groups
-from taskyard.limits import CHUNK_BYTES, MAX_PAGE_SIZE
+from taskyard._support.limits import CHUNK_BYTES, MAX_PAGE_SIZE
 
 
 class Rest(Interface):

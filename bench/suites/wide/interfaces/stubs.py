@@ -3,7 +3,7 @@
 import grpc
 
 from bench.suites.wide.interfaces.base import Interface, each, groups
-from taskyard.limits import CHUNK_BYTES, MAX_PAGE_SIZE
+from taskyard._support.limits import CHUNK_BYTES, MAX_PAGE_SIZE
 from taskyard.v1 import artifact_service_pb2 as files
 from taskyard.v1 import pipeline_service_pb2 as pipelines
 from taskyard.v1 import task_service_pb2 as tasks

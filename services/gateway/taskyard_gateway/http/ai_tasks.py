@@ -3,9 +3,9 @@
 from google.protobuf.message import Message
 from starlette.responses import Response
 
-from taskyard.enums import word
+from taskyard._support.enums import word
+from taskyard._support.protojson import from_dict
 from taskyard.errors import invalid
-from taskyard.protojson import from_dict
 from taskyard.v1.http_pb2 import AiTask, AiTaskFailure, AiTaskPage, AiTaskProgress, NewAiTask
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard_gateway import fields

@@ -7,8 +7,8 @@ from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 
+from taskyard._support.protojson import loads
 from taskyard.errors import quoted
-from taskyard.protojson import loads
 from taskyard_gateway.http.replies import JSON, Refused
 
 # About what fits in one task. Bytes alone would let in millions, at microseconds each.

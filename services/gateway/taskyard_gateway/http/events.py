@@ -1,8 +1,8 @@
 """A project's events as server-sent events."""
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.protojson import dumps
 from taskyard.errors import TaskyardError, invalid, quoted
-from taskyard.protojson import dumps
 from taskyard.v1.task_service_pb2 import ListEventsRequest
 from taskyard_gateway.http.exchange import Exchange
 from taskyard_gateway.http.feeds import Feed, frames_of

@@ -10,11 +10,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Send
 
+from taskyard._support.protojson import from_dict, to_json
+from taskyard._transport.rpcs import rpc_of
 from taskyard.errors import Code, TaskyardError, invalid, quoted
-from taskyard.protojson import from_dict, to_json
 from taskyard.redaction import ANSWER_FIELDS, guesser
-from taskyard.rpcs import rpc_of
-from taskyard.serving import token_of
+from taskyard_common.service.grpc_server import token_of
 from taskyard_gateway.grants import Grant
 from taskyard_gateway.http import bodies, query
 from taskyard_gateway.http.origins import require_own_page

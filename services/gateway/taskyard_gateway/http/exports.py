@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from taskyard import export
 from taskyard.errors import invalid, quoted
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import ExportTasksResponse
+from taskyard_common import export
 from taskyard_gateway.http.exchange import Exchange
 from taskyard_gateway.http.replies import convert
 from taskyard_gateway.http.streams import attachment, begin, follow, write

@@ -8,11 +8,11 @@ from operator import itemgetter
 
 import structlog
 
+from taskyard._support.limits import MIB
 from taskyard.errors import TaskyardError, unavailable
-from taskyard.internal.v1.link_pb2 import Call, Caller
-from taskyard.limits import MIB
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_service_pb2 import WatchEventsRequest, WatchEventsResponse
+from taskyard_common.internal.v1.link_pb2 import Call, Caller
 from taskyard_gateway.http.replies import convert, shown
 from taskyard_gateway.http.streams import Outage, frame
 from taskyard_gateway.schedulers import Schedulers

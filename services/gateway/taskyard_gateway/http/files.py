@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 
 from starlette.responses import Response
 
+from taskyard._support.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES
 from taskyard.errors import not_now
-from taskyard.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES
 from taskyard.v1 import artifact_service_pb2 as api
 from taskyard_gateway.http import bodies, tasks
 from taskyard_gateway.http.exchange import Exchange

@@ -6,10 +6,10 @@ import ssl
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from taskyard._transport.channels import require_loopback, split_address
+from taskyard._transport.tls import server_certificates
 from taskyard.home import Home
-from taskyard.serving import cannot_listen
-from taskyard.tls import server_certificates
-from taskyard.transport import require_loopback, split_address
+from taskyard_common.service.grpc_server import cannot_listen
 from taskyard_gateway.handlers import Handlers
 from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.sessions import Sessions

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Final
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.limits import MAX_RESPONSE_BYTES
 from taskyard.errors import TaskyardError, unavailable
-from taskyard.limits import MAX_RESPONSE_BYTES
 from taskyard.v1.http_pb2 import NodeCall
 from taskyard.v1.node_service_pb2 import Assignment, ConnectRequest, ConnectResponse, NodeOffer
 from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK

@@ -4,11 +4,11 @@ import asyncio
 
 from starlette.responses import Response
 
+from taskyard._support.limits import PROTOCOL_VERSION
+from taskyard._support.protojson import from_dict
+from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError, invalid, quoted
-from taskyard.limits import PROTOCOL_VERSION
-from taskyard.protojson import from_dict
 from taskyard.redaction import ANSWER_FIELDS, guesser
-from taskyard.times import seconds
 from taskyard.v1.http_pb2 import NodeCall
 from taskyard.v1.node_service_pb2 import AttemptRef, ConnectRequest, ConnectResponse, Register
 from taskyard_gateway import fields, nodes

@@ -10,9 +10,9 @@ from typing import TypeVar
 from google.protobuf.message import Message
 from starlette.responses import Response
 
+from taskyard._support.limits import KIB
+from taskyard._support.protojson import to_json
 from taskyard.errors import Code, TaskyardError
-from taskyard.limits import KIB
-from taskyard.protojson import to_json
 from taskyard.redaction import guesser
 from taskyard.v1.http_pb2 import ErrorBody, ErrorDetail
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from google.protobuf.message import Message
 from starlette.responses import Response
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 from taskyard_gateway.http.query import Parameters, parameters_of
 from taskyard_gateway.http.replies import BINARY, JSON
 

@@ -5,8 +5,8 @@ from functools import cache, partial
 from google.protobuf.struct_pb2 import Struct
 from starlette.responses import Response
 
-from taskyard.limits import KIB, MAX_REQUEST_BYTES
-from taskyard.protojson import dumps
+from taskyard._support.limits import KIB, MAX_REQUEST_BYTES
+from taskyard._support.protojson import dumps
 from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import artifact_service_pb2 as artifact
 from taskyard.v1 import demand_service_pb2 as demand

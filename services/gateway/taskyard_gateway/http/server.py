@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.lifespan.off import LifespanOff
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from taskyard.limits import KIB
+from taskyard._support.limits import KIB
 from taskyard_gateway.http.replies import Refused, error_response
 
 _MOST_HEAD_BYTES = 64 * KIB

@@ -4,8 +4,8 @@ import time
 
 from starlette.responses import Response
 
+from taskyard._support.times import seconds
 from taskyard.errors import invalid
-from taskyard.times import seconds
 from taskyard.v1.access_service_pb2 import GetIdentityRequest
 from taskyard.v1.http_pb2 import SignIn
 from taskyard_gateway.http.exchange import Exchange

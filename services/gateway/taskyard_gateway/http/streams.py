@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 from google.protobuf.message import Message
 
-from taskyard.concurrency import until_first_ends
+from taskyard._support.concurrency import until_first_ends
+from taskyard._transport.channels import backoff
+from taskyard._transport.rpcs import advance, is_last, rpc_of
 from taskyard.errors import Code, TaskyardError
-from taskyard.rpcs import advance, is_last, rpc_of
-from taskyard.transport import backoff
 from taskyard_gateway.http.exchange import Exchange
 from taskyard_gateway.http.replies import INERT, error_json
 

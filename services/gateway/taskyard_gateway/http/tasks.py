@@ -4,8 +4,8 @@ import re
 
 from starlette.responses import Response
 
+from taskyard._support.limits import MIB
 from taskyard.errors import invalid, quoted
-from taskyard.limits import MIB
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.http_pb2 import Assignee, LogPage
 from taskyard.v1.log_pb2 import LogEntry, LogPosition

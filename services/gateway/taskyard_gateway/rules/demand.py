@@ -1,6 +1,6 @@
 """DemandService."""
 
-from taskyard.limits import KIB
+from taskyard._support.limits import KIB
 from taskyard.v1.demand_service_pb2 import GetDemandRequest
 from taskyard_gateway import fields
 from taskyard_gateway.grants import NODE, READ

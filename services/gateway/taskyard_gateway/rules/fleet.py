@@ -1,7 +1,7 @@
 """FleetService, NodeService and ArtifactService."""
 
+from taskyard._support.limits import CHUNK_BYTES, KIB, MAX_LOG_ENTRY_BYTES, MAX_RESPONSE_BYTES
 from taskyard.errors import denied, invalid, quoted
-from taskyard.limits import CHUNK_BYTES, KIB, MAX_LOG_ENTRY_BYTES, MAX_RESPONSE_BYTES
 from taskyard.v1 import artifact_service_pb2 as artifacts
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import node_service_pb2 as nodes

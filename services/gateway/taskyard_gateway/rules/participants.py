@@ -2,8 +2,8 @@
 
 from google.protobuf.struct_pb2 import Struct
 
+from taskyard._support.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES
 from taskyard.errors import invalid, quoted
-from taskyard.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES
 from taskyard.redaction import guesser, start_of
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec

@@ -2,12 +2,12 @@
 
 import re
 
-from taskyard import pipelines
+from taskyard._git.command import is_revision, is_sha
+from taskyard._support.limits import KIB
 from taskyard.errors import invalid, quoted
-from taskyard.git import is_revision, is_sha
-from taskyard.limits import KIB
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_common import pipelines
 from taskyard_gateway import fields
 from taskyard_gateway.grants import ADMIN, APPROVE, READ, WRITE
 from taskyard_gateway.rule import Admission, Via, rule

@@ -1,8 +1,8 @@
 """TaskService and ScheduleService."""
 
 from taskyard import guard
+from taskyard._support.limits import KIB, MAX_AMENDMENT_BYTES, MAX_BATCH_TASKS, MAX_PAGE_SIZE
 from taskyard.errors import denied, invalid
-from taskyard.limits import KIB, MAX_AMENDMENT_BYTES, MAX_BATCH_TASKS, MAX_PAGE_SIZE
 from taskyard.v1 import schedule_service_pb2 as schedules
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskStatus

@@ -1,6 +1,6 @@
 """WebhookService."""
 
-from taskyard.limits import KIB, MAX_PAGE_SIZE
+from taskyard._support.limits import KIB, MAX_PAGE_SIZE
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.webhooks import check_events, check_url
 from taskyard_gateway import fields

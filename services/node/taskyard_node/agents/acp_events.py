@@ -7,7 +7,7 @@ from typing import Any
 from acp import schema
 from pydantic import ValidationError
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 from taskyard.v1.task_pb2 import Usage
 from taskyard_node.agents import history
 from taskyard_node.agents.channel import Channel

@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from taskyard.limits import KIB, MIB
+from taskyard._support.limits import KIB, MIB
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED
 from taskyard_node.agents.turn import Json, Turn

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 
 MAX_CONVERSATION_BYTES = 256 * MIB
 # How container isolation marks a folder that the node and the runner, who are two users, both work in.

@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 from taskyard_node.agents import files
 from taskyard_node.contract import Run
 from taskyard_node.inputs import to_json

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from taskyard.addresses import AllowList, entry_for
 from taskyard.errors import Code, TaskyardError, invalid
+from taskyard_common.addresses import AllowList, entry_for
 from taskyard_node import mirrors
 from taskyard_node.sandbox.environment import inherited
 from taskyard_node.sandbox.routes import Routes

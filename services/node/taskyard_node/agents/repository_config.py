@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
+from taskyard._support.limits import MIB
 from taskyard.errors import quoted
-from taskyard.limits import MIB
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.agents import files
 from taskyard_node.contract import AttemptFailed

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from taskyard.limits import KIB
+from taskyard._support.limits import KIB
+from taskyard._support.times import duration
 from taskyard.redaction import guesser
-from taskyard.times import duration
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
 from taskyard.v1.task_pb2 import CheckRun
 from taskyard_node.contract import Access, Confinement

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from taskyard._screening.secret_fields import is_secret_name
+from taskyard._support.limits import MIB
 from taskyard.errors import quoted
-from taskyard.limits import MIB
-from taskyard.secret_fields import is_secret_name
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.plan import Plan

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from taskyard.durable import write_private
-from taskyard.git import Git
+from taskyard._git.command import Git
+from taskyard._support.durable import write_private
 from taskyard_node.environment.patterns import Patterns
 from taskyard_node.folders import copy_missing
 from taskyard_node.workdir.pool import CheckoutFolder

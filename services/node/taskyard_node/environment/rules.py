@@ -20,8 +20,8 @@ from pydantic import (
     field_validator,
 )
 
+from taskyard._support.protojson import suggestion
 from taskyard.errors import quoted
-from taskyard.protojson import suggestion
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.links import resolve

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 from taskyard.v1.task_pb2 import CheckRun
 from taskyard_node.contract import Access, Confinement, Process
 from taskyard_node.environment.commands import TAIL_LENGTH, Owner, shell

@@ -7,7 +7,7 @@ from copy import copy
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from taskyard.git import Git, GitError
+from taskyard._git.command import Git, GitError
 
 SYMLINK, GITLINK = "120000", "160000"
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 
 from pydantic import Field
 
-from taskyard.limits import KIB
+from taskyard._support.limits import KIB
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
 from taskyard_node.agents import files
 from taskyard_node.agents.agent import Launch

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from taskyard.limits import MAX_RESULT_BYTES
-from taskyard.secret_fields import is_secret_name
+from taskyard._screening.secret_fields import is_secret_name
+from taskyard._support.limits import MAX_RESULT_BYTES
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Evidence, Result
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_UNSPECIFIED

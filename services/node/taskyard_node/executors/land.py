@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from taskyard.landing import PREVIEW_EXECUTOR
-from taskyard.pipelines import ENV_EXECUTOR, LAND_EXECUTOR, PUSH_EXECUTOR
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Result
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_UNSPECIFIED
+from taskyard_common.landing import PREVIEW_EXECUTOR
+from taskyard_common.pipelines import ENV_EXECUTOR, LAND_EXECUTOR, PUSH_EXECUTOR
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.settings import ProcessConfig
 

@@ -10,8 +10,8 @@ import openai
 from openai.types import CompletionUsage
 from pydantic import Field
 
-from taskyard.limits import MIB
-from taskyard.times import seconds
+from taskyard._support.limits import MIB
+from taskyard._support.times import seconds
 from taskyard.v1.log_pb2 import LOG_KIND_STDOUT
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_ALL_KEYS_FAILED,

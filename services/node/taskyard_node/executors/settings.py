@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, field_validator
 
-from taskyard.addresses import AllowList
+from taskyard_common.addresses import AllowList
 
 
 def _parsed(entries: list[str]) -> list[str]:

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+from taskyard._support.limits import DEFAULT_TIMEOUT_SECONDS
+from taskyard._support.times import duration, seconds
 from taskyard.errors import invalid
 from taskyard.home import Home
-from taskyard.limits import DEFAULT_TIMEOUT_SECONDS
-from taskyard.times import duration, seconds
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, FAILURE_CODE_INVALID_TASK
 from taskyard.v1.webhook_service_pb2 import WebhookTarget

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from taskyard.bundles import new_lfs_objects
+from taskyard._git.bundles import new_lfs_objects
+from taskyard._git.command import GitError, is_revision
 from taskyard.errors import quoted
-from taskyard.git import GitError, is_revision
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR, TaskSpec
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.landing.checkouts import obstacle

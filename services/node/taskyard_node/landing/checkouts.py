@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from taskyard._git.command import Git
 from taskyard.errors import quoted
-from taskyard.git import Git
-from taskyard.landing import listed
+from taskyard_common.landing import listed
 
 _UNFINISHED = {
     "MERGE_HEAD": "a merge",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from taskyard.git import Git
+from taskyard._git.command import Git
 from taskyard_node.workdir import RepositoryWorkdir
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from taskyard.git import GitError
+from taskyard._git.command import GitError
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.landing.commits import own_commits, read_commits

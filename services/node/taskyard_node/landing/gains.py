@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from taskyard.bundles import WORK_REF, new_lfs_objects, write_bundle
-from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
+from taskyard._git.bundles import WORK_REF, new_lfs_objects, write_bundle
+from taskyard._support.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_BUNDLE, ARTIFACT_KIND_PATCH
 from taskyard.v1.task_pb2 import Result
 from taskyard_node.contract import Artifacts

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from taskyard.git import Git
+from taskyard._git.command import Git
 from taskyard_node.landing.commits import make_commit
 from taskyard_node.workdir.history import trailer
 

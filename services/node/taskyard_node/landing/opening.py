@@ -6,8 +6,7 @@ from pathlib import Path
 from shutil import copyfile
 from typing import TYPE_CHECKING
 
-from taskyard.bundles import WORK_REF, new_lfs_objects, write_bundle
-from taskyard.landing import is_rebase
+from taskyard._git.bundles import WORK_REF, new_lfs_objects, write_bundle
 from taskyard.v1.artifact_service_pb2 import ArtifactKind
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
 from taskyard.v1.task_pb2 import (
@@ -16,6 +15,7 @@ from taskyard.v1.task_pb2 import (
     STAGE_DELIVER,
     Result,
 )
+from taskyard_common.landing import is_rebase
 from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.landing.merging import merge_trees
 from taskyard_node.landing.replay import Replay

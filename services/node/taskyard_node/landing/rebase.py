@@ -4,13 +4,13 @@ import shlex
 from contextlib import AsyncExitStack
 
 from taskyard.errors import quoted
-from taskyard.landing import listed
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_MERGE_CONFLICT,
     FAILURE_CODE_SETUP_FAILED,
     FAILURE_CODE_VERIFY_FAILED,
     Result,
 )
+from taskyard_common.landing import listed
 from taskyard_node import prompts
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.landing.gains import Gains

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from taskyard.transport import backoff
+from taskyard._transport.channels import backoff
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.environment import writable_paths
 from taskyard_node.sandbox.keeper import share

@@ -11,8 +11,8 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from taskyard.addresses import entry_for
 from taskyard.errors import Code, TaskyardError, quoted, unavailable
+from taskyard_common.addresses import entry_for
 from taskyard_node.mirrors.settings import Origin
 from taskyard_node.sandbox.logins import Logins
 from taskyard_node.sandbox.routes import END_OF_HEAD, Route, Routes, Stream

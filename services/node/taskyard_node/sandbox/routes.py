@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from taskyard import addresses
-from taskyard.addresses import Address, AllowList, entry_for, look_up, not_allowed, parse_address
 from taskyard.errors import TaskyardError, quoted, unavailable
+from taskyard_common import addresses
+from taskyard_common.addresses import Address, AllowList, entry_for, look_up, not_allowed, parse_address
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
+from taskyard._git.command import Git, nul_separated
 from taskyard.errors import quoted
-from taskyard.git import Git, nul_separated
 from taskyard.v1.task_pb2 import (
     CHECK_VERDICT_CHECKS_CHANGED,
     CHECK_VERDICT_UNCHECKED,

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
 
-from taskyard.git import nul_separated
-from taskyard.limits import KIB
+from taskyard._git.command import nul_separated
+from taskyard._support.limits import KIB
 from taskyard_node.folders import in_thread, remove_tree
 from taskyard_node.sandbox.paths import lineage
 from taskyard_node.workdir.files import Copied, copy_out, status_inside

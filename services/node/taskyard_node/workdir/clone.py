@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from taskyard._git.command import Git, GitError, create_git_folder, is_revision, is_sha
 from taskyard.errors import quoted
-from taskyard.git import Git, GitError, create_git_folder, is_revision, is_sha
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.workdir.local import LocalRepository

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from tarfile import TarError
 
-from taskyard.git import GitError
+from taskyard._git.command import GitError
 from taskyard.v1.task_pb2 import FailureCode
 from taskyard_node.contract import AttemptFailed
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from taskyard._support.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
 from taskyard.errors import quoted
-from taskyard.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
 from taskyard.redaction import REDACTED, SHORTEST_SECRET
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SECRET_IN_COMMIT
 from taskyard_node.contract import AttemptFailed

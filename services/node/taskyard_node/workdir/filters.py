@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from taskyard.git import Git, nul_separated
+from taskyard._git.command import Git, nul_separated
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed

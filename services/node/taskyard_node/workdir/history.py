@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from taskyard.bundles import copy_shallow_marks, read_header, unpack_bundle
+from taskyard._git.bundles import copy_shallow_marks, read_header, unpack_bundle
+from taskyard._git.command import is_sha, write_ref
+from taskyard._support.limits import MIB
 from taskyard.errors import quoted
-from taskyard.git import is_sha, write_ref
-from taskyard.limits import MIB
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Checkpoint, Result, TaskSpec
 from taskyard_node.contract import Artifacts, AttemptFailed

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from taskyard.git import is_ref_name
+from taskyard._git.command import is_ref_name
 
 _REFLOG_ENTRY = re.compile(r"^(\w{40}) (\w{40}) [^\n>]*> (\d+) [-+]\d+\t?(.*)$", re.MULTILINE)
 _SECOND = 10**9

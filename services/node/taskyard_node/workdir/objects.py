@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tempfile import TemporaryFile
 from typing import NamedTuple, Self
 
-from taskyard.git import Git, GitError, lines
+from taskyard._git.command import Git, GitError, lines
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 GITLINK = "160000"

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Protocol
 
-from taskyard.git import Git, GitError
+from taskyard._git.command import Git, GitError
 from taskyard_node.disk import Disk
 from taskyard_node.folders import in_thread, opened, remove_tree
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from taskyard.git import revisions
+from taskyard._git.command import revisions
 from taskyard.v1.task_pb2 import FAILURE_CODE_MERGE_CONFLICT
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.folders import in_thread

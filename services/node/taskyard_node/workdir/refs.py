@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from taskyard.git import Git, is_ref_name, lines
+from taskyard._git.command import Git, is_ref_name, lines
 from taskyard.v1.git_pb2 import Ref
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_node.workdir.clone import Clone

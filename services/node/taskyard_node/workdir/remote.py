@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from taskyard._git.command import Git, is_url, without_credentials
 from taskyard.errors import quoted
-from taskyard.git import Git, is_url, without_credentials
 from taskyard.v1.task_pb2 import FAILURE_CODE_REPOSITORY_ERROR
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.workdir.config import Credentials, RepositoryConfig

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
-from taskyard.bundles import WORK_REF, new_lfs_objects, write_bundle
-from taskyard.git import Git, GitError
-from taskyard.git_context import read_settings
-from taskyard.limits import MAX_ARTIFACT_BYTES, MIB
+from taskyard._git.bundles import WORK_REF, new_lfs_objects, write_bundle
+from taskyard._git.command import Git, GitError
+from taskyard._git.context import read_settings
+from taskyard._support.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.v1.artifact_service_pb2 import (
     ARTIFACT_KIND_BUNDLE,
     ARTIFACT_KIND_CHECKPOINT,

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from taskyard.git import Git, lines, nul_separated, revisions
-from taskyard.limits import KIB
+from taskyard._git.command import Git, lines, nul_separated, revisions
+from taskyard._support.limits import KIB
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.folders import in_thread

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, model_validator
 
-from taskyard.git import Git
+from taskyard._git.command import Git
 
 
 def _absolute(path: Path) -> Path:

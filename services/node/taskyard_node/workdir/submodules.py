@@ -4,7 +4,7 @@ import posixpath
 import re
 from pathlib import Path
 
-from taskyard.git import is_url
+from taskyard._git.command import is_url
 from taskyard_node.workdir.tree import Tree
 
 

@@ -4,8 +4,8 @@ import asyncio
 import os
 from pathlib import Path
 
-from taskyard.git import Git
-from taskyard.limits import KIB
+from taskyard._git.command import Git
+from taskyard._support.limits import KIB
 from taskyard.v1.git_pb2 import LineOfWork
 from taskyard.v1.task_pb2 import Result
 from taskyard_node.workdir.messages import shortened

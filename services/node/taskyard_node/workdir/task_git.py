@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
-from taskyard.bundles import copy_shallow_marks, lfs_path, store_lfs_object
-from taskyard.git import Git, GitError, create_git_folder, is_ref_name, is_sha, revisions
-from taskyard.limits import MIB
+from taskyard._git.bundles import copy_shallow_marks, lfs_path, store_lfs_object
+from taskyard._git.command import Git, GitError, create_git_folder, is_ref_name, is_sha, revisions
+from taskyard._support.limits import MIB
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_LIMIT_EXCEEDED
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.folders import in_thread

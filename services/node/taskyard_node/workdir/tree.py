@@ -13,8 +13,8 @@ from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 
-from taskyard.bundles import copy_shallow_marks, lfs_path
-from taskyard.git import Git, create_git_folder, nul_separated, write_ref
+from taskyard._git.bundles import copy_shallow_marks, lfs_path
+from taskyard._git.command import Git, create_git_folder, nul_separated, write_ref
 from taskyard.v1.git_pb2 import GitContext
 from taskyard_node.folders import in_thread
 from taskyard_node.sandbox.paths import lineage

@@ -8,10 +8,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 
+from taskyard._git.command import GitError, is_url, without_credentials
+from taskyard._git.repos import repo_allowed
+from taskyard._screening.secret_fields import is_secret_name
 from taskyard.errors import quoted
-from taskyard.git import GitError, is_url, without_credentials
-from taskyard.repos import repo_allowed
-from taskyard.secret_fields import is_secret_name
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_TASK,

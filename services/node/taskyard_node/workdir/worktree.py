@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from taskyard.git import without_credentials
+from taskyard._git.command import without_credentials
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SETUP_FAILED
 from taskyard_node.contract import AttemptFailed

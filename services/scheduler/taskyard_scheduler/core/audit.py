@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from taskyard.internal.v1.directory_pb2 import Count
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.times import timestamp
+from taskyard._support.times import timestamp
 from taskyard.v1.access_service_pb2 import AuditEntry
+from taskyard_common.internal.v1.directory_pb2 import Count
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.numbered import key_of
 from taskyard_scheduler.core.state import Kind, State
 

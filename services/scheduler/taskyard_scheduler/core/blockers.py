@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import islice
 
+from taskyard._support.times import seconds, timestamp
 from taskyard.errors import quoted
-from taskyard.landing import PREVIEW_EXECUTOR
-from taskyard.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR, stage_name
-from taskyard.times import seconds, timestamp
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Blocker, BlockerKind
+from taskyard_common.landing import PREVIEW_EXECUTOR
+from taskyard_common.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR, stage_name
 from taskyard_scheduler.core import versions
 from taskyard_scheduler.core.budgets import spending
 from taskyard_scheduler.core.fleet import Account, Node

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from taskyard.internal.v1.webhooks_pb2 import StoredDelivery, StoredWebhook
-from taskyard.limits import MAX_NOTE_BYTES
+from taskyard._support.limits import MAX_NOTE_BYTES
+from taskyard._support.times import seconds, timestamp
 from taskyard.redaction import start_of
-from taskyard.times import seconds, timestamp
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
 from taskyard.webhooks import EVENT_NAMES, EXECUTOR_KIND
+from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery, StoredWebhook
 from taskyard_scheduler.core import numbered
 from taskyard_scheduler.core.changes import Connection
 from taskyard_scheduler.core.fleet import Node

@@ -3,10 +3,10 @@
 import heapq
 from typing import NamedTuple
 
-from taskyard.features import FEATURES
-from taskyard.internal.v1.stored_pb2 import StoredNode
-from taskyard.repos import repo_allowed
+from taskyard._git.repos import repo_allowed
 from taskyard.v1 import fleet_service_pb2
+from taskyard_common.features import FEATURES
+from taskyard_common.internal.v1.stored_pb2 import StoredNode
 from taskyard_scheduler.core.changes import Connection
 from taskyard_scheduler.core.record import TaskRecord
 from taskyard_scheduler.core.terms import Requirement

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from taskyard.times import seconds
+from taskyard._support.times import seconds
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.task_pb2 import FAILURE_CODE_CANCELLED, FAILURE_CODE_DEPENDENCY_FAILED, Failure, TaskSpec

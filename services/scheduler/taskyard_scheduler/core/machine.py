@@ -6,11 +6,11 @@ from collections.abc import Generator, Iterable
 
 from google.protobuf.message import Message
 
+from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError
-from taskyard.internal.v1.link_pb2 import Call
-from taskyard.internal.v1.stored_pb2 import Sequences
-from taskyard.times import seconds
 from taskyard.v1 import project_service_pb2
+from taskyard_common.internal.v1.link_pb2 import Call
+from taskyard_common.internal.v1.stored_pb2 import Sequences
 from taskyard_scheduler.core import commands, leases, lifecycle, placement, readiness, registry
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.fleet import Node

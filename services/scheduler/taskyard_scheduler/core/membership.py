@@ -1,6 +1,6 @@
 """Which nodes are known, and which pool each is in."""
 
-from taskyard.times import timestamp
+from taskyard._support.times import timestamp
 from taskyard_scheduler.core.fleet import Node, Pool
 from taskyard_scheduler.core.state import NODES, State
 

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from taskyard._support.limits import PROTOCOL_VERSION
+from taskyard._support.times import duration
 from taskyard.errors import Code, TaskyardError
-from taskyard.internal.v1.link_pb2 import NodeFrame
-from taskyard.internal.v1.stored_pb2 import StoredNode
-from taskyard.limits import PROTOCOL_VERSION
-from taskyard.times import duration
 from taskyard.v1 import fleet_service_pb2
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.node_service_pb2 import (
@@ -17,6 +15,8 @@ from taskyard.v1.node_service_pb2 import (
     Heartbeat,
     Register,
 )
+from taskyard_common.internal.v1.link_pb2 import NodeFrame
+from taskyard_common.internal.v1.stored_pb2 import StoredNode
 from taskyard_scheduler.core import leases, recall, reports, retries
 from taskyard_scheduler.core.changes import Connection
 from taskyard_scheduler.core.fleet import Node

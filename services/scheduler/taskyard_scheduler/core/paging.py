@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol, TypeVar
 
+from taskyard._support.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
 from taskyard.errors import invalid, quoted
-from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
 
 T = TypeVar("T")
 

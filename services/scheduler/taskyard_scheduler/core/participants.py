@@ -2,11 +2,11 @@
 
 import json
 
-from taskyard.enums import word
+from taskyard._support.enums import word
 from taskyard.errors import invalid, not_found, not_now, quoted
-from taskyard.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import BACKOFF_LINEAR, FAILURE_CODE_INVALID_OUTPUT, Failure, Result, TaskSpec
+from taskyard_common.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.record import TaskRecord
 from taskyard_scheduler.core.registry import on_intake, on_result

@@ -4,7 +4,7 @@ The latest period of each length is a live document, and the earlier ones are ar
 can be computed. A period is added to the next longer one when it closes, so a commit writes one minute.
 """
 
-from taskyard.times import timestamp
+from taskyard._support.times import timestamp
 from taskyard.v1.stats_service_pb2 import Period
 from taskyard.v1.task_pb2 import Usage
 from taskyard_scheduler.core import numbered

@@ -3,10 +3,10 @@
 A task of its own works that out, so that the delivery can be approved or rejected at any moment.
 """
 
-from taskyard.internal.v1.pipelines_pb2 import Answer
-from taskyard.landing import DELIVERY_LABEL
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
 from taskyard.v1.task_pb2 import Progress, Result, TaskSpec
+from taskyard_common.internal.v1.pipelines_pb2 import Answer
+from taskyard_common.landing import DELIVERY_LABEL
 from taskyard_scheduler.core import lifecycle, readiness, versions
 from taskyard_scheduler.core.pipelines.delivery import preview_of
 from taskyard_scheduler.core.record import COMPLETED, FAILED, FINISHED, Row, TaskRecord

@@ -1,10 +1,10 @@
 """Workspaces, the people and bots in them, and who may manage whom."""
 
 from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
-from taskyard.internal.v1.directory_pb2 import StoredToken
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import access_service_pb2 as api
 from taskyard.v1.project_service_pb2 import Workspace
+from taskyard_common.internal.v1.directory_pb2 import StoredToken
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.state import Kind, State
 
 TOKENS = Kind("token", StoredToken)

@@ -1,8 +1,8 @@
 """A project's settings, totals and standing in the fair share."""
 
-from taskyard.internal.v1.stored_pb2 import Tally
 from taskyard.v1 import project_service_pb2
 from taskyard.v1.task_pb2 import TASK_STATUS_PROCESSING, Budget, TaskStatus, Usage
+from taskyard_common.internal.v1.stored_pb2 import Tally
 
 DAY = 86_400
 

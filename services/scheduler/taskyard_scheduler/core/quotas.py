@@ -1,6 +1,6 @@
 """Parking what a model's service has refused: an account across the fleet, or a login on one node."""
 
-from taskyard.times import seconds, timestamp
+from taskyard._support.times import seconds, timestamp
 from taskyard.v1.task_pb2 import Failure
 from taskyard_scheduler.core.fleet import Account, Node
 from taskyard_scheduler.core.membership import save_node

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from taskyard.errors import not_now
-from taskyard.pipelines import OWN_PREFIX
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Checkpoint, Rebase, TaskSpec
+from taskyard_common.pipelines import OWN_PREFIX
 from taskyard_scheduler.core import follow_ups, lifecycle, readiness, recall
 from taskyard_scheduler.core.pipelines.delivery import as_of_now
 from taskyard_scheduler.core.pipelines.live import PIPELINES, is_head

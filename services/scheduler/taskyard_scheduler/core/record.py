@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from taskyard.enums import enum_word
-from taskyard.internal.v1.stored_pb2 import TaskNotes
+from taskyard._support.enums import enum_word
 from taskyard.v1.task_pb2 import (
     TASK_STATUS_CANCELLED,
     TASK_STATUS_COMPLETED,
@@ -12,6 +11,7 @@ from taskyard.v1.task_pb2 import (
     TASK_STATUS_PROCESSING,
     TaskStatus,
 )
+from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_scheduler.core.ids import SHORT_LENGTH
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.terms import Terms

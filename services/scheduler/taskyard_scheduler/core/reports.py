@@ -1,6 +1,6 @@
 """What a running attempt tells the scheduler: progress, usage, checkpoints and its result."""
 
-from taskyard.times import seconds
+from taskyard._support.times import seconds
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate
 from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, Progress, Result

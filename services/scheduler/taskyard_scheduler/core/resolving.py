@@ -1,8 +1,8 @@
 """`merge --resolve`: a delivery that cannot land has its work rebased, and then lands that."""
 
-from taskyard.internal.v1.landing_pb2 import Resolver
-from taskyard.landing import DELIVERY_LABEL
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, TaskSpec
+from taskyard_common.internal.v1.landing_pb2 import Resolver
+from taskyard_common.landing import DELIVERY_LABEL
 from taskyard_scheduler.core import lifecycle, readiness, rebases
 from taskyard_scheduler.core.record import FINISHED, Row, TaskRecord
 from taskyard_scheduler.core.registry import on_events

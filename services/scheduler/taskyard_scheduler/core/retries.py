@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from taskyard.times import timestamp
+from taskyard._support.times import timestamp
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.event_pb2 import EVENT_TYPE_RETRIED, Event
 from taskyard.v1.task_pb2 import Failure, FailureCode

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 from google.protobuf.message import Message
 
 from taskyard.errors import not_found, quoted
-from taskyard.internal.v1.stored_pb2 import Sequences, StoredNode, Tally
 from taskyard.v1 import fleet_service_pb2, project_service_pb2
+from taskyard_common.internal.v1.stored_pb2 import Sequences, StoredNode, Tally
 from taskyard_scheduler.core import ids
 from taskyard_scheduler.core.changes import Changes, Connection, Document, Mail
 from taskyard_scheduler.core.deadlines import Deadlines

@@ -3,10 +3,10 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from taskyard.features import LANDING, REBASE
-from taskyard.internal.v1 import stored_pb2
-from taskyard.limits import DEFAULT_MAX_ATTEMPTS
-from taskyard.pipelines import LAND_EXECUTOR, PUSH_EXECUTOR
+from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
+from taskyard_common.features import LANDING, REBASE
+from taskyard_common.internal.v1 import stored_pb2
+from taskyard_common.pipelines import LAND_EXECUTOR, PUSH_EXECUTOR
 
 
 class Requirement(NamedTuple):

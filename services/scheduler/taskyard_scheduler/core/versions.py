@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from taskyard.errors import Code, TaskyardError
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.stored_pb2 import Revision
 from taskyard.redaction import start_of
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.stored_pb2 import Revision
 from taskyard_scheduler.core.record import PROCESSING, TaskRecord
 
 _KEPT = 20

@@ -5,10 +5,10 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
+from taskyard._support.times import timestamp
 from taskyard.errors import Code, TaskyardError, quoted
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.times import timestamp
 from taskyard.v1 import artifact_service_pb2 as api
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.queries.attempts import running_attempt
 from taskyard_scheduler.replica import Replica, query

@@ -4,8 +4,8 @@ import hmac
 from typing import Any
 
 from taskyard.errors import not_now
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import node_service_pb2 as api
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.paging import cursor
 from taskyard_scheduler.core.record import PROCESSING
 from taskyard_scheduler.replica import Replica, query

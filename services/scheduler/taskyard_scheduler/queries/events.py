@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.limits import MAX_PAGE_SIZE
+from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.v1 import task_service_pb2 as api
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.paging import cursor, page_size
 from taskyard_scheduler.core.record import FINISHED
 from taskyard_scheduler.queries.tasks import read_task

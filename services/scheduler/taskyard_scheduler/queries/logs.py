@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1.log_pb2 import LogPosition
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, AppendLogsResponse
 from taskyard.v1.task_service_pb2 import ReadLogsRequest, ReadLogsResponse
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.record import FINISHED
 from taskyard_scheduler.queries.attempts import is_latest
 from taskyard_scheduler.replica import Replica, query

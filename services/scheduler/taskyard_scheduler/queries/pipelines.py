@@ -5,19 +5,19 @@ from typing import Any
 
 from sqlalchemy import select
 
+from taskyard._support.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES, MIB
+from taskyard._support.protojson import to_json
 from taskyard.errors import not_found
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.pipelines_pb2 import StoredPipeline, StoredSubtask
-from taskyard.internal.v1.stored_pb2 import TaskNotes
-from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES, MIB
-from taskyard.pipelines import KIND_LABEL, PIPELINE_LABEL
-from taskyard.protojson import to_json
 from taskyard.redaction import start_of
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
 from taskyard.v1.task_pb2 import STAGE_PLAN, STAGE_REVIEW, Step, Task, Usage
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard.verdicts import verdict_of
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.pipelines_pb2 import StoredPipeline, StoredSubtask
+from taskyard_common.internal.v1.stored_pb2 import TaskNotes
+from taskyard_common.pipelines import KIND_LABEL, PIPELINE_LABEL
+from taskyard_common.verdicts import verdict_of
 from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS
 from taskyard_scheduler.core.paging import Paged, count_within, cursor, page_size
 from taskyard_scheduler.core.periods import add_usage

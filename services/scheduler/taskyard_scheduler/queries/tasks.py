@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
-from taskyard.times import seconds
+from taskyard._support.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
+from taskyard._support.times import seconds
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.blockers import Explainer
 from taskyard_scheduler.core.paging import count_within, cursor, page_size
 from taskyard_scheduler.core.record import FINISHED, PENDING

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Collection
 
 from sqlalchemy import bindparam, func, select
 
+from taskyard._support.limits import MAX_ARTIFACT_BYTES, MAX_RUN_ARTIFACT_BYTES, MAX_RUN_ARTIFACTS, MIB
+from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError, not_found, quoted
-from taskyard.limits import MAX_ARTIFACT_BYTES, MAX_RUN_ARTIFACT_BYTES, MAX_RUN_ARTIFACTS, MIB
-from taskyard.times import seconds
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT, Artifact
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.blobs import Blobs

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from sqlalchemy import select
 
-from taskyard.durable import publish
+from taskyard._support.durable import publish
 from taskyard.errors import invalid, not_found, not_now
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.base import Store

@@ -5,8 +5,8 @@ from itertools import islice
 
 from sqlalchemy import bindparam, func, or_, select, union_all
 
-from taskyard.limits import MIB
-from taskyard.times import timestamp
+from taskyard._support.limits import MIB
+from taskyard._support.times import timestamp
 from taskyard.v1.event_pb2 import Event
 from taskyard_scheduler.core.paging import count_within
 from taskyard_scheduler.store.base import Store

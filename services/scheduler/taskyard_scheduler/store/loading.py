@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from sqlalchemy import Column, Executable, Table, select, true
 
-from taskyard.enums import UNFINISHED
+from taskyard._support.enums import UNFINISHED
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
 from taskyard_scheduler.core import machine
 from taskyard_scheduler.core.recall import Recall, Recalled

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import bindparam, select, tuple_
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 from taskyard.v1.log_pb2 import LogEntry, LogPosition
 from taskyard.v1.node_service_pb2 import LogChunk
 from taskyard_scheduler.core.paging import count_within

@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 from sqlalchemy import func, select, true
 
-from taskyard.enums import UNFINISHED
-from taskyard.internal.v1.stored_pb2 import TaskNotes
-from taskyard.pipelines import PIPELINE_LABEL
+from taskyard._support.enums import UNFINISHED
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED
 from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_common.internal.v1.stored_pb2 import TaskNotes
+from taskyard_common.pipelines import PIPELINE_LABEL
 from taskyard_scheduler.core import ids
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.event_rows import unpacked

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import LargeBinary
 from sqlalchemy.dialects import postgresql
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 from taskyard_scheduler.store.writes import Mode, Statement, Write
 
 # This locks the row, so a takeover comes wholly before or wholly after the commit.

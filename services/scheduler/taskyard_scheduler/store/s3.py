@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
 from contextlib import closing
 from typing import Any
 
+from taskyard._support.limits import CHUNK_BYTES, MIB
 from taskyard.errors import Code, TaskyardError, not_now
-from taskyard.limits import CHUNK_BYTES, MIB
 from taskyard_scheduler.store.blobs import Blobs
 
 _PART_BYTES = 8 * MIB  # S3 takes no part under 5 MiB but the last.

@@ -6,13 +6,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, select, true, union_all
 
-from taskyard.internal.v1.stored_pb2 import TaskNotes
-from taskyard.limits import MAX_PAGE_SIZE, MIB
+from taskyard._support.limits import MAX_PAGE_SIZE, MIB
+from taskyard._support.times import seconds, timestamp
 from taskyard.redaction import start_of
-from taskyard.times import seconds, timestamp
 from taskyard.v1.node_service_pb2 import ListDependenciesResponse
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Receipt, Result, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_scheduler.core import ids
 from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS, searchable, shorten
 from taskyard_scheduler.core.paging import count_within

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Protocol
 
 from taskyard.home import Home
-from taskyard.telemetry import metrics_address, start_tracer
+from taskyard_common.service.telemetry import metrics_address, start_tracer
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.state import State
 
@@ -27,7 +27,7 @@ class Observer(Protocol):
 
 def observe(home: Home, replica: "Replica") -> None:
     if address := metrics_address(home, "scheduler"):
-        from taskyard.metrics import serve_metrics
+        from taskyard_common.service.metrics import serve_metrics
         from taskyard_scheduler.telemetry.metrics import Metrics
 
         replica.observers.append(metrics := Metrics(replica))

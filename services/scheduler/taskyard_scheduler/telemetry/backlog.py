@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import islice
 from time import thread_time
 
-from taskyard.enums import word
+from taskyard._support.enums import word
 from taskyard_scheduler.core.blockers import fleet_blocker, project_blockers
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.queue import Lane, Queue

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from prometheus_client.core import Metric
 
-from taskyard.metrics import CALL_SECONDS, Capped, Histogram, counter, gauge, histogram
+from taskyard_common.service.metrics import CALL_SECONDS, Capped, Histogram, counter, gauge, histogram
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.record import FAILED, PROCESSING
 from taskyard_scheduler.core.state import State

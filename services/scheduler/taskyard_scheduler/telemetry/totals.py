@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from prometheus_client.core import Metric
 
-from taskyard.enums import enum_word
-from taskyard.metrics import Capped, Histogram, counter, histogram
+from taskyard._support.enums import enum_word
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED, EVENT_TYPE_PICKED_UP, EVENT_TYPE_RETRIED, Event
 from taskyard.v1.task_pb2 import FailureCode, Usage
+from taskyard_common.service.metrics import Capped, Histogram, counter, histogram
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.record import COMPLETED, PROCESSING
 from taskyard_scheduler.core.state import State

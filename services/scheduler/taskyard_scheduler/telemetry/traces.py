@@ -10,9 +10,9 @@ from opentelemetry.trace import Span
 from opentelemetry.util.types import Attributes
 from sqlalchemy import bindparam, select
 
-from taskyard.enums import enum_word
-from taskyard.tracing import Tracer, nanoseconds, set_error, set_failure, set_usage
+from taskyard._support.enums import enum_word
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event, EventType
+from taskyard_common.service.tracing import Tracer, nanoseconds, set_error, set_failure, set_usage
 from taskyard_scheduler.core.changes import Changes
 from taskyard_scheduler.core.record import COMPLETED, FINISHED, PROCESSING, status_name
 from taskyard_scheduler.core.state import State

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 
 import structlog
 
-from taskyard.limits import MIB
+from taskyard._support.limits import MIB
 from taskyard.redaction import Redactor
 from taskyard_node.agents import files
 from taskyard_node.agents.logins import renewer

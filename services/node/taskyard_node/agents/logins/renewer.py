@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from taskyard.durable import flush, write_private
+from taskyard._support.durable import flush, write_private
 from taskyard_node.agents.logins.dialogues import Dialogues, Refused
 from taskyard_node.agents.logins.grants import Table, expired, grants_in, read_json, with_grants
 

@@ -1,7 +1,7 @@
 """Reading the audit log."""
 
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import access_service_pb2 as api
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import audit, numbered
 from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.registry import command

@@ -4,15 +4,15 @@ import hmac
 
 from google.protobuf.struct_pb2 import Struct
 
+from taskyard._support.limits import MAX_INLINE_OUTPUT_BYTES, MAX_NAME_LENGTH, MAX_NOTE_BYTES
+from taskyard._support.times import duration
 from taskyard.errors import Code, TaskyardError, denied, invalid, not_now
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.limits import MAX_INLINE_OUTPUT_BYTES, MAX_NAME_LENGTH, MAX_NOTE_BYTES
 from taskyard.redaction import guesser, start_of
-from taskyard.times import duration
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.node_service_pb2 import AttemptResult
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Failure, Result
 from taskyard.webhooks import EXECUTOR_KIND
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import participants, recall, reports
 from taskyard_scheduler.core.recall import Steps
 from taskyard_scheduler.core.record import COMPLETED, PROCESSING, TaskRecord, status_name

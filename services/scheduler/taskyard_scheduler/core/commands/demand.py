@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1.demand_service_pb2 import GetDemandRequest, GetDemandResponse
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.commands.status import runnable
 from taskyard_scheduler.core.fleet import Abilities
 from taskyard_scheduler.core.project import Project

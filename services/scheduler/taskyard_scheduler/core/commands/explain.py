@@ -1,6 +1,5 @@
 """Where a task stands."""
 
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,
@@ -9,6 +8,7 @@ from taskyard.v1.task_pb2 import (
     STAGE_DELIVER,
     FailureCode,
 )
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import recall
 from taskyard_scheduler.core.blockers import Explainer
 from taskyard_scheduler.core.pipelines.live import is_head

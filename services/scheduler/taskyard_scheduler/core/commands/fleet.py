@@ -1,9 +1,9 @@
 """Listing and steering nodes and accounts."""
 
+from taskyard._support.times import timestamp
 from taskyard.errors import invalid, not_found, quoted
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.times import timestamp
 from taskyard.v1 import fleet_service_pb2 as api
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import audit, quotas
 from taskyard_scheduler.core.fleet import Account, Node
 from taskyard_scheduler.core.membership import save_node

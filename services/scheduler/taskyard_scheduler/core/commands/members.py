@@ -1,8 +1,8 @@
 """Roles in projects, and the people and bots who hold them."""
 
 from taskyard.errors import denied, not_found, not_now
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import access_service_pb2 as api
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import audit, principals
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.principals import DEFAULT_WORKSPACE, PRINCIPALS, TOKENS

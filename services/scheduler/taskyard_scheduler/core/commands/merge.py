@@ -1,11 +1,11 @@
 """Putting a completed task's commit in the merge queue."""
 
 from taskyard.errors import invalid, not_now
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.pipelines_pb2 import Answer
-from taskyard.landing import changed_check_files, changed_checks_reason, default_branch
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.task_pb2 import Result
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.pipelines_pb2 import Answer
+from taskyard_common.landing import changed_check_files, changed_checks_reason, default_branch
 from taskyard_scheduler.core import backlog, previews, rebases, recall, resolving, respec
 from taskyard_scheduler.core.pipelines.delivery import delivery_of, preview_of
 from taskyard_scheduler.core.pipelines.steps import create_step

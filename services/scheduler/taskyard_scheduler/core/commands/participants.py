@@ -1,13 +1,13 @@
 """Registering participants, and giving them work."""
 
 from taskyard.errors import Code, TaskyardError, invalid, not_now, quoted
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.access_service_pb2 import PRINCIPAL_KIND_BOT, ROLE_MEMBER
 from taskyard.v1.event_pb2 import EVENT_TYPE_ASSIGNED, Event
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard.webhooks import EXECUTOR_KIND, host_of
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard_scheduler.core import (
     audit,
     intake,

@@ -1,12 +1,12 @@
 """Starting pipelines, and deciding on their plans."""
 
 from taskyard.errors import invalid, not_now
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.pipelines_pb2 import Charter, StoredPipeline
-from taskyard.pipelines import KIND_LABEL, PIPELINE_EXECUTOR, PIPELINE_LABEL, as_task
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.task_pb2 import STAGE_PLAN
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.pipelines_pb2 import Charter, StoredPipeline
+from taskyard_common.pipelines import KIND_LABEL, PIPELINE_EXECUTOR, PIPELINE_LABEL, as_task
 from taskyard_scheduler.core import intake, recall, versions
 from taskyard_scheduler.core.commands.steer import approve
 from taskyard_scheduler.core.pipelines import plans

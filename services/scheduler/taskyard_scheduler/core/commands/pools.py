@@ -1,8 +1,8 @@
 """Declaring pools of nodes that start on demand."""
 
 from taskyard.errors import not_found, quoted
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import pipeline_service_pb2 as api
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import audit
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.pipelines.catalog import POOLS, serves

@@ -1,8 +1,8 @@
 """Making and changing workspaces and projects."""
 
 from taskyard.errors import Code, TaskyardError
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import project_service_pb2 as api
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import audit
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.principals import DEFAULT_WORKSPACE, WORKSPACES

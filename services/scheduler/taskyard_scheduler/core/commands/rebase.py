@@ -1,9 +1,9 @@
 """Moving finished work onto a branch as it is now."""
 
 from taskyard.errors import invalid, not_now, quoted
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.landing import default_onto, is_rebase
 from taskyard.v1 import pipeline_service_pb2 as api
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.landing import default_onto, is_rebase
 from taskyard_scheduler.core import backlog, follow_ups, readiness, rebases, recall, respec
 from taskyard_scheduler.core.recall import Recall, Steps
 from taskyard_scheduler.core.registry import WithTask, command

@@ -1,10 +1,10 @@
 """Requeueing failed and cancelled tasks, and reviving what failed through them."""
 
 from taskyard.errors import not_now
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Budget, TaskSpec
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import backlog, lifecycle, readiness, recall, respec, versions
 from taskyard_scheduler.core.budgets import spending
 from taskyard_scheduler.core.pipelines import steering

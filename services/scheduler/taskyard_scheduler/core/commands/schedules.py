@@ -5,11 +5,11 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
+from taskyard._support.times import seconds, timestamp
 from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.times import seconds, timestamp
 from taskyard.v1 import schedule_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import backlog, intake, lifecycle, readiness, recall
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.record import FINISHED

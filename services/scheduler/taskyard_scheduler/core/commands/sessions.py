@@ -2,11 +2,17 @@
 
 import hashlib
 
+from taskyard._support.times import seconds, timestamp
 from taskyard.errors import Code, TaskyardError
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.sessions_pb2 import CloseSession, FindSessions, OpenSession, OpenSessions, Session
-from taskyard.times import seconds, timestamp
 from taskyard.v1.session_service_pb2 import CreateSignInCodeRequest, CreateSignInCodeResponse
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.sessions_pb2 import (
+    CloseSession,
+    FindSessions,
+    OpenSession,
+    OpenSessions,
+    Session,
+)
 from taskyard_scheduler.core.principals import TOKENS
 from taskyard_scheduler.core.registry import command, on_deadline, on_restore
 from taskyard_scheduler.core.state import Kind, State

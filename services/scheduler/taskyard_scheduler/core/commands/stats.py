@@ -5,7 +5,6 @@ from itertools import groupby
 from operator import itemgetter
 from weakref import WeakKeyDictionary
 
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import stats_service_pb2 as api
 from taskyard.v1.event_pb2 import (
     EVENT_TYPE_APPROVED,
@@ -17,6 +16,7 @@ from taskyard.v1.event_pb2 import (
     Event,
 )
 from taskyard.v1.task_pb2 import FailureCode, Usage
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import periods
 from taskyard_scheduler.core.project import DAY
 from taskyard_scheduler.core.recall import Steps

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from taskyard import __version__
-from taskyard.internal.v1.link_pb2 import Caller
 from taskyard.v1 import fleet_service_pb2 as fleet_api
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.commands.fleet import account_view
 from taskyard_scheduler.core.project import Project
 from taskyard_scheduler.core.record import CANCELLED, COMPLETED, FAILED, PENDING, PROCESSING

@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
+from taskyard._support.limits import KIB, MAX_AMENDMENTS_BYTES
+from taskyard._support.times import timestamp
 from taskyard.errors import TaskyardError, denied, invalid, not_now, quoted
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.limits import KIB, MAX_AMENDMENTS_BYTES
-from taskyard.times import timestamp
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.access_service_pb2 import PRINCIPAL_KIND_BOT
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import FAILURE_CODE_REJECTED, Decision, Failure, TaskSpec
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import (
     backlog,
     follow_ups,

@@ -1,9 +1,9 @@
 """The three ways to submit."""
 
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.times import seconds, timestamp
+from taskyard._support.times import seconds, timestamp
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import intake, recall
 from taskyard_scheduler.core.project import DAY
 from taskyard_scheduler.core.recall import Steps

@@ -2,11 +2,11 @@
 
 import hashlib
 
+from taskyard._support.times import seconds, timestamp
 from taskyard.errors import denied, invalid, not_found, quoted
-from taskyard.internal.v1.directory_pb2 import Directory, StoredToken, TokenUse
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.times import seconds, timestamp
 from taskyard.v1 import access_service_pb2 as api
+from taskyard_common.internal.v1.directory_pb2 import Directory, StoredToken, TokenUse
+from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core import audit, principals
 from taskyard_scheduler.core.paging import page
 from taskyard_scheduler.core.principals import DEFAULT_WORKSPACE, MOST_IN_WORKSPACE, PRINCIPALS, TOKENS

@@ -1,12 +1,12 @@
 """Managing event webhooks, and taking nodes' reports of their deliveries."""
 
+from taskyard._support.times import timestamp
 from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.webhooks_pb2 import StoredDelivery, StoredWebhook
-from taskyard.times import timestamp
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.webhooks import DEFAULT_EVENTS, PING, host_of
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery, StoredWebhook
 from taskyard_scheduler.core import audit, deliveries, numbered
 from taskyard_scheduler.core.deliveries import DELIVERIES, WEBHOOKS, Outlet, outlets
 from taskyard_scheduler.core.paging import page

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from taskyard.repos import repo_allowed
+from taskyard._git.repos import repo_allowed
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard.v1.pipeline_service_pb2 import Pool
 from taskyard_scheduler.core.pipelines.live import Live

@@ -2,12 +2,12 @@
 
 import hashlib
 
+from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard.errors import quoted
-from taskyard.landing import PREVIEW_EXECUTOR
-from taskyard.limits import DEFAULT_MAX_ATTEMPTS
-from taskyard.pipelines import KIND_LABEL, LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Step, TaskSpec
+from taskyard_common.landing import PREVIEW_EXECUTOR
+from taskyard_common.pipelines import KIND_LABEL, LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
 
 # An attempt is spent each time that someone else moves the branch while the checks run.
 _ATTEMPTS = 5

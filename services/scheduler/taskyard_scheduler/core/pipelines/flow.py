@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from taskyard.internal.v1.pipelines_pb2 import Strand
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1 import task_pb2 as tasks
+from taskyard_common.internal.v1.pipelines_pb2 import Strand
 from taskyard_scheduler.core import budgets, lifecycle
 from taskyard_scheduler.core.pipelines import outcomes, steps
 from taskyard_scheduler.core.pipelines.live import PIPELINES, Live

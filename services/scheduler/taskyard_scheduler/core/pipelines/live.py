@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from taskyard.internal.v1.pipelines_pb2 import Charter, StoredPipeline, StoredSubtask, Strand
-from taskyard.pipelines import stage_name
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
 from taskyard.v1.pipeline_service_pb2 import SUBTASK_STATE_WAITING
 from taskyard.v1.task_pb2 import Progress
+from taskyard_common.internal.v1.pipelines_pb2 import Charter, StoredPipeline, StoredSubtask, Strand
+from taskyard_common.pipelines import stage_name
 from taskyard_scheduler.core.record import PENDING, TaskRecord
 from taskyard_scheduler.core.registry import on_restore
 from taskyard_scheduler.core.state import Kind, State

@@ -3,12 +3,18 @@
 from collections.abc import Iterable
 
 from taskyard.errors import quoted
-from taskyard.internal.v1.pipelines_pb2 import Answer, MergeReview, StoredPipeline, StoredSubtask, Strand
-from taskyard.pipelines import stage_name
 from taskyard.redaction import guesser, start_of
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Failure, FailureCode, Result
+from taskyard_common.internal.v1.pipelines_pb2 import (
+    Answer,
+    MergeReview,
+    StoredPipeline,
+    StoredSubtask,
+    Strand,
+)
+from taskyard_common.pipelines import stage_name
 from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS
 from taskyard_scheduler.core.pipelines import plans, prompts
 from taskyard_scheduler.core.pipelines.live import Live

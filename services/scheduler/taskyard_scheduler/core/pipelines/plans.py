@@ -9,11 +9,11 @@ from typing import Any
 from google.protobuf.struct_pb2 import Value
 
 from taskyard.errors import quoted
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.pipelines_pb2 import StoredSubtask
-from taskyard.pipelines import MAX_MANIFEST_BYTES, MAX_SUBTASK_NAME_LENGTH, MAX_SUBTASK_PROMPT_BYTES
 from taskyard.v1.pipeline_service_pb2 import SUBTASK_STATE_APPROVED, SUBTASK_STATE_WAITING, Subtask
 from taskyard.v1.task_pb2 import STAGE_WORK
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.pipelines_pb2 import StoredSubtask
+from taskyard_common.pipelines import MAX_MANIFEST_BYTES, MAX_SUBTASK_NAME_LENGTH, MAX_SUBTASK_PROMPT_BYTES
 from taskyard_scheduler.core import readiness, versions
 from taskyard_scheduler.core.pipelines import catalog
 from taskyard_scheduler.core.pipelines.catalog import Catalog

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from taskyard.enums import word
+from taskyard._support.enums import word
 from taskyard.errors import quoted
-from taskyard.internal.v1.pipelines_pb2 import StoredSubtask
 from taskyard.redaction import start_of
 from taskyard.v1.task_pb2 import CHECK_VERDICT_CHECKS_CHANGED, CheckRun, Result
-from taskyard.verdicts import meaning
+from taskyard_common.internal.v1.pipelines_pb2 import StoredSubtask
+from taskyard_common.verdicts import meaning
 from taskyard_scheduler.core.pipelines.catalog import Catalog
 from taskyard_scheduler.core.pipelines.live import Live
 

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from taskyard.errors import not_now
-from taskyard.internal.v1.link_pb2 import Caller
-from taskyard.internal.v1.pipelines_pb2 import StoredPipeline
 from taskyard.v1.pipeline_service_pb2 import SUBTASK_STATE_WAITING
 from taskyard.v1.task_pb2 import STAGE_DELIVER, STAGE_PLAN, STAGE_WORK, Budget
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.pipelines_pb2 import StoredPipeline
 from taskyard_scheduler.core import readiness, recall
 from taskyard_scheduler.core.pipelines import flow
 from taskyard_scheduler.core.pipelines.live import PIPELINES, Live, is_head

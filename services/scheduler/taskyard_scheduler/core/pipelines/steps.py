@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from taskyard.internal.v1.pipelines_pb2 import Answer, StoredSubtask, Strand
-from taskyard.pipelines import DEFAULT_STALL_SECONDS, PIPELINE_LABEL
-from taskyard.times import duration
+from taskyard._support.times import duration
 from taskyard.v1.task_pb2 import STAGE_MERGE, STAGE_PLAN, STAGE_REVIEW, STAGE_WORK, Stage, Step, TaskSpec
+from taskyard_common.internal.v1.pipelines_pb2 import Answer, StoredSubtask, Strand
+from taskyard_common.pipelines import DEFAULT_STALL_SECONDS, PIPELINE_LABEL
 from taskyard_scheduler.core import lifecycle, previews, readiness
 from taskyard_scheduler.core.pipelines import catalog, plans, prompts
 from taskyard_scheduler.core.pipelines.delivery import delivery_of

@@ -1,0 +1,1 @@
+"""Running git, and the bundles in which work travels."""

@@ -1,0 +1,1 @@
+"""The rules behind the prompt guard and redaction."""

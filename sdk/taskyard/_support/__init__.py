@@ -1,0 +1,1 @@
+"""Limits, and small helpers for times, enums, JSON, files and coroutines."""

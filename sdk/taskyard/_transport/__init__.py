@@ -1,0 +1,1 @@
+"""How the client reaches a gateway: channels, calls, submissions and files."""

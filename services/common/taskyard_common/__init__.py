@@ -1,0 +1,1 @@
+"""What Taskyard's own programs share and a client does not need. It is not an API."""

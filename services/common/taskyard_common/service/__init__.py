@@ -1,0 +1,1 @@
+"""What makes a process a service: its start, settings, gRPC server, probes, metrics and traces."""

@@ -1,0 +1,87 @@
+"""How each long-running process starts, logs and stops."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import structlog
+
+from taskyard.errors import TaskyardError, invalid
+from taskyard.home import Home
+from taskyard_common.service.setting_names import refuse_unknown_settings
+
+# Exit status for a fault that a restart would not cure (EX_CONFIG), so that a supervisor gives up.
+EXIT_MISCONFIGURED = 78
+_LEAST_COLLECTION_PAUSE = 20.0
+
+
+def configure_logging(service: str, home: Home) -> None:
+    """Log to stderr: readable on a terminal, JSON lines otherwise."""
+    name = str(home.get("log_level", "info"))
+    level = logging.getLevelNamesMapping().get(name.upper())
+    if level is None:
+        raise invalid(f"The setting log_level is {name!r}: use debug, info, warning or error")
+    rendering: list[structlog.typing.Processor]
+    if sys.stderr.isatty():
+        console = structlog.dev.ConsoleRenderer(
+            colors=not os.environ.get("NO_COLOR"),
+            exception_formatter=structlog.dev.plain_traceback,
+            repr_native_str=True,
+        )
+        rendering = [structlog.processors.TimeStamper("%H:%M:%S", utc=False), console]
+    else:
+        stamp = structlog.processors.TimeStamper("iso")
+        rendering = [stamp, structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    structlog.configure(
+        processors=[structlog.contextvars.merge_contextvars, structlog.processors.add_log_level, *rendering],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    structlog.contextvars.bind_contextvars(service=service)
+
+
+def _collect_cycles_after(pause: float) -> None:
+    """Ended streams leave cycles that hold gRPC's memory, yet too few objects to start a collection.
+    The next pause keeps this to a thousandth of the time, however large the heap."""
+
+    def collect() -> None:
+        began = time.thread_time()
+        gc.collect()
+        _collect_cycles_after(max(_LEAST_COLLECTION_PAUSE, 1000 * (time.thread_time() - began)))
+
+    asyncio.get_running_loop().call_later(pause, collect)
+
+
+def run_service(
+    service: str,
+    serve: Callable[[Home, asyncio.Event], Coroutine[Any, Any, None]],
+    loop_factory: Callable[[], asyncio.AbstractEventLoop] | None = None,
+) -> int:
+    """Run `serve` until it returns, and give the exit status. SIGTERM and SIGINT set its event."""
+
+    async def main() -> None:
+        home, stopping = Home(), asyncio.Event()
+        refuse_unknown_settings(home)
+        configure_logging(service, home)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        _collect_cycles_after(_LEAST_COLLECTION_PAUSE)
+        await serve(home, stopping)
+
+    # Batches allocate thousands of short-lived objects, and the default would scan after every 700.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    try:
+        with asyncio.Runner(loop_factory=loop_factory) as runner:
+            runner.run(main())
+    except TaskyardError as error:
+        print(f"taskyard {service}: {error.message}", file=sys.stderr)
+        return EXIT_MISCONFIGURED
+    return 0
