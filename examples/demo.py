@@ -53,7 +53,7 @@ def make_repository(folder: Path) -> None:
 def private_model(agent: str, scratch: Path) -> list[str]:
     """The address of your agent's model, if it is one that the sandbox would block."""
     module = module_for(agent)
-    entry = asyncio.run(missing_allowance(module.create(agent, module.Config(kind=agent), scratch)))
+    entry = asyncio.run(missing_allowance(module.create(agent, module.Config(kind=agent), scratch), ()))
     return [entry] if entry else []
 
 

@@ -12,7 +12,7 @@ from bench.suites.node import complete
 from taskyard import TaskSpec
 from taskyard_node.disk import disk_usage
 from tests.node.helpers import shell_config, state_dir, wait_for_file
-from tests.support.repos import ENVIRONMENT, git, make_repo
+from tests.support.repos import ENVIRONMENT, commit, git, make_repo
 from tests.support.waiting import eventually
 from tests.support.yard import Yard
 
@@ -50,7 +50,8 @@ def project(path, tracked):
     files = {f"src/{n // 100}/file{n}.txt": f"{n} {LINE}\n" * 10 for n in range(tracked)}
     setup = f"python3 install.py {4 * tracked}"
     rules = f'setup = "{setup}"\ninputs = ["/install.py"]\n'
-    repo = make_repo(path, files | {"install.py": INSTALL, "taskyard.toml": rules, ".gitignore": "deps\n"})
+    git(repo := make_repo(path, {}), "config", "gc.auto", "0")
+    commit(repo, files | {"install.py": INSTALL, "taskyard.toml": rules, ".gitignore": "deps\n"})
     git(repo, "gc", "--quiet")
     subprocess.run(setup.split(), cwd=repo, check=True)
     return repo

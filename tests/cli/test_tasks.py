@@ -53,7 +53,7 @@ def test_every_task_flag_reaches_the_spec(shell):
         --automatic --participant p --task-type t --reference-type r --reference-id i"""
     spec = json.loads(shell.run("submit", "--dry-run", *flags.split(), "Do it").stdout)
     unset = {name for name in TaskSpec.DESCRIPTOR.fields_by_name if not spec.get(name)}
-    assert unset == {"source", "step", "trace_parent"}
+    assert unset == {"git", "rebase", "source", "step", "trace_parent"}
     assert shell.run("submit", "--dry-run", "-e", "a", "Go").stdout == '{"prompt":"Go","executor":"a"}\n'
     assert (spec["timeout"], spec["budget"]) == ("5400s", {"tokens": "200000", "cost_usd": 5})
     assert (spec["needs"], spec["labels"], spec["priority"]) == (["gpu", "linux"], {"a": "b=c"}, -3)

@@ -9,6 +9,7 @@ from tests.environment.support import STAMP, tails
 from tests.node.helpers import completed, failed, log_text, running_node, script, shell_config, state_dir
 from tests.support.programs import need
 from tests.support.repos import commit, git, make_repo, write_files
+from tests.support.tenant import Tenant
 from tests.support.waiting import eventually
 
 KEYED = f'setup = "{STAMP} && cp lock deps/"\ninputs = ["/lock"]\n'
@@ -170,14 +171,11 @@ async def test_an_environment_outlasts_a_restart_within_the_disk_budget(
     assert ((await completed(client, spec)).result.output == first.result.output) is is_kept
 
 
-async def test_projects_share_no_environment(shared_yard, client, tenant, tmp_path):
+async def test_projects_share_no_environment(new_yard, tmp_path):
     need("bwrap")
-    repo = make_repo(tmp_path / "app", {"taskyard.toml": KEYED, "lock": ""})
-    node = shared_yard.start_node(shell_config(tmp_path, f'name = "{tenant.project}"'))
-    try:
-        spec = script("cat deps/stamp; pwd", repo=str(repo), node=tenant.project)
-        async with shared_yard.client() as default:
-            one, other = [(await completed(each, spec)).result.output.split() for each in (client, default)]
-    finally:
-        node.stop()
+    yard, repo = new_yard().start(), make_repo(tmp_path / "app", {"taskyard.toml": KEYED, "lock": ""})
+    yard.start_node(shell_config(tmp_path))
+    spec = script("cat deps/stamp; pwd", repo=str(repo))
+    async with Tenant(yard) as tenant, tenant.client() as client, yard.client() as default:
+        one, other = [(await completed(each, spec)).result.output.split() for each in (client, default)]
     assert one[0] != other[0] and one[1] == other[1] == "/taskyard/work"

@@ -7,10 +7,12 @@ import pytest
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.process import ProcessAttempt
+from taskyard_node.secrets import Secrets
 
 
 def attempt_at(**assignment):
     services = MagicMock()
+    services.config.isolation, services.secrets = "host", Secrets([])
     services.config.repos = ["/listed/*"]
     return ProcessAttempt(services, Assignment(**assignment), MagicMock())
 

@@ -122,7 +122,7 @@ class Attempt(ABC, Generic[Runner]):
         return Secrets([*self._own_secrets(), *passed], services.secrets)
 
     def _own_secrets(self) -> list[str]:
-        token = dict(self.services.gateways.current.metadata)["authorization"].removeprefix("Bearer ")
+        token = self.services.gateways.token
         return [token, *self.services.workdirs.secrets_for(self.assignment.spec), *self.executor.secrets]
 
     def learn_secrets(self) -> set[str]:

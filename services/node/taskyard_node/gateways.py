@@ -36,6 +36,7 @@ class Gateways:
     """Every call goes to the gateway that has the control stream."""
 
     def __init__(self, addresses: Sequence[str], home: Home, token: str) -> None:
+        self.token = token
         self._all = [Gateway(address, home, token) for address in addresses]
         self.current = random.choice(self._all)
 
