@@ -50,8 +50,8 @@ test-k8s: .venv/installed-dev
 	$(BIN)/python -m tests.cluster $(ARGS)
 
 test-llama: .venv/installed-dev
-	$(BIN)/python -m tests.agents.llama
-	$(BIN)/python -m tests.pipelines.llama
+	$(BIN)/python -m tests.node.agents.llama
+	$(BIN)/python -m tests.scheduler.pipelines.llama
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

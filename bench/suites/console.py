@@ -8,7 +8,7 @@ from bench.figures import Figure, percentile
 from bench.inputs import echo, fill
 from taskyard import TaskSpec
 from taskyard.v1.stats_service_pb2 import GetStatsRequest
-from tests.console.browser import chromium, new_context
+from tests.gateway.console.browser import chromium, new_context
 from tests.support.yard import Yard
 
 LINES = 100_000

@@ -9,7 +9,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from bench.figures import Figure
 from taskyard import TaskSpec
 from taskyard.v1.event_pb2 import EVENT_TYPE_PICKED_UP
-from tests.failover.pair import Pair
+from tests.scheduler.failover.pair import Pair
 from tests.support.postgres import Postgres
 from tests.support.yard import Yard
 

@@ -12,8 +12,8 @@ from taskyard_scheduler.store.loading import load_state
 from taskyard_scheduler.store.tasks import read_rows, task_from
 from taskyard_scheduler.telemetry.backlog import Backlog
 from taskyard_scheduler.telemetry.totals import Totals
-from tests.core.storm import Storm
-from tests.pipelines.played import Played, agent, subtask
+from tests.scheduler.core.storm import Storm
+from tests.scheduler.pipelines.played import Played, agent, subtask
 from tests.support.simulation import Simulation, spec
 
 # Those whose counts may differ from explain, as docs/monitoring.md says, go under one name.

@@ -12,7 +12,7 @@ from taskyard._transport.channels import bearer, open_channel
 from taskyard.home import Home
 from taskyard.v1.task_service_pb2 import SubmitTaskRequest
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
-from tests.http.support import connect, ok
+from tests.gateway.http.support import connect, ok
 from tests.observability.scraping import Scrape
 from tests.support.calls import echo
 from tests.support.waiting import PATIENCE, eventually

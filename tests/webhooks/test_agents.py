@@ -12,7 +12,7 @@ from taskyard.v1 import task_service_pb2 as tasks
 from taskyard.v1.access_service_pb2 import ListAuditEntriesRequest
 from taskyard.v1.event_pb2 import EventType
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_FAILED, TASK_STATUS_PENDING
-from tests.access.cast import mint
+from tests.gateway.access.cast import mint
 from tests.support.calls import echo, refusal
 from tests.support.tenant import Tenant
 from tests.support.waiting import eventually
