@@ -1,4 +1,4 @@
-# docs/operations.md says what to do for each alert. The rules assume one installation:
+# docs/how-to/operations.md says what to do for each alert. The rules assume one installation:
 # for several, group each aggregation by their label, and add it to each `on`.
 groups:
   - name: taskyard-service

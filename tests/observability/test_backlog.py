@@ -16,7 +16,7 @@ from tests.scheduler.core.storm import Storm
 from tests.scheduler.pipelines.played import Played, agent, subtask
 from tests.support.simulation import Simulation, spec
 
-# Those whose counts may differ from explain, as docs/monitoring.md says, go under one name.
+# Those whose counts may differ from explain, as docs/reference/monitoring.md says, go under one name.
 KINDS = {"approval": "approval", "dependency": "not ready", "delay": "not ready", "backoff": "not ready"}
 
 

@@ -164,7 +164,7 @@ async def test_promtool_accepts_the_metrics_and_the_rules_dashboard_and_docs_nam
     served = declared | {sample.name for each in scrapes for sample in each.samples}
     for file in ("alerts.yml", "dashboard.json"):
         assert set(re.findall(r"\b(?:taskyard|process)_\w+", (MONITORING / file).read_text())) <= served
-    documented = set(re.findall(r"`(taskyard_\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+    documented = set(re.findall(r"`(taskyard_\w+)`", (ROOT / "docs/reference/monitoring.md").read_text()))
     assert documented == {name for name in declared if name.startswith("taskyard_")}
 
 
@@ -173,7 +173,7 @@ def test_each_alert_fires_in_a_unit_test_and_has_a_runbook():
     promtool("test", "rules", MONITORING / "alerts_test.yml")
     tests = yaml.safe_load((MONITORING / "alerts_test.yml").read_text())["tests"]
     fired = {each["alertname"] for test in tests for each in test["alert_rule_test"] if "exp_alerts" in each}
-    runbooks = set(re.findall(r"`(Taskyard[A-Z]\w+)`", (ROOT / "docs/operations.md").read_text()))
+    runbooks = set(re.findall(r"`(Taskyard[A-Z]\w+)`", (ROOT / "docs/how-to/operations.md").read_text()))
     assert {rule["alert"] for rule in rules()} == fired == runbooks
 
 

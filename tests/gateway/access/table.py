@@ -1,4 +1,4 @@
-"""Who may call each RPC in the cast's project. It is written from docs/access.md, not from the rules.
+"""Who may call each RPC in the cast's project. Written from docs/reference/access.md, not from the rules.
 
 A row is the roles that get through, and the fields of a sound request beside `project`. TASK stands
 for the cast's task. Other protocols can look a row up by the RPC that their route maps onto.

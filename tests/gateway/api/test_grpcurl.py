@@ -1,4 +1,4 @@
-"""The commands of docs/grpc.md, run as they stand."""
+"""The commands of docs/how-to/grpc.md, run as they stand."""
 
 import os
 import re
@@ -11,7 +11,7 @@ def test_the_cookbook(new_yard):
     tools = [os.path.dirname(need(program)) for program in ("grpcurl", "jq")]  # noqa: PTH120
     yard = new_yard().start()
     yard.start_node('[executors.echo]\nkind = "echo"')
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/grpc.md").read_text(), re.DOTALL))
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/how-to/grpc.md").read_text(), re.DOTALL))
     env = yard.env | {"PATH": os.pathsep.join([yard.env["PATH"], *tools]), "TASKYARD_ADDRESS": yard.address}
     done = subprocess.run(
         ["bash", "-euc", script], env=env, cwd=ROOT, capture_output=True, text=True, timeout=120

@@ -1,4 +1,4 @@
-"""What docs/limits.md allows is accepted, and the next step is refused plainly."""
+"""What docs/reference/limits.md allows is accepted, and the next step is refused plainly."""
 
 import json
 

@@ -67,7 +67,7 @@ async def test_a_dead_letter_is_requeued_with_its_history(sim):
 
 
 def test_every_failure_code_has_a_rule_and_is_documented():
-    page = (ROOT / "docs/failures.md").read_text()
+    page = (ROOT / "docs/reference/failures.md").read_text()
     for name, code in tasks.FailureCode.items()[1:]:
         assert code in FAILURES
         assert f"`{name.removeprefix('FAILURE_CODE_').lower()}`" in page
