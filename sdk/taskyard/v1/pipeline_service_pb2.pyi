@@ -456,6 +456,7 @@ class PipelineStep(_message.Message):
     COMMIT_SHA_FIELD_NUMBER: _builtins.int
     STARTED_AT_FIELD_NUMBER: _builtins.int
     FINISHED_AT_FIELD_NUMBER: _builtins.int
+    PHASE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task."""
     status: _task_pb2.TaskStatus.ValueType
@@ -470,6 +471,8 @@ class PipelineStep(_message.Message):
     """See Result."""
     commit_sha: _builtins.str
     """See Result."""
+    phase: _task_pb2.TaskPhase.ValueType
+    """See Task."""
     @_builtins.property
     def step(self) -> _task_pb2.Step:
         """Its stage, subtask and round."""
@@ -515,10 +518,11 @@ class PipelineStep(_message.Message):
         commit_sha: _builtins.str = ...,
         started_at: _timestamp_pb2.Timestamp | None = ...,
         finished_at: _timestamp_pb2.Timestamp | None = ...,
+        phase: _task_pb2.TaskPhase.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "failure", b"failure", "finished_at", b"finished_at", "progress", b"progress", "started_at", b"started_at", "step", b"step", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "commit_sha", b"commit_sha", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "node_id", b"node_id", "progress", b"progress", "runs", b"runs", "started_at", b"started_at", "status", b"status", "step", b"step", "summary", b"summary", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "commit_sha", b"commit_sha", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "node_id", b"node_id", "phase", b"phase", "progress", b"progress", "runs", b"runs", "started_at", b"started_at", "status", b"status", "step", b"step", "summary", b"summary", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -789,22 +793,28 @@ class ListPipelinesRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project. The default is the token's own."""
     page_size: _builtins.int
     """The most pipelines to return: 50 by default, 1,000 at most."""
     page_token: _builtins.str
     """The next_page_token of the page before."""
+    @_builtins.property
+    def phases(self) -> _containers.RepeatedScalarFieldContainer[_task_pb2.TaskPhase.ValueType]:
+        """Only pipelines whose own task is in one of these phases. One that has not ended is running or awaits approval."""
+
     def __init__(
         self,
         *,
         project: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        phases: _abc.Iterable[_task_pb2.TaskPhase.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "project", b"project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "phases", b"phases", "project", b"project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

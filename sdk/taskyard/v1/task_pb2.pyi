@@ -119,6 +119,64 @@ TASK_STATUS_CANCELLED: TaskStatus.ValueType  # 5
 """Cancelled or rejected."""
 Global___TaskStatus: _TypeAlias = TaskStatus  # noqa: Y015
 
+class _TaskPhase:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TaskPhaseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskPhase.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TASK_PHASE_UNSPECIFIED: _TaskPhase.ValueType  # 0
+    """Not used by a task. A server that is older than this field gives it for every task."""
+    TASK_PHASE_AWAITING_APPROVAL: _TaskPhase.ValueType  # 1
+    """Held until someone approves or rejects it. For a pipeline, its goal or its plan is held."""
+    TASK_PHASE_BLOCKED: _TaskPhase.ValueType  # 2
+    """A task that it depends on has not completed."""
+    TASK_PHASE_SCHEDULED: _TaskPhase.ValueType  # 3
+    """Its start_at has not come."""
+    TASK_PHASE_RETRYING: _TaskPhase.ValueType  # 4
+    """An attempt failed, and the next may start at next_retry_at."""
+    TASK_PHASE_QUEUED: _TaskPhase.ValueType  # 5
+    """Ready, and waiting for a node, a slot, a quota, a budget or its concurrency key. Task.blocker says which."""
+    TASK_PHASE_RUNNING: _TaskPhase.ValueType  # 6
+    """A node or an outside agent has it. A pipeline runs from its start to its end unless it is held itself,
+    although its status is PENDING. Its blocker tells of a step that is stuck or awaits approval.
+    """
+    TASK_PHASE_COMPLETED: _TaskPhase.ValueType  # 7
+    """As TASK_STATUS_COMPLETED."""
+    TASK_PHASE_FAILED: _TaskPhase.ValueType  # 8
+    """As TASK_STATUS_FAILED."""
+    TASK_PHASE_CANCELLED: _TaskPhase.ValueType  # 9
+    """As TASK_STATUS_CANCELLED."""
+
+class TaskPhase(_TaskPhase, metaclass=_TaskPhaseEnumTypeWrapper):
+    """What a task is doing now: its status, with PENDING split by what the task waits for. The server works it out.
+    A task that waits for several things has the first of these that applies. More phases may be added.
+    """
+
+TASK_PHASE_UNSPECIFIED: TaskPhase.ValueType  # 0
+"""Not used by a task. A server that is older than this field gives it for every task."""
+TASK_PHASE_AWAITING_APPROVAL: TaskPhase.ValueType  # 1
+"""Held until someone approves or rejects it. For a pipeline, its goal or its plan is held."""
+TASK_PHASE_BLOCKED: TaskPhase.ValueType  # 2
+"""A task that it depends on has not completed."""
+TASK_PHASE_SCHEDULED: TaskPhase.ValueType  # 3
+"""Its start_at has not come."""
+TASK_PHASE_RETRYING: TaskPhase.ValueType  # 4
+"""An attempt failed, and the next may start at next_retry_at."""
+TASK_PHASE_QUEUED: TaskPhase.ValueType  # 5
+"""Ready, and waiting for a node, a slot, a quota, a budget or its concurrency key. Task.blocker says which."""
+TASK_PHASE_RUNNING: TaskPhase.ValueType  # 6
+"""A node or an outside agent has it. A pipeline runs from its start to its end unless it is held itself,
+although its status is PENDING. Its blocker tells of a step that is stuck or awaits approval.
+"""
+TASK_PHASE_COMPLETED: TaskPhase.ValueType  # 7
+"""As TASK_STATUS_COMPLETED."""
+TASK_PHASE_FAILED: TaskPhase.ValueType  # 8
+"""As TASK_STATUS_FAILED."""
+TASK_PHASE_CANCELLED: TaskPhase.ValueType  # 9
+"""As TASK_STATUS_CANCELLED."""
+Global___TaskPhase: _TypeAlias = TaskPhase  # noqa: Y015
+
 class _CheckVerdict:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -747,6 +805,7 @@ class Task(_message.Message):
     BLOCKER_FIELD_NUMBER: _builtins.int
     CREATED_BY_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    PHASE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A UUID. Calls that take a task id also take a unique prefix of one."""
     project: _builtins.str
@@ -765,6 +824,8 @@ class Task(_message.Message):
     """Who submitted it."""
     version: _builtins.int
     """Counts the changes to what an approval would cover, from 1. ApproveTask can name the one that was shown."""
+    phase: Global___TaskPhase.ValueType
+    """What it is doing now. Show this to people in place of the status."""
     @_builtins.property
     def spec(self) -> Global___TaskSpec:
         """What was asked."""
@@ -842,10 +903,11 @@ class Task(_message.Message):
         blocker: Global___Blocker | None = ...,
         created_by: _builtins.str = ...,
         version: _builtins.int = ...,
+        phase: Global___TaskPhase.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "checkpoint", b"checkpoint", "created_at", b"created_at", "decision", b"decision", "failure", b"failure", "finished_at", b"finished_at", "next_retry_at", b"next_retry_at", "progress", b"progress", "result", b"result", "spec", b"spec", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempts", b"attempts", "blocker", b"blocker", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "progress", b"progress", "project", b"project", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempts", b"attempts", "blocker", b"blocker", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "phase", b"phase", "progress", b"progress", "project", b"project", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

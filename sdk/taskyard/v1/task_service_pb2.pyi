@@ -542,6 +542,7 @@ class TaskFilter(_message.Message):
     AWAITING_APPROVAL_FIELD_NUMBER: _builtins.int
     DEAD_LETTER_FIELD_NUMBER: _builtins.int
     SEARCH_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """The executor of the latest run, or the requested one before any."""
     node: _builtins.str
@@ -568,6 +569,10 @@ class TaskFilter(_message.Message):
     def created_before(self) -> _timestamp_pb2.Timestamp:
         """Submitted before this time."""
 
+    @_builtins.property
+    def phases(self) -> _containers.RepeatedScalarFieldContainer[_task_pb2.TaskPhase.ValueType]:
+        """Any of these phases."""
+
     def __init__(
         self,
         *,
@@ -580,10 +585,11 @@ class TaskFilter(_message.Message):
         awaiting_approval: _builtins.bool = ...,
         dead_letter: _builtins.bool = ...,
         search: _builtins.str = ...,
+        phases: _abc.Iterable[_task_pb2.TaskPhase.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_after", b"created_after", "created_before", b"created_before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaiting_approval", b"awaiting_approval", "created_after", b"created_after", "created_before", b"created_before", "dead_letter", b"dead_letter", "executor", b"executor", "labels", b"labels", "node", b"node", "search", b"search", "statuses", b"statuses"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaiting_approval", b"awaiting_approval", "created_after", b"created_after", "created_before", b"created_before", "dead_letter", b"dead_letter", "executor", b"executor", "labels", b"labels", "node", b"node", "phases", b"phases", "search", b"search", "statuses", b"statuses"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -750,6 +756,7 @@ class ExplainTaskResponse(_message.Message):
     SUMMARY_FIELD_NUMBER: _builtins.int
     BLOCKERS_FIELD_NUMBER: _builtins.int
     REMEDY_FIELD_NUMBER: _builtins.int
+    PHASE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task's full id."""
     status: _task_pb2.TaskStatus.ValueType
@@ -758,6 +765,8 @@ class ExplainTaskResponse(_message.Message):
     """One line on where it stands, in any status."""
     remedy: _builtins.str
     """For a failed task, what to do about it."""
+    phase: _task_pb2.TaskPhase.ValueType
+    """Its phase."""
     @_builtins.property
     def blockers(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Blocker]:
         """All that blocks it, the first to clear first."""
@@ -770,10 +779,11 @@ class ExplainTaskResponse(_message.Message):
         summary: _builtins.str = ...,
         blockers: _abc.Iterable[_task_pb2.Blocker] | None = ...,
         remedy: _builtins.str = ...,
+        phase: _task_pb2.TaskPhase.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "remedy", b"remedy", "status", b"status", "summary", b"summary", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "phase", b"phase", "remedy", b"remedy", "status", b"status", "summary", b"summary", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
