@@ -80,7 +80,10 @@ async def _serve(
         observe(home, services, node)
         link = Link(gateways, node, _offer(config, state.node_id, executors))
         try:
-            async with answering_probes(home, lambda: link.connected):
+            async with (
+                answering_probes(home, lambda: link.connected),
+                services.isolation.namespaces.keeping_a_spare(),
+            ):
                 life = live_until_stopped(services, node, link, stopping)
                 await until_first_ends(
                     link.run(),

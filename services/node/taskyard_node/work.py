@@ -62,8 +62,10 @@ class Work:
         # From a commit until the next turn.
         self._committed = False
         self._saving = asyncio.Lock()
+        self._publishing: asyncio.Task[Result] | None = None
 
     async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+        cleanup.push_async_callback(self._stop_publishing)
         about_environment = await self._place.open(cleanup)
         if cause := await self._conversations.restore():
             self._attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
@@ -133,6 +135,8 @@ class Work:
         async with self._saving:
             commit = await _to_the_end(self._workdir.commit(*(text[:_DESCRIPTION_LENGTH] for text in texts)))
             self._committed = True
+        if not self._is_agent and type(self) is Work:  # A command gets one turn, so its commit is final.
+            self._publishing = asyncio.create_task(self._workdir.publish())
         await self._check(commit, rounds, protect=not self._only_reads)
 
     async def _check(self, commit: str, rounds: int, *, protect: bool = False) -> None:
@@ -198,7 +202,7 @@ class Work:
         try:
             # A change that failed its checks is published too, so that a person can look at it.
             if self._committed and not attempt.stopped:
-                published = await self._workdir.publish()
+                published = await (self._publishing or self._workdir.publish())
                 report.result.MergeFrom(published)
             await self._store_output(report.result)
             if not attempt.stopped or report.failure.code == FAILURE_CODE_TIMEOUT:
@@ -211,6 +215,11 @@ class Work:
         if failed or self._is_agent or self._spec.repo:
             ending = f"it did not finish. {report.failure.message}" if failed else "it finished."
             await self._save(ending, published if published and published.commit_sha else None)
+
+    async def _stop_publishing(self) -> None:
+        if self._publishing:
+            self._publishing.cancel()
+            await asyncio.gather(self._publishing, return_exceptions=True)
 
     def _describe(self, result: Result) -> None:
         for note in self._workdir.notes:

@@ -58,6 +58,9 @@ class Outputs:
         subprocess.run(["sync", "-f", self.path], capture_output=True)
         write_private(self.path / MANIFEST, self.manifest.model_dump_json(ensure_ascii=True))
 
+    def has(self, part: str) -> bool:
+        return not is_empty_folder(self.path / part)
+
     def copy(self, part: str, folder: Path) -> set[str]:
         """`part` is such as "layer/work". Gives the new paths, from the checkout folder."""
         area, old, new = Path(part).name, os.fsencode(self.manifest.made_in), os.fsencode(folder)

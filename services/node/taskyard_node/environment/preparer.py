@@ -109,7 +109,9 @@ class Preparer:
             return
         if repository.lasting and not repository.pool.has_idle(repository.project, repository.clone.path):
             async with self._workdir.fresh_checkout(self._workdir.began) as worktree:
-                parts = (f"{LAYER}/tools", f"{LAYER}/work", f"{SMALL}/work")
+                parts = tuple(
+                    filter(shared.outputs.has, (f"{LAYER}/tools", f"{LAYER}/work", f"{SMALL}/work"))
+                )
                 contents = _Copies(
                     shared.outputs, parts, self._caches.trusted if self._caches.of_setup else None
                 )
@@ -206,10 +208,11 @@ class Preparer:
         folder, tree, made = worktree.folder, worktree.tree, shared.outputs if shared else None
         overlays = bool(made or self._caches.of_setup) and await self._isolation.has_overlays()
         big = [] if not made else ["tools", "work"] if is_whole else ["tools"]
+        big = [area for area in big if made and made.has(f"{LAYER}/{area}")]
         layers, parts = [], [f"{LAYER}/{area}" for area in big if not overlays]
         if made and overlays:
             layers = [Layer(made.path / LAYER / area, folder.path / area, folder.path) for area in big]
-        if "work" in big:
+        if made and is_whole and made.has(f"{SMALL}/work"):
             parts.append(f"{SMALL}/work")
         # Agents' checkouts hold the copy too, so that any checkout is ready for any use.
         copied_caches = self._caches.trusted if self._caches.of_setup and not overlays else None

@@ -14,7 +14,7 @@ from taskyard_node import mirrors
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.etc import USER, mirror_etc
 from taskyard_node.sandbox.logins import Logins
-from taskyard_node.sandbox.namespaces import shared_namespaces
+from taskyard_node.sandbox.namespaces import Namespaces
 from taskyard_node.sandbox.network import allow_more_descriptors, pointers, way_out
 from taskyard_node.sandbox.process import KEEPER_COMMAND, KeeperLost, Launch, Launcher, local_keeper
 from taskyard_node.sandbox.view import View, tool_locations
@@ -31,7 +31,8 @@ _INSTEAD_OF_ROOT = 1000
 
 
 class Bubblewrap:
-    def __init__(self, state_dir: Path, hidden: Sequence[Path]) -> None:
+    def __init__(self, state_dir: Path, hidden: Sequence[Path], namespaces: Namespaces) -> None:
+        self._namespaces = namespaces
         self._hidden = self._private = [os.path.realpath(path) for path in (state_dir, *hidden)]
         self._etc = str(state_dir / "sandbox-etc")
         self._uid, self._gid = os.getuid() or _INSTEAD_OF_ROOT, os.getgid() or _INSTEAD_OF_ROOT
@@ -50,7 +51,7 @@ class Bubblewrap:
             with _explained():
                 async with AsyncExitStack() as opening:
                     control, enter = await opening.enter_async_context(
-                        shared_namespaces(bwrap, access.layers)
+                        self._namespaces.open(bwrap, access.layers)
                     )
                     port = await opening.enter_async_context(way_out(control, access, logins))
                     stack.push_async_callback(opening.pop_all().aclose)

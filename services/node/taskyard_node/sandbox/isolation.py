@@ -21,6 +21,7 @@ from taskyard_node.sandbox.bubblewrap import Bubblewrap
 from taskyard_node.sandbox.container import Container
 from taskyard_node.sandbox.host import Host
 from taskyard_node.sandbox.logins import Logins
+from taskyard_node.sandbox.namespaces import Namespaces
 from taskyard_node.sandbox.network import login_proxy, once_each
 from taskyard_node.sandbox.process import KeeperLost, KeptProcess, Launcher
 
@@ -57,11 +58,12 @@ class Isolation:
         self._host = Host(self._state_dir)
         self._open: Callable[[Access, Logins | None], AbstractAsyncContextManager[Launcher]]
         self._sweep = self._host.sweep
+        self.namespaces = Namespaces()
         self._container: Container | None = None
         self._has_overlays: asyncio.Task[bool] | None = None
         self._tmp, self._tmp_prefix = self._state_dir / "tmp", ""
         if mode == "sandbox":
-            self._open = Bubblewrap(self._state_dir, hidden).open
+            self._open = Bubblewrap(self._state_dir, hidden, self.namespaces).open
         elif mode == "container":
             setting = runner_socket or Home().get("node_runner_socket")
             container = self._container = Container(self._state_dir, Path(setting) if setting else None)

@@ -50,7 +50,8 @@ class Clone:
         self.remote = remote
         self.users = 0
         self.damaged = False
-        self.latest_layout: Layout | None = None  # Most tasks start from the same commit as the last.
+        #: By commit, least recently used first. Most tasks start from the same commit as the last.
+        self.layouts: dict[str, Layout] = {}
         source = local_path(remote.location) if remote else None
         self.local = LocalRepository.at(source) if source else None
         #: As of the latest fetch, by full name.

@@ -30,6 +30,7 @@ _LFS_FILTER = (("filter.lfs.process", "git-lfs filter-process"), ("filter.lfs.re
 # Git would wait for ever on a .gitignore that a task has made a named pipe.
 _SCAN_SECONDS = 120
 _MOST_PATHSPECS = 1000
+_LAYOUTS_KEPT = 32
 
 
 class Tree:
@@ -96,8 +97,10 @@ class Tree:
         copy_shallow_marks(self.clone.path, self.git_folder)
         git = self.git_for(self.index, filters=True).with_config([("checkout.workers", "0")])
         await git.run("read-tree", "--reset", "-u", commit)
-        if not (layout := self.clone.latest_layout) or layout.commit != commit:
-            layout = self.clone.latest_layout = await self._read_layout(git, commit)
+        layouts = self.clone.layouts
+        layout = layouts[commit] = layouts.pop(commit, None) or await self._read_layout(git, commit)
+        if len(layouts) > _LAYOUTS_KEPT:
+            del layouts[next(iter(layouts))]
         self.base_tree, self.gitlinks, self.wants_lfs = layout.tree, layout.gitlinks, layout.wants_lfs
         self.layout, self.attributes = layout, layout.attributes
         await _pass_over(git, self.gitlinks)
