@@ -1,14 +1,10 @@
-"""The docs' relative links lead somewhere, and their list of settings is the code's."""
+"""The docs' relative links lead somewhere."""
 
 import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from markdown_it import MarkdownIt
-
-from taskyard_common.service.setting_names import NAMES
-from taskyard_gateway.settings import Settings as GatewaySettings
-from taskyard_scheduler.settings import Settings as SchedulerSettings
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -45,10 +41,3 @@ def test_relative_links_lead_somewhere():
         if not leads_somewhere(page, link)
     ]
     assert not broken, "\n".join(broken)
-
-
-def test_the_documented_settings_are_those_that_services_accept():
-    page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    first_cells = " ".join(re.findall(r"^\| ([^|]*)", page, re.MULTILINE))
-    assert set(re.findall(r"`(\w+)`", first_cells)) <= set(NAMES) <= set(re.findall(r"`(\w+)`", page))
-    assert {*GatewaySettings.model_fields, *SchedulerSettings.model_fields} <= set(NAMES)

@@ -5,21 +5,21 @@ config.toml, or else from the file secrets/tls_ca in the home.
 """
 
 import os
+import re
 import tomllib
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
+from taskyard._support.invisible import first_invisible
 from taskyard.errors import TaskyardError, invalid
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel, ValidationError
-
-Model = TypeVar("Model", bound="BaseModel")
 
 DEFAULT_ADDRESS = "127.0.0.1:7420"
 DEFAULT_HTTP_ADDRESS = "127.0.0.1:7421"
 DEFAULT_SCHEDULER_ADDRESS = "127.0.0.1:7422"
+DEFAULT_RETRY_SECONDS = 120
+
+_ON, _OFF = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
 
 
 class Home:
@@ -41,48 +41,57 @@ class Home:
         if name in self.config:
             return self.config[name]
         secret = self.secrets / name
-        return secret.read_text().strip() if secret.exists() else default
-
-    def listener(self, *names: str) -> str:
-        """The address in the first of these settings that has a value, or "" for none or `off`."""
-        address = str(next(filter(None, map(self.get, names)), ""))
-        return "" if address == "off" else address
+        return _read_text(secret).strip() if secret.exists() else default
 
     def is_on(self, name: str) -> bool:
-        return str(self.get(name)).lower() in ("true", "1", "yes")
+        value = self.get(name, False)
+        try:
+            return parse_switch(value)
+        except ValueError as error:
+            raise self.wrong_setting(name, value, str(error)) from None
 
     @property
     def uses_tls(self) -> bool:
         return bool(self.get("tls_ca") or self.get("tls_cert") or self.is_on("tls"))
 
-    def load(self, model: type[Model], **overrides: Any) -> Model:
-        """The settings that `model` declares. An override of None is no override."""
-        from pydantic import ValidationError  # Clients never come here, and start 100 ms sooner for it.
+    def wrong_setting(self, name: str, value: object, why: str) -> TaskyardError:
+        """The error for a value that is not understood. It leaves the value out, which may be a secret."""
+        if character := first_invisible(str(value)):
+            why = f"it holds the invisible character {character}"
+        return invalid(
+            f"The setting {name} is wrong ({why}): fix {self.config_file} or TASKYARD_{name.upper()}"
+        )
 
-        found = {name: overrides.get(name) or self.get(name) for name in model.model_fields}
-        try:
-            return model.model_validate({name: value for name, value in found.items() if value is not None})
-        except ValidationError as error:
-            raise self._explain(error) from None
 
-    def _explain(self, error: "ValidationError") -> TaskyardError:
-        first = error.errors()[0]
-        name = str(first["loc"][0])
-        variable = f"TASKYARD_{name.upper()}"
-        if first["type"] == "missing":
-            return invalid(f"The setting {name} is missing: run `taskyard init`, or set {variable}")
-        return invalid(f"The setting {name} is wrong ({first['msg']}): fix {self.config_file} or {variable}")
+def parse_switch(value: object) -> bool:
+    """Any other word raises ValueError: read as off, it could turn a protection off unnoticed."""
+    word = str(value).strip().lower()
+    if word not in _ON + _OFF:
+        raise ValueError("use true or false")
+    return word in _ON
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = _read_text(path)
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        # Before Python 3.14 the error has its position only in its message.
+        position = re.search(r"at line (\d+), column (\d+)", str(error))
+        line = text.split("\n")[int(position[1]) - 1] if position else ""
+        at = int(position[2]) - 1 if position else 0
+        character = first_invisible(line[at:]) or first_invisible(line)
+        note = f", and the line holds the invisible character {character}" if character else ""
+        raise invalid(f"{path} is not valid TOML: {error}{note}; fix that line") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise invalid(f"Cannot read {path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
         raise invalid(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise invalid(f"{path} is not valid TOML: {error}; fix that line") from None
 
 
 def _default_path() -> Path:

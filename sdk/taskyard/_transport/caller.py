@@ -1,17 +1,18 @@
 """Calls to any RPC of taskyard.v1, found from the type of the request."""
 
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from copy import copy
 from typing import Any, cast
 
 from google.protobuf.message import Message
 
+from taskyard._support.invisible import first_invisible, invisible_note
 from taskyard._transport.channels import bearer
 from taskyard._transport.gateways import Gateways, Tries
 from taskyard._transport.rpcs import Rpc, advance, is_last, rpc_of
 from taskyard.errors import invalid
-from taskyard.home import DEFAULT_ADDRESS, Home
+from taskyard.home import DEFAULT_ADDRESS, DEFAULT_RETRY_SECONDS, Home
 
 import grpc  # isort: skip  # After transport, which sets its environment.
 
@@ -33,11 +34,12 @@ class Caller:
         """
         home = home or Home()
         self.project: str = project or str(home.get("project", ""))
-        retry_for = _seconds(home.get("retry_for", 120)) if retry_for is None else retry_for
+        retry_for = _retry_seconds(home) if retry_for is None else retry_for
         self.gateways = Gateways(address or home.get("address", DEFAULT_ADDRESS), home, retry_for)
         token = str(home.get("token", "") if token is None else token).strip()
         if not (token.isascii() and token.isprintable()):
-            raise invalid("The token holds characters that no token has: copy it again")
+            which = f", such as {name}" if (name := first_invisible(token)) else ""
+            raise invalid(f"The token holds characters that no token has{which}: copy it again")
         self.metadata = bearer(token) if token else ()
 
     @property
@@ -106,8 +108,11 @@ class Caller:
         return rpc, own
 
 
-def _seconds(setting: Any) -> float:
-    try:
-        return float(setting)
-    except (TypeError, ValueError):
-        raise invalid(f"The setting retry_for is {setting!r}: give a number of seconds") from None
+def _retry_seconds(home: Home) -> float:
+    setting = home.get("retry_for", DEFAULT_RETRY_SECONDS)
+    with suppress(ValueError):
+        if (seconds := float(str(setting))) >= 0:
+            return seconds
+    raise invalid(
+        f"The setting retry_for is {setting!r}{invisible_note(str(setting))}: give a number of seconds"
+    )

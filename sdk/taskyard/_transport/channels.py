@@ -12,6 +12,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import grpc
 
+from taskyard._support.invisible import invisible_note
 from taskyard._support.limits import MAX_REQUEST_BYTES
 from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError, invalid
@@ -52,8 +53,9 @@ _TLS_FAULTS = {
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not host or "://" in host or not port.isdecimal() or int(port) > 65535:
-        raise invalid(f"{address!r} is not an address: write it as HOST:PORT")
+    note = invisible_note(address)
+    if note or not host or "://" in host or not port.isdecimal() or int(port) > 65535:
+        raise invalid(f"{address!r}{note and note + ','} is not an address: write it as HOST:PORT")
     return host.strip("[]"), int(port)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from taskyard._support.invisible import invisible_note
 from taskyard.errors import TaskyardError, invalid
 from taskyard.home import Home
 
@@ -44,9 +45,8 @@ class Certificates:
             try:
                 files.append(self._paths[name].read_bytes() if name in self._paths else None)
             except OSError as error:
-                raise invalid(
-                    f"Cannot read {error.filename}: {error.strerror}; fix the setting {name}"
-                ) from None
+                path = f"{error.filename}{invisible_note(str(error.filename))}"
+                raise invalid(f"Cannot read {path}: {error.strerror}; fix the setting {name}") from None
         return files
 
     def _checked(self, files: list[bytes | None]) -> Pems:
@@ -68,13 +68,3 @@ class Certificates:
         if files != self._read():
             raise invalid("The certificates changed while they were read: start again")
         return Pems(files[0], files[1], files[2], context)
-
-
-def server_certificates(home: Home) -> Certificates | None:
-    if not (home.get("tls_cert") or home.get("tls_key")):
-        if home.is_on("tls_client_auth"):
-            raise invalid("tls_client_auth is on but TLS is not: run `taskyard certs init --mutual`")
-        return None
-    if home.is_on("tls_client_auth") and not home.get("tls_ca"):
-        raise invalid("tls_client_auth needs tls_ca: set it to the CA that signs clients' certificates")
-    return Certificates(home)

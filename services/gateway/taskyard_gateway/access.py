@@ -12,13 +12,13 @@ from taskyard.v1.access_service_pb2 import Principal
 from taskyard.v1.project_service_pb2 import Project
 from taskyard_common.internal.v1.directory_pb2 import Directory, StoredToken
 from taskyard_gateway.grants import NODE, Grant, grant_of
-from taskyard_gateway.meter import DEFAULT_CALLS_PER_SECOND, Meter
+from taskyard_gateway.meter import Meter
 
 _INDEX_BYTES = 8
 
 
 class Access:
-    def __init__(self, rate_limit: float = DEFAULT_CALLS_PER_SECOND) -> None:
+    def __init__(self, rate_limit: float) -> None:
         self._rate_limit = rate_limit
         self._tokens: dict[bytes, StoredToken] = {}
         self._projects: dict[str, Project] = {}

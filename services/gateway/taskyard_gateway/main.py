@@ -3,7 +3,6 @@
 import asyncio
 import resource
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import structlog
@@ -11,7 +10,6 @@ import uvloop
 
 from taskyard._support.concurrency import until_first_ends
 from taskyard._support.limits import MAX_REQUEST_BYTES
-from taskyard.home import Home
 from taskyard_common.service.grpc_server import (
     NOT_SERVING,
     SERVING,
@@ -22,13 +20,13 @@ from taskyard_common.service.grpc_server import (
 )
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
+from taskyard_common.settings import ServiceHome
 from taskyard_gateway.access import Access
 from taskyard_gateway.grpc_api import add_services, services, stop_when_idle
 from taskyard_gateway.http.listener import Listener
 from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.schedulers import Schedulers
 from taskyard_gateway.sessions import Sessions
-from taskyard_gateway.settings import Settings
 from taskyard_gateway.telemetry import new_handlers
 
 log = structlog.get_logger()
@@ -38,12 +36,12 @@ _GRACE_SECONDS = 10
 _OPEN_FILES = 65_536
 
 
-def main(**overrides: Any) -> int:
-    return run_service("gateway", partial(_serve, overrides), uvloop.new_event_loop)
+def main(**flags: Any) -> int:
+    return run_service("gateway", _serve, uvloop.new_event_loop, flags)
 
 
-async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event) -> None:
-    settings = home.load(Settings, **overrides)
+async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
+    settings = home.settings
     _allow_many_connections()
     access, lifecycle = Access(settings.rate_limit), Lifecycle()
     sessions = Sessions(access)

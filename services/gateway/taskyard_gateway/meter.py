@@ -2,7 +2,6 @@
 
 from taskyard.errors import Code, TaskyardError
 
-DEFAULT_CALLS_PER_SECOND = 5000
 _BURST_SECONDS = 2
 _REPORT_SECONDS = 60
 

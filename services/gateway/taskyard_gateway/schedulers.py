@@ -19,9 +19,9 @@ from taskyard.errors import Code, TaskyardError, unavailable
 from taskyard.home import Home
 from taskyard_common.internal.v1.directory_pb2 import Directory
 from taskyard_common.internal.v1.link_pb2 import Call, FollowRequest, QueryRequest, UploadRequest
+from taskyard_common.settings import Settings
 from taskyard_gateway.link import Link
 from taskyard_gateway.peers import Peer, resolve
-from taskyard_gateway.settings import Settings
 
 log = structlog.get_logger()
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
 
-from taskyard.home import Home
 from taskyard_common.service.telemetry import metrics_address, start_tracer
+from taskyard_common.settings import ServiceHome
 from taskyard_gateway.access import Access
 from taskyard_gateway.handlers import Handlers
 from taskyard_gateway.schedulers import Schedulers
@@ -14,7 +14,7 @@ from taskyard_gateway.schedulers import Schedulers
 HEADERS: ContextVar[Iterable[Any] | None] = ContextVar("headers", default=None)
 
 
-def new_handlers(home: Home, access: Access, schedulers: Schedulers) -> Handlers:
+def new_handlers(home: ServiceHome, access: Access, schedulers: Schedulers) -> Handlers:
     layers: list[type[Handlers]] = []
     if address := metrics_address(home, "gateway"):
         from taskyard_gateway.metrics import CountingHandlers

@@ -11,18 +11,18 @@ from taskyard import AsyncClient
 from taskyard._transport.channels import open_channel, split_address
 from taskyard._transport.tls import Certificates
 from taskyard.errors import TaskyardError
-from taskyard.home import Home
 from taskyard_cli.authority import Authority, read_certificate
 from taskyard_common.service.grpc_server import listen, new_server
+from taskyard_common.settings import ServiceHome
 from taskyard_gateway.http.listener import http_tls
 from tests.support.calls import echo, refusal, succeeds
 from tests.support.waiting import eventually
 
 
 def home_with(tmp_path, **settings):
-    home = Home(tmp_path / "nowhere")
-    home.config = {name: str(value) for name, value in settings.items()}
-    return home
+    lines = (f"{name} = '{value}'\n" for name, value in (settings | {"link_token": "x" * 32}).items())
+    (tmp_path / "config.toml").write_text("".join(lines))
+    return ServiceHome("gateway", path=tmp_path)
 
 
 def files_in(folder):

@@ -9,9 +9,10 @@ from grpc_status import rpc_status
 
 from taskyard._support.times import duration
 from taskyard._transport.channels import KEEPALIVE_MS, KEEPALIVE_OPTIONS, require_loopback, split_address
-from taskyard._transport.tls import Certificates, Pems, server_certificates
+from taskyard._transport.tls import Certificates, Pems
 from taskyard.errors import TaskyardError, not_now
-from taskyard.home import Home
+from taskyard_common.service.tls import server_certificates
+from taskyard_common.settings import ServiceHome
 
 import grpc  # isort: skip  # After transport, which sets its environment.
 
@@ -52,11 +53,11 @@ def add_health(server: grpc.aio.Server) -> Any:
     return servicer
 
 
-def listen(server: grpc.aio.Server, address: str, home: Home) -> None:
+def listen(server: grpc.aio.Server, address: str, home: ServiceHome) -> None:
     split_address(address)
     try:
         if certificates := server_certificates(home):
-            server.add_secure_port(address, _grpc_credentials(certificates, home.is_on("tls_client_auth")))
+            server.add_secure_port(address, _grpc_credentials(certificates, home.settings.tls_client_auth))
         else:
             require_loopback(address, home)
             server.add_insecure_port(address)

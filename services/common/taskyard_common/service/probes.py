@@ -6,19 +6,18 @@ from contextlib import asynccontextmanager
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from taskyard._support.limits import KIB
-from taskyard._transport.channels import split_address
 from taskyard.errors import not_now
-from taskyard.home import Home
 from taskyard_common.service.grpc_server import NOT_SERVING, SERVING, Context, new_server
+from taskyard_common.settings import ServiceHome
 
 import grpc  # isort: skip  # After transport, which sets its environment.
 
 
 @asynccontextmanager
-async def answering_probes(home: Home, is_ready: Callable[[], object]) -> AsyncIterator[None]:
+async def answering_probes(home: ServiceHome, is_ready: Callable[[], object]) -> AsyncIterator[None]:
     """Listens at the setting health_listen, if any. The service "" is liveness; "readiness" is readiness."""
-    address = home.listener("health_listen")
-    if not address:
+    address = home.settings.health_listen
+    if address == "off":
         yield
         return
 
@@ -28,7 +27,6 @@ async def answering_probes(home: Home, is_ready: Callable[[], object]) -> AsyncI
             await context.abort(grpc.StatusCode.NOT_FOUND, 'Ask for the service "" or "readiness"')
         return HealthCheckResponse(status=SERVING if not request.service or is_ready() else NOT_SERVING)
 
-    split_address(address)
     server = new_server(KIB)
     method = grpc.unary_unary_rpc_method_handler(
         check, HealthCheckRequest.FromString, HealthCheckResponse.SerializeToString

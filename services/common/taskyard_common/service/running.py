@@ -7,26 +7,24 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 import structlog
 
-from taskyard.errors import TaskyardError, invalid
+from taskyard.errors import TaskyardError
 from taskyard.home import Home
-from taskyard_common.service.setting_names import refuse_unknown_settings
+from taskyard_common.settings import Process, ServiceHome, load_settings
 
 # Exit status for a fault that a restart would not cure (EX_CONFIG), so that a supervisor gives up.
 EXIT_MISCONFIGURED = 78
 _LEAST_COLLECTION_PAUSE = 20.0
 
 
-def configure_logging(service: str, home: Home) -> None:
+def configure_logging(service: Process, home: Home) -> None:
     """Log to stderr: readable on a terminal, JSON lines otherwise."""
-    name = str(home.get("log_level", "info"))
-    level = logging.getLevelNamesMapping().get(name.upper())
-    if level is None:
-        raise invalid(f"The setting log_level is {name!r}: use debug, info, warning or error")
+    settings = home.settings if isinstance(home, ServiceHome) else load_settings(home, service)
+    level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     rendering: list[structlog.typing.Processor]
     if sys.stderr.isatty():
         console = structlog.dev.ConsoleRenderer(
@@ -60,15 +58,16 @@ def _collect_cycles_after(pause: float) -> None:
 
 
 def run_service(
-    service: str,
-    serve: Callable[[Home, asyncio.Event], Coroutine[Any, Any, None]],
+    service: Process,
+    serve: Callable[[ServiceHome, asyncio.Event], Coroutine[Any, Any, None]],
     loop_factory: Callable[[], asyncio.AbstractEventLoop] | None = None,
+    flags: Mapping[str, object] | None = None,
 ) -> int:
-    """Run `serve` until it returns, and give the exit status. SIGTERM and SIGINT set its event."""
+    """Run `serve` until it returns, and give the exit status. SIGTERM and SIGINT set its event.
+    `flags` are settings from the command line."""
 
     async def main() -> None:
-        home, stopping = Home(), asyncio.Event()
-        refuse_unknown_settings(home)
+        home, stopping = ServiceHome(service, flags), asyncio.Event()
         configure_logging(service, home)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)

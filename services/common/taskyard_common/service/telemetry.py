@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from taskyard.home import Home
+from taskyard_common.settings import ServiceHome
 
 if TYPE_CHECKING:
     from taskyard_common.service.tracing import Tracer
@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 
-def metrics_address(home: Home, service: str) -> str:
-    return home.listener(f"{service}_metrics_listen", "metrics_listen")
+def metrics_address(home: ServiceHome, service: str) -> str:
+    """Where the service serves metrics, or "" for nowhere."""
+    address = getattr(home.settings, f"{service}_metrics_listen") or home.settings.metrics_listen
+    return "" if address == "off" else address
 
 
 def otlp_variable(name: str) -> str:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from taskyard.errors import Code, TaskyardError, not_found, quoted
+from taskyard_common.settings import Settings
 from taskyard_gateway.handlers import Handlers
 from taskyard_gateway.http.exchange import Exchange, unary
 from taskyard_gateway.http.feeds import Feeds
@@ -20,7 +21,6 @@ from taskyard_gateway.http.route import Route
 from taskyard_gateway.http.routes import HEALTH, PAGES, ROUTES
 from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.sessions import Sessions
-from taskyard_gateway.settings import Settings
 from taskyard_gateway.telemetry import HEADERS
 
 log = structlog.get_logger()

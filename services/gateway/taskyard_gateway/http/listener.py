@@ -7,13 +7,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from taskyard._transport.channels import require_loopback, split_address
-from taskyard._transport.tls import server_certificates
-from taskyard.home import Home
 from taskyard_common.service.grpc_server import cannot_listen
+from taskyard_common.service.tls import server_certificates
+from taskyard_common.settings import ServiceHome, Settings
 from taskyard_gateway.handlers import Handlers
 from taskyard_gateway.lifecycle import Lifecycle
 from taskyard_gateway.sessions import Sessions
-from taskyard_gateway.settings import Settings
 
 if TYPE_CHECKING:
     from taskyard_gateway.http.server import Server
@@ -24,7 +23,7 @@ _LOAD_AFTER_SECONDS = 5
 
 
 class Listener:
-    def __init__(self, settings: Settings, home: Home) -> None:
+    def __init__(self, settings: Settings, home: ServiceHome) -> None:
         self._settings = settings
         self._server: Server | None = None
         self._stopped = False
@@ -51,7 +50,7 @@ class Listener:
             await self._server.stop(grace)
 
 
-def http_tls(address: str, home: Home) -> ssl.SSLContext | None:
+def http_tls(address: str, home: ServiceHome) -> ssl.SSLContext | None:
     """A context that follows renewals, or None for plain text."""
     certificates = server_certificates(home)
     if certificates is None:
@@ -60,7 +59,7 @@ def http_tls(address: str, home: Home) -> ssl.SSLContext | None:
 
     def prepared() -> ssl.SSLContext:
         context = certificates.current().context
-        if home.is_on("tls_client_auth"):
+        if home.settings.tls_client_auth:
             context.verify_mode = ssl.CERT_REQUIRED
         return context
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 
 from taskyard.errors import Code, TaskyardError, quoted
+from taskyard_common.settings import Settings
 from taskyard_gateway.http.replies import Refused
-from taskyard_gateway.settings import Settings
 
 
 class Hosts:
