@@ -33,7 +33,7 @@ def _run() -> int:
 
 
 def _report(error: Exception) -> int:
-    import typer
+    import click
 
     from taskyard.errors import TaskyardError
     from taskyard_cli.output import in_project, one_line
@@ -45,11 +45,11 @@ def _report(error: Exception) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     status = 1
     match error:
-        case BrokenPipeError() | typer.Abort():
+        case BrokenPipeError() | click.Abort():
             return 1
         case TaskyardError():
             message = error.message
-        case typer.TyperException():
+        case click.ClickException():
             message, status = error.format_message().rstrip("."), error.exit_code
             if context := getattr(error, "ctx", None):
                 message += f" (see `{context.command_path} --help`)"

@@ -6,7 +6,7 @@ from functools import cache, wraps
 from typing import Any
 
 from taskyard import AsyncClient
-from taskyard_cli.flags import Command, replace_parameter, shared
+from taskyard_cli.flags import Callback, shared
 from taskyard_cli.output import warn
 from taskyard_cli.presence import wait_for_up
 
@@ -17,7 +17,7 @@ def connect() -> AsyncClient:
     return AsyncClient(project=shared.project)
 
 
-def with_client(command: Callable[..., Coroutine[Any, Any, Any]]) -> Command:
+def with_client(command: Callable[..., Coroutine[Any, Any, Any]]) -> Callback:
     """Makes a command of an async function, which gets an open client as its parameter `client`."""
 
     async def connected(client: AsyncClient, values: dict[str, Any]) -> Any:
@@ -30,4 +30,4 @@ def with_client(command: Callable[..., Coroutine[Any, Any, Any]]) -> Command:
     def run(**values: Any) -> Any:
         return asyncio.run(connected(connect(), values))
 
-    return replace_parameter(run, "client")
+    return run

@@ -1,33 +1,23 @@
 """The flags that choose tasks."""
 
-from typing import Annotated
-
-import typer
+from collections.abc import Sequence
 
 from taskyard.v1.task_pb2 import TaskStatus
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli import values
-from taskyard_cli.flags import filled_option, flag_group, option, parsed
+from taskyard_cli.flags import NON_EMPTY, flag_group, option, parsed, switch
 
 
 def _filter(
-    status: Annotated[
-        list[str] | None, option("STATUS", "pending, processing, completed, failed or cancelled. Repeatable.")
-    ] = None,
-    label: Annotated[list[str] | None, option("KEY=VALUE", "With this label. Repeatable.")] = None,
-    executor: Annotated[str | None, filled_option("NAME", "With this executor.")] = None,
-    node: Annotated[str | None, filled_option("NODE", "Last run on this node.")] = None,
-    since: Annotated[str | None, option("TIME", "Submitted since '2030-01-31 09:00', or 2h ago.")] = None,
-    until: Annotated[str | None, option("TIME", "Submitted before this.")] = None,
-    search: Annotated[
-        str | None, filled_option("TEXT", "With this in the start of the prompt or of the id.")
-    ] = None,
-    awaiting_approval: Annotated[
-        bool, typer.Option("--awaiting-approval", help="Held for approval.")
-    ] = False,
-    dead_letter: Annotated[
-        bool, typer.Option("--dead-letter", help="Failed by themselves, not through a dependency.")
-    ] = False,
+    status: Sequence[str],
+    label: Sequence[str],
+    executor: str | None,
+    node: str | None,
+    since: str | None,
+    until: str | None,
+    search: str | None,
+    awaiting_approval: bool,
+    dead_letter: bool,
 ) -> TaskFilter:
     return TaskFilter(
         statuses=parsed("--status", _statuses, status),
@@ -46,4 +36,21 @@ def _statuses(words: list[str]) -> list[int]:
     return [values.parse_enum(TaskStatus.DESCRIPTOR, word) for word in values.split_commas(words)]
 
 
-with_filter_flags = flag_group("where", _filter)
+with_filter_flags = flag_group(
+    "where",
+    _filter,
+    option(
+        "--status",
+        "STATUS",
+        "pending, processing, completed, failed or cancelled. Repeatable.",
+        multiple=True,
+    ),
+    option("--label", "KEY=VALUE", "With this label. Repeatable.", multiple=True),
+    option("--executor", "NAME", "With this executor.", type=NON_EMPTY),
+    option("--node", "NODE", "Last run on this node.", type=NON_EMPTY),
+    option("--since", "TIME", "Submitted since '2030-01-31 09:00', or 2h ago."),
+    option("--until", "TIME", "Submitted before this time, written as for --since."),
+    option("--search", "TEXT", "With this in the start of the prompt or of the id.", type=NON_EMPTY),
+    switch("--awaiting-approval", "Held for approval."),
+    switch("--dead-letter", "Failed by themselves, not through a dependency."),
+)

@@ -1,44 +1,68 @@
-"""What commands declare their arguments with."""
+"""Short forms of Click's decorators, and the arguments and flags that many commands have."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
-import typer
+import click
+from click.core import ParameterSource
 
-Command = Callable[..., Any]
+Callback = Callable[..., Any]
+Decorator = Callable[[Callback], Callback]
 
 
-def option(metavar: str, text: str, names: str = "", low: int | None = None, high: int = 2**31 - 1) -> Any:
-    """A flag with a value. `names` replace its default name. With `low`, it is a bounded number."""
+class WrongUsage(click.ClickException):
+    """The command line is at fault, not the request."""
 
-    def check(number: int | None) -> int | None:
-        if number is not None and low is not None and not low <= number <= high:
-            raise typer.BadParameter(f"give a number from {low:,} to {high:,}")
+    exit_code = 2
+
+
+class Bounded(click.ParamType[int, Any]):
+    name = "integer"
+
+    def __init__(self, low: int, high: int = 2**31 - 1) -> None:
+        self.low, self.high = low, high
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if not self.low <= (number := click.INT.convert(value, param, ctx)) <= self.high:
+            self.fail(f"give a number from {self.low:,} to {self.high:,}", param, ctx)
         return number
 
-    bounds = None if low is None else check
-    return typer.Option(*names.split(), metavar=metavar, help=text, callback=bounds, show_default=False)
+
+class _NonEmpty(click.ParamType[str, str]):
+    """For a flag whose absence means "any": `--commit "$SHA"` with an unset variable must be refused."""
+
+    name = "text"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return value or self.fail("it is empty: give it a value, or leave the flag out", param, ctx)
 
 
-def filled(text: str | None) -> str | None:
-    """`--commit "$SHA"` with no SHA must not mean "any commit"."""
-    if text == "":
-        raise typer.BadParameter("it is empty: give it a value, or leave the flag out")
-    return text
+NON_EMPTY = _NonEmpty()
+PATH = click.Path(path_type=Path, readable=False)
 
 
-def filled_option(metavar: str, text: str) -> Any:
-    """A flag that may be absent, but not empty."""
-    return typer.Option(metavar=metavar, help=text, callback=filled, show_default=False)
+def argument(name: str, metavar: str, text: str, **attributes: Any) -> Decorator:
+    return click.argument(name, metavar=metavar, help=text, **attributes)
 
 
-TaskId = Annotated[str, typer.Argument(metavar="ID", help="A task's id, or a unique prefix of it.")]
-TaskIds = Annotated[list[str], typer.Argument(metavar="ID...", help="Ids, or unique prefixes of them.")]
-Reason = Annotated[str, option("TEXT", "Why, for the record.")]
-BudgetFlag = Annotated[str | None, option("AMOUNT", "A limit for all attempts: 5usd, 200k (tokens) or both.")]
-Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep printing as more arrives.")]
+def option(names: str, metavar: str, text: str, **attributes: Any) -> Decorator:
+    """A flag with a value. `names` has its spellings, and the parameter's name if that differs."""
+    return click.option(*names.split(), metavar=metavar, help=text, **attributes)
+
+
+def switch(names: str, text: str) -> Decorator:
+    """A flag with no value. A pair such as `--pause/--resume` gives None if neither is typed."""
+    return click.option(*names.split(), help=text, is_flag=True, default=None if "/" in names else False)
+
+
+task_id_argument = argument("task_id", "ID", "A task's id, or a unique prefix of it.")
+task_ids_argument = argument("task_ids", "ID...", "Ids, or unique prefixes of them.", nargs=-1, required=True)
+reason_option = option("--reason", "TEXT", "Why, for the record.", default="")
+budget_option = option("--budget", "AMOUNT", "A limit for all attempts: 5usd, 200k (tokens) or both.")
+follow_option = switch("--follow -f", "Keep printing as more arrives.")
 
 
 class _Shared:
@@ -51,65 +75,85 @@ class _Shared:
 shared = _Shared()
 
 
-class WrongUsage(typer.TyperException):
-    """The command line is at fault, not the request."""
+def _remember(_: click.Context, flag: click.Parameter, value: object) -> None:
+    """A shared flag may come before or after a command's name, so an absent one changes nothing."""
+    if value:
+        setattr(shared, flag.opts[0].removeprefix("--"), value)
 
-    exit_code = 2
+
+SHARED_FLAGS = [
+    click.Option(["--json"], is_flag=True, help="Print JSON.", expose_value=False, callback=_remember),
+    click.Option(
+        ["--project"],
+        metavar="NAME",
+        type=NON_EMPTY,
+        help="The project; $TASKYARD_PROJECT, or the token's own, if absent.",
+        expose_value=False,
+        callback=_remember,
+    ),
+]
 
 
-def flag_group(name: str, build: Command) -> Callable[[Command], Command]:
-    """A decorator that gives a command the flags of `build`, and passes what that returns as `name`."""
-    flags = inspect.signature(build).parameters
+def add_shared_flags(command: click.Command) -> click.Command:
+    """Also to its subcommands. A command's own flag of the same name wins."""
+    declared = {name for param in command.params for name in param.opts}
+    command.params += [flag for flag in SHARED_FLAGS if flag.opts[0] not in declared]
+    for subcommand in command.commands.values() if isinstance(command, click.Group) else ():
+        add_shared_flags(subcommand)
+    return command
 
-    def decorate(command: Command) -> Command:
-        @wraps(command)
-        def with_flags(*arguments: Any, **values: Any) -> Any:
-            built = build(**{flag: values.pop(flag) for flag in flags})
-            return command(*arguments, **values, **{name: built})
 
-        return replace_parameter(with_flags, name, *flags.values())
+def flag_group(name: str, build: Callback, *flags: Decorator) -> Decorator:
+    """A decorator that adds `flags` to a command, which gets what `build` makes of them as `name`."""
+
+    def decorate(callback: Callback) -> Callback:
+        @wraps(callback)
+        def with_built(**values: Any) -> Any:
+            built = build(**{each: values.pop(each) for each in inspect.signature(build).parameters})
+            return callback(**values, **{name: built})
+
+        decorated: Callback = with_built
+        for flag in reversed(flags):
+            decorated = flag(decorated)
+        return decorated
 
     return decorate
 
 
-def replace_parameter(wrapper: Command, name: str, *others: inspect.Parameter) -> Command:
-    """Make Typer see `others` where the function that `wrapper` wraps has the parameter `name`."""
-    own = inspect.signature(wrapper).parameters.values()
-    return _declare(wrapper, [new for old in own for new in (others if old.name == name else [old])])
-
-
-def _declare(wrapper: Command, parameters: list[inspect.Parameter]) -> Command:
-    by_keyword = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
-    wrapper.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
-
-
-def parsed(flag: str, parse: Callable[[Any], Any], text: str | list[str] | None) -> Any:
+def parsed(flag: str, parse: Callable[[Any], Any], text: str | Sequence[str] | None) -> Any:
     """A flag's value as `parse` reads it, or None if the flag is absent. `parse` raises ValueError."""
     try:
-        return None if text in (None, []) else parse(text)
+        return None if text in (None, ()) else parse(text)
     except ValueError as error:
         raise WrongUsage(f"{flag}: {error}") from None
 
 
-def list_by_default(app: typer.Typer) -> Callable[[Command], Command]:
+class Group(click.Group):
+    """Lists its subcommands in the order of their definition, and treats a missing one as wrong usage."""
+
+    def __init__(self, name: str, **attributes: Any) -> None:
+        super().__init__(name, no_args_is_help=False, **attributes)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+def list_by_default(group: Group) -> Callable[[Callback], click.Command]:
     """A decorator for a group's `list`, which also runs, with its flags, when no subcommand is named."""
 
-    def decorate(command: Command) -> Command:
-        @wraps(command)
-        def unless_another(context: typer.Context, **values: Any) -> Any:
+    def decorate(callback: Callback) -> click.Command:
+        def list_unless_another(**values: Any) -> Any:
+            context = click.get_current_context()
             if context.invoked_subcommand is None:
-                return command(**values)
-            # Dropping them would widen `deadletter --executor codex requeue --all` to every task.
-            if any(value not in (own[name].default, []) for name, value in values.items()):
+                return callback(**values)
+            # Ignoring the flags would widen `deadletter --executor codex requeue --all` to every task.
+            if any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in values):
                 raise WrongUsage(f"Put the flags after `{context.invoked_subcommand}`")
             return None
 
-        own = inspect.signature(command).parameters
-        context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
-        _declare(unless_another, [context, *own.values()])
-        app.callback(invoke_without_command=True, help=app.info.help)(unless_another)
-        return app.command("list")(command)
+        command = group.command("list")(callback)
+        group.params, group.callback = list(command.params), list_unless_another
+        group.invoke_without_command, group.subcommand_metavar = True, "[COMMAND [ARGS]...]"
+        return command
 
     return decorate

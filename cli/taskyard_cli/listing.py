@@ -1,16 +1,16 @@
 """Lists of tasks."""
 
-from typing import Annotated
-
 from taskyard import AsyncClient
 from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import ListTasksRequest, ListTasksResponse, TaskFilter
-from taskyard_cli.flags import option, shared
+from taskyard_cli.flags import Bounded, option, shared
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import cut, note, one_line
 
-Limit = Annotated[int, option("N", "The most tasks to show: 50 if absent, 0 for all.", "--limit -n", low=0)]
+limit_option = option(
+    "--limit -n", "N", "The most tasks to show: 50 if absent, 0 for all.", type=Bounded(0), default=50
+)
 
 
 async def newest(client: AsyncClient, where: TaskFilter, limit: int) -> ListTasksResponse:

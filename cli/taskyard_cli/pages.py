@@ -1,15 +1,17 @@
 """The start of a log that is listed newest first."""
 
 from contextlib import aclosing
-from typing import Annotated, Any
+from typing import Any
 
 from google.protobuf.message import Message
 
 from taskyard import AsyncClient
-from taskyard_cli.flags import option
+from taskyard_cli.flags import Bounded, option
 from taskyard_cli.output import note
 
-Limit = Annotated[int, option("N", "The most to show: 50 if absent, 0 for all.", "--limit -n", low=0)]
+limit_option = option(
+    "--limit -n", "N", "The most to show: 50 if absent, 0 for all.", type=Bounded(0), default=50
+)
 
 
 async def first(client: AsyncClient, request: Message, field: str, limit: int) -> list[Any]:

@@ -1,5 +1,7 @@
 """What `retry` and `deadletter requeue` share."""
 
+from collections.abc import Sequence
+
 from taskyard import AsyncClient
 from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.errors import TaskyardError
@@ -9,7 +11,7 @@ from taskyard_cli.display import count, short
 from taskyard_cli.output import note, show
 
 
-async def requeue(client: AsyncClient, task_ids: list[str], budget: Budget | None) -> None:
+async def requeue(client: AsyncClient, task_ids: Sequence[str], budget: Budget | None) -> None:
     done = RetryTasksResponse()
     try:
         for start in range(0, len(task_ids), MAX_PAGE_SIZE):

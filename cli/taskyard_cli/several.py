@@ -1,6 +1,6 @@
 """What `cancel`, `approve` and `reject` share."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from taskyard._support.concurrency import overlapped
 from taskyard.errors import Code, TaskyardError
@@ -13,7 +13,7 @@ from taskyard_cli.output import note, one_line, print_json, say
 _ABOUT_ONE_TASK = (Code.NOT_FOUND, Code.FAILED_PRECONDITION, Code.INVALID_ARGUMENT)
 
 
-async def act_on(task_ids: list[str], action: Callable[[str], Awaitable[Task]], verb: str) -> int:
+async def act_on(task_ids: Sequence[str], action: Callable[[str], Awaitable[Task]], verb: str) -> int:
     """One task's refusal does not stop the rest. Gives the exit status."""
 
     async def attempt(task_id: str) -> Task | TaskyardError:

@@ -1,70 +1,65 @@
 """The flags that describe a task."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from google.protobuf.struct_pb2 import Struct
 
 from taskyard._support.limits import MAX_ATTEMPTS, MAX_SPEC_BYTES, MAX_VERIFY_ROUNDS
 from taskyard.errors import TaskyardError
 from taskyard.v1.task_pb2 import Backoff, TaskSpec
 from taskyard_cli import values
-from taskyard_cli.flags import BudgetFlag, WrongUsage, filled_option, flag_group, option, parsed
+from taskyard_cli.flags import (
+    NON_EMPTY,
+    Bounded,
+    WrongUsage,
+    argument,
+    budget_option,
+    flag_group,
+    option,
+    parsed,
+    switch,
+)
 from taskyard_cli.inputs import read_text
 
-Prompt = Annotated[
-    str | None, typer.Argument(metavar="PROMPT", help="The instructions. - reads them from standard input.")
-]
-Text = str | None
-Texts = list[str] | None
+prompt_argument = argument(
+    "prompt", "[PROMPT]", "The instructions. - reads them from standard input.", required=False
+)
 
 _INT32 = 2**31 - 1
 
 
 def _spec(
-    executor: Annotated[
-        Text, option("NAME", "What runs the task; see `taskyard nodes`.", "--executor -e")
-    ] = None,
-    repo: Annotated[Text, filled_option("PATH|URL", "The git repository to work on.")] = None,
-    ref: Annotated[
-        Text, filled_option("REF", "The branch, tag or commit to start from; HEAD if absent.")
-    ] = None,
-    verify: Annotated[Texts, option("CMD", "A check that the result must pass. Repeatable.")] = None,
-    verify_rounds: Annotated[
-        int | None, option("N", "Turns to pass the checks; 3 if absent.", low=1, high=MAX_VERIFY_ROUNDS)
-    ] = None,
-    needs: Annotated[Texts, option("CAPABILITY", "What the node must have. Repeatable.")] = None,
-    after: Annotated[Texts, option("ID", "A task that must complete first. Repeatable.")] = None,
-    priority: Annotated[int | None, option("N", "Higher runs first; 0 if absent.", low=-_INT32)] = None,
-    approval: Annotated[bool, typer.Option("--approval", help="Wait for `taskyard approve`.")] = False,
-    approval_reason: Annotated[Text, option("TEXT", "Why it needs approval. Implies --approval.")] = None,
-    max_attempts: Annotated[
-        int | None, option("N", "Attempts before it fails; 3 if absent.", low=1, high=MAX_ATTEMPTS)
-    ] = None,
-    backoff: Annotated[Text, option("KIND", "The wait between attempts: exponential or linear.")] = None,
-    timeout: Annotated[Text, option("DURATION", "For each attempt, such as 10m; 1h if absent.")] = None,
-    budget: BudgetFlag = None,
-    key: Annotated[Text, filled_option("KEY", "An idempotency key: a second submission is refused.")] = None,
-    label: Annotated[Texts, option("KEY=VALUE", "A tag to filter lists by. Repeatable.")] = None,
-    name: Annotated[Text, option("NAME", "A short name, shown in lists.")] = None,
-    payload: Annotated[Text, option("JSON|@FILE", "Structured input: a JSON object.")] = None,
-    output_schema: Annotated[Text, filled_option("JSON|@FILE", "A JSON Schema for the answer.")] = None,
-    node: Annotated[Text, filled_option("NODE", "The only node that may run it.")] = None,
-    fallback: Annotated[Texts, option("NAME", "An executor for when the first is out. Repeatable.")] = None,
-    concurrency_key: Annotated[
-        Text, filled_option("KEY", "Tasks with the same key run one at a time.")
-    ] = None,
-    start_at: Annotated[Text, option("TIME", "Not before this: '2030-01-31 09:00', or 2h from now.")] = None,
-    follows: Annotated[Text, filled_option("ID", "Continue this task's commit and conversation.")] = None,
-    automatic: Annotated[
-        bool,
-        typer.Option("--automatic", help="The text is someone else's: pass it through the prompt guard."),
-    ] = False,
-    participant: Annotated[Text, option("ID", "The AI participant that it is assigned to.")] = None,
-    task_type: Annotated[Text, option("TYPE", "What is asked of the participant.")] = None,
-    reference_type: Annotated[Text, option("TYPE", "It is about a work_item, proposal or comment.")] = None,
-    reference_id: Annotated[Text, option("ID", "The id of what it is about.")] = None,
+    executor: str | None,
+    repo: str | None,
+    ref: str | None,
+    verify: Sequence[str],
+    verify_rounds: int | None,
+    needs: Sequence[str],
+    after: Sequence[str],
+    priority: int | None,
+    approval: bool,
+    approval_reason: str | None,
+    max_attempts: int | None,
+    backoff: str | None,
+    timeout: str | None,
+    budget: str | None,
+    key: str | None,
+    label: Sequence[str],
+    name: str | None,
+    payload: str | None,
+    output_schema: str | None,
+    node: str | None,
+    fallback: Sequence[str],
+    concurrency_key: str | None,
+    start_at: str | None,
+    follows: str | None,
+    automatic: bool,
+    participant: str | None,
+    task_type: str | None,
+    reference_type: str | None,
+    reference_id: str | None,
 ) -> TaskSpec:
     return TaskSpec(
         executor=executor or "",
@@ -99,7 +94,58 @@ def _spec(
     )
 
 
-with_task_flags = flag_group("spec", _spec)
+with_task_flags = flag_group(
+    "spec",
+    _spec,
+    option(
+        "--executor -e", "NAME", "What runs the task; see `taskyard nodes`. Required without a participant."
+    ),
+    option(
+        "--repo",
+        "PATH|URL",
+        "The git repository to work on. A local one is pinned to its commit at once.",
+        type=NON_EMPTY,
+    ),
+    option("--ref", "REF", "The branch, tag or commit to start from; HEAD if absent.", type=NON_EMPTY),
+    option(
+        "--verify",
+        "CMD",
+        "A check that the result must pass; those in taskyard.toml if absent. Repeatable.",
+        multiple=True,
+    ),
+    option(
+        "--verify-rounds", "N", "Turns to pass the checks; 3 if absent.", type=Bounded(1, MAX_VERIFY_ROUNDS)
+    ),
+    option("--needs", "CAPABILITY", "What the node must have. Repeatable.", multiple=True),
+    option("--after", "ID", "A task that must complete first. Repeatable.", multiple=True),
+    option("--priority", "N", "Higher runs first; 0 if absent.", type=Bounded(-_INT32)),
+    switch("--approval", "Wait for `taskyard approve`."),
+    option("--approval-reason", "TEXT", "Why it needs approval. Implies --approval."),
+    option("--max-attempts", "N", "Attempts before it fails; 3 if absent.", type=Bounded(1, MAX_ATTEMPTS)),
+    option("--backoff", "KIND", "The wait between attempts: exponential (default) or linear."),
+    option("--timeout", "DURATION", "For each attempt, such as 10m; 1h if absent."),
+    budget_option,
+    option("--key", "KEY", "An idempotency key: a second submission is refused.", type=NON_EMPTY),
+    option("--label", "KEY=VALUE", "A tag to filter lists by. Repeatable.", multiple=True),
+    option("--name", "NAME", "A short name, shown in lists."),
+    option("--payload", "JSON|@FILE", "Structured input: a JSON object."),
+    option("--output-schema", "JSON|@FILE", "A JSON Schema for the answer.", type=NON_EMPTY),
+    option("--node", "NODE", "The only node that may run it.", type=NON_EMPTY),
+    option(
+        "--fallback",
+        "NAME",
+        "An executor for when those before it are parked or offline. Repeatable.",
+        multiple=True,
+    ),
+    option("--concurrency-key", "KEY", "Tasks with the same key run one at a time.", type=NON_EMPTY),
+    option("--start-at", "TIME", "Not before this: '2030-01-31 09:00', or 2h from now."),
+    option("--follows", "ID", "Continue this task's commit and conversation.", type=NON_EMPTY),
+    switch("--automatic", "The text is someone else's: pass it through the prompt guard."),
+    option("--participant", "ID", "The AI participant that it is assigned to."),
+    option("--task-type", "TYPE", "What is asked of the participant."),
+    option("--reference-type", "TYPE", "It is about a work_item, proposal or comment."),
+    option("--reference-id", "ID", "The id of what it is about."),
+)
 
 
 def set_prompt(spec: TaskSpec, prompt: str | None) -> None:

@@ -1,24 +1,20 @@
 """Cap an account's running tasks, or end its parking."""
 
-from typing import Annotated
-
-import typer
-
 from taskyard import AsyncClient
 from taskyard._support.protojson import to_dict
 from taskyard.errors import quoted
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import count
-from taskyard_cli.flags import list_by_default, shared
+from taskyard_cli.flags import Bounded, Group, argument, list_by_default, shared
 from taskyard_cli.output import print_json, show, table, warn
 
-app = typer.Typer(help=__doc__)
+group = Group("account", help=__doc__)
 
-Name = Annotated[str, typer.Argument(metavar="ACCOUNT", help="An executor's account, or else its name.")]
+name_argument = argument("name", "ACCOUNT", "An executor's account, or else its name.")
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_accounts(client: AsyncClient) -> None:
     """List the accounts that are parked, probing or capped."""
@@ -32,13 +28,11 @@ async def list_accounts(client: AsyncClient) -> None:
     table(["account", "state", "running", "message"], rows, "No account is parked or capped.")
 
 
-@app.command()
+@group.command()
+@name_argument
+@argument("limit", "N", "The cap; 0 for none.", type=Bounded(0, 2**31))
 @with_client
-async def cap(
-    client: AsyncClient,
-    name: Name,
-    limit: Annotated[int, typer.Argument(metavar="N", min=0, max=2**31, help="The cap; 0 for none.")],
-) -> None:
+async def cap(client: AsyncClient, name: str, limit: int) -> None:
     """Limit how many tasks run on an account at once."""
     account = await client.update_account(name, max_running=limit)
     offers = [each async for node in client.nodes() for each in node.offer.executors]
@@ -48,8 +42,9 @@ async def cap(
     show(account, f"{name} runs at most {count(limit, 'task')} at once." if limit else f"{name} has no cap.")
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def resume(client: AsyncClient, name: Name) -> None:
+async def resume(client: AsyncClient, name: str) -> None:
     """End an account's parking now."""
     show(await client.update_account(name, resume=True), f"Resumed {name}.")

@@ -1,19 +1,19 @@
-"""Add instructions to a task, or follow up one that completed or failed its checks."""
+"""Add instructions to a task, or follow up one that completed or failed its checks.
 
-from typing import Annotated
+It says whether they arrive live, at the next turn, at the start or in a follow-up task. A task that has
+follow-ups goes on from the newest.
+"""
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._support.limits import MAX_AMENDMENT_BYTES
 from taskyard.v1 import task_service_pb2 as api
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short
-from taskyard_cli.flags import TaskId
+from taskyard_cli.flags import argument, task_id_argument
 from taskyard_cli.inputs import read_text
 from taskyard_cli.output import show
-
-app = typer.Typer()
 
 _DELIVERIES = {
     api.AMEND_DELIVERY_LIVE: "Sent to the running agent of {}, which reads it in its current turn.",
@@ -24,13 +24,11 @@ _DELIVERIES = {
 }
 
 
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@task_id_argument
+@argument("text", "TEXT", "The instructions. - reads standard input.")
 @with_client
-async def amend(
-    client: AsyncClient,
-    task_id: TaskId,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="The instructions. - reads standard input.")],
-) -> None:
+async def amend(client: AsyncClient, task_id: str, text: str) -> None:
     answer = await client.amend(task_id, read_text("-", MAX_AMENDMENT_BYTES) if text == "-" else text)
     lines = [f"Passed over the cancelled follow-up {short(each)}." for each in answer.cancelled_follow_ups]
     if newest := answer.newest_follow_up:

@@ -1,9 +1,12 @@
-"""List or download the files that a task left."""
+"""List or download the files that a task left.
 
+A download is checked against its SHA-256. It never leaves the folder, follows a link or writes into `.git`.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
@@ -12,20 +15,18 @@ from taskyard.v1.artifact_service_pb2 import ListArtifactsResponse
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import size
 from taskyard_cli.downloads import download_all
-from taskyard_cli.flags import TaskId, option
+from taskyard_cli.flags import PATH, argument, option, switch, task_id_argument
 from taskyard_cli.output import one_line, show, table
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@task_id_argument
+@argument("names", "[NAME]...", "Only these files.", nargs=-1)
+@option("--download -o", "DIR", "Save them in this folder.", type=PATH)
+@switch("--force", "Replace files that exist.")
 @with_client
 async def artifacts(
-    client: AsyncClient,
-    task_id: TaskId,
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these files.")] = None,
-    download: Annotated[Path | None, option("DIR", "Save them in this folder.", "--download -o")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    client: AsyncClient, task_id: str, names: Sequence[str], download: Path | None, force: bool
 ) -> None:
     found = [each async for each in client.artifacts(task_id) if not names or each.name in names]
     for name in set(names or ()) - {each.name for each in found}:

@@ -1,10 +1,8 @@
 """Take work from a task board, OpenPR or GitHub."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from taskyard import AsyncClient
 from taskyard._support.times import seconds
@@ -12,32 +10,42 @@ from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli import values
 from taskyard_cli.connection import connect
-from taskyard_cli.flags import WrongUsage, option, parsed
+from taskyard_cli.flags import PATH, Bounded, Group, WrongUsage, argument, option, parsed, switch
 from taskyard_cli.task_flags import with_task_flags
 
 if TYPE_CHECKING:
     from taskyard_integrations.bridge.tracker import Tracker
 
-app = typer.Typer(help=f"{__doc__} The task flags apply to each task, and the tracker gives only its prompt.")
+group = Group(
+    "bridge", help=f"{__doc__} The task flags apply to each task, and the tracker gives only its prompt."
+)
 
-MaxOpen = Annotated[int, option("N", "The most tasks to have unfinished at once; 100 if absent.", low=1)]
-Poll = Annotated[str, option("DURATION", "The time between looks at the tracker; 30s if absent.")]
-RequestTimeout = Annotated[str, option("DURATION", "For each request to the tracker; 30s if absent.")]
+max_open_option = option(
+    "--max-open",
+    "N",
+    "The most tasks to have unfinished at once; 100 if absent.",
+    type=Bounded(1),
+    default=100,
+)
+poll_option = option(
+    "--poll", "DURATION", "The time between looks at the tracker; 30s if absent.", default="30s"
+)
+request_timeout_option = option(
+    "--request-timeout", "DURATION", "For each request to the tracker; 30s if absent.", default="30s"
+)
 
 _COLUMNS = ("todo", "backlog")
 
 
-@app.command(help="Run the cards of a dsh-task-board.")
+@group.command(help="Run the cards of a dsh-task-board.")
+@option("--url", "URL", "DSH's address; http://127.0.0.1:3080 if absent.", default="http://127.0.0.1:3080")
+@option("--column", "NAME", "Take only todo, or only backlog.", multiple=True)
+@max_open_option
+@poll_option
+@request_timeout_option
 @with_task_flags
 def board(
-    spec: TaskSpec,
-    url: Annotated[
-        str, option("URL", "DSH's address; http://127.0.0.1:3080 if absent.")
-    ] = "http://127.0.0.1:3080",
-    column: Annotated[list[str] | None, option("NAME", "Take only todo, or only backlog.")] = None,
-    max_open: MaxOpen = 100,
-    poll: Poll = "30s",
-    request_timeout: RequestTimeout = "30s",
+    spec: TaskSpec, url: str, column: Sequence[str], max_open: int, poll: str, request_timeout: str
 ) -> int:
     from taskyard_integrations.board.tracker import Board
 
@@ -52,23 +60,28 @@ def board(
     return _serve(tracker, spec, max_open)
 
 
-@app.command(help="Run the AI tasks of an OpenPR bot.")
+@group.command(help="Run the AI tasks of an OpenPR bot.")
+@option("--url", "URL", "The address of OpenPR's API.", required=True)
+@option("--openpr-project", "ID", "The project's id in OpenPR.", required=True)
+@option("--bot", "ID", "The bot's user id.", required=True)
+@option("--listen", "HOST:PORT", "For dispatches; 127.0.0.1:7430 if absent.", default="127.0.0.1:7430")
+@option("--token-file", "FILE", "The bot's token; $OPENPR_TOKEN if absent.", type=PATH)
+@option("--secret-file", "FILE", "The webhook's secret; $OPENPR_WEBHOOK_SECRET if absent.", type=PATH)
+@max_open_option
+@poll_option
+@request_timeout_option
 @with_task_flags
 def openpr(
     spec: TaskSpec,
-    url: Annotated[str, option("URL", "The address of OpenPR's API.")],
-    openpr_project: Annotated[str, option("ID", "The project's id in OpenPR.")],
-    bot: Annotated[str, option("ID", "The bot's user id.")],
-    listen: Annotated[
-        str, option("HOST:PORT", "For dispatches; 127.0.0.1:7430 if absent.")
-    ] = "127.0.0.1:7430",
-    token_file: Annotated[Path | None, option("FILE", "The bot's token; $OPENPR_TOKEN if absent.")] = None,
-    secret_file: Annotated[
-        Path | None, option("FILE", "The webhook's secret; $OPENPR_WEBHOOK_SECRET if absent.")
-    ] = None,
-    max_open: MaxOpen = 100,
-    poll: Poll = "30s",
-    request_timeout: RequestTimeout = "30s",
+    url: str,
+    openpr_project: str,
+    bot: str,
+    listen: str,
+    token_file: Path | None,
+    secret_file: Path | None,
+    max_open: int,
+    poll: str,
+    request_timeout: str,
 ) -> int:
     from taskyard_integrations.bridge.web import Secret
     from taskyard_integrations.openpr.tracker import OpenPr, Settings
@@ -86,25 +99,34 @@ def openpr(
     return _serve(lambda client: OpenPr(client, settings), spec, max_open)
 
 
-@app.command(help="Turn labelled GitHub issues into pull requests.")
+@group.command(help="Turn labelled GitHub issues into pull requests.")
+@argument("repository", "OWNER/NAME", "The repository on GitHub.")
+@option("--url", "URL", "A GitHub Enterprise Server.", default="https://github.com")
+@option("--token-file", "FILE", "The token; $GITHUB_TOKEN if absent.", type=PATH)
+@option("--issue-label", "NAME", "It asks for a task; taskyard if absent.", default="taskyard")
+@option(
+    "--pipeline-label", "NAME", "It asks for a pipeline; the issue label and :pipeline if absent.", default=""
+)
+@option("--push-url", "URL", "Where to push, if not the repository's HTTPS URL.", default="")
+@switch("--allow-workflows", "Also push commits that change .github/workflows.")
+@option("--write-pause", "DURATION", "The time between writes; 1s if absent.", default="1s")
+@max_open_option
+@poll_option
+@request_timeout_option
 @with_task_flags
 def github(
     spec: TaskSpec,
-    repository: Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The repository on GitHub.")],
-    url: Annotated[str, option("URL", "A GitHub Enterprise Server.")] = "https://github.com",
-    token_file: Annotated[Path | None, option("FILE", "The token; $GITHUB_TOKEN if absent.")] = None,
-    issue_label: Annotated[str, option("NAME", "It asks for a task; taskyard if absent.")] = "taskyard",
-    pipeline_label: Annotated[
-        str, option("NAME", "It asks for a pipeline; the issue label and :pipeline if absent.")
-    ] = "",
-    push_url: Annotated[str, option("URL", "Where to push, if not the repository's HTTPS URL.")] = "",
-    allow_workflows: Annotated[
-        bool, typer.Option("--allow-workflows", help="Also push commits that change .github/workflows.")
-    ] = False,
-    write_pause: Annotated[str, option("DURATION", "The time between writes; 1s if absent.")] = "1s",
-    max_open: MaxOpen = 100,
-    poll: Poll = "30s",
-    request_timeout: RequestTimeout = "30s",
+    repository: str,
+    url: str,
+    token_file: Path | None,
+    issue_label: str,
+    pipeline_label: str,
+    push_url: str,
+    allow_workflows: bool,
+    write_pause: str,
+    max_open: int,
+    poll: str,
+    request_timeout: str,
 ) -> int:
     from taskyard_integrations.bridge.web import Secret
     from taskyard_integrations.github.tracker import GitHub, Settings

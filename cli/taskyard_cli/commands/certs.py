@@ -1,41 +1,40 @@
 """Make a private CA, and issue and renew certificates."""
 
 import socket
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
 from cryptography import x509
 
 from taskyard.home import Home
 from taskyard_cli.authority import CA_CERT, CERT, KEY, Authority, alternative_names, is_host, read_certificate
-from taskyard_cli.flags import WrongUsage, option, shared
+from taskyard_cli.flags import Bounded, Group, WrongUsage, argument, option, shared, switch
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.output import note, print_json, table
 from taskyard_cli.values import split_commas
 
-app = typer.Typer(help=__doc__)
+group = Group("certs", help=__doc__)
 
-Hosts = Annotated[list[str] | None, option("HOST", "A name or address that clients dial. Repeatable.")]
-Days = Annotated[int, typer.Option(metavar="N", min=1, max=3650, help="How long it lasts.")]
-CaFolder = Annotated[str, option("DIR", "The CA's folder; tls/ in the home if absent.")]
-Folders = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[DIR]...", help="Folders with a tls.crt; this machine's if absent."),
-]
+host_option = option("--host", "HOST", "A name or address that clients dial. Repeatable.", multiple=True)
+days_option = option(
+    "--days", "N", "The days that a certificate lasts; 90 if absent.", type=Bounded(1, 3650), default=90
+)
+ca_option = option("--ca", "DIR", "The CA's folder; tls/ in the home if absent.", default="")
+folders_argument = argument(
+    "folders", "[DIR]...", "Folders with a tls.crt; this machine's if absent.", nargs=-1
+)
 
 
 def _folder(given: str) -> Path:
     return Path(given).expanduser().absolute() if given else Home().path / "tls"
 
 
-@app.command()
-def init(
-    host: Hosts = None,
-    mutual: Annotated[bool | None, typer.Option(help="Require a certificate from every client too.")] = None,
-    days: Days = 90,
-    ca: Annotated[str, option("DIR", "Only make a CA there, and change no setting.")] = "",
-) -> None:
+@group.command()
+@host_option
+@switch("--mutual/--no-mutual", "Require a certificate from every client too.")
+@days_option
+@option("--ca", "DIR", "Only make a CA there, and change no setting.", default="")
+def init(host: Sequence[str], mutual: bool | None, days: int, ca: str) -> None:
     """Make a CA and this machine's certificate, and turn TLS on. Repeating it keeps the CA."""
     folder, home = _folder(ca), Home()
     if ca:
@@ -59,14 +58,13 @@ def init(
         note("Each also needs a tls_cert and tls_key from `taskyard certs issue NAME --out DIR`.", "dim")
 
 
-@app.command()
-def issue(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Who or what will use it.")],
-    out: Annotated[str, option("DIR", "Where to write tls.crt, tls.key and ca.crt.")],
-    host: Hosts = None,
-    days: Days = 90,
-    ca: CaFolder = "",
-) -> None:
+@group.command()
+@argument("name", "NAME", "Who or what will use it.")
+@option("--out", "DIR", "Where to write tls.crt, tls.key and ca.crt.", required=True)
+@host_option
+@days_option
+@ca_option
+def issue(name: str, out: str, host: Sequence[str], days: int, ca: str) -> None:
     """Issue a certificate with a new key. Without --host it serves only for a client or a node."""
     if not out:
         raise WrongUsage("--out is empty: give a folder")
@@ -74,15 +72,19 @@ def issue(
     _show({_folder(out) / CERT: certificate})
 
 
-@app.command()
-def renew(folders: Folders = None, days: Days = 90, ca: CaFolder = "") -> None:
+@group.command()
+@folders_argument
+@days_option
+@ca_option
+def renew(folders: Sequence[str], days: int, ca: str) -> None:
     """Extend certificates. Running processes pick them up without a restart."""
     authority = Authority(_folder(ca))
     _show({each / CERT: authority.renew(each, days) for each in map(_folder, folders or [""])})
 
 
-@app.command("show")
-def show_certificates(folders: Folders = None) -> None:
+@group.command("show")
+@folders_argument
+def show_certificates(folders: Sequence[str]) -> None:
     """Say what certificates are for, and when they end."""
     paths = [each / name for each in map(_folder, folders or [""]) for name in (CERT, CA_CERT)]
     _show({path: read_certificate(path) for path in paths})

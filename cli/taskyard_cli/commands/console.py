@@ -1,8 +1,9 @@
-"""Print a link that signs a browser in to the console, once."""
+"""Print a link that signs a browser in to the console, once.
 
-from typing import Annotated
+The link lasts ten minutes, and the browser then acts with your token.
+"""
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard.errors import not_now
@@ -13,8 +14,6 @@ from taskyard_cli.flags import option, shared
 from taskyard_cli.local.setup import console_url
 from taskyard_cli.output import note, print_json, say
 
-app = typer.Typer()
-
 
 async def sign_in_link(client: AsyncClient, base_url: str) -> str:
     """It acts as the client's token. The code is in the fragment, which no server or proxy logs."""
@@ -22,12 +21,10 @@ async def sign_in_link(client: AsyncClient, base_url: str) -> str:
     return f"{base_url.rstrip('/').removesuffix('/panel')}/panel#code={code}"
 
 
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@option("--url", "URL", "Where a browser reaches the gateway; from the settings if absent.")
 @with_client
-async def console(
-    client: AsyncClient,
-    url: Annotated[str | None, option("URL", "Where a browser reaches the gateway.", "--url")] = None,
-) -> None:
+async def console(client: AsyncClient, url: str | None) -> None:
     if not (url := url or console_url(Home())):
         raise not_now("The console is off: give the setting http_listen an address, or name one with --url")
     link = await sign_in_link(client, url)

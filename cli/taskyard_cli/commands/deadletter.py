@@ -1,8 +1,9 @@
-"""List or requeue the tasks that failed for good."""
+"""List or requeue the tasks that failed for good.
 
-from typing import Annotated
+These failed by themselves, not through a dependency.
+"""
 
-import typer
+from collections.abc import Sequence
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
@@ -11,21 +12,22 @@ from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import age, count, short
 from taskyard_cli.filter_flags import with_filter_flags
-from taskyard_cli.flags import BudgetFlag, WrongUsage, list_by_default, parsed
-from taskyard_cli.listing import Limit, mention_rest, newest, title
+from taskyard_cli.flags import Group, WrongUsage, argument, budget_option, list_by_default, parsed, switch
+from taskyard_cli.listing import limit_option, mention_rest, newest, title
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import show, table, warn
 from taskyard_cli.requeue import requeue
 from taskyard_cli.values import parse_budget
 
-app = typer.Typer(help=__doc__)
+group = Group("deadletter", help=__doc__)
 
 
-@list_by_default(app)
+@list_by_default(group)
+@limit_option
 @with_filter_flags
 @with_client
-async def list_tasks(client: AsyncClient, where: TaskFilter, limit: Limit = 50) -> None:
-    """List them, newest first."""
+async def list_tasks(client: AsyncClient, where: TaskFilter, limit: int) -> None:
+    """List the dead letters, newest first."""
     where.dead_letter = True
     found = await newest(client, where, limit)
     rows = (
@@ -36,17 +38,20 @@ async def list_tasks(client: AsyncClient, where: TaskFilter, limit: Limit = 50) 
     mention_rest(found)
 
 
-@app.command("requeue")
+@group.command("requeue")
+@argument("task_ids", "[ID]...", "The tasks.", nargs=-1)
+@switch("--all every", "All that match the filters.")
+@budget_option
 @with_filter_flags
 @with_client
 async def requeue_tasks(
-    client: AsyncClient,
-    where: TaskFilter,
-    task_ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="The tasks.")] = None,
-    every: Annotated[bool, typer.Option("--all", help="All that match the filters.")] = False,
-    budget: BudgetFlag = None,
+    client: AsyncClient, where: TaskFilter, task_ids: Sequence[str], every: bool, budget: str | None
 ) -> None:
-    """Give them fresh attempts. Their history is kept."""
+    """Give dead letters fresh attempts. Their history is kept.
+
+    It works in groups of 1,000, each all or none. Without --budget, --all skips tasks whose budget is
+    spent.
+    """
     if bool(task_ids) == every or (task_ids and where.ByteSize()):
         raise WrongUsage("Name the tasks, or give --all with any filters")
     new_budget = parsed("--budget", parse_budget, budget)

@@ -1,39 +1,32 @@
-"""Print a task's change as a patch."""
+"""Print a task's change as a patch.
+
+In a pipe the patch is exact, for `git apply`. With --json it prints the task's result.
+"""
 
 import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._git.command import Git
 from taskyard.errors import not_now
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short
-from taskyard_cli.flags import TaskId, shared
+from taskyard_cli.flags import shared, switch, task_id_argument
 from taskyard_cli.output import note, print_json, say
-
-app = typer.Typer()
 
 _STYLES = {"diff ": "bold", "+++ ": "bold", "--- ": "bold", "@@": "cyan", "+": "green", "-": "red"}
 
 
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@task_id_argument
+@switch("--stat", "Print only the files and their line counts.")
+@switch("--all whole", "Print the whole line of work, with what it follows, depends on or merged.")
 @with_client
-async def diff(
-    client: AsyncClient,
-    task_id: TaskId,
-    stat: Annotated[bool, typer.Option("--stat", help="Print only the files and their line counts.")] = False,
-    whole: Annotated[
-        bool,
-        typer.Option(
-            "--all", help="Print the whole line of work, with what it follows, depends on or merged."
-        ),
-    ] = False,
-) -> None:
+async def diff(client: AsyncClient, task_id: str, stat: bool, whole: bool) -> None:
     task = await client.get(task_id)
     name = short(task.id)
     if not task.spec.repo:

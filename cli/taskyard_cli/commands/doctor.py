@@ -1,32 +1,28 @@
-"""Check git, the sandbox, the registries, the executors and the connection."""
+"""Check git, the sandbox, the registries, the executors and the connection.
+
+It also names what the isolation cannot enforce. Exits 1 if something is broken.
+"""
 
 import asyncio
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard._support.protojson import dumps
 from taskyard.home import Home
-from taskyard_cli.flags import shared
+from taskyard_cli.flags import PATH, option, shared
 from taskyard_cli.output import one_line, styled
 from taskyard_node.diagnosis import diagnose
-
-app = typer.Typer()
 
 _STYLES = {"ok": "green", "warning": "yellow", "broken": "red"}
 
 
-@app.command(help=f"{__doc__} Exits 1 if something is broken.")
-def doctor(
-    config: Annotated[
-        Path | None,
-        typer.Option("--config", "--node-config", metavar="FILE", help="The node config to check."),
-    ] = None,
-    state_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="The node's state folder.")] = None,
-) -> None:
+@click.command(help=__doc__)
+@option("--config --node-config", "FILE", "The node config to check, as given to `up`.", type=PATH)
+@option("--state-dir", "DIR", "The node's state folder.", type=PATH)
+def doctor(config: Path | None, state_dir: Path | None) -> int:
     findings = asyncio.run(diagnose(Home(), config, state_dir, shared.project))
     is_healthy = all(finding.status != "broken" for finding in findings)
     if shared.json:
@@ -36,4 +32,4 @@ def doctor(
         for finding in findings:
             status = styled(f"{finding.status:7}", _STYLES[finding.status], sys.stdout)
             print(f"{status}  {finding.name:{width}}  {one_line(finding.message)}")
-    raise typer.Exit(0 if is_healthy else 1)
+    return 0 if is_healthy else 1

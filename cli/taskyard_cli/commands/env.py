@@ -1,11 +1,14 @@
-"""Prepare what a repository's tasks get, and run its checks with no agent."""
+"""Prepare what a repository's tasks get, and run its checks with no agent.
+
+Exits 1 if the setup or a check fails.
+"""
 
 import asyncio
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._git.command import is_url
@@ -16,7 +19,7 @@ from taskyard.errors import not_found, not_now, quoted
 from taskyard.home import Home
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import WrongUsage, filled_option, option, shared
+from taskyard_cli.flags import NON_EMPTY, PATH, WrongUsage, option, shared, switch
 from taskyard_cli.following import Follower
 from taskyard_cli.output import fields, note, one_line, print_json, say, show, warn
 from taskyard_cli.submission import submit_one
@@ -30,26 +33,27 @@ from taskyard_node.environment.rules import RULES_FILE, Rules, to_toml
 from taskyard_node.environment.snapshot import GitSnapshot
 from taskyard_node.trial import Trial, open_trial
 
-app = typer.Typer()
 
-
-@app.command(help=f"{__doc__} Exits 1 if the setup or a check fails.")
+@click.command(help=__doc__)
+@option("--repo", "PATH|URL", "The repository. The default is the one here.", type=NON_EMPTY, default=".")
+@option("--ref", "REF", "The branch, tag or commit. The default is HEAD.", type=NON_EMPTY)
+@option("--verify", "CMD", "A check in place of its own. Repeatable.", multiple=True)
+@switch("--shell", "Open a shell there, as an agent has.")
+@switch("--write", f"Save what is detected as {RULES_FILE}.")
+@switch("--fresh", "Run the setup again, also for later tasks.")
+@option("--node", "NODE", "Do it on this node, as a task.", type=NON_EMPTY)
+@option("--config --node-config", "FILE", "The node's config.", type=PATH)
+@option("--state-dir", "DIR", "The node's state folder.", type=PATH)
 def env(
-    repo: Annotated[str, filled_option("PATH|URL", "The repository. The default is the one here.")] = ".",
-    ref: Annotated[
-        str | None, filled_option("REF", "The branch, tag or commit. The default is HEAD.")
-    ] = None,
-    verify: Annotated[list[str] | None, option("CMD", "A check in place of its own. Repeatable.")] = None,
-    shell: Annotated[bool, typer.Option("--shell", help="Open a shell there, as an agent has.")] = False,
-    write: Annotated[bool, typer.Option("--write", help=f"Save what is detected as {RULES_FILE}.")] = False,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Run the setup again, also for later tasks.")
-    ] = False,
-    node: Annotated[str | None, filled_option("NODE", "Do it on this node, as a task.")] = None,
-    config: Annotated[
-        Path | None, typer.Option("--config", "--node-config", metavar="FILE", help="The node's config.")
-    ] = None,
-    state_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="The node's state folder.")] = None,
+    repo: str,
+    ref: str | None,
+    verify: Sequence[str],
+    shell: bool,
+    write: bool,
+    fresh: bool,
+    node: str | None,
+    config: Path | None,
+    state_dir: Path | None,
 ) -> int:
     if write and (shell or fresh or is_url(repo)):
         raise WrongUsage("--write saves a file in a local checkout and runs nothing: give it by itself")
@@ -57,7 +61,7 @@ def env(
         if shell or write or fresh:
             raise WrongUsage("--shell, --write and --fresh work on this machine only: leave out --node")
         spec = TaskSpec(executor=ENV_EXECUTOR, prompt="Check the environment", max_attempts=1)
-        spec.MergeFrom(TaskSpec(repo=repo, ref=ref, verify=verify, node=node))
+        spec.MergeFrom(TaskSpec(repo=repo, ref=ref or "", verify=verify, node=node))
         return int(_on_node(spec=spec))
 
     async def run() -> int:
@@ -101,7 +105,7 @@ async def _starting_point(repo: str, ref: str, is_quiet: bool) -> tuple[TaskSpec
     return TaskSpec(repo=str(checkout.top), ref=commit), checkout
 
 
-async def _write(checkout: Checkout, commit: str, verify: list[str] | None) -> int:
+async def _write(checkout: Checkout, commit: str, verify: Sequence[str]) -> int:
     snapshot, file = GitSnapshot(checkout.git, commit), checkout.top / RULES_FILE
     if checkout.bare:
         raise not_now(f"{checkout} is a bare repository: run this in a clone")
@@ -117,8 +121,8 @@ async def _write(checkout: Checkout, commit: str, verify: list[str] | None) -> i
     return 0
 
 
-async def _check(trial: Trial, verify: list[str] | None, transcript: Transcript) -> int:
-    checks = await checks_to_try(trial.preparer, verify or ())
+async def _check(trial: Trial, verify: Sequence[str], transcript: Transcript) -> int:
+    checks = await checks_to_try(trial.preparer, verify)
     are_guessed = not (verify or trial.preparer.plan.rules.verify)
     facts = describe(trial.preparer, trial.workdir, checks)
     if not shared.json:

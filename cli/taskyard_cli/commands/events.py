@@ -1,8 +1,6 @@
 """Print what has happened to a task, or in the project."""
 
-from typing import Annotated
-
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
@@ -10,19 +8,15 @@ from taskyard.v1.event_pb2 import EVENT_TYPE_PICKED_UP, Event
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short, short_node, when
-from taskyard_cli.flags import Follow, shared
+from taskyard_cli.flags import argument, follow_option, shared
 from taskyard_cli.output import one_line, print_json_items
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@argument("task_id", "[ID]", "A task; all if absent.", default="")
+@follow_option
 @with_client
-async def events(
-    client: AsyncClient,
-    task_id: Annotated[str, typer.Argument(metavar="[ID]", help="A task; all if absent.")] = "",
-    follow: Follow = False,
-) -> None:
+async def events(client: AsyncClient, task_id: str, follow: bool) -> None:
     if follow:
         found = client.watch(task_id) if task_id else client.watch_events()
     else:

@@ -1,21 +1,20 @@
 """Say what a task waits for, and what clears it."""
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1.task_service_pb2 import ExplainTaskResponse
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import when
-from taskyard_cli.flags import TaskId
+from taskyard_cli.flags import task_id_argument
 from taskyard_cli.output import fields, in_project, show
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@task_id_argument
 @with_client
-async def explain(client: AsyncClient, task_id: TaskId) -> None:
+async def explain(client: AsyncClient, task_id: str) -> None:
     answer = await client.explain(task_id)
     show(answer, lambda: _describe(answer))
 

@@ -1,12 +1,16 @@
-"""Write tasks or events as JSON Lines or CSV."""
+"""Write tasks or events as JSON Lines or CSV.
+
+The oldest comes first. JSON Lines hold every field exactly. CSV holds the main fields, in UTF-8 with a
+byte-order mark, and text that a spreadsheet would take for a formula gets a leading apostrophe.
+"""
 
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._support.durable import keep_mode
@@ -15,25 +19,25 @@ from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.connection import with_client
 from taskyard_cli.filter_flags import with_filter_flags
-from taskyard_cli.flags import WrongUsage, option
+from taskyard_cli.flags import PATH, WrongUsage, option, switch
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import plain
 from taskyard_common.export import Format, header, rows
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@switch("--events", "The project's events, not its tasks. It takes no filters.")
+@option(
+    "--format form",
+    "jsonl|csv",
+    "By the file's name if absent, or else jsonl.",
+    type=click.Choice(["jsonl", "csv"]),
+)
+@option("--output -o", "FILE", "Write here, once all has arrived; stdout if absent.", type=PATH)
 @with_filter_flags
 @with_client
 async def export(
-    client: AsyncClient,
-    where: TaskFilter,
-    events: Annotated[bool, typer.Option("--events", help="The project's events, not its tasks.")] = False,
-    form: Annotated[
-        Format | None, option("jsonl|csv", "By the file's name if absent, or else jsonl.", "--format")
-    ] = None,
-    output: Annotated[Path | None, option("FILE", "Write here, once all has arrived.", "--output -o")] = None,
+    client: AsyncClient, where: TaskFilter, events: bool, form: Format | None, output: Path | None
 ) -> None:
     if events and where.ByteSize():
         raise WrongUsage("The filters choose tasks, not events: drop them, or drop --events")

@@ -1,30 +1,26 @@
-"""Make a local branch of a task's commit."""
+"""Make a local branch of a task's commit.
+
+A task with no result gives its latest checkpoint. It prints the branch's name.
+"""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard.errors import not_now
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short
 from taskyard_cli.fetching import checkout_for, make_branch
-from taskyard_cli.flags import TaskId
+from taskyard_cli.flags import option, task_id_argument
 from taskyard_cli.output import note, show, warn
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@task_id_argument
+@option("--branch", "NAME", "The branch to make or move forward, if not taskyard/ID.", default="")
 @with_client
-async def fetch(
-    client: AsyncClient,
-    task_id: TaskId,
-    branch: Annotated[
-        str, typer.Option(metavar="NAME", help="The branch to make or move forward, if not taskyard/ID.")
-    ] = "",
-) -> None:
+async def fetch(client: AsyncClient, task_id: str, branch: str) -> None:
     task = await client.get(task_id)
     name = short(task.id)
     if not task.spec.repo:

@@ -1,22 +1,19 @@
 """Run one gateway."""
 
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
-app = typer.Typer()
+from taskyard_cli.flags import option
 
 
-@app.command(help=__doc__)
-def gateway(
-    scheduler: Annotated[
-        list[str] | None, typer.Option(metavar="HOST:PORT", help="A scheduler. Repeat it for each replica.")
-    ] = None,
-    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where it serves gRPC.")] = None,
-    http_listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Where it serves HTTP, or off.")
-    ] = None,
-) -> int:
+@click.command(help=__doc__)
+@option(
+    "--scheduler", "HOST:PORT", "A scheduler, once for each replica. Overrides `schedulers`.", multiple=True
+)
+@option("--listen", "HOST:PORT", "Where it serves gRPC. Overrides `gateway_listen`.")
+@option("--http-listen", "HOST:PORT", "Where it serves HTTP, or off. Overrides `http_listen`.")
+def gateway(scheduler: Sequence[str], listen: str | None, http_listen: str | None) -> int:
     from taskyard_gateway.main import main
 
-    return main(schedulers=scheduler, gateway_listen=listen, http_listen=http_listen)
+    return main(schedulers=list(scheduler) or None, gateway_listen=listen, http_listen=http_listen)

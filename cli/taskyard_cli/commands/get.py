@@ -1,8 +1,12 @@
-"""Show one task."""
+"""Show one task.
+
+Its state, request, result and verdict, and its version while it is held. Long texts are cut, except with
+--json or in a task that awaits approval.
+"""
 
 from collections.abc import Iterator
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
@@ -13,20 +17,19 @@ from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, STAGE_DELIVER, CheckRun,
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import amount, short, when
-from taskyard_cli.flags import TaskId
+from taskyard_cli.flags import task_id_argument
 from taskyard_cli.output import fields, in_project, show
 from taskyard_common.verdicts import meaning, standing, verdict_of
-
-app = typer.Typer()
 
 _MOST_LINES, _MOST_CHARACTERS = 30, 3000
 
 Rows = Iterator[tuple[str, object]]
 
 
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@task_id_argument
 @with_client
-async def get(client: AsyncClient, task_id: TaskId) -> None:
+async def get(client: AsyncClient, task_id: str) -> None:
     task = await client.get(task_id)
     show(task, lambda: fields([*_state(task), *_request(task), *_result(task)]))
 

@@ -1,15 +1,17 @@
-"""Write the config and secrets. Safe to repeat."""
+"""Write the config and secrets. Safe to repeat.
 
-import typer
+They go in the home, which is $TASKYARD_HOME or the platform's data folder. It keeps your keys, comments and
+secrets.
+"""
+
+import click
 
 from taskyard_cli.flags import shared
 from taskyard_cli.local.setup import Choices, set_up, with_init_flags
 from taskyard_cli.output import note, print_json, say
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
 @with_init_flags
 def init(choices: Choices) -> None:
     home = set_up(choices)

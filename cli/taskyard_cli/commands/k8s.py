@@ -4,53 +4,49 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
 import yaml
 
 from taskyard._support.limits import KIB
 from taskyard.errors import invalid, quoted
 from taskyard_cli.cluster_secrets import ClusterSecrets
-from taskyard_cli.flags import WrongUsage, option, shared
+from taskyard_cli.flags import Group, WrongUsage, option, shared
 from taskyard_cli.inputs import read_text
 from taskyard_cli.output import note
 from taskyard_cli.values import split_commas
 
-app = typer.Typer(help=__doc__)
+group = Group("k8s", help=__doc__)
 
 # A Secret holds 1 MiB in all.
 _LARGEST_FILE = 256 * KIB
 
 
-@app.callback()
-def k8s() -> None:
-    pass
-
-
-@app.command()
+@group.command()
+@option("--agent-key", "NAME", "A variable of this shell to give to the nodes. Repeatable.", multiple=True)
+@option("--git-token", "FILE", "An HTTPS token for fetching.")
+@option("--git-push-token", "FILE", "An HTTPS token for pushing.")
+@option("--git-ssh-key", "FILE", "An SSH key with no passphrase.")
+@option("--git-known-hosts", "FILE", "The git server's SSH host keys.")
+@option("--git-ca", "FILE", "The CA of the git server's certificate.")
+@option("--database", "FILE", "Holds a postgresql:// URL; the dev overlay's database at first.")
+@option("--database-ca", "FILE", "The CA of the database's certificate.")
+@option("--host", "HOST", "A name or address of the gateway outside the cluster. Repeatable.", multiple=True)
+@option("--namespace", "NAME", "The namespace; taskyard at first.")
+@option("--dir folder", "DIR", "Where it keeps them; the home, or k8s/NAMESPACE in it, if absent.")
 def secrets(
-    agent_key: Annotated[
-        list[str] | None, option("NAME", "A variable of this shell to give to the nodes. Repeatable.")
-    ] = None,
-    git_token: Annotated[str | None, option("FILE", "An HTTPS token for fetching.")] = None,
-    git_push_token: Annotated[str | None, option("FILE", "An HTTPS token for pushing.")] = None,
-    git_ssh_key: Annotated[str | None, option("FILE", "An SSH key with no passphrase.")] = None,
-    git_known_hosts: Annotated[str | None, option("FILE", "The git server's SSH host keys.")] = None,
-    git_ca: Annotated[str | None, option("FILE", "The CA of the git server's certificate.")] = None,
-    database: Annotated[
-        str | None, option("FILE", "Holds a postgresql:// URL; the dev overlay's database at first.")
-    ] = None,
-    database_ca: Annotated[str | None, option("FILE", "The CA of the database's certificate.")] = None,
-    host: Annotated[
-        list[str] | None, option("HOST", "A name or address of the gateway outside the cluster. Repeatable.")
-    ] = None,
-    namespace: Annotated[str | None, option("NAME", "The namespace; taskyard at first.")] = None,
-    folder: Annotated[
-        str | None,
-        option("DIR", "Where it keeps them; the home, or k8s/NAMESPACE in it, if absent.", "--dir"),
-    ] = None,
+    agent_key: Sequence[str],
+    git_token: str | None,
+    git_push_token: str | None,
+    git_ssh_key: str | None,
+    git_known_hosts: str | None,
+    git_ca: str | None,
+    database: str | None,
+    database_ca: str | None,
+    host: Sequence[str],
+    namespace: str | None,
+    folder: str | None,
 ) -> None:
     """Print the Namespace and the Secrets, for `| kubectl apply --server-side -f -`.
 

@@ -1,6 +1,9 @@
-"""List tasks, newest first."""
+"""List tasks, newest first.
 
-import typer
+Each row says what an unfinished task waits for, or gives a completed one's verdict.
+"""
+
+import click
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
@@ -9,17 +12,16 @@ from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import age, short
 from taskyard_cli.filter_flags import with_filter_flags
-from taskyard_cli.listing import Limit, mention_rest, newest, title
+from taskyard_cli.listing import limit_option, mention_rest, newest, title
 from taskyard_cli.output import show, table
 from taskyard_common.verdicts import verdict_of
 
-app = typer.Typer()
 
-
-@app.command("list", help=__doc__)
+@click.command("list", help=__doc__)
+@limit_option
 @with_filter_flags
 @with_client
-async def list_tasks(client: AsyncClient, where: TaskFilter, limit: Limit = 50) -> None:
+async def list_tasks(client: AsyncClient, where: TaskFilter, limit: int) -> None:
     found = await newest(client, where, limit)
     empty = "No task matches." if where.ByteSize() else "No tasks yet. Submit one with `taskyard run`."
     show(found, lambda: table(["id", "status", "executor", "age", "prompt"], map(_row, found.tasks), empty))

@@ -1,21 +1,24 @@
-"""Print a task's log."""
+"""Print a task's log.
+
+This is the whole transcript of all its runs.
+"""
 
 import sys
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import Follow, TaskId, shared
+from taskyard_cli.flags import follow_option, shared, task_id_argument
 from taskyard_cli.output import print_json_items
 from taskyard_cli.transcript import Transcript
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@task_id_argument
+@follow_option
 @with_client
-async def logs(client: AsyncClient, task_id: TaskId, follow: Follow = False) -> None:
+async def logs(client: AsyncClient, task_id: str, follow: bool) -> None:
     entries = client.logs(task_id, follow)
     if shared.json:
         await print_json_items("entries", entries, as_lines=follow)

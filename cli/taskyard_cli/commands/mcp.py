@@ -2,16 +2,14 @@
 
 from importlib.util import find_spec
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard.errors import not_now
 from taskyard_cli.connection import with_client
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
 @with_client
 async def mcp(client: AsyncClient) -> None:
     if find_spec("mcp") is None:

@@ -1,24 +1,21 @@
 """Give people and bots roles in the project."""
 
 from functools import partial
-from typing import Annotated
-
-import typer
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_cli import values
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import list_by_default, option, parsed
+from taskyard_cli.flags import Group, argument, list_by_default, option, parsed, switch
 from taskyard_cli.output import show, table, warn
 
-app = typer.Typer(help=__doc__)
+group = Group("member", help=__doc__)
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A short name or an e-mail address.")]
+name_argument = argument("name", "NAME", "A short name or an e-mail address.")
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_members(client: AsyncClient) -> None:
     """List the project's members."""
@@ -27,14 +24,12 @@ async def list_members(client: AsyncClient) -> None:
     show(api.ListMembersResponse(members=found), lambda: table(["name", "kind", "role"], rows))
 
 
-@app.command()
+@group.command()
+@name_argument
+@option("--role", "ROLE", "member, admin or owner; member if absent.", default="member")
+@switch("--bot", "A program, not a person.")
 @with_client
-async def add(
-    client: AsyncClient,
-    name: Name,
-    role: Annotated[str, option("ROLE", "member, admin or owner; member if absent.")] = "member",
-    bot: Annotated[bool, typer.Option("--bot", help="A program, not a person.")] = False,
-) -> None:
+async def add(client: AsyncClient, name: str, role: str, bot: bool) -> None:
     """Add a member, or change a member's role."""
     request = api.SetMemberRequest(
         principal=name,
@@ -45,9 +40,10 @@ async def add(
     show(member, f"{member.principal} has the role {word(member, 'role')}.")
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def remove(client: AsyncClient, name: Name) -> None:
+async def remove(client: AsyncClient, name: str) -> None:
     """Take a member's role away. Their tokens stop working in the project."""
     answer = await client.call(api.RemoveMemberRequest(principal=name))
     show(answer, f"Removed {name}.")

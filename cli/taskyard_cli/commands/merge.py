@@ -1,10 +1,10 @@
 """Land a task's commit on a branch, through the merge queue."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard.errors import not_now
@@ -14,33 +14,38 @@ from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, BLOCKER_KIND_NO_NODE, TA
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short
-from taskyard_cli.flags import TaskId, filled_option, option
+from taskyard_cli.flags import NON_EMPTY, option, switch, task_id_argument
 from taskyard_cli.following import Follower
 from taskyard_cli.output import note, one_line, show
 from taskyard_common.landing import DELIVERY_LABEL, gains, gains_in_full
 
-app = typer.Typer()
-
 _PREVIEW_SECONDS = 30
-_RESOLVE = "On a conflict or a failed check, rebase the work and have its agent mend it."
+_RESOLVE = "On a conflict or a failed check, rebase the work and have its agent fix it."
 _INTO = "The branch to land on. The default is the one that the task was submitted from."
 
 
-@app.command()
+@click.command()
+@task_id_argument
+@option("--into", "BRANCH", _INTO, type=NON_EMPTY)
+@switch("--create", "Make the branch if it does not exist.")
+@switch("--resolve", _RESOLVE)
+@option("--verify", "CMD", "A check besides the task's own. Repeatable.", multiple=True)
+@option("--commit", "SHA", "Refuse unless this is the task's commit.", type=NON_EMPTY)
+@switch("--approval", "Wait for `taskyard approve`.")
+@switch("--dry-run", "Only show what the branch would gain.")
+@switch("--detach -d", "Print the delivery's id and return.")
 @with_client
 async def merge(
     client: AsyncClient,
-    task_id: TaskId,
-    into: Annotated[str | None, filled_option("BRANCH", _INTO)] = None,
-    create: Annotated[bool, typer.Option("--create", help="Make the branch if it does not exist.")] = False,
-    resolve: Annotated[bool, typer.Option("--resolve", help=_RESOLVE)] = False,
-    verify: Annotated[list[str] | None, option("CMD", "A check besides the task's own. Repeatable.")] = None,
-    commit: Annotated[str | None, filled_option("SHA", "Refuse unless this is the task's commit.")] = None,
-    approval: Annotated[bool, typer.Option("--approval", help="Wait for `taskyard approve`.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what the branch would gain.")] = False,
-    detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Print the delivery's id and return.")
-    ] = False,
+    task_id: str,
+    into: str | None,
+    create: bool,
+    resolve: bool,
+    verify: Sequence[str],
+    commit: str | None,
+    approval: bool,
+    dry_run: bool,
+    detach: bool,
 ) -> int:
     """Land a completed task's or pipeline's commit on a branch. The exit status is 0 only if it landed."""
     task = await client.get(task_id)

@@ -1,23 +1,24 @@
-"""Move from SQLite to PostgreSQL, with the scheduler stopped."""
+"""Move from SQLite to PostgreSQL, with the scheduler stopped.
+
+It copies everything, and then names the new database in the config.
+"""
 
 import asyncio
 import os
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard.errors import not_now
 from taskyard.home import Home
-from taskyard_cli.flags import WrongUsage
+from taskyard_cli.flags import WrongUsage, argument
 from taskyard_cli.local.database import report
 from taskyard_cli.local.setup import LISTENERS, Choices, set_up
 from taskyard_cli.output import warn
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
-def move(url: Annotated[str, typer.Argument(metavar="URL", help="An empty PostgreSQL database.")]) -> None:
+@click.command(help=__doc__)
+@argument("url", "URL", "An empty PostgreSQL database.")
+def move(url: str) -> None:
     from taskyard_scheduler.store import copying
     from taskyard_scheduler.store.opening import database_of, sqlite_path
 

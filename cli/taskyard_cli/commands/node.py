@@ -1,24 +1,21 @@
 """Run one node."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-app = typer.Typer()
+from taskyard_cli.flags import PATH, option, switch
 
 
-@app.command(help=__doc__)
-def node(
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The node's config.")] = None,
-    state_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where it keeps its id, clones and workdirs.")
-    ] = None,
-    gateway: Annotated[
-        list[str] | None, typer.Option(metavar="HOST:PORT", help="A gateway. Repeat it to name spares.")
-    ] = None,
-    once: Annotated[bool, typer.Option("--once", help="Run one task, then exit.")] = False,
-) -> int:
+@click.command(help=__doc__)
+@option("--config", "FILE", "The node's config. Overrides `node_config`.", type=PATH)
+@option(
+    "--state-dir", "DIR", "Where it keeps its id, clones and workdirs. Overrides `node_state_dir`.", type=PATH
+)
+@option("--gateway", "HOST:PORT", "A gateway. Repeat it to name spares.", multiple=True)
+@switch("--once", "Run one task, then exit.")
+def node(config: Path | None, state_dir: Path | None, gateway: Sequence[str], once: bool) -> int:
     from taskyard_node.main import main
 
     return main(config=config, state_dir=state_dir, gateways=gateway or (), once=once)

@@ -1,51 +1,50 @@
 """List the nodes, or cordon, drain or resume one."""
 
-from typing import Annotated
-
-import typer
-
 from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import count, short_node, when
-from taskyard_cli.flags import list_by_default
+from taskyard_cli.flags import Group, argument, list_by_default
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import one_line, say, show, table
 from taskyard_common.offers import executors_of
 
-app = typer.Typer(help=__doc__)
+group = Group("nodes", help=__doc__)
 
-NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's id or name.")]
+name_argument = argument("name", "NODE", "The node's id or name.")
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_nodes(client: AsyncClient) -> None:
-    """List the nodes that serve the project."""
+    """List the nodes that serve the project, with the reason for each parked executor."""
     nodes = [node async for node in client.nodes()]
     show(fleet.ListNodesResponse(nodes=nodes), lambda: describe(nodes))
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def cordon(client: AsyncClient, name: NodeName) -> None:
+async def cordon(client: AsyncClient, name: str) -> None:
     """Let a node finish its tasks, and give it no more."""
     node = await client.set_node_mode(await node_id(client, name), fleet.NODE_MODE_CORDONED)
     show(node, f"Cordoned {node.offer.name}: it finishes {count(node.running, 'task')} and takes no more.")
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def drain(client: AsyncClient, name: NodeName) -> None:
+async def drain(client: AsyncClient, name: str) -> None:
     """Move a node's tasks to others, and give it no more."""
     node = await client.set_node_mode(await node_id(client, name), fleet.NODE_MODE_DRAINED)
     show(node, f"Draining {node.offer.name}: it checkpoints its tasks, hands them back and takes no more.")
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def resume(client: AsyncClient, name: NodeName) -> None:
+async def resume(client: AsyncClient, name: str) -> None:
     """Give a node tasks again, and unpark its executors."""
     node = await client.set_node_mode(await node_id(client, name), fleet.NODE_MODE_ACTIVE)
     show(node, f"Resumed {node.offer.name}.")

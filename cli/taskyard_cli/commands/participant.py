@@ -1,9 +1,6 @@
 """Register AI participants, and give them work items and votes."""
 
 from functools import partial
-from typing import Annotated
-
-import typer
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
@@ -11,34 +8,38 @@ from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli import display, values
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import TaskId, WrongUsage, flag_group, list_by_default, option, parsed
+from taskyard_cli.flags import (
+    Bounded,
+    Group,
+    WrongUsage,
+    argument,
+    flag_group,
+    list_by_default,
+    option,
+    parsed,
+    switch,
+    task_id_argument,
+)
 from taskyard_cli.output import note, show, table
 from taskyard_cli.submission import localise
-from taskyard_cli.task_flags import Prompt, parse_object, set_prompt, with_task_flags
+from taskyard_cli.task_flags import parse_object, prompt_argument, set_prompt, with_task_flags
 
-app = typer.Typer(help=__doc__)
+group = Group("participant", help=__doc__)
 
-Id = Annotated[
-    str, typer.Argument(metavar="PARTICIPANT", help="Its id: lower-case letters, digits and dashes.")
-]
-Url = Annotated[str, option("URL", "POST its tasks to this outside agent.", "--url")]
-Text = str | None
+id_argument = argument("id", "PARTICIPANT", "Its id: lower-case letters, digits and dashes.")
+url_option = option("--url", "URL", "POST its tasks to this outside agent.", default="")
 
 
 def _settings(
-    executor: Annotated[Text, option("NAME", "The fleet's executor that runs its tasks.")] = None,
-    name: Annotated[Text, option("NAME", "A name for people.", "--name")] = None,
-    model: Annotated[Text, option("NAME", "Its model, for the record.")] = None,
-    provider: Annotated[Text, option("NAME", "The model's provider, for the record.")] = None,
-    capabilities: Annotated[Text, option("JSON|@FILE", "What it can do: a JSON object.")] = None,
-    level: Annotated[
-        Text, option("KIND", "observer, advisor, voter (at first), vetoer or autonomous.")
-    ] = None,
-    can_veto: Annotated[bool | None, typer.Option(help="Let it veto, from the level vetoer up.")] = None,
-    reason_min_length: Annotated[int | None, option("N", "The shortest reason for a vote.", low=0)] = None,
-    active: Annotated[
-        bool | None, typer.Option("--active/--inactive", help="Whether it takes tasks.")
-    ] = None,
+    executor: str | None,
+    name: str | None,
+    model: str | None,
+    provider: str | None,
+    capabilities: str | None,
+    level: str | None,
+    can_veto: bool | None,
+    reason_min_length: int | None,
+    active: bool | None,
 ) -> api.ParticipantSettings:
     return api.ParticipantSettings(
         executor=executor,
@@ -53,10 +54,22 @@ def _settings(
     )
 
 
-with_settings = flag_group("settings", _settings)
+with_settings = flag_group(
+    "settings",
+    _settings,
+    option("--executor", "NAME", "The fleet's executor that runs its tasks."),
+    option("--name", "NAME", "A name for people."),
+    option("--model", "NAME", "Its model, for the record."),
+    option("--provider", "NAME", "The model's provider, for the record."),
+    option("--capabilities", "JSON|@FILE", "What it can do: a JSON object."),
+    option("--level", "KIND", "observer, advisor, voter (at first), vetoer or autonomous."),
+    switch("--can-veto/--no-can-veto", "Let it veto, from the level vetoer up."),
+    option("--reason-min-length", "N", "The shortest reason for a vote.", type=Bounded(0)),
+    switch("--active/--inactive", "Whether it takes tasks."),
+)
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_participants(client: AsyncClient) -> None:
     """List the project's participants."""
@@ -64,10 +77,12 @@ async def list_participants(client: AsyncClient) -> None:
     show(api.ListParticipantsResponse(participants=found), lambda: _describe(found))
 
 
-@app.command()
+@group.command()
+@id_argument
+@url_option
 @with_settings
 @with_client
-async def create(client: AsyncClient, id: Id, settings: api.ParticipantSettings, url: Url = "") -> None:
+async def create(client: AsyncClient, id: str, settings: api.ParticipantSettings, url: str) -> None:
     """Register a participant. With --url, print its signing secret, once."""
     if not url and not settings.executor:
         raise WrongUsage("Say what serves it: --executor NAME, or --url URL for an outside agent")
@@ -77,17 +92,14 @@ async def create(client: AsyncClient, id: Id, settings: api.ParticipantSettings,
         note(f"Next, its token for callbacks: taskyard token create --as {id} --permission report", "dim")
 
 
-@app.command("set")
+@group.command("set")
+@id_argument
+@url_option
+@switch("--rotate-secret", "Print a new signing secret.")
 @with_settings
 @with_client
 async def set_participant(
-    client: AsyncClient,
-    id: Id,
-    settings: api.ParticipantSettings,
-    url: Url = "",
-    rotate_secret: Annotated[
-        bool, typer.Option("--rotate-secret", help="Print a new signing secret.")
-    ] = False,
+    client: AsyncClient, id: str, settings: api.ParticipantSettings, url: str, rotate_secret: bool
 ) -> None:
     """Change the settings that are given."""
     if not (settings.ListFields() or url or rotate_secret):
@@ -98,9 +110,10 @@ async def set_participant(
     show(answer, answer.webhook_secret or (lambda: _describe([answer.participant])))
 
 
-@app.command()
+@group.command()
+@id_argument
 @with_client
-async def delete(client: AsyncClient, id: Id) -> None:
+async def delete(client: AsyncClient, id: str) -> None:
     """Remove a participant. Its tasks stay."""
     show(await client.call(api.DeleteParticipantRequest(id=id)), f"Deleted {id}.")
 
@@ -110,16 +123,13 @@ async def _fill(client: AsyncClient, spec: TaskSpec, prompt: str | None) -> None
     await localise(client, [spec])
 
 
-@app.command()
+@group.command()
+@id_argument
+@argument("work_item", "WORK_ITEM", "Its id in your tracker.")
+@prompt_argument
 @with_task_flags
 @with_client
-async def assign(
-    client: AsyncClient,
-    id: Id,
-    work_item: Annotated[str, typer.Argument(metavar="WORK_ITEM", help="Its id in your tracker.")],
-    spec: TaskSpec,
-    prompt: Prompt = None,
-) -> None:
+async def assign(client: AsyncClient, id: str, work_item: str, spec: TaskSpec, prompt: str | None) -> None:
     """Make a work item's task for a participant, once, and print its id."""
     await _fill(client, spec, prompt)
     task = (
@@ -130,15 +140,12 @@ async def assign(
         note(f"{id} already had this work item, so its task is unchanged.", "dim")
 
 
-@app.command()
+@group.command()
+@argument("proposal", "PROPOSAL", "Its id in your tracker.")
+@prompt_argument
 @with_task_flags
 @with_client
-async def vote(
-    client: AsyncClient,
-    proposal: Annotated[str, typer.Argument(metavar="PROPOSAL", help="Its id in your tracker.")],
-    spec: TaskSpec,
-    prompt: Prompt = None,
-) -> None:
+async def vote(client: AsyncClient, proposal: str, spec: TaskSpec, prompt: str | None) -> None:
     """Ask each active participant for its vote, once."""
     await _fill(client, spec, prompt)
     answer = await client.call(api.OpenVoteRequest(proposal_id=proposal, spec=spec))
@@ -148,9 +155,11 @@ async def vote(
     show(answer, lambda: table(["participant", "task", "state"], rows, "No participant is active."))
 
 
-@app.command()
+@group.command()
+@id_argument
+@task_id_argument
 @with_client
-async def give(client: AsyncClient, id: Id, task_id: TaskId) -> None:
+async def give(client: AsyncClient, id: str, task_id: str) -> None:
     """Give a pending task to a participant."""
     task = (await client.call(api.AssignParticipantRequest(id=task_id, participant_id=id))).task
     show(task, f"Assigned {display.short(task.id)} to {id}.")

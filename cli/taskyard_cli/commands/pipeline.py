@@ -2,9 +2,6 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from taskyard import AsyncClient
 from taskyard._support.enums import UNFINISHED, word
@@ -19,18 +16,19 @@ from taskyard_cli import views
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import age, amount, short
 from taskyard_cli.downloads import download_all, place_for
-from taskyard_cli.flags import Reason, list_by_default, option, shared
-from taskyard_cli.inputs import read_text
-from taskyard_cli.output import (
-    in_project,
-    note,
-    one_line,
-    print_json,
-    print_json_items,
-    say,
-    show,
-    table,
+from taskyard_cli.flags import (
+    PATH,
+    Bounded,
+    Group,
+    argument,
+    list_by_default,
+    option,
+    reason_option,
+    shared,
+    switch,
 )
+from taskyard_cli.inputs import read_text
+from taskyard_cli.output import in_project, note, one_line, print_json, print_json_items, say, show, table
 from taskyard_cli.pipelines import tree, watching
 from taskyard_cli.pipelines.flags import with_pipeline_flags
 from taskyard_cli.submission import localise, require_executor
@@ -38,21 +36,20 @@ from taskyard_cli.transcript import Transcript
 from taskyard_common.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
 from taskyard_common.verdicts import verdict_of
 
-app = typer.Typer(
-    help=f"{__doc__} Its id also works with cancel, amend, retry, reject, wait, diff, fetch and merge."
+group = Group(
+    "pipeline",
+    help=f"{__doc__} Its id also works with cancel, amend, retry, reject, wait, diff, fetch and merge.",
 )
 
-PipelineId = Annotated[str, typer.Argument(metavar="ID", help="A pipeline's id, or a unique prefix of it.")]
-Goal = Annotated[str, typer.Argument(metavar="GOAL", help="What to achieve. - reads it from standard input.")]
+pipeline_id_argument = argument("pipeline_id", "ID", "A pipeline's id, or a unique prefix of it.")
+goal_argument = argument("goal", "GOAL", "What to achieve. - reads it from standard input.")
 
 
-@app.command()
+@group.command()
+@goal_argument
+@switch("--detach -d", "Print the id and return.")
 @with_pipeline_flags
-def run(
-    spec: api.PipelineSpec,
-    goal: Goal,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the id and return.")] = False,
-) -> int:
+def run(spec: api.PipelineSpec, goal: str, detach: bool) -> int:
     """Start a pipeline and follow it. The exit status is 0 only if it completed. Ctrl-C leaves it running."""
     spec.goal = read_text("-", MAX_GOAL_BYTES) if goal == "-" else goal
     fate = "The pipeline may have started: see `taskyard pipeline list`."
@@ -103,12 +100,10 @@ async def _check_branch(repo: Path, branch: str) -> None:
         raise not_found(f"The repository has no branch {quoted(branch)}: check the name, or add --create")
 
 
-@list_by_default(app)
+@list_by_default(group)
+@option("--limit", "N", "The most to list; 50 if absent.", type=Bounded(1, 1000), default=50)
 @with_client
-async def list_pipelines(
-    client: AsyncClient,
-    limit: Annotated[int, option("N", "The most to list; 50 if absent.", low=1, high=1000)] = 50,
-) -> None:
+async def list_pipelines(client: AsyncClient, limit: int) -> None:
     """List the project's pipelines, newest first."""
     found = await client.call(api.ListPipelinesRequest(page_size=limit))
     rows = [
@@ -126,9 +121,10 @@ async def list_pipelines(
     show(found, lambda: table(["id", "status", "stage", "age", "used", "goal"], rows, empty))
 
 
-@app.command()
+@group.command()
+@pipeline_id_argument
 @with_client
-async def get(client: AsyncClient, pipeline_id: PipelineId) -> None:
+async def get(client: AsyncClient, pipeline_id: str) -> None:
     """Show a pipeline's tree, and its cost by stage."""
     pipeline = await watching.get(client, pipeline_id)
     if shared.json:
@@ -143,16 +139,18 @@ async def get(client: AsyncClient, pipeline_id: PipelineId) -> None:
         say(in_project(text))
 
 
-@app.command()
+@group.command()
+@pipeline_id_argument
 @with_client
-async def watch(client: AsyncClient, pipeline_id: PipelineId) -> int:
+async def watch(client: AsyncClient, pipeline_id: str) -> int:
     """Follow a pipeline to its end. The exit status is 0 only if it completed."""
     return await watching.follow(client, pipeline_id)
 
 
-@app.command()
+@group.command()
+@pipeline_id_argument
 @with_client
-async def plan(client: AsyncClient, pipeline_id: PipelineId) -> None:
+async def plan(client: AsyncClient, pipeline_id: str) -> None:
     """Print the manifest. With --json it is in the form that `edit` reads."""
     pipeline = await watching.get(client, pipeline_id)
     name, manifest = short(pipeline.id), pipeline.manifest
@@ -177,15 +175,11 @@ async def plan(client: AsyncClient, pipeline_id: PipelineId) -> None:
         note(f"Change it:  save it with --json, edit the file, and run taskyard pipeline edit {name} FILE")
 
 
-@app.command()
+@group.command()
+@pipeline_id_argument
+@argument("file", "FILE", "What `plan --json` printed, edited. - reads stdin.")
 @with_client
-async def edit(
-    client: AsyncClient,
-    pipeline_id: PipelineId,
-    file: Annotated[
-        str, typer.Argument(metavar="FILE", help="What `plan --json` printed, edited. - reads stdin.")
-    ],
-) -> None:
+async def edit(client: AsyncClient, pipeline_id: str, file: str) -> None:
     """Replace a plan that waits for approval. The new version waits too."""
     manifest = from_json(read_text(file, 4 * MAX_MANIFEST_BYTES), api.Manifest())
     made = (await client.call(api.EditPlanRequest(id=pipeline_id, manifest=manifest))).manifest
@@ -195,28 +189,22 @@ async def edit(
     )
 
 
-@app.command()
+@group.command()
+@pipeline_id_argument
+@option("--version", "N", "The version that you read. Any other is refused.", type=Bounded(1), required=True)
+@reason_option
 @with_client
-async def approve(
-    client: AsyncClient,
-    pipeline_id: PipelineId,
-    version: Annotated[int, option("N", "The version that you read. Any other is refused.", low=1)],
-    reason: Reason = "",
-) -> None:
+async def approve(client: AsyncClient, pipeline_id: str, version: int, reason: str) -> None:
     """Approve one version of a plan."""
     task = (await client.call(api.ApprovePlanRequest(id=pipeline_id, version=version, reason=reason))).task
     show(task, f"Approved version {version} of the plan of {short(task.id)}.")
 
 
-@app.command()
+@group.command()
+@pipeline_id_argument
+@switch("--full", "Print each step's whole log, with every turn and tool.")
 @with_client
-async def conversation(
-    client: AsyncClient,
-    pipeline_id: PipelineId,
-    full: Annotated[
-        bool, typer.Option("--full", help="Print each step's whole log, with every turn and tool.")
-    ] = False,
-) -> None:
+async def conversation(client: AsyncClient, pipeline_id: str, full: bool) -> None:
     """Print every stage's prompt and answer, in order."""
     exchanges = client.pages(api.ListExchangesRequest(id=pipeline_id), "exchanges")
     if shared.json:
@@ -237,16 +225,12 @@ async def conversation(
         view.line("")
 
 
-@app.command()
+@group.command()
+@pipeline_id_argument
+@option("--download -o", "DIR", "Save the index and the files here.", type=PATH)
+@switch("--force", "Replace files that exist.")
 @with_client
-async def artifacts(
-    client: AsyncClient,
-    pipeline_id: PipelineId,
-    download: Annotated[
-        Path | None, option("DIR", "Save the index and the files here.", "--download -o")
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
-) -> None:
+async def artifacts(client: AsyncClient, pipeline_id: str, download: Path | None, force: bool) -> None:
     """Print artifacts.json: one index of the files that all steps made."""
     found = [
         each async for each in client.pages(api.ListPipelineArtifactsRequest(id=pipeline_id), "artifacts")

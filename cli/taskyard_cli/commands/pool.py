@@ -1,23 +1,20 @@
 """Tell planners of nodes that start on demand."""
 
-from typing import Annotated
-
-import typer
+from collections.abc import Sequence
 
 from taskyard import AsyncClient
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import list_by_default, option
+from taskyard_cli.flags import Group, argument, list_by_default, option
 from taskyard_cli.output import show, table
 from taskyard_cli.values import split_commas
 
-app = typer.Typer(help=__doc__)
+group = Group("pool", help=__doc__)
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The pool's name.")]
-Texts = list[str] | None
+name_argument = argument("name", "NAME", "The pool's name.")
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_pools(client: AsyncClient) -> None:
     """List the pools that serve the project."""
@@ -27,21 +24,20 @@ async def list_pools(client: AsyncClient) -> None:
     show(api.ListPoolsResponse(pools=pools), lambda: table(headings, map(_row, pools), empty))
 
 
-@app.command()
+@group.command()
+@name_argument
+@option("--executor -e", "NAME", "An agent that its nodes offer. Repeatable.", multiple=True, required=True)
+@option("--capability", "NAME", "A capability that they have. Repeatable.", multiple=True)
+@option("--repo", "PATTERN", "Repositories that they touch; any if absent. Repeatable.", multiple=True)
+@option("--serves", "PROJECT", "A project that they serve; all if absent. Repeatable.", multiple=True)
 @with_client
 async def declare(
     client: AsyncClient,
-    name: Name,
-    executor: Annotated[
-        list[str], option("NAME", "An agent that its nodes offer. Repeatable.", "--executor -e")
-    ],
-    capability: Annotated[Texts, option("NAME", "A capability that they have. Repeatable.")] = None,
-    repo: Annotated[
-        Texts, option("PATTERN", "Repositories that they touch; any if absent. Repeatable.")
-    ] = None,
-    serves: Annotated[
-        Texts, option("PROJECT", "A project that they serve; all if absent. Repeatable.")
-    ] = None,
+    name: str,
+    executor: Sequence[str],
+    capability: Sequence[str],
+    repo: Sequence[str],
+    serves: Sequence[str],
 ) -> None:
     """Declare a pool, or replace the one with this name."""
     pool = api.Pool(
@@ -54,9 +50,10 @@ async def declare(
     show((await client.call(api.DeclarePoolRequest(pool=pool))).pool, f"Declared {name}.")
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def delete(client: AsyncClient, name: Name) -> None:
+async def delete(client: AsyncClient, name: str) -> None:
     """Forget a pool. Subtasks that were planned for it still wait for its nodes."""
     show(await client.call(api.DeletePoolRequest(name=name)), f"Deleted {name}.")
 

@@ -1,20 +1,16 @@
 """List, suspend and promote people and bots, as a system admin."""
 
-from typing import Annotated
-
-import typer
-
 from taskyard import AsyncClient
 from taskyard._support.enums import enum_word, word
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import WrongUsage, list_by_default, option
+from taskyard_cli.flags import Group, WrongUsage, argument, list_by_default, option, switch
 from taskyard_cli.output import show, table
 
-app = typer.Typer(help=__doc__)
+group = Group("principal", help=__doc__)
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_principals(client: AsyncClient) -> None:
     """List everyone, with their roles."""
@@ -22,16 +18,14 @@ async def list_principals(client: AsyncClient) -> None:
     show(api.ListPrincipalsResponse(principals=found), lambda: _describe(found))
 
 
-@app.command("set")
+@group.command("set")
+@argument("name", "NAME", "The person or bot.")
+@option("--workspace", "NAME", "Their workspace; default if absent.", default="")
+@switch("--system-admin/--no-system-admin", "Let them manage the installation.")
+@switch("--active/--suspended", "Whether their tokens work.")
 @with_client
 async def set_principal(
-    client: AsyncClient,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The person or bot.")],
-    workspace: Annotated[str, option("NAME", "Their workspace; default if absent.")] = "",
-    system_admin: Annotated[bool | None, typer.Option(help="Let them manage the installation.")] = None,
-    active: Annotated[
-        bool | None, typer.Option("--active/--suspended", help="Whether their tokens work.")
-    ] = None,
+    client: AsyncClient, name: str, workspace: str, system_admin: bool | None, active: bool | None
 ) -> None:
     """Change a person's or bot's standing in the whole installation."""
     if system_admin is None and active is None:

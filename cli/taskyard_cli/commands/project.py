@@ -1,27 +1,28 @@
 """Create, list and configure projects."""
 
-from typing import Annotated
-
-import typer
-
 from taskyard import AsyncClient
 from taskyard.v1 import project_service_pb2 as api
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import amount
-from taskyard_cli.flags import WrongUsage, flag_group, list_by_default, option, parsed
+from taskyard_cli.flags import (
+    Bounded,
+    Group,
+    WrongUsage,
+    argument,
+    flag_group,
+    list_by_default,
+    option,
+    parsed,
+    switch,
+)
 from taskyard_cli.output import show, table
 from taskyard_cli.values import parse_budget
 
-app = typer.Typer(help=__doc__)
+group = Group("project", help=__doc__)
 
 
 def _settings(
-    weight: Annotated[float | None, option("N", "Its share of contested slots; 1 at first.")] = None,
-    max_running: Annotated[int | None, option("N", "The most tasks at once; 0 for no cap.", low=0)] = None,
-    daily_budget: Annotated[
-        str | None, option("AMOUNT", "For each UTC day: 50usd, 2m (tokens), both, or 0 for none.")
-    ] = None,
-    guard_all: Annotated[bool | None, typer.Option(help="Pass every task through the prompt guard.")] = None,
+    weight: float | None, max_running: int | None, daily_budget: str | None, guard_all: bool | None
 ) -> api.ProjectSettings:
     budget = parsed("--daily-budget", parse_budget, daily_budget)
     return api.ProjectSettings(
@@ -29,10 +30,17 @@ def _settings(
     )
 
 
-with_settings = flag_group("settings", _settings)
+with_settings = flag_group(
+    "settings",
+    _settings,
+    option("--weight", "N", "Its share of contested slots; 1 at first.", type=float),
+    option("--max-running", "N", "The most tasks at once; 0 for no cap.", type=Bounded(0)),
+    option("--daily-budget", "AMOUNT", "For each UTC day: 50usd, 2m (tokens), both, or 0 for none."),
+    switch("--guard-all/--no-guard-all", "Pass every task through the prompt guard."),
+)
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_projects(client: AsyncClient) -> None:
     """List the projects that you can read."""
@@ -40,28 +48,22 @@ async def list_projects(client: AsyncClient) -> None:
     show(api.ListProjectsResponse(projects=found), lambda: _describe(found))
 
 
-@app.command()
+@group.command()
+@argument("name", "NAME", "Lower-case letters, digits and dashes.")
+@option("--workspace", "NAME", "The tenant that holds it.", default="")
 @with_settings
 @with_client
-async def create(
-    client: AsyncClient,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Lower-case letters, digits and dashes.")],
-    settings: api.ProjectSettings,
-    workspace: Annotated[str, option("NAME", "The tenant that holds it.")] = "",
-) -> None:
+async def create(client: AsyncClient, name: str, settings: api.ProjectSettings, workspace: str) -> None:
     """Make a project."""
     answer = await client.call(api.CreateProjectRequest(name=name, settings=settings, workspace=workspace))
     show(answer.project, f"Created {name}. Use it with --project {name}, or TASKYARD_PROJECT={name}.")
 
 
-@app.command("set")
+@group.command("set")
+@argument("name", "[NAME]", "The current project if absent.", default="")
 @with_settings
 @with_client
-async def set_settings(
-    client: AsyncClient,
-    settings: api.ProjectSettings,
-    name: Annotated[str, typer.Argument(metavar="[NAME]", help="The current project if absent.")] = "",
-) -> None:
+async def set_settings(client: AsyncClient, settings: api.ProjectSettings, name: str) -> None:
     """Change the settings that are given."""
     if not settings.ListFields():
         raise WrongUsage("Give a setting: --weight, --max-running, --daily-budget or --guard-all")

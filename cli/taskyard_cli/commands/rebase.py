@@ -1,37 +1,32 @@
 """Move finished work onto the branch as it is now, and check it again."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard.v1.pipeline_service_pb2 import RebaseTaskRequest
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short
-from taskyard_cli.flags import TaskId, filled_option
+from taskyard_cli.flags import NON_EMPTY, option, switch, task_id_argument
 from taskyard_cli.following import Follower
 from taskyard_cli.output import note, show, warn
 from taskyard_cli.submission import localise
 from taskyard_common.landing import default_onto
 
-app = typer.Typer()
-
 _ONTO = "A branch, tag or commit. The default is the branch that the task was submitted from."
 _EXECUTOR = "The agent for a conflict or a failed check. The default is the task's own."
 
 
-@app.command()
+@click.command()
+@task_id_argument
+@option("--onto", "REF", _ONTO, type=NON_EMPTY)
+@option("--executor", "NAME", _EXECUTOR, type=NON_EMPTY)
+@switch("--detach -d", "Print the new task's id and return.")
 @with_client
 async def rebase(
-    client: AsyncClient,
-    task_id: TaskId,
-    onto: Annotated[str | None, filled_option("REF", _ONTO)] = None,
-    executor: Annotated[str | None, filled_option("NAME", _EXECUTOR)] = None,
-    detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Print the new task's id and return.")
-    ] = False,
+    client: AsyncClient, task_id: str, onto: str | None, executor: str | None, detach: bool
 ) -> int:
     """Rebase finished work as a new task, and follow that. The exit status is 0 only if it completed."""
     task = await client.get(task_id)

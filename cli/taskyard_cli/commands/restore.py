@@ -2,21 +2,18 @@
 
 import asyncio
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard.home import Home
-from taskyard_cli.local.database import DatabaseFlag, report
+from taskyard_cli.flags import PATH, argument
+from taskyard_cli.local.database import database_option, report
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
-def restore(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="From `taskyard backup`.")],
-    database: DatabaseFlag = None,
-) -> None:
+@click.command(help=__doc__)
+@argument("file", "FILE", "From `taskyard backup`.", type=PATH)
+@database_option
+def restore(file: Path, database: str | None) -> None:
     from taskyard_scheduler.store import copying
     from taskyard_scheduler.store.opening import database_of
 

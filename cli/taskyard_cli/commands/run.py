@@ -1,6 +1,6 @@
 """Submit a task and follow it to its end."""
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard.v1.task_pb2 import TaskSpec
@@ -9,15 +9,17 @@ from taskyard_cli.display import short
 from taskyard_cli.following import Follower
 from taskyard_cli.output import note
 from taskyard_cli.submission import submit_one
-from taskyard_cli.task_flags import Prompt, set_prompt, with_task_flags
-
-app = typer.Typer()
+from taskyard_cli.task_flags import prompt_argument, set_prompt, with_task_flags
 
 
-@app.command()
+@click.command()
+@prompt_argument
 @with_task_flags
-def run(spec: TaskSpec, prompt: Prompt = None) -> int:
-    """Submit a task and follow it. The exit status is 0 only if it completed. Ctrl-C leaves it running."""
+def run(spec: TaskSpec, prompt: str | None) -> int:
+    """Submit a task and follow it. The exit status is 0 only if it completed. Ctrl-C leaves it running.
+
+    The transcript, and what the task waits for, go to stderr. Its output goes to stdout.
+    """
     set_prompt(spec, prompt)
     fate = "The task may have been submitted: see `taskyard list`."
 

@@ -1,26 +1,16 @@
 """Run a node's tasks as another user, for isolation = "container"."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
+from taskyard_cli.flags import PATH, Bounded, option
 from taskyard_cli.output import note
 from taskyard_node.sandbox.runner import Runner
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
-def runner(
-    socket: Annotated[
-        Path, typer.Option(metavar="PATH", help="Where to listen, on a volume that the node has.")
-    ],
-    node_uid: Annotated[
-        int | None,
-        typer.Option(
-            metavar="UID", min=0, help="The node's user. By default, the first other user to connect."
-        ),
-    ] = None,
-) -> None:
+@click.command(help=__doc__)
+@option("--socket", "PATH", "Where to listen, on a volume that the node has.", type=PATH, required=True)
+@option("--node-uid", "UID", "The node's user. By default, the first other user to connect.", type=Bounded(0))
+def runner(socket: Path, node_uid: int | None) -> None:
     Runner(socket, node_uid, note).serve()

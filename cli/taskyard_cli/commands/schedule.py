@@ -2,28 +2,25 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from taskyard import AsyncClient
 from taskyard.v1.schedule_service_pb2 import DeleteScheduleResponse, ListSchedulesResponse, Overlap, Schedule
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.connection import with_client
 from taskyard_cli.display import short, when
-from taskyard_cli.flags import list_by_default, option, parsed
+from taskyard_cli.flags import Group, argument, list_by_default, option, parsed
 from taskyard_cli.offers import node_id
 from taskyard_cli.output import show, table
 from taskyard_cli.submission import require_executor
-from taskyard_cli.task_flags import Prompt, set_prompt, with_task_flags
+from taskyard_cli.task_flags import prompt_argument, set_prompt, with_task_flags
 from taskyard_cli.values import parse_enum
 
-app = typer.Typer(help=__doc__)
+group = Group("schedule", help=__doc__)
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
+name_argument = argument("name", "NAME", "The schedule's name.")
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_schedules(client: AsyncClient) -> None:
     """List the project's schedules."""
@@ -33,24 +30,27 @@ async def list_schedules(client: AsyncClient) -> None:
     show(ListSchedulesResponse(schedules=found), lambda: table(headings, map(_row, found), empty))
 
 
-@app.command()
+@group.command()
+@argument("schedule_name", "NAME", "The schedule's name.")
+@option("--cron", "LINE", "Five fields in quotes, such as '0 3 * * mon-fri'.", required=True)
+@prompt_argument
+@option("--time-zone --tz", "ZONE", "Such as Europe/Berlin; UTC if absent.", default="")
+@option("--overlap", "POLICY", "If the last task is unfinished: skip (default), allow, queue or replace.")
 @with_task_flags
 @with_client
 async def create(
     client: AsyncClient,
-    schedule_name: Name,
-    cron: Annotated[str, option("LINE", "Five fields in quotes, such as '0 3 * * mon-fri'.")],
+    schedule_name: str,
+    cron: str,
     spec: TaskSpec,
-    prompt: Prompt = None,
-    time_zone: Annotated[
-        str, option("ZONE", "Such as Europe/Berlin; UTC if absent.", "--time-zone --tz")
-    ] = "",
-    overlap: Annotated[
-        str | None,
-        option("POLICY", "If the last task is unfinished: skip (default), allow, queue or replace."),
-    ] = None,
+    prompt: str | None,
+    time_zone: str,
+    overlap: str | None,
 ) -> None:
-    """Make a schedule."""
+    """Make a schedule.
+
+    A local repository is not pinned: each task starts from it as it is then.
+    """
     policy = parsed("--overlap", partial(parse_enum, Overlap.DESCRIPTOR), overlap)
     set_prompt(spec, prompt)
     await require_executor(client, spec)
@@ -71,24 +71,27 @@ async def create(
     show(schedule, f"Created {schedule.name}. {_next(schedule)}")
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def pause(client: AsyncClient, name: Name) -> None:
+async def pause(client: AsyncClient, name: str) -> None:
     """Skip a schedule's times until it is resumed."""
     show(await client.pause_schedule(name), f"Paused {name}.")
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def resume(client: AsyncClient, name: Name) -> None:
+async def resume(client: AsyncClient, name: str) -> None:
     """Resume a paused schedule."""
     schedule = await client.pause_schedule(name, paused=False)
     show(schedule, f"Resumed {name}. {_next(schedule)}")
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def delete(client: AsyncClient, name: Name) -> None:
+async def delete(client: AsyncClient, name: str) -> None:
     """Delete a schedule. Its tasks stay."""
     await client.delete_schedule(name)
     show(DeleteScheduleResponse(), f"Deleted {name}.")

@@ -1,17 +1,14 @@
 """Run one scheduler."""
 
-from typing import Annotated
+import click
 
-import typer
-
-app = typer.Typer()
+from taskyard_cli.flags import option
 
 
-@app.command(help=__doc__)
-def scheduler(
-    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where gateways reach it.")] = None,
-    database: Annotated[str | None, typer.Option(metavar="URL", help="The database.")] = None,
-) -> int:
+@click.command(help=__doc__)
+@option("--listen", "HOST:PORT", "Where gateways reach it. Overrides `scheduler_listen`.")
+@option("--database", "URL", "postgresql://... or sqlite:///PATH. Overrides `database`.")
+def scheduler(listen: str | None, database: str | None) -> int:
     from taskyard_scheduler.main import main
 
     return main(scheduler_listen=listen, database=database)

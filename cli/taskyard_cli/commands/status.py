@@ -1,6 +1,9 @@
-"""Count the project's tasks and nodes."""
+"""Count the project's tasks and nodes.
 
-import typer
+It also shows today's usage, and the accounts that are parked or capped.
+"""
+
+import click
 
 from taskyard import AsyncClient
 from taskyard.v1.fleet_service_pb2 import GetStatusResponse
@@ -9,10 +12,8 @@ from taskyard_cli.connection import with_client
 from taskyard_cli.display import amount, count
 from taskyard_cli.output import fields, show
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
 @with_client
 async def status(client: AsyncClient) -> None:
     answer = await client.status()

@@ -1,40 +1,34 @@
-"""Queue a task, or a file of them, and print the ids."""
+"""Queue a task, or a file of them, and print the ids.
+
+It warns if no node can run a task.
+"""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard.errors import TaskyardError, invalid
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard.v1.task_service_pb2 import SubmitTasksResponse
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import WrongUsage, option, shared
+from taskyard_cli.flags import WrongUsage, option, shared, switch
 from taskyard_cli.offers import on_offer
 from taskyard_cli.output import show
 from taskyard_cli.submission import lacks_executor, localise, submit_one, warn_of_stranded
-from taskyard_cli.task_flags import Prompt, set_prompt, with_task_flags
+from taskyard_cli.task_flags import prompt_argument, set_prompt, with_task_flags
 
 if TYPE_CHECKING:
     from taskyard_cli.batch.load import Batch
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@prompt_argument
+@option("--file -f", "FILE", "A batch in YAML, JSON, JSON Lines or CSV. The flags are its defaults.")
+@switch("--dry-run", "Print the fields that are set, or with --json all, and submit nothing.")
 @with_task_flags
-def submit(
-    spec: TaskSpec,
-    prompt: Prompt = None,
-    file: Annotated[
-        str | None,
-        option("FILE", "A batch in YAML, JSON, JSON Lines or CSV. The flags are its defaults.", "--file -f"),
-    ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print each spec as it was read, and submit nothing.")
-    ] = False,
-) -> None:
+def submit(spec: TaskSpec, prompt: str | None, file: str | None, dry_run: bool) -> None:
     batch = None
     if file is None:
         set_prompt(spec, prompt)

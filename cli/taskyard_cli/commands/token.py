@@ -1,22 +1,20 @@
 """Create, list and revoke tokens."""
 
 import time
-from typing import Annotated
-
-import typer
+from collections.abc import Sequence
 
 from taskyard import AsyncClient
 from taskyard._support.enums import enum_word
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_cli import display, values
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import list_by_default, option, parsed, shared
+from taskyard_cli.flags import Group, argument, list_by_default, option, parsed, shared, switch
 from taskyard_cli.output import note, show, table
 
-app = typer.Typer(help=__doc__)
+group = Group("token", help=__doc__)
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_tokens(client: AsyncClient) -> None:
     """List the tokens, without their secrets."""
@@ -25,21 +23,30 @@ async def list_tokens(client: AsyncClient) -> None:
     show(api.ListTokensResponse(tokens=found), lambda: table(headings, map(_row, found)))
 
 
-@app.command()
+@group.command()
+@option(
+    "--permission",
+    "KIND",
+    "read, report, write, approve, admin or node. Repeatable.",
+    multiple=True,
+    required=True,
+)
+@argument("name", "[NAME]", "Who or what will use it.", default="")
+@option("--project", "NAME", "Only in this project. Repeatable.", multiple=True)
+@option("--expires", "TIME", "When it ends: 2030-01-31, or 30d from now.")
+@option("--as principal", "NAME", "The member that it acts as.", default="")
+@option("--workspace", "NAME", "The workspace that it is bound to.", default="")
+@switch("--all-workspaces", "Bind it to none. With admin, it is a system admin.")
 @with_client
 async def create(
     client: AsyncClient,
-    permission: Annotated[
-        list[str], option("KIND", "read, report, write, approve, admin or node. Repeatable.")
-    ],
-    name: Annotated[str, typer.Argument(metavar="[NAME]", help="Who or what will use it.")] = "",
-    project: Annotated[list[str] | None, option("NAME", "Only in this project. Repeatable.")] = None,
-    expires: Annotated[str | None, option("TIME", "When it ends: 2030-01-31, or 30d from now.")] = None,
-    principal: Annotated[str, option("NAME", "The member that it acts as.", "--as")] = "",
-    workspace: Annotated[str, option("NAME", "The workspace that it is bound to.")] = "",
-    all_workspaces: Annotated[
-        bool, typer.Option("--all-workspaces", help="Bind it to none. With admin, it is a system admin.")
-    ] = False,
+    permission: Sequence[str],
+    name: str,
+    project: Sequence[str],
+    expires: str | None,
+    principal: str,
+    workspace: str,
+    all_workspaces: bool,
 ) -> None:
     """Make a token and print it, once."""
     wide = bool(workspace or all_workspaces) and not shared.project
@@ -58,11 +65,10 @@ async def create(
     note(f"Token {token.id}: {_permissions(token)} in {_projects(token)}. It is not shown again.", "dim")
 
 
-@app.command()
+@group.command()
+@argument("token_id", "ID", "From `token list`.")
 @with_client
-async def revoke(
-    client: AsyncClient, token_id: Annotated[str, typer.Argument(metavar="ID", help="From `token list`.")]
-) -> None:
+async def revoke(client: AsyncClient, token_id: str) -> None:
     """End a token."""
     token = (await client.call(api.RevokeTokenRequest(id=token_id))).token
     show(token, f"Revoked {token.id} ({token.name}).")

@@ -1,27 +1,28 @@
-"""Run a scheduler, a gateway and a node here, until Ctrl-C."""
+"""Run a scheduler, a gateway and a node here, until Ctrl-C.
+
+It runs `init` first, and restarts a process that dies. Ctrl-C lets running tasks finish for the node's
+`drain_seconds`, and a second one checkpoints them and stops at once. If a process is misconfigured, it
+stops the others and exits 1.
+"""
 
 import os
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from taskyard.home import Home
+from taskyard_cli.flags import option, switch
 from taskyard_cli.local import preflight
 from taskyard_cli.local.children import Children
 from taskyard_cli.local.setup import Choices, set_up, with_init_flags
 from taskyard_cli.presence import Presence
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
+@option("--node-config", "FILE", "The node's config. Overrides `node_config`.")
+@switch("--no-node", "Start no node.")
 @with_init_flags
-def up(
-    choices: Choices,
-    node_config: Annotated[str | None, typer.Option(metavar="FILE", help="The node's config.")] = None,
-    no_node: Annotated[bool, typer.Option("--no-node", help="Start no node.")] = False,
-) -> int:
+def up(choices: Choices, node_config: str | None, no_node: bool) -> int:
     presence = Presence(Home())
     home = set_up(choices)
     if preflight.in_background() and not home.get("log_level"):

@@ -1,9 +1,9 @@
 """Wait for tasks to finish."""
 
 import asyncio
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._support.concurrency import overlapped
@@ -12,22 +12,21 @@ from taskyard.errors import Code, TaskyardError
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from taskyard_cli import views
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import TaskIds, option, parsed, shared
+from taskyard_cli.flags import option, parsed, shared, task_ids_argument
 from taskyard_cli.following import Follower
 from taskyard_cli.output import print_json, say
 from taskyard_cli.values import parse_duration
 
-app = typer.Typer()
 
-
-@app.command()
+@click.command()
+@task_ids_argument
+@option("--timeout", "DURATION", "Give up after this, such as 10m.")
 @with_client
-async def wait(
-    client: AsyncClient,
-    task_ids: TaskIds,
-    timeout: Annotated[str | None, option("DURATION", "Give up after this, such as 10m.")] = None,
-) -> int:
-    """Wait for tasks to finish. The exit status is 0 only if all completed."""
+async def wait(client: AsyncClient, task_ids: Sequence[str], timeout: str | None) -> int:
+    """Wait for tasks to finish. The exit status is 0 only if all completed.
+
+    It prints one task's output, or a line for each of several.
+    """
     limit = parsed("--timeout", parse_duration, timeout)
     status = finished = 0
     try:

@@ -1,22 +1,20 @@
 """Send the project's events to other systems."""
 
-from typing import Annotated
-
-import typer
+from collections.abc import Sequence
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard_cli import display, values
 from taskyard_cli.connection import with_client
-from taskyard_cli.flags import WrongUsage, list_by_default, option
+from taskyard_cli.flags import Bounded, Group, WrongUsage, argument, list_by_default, option, switch
 from taskyard_cli.output import note, show, table, warn
-from taskyard_cli.pages import Limit, first
+from taskyard_cli.pages import first, limit_option
 
-app = typer.Typer(help=__doc__)
+group = Group("webhook", help=__doc__)
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="Lower-case letters, digits and dashes.")]
-Events = Annotated[list[str] | None, option("NAME", "completed, failed, ... or all. Repeatable.")]
+name_argument = argument("name", "NAME", "Lower-case letters, digits and dashes.")
+event_option = option("--event", "NAME", "completed, failed, ... or all. Repeatable.", multiple=True)
 
 
 async def _warn_if_unserved(client: AsyncClient) -> None:
@@ -24,7 +22,7 @@ async def _warn_if_unserved(client: AsyncClient) -> None:
         warn('No online node sends webhooks, so deliveries wait: give one an executor with kind = "webhook"')
 
 
-@list_by_default(app)
+@list_by_default(group)
 @with_client
 async def list_webhooks(client: AsyncClient) -> None:
     """List the project's webhooks."""
@@ -34,14 +32,12 @@ async def list_webhooks(client: AsyncClient) -> None:
         await _warn_if_unserved(client)
 
 
-@app.command()
+@group.command()
+@name_argument
+@argument("url", "URL", "Where to POST.")
+@event_option
 @with_client
-async def create(
-    client: AsyncClient,
-    name: Name,
-    url: Annotated[str, typer.Argument(metavar="URL", help="Where to POST.")],
-    event: Events = None,
-) -> None:
+async def create(client: AsyncClient, name: str, url: str, event: Sequence[str]) -> None:
     """Add a webhook and print its signing secret, once."""
     answer = await client.call(
         api.CreateWebhookRequest(name=name, url=url, events=values.split_commas(event))
@@ -51,19 +47,17 @@ async def create(
     await _warn_if_unserved(client)
 
 
-@app.command("set")
+@group.command("set")
+@name_argument
+@option("--url", "URL", "Where to POST from now on.", default="")
+@event_option
+@switch("--pause/--resume paused", "Hold deliveries, or send them.")
+@switch("--rotate-secret", "Print a new secret.")
 @with_client
 async def set_webhook(
-    client: AsyncClient,
-    name: Name,
-    url: Annotated[str, option("URL", "Where to POST from now on.", "--url")] = "",
-    event: Events = None,
-    paused: Annotated[
-        bool | None, typer.Option("--pause/--resume", help="Hold deliveries, or send them.")
-    ] = None,
-    rotate_secret: Annotated[bool, typer.Option("--rotate-secret", help="Print a new secret.")] = False,
+    client: AsyncClient, name: str, url: str, event: Sequence[str], paused: bool | None, rotate_secret: bool
 ) -> None:
-    """Change what is given."""
+    """Change a webhook's settings that are given."""
     if not (url or event or rotate_secret) and paused is None:
         raise WrongUsage("Give --url, --event, --pause, --resume or --rotate-secret")
     request = api.UpdateWebhookRequest(
@@ -73,23 +67,27 @@ async def set_webhook(
     show(answer, answer.secret or (lambda: _describe([answer.webhook])))
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def delete(client: AsyncClient, name: Name) -> None:
+async def delete(client: AsyncClient, name: str) -> None:
     """Remove a webhook, with the deliveries that wait."""
     show(await client.call(api.DeleteWebhookRequest(name=name)), f"Deleted {name}.")
 
 
-@app.command()
+@group.command()
+@name_argument
 @with_client
-async def ping(client: AsyncClient, name: Name) -> None:
+async def ping(client: AsyncClient, name: str) -> None:
     """Send a test event."""
     await _queued(client, name, (await client.call(api.PingWebhookRequest(name=name))).delivery)
 
 
-@app.command()
+@group.command()
+@name_argument
+@limit_option
 @with_client
-async def deliveries(client: AsyncClient, name: Name, limit: Limit = 50) -> None:
+async def deliveries(client: AsyncClient, name: str, limit: int) -> None:
     """List a webhook's deliveries, newest first."""
     found = await first(client, api.ListDeliveriesRequest(name=name), "deliveries", limit)
     headings = ["number", "queued", "event", "task", "status", "tries", "last answer"]
@@ -98,13 +96,11 @@ async def deliveries(client: AsyncClient, name: Name, limit: Limit = 50) -> None
         await _warn_if_unserved(client)
 
 
-@app.command()
+@group.command()
+@name_argument
+@argument("number", "NUMBER", "From `deliveries`.", type=Bounded(1, 2**62))
 @with_client
-async def redeliver(
-    client: AsyncClient,
-    name: Name,
-    number: Annotated[int, typer.Argument(metavar="NUMBER", min=1, max=2**62, help="From `deliveries`.")],
-) -> None:
+async def redeliver(client: AsyncClient, name: str, number: int) -> None:
     """Send a delivery again now."""
     await _queued(client, name, (await client.call(api.RedeliverRequest(name=name, number=number))).delivery)
 

@@ -1,6 +1,6 @@
 """Say who the token is and what it may do."""
 
-import typer
+import click
 
 from taskyard import AsyncClient
 from taskyard._support.enums import enum_word, word
@@ -9,10 +9,8 @@ from taskyard_cli import display
 from taskyard_cli.connection import with_client
 from taskyard_cli.output import fields, show, table
 
-app = typer.Typer()
 
-
-@app.command(help=__doc__)
+@click.command(help=__doc__)
 @with_client
 async def whoami(client: AsyncClient) -> None:
     identity = await client.call(api.GetIdentityRequest())

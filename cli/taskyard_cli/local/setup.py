@@ -5,15 +5,13 @@ import secrets
 import stat
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from taskyard._support.durable import write_private
 from taskyard._transport.channels import is_loopback
 from taskyard.errors import invalid
 from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDULER_ADDRESS, Home
-from taskyard_cli.flags import WrongUsage, flag_group, option
+from taskyard_cli.flags import Bounded, Decorator, WrongUsage, flag_group, option
 from taskyard_cli.local.config_file import update_config
 
 LISTENERS = {
@@ -29,18 +27,13 @@ class Choices:
     database: str | None
 
 
-def _port(of: str, default: str) -> Any:
+def _port(flag: str, of: str, default: str) -> Decorator:
     text = f"The port of {of}; {default.rpartition(':')[2]} at first."
-    return option("N", text, low=1, high=65535)
+    return option(flag, "N", text, type=Bounded(1, 65535))
 
 
 def _choices(
-    port: Annotated[int | None, _port("the gRPC API", DEFAULT_ADDRESS)] = None,
-    http_port: Annotated[int | None, _port("the console and REST", DEFAULT_HTTP_ADDRESS)] = None,
-    scheduler_port: Annotated[int | None, _port("the scheduler", DEFAULT_SCHEDULER_ADDRESS)] = None,
-    database: Annotated[
-        str | None, typer.Option(metavar="URL", help="postgresql://... or sqlite:///PATH; SQLite at first.")
-    ] = None,
+    port: int | None, http_port: int | None, scheduler_port: int | None, database: str | None
 ) -> Choices:
     if database is not None and not re.match(r"(postgres(ql)?|sqlite)(\+\w+)?://", database):
         raise WrongUsage(
@@ -52,7 +45,18 @@ def _choices(
     return Choices(dict(zip(LISTENERS, (port, http_port, scheduler_port), strict=True)), database)
 
 
-with_init_flags = flag_group("choices", _choices)
+with_init_flags = flag_group(
+    "choices",
+    _choices,
+    _port("--port", "the gRPC API", DEFAULT_ADDRESS),
+    _port("--http-port", "the console and REST", DEFAULT_HTTP_ADDRESS),
+    _port("--scheduler-port", "the scheduler", DEFAULT_SCHEDULER_ADDRESS),
+    option(
+        "--database",
+        "URL",
+        "postgresql://... or sqlite:///PATH; SQLite at first. One with a password is kept in secrets/.",
+    ),
+)
 
 
 def set_up(choices: Choices) -> Home:
