@@ -18,8 +18,8 @@ from pathlib import Path
 
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
+from taskyard_cli.client.startup import wait_for_up
 from taskyard_cli.local.preflight import settle_isolation
-from taskyard_cli.presence import wait_for_up
 from taskyard_node.agents.reach import missing_allowance
 from taskyard_node.executors.registry import module_for
 

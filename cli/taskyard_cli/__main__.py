@@ -36,7 +36,7 @@ def _report(error: Exception) -> int:
     import click
 
     from taskyard.errors import TaskyardError
-    from taskyard_cli.output import in_project, one_line
+    from taskyard_cli.output.printing import in_project, one_line
 
     try:
         sys.stdout.flush()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from taskyard_cli.flags import WrongUsage
+from taskyard_cli.parsing.flags import WrongUsage
 
 # Where each shell's script goes, under the user's home.
 _SCRIPTS = {

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from taskyard_cli import completion
-from taskyard_cli.flags import add_shared_flags
+from taskyard_cli.parsing.flags import NON_EMPTY
+from taskyard_cli.shared_flags import shared
 
 _COMMANDS = Path(__file__).with_name("commands")
 
@@ -21,6 +22,34 @@ _SECTIONS = {
     "Connect other systems": "bridge mcp participant webhook",
     "Run one process": "scheduler gateway node runner",
 }
+
+
+def _remember(_: click.Context, flag: click.Parameter, value: object) -> None:
+    """A shared flag may come before or after a command's name, so an absent one changes nothing."""
+    if value:
+        setattr(shared, flag.opts[0].removeprefix("--"), value)
+
+
+SHARED_FLAGS = [
+    click.Option(["--json"], is_flag=True, help="Print JSON.", expose_value=False, callback=_remember),
+    click.Option(
+        ["--project"],
+        metavar="NAME",
+        type=NON_EMPTY,
+        help="The project; $TASKYARD_PROJECT, or the token's own, if absent.",
+        expose_value=False,
+        callback=_remember,
+    ),
+]
+
+
+def add_shared_flags(command: click.Command) -> click.Command:
+    """Also to its subcommands. A command's own flag of the same name wins."""
+    declared = {name for param in command.params for name in param.opts}
+    command.params += [flag for flag in SHARED_FLAGS if flag.opts[0] not in declared]
+    for subcommand in command.commands.values() if isinstance(command, click.Group) else ():
+        add_shared_flags(subcommand)
+    return command
 
 
 class _Root(click.Group):

@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 from taskyard import Artifact, Task, TaskSpec, TaskyardError
-from taskyard_cli import views
-from taskyard_cli.downloads import place_for
+from taskyard_cli.output import views
+from taskyard_cli.tasks.downloads import place_for
 from tests.cli.shell import Shell, only_line
 from tests.support.repos import make_repo, write_files
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from taskyard.home import Home
-from taskyard_cli.cluster_secrets import ClusterSecrets
+from taskyard_cli.credentials.cluster_secrets import ClusterSecrets
 from taskyard_node.config import load_config
 from tests.support.programs import ROOT, need
 

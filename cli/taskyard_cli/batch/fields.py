@@ -15,8 +15,8 @@ from taskyard._support.protojson import (
     to_dict,
 )
 from taskyard.errors import TaskyardError, quoted
-from taskyard_cli import values
 from taskyard_cli.batch.document import Bare
+from taskyard_cli.parsing import values
 
 # The flags' names work in files too.
 _ALIASES = {"key": "idempotency_key", "label": "labels", "fallback": "fallback_executors"}

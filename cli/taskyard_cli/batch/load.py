@@ -14,7 +14,7 @@ from taskyard_cli.batch.document import Document, LineError
 from taskyard_cli.batch.fields import canonical, convert, is_note
 from taskyard_cli.batch.json_file import read_json
 from taskyard_cli.batch.yaml_file import read_yaml
-from taskyard_cli.inputs import read_text
+from taskyard_cli.parsing.inputs import read_text
 
 _READERS = {
     **dict.fromkeys([".yaml", ".yml"], read_yaml),

@@ -3,11 +3,12 @@
 from taskyard import AsyncClient
 from taskyard._support.protojson import to_dict
 from taskyard.errors import quoted
-from taskyard_cli import views
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import count
-from taskyard_cli.flags import Bounded, Group, argument, list_by_default, shared
-from taskyard_cli.output import print_json, show, table, warn
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import views
+from taskyard_cli.output.formatting import count
+from taskyard_cli.output.printing import print_json, show, table, warn
+from taskyard_cli.parsing.flags import Bounded, Group, argument, list_by_default
+from taskyard_cli.shared_flags import shared
 
 group = Group("account", help=__doc__)
 

@@ -9,11 +9,11 @@ import click
 from taskyard import AsyncClient
 from taskyard._support.limits import MAX_AMENDMENT_BYTES
 from taskyard.v1 import task_service_pb2 as api
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import short
-from taskyard_cli.flags import argument, task_id_argument
-from taskyard_cli.inputs import read_text
-from taskyard_cli.output import show
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import show
+from taskyard_cli.parsing.flags import argument, task_id_argument
+from taskyard_cli.parsing.inputs import read_text
 
 _DELIVERIES = {
     api.AMEND_DELIVERY_LIVE: "Sent to the running agent of {}, which reads it in its current turn.",

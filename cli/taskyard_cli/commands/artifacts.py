@@ -12,11 +12,11 @@ from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.errors import not_found, quoted
 from taskyard.v1.artifact_service_pb2 import ListArtifactsResponse
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import size
-from taskyard_cli.downloads import download_all
-from taskyard_cli.flags import PATH, argument, option, switch, task_id_argument
-from taskyard_cli.output import one_line, show, table
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import size
+from taskyard_cli.output.printing import one_line, show, table
+from taskyard_cli.parsing.flags import PATH, argument, option, switch, task_id_argument
+from taskyard_cli.tasks.downloads import download_all
 
 
 @click.command(help=__doc__)

@@ -3,12 +3,12 @@
 import click
 
 from taskyard import AsyncClient
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import short
-from taskyard_cli.flags import WrongUsage, argument, switch, task_id_argument
-from taskyard_cli.offers import node_id
-from taskyard_cli.output import show
-from taskyard_cli.submission import warn_of_stranded
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.client.nodes import node_id
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import show
+from taskyard_cli.parsing.flags import WrongUsage, argument, switch, task_id_argument
+from taskyard_cli.tasks.submission import warn_of_stranded
 
 
 @click.command(help=__doc__)

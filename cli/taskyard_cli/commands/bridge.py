@@ -8,13 +8,13 @@ from taskyard import AsyncClient
 from taskyard._support.times import seconds
 from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_cli import values
-from taskyard_cli.connection import connect
-from taskyard_cli.flags import PATH, Bounded, Group, WrongUsage, argument, option, parsed, switch
-from taskyard_cli.task_flags import with_task_flags
+from taskyard_cli.client.connection import connect
+from taskyard_cli.parsing import values
+from taskyard_cli.parsing.flags import PATH, Bounded, Group, WrongUsage, argument, option, parsed, switch
+from taskyard_cli.parsing.task_flags import with_task_flags
 
 if TYPE_CHECKING:
-    from taskyard_integrations.bridge.tracker import Tracker
+    from taskyard_integrations.contract import Tracker
 
 group = Group(
     "bridge", help=f"{__doc__} The task flags apply to each task, and the tracker gives only its prompt."
@@ -83,7 +83,7 @@ def openpr(
     poll: str,
     request_timeout: str,
 ) -> int:
-    from taskyard_integrations.bridge.web import Secret
+    from taskyard_integrations.bridge.http import Secret
     from taskyard_integrations.openpr.tracker import OpenPr, Settings
 
     settings = Settings(
@@ -128,7 +128,7 @@ def github(
     poll: str,
     request_timeout: str,
 ) -> int:
-    from taskyard_integrations.bridge.web import Secret
+    from taskyard_integrations.bridge.http import Secret
     from taskyard_integrations.github.tracker import GitHub, Settings
 
     settings = Settings(

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import click
 
 from taskyard import AsyncClient
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import reason_option, task_ids_argument
-from taskyard_cli.several import act_on
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.parsing.flags import reason_option, task_ids_argument
+from taskyard_cli.tasks.bulk import act_on
 
 
 @click.command(help=__doc__)

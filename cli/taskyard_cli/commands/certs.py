@@ -7,11 +7,20 @@ from pathlib import Path
 from cryptography import x509
 
 from taskyard.home import Home
-from taskyard_cli.authority import CA_CERT, CERT, KEY, Authority, alternative_names, is_host, read_certificate
-from taskyard_cli.flags import Bounded, Group, WrongUsage, argument, option, shared, switch
+from taskyard_cli.credentials.authority import (
+    CA_CERT,
+    CERT,
+    KEY,
+    Authority,
+    alternative_names,
+    is_host,
+    read_certificate,
+)
 from taskyard_cli.local.config_file import update_config
-from taskyard_cli.output import note, print_json, table
-from taskyard_cli.values import split_commas
+from taskyard_cli.output.printing import note, print_json, table
+from taskyard_cli.parsing.flags import Bounded, Group, WrongUsage, argument, option, switch
+from taskyard_cli.parsing.values import split_commas
+from taskyard_cli.shared_flags import shared
 
 group = Group("certs", help=__doc__)
 

@@ -8,17 +8,12 @@ import click
 from taskyard import AsyncClient
 from taskyard.errors import not_now
 from taskyard.home import Home
-from taskyard.v1.session_service_pb2 import CreateSignInCodeRequest
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import option, shared
+from taskyard_cli.client.connection import with_client
 from taskyard_cli.local.setup import console_url
-from taskyard_cli.output import note, print_json, say
-
-
-async def sign_in_link(client: AsyncClient, base_url: str) -> str:
-    """It acts as the client's token. The code is in the fragment, which no server or proxy logs."""
-    code = (await client.call(CreateSignInCodeRequest())).code
-    return f"{base_url.rstrip('/').removesuffix('/panel')}/panel#code={code}"
+from taskyard_cli.local.sign_in import sign_in_link
+from taskyard_cli.output.printing import note, print_json, say
+from taskyard_cli.parsing.flags import option
+from taskyard_cli.shared_flags import shared
 
 
 @click.command(help=__doc__)

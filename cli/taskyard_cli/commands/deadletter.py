@@ -9,15 +9,23 @@ from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import age, count, short
-from taskyard_cli.filter_flags import with_filter_flags
-from taskyard_cli.flags import Group, WrongUsage, argument, budget_option, list_by_default, parsed, switch
-from taskyard_cli.listing import limit_option, mention_rest, newest, title
-from taskyard_cli.offers import node_id
-from taskyard_cli.output import show, table, warn
-from taskyard_cli.requeue import requeue
-from taskyard_cli.values import parse_budget
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.client.nodes import node_id
+from taskyard_cli.output.formatting import age, count, short
+from taskyard_cli.output.printing import show, table, warn
+from taskyard_cli.parsing.filter_flags import with_filter_flags
+from taskyard_cli.parsing.flags import (
+    Group,
+    WrongUsage,
+    argument,
+    budget_option,
+    list_by_default,
+    parsed,
+    switch,
+)
+from taskyard_cli.parsing.values import parse_budget
+from taskyard_cli.tasks.listing import limit_option, mention_rest, newest, title
+from taskyard_cli.tasks.requeue import requeue
 
 group = Group("deadletter", help=__doc__)
 

@@ -13,10 +13,11 @@ import click
 from taskyard import AsyncClient
 from taskyard._git.command import Git
 from taskyard.errors import not_now
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import short
-from taskyard_cli.flags import shared, switch, task_id_argument
-from taskyard_cli.output import note, print_json, say
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import note, print_json, say
+from taskyard_cli.parsing.flags import switch, task_id_argument
+from taskyard_cli.shared_flags import shared
 
 _STYLES = {"diff ": "bold", "+++ ": "bold", "--- ": "bold", "@@": "cyan", "+": "green", "-": "red"}
 

@@ -12,8 +12,9 @@ import click
 
 from taskyard._support.protojson import dumps
 from taskyard.home import Home
-from taskyard_cli.flags import PATH, option, shared
-from taskyard_cli.output import one_line, styled
+from taskyard_cli.output.printing import one_line, styled
+from taskyard_cli.parsing.flags import PATH, option
+from taskyard_cli.shared_flags import shared
 from taskyard_node.diagnosis import diagnose
 
 _STYLES = {"ok": "green", "warning": "yellow", "broken": "red"}

@@ -18,13 +18,14 @@ from taskyard.checkout import Checkout
 from taskyard.errors import not_found, not_now, quoted
 from taskyard.home import Home
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import NON_EMPTY, PATH, WrongUsage, option, shared, switch
-from taskyard_cli.following import Follower
-from taskyard_cli.output import fields, note, one_line, print_json, say, show, warn
-from taskyard_cli.submission import submit_one
-from taskyard_cli.terminal import run_shell
-from taskyard_cli.transcript import Transcript
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.local.shell import run_shell
+from taskyard_cli.output.printing import fields, note, one_line, print_json, say, show, warn
+from taskyard_cli.output.transcript import Transcript
+from taskyard_cli.parsing.flags import NON_EMPTY, PATH, WrongUsage, option, switch
+from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.following import Follower
+from taskyard_cli.tasks.submission import submit_one
 from taskyard_common.pipelines import ENV_EXECUTOR
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.description import as_lines, checks_to_try, describe

@@ -5,11 +5,12 @@ import click
 from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1.event_pb2 import EVENT_TYPE_PICKED_UP, Event
-from taskyard_cli import views
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import short, short_node, when
-from taskyard_cli.flags import argument, follow_option, shared
-from taskyard_cli.output import one_line, print_json_items
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import views
+from taskyard_cli.output.formatting import short, short_node, when
+from taskyard_cli.output.printing import one_line, print_json_items
+from taskyard_cli.parsing.flags import argument, follow_option
+from taskyard_cli.shared_flags import shared
 
 
 @click.command(help=__doc__)

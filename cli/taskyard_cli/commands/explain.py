@@ -5,10 +5,10 @@ import click
 from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1.task_service_pb2 import ExplainTaskResponse
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import when
-from taskyard_cli.flags import task_id_argument
-from taskyard_cli.output import fields, in_project, show
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import when
+from taskyard_cli.output.printing import fields, in_project, show
+from taskyard_cli.parsing.flags import task_id_argument
 
 
 @click.command(help=__doc__)

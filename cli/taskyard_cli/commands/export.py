@@ -17,11 +17,11 @@ from taskyard._support.durable import keep_mode
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard_cli.connection import with_client
-from taskyard_cli.filter_flags import with_filter_flags
-from taskyard_cli.flags import PATH, WrongUsage, option, switch
-from taskyard_cli.offers import node_id
-from taskyard_cli.output import plain
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.client.nodes import node_id
+from taskyard_cli.output.printing import plain
+from taskyard_cli.parsing.filter_flags import with_filter_flags
+from taskyard_cli.parsing.flags import PATH, WrongUsage, option, switch
 from taskyard_common.export import Format, header, rows
 
 

@@ -9,11 +9,11 @@ import click
 
 from taskyard import AsyncClient
 from taskyard.errors import not_now
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import short
-from taskyard_cli.fetching import checkout_for, make_branch
-from taskyard_cli.flags import option, task_id_argument
-from taskyard_cli.output import note, show, warn
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import note, show, warn
+from taskyard_cli.parsing.flags import option, task_id_argument
+from taskyard_cli.tasks.fetching import checkout_for, make_branch
 
 
 @click.command(help=__doc__)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from taskyard_cli.flags import option
+from taskyard_cli.parsing.flags import option
 
 
 @click.command(help=__doc__)

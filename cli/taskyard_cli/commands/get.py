@@ -14,11 +14,11 @@ from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard._support.protojson import to_json
 from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, STAGE_DELIVER, CheckRun, Task
-from taskyard_cli import views
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import amount, short, when
-from taskyard_cli.flags import task_id_argument
-from taskyard_cli.output import fields, in_project, show
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import views
+from taskyard_cli.output.formatting import amount, short, when
+from taskyard_cli.output.printing import fields, in_project, show
+from taskyard_cli.parsing.flags import task_id_argument
 from taskyard_common.verdicts import meaning, standing, verdict_of
 
 _MOST_LINES, _MOST_CHARACTERS = 30, 3000

@@ -6,9 +6,9 @@ secrets.
 
 import click
 
-from taskyard_cli.flags import shared
 from taskyard_cli.local.setup import Choices, set_up, with_init_flags
-from taskyard_cli.output import note, print_json, say
+from taskyard_cli.output.printing import note, print_json, say
+from taskyard_cli.shared_flags import shared
 
 
 @click.command(help=__doc__)

@@ -11,11 +11,12 @@ import yaml
 
 from taskyard._support.limits import KIB
 from taskyard.errors import invalid, quoted
-from taskyard_cli.cluster_secrets import ClusterSecrets
-from taskyard_cli.flags import Group, WrongUsage, option, shared
-from taskyard_cli.inputs import read_text
-from taskyard_cli.output import note
-from taskyard_cli.values import split_commas
+from taskyard_cli.credentials.cluster_secrets import ClusterSecrets
+from taskyard_cli.output.printing import note
+from taskyard_cli.parsing.flags import Group, WrongUsage, option
+from taskyard_cli.parsing.inputs import read_text
+from taskyard_cli.parsing.values import split_commas
+from taskyard_cli.shared_flags import shared
 
 group = Group("k8s", help=__doc__)
 

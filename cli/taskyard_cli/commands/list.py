@@ -9,11 +9,11 @@ from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import age, short
-from taskyard_cli.filter_flags import with_filter_flags
-from taskyard_cli.listing import limit_option, mention_rest, newest, title
-from taskyard_cli.output import show, table
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import age, short
+from taskyard_cli.output.printing import show, table
+from taskyard_cli.parsing.filter_flags import with_filter_flags
+from taskyard_cli.tasks.listing import limit_option, mention_rest, newest, title
 from taskyard_common.verdicts import verdict_of
 
 

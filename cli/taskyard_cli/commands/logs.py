@@ -8,10 +8,11 @@ import sys
 import click
 
 from taskyard import AsyncClient
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import follow_option, shared, task_id_argument
-from taskyard_cli.output import print_json_items
-from taskyard_cli.transcript import Transcript
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.printing import print_json_items
+from taskyard_cli.output.transcript import Transcript
+from taskyard_cli.parsing.flags import follow_option, task_id_argument
+from taskyard_cli.shared_flags import shared
 
 
 @click.command(help=__doc__)

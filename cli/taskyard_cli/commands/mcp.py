@@ -6,7 +6,7 @@ import click
 
 from taskyard import AsyncClient
 from taskyard.errors import not_now
-from taskyard_cli.connection import with_client
+from taskyard_cli.client.connection import with_client
 
 
 @click.command(help=__doc__)

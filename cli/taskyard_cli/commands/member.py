@@ -5,10 +5,10 @@ from functools import partial
 from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1 import access_service_pb2 as api
-from taskyard_cli import values
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import Group, argument, list_by_default, option, parsed, switch
-from taskyard_cli.output import show, table, warn
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.printing import show, table, warn
+from taskyard_cli.parsing import values
+from taskyard_cli.parsing.flags import Group, argument, list_by_default, option, parsed, switch
 
 group = Group("member", help=__doc__)
 

@@ -12,11 +12,11 @@ from taskyard.redaction import guesser
 from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, BLOCKER_KIND_NO_NODE, TASK_STATUS_COMPLETED, Task
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import short
-from taskyard_cli.flags import NON_EMPTY, option, switch, task_id_argument
-from taskyard_cli.following import Follower
-from taskyard_cli.output import note, one_line, show
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import note, one_line, show
+from taskyard_cli.parsing.flags import NON_EMPTY, option, switch, task_id_argument
+from taskyard_cli.tasks.following import Follower
 from taskyard_common.landing import DELIVERY_LABEL, gains, gains_in_full
 
 _PREVIEW_SECONDS = 30

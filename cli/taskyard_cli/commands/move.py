@@ -10,10 +10,10 @@ import click
 
 from taskyard.errors import not_now
 from taskyard.home import Home
-from taskyard_cli.flags import WrongUsage, argument
 from taskyard_cli.local.database import report
 from taskyard_cli.local.setup import LISTENERS, Choices, set_up
-from taskyard_cli.output import warn
+from taskyard_cli.output.printing import warn
+from taskyard_cli.parsing.flags import WrongUsage, argument
 
 
 @click.command(help=__doc__)

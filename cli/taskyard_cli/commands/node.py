@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from taskyard_cli.flags import PATH, option, switch
+from taskyard_cli.parsing.flags import PATH, option, switch
 
 
 @click.command(help=__doc__)

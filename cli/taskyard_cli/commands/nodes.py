@@ -3,11 +3,11 @@
 from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1 import fleet_service_pb2 as fleet
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import count, short_node, when
-from taskyard_cli.flags import Group, argument, list_by_default
-from taskyard_cli.offers import node_id
-from taskyard_cli.output import one_line, say, show, table
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.client.nodes import node_id
+from taskyard_cli.output.formatting import count, short_node, when
+from taskyard_cli.output.printing import one_line, say, show, table
+from taskyard_cli.parsing.flags import Group, argument, list_by_default
 from taskyard_common.offers import executors_of
 
 group = Group("nodes", help=__doc__)

@@ -6,9 +6,11 @@ from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_cli import display, values
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import (
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import formatting
+from taskyard_cli.output.printing import note, show, table
+from taskyard_cli.parsing import values
+from taskyard_cli.parsing.flags import (
     Bounded,
     Group,
     WrongUsage,
@@ -20,9 +22,8 @@ from taskyard_cli.flags import (
     switch,
     task_id_argument,
 )
-from taskyard_cli.output import note, show, table
-from taskyard_cli.submission import localise
-from taskyard_cli.task_flags import parse_object, prompt_argument, set_prompt, with_task_flags
+from taskyard_cli.parsing.task_flags import parse_object, prompt_argument, set_prompt, with_task_flags
+from taskyard_cli.tasks.submission import localise
 
 group = Group("participant", help=__doc__)
 
@@ -162,7 +163,7 @@ async def vote(client: AsyncClient, proposal: str, spec: TaskSpec, prompt: str |
 async def give(client: AsyncClient, id: str, task_id: str) -> None:
     """Give a pending task to a participant."""
     task = (await client.call(api.AssignParticipantRequest(id=task_id, participant_id=id))).task
-    show(task, f"Assigned {display.short(task.id)} to {id}.")
+    show(task, f"Assigned {formatting.short(task.id)} to {id}.")
 
 
 def _describe(participants: list[api.Participant]) -> None:

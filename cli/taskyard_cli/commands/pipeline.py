@@ -12,11 +12,21 @@ from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.artifact_service_pb2 import Artifact
 from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LOG_KIND_TEXT, LogEntry
 from taskyard.v1.task_pb2 import Task, TaskSpec
-from taskyard_cli import views
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import age, amount, short
-from taskyard_cli.downloads import download_all, place_for
-from taskyard_cli.flags import (
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import views
+from taskyard_cli.output.formatting import age, amount, short
+from taskyard_cli.output.printing import (
+    in_project,
+    note,
+    one_line,
+    print_json,
+    print_json_items,
+    say,
+    show,
+    table,
+)
+from taskyard_cli.output.transcript import Transcript
+from taskyard_cli.parsing.flags import (
     PATH,
     Bounded,
     Group,
@@ -24,15 +34,14 @@ from taskyard_cli.flags import (
     list_by_default,
     option,
     reason_option,
-    shared,
     switch,
 )
-from taskyard_cli.inputs import read_text
-from taskyard_cli.output import in_project, note, one_line, print_json, print_json_items, say, show, table
+from taskyard_cli.parsing.inputs import read_text
+from taskyard_cli.parsing.pipeline_flags import with_pipeline_flags
 from taskyard_cli.pipelines import tree, watching
-from taskyard_cli.pipelines.flags import with_pipeline_flags
-from taskyard_cli.submission import localise, require_executor
-from taskyard_cli.transcript import Transcript
+from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.downloads import download_all, place_for
+from taskyard_cli.tasks.submission import localise, require_executor
 from taskyard_common.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
 from taskyard_common.verdicts import verdict_of
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from taskyard import AsyncClient
 from taskyard.v1 import pipeline_service_pb2 as api
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import Group, argument, list_by_default, option
-from taskyard_cli.output import show, table
-from taskyard_cli.values import split_commas
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.printing import show, table
+from taskyard_cli.parsing.flags import Group, argument, list_by_default, option
+from taskyard_cli.parsing.values import split_commas
 
 group = Group("pool", help=__doc__)
 

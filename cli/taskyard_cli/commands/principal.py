@@ -3,9 +3,9 @@
 from taskyard import AsyncClient
 from taskyard._support.enums import enum_word, word
 from taskyard.v1 import access_service_pb2 as api
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import Group, WrongUsage, argument, list_by_default, option, switch
-from taskyard_cli.output import show, table
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.printing import show, table
+from taskyard_cli.parsing.flags import Group, WrongUsage, argument, list_by_default, option, switch
 
 group = Group("principal", help=__doc__)
 

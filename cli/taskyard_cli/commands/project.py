@@ -2,9 +2,10 @@
 
 from taskyard import AsyncClient
 from taskyard.v1 import project_service_pb2 as api
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import amount
-from taskyard_cli.flags import (
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import amount
+from taskyard_cli.output.printing import show, table
+from taskyard_cli.parsing.flags import (
     Bounded,
     Group,
     WrongUsage,
@@ -15,8 +16,7 @@ from taskyard_cli.flags import (
     parsed,
     switch,
 )
-from taskyard_cli.output import show, table
-from taskyard_cli.values import parse_budget
+from taskyard_cli.parsing.values import parse_budget
 
 group = Group("project", help=__doc__)
 

@@ -7,12 +7,12 @@ import click
 from taskyard import AsyncClient
 from taskyard.v1.pipeline_service_pb2 import RebaseTaskRequest
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import short
-from taskyard_cli.flags import NON_EMPTY, option, switch, task_id_argument
-from taskyard_cli.following import Follower
-from taskyard_cli.output import note, show, warn
-from taskyard_cli.submission import localise
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import note, show, warn
+from taskyard_cli.parsing.flags import NON_EMPTY, option, switch, task_id_argument
+from taskyard_cli.tasks.following import Follower
+from taskyard_cli.tasks.submission import localise
 from taskyard_common.landing import default_onto
 
 _ONTO = "A branch, tag or commit. The default is the branch that the task was submitted from."

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from taskyard.home import Home
-from taskyard_cli.flags import PATH, argument
 from taskyard_cli.local.database import database_option, report
+from taskyard_cli.parsing.flags import PATH, argument
 
 
 @click.command(help=__doc__)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import click
 
 from taskyard import AsyncClient
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import budget_option, parsed, task_ids_argument
-from taskyard_cli.requeue import requeue
-from taskyard_cli.values import parse_budget
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.parsing.flags import budget_option, parsed, task_ids_argument
+from taskyard_cli.parsing.values import parse_budget
+from taskyard_cli.tasks.requeue import requeue
 
 
 @click.command(help=__doc__)

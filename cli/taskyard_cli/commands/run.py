@@ -4,12 +4,12 @@ import click
 
 from taskyard import AsyncClient
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import short
-from taskyard_cli.following import Follower
-from taskyard_cli.output import note
-from taskyard_cli.submission import submit_one
-from taskyard_cli.task_flags import prompt_argument, set_prompt, with_task_flags
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import note
+from taskyard_cli.parsing.task_flags import prompt_argument, set_prompt, with_task_flags
+from taskyard_cli.tasks.following import Follower
+from taskyard_cli.tasks.submission import submit_one
 
 
 @click.command()

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from taskyard_cli.flags import PATH, Bounded, option
-from taskyard_cli.output import note
+from taskyard_cli.output.printing import note
+from taskyard_cli.parsing.flags import PATH, Bounded, option
 from taskyard_node.sandbox.runner import Runner
 
 

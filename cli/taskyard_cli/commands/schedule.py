@@ -6,14 +6,14 @@ from pathlib import Path
 from taskyard import AsyncClient
 from taskyard.v1.schedule_service_pb2 import DeleteScheduleResponse, ListSchedulesResponse, Overlap, Schedule
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import short, when
-from taskyard_cli.flags import Group, argument, list_by_default, option, parsed
-from taskyard_cli.offers import node_id
-from taskyard_cli.output import show, table
-from taskyard_cli.submission import require_executor
-from taskyard_cli.task_flags import prompt_argument, set_prompt, with_task_flags
-from taskyard_cli.values import parse_enum
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.client.nodes import node_id
+from taskyard_cli.output.formatting import short, when
+from taskyard_cli.output.printing import show, table
+from taskyard_cli.parsing.flags import Group, argument, list_by_default, option, parsed
+from taskyard_cli.parsing.task_flags import prompt_argument, set_prompt, with_task_flags
+from taskyard_cli.parsing.values import parse_enum
+from taskyard_cli.tasks.submission import require_executor
 
 group = Group("schedule", help=__doc__)
 

@@ -2,7 +2,7 @@
 
 import click
 
-from taskyard_cli.flags import option
+from taskyard_cli.parsing.flags import option
 
 
 @click.command(help=__doc__)

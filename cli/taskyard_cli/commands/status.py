@@ -7,10 +7,10 @@ import click
 
 from taskyard import AsyncClient
 from taskyard.v1.fleet_service_pb2 import GetStatusResponse
-from taskyard_cli import views
-from taskyard_cli.connection import with_client
-from taskyard_cli.display import amount, count
-from taskyard_cli.output import fields, show
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import views
+from taskyard_cli.output.formatting import amount, count
+from taskyard_cli.output.printing import fields, show
 
 
 @click.command(help=__doc__)

@@ -12,12 +12,13 @@ from taskyard import AsyncClient
 from taskyard.errors import TaskyardError, invalid
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard.v1.task_service_pb2 import SubmitTasksResponse
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import WrongUsage, option, shared, switch
-from taskyard_cli.offers import on_offer
-from taskyard_cli.output import show
-from taskyard_cli.submission import lacks_executor, localise, submit_one, warn_of_stranded
-from taskyard_cli.task_flags import prompt_argument, set_prompt, with_task_flags
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.client.nodes import on_offer
+from taskyard_cli.output.printing import show
+from taskyard_cli.parsing.flags import WrongUsage, option, switch
+from taskyard_cli.parsing.task_flags import prompt_argument, set_prompt, with_task_flags
+from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.submission import lacks_executor, localise, submit_one, warn_of_stranded
 
 if TYPE_CHECKING:
     from taskyard_cli.batch.load import Batch

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from taskyard import AsyncClient
 from taskyard._support.enums import enum_word
 from taskyard.v1 import access_service_pb2 as api
-from taskyard_cli import display, values
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import Group, argument, list_by_default, option, parsed, shared, switch
-from taskyard_cli.output import note, show, table
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import formatting
+from taskyard_cli.output.printing import note, show, table
+from taskyard_cli.parsing import values
+from taskyard_cli.parsing.flags import Group, argument, list_by_default, option, parsed, switch
+from taskyard_cli.shared_flags import shared
 
 group = Group("token", help=__doc__)
 
@@ -91,7 +93,7 @@ def _projects(token: api.Token) -> str:
 
 
 def _row(token: api.Token) -> list[str]:
-    used = display.age(token.last_used_at) if token.HasField("last_used_at") else "never"
+    used = formatting.age(token.last_used_at) if token.HasField("last_used_at") else "never"
     name = token.name if token.principal in ("", token.name) else f"{token.name} (as {token.principal})"
     return [token.id, name, _permissions(token), _projects(token), _state(token), used]
 
@@ -104,5 +106,5 @@ def _state(token: api.Token) -> str:
     return (
         "expired"
         if token.expires_at.seconds < time.time()
-        else f"until {display.when(token.expires_at, '%F')}"
+        else f"until {formatting.when(token.expires_at, '%F')}"
     )

@@ -11,11 +11,11 @@ from pathlib import Path
 import click
 
 from taskyard.home import Home
-from taskyard_cli.flags import option, switch
+from taskyard_cli.client.startup import Presence
 from taskyard_cli.local import preflight
 from taskyard_cli.local.children import Children
 from taskyard_cli.local.setup import Choices, set_up, with_init_flags
-from taskyard_cli.presence import Presence
+from taskyard_cli.parsing.flags import option, switch
 
 
 @click.command(help=__doc__)

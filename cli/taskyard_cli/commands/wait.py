@@ -10,12 +10,13 @@ from taskyard._support.concurrency import overlapped
 from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
-from taskyard_cli import views
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import option, parsed, shared, task_ids_argument
-from taskyard_cli.following import Follower
-from taskyard_cli.output import print_json, say
-from taskyard_cli.values import parse_duration
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import views
+from taskyard_cli.output.printing import print_json, say
+from taskyard_cli.parsing.flags import option, parsed, task_ids_argument
+from taskyard_cli.parsing.values import parse_duration
+from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.following import Follower
 
 
 @click.command()

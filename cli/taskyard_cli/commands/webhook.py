@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard.v1 import webhook_service_pb2 as api
-from taskyard_cli import display, values
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import Bounded, Group, WrongUsage, argument, list_by_default, option, switch
-from taskyard_cli.output import note, show, table, warn
-from taskyard_cli.pages import first, limit_option
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.client.pagination import first, limit_option
+from taskyard_cli.output import formatting
+from taskyard_cli.output.printing import note, show, table, warn
+from taskyard_cli.parsing import values
+from taskyard_cli.parsing.flags import Bounded, Group, WrongUsage, argument, list_by_default, option, switch
 
 group = Group("webhook", help=__doc__)
 
@@ -121,12 +122,12 @@ def _describe(webhooks: list[api.Webhook]) -> None:
 def _delivery_row(delivery: api.Delivery) -> list[object]:
     status, tries = word(delivery, "status"), delivery.tries
     if delivery.HasField("next_try_at"):
-        status += f" (next {display.when(delivery.next_try_at, '%H:%M:%S')})"
+        status += f" (next {formatting.when(delivery.next_try_at, '%H:%M:%S')})"
     return [
         delivery.number,
-        display.when(delivery.created_at),
+        formatting.when(delivery.created_at),
         delivery.event,
-        display.short(delivery.task_id) or "-",
+        formatting.short(delivery.task_id) or "-",
         status,
         len(tries),
         (tries[-1].error or tries[-1].status_code) if tries else "",

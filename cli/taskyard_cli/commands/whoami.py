@@ -5,9 +5,9 @@ import click
 from taskyard import AsyncClient
 from taskyard._support.enums import enum_word, word
 from taskyard.v1 import access_service_pb2 as api
-from taskyard_cli import display
-from taskyard_cli.connection import with_client
-from taskyard_cli.output import fields, show, table
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import formatting
+from taskyard_cli.output.printing import fields, show, table
 
 
 @click.command(help=__doc__)
@@ -24,7 +24,7 @@ def _describe(identity: api.GetIdentityResponse) -> None:
             ("name", (token.principal or token.name) + (" (system admin)" if identity.system_admin else "")),
             ("token", token.id),
             ("workspace", "all" if token.all_workspaces else token.workspace),
-            ("until", display.when(token.expires_at) if token.HasField("expires_at") else ""),
+            ("until", formatting.when(token.expires_at) if token.HasField("expires_at") else ""),
         ]
     )
     table(["project", "role", "may"], map(_row, identity.projects))

@@ -2,9 +2,9 @@
 
 from taskyard import AsyncClient
 from taskyard.v1 import project_service_pb2 as api
-from taskyard_cli.connection import with_client
-from taskyard_cli.flags import Group, argument, list_by_default
-from taskyard_cli.output import show, table
+from taskyard_cli.client.connection import with_client
+from taskyard_cli.output.printing import show, table
+from taskyard_cli.parsing.flags import Group, argument, list_by_default
 
 group = Group("workspace", help=__doc__)
 

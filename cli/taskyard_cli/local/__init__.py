@@ -1,1 +1,1 @@
-"""An installation on this machine: making its home, and running its three processes."""
+"""Work on this machine: making the home, running its services, and opening a shell in its sandbox."""

@@ -18,7 +18,7 @@ class Children(dict[str, "subprocess.Popen[bytes]"]):
     def start(self, role: str) -> None:
         # -P keeps the working directory, which is usually someone's repository, off the import path.
         self[role] = subprocess.Popen(
-            [sys.executable, "-P", "-m", "taskyard_cli.local.tethered", role, str(self._lifeline)],
+            [sys.executable, "-P", "-m", "taskyard_cli.local.service_process", role, str(self._lifeline)],
             env=self._env,
             stdin=subprocess.DEVNULL,
             pass_fds=[self._lifeline],

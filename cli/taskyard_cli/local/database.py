@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from taskyard_cli.flags import option
-from taskyard_cli.output import show
+from taskyard_cli.output.printing import show
+from taskyard_cli.parsing.flags import option
 
 database_option = option("--database", "URL", "A database in place of the configured one.")
 

@@ -11,7 +11,7 @@ from taskyard.errors import not_now
 from taskyard.home import Home, read_toml
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.local.setup import LISTENERS
-from taskyard_cli.output import note
+from taskyard_cli.output.printing import note
 
 _PORT_FLAGS = dict(zip(LISTENERS, ("--port", "--http-port", "--scheduler-port"), strict=True))
 

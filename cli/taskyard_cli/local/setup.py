@@ -11,8 +11,8 @@ from taskyard._support.durable import write_private
 from taskyard._transport.channels import is_loopback
 from taskyard.errors import invalid
 from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDULER_ADDRESS, Home
-from taskyard_cli.flags import Bounded, Decorator, WrongUsage, flag_group, option
 from taskyard_cli.local.config_file import update_config
+from taskyard_cli.parsing.flags import Bounded, Decorator, WrongUsage, flag_group, option
 
 LISTENERS = {
     "gateway_listen": DEFAULT_ADDRESS,

@@ -1,1 +1,1 @@
-"""What the `pipeline` command is made of."""
+"""Showing a pipeline, and following it to its end."""

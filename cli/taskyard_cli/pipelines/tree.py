@@ -10,9 +10,9 @@ from taskyard._support.enums import UNFINISHED, word
 from taskyard._support.times import seconds
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import Pipeline, PipelineStep
-from taskyard_cli import views
-from taskyard_cli.display import amount, short, span
-from taskyard_cli.output import one_line
+from taskyard_cli.output import views
+from taskyard_cli.output.formatting import amount, short, span
+from taskyard_cli.output.printing import one_line
 from taskyard_common.pipelines import stage_name
 
 _LOOKS = {

@@ -10,13 +10,13 @@ from taskyard._support.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest, Pipeline
-from taskyard_cli import views
-from taskyard_cli.display import short
-from taskyard_cli.flags import shared
-from taskyard_cli.following import print_output
-from taskyard_cli.output import cut, in_project, note, one_line, print_json, say, styled
+from taskyard_cli.output import views
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import cut, in_project, note, one_line, print_json, say, styled
 from taskyard_cli.pipelines import tree
 from taskyard_cli.pipelines.tree import Line
+from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.following import print_output
 
 _REFRESH_SECONDS = 0.5
 # A large pipeline takes longer to read, and is read less often.

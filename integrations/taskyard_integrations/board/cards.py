@@ -8,8 +8,8 @@ from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import CHECK_VERDICT_CHECKS_CHANGED, TASK_STATUS_CANCELLED, Task
 from taskyard_common.verdicts import meaning, verdict_of
 from taskyard_integrations.board.ledger import Draft, Json, encoded
-from taskyard_integrations.bridge.tracker import WITHDRAWN
-from taskyard_integrations.bridge.wording import cause, clipped, completed
+from taskyard_integrations.bridge.reports import cause, clipped, completed
+from taskyard_integrations.contract import WITHDRAWN
 
 _PREFIX = "taskyard-"
 _MOST_FILES = 500

@@ -10,8 +10,8 @@ import httpx
 
 from taskyard._support.limits import MIB
 from taskyard.errors import invalid, not_now, unavailable
+from taskyard_integrations.bridge.http import Web
 from taskyard_integrations.bridge.retrying import Backoff
-from taskyard_integrations.bridge.web import Web
 
 Json = dict[str, Any]
 # Changes the document in place, and says whether it did. It is run again on a fresh copy after a conflict.

@@ -11,9 +11,9 @@ from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import Task
 from taskyard_integrations.board import cards
 from taskyard_integrations.board.ledger import PATH, Draft, Json, Ledger
-from taskyard_integrations.bridge.tracker import Declined, Job, Tracker, Work
-from taskyard_integrations.bridge.web import base_url, news_or_timeout
-from taskyard_integrations.bridge.wording import hold_reason, is_held, standing
+from taskyard_integrations.bridge.http import base_url, news_or_timeout
+from taskyard_integrations.bridge.reports import hold_reason, is_held, standing
+from taskyard_integrations.contract import Declined, Job, Tracker, Work
 
 log = structlog.get_logger()
 

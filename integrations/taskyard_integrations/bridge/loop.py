@@ -18,8 +18,9 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter, WatchTaskRequest
+from taskyard_integrations.bridge.reports import standing
 from taskyard_integrations.bridge.retrying import persist
-from taskyard_integrations.bridge.tracker import (
+from taskyard_integrations.contract import (
     ITEM_LABEL,
     JOB_LABEL,
     SOURCE_LABEL,
@@ -29,7 +30,6 @@ from taskyard_integrations.bridge.tracker import (
     Tracker,
     Work,
 )
-from taskyard_integrations.bridge.wording import standing
 
 log = structlog.get_logger()
 

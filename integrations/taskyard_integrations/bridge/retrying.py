@@ -8,7 +8,7 @@ import structlog
 
 from taskyard._transport.channels import backoff
 from taskyard.errors import Code, TaskyardError
-from taskyard_integrations.bridge.tracker import Declined
+from taskyard_integrations.contract import Declined
 
 log = structlog.get_logger()
 Value = TypeVar("Value")

@@ -16,7 +16,7 @@ from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_common.offers import online_executors
 from taskyard_common.service.running import run_service
 from taskyard_integrations.bridge.loop import Bridge
-from taskyard_integrations.bridge.tracker import Tracker
+from taskyard_integrations.contract import Tracker
 
 log = structlog.get_logger()
 

@@ -8,7 +8,7 @@ import httpx
 import structlog
 
 from taskyard.errors import invalid, quoted, unavailable
-from taskyard_integrations.bridge.web import Secret, Web
+from taskyard_integrations.bridge.http import Secret, Web
 
 log = structlog.get_logger()
 

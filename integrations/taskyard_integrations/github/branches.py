@@ -8,8 +8,8 @@ from taskyard._git.bundles import read_header, unpack_bundle
 from taskyard._git.command import Git, create_git_folder, is_sha
 from taskyard.errors import invalid
 from taskyard.v1.task_pb2 import Task
-from taskyard_integrations.bridge.web import Secret
-from taskyard_integrations.bridge.wording import defused, has_reference
+from taskyard_integrations.bridge.http import Secret
+from taskyard_integrations.bridge.reports import defused, has_reference
 
 _AUTHORSHIP = {
     "GIT_AUTHOR_NAME": "%an",

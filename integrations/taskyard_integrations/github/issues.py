@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from taskyard.errors import unavailable
-from taskyard_integrations.bridge.tracker import Job
+from taskyard_integrations.contract import Job
 from taskyard_integrations.github.api import Api
 
 # REST does not say when a body was edited. This also reads the text and its history at one moment.

@@ -1,7 +1,7 @@
 """The status comment and the pull request. Whatever an agent or an issue said stands in a code block."""
 
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task
-from taskyard_integrations.bridge.wording import (
+from taskyard_integrations.bridge.reports import (
     cause,
     completed,
     evidence,

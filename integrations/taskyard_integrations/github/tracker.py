@@ -10,9 +10,9 @@ from taskyard import AsyncClient
 from taskyard._git.command import GitError
 from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
 from taskyard.v1.task_pb2 import Task, TaskSpec
-from taskyard_integrations.bridge.tracker import Declined, Tracker, Work
-from taskyard_integrations.bridge.web import Secret, base_url
-from taskyard_integrations.bridge.wording import clipped, completed, defused
+from taskyard_integrations.bridge.http import Secret, base_url
+from taskyard_integrations.bridge.reports import clipped, completed, defused
+from taskyard_integrations.contract import Declined, Tracker, Work
 from taskyard_integrations.github import texts
 from taskyard_integrations.github.api import Api
 from taskyard_integrations.github.branches import Branches

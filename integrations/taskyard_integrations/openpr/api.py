@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import quote
 
 from taskyard.errors import invalid
-from taskyard_integrations.bridge.web import Secret, Web, refusal
+from taskyard_integrations.bridge.http import Secret, Web, refusal
 
 PREFIX = "/api/v1"
 

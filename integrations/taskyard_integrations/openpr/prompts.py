@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from taskyard_integrations.bridge.tracker import Declined, Job
+from taskyard_integrations.contract import Declined, Job
 from taskyard_integrations.openpr.api import Api, segment
 
 VOTE, REVIEW, COMMENT = "vote_requested", "review_requested", "comment_requested"

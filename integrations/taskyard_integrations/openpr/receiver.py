@@ -16,7 +16,7 @@ from taskyard._support.limits import MAX_SPEC_BYTES
 from taskyard._transport.channels import split_address
 from taskyard.errors import not_now
 from taskyard.webhooks import SIGNATURE_HEADER, verify
-from taskyard_integrations.bridge.web import Secret
+from taskyard_integrations.bridge.http import Secret
 
 log = structlog.get_logger()
 

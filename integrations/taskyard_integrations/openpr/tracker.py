@@ -17,9 +17,9 @@ from taskyard.errors import Code, TaskyardError
 from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard_integrations.bridge import wording
-from taskyard_integrations.bridge.tracker import ITEM_LABEL, SOURCE_LABEL, WITHDRAWN, Declined, Tracker, Work
-from taskyard_integrations.bridge.web import Secret, base_url, news_or_timeout
+from taskyard_integrations.bridge import reports
+from taskyard_integrations.bridge.http import Secret, base_url, news_or_timeout
+from taskyard_integrations.contract import ITEM_LABEL, SOURCE_LABEL, WITHDRAWN, Declined, Tracker, Work
 from taskyard_integrations.openpr import prompts
 from taskyard_integrations.openpr.api import PREFIX, Api, segment
 from taskyard_integrations.openpr.prompts import AiJob
@@ -97,7 +97,7 @@ class OpenPr(Tracker[AiJob]):
             TaskFilter(labels=labels, statuses=[TASK_STATUS_CANCELLED])
         ):
             if not task.failure.message.endswith(WITHDRAWN):
-                raise Declined(wording.cause(task))
+                raise Declined(reports.cause(task))
         try:
             return Work(await prompts.prompt(self._api, job))
         except TaskyardError as error:
@@ -113,14 +113,14 @@ class OpenPr(Tracker[AiJob]):
             spec.output_schema = prompts.vote_schema(self._shortest_reason)
 
     async def report(self, job: AiJob, task: Task) -> None:
-        step = f"{wording.standing(task)} {wording.hold_reason(task)}".strip()
+        step = f"{reports.standing(task)} {reports.hold_reason(task)}".strip()
         await self._callback(job, "progress", {"step": step, "taskyard_task_id": task.id})
 
     async def settle(self, job: AiJob, task: Task) -> None:
         # Callbacks name no attempt and `fail` counts twice, so make sure that this one is still awaited.
         if not any(each.key == job.key for each in await self.scan()):
             return
-        failure = await self._answer(job, task) if wording.completed(task) else wording.cause(task)
+        failure = await self._answer(job, task) if reports.completed(task) else reports.cause(task)
         if failure:
             body = {"error_message": failure, "payload": {"taskyard_task_id": task.id}}
             await self._callback(job, "fail", body)
@@ -138,7 +138,7 @@ class OpenPr(Tracker[AiJob]):
                 if not (isinstance(vote, dict) and vote.get("choice") in prompts.CHOICES):
                     return "The executor gave no vote: use one that can answer to a schema"
                 reason = guesser.text(str(vote.get("reason", "")))
-                ballot = {"choice": vote["choice"], "reason": wording.defused(reason)}
+                ballot = {"choice": vote["choice"], "reason": reports.defused(reason)}
                 await self._api.post(f"/proposals/{job.proposal}/votes", ballot)
             elif job.kind == prompts.COMMENT and job.issue:
                 await self._reply(job, task)
@@ -153,8 +153,8 @@ class OpenPr(Tracker[AiJob]):
         path, signature = f"/issues/{job.issue}/comments", f"Taskyard task `{task.id}`"
         comments = (await self._api.get(path))["items"]
         if not any(each["author_id"] == self._bot and each["body"].endswith(signature) for each in comments):
-            verdict = wording.verdict(task) if task.result.files_changed else ""
-            parts = filter(None, [wording.fenced(task.result.output), verdict, signature])
+            verdict = reports.verdict(task) if task.result.files_changed else ""
+            parts = filter(None, [reports.fenced(task.result.output), verdict, signature])
             await self._api.post(path, {"content": "\n\n".join(parts)})
 
     async def _callback(self, job: AiJob, verb: str, body: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from taskyard.errors import TaskyardError
 from taskyard.v1.fleet_service_pb2 import Node
 from taskyard.v1.node_service_pb2 import NodeOffer
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_cli.fetching import make_branch
+from taskyard_cli.tasks.fetching import make_branch
 from tests.support.programs import need
 from tests.support.repos import commit, git, write_files
 

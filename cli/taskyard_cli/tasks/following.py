@@ -12,11 +12,11 @@ from taskyard.v1 import event_pb2 as events
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PENDING, Result, Task
 from taskyard.v1.task_service_pb2 import WatchTaskRequest
-from taskyard_cli import views
-from taskyard_cli.display import short, span
-from taskyard_cli.flags import shared
-from taskyard_cli.output import in_project, note, one_line, plain, print_json
-from taskyard_cli.transcript import Transcript
+from taskyard_cli.output import views
+from taskyard_cli.output.formatting import short, span
+from taskyard_cli.output.printing import in_project, note, one_line, plain, print_json
+from taskyard_cli.output.transcript import Transcript
+from taskyard_cli.shared_flags import shared
 
 # A task that can run is picked up well within this, and needs no word on why it waits.
 _QUIET_SECONDS = 0.1

@@ -9,7 +9,7 @@ from typing import Any
 from taskyard._support.durable import write_private
 from taskyard.errors import invalid
 from taskyard.home import Home
-from taskyard_cli.authority import CA_CERT, Authority
+from taskyard_cli.credentials.authority import CA_CERT, Authority
 from taskyard_cli.local.config_file import update_config
 
 Manifest = dict[str, Any]

@@ -6,8 +6,8 @@ from typing import Any
 from google.protobuf.message import Message
 
 from taskyard import AsyncClient
-from taskyard_cli.flags import Bounded, option
-from taskyard_cli.output import note
+from taskyard_cli.output.printing import note
+from taskyard_cli.parsing.flags import Bounded, option
 
 limit_option = option(
     "--limit -n", "N", "The most to show: 50 if absent, 0 for all.", type=Bounded(0), default=50

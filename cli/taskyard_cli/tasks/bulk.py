@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from taskyard._support.concurrency import overlapped
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1.task_pb2 import Task
-from taskyard_cli.display import short
-from taskyard_cli.flags import shared
-from taskyard_cli.output import note, one_line, print_json, say
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import note, one_line, print_json, say
+from taskyard_cli.shared_flags import shared
 
 # Any other refusal, such as that of the token, would be the same for every task.
 _ABOUT_ONE_TASK = (Code.NOT_FOUND, Code.FAILED_PRECONDITION, Code.INVALID_ARGUMENT)

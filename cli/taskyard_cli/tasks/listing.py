@@ -4,9 +4,10 @@ from taskyard import AsyncClient
 from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.v1.task_pb2 import Task
 from taskyard.v1.task_service_pb2 import ListTasksRequest, ListTasksResponse, TaskFilter
-from taskyard_cli.flags import Bounded, option, shared
-from taskyard_cli.offers import node_id
-from taskyard_cli.output import cut, note, one_line
+from taskyard_cli.client.nodes import node_id
+from taskyard_cli.output.printing import cut, note, one_line
+from taskyard_cli.parsing.flags import Bounded, option
+from taskyard_cli.shared_flags import shared
 
 limit_option = option(
     "--limit -n", "N", "The most tasks to show: 50 if absent, 0 for all.", type=Bounded(0), default=50

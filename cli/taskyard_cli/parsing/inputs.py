@@ -5,8 +5,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from taskyard.errors import invalid
-from taskyard_cli.display import size
-from taskyard_cli.output import note
+from taskyard_cli.output.formatting import size
+from taskyard_cli.output.printing import note
 
 
 def read_text(file: str, limit: int) -> str:

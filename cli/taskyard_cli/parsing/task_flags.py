@@ -9,8 +9,8 @@ from google.protobuf.struct_pb2 import Struct
 from taskyard._support.limits import MAX_ATTEMPTS, MAX_SPEC_BYTES, MAX_VERIFY_ROUNDS
 from taskyard.errors import TaskyardError
 from taskyard.v1.task_pb2 import Backoff, TaskSpec
-from taskyard_cli import values
-from taskyard_cli.flags import (
+from taskyard_cli.parsing import values
+from taskyard_cli.parsing.flags import (
     NON_EMPTY,
     Bounded,
     WrongUsage,
@@ -21,7 +21,7 @@ from taskyard_cli.flags import (
     parsed,
     switch,
 )
-from taskyard_cli.inputs import read_text
+from taskyard_cli.parsing.inputs import read_text
 
 prompt_argument = argument(
     "prompt", "[PROMPT]", "The instructions. - reads them from standard input.", required=False

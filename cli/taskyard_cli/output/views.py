@@ -13,8 +13,8 @@ from taskyard.v1.task_pb2 import (
     Result,
     Task,
 )
-from taskyard_cli.display import amount, count, short, span, when
-from taskyard_cli.output import one_line
+from taskyard_cli.output.formatting import amount, count, short, span, when
+from taskyard_cli.output.printing import one_line
 from taskyard_common.landing import gains
 from taskyard_common.verdicts import meaning, verdict_of
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from taskyard.v1.task_pb2 import TaskStatus
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard_cli import values
-from taskyard_cli.flags import NON_EMPTY, flag_group, option, parsed, switch
+from taskyard_cli.parsing import values
+from taskyard_cli.parsing.flags import NON_EMPTY, flag_group, option, parsed, switch
 
 
 def _filter(

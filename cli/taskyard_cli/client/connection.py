@@ -6,9 +6,10 @@ from functools import cache, wraps
 from typing import Any
 
 from taskyard import AsyncClient
-from taskyard_cli.flags import Callback, shared
-from taskyard_cli.output import warn
-from taskyard_cli.presence import wait_for_up
+from taskyard_cli.client.startup import wait_for_up
+from taskyard_cli.output.printing import warn
+from taskyard_cli.parsing.flags import Callback
+from taskyard_cli.shared_flags import shared
 
 
 def connect() -> AsyncClient:

@@ -10,7 +10,7 @@ import time
 
 from taskyard.errors import not_now
 from taskyard.home import DEFAULT_ADDRESS, Home
-from taskyard_cli.output import note
+from taskyard_cli.output.printing import note
 
 _RUNNING, _READY = 0, 1
 # A shell starts `taskyard up &` and the next command at once, so the lock may be yet to come.

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from taskyard._support.limits import MAX_ATTEMPTS
 from taskyard.v1.pipeline_service_pb2 import PipelineSpec
-from taskyard_cli import values
-from taskyard_cli.flags import NON_EMPTY, Bounded, flag_group, option, parsed, switch
+from taskyard_cli.parsing import values
+from taskyard_cli.parsing.flags import NON_EMPTY, Bounded, flag_group, option, parsed, switch
 from taskyard_common.pipelines import MAX_ROUNDS, MAX_SUBTASKS
 
 

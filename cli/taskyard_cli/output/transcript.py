@@ -6,8 +6,8 @@ from typing import TextIO
 
 from taskyard._support.limits import MAX_INLINE_OUTPUT_BYTES
 from taskyard.v1 import log_pb2 as log
-from taskyard_cli.display import amount
-from taskyard_cli.output import cut, one_line, plain, styled
+from taskyard_cli.output.formatting import amount
+from taskyard_cli.output.printing import cut, one_line, plain, styled
 
 # A live view keeps this much of a prompt or a tool's output. `taskyard logs` has the rest.
 _BRIEF_LINES = 6

@@ -7,8 +7,8 @@ from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.errors import TaskyardError
 from taskyard.v1.task_pb2 import Budget
 from taskyard.v1.task_service_pb2 import RetryTasksResponse
-from taskyard_cli.display import count, short
-from taskyard_cli.output import note, show
+from taskyard_cli.output.formatting import count, short
+from taskyard_cli.output.printing import note, show
 
 
 async def requeue(client: AsyncClient, task_ids: Sequence[str], budget: Budget | None) -> None:

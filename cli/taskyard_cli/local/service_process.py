@@ -1,4 +1,4 @@
-"""`python -m taskyard_cli.local.tethered ROLE FD` runs a service for as long as `taskyard up` lives.
+"""`python -m taskyard_cli.local.service_process ROLE FD` runs a service for as long as `taskyard up` lives.
 
 FD reads a pipe that only `up` writes to, so it ends when `up` does, however that dies.
 """

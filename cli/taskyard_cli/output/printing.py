@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from taskyard_cli.flags import shared
+from taskyard_cli.shared_flags import shared
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message

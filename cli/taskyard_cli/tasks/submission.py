@@ -2,10 +2,10 @@
 
 from taskyard import AsyncClient
 from taskyard.v1.task_pb2 import BLOCKER_KIND_CREDENTIAL, BLOCKER_KIND_NO_NODE, Task, TaskSpec
-from taskyard_cli.display import short
-from taskyard_cli.flags import WrongUsage
-from taskyard_cli.offers import node_id, on_offer
-from taskyard_cli.output import warn
+from taskyard_cli.client.nodes import node_id, on_offer
+from taskyard_cli.output.formatting import short
+from taskyard_cli.output.printing import warn
+from taskyard_cli.parsing.flags import WrongUsage
 
 # Each costs a call, and a person reads no more warnings than this.
 _MOST_EXPLAINED = 20

@@ -1,0 +1,1 @@
+"""Reaching the gateway, and the look-ups that many commands make there."""

@@ -1,0 +1,1 @@
+"""The certificates and Kubernetes Secrets that `certs` and `k8s` make."""

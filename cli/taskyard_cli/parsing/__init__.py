@@ -1,0 +1,1 @@
+"""What commands read: arguments, flags, the forms of their values, and input files."""

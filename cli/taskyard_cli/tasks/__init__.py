@@ -1,0 +1,1 @@
+"""What the commands on tasks share: submitting, following, listing, and bringing results home."""
