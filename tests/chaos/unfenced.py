@@ -3,7 +3,8 @@
 import sys
 
 from taskyard_scheduler.main import main
-from taskyard_scheduler.store import election, postgres_sql, writes
+from taskyard_scheduler.store import writes
+from taskyard_scheduler.store.backends import election, postgres_sql
 
 if __name__ == "__main__":
     postgres_sql.FENCE = postgres_sql.FENCE.replace("epoch = $1", "epoch >= $1")

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from taskyard.v1.task_pb2 import BlockerKind, Usage
-from taskyard_scheduler.core.blockers import Explainer
-from taskyard_scheduler.core.record import PENDING
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.dispatch.blockers import Explainer
+from taskyard_scheduler.core.model.record import PENDING
+from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.store.loading import load_state
 from taskyard_scheduler.store.tasks import read_rows, task_from
 from taskyard_scheduler.telemetry.backlog import Backlog

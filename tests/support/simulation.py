@@ -19,9 +19,10 @@ from taskyard.v1.node_service_pb2 import (
 from taskyard.v1.project_service_pb2 import CreateProjectRequest, ProjectSettings
 from taskyard.v1.task_pb2 import Failure, TaskSpec
 from taskyard_common.internal.v1.link_pb2 import Call, Caller, NodeFrame
-from taskyard_scheduler.core import leases, machine, node_stream
-from taskyard_scheduler.core.registry import WithTask
-from taskyard_scheduler.core.state import Policy, State
+from taskyard_scheduler.core import machine
+from taskyard_scheduler.core.dispatch import leases, node_stream
+from taskyard_scheduler.core.model.state import Policy, State
+from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.store import tasks as stored
 from taskyard_scheduler.store.events import task_events
 from taskyard_scheduler.store.loading import answer, load_state
@@ -62,8 +63,8 @@ class Simulation:
         await self.store.commit(writes_for(changes))
         self.events += changes.events
         for node in self.nodes:
-            if mail := changes.mail.get((LINK, node.connection)):
-                node.read(mail)
+            if outbound := changes.outbound.get((LINK, node.connection)):
+                node.read(outbound)
 
     async def drive(self, steps):
         try:
@@ -121,7 +122,9 @@ class Simulation:
         return stored.task_from(await stored.find_whole(self.store, project, id))
 
     async def history(self, id):
-        return await task_events(self.store, (await stored.find_head(self.store, "default", id)).seq, 0, 1000)
+        return await task_events(
+            self.store, (await stored.find_summary(self.store, "default", id)).seq, 0, 1000
+        )
 
     async def blocker(self, id, project=""):
         return (await self.call(api.ExplainTaskRequest(id=id, project=project))).blockers[0]
@@ -196,8 +199,8 @@ class PlayedNode:
         failure = Failure(code=code, message="it broke", retry_after=retry_after and duration(retry_after))
         return await self.finish(task_id, failure=failure, **parts)
 
-    def read(self, mail):
-        message = mail.message
+    def read(self, outbound):
+        message = outbound.message
         self.accepted += message.accepted
         self.refused += message.refused
         self.amends += message.amends
@@ -206,8 +209,8 @@ class PlayedNode:
         if node := self.simulation.state.connections.get((LINK, self.connection)):
             node.credit += freed  # As the claim that follows a cancel would.
             self.simulation.state.unranked[node] = None
-        for task in mail.assigned:
+        for task in outbound.assigned:
             self.held[task.token] = task.id
             self.received += 1
-        if mail.closing is not None:
-            self.connection, self.closed_with = None, mail.closing
+        if outbound.closing is not None:
+            self.connection, self.closed_with = None, outbound.closing

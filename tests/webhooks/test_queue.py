@@ -4,7 +4,7 @@ import pytest
 
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
-from taskyard_scheduler.core import deliveries
+from taskyard_scheduler.core.features.webhooks import outboxes
 from tests.support.simulation import spec
 
 
@@ -13,7 +13,7 @@ async def sender(sim):
     """A node that collects its orders."""
     node = await sim.add_node("sender", executors=[ExecutorOffer(name="hooks", kind="webhook")])
     node.orders, read = [], node.read
-    node.read = lambda mail: (node.orders.extend(mail.message.deliveries), read(mail))
+    node.read = lambda outbound: (node.orders.extend(outbound.message.deliveries), read(outbound))
     await sim.call(
         api.CreateWebhookRequest(name="hook", url="https://receiver.test/", events=["ai.task_created"])
     )
@@ -36,7 +36,7 @@ async def test_a_delivery_backs_off_for_a_day_then_fails_and_can_be_sent_again(s
     id = await simulation.submit()
     await simulation.pass_time(60)  # A try that is never reported is made again, and is not counted.
     assert len(sender.orders) == 2
-    for wait in deliveries.WAITS:
+    for wait in outboxes.WAITS:
         assert set(await answer(sender, 503)) == {id}
         await simulation.pass_time(wait * 0.8)
         assert not sender.orders
@@ -51,11 +51,11 @@ async def test_a_delivery_backs_off_for_a_day_then_fails_and_can_be_sent_again(s
 
 
 async def test_a_backlog_waits_in_the_store_and_drains_in_order_across_a_restart(sender, monkeypatch):
-    monkeypatch.setattr(deliveries, "MOST_IN_MEMORY", 10)
+    monkeypatch.setattr(outboxes, "MOST_IN_MEMORY", 10)
     simulation = sender.simulation
     await simulation.call(api.UpdateWebhookRequest(name="hook", paused=True))
     ids = await simulation.submit_many([spec() for _ in range(45)])
-    assert not sender.orders and len(simulation.state.shelf(deliveries.DELIVERIES)) == 10
+    assert not sender.orders and len(simulation.state.documents(outboxes.DELIVERIES)) == 10
     assert (await simulation.call(api.UpdateWebhookRequest(name="hook", paused=False))).webhook.pending == 45
 
     sent = await answer(sender, 200)
@@ -65,7 +65,7 @@ async def test_a_backlog_waits_in_the_store_and_drains_in_order_across_a_restart
     ids.append(await simulation.submit())
     await simulation.pass_time(2)
     while sender.orders:
-        assert len(sender.orders) <= deliveries.MOST_IN_FLIGHT
+        assert len(sender.orders) <= outboxes.MOST_IN_FLIGHT
         sent += await answer(sender, 200)
     assert sent == ids
 
@@ -73,4 +73,4 @@ async def test_a_backlog_waits_in_the_store_and_drains_in_order_across_a_restart
     await simulation.call(api.DeleteWebhookRequest(name="hook"))
     await answer(sender, 200)
     await simulation.restart()
-    assert not simulation.state.shelf(deliveries.DELIVERIES)
+    assert not simulation.state.documents(outboxes.DELIVERIES)

@@ -11,10 +11,10 @@ from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse
 from taskyard.v1.task_pb2 import Result, Task, TaskSpec
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, WebhookTarget
 from taskyard_common.internal.v1.webhooks_pb2 import StoredParticipant
-from taskyard_scheduler.core import ids
-from taskyard_scheduler.core.changes import Changes, Mail
-from taskyard_scheduler.core.participants import PARTICIPANTS, key_of
-from taskyard_scheduler.core.recall import Recall
+from taskyard_scheduler.core.features.participants.rules import PARTICIPANTS, key_of
+from taskyard_scheduler.core.model import ids
+from taskyard_scheduler.core.model.changes import Changes, Outbound
+from taskyard_scheduler.core.shared.reads import StoreRead
 from taskyard_scheduler.links import Link
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.loading import answer, load_specs
@@ -42,7 +42,7 @@ class Parcel(NamedTuple):
 
     link: Link
     connection: int
-    mail: Mail
+    outbound: Outbound
     gaps: list[_Gap]
     size: int
 
@@ -61,8 +61,8 @@ class Courier:
         for row in changes.edited_specs:
             self._take(row[0])
         parcels = [
-            self._parcel(links[number], connection, mail)
-            for (number, connection), mail in changes.mail.items()
+            self._parcel(links[number], connection, outbound)
+            for (number, connection), outbound in changes.outbound.items()
             if number in links
         ]
         while self._cached_bytes > _CACHE_BYTES:
@@ -73,24 +73,24 @@ class Courier:
         """Once their batch is committed, and before the next is."""
         if gaps := [gap for parcel in parcels for gap in parcel.gaps]:
             await self._fill(gaps)
-        for link, connection, mail, gaps, size in parcels:
-            message = mail.message
+        for link, connection, outbound, gaps, size in parcels:
+            message = outbound.message
             orders = _take_orders(message) if message.deliveries else ()
             for part in _parts(message) if gaps or size > _MESSAGE_BYTES else (message,):
                 link.to_node(connection, part)
             for start in range(0, len(orders), _ORDERS_IN_MESSAGE):
                 link.to_node(connection, await self._described(orders[start : start + _ORDERS_IN_MESSAGE]))
-            if mail.closing is not None:
-                link.close_node(connection, mail.closing)
+            if outbound.closing is not None:
+                link.close_node(connection, outbound.closing)
 
     def _take(self, seq: int) -> bytes:
         if spec := self._specs.pop(seq, b""):
             self._cached_bytes -= len(spec) + _ENTRY_BYTES
         return spec
 
-    def _parcel(self, link: Link, connection: int, mail: Mail) -> Parcel:
-        gaps, size, add = [], 0, mail.message.assignments.add
-        for task in mail.assigned:
+    def _parcel(self, link: Link, connection: int, outbound: Outbound) -> Parcel:
+        gaps, size, add = [], 0, outbound.message.assignments.add
+        for task in outbound.assigned:
             spec = self._take(task.seq)
             assignment = add(
                 task_id=task.id,
@@ -102,15 +102,21 @@ class Courier:
             )
             assignment.spec.MergeFromString(spec)
             size += len(spec) + _ENTRY_BYTES
-            if task.terms.guarded or task.project.guard_all:
+            if task.scheduling.automatic or task.project.guard_all:
                 assignment.guard = not task.noted.task.decision.approved
             if task.notes is not None:
                 _add_history(assignment, task.notes.task)
-            if not spec or task.notes is not None or task.terms.typed:
+            if not spec or task.notes is not None or task.scheduling.for_participant:
                 gaps.append(
-                    _Gap(assignment, task.seq, not spec, task.noted.has_dependencies, task.terms.typed)
+                    _Gap(
+                        assignment,
+                        task.seq,
+                        not spec,
+                        task.noted.has_dependencies,
+                        task.scheduling.for_participant,
+                    )
                 )
-        return Parcel(link, connection, mail, gaps, size)
+        return Parcel(link, connection, outbound, gaps, size)
 
     async def _fill(self, gaps: Sequence[_Gap]) -> None:
         specs = await load_specs(self._store, {gap.seq for gap in gaps if gap.spec})
@@ -131,7 +137,7 @@ class Courier:
         """A participant's URL and secret join its task only here, so no stored task holds them."""
         key = key_of(assignment.project, assignment.spec.participant_id)
         if key not in known:
-            found = await answer(self._store, Recall(documents=[(PARTICIPANTS.name, key)]))
+            found = await answer(self._store, StoreRead(documents=[(PARTICIPANTS.name, key)]))
             stored = StoredParticipant.FromString(found.documents.get((PARTICIPANTS.name, key), b""))
             serves = stored.HasField("target") and stored.participant.settings.is_active
             known[key] = stored.target if serves else None

@@ -7,7 +7,7 @@ import structlog
 from sqlalchemy import select
 
 from taskyard.errors import TaskyardError
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.leader import Errand, Leader
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.retention import Periods, Sweep

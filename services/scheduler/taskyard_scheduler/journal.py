@@ -8,7 +8,7 @@ from taskyard._support.enums import enum_word
 from taskyard.v1 import event_pb2
 from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.task_pb2 import FailureCode
-from taskyard_scheduler.core.changes import Changes
+from taskyard_scheduler.core.model.changes import Changes
 
 log = structlog.get_logger()
 

@@ -15,12 +15,13 @@ from taskyard._support.limits import MIB
 from taskyard.errors import Code, TaskyardError, unavailable
 from taskyard_common.internal.v1.directory_pb2 import Directory
 from taskyard_common.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
-from taskyard_scheduler.core import leases, machine, node_stream
-from taskyard_scheduler.core.changes import Changes
-from taskyard_scheduler.core.commands.tokens import directory
-from taskyard_scheduler.core.recall import Steps
-from taskyard_scheduler.core.registry import WithTask
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core import machine
+from taskyard_scheduler.core.dispatch import leases, node_stream
+from taskyard_scheduler.core.features.access.tokens import directory
+from taskyard_scheduler.core.model.changes import Changes
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared.feature import WithTask
+from taskyard_scheduler.core.shared.reads import Reading
 from taskyard_scheduler.courier import Courier, Parcel
 from taskyard_scheduler.inbox import Inbox
 from taskyard_scheduler.journal import log_events
@@ -195,7 +196,7 @@ class Leader:
             )
             raise
 
-    async def _drive(self, steps: Steps[T]) -> T:
+    async def _drive(self, steps: Reading[T]) -> T:
         try:
             recall = next(steps)
             while True:

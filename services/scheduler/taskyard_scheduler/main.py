@@ -20,19 +20,19 @@ from taskyard_common.internal.v1.link_pb2_grpc import add_SchedulerServiceServic
 from taskyard_common.service.grpc_server import SERVING, add_health, listen, new_server, stop_server
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
-from taskyard_scheduler.core.commands.tokens import install_token
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.features.access.tokens import install_token
+from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.housekeeping import keep_house
 from taskyard_scheduler.leader import Leader
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.server import SchedulerService
 from taskyard_scheduler.settings import Settings
-from taskyard_scheduler.store.artifacts import Artifacts
+from taskyard_scheduler.store.artifacts.blobs import Blobs, DatabaseBlobs
+from taskyard_scheduler.store.artifacts.index import Artifacts
+from taskyard_scheduler.store.artifacts.s3 import S3Blobs
 from taskyard_scheduler.store.base import Store, StoreFailed
-from taskyard_scheduler.store.blobs import Blobs, DatabaseBlobs
 from taskyard_scheduler.store.loading import load_state
 from taskyard_scheduler.store.opening import database_of, new_store
-from taskyard_scheduler.store.s3 import S3Blobs
 from taskyard_scheduler.telemetry import observe
 
 log = structlog.get_logger()

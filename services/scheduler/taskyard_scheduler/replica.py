@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from taskyard_scheduler.core.state import State
-from taskyard_scheduler.store.artifacts import Artifacts
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.store.artifacts.index import Artifacts
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.telemetry import Observer
 from taskyard_scheduler.watchers import Watchers

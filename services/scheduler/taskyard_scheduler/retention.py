@@ -17,15 +17,15 @@ from taskyard._support.limits import MIB
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
 from taskyard_common.pipelines import PIPELINE_LABEL
-from taskyard_scheduler.core.paging import count_within
-from taskyard_scheduler.core.record import FAILED, FINISHED
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.model.record import FAILED, FINISHED
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared.paging import count_within
 from taskyard_scheduler.leader import Errand
 from taskyard_scheduler.store import schema
-from taskyard_scheduler.store.artifacts import withdrawal
+from taskyard_scheduler.store.artifacts.index import withdrawal
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.events import emptied_pages
-from taskyard_scheduler.store.needs import PIPELINE_KIND, Needs, named_by_plans, pipelines_of
+from taskyard_scheduler.store.references import PIPELINE_KIND, LiveReferences, named_by_plans, pipelines_of
 from taskyard_scheduler.store.schema import artifacts, labels, log_chunks, tasks
 from taskyard_scheduler.store.writes import Mode, Statement, Write
 
@@ -62,7 +62,7 @@ class Sweep:
     """One pass over all that is old enough."""
 
     def __init__(self, store: Store, step: Callable[[Errand], Awaitable[None]], periods: Periods) -> None:
-        self._store, self._step, self._needs = store, step, Needs()
+        self._store, self._step, self._needs = store, step, LiveReferences()
         now = time.time()
         self._tasks_before = now - periods.tasks
         self._logs_before = now - min(periods.logs, periods.tasks)
@@ -135,7 +135,7 @@ class Sweep:
             project = state.projects[head.project]
             project.counts[head.status] -= 1
             if head.status == FAILED and head.failure_code == FAILURE_CODE_DEPENDENCY_FAILED:
-                project.tally.dependency_failures -= 1
+                project.totals.dependency_failures -= 1
             state.changes.projects.add(project)
         self._deleted["tasks"] += len(seqs)
         own, shared = [(seq,) for seq in seqs], [(key,) for key in await emptied_pages(store, seqs)]

@@ -21,7 +21,8 @@ from taskyard_common.service.grpc_server import Context, abort, bearer_token
 from taskyard_scheduler import queries
 from taskyard_scheduler.leader import Leader
 from taskyard_scheduler.links import Link
-from taskyard_scheduler.replica import QUERIES, Replica
+from taskyard_scheduler.queries import QUERIES
+from taskyard_scheduler.replica import Replica
 
 log = structlog.get_logger()
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from taskyard.home import DEFAULT_SCHEDULER_ADDRESS
-from taskyard_scheduler.core.project import DAY
-from taskyard_scheduler.core.state import Policy
+from taskyard_scheduler.core.model.project import DAY
+from taskyard_scheduler.core.model.state import Policy
 from taskyard_scheduler.retention import Periods
 
 Secret = Annotated[str, Field(min_length=32)]

@@ -11,10 +11,10 @@ from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
-from taskyard_scheduler.core.blockers import Explainer
-from taskyard_scheduler.core.record import PENDING, PROCESSING
-from taskyard_scheduler.core.retries import FAILURES
-from taskyard_scheduler.core.versions import current
+from taskyard_scheduler.core.dispatch.blockers import Explainer
+from taskyard_scheduler.core.model.record import PENDING, PROCESSING
+from taskyard_scheduler.core.tasks.retries import FAILURES
+from taskyard_scheduler.core.tasks.versions import current
 from taskyard_scheduler.store.tasks import read_rows
 from tests.support.simulation import spec
 
@@ -157,17 +157,17 @@ class Storm:
         for node in state.nodes.values():
             assert len(node.running) <= node.slots
             for task in node.running.values():
-                wanted = task.terms.requirement
+                wanted = task.scheduling.requirement
                 assert wanted.needs <= node.abilities.capabilities
                 assert node.abilities.serves(task.project.name)
                 assert wanted.node in ("", node.id, node.name)
         assert sum(task.project.name == "capped" for task in running) <= 3
         assert sum(task.executor == "agent" and task.account is not None for task in running) <= 3
-        keys = Counter((task.project.name, task.terms.concurrency_key) for task in running)
+        keys = Counter((task.project.name, task.scheduling.concurrency_key) for task in running)
         assert all(count == 1 for (_, key), count in keys.items() if key)
         explainer = Explainer(state)
         for task in state.tasks.values():
-            assert task.attempts <= task.terms.max_attempts
+            assert task.attempts <= task.scheduling.max_attempts
             if task.status == PENDING:
                 self.check_waits_for_a_reason(task, next(explainer.blockers(task)))
 
@@ -177,12 +177,12 @@ class Storm:
             pools = next(
                 pools for _, pools in task.lane.tiers if any(not each.closed for each in pools.values())
             )
-            named = task.terms.requirement.node
+            named = task.scheduling.requirement.node
             free = [
                 node.id
                 for pool, account in pools.items()
                 for node in pool.nodes.values()
-                if node.standing and not account.at_cap and named in ("", node.id, node.name)
+                if node.rank and not account.at_cap and named in ("", node.id, node.name)
             ]
             assert not free or named, (task.id, free)
 

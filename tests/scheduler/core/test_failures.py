@@ -7,7 +7,7 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard.v1.task_pb2 import Budget, Usage
-from taskyard_scheduler.core.retries import FAILURES
+from taskyard_scheduler.core.tasks.retries import FAILURES
 from tests.support.programs import ROOT
 from tests.support.simulation import spec
 

@@ -1,4 +1,4 @@
-from taskyard_scheduler.core import ids
+from taskyard_scheduler.core.model import ids
 
 
 def test_every_prefix_of_an_id_leads_back_to_its_task():

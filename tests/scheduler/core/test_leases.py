@@ -5,7 +5,7 @@ from taskyard.errors import Code
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import Heartbeat
-from taskyard_scheduler.core import leases
+from taskyard_scheduler.core.dispatch import leases
 from tests.support.simulation import LINK
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskyard_scheduler.core.record import COMPLETED
+from taskyard_scheduler.core.model.record import COMPLETED
 from tests.scheduler.core.storm import Storm
 from tests.support.simulation import Simulation
 
@@ -14,7 +14,7 @@ def snapshot(state):
         "tasks": {
             seq: (
                 task.id,
-                task.terms.encoded,
+                task.scheduling.encoded,
                 *task.changed_row()[:-4],
                 task.noted,
                 bool(task.lane or task.wake_at),
@@ -27,7 +27,7 @@ def snapshot(state):
             name: (
                 each.counts,
                 each.awaiting_approval,
-                each.tally.dependency_failures,
+                each.totals.dependency_failures,
                 each.usage_today(state.now),
             )
             for name, each in state.projects.items()

@@ -8,7 +8,7 @@ from taskyard._support.times import seconds
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import schedule_service_pb2 as api
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED
-from taskyard_scheduler.core.commands import schedules
+from taskyard_scheduler.core.features import schedules
 from tests.support.simulation import Simulation, spec
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -102,7 +102,7 @@ async def test_a_bad_schedule_is_refused(sim, cron, zone, expected):
 async def test_a_schedule_with_no_next_time_pauses_instead_of_stopping_the_leader(sim):
     await sim.call(request("* * * * *"))
     # As after a failover to a machine with other time zones.
-    sim.state.shelf(schedules.SCHEDULES)["default/job"].time_zone = "Mars/Olympus"
+    sim.state.documents(schedules.SCHEDULES)["default/job"].time_zone = "Mars/Olympus"
     await sim.pass_time(60)
     await sim.restart()
     refusal = await sim.refusal(api.PauseScheduleRequest(name="job", paused=False))

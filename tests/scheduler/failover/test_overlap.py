@@ -11,7 +11,7 @@ from taskyard.errors import Code, TaskyardError
 from taskyard.v1.node_service_pb2 import ConnectRequest, ConnectResponse, ExecutorOffer, NodeOffer, Register
 from taskyard.v1.task_service_pb2 import SubmitTaskRequest, SubmitTaskResponse
 from taskyard_common.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
-from taskyard_scheduler.core.state import Policy, State
+from taskyard_scheduler.core.model.state import Policy, State
 from taskyard_scheduler.leader import Leader
 from taskyard_scheduler.links import Link
 from taskyard_scheduler.replica import Replica

@@ -8,8 +8,8 @@ from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as task_api
 from taskyard.v1.task_pb2 import Budget, Checkpoint, CheckRun, Receipt, Result, Usage
-from taskyard_scheduler.core.pipelines.live import CHARTERS, PIPELINES, SUBTASKS
-from taskyard_scheduler.core.record import CANCELLED, COMPLETED, FAILED, FINISHED, PENDING
+from taskyard_scheduler.core.features.pipelines.running import DEFINITIONS, PIPELINES, SUBTASKS
+from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, FINISHED, PENDING
 from tests.scheduler.pipelines.played import BASE, COMMIT, subtask
 
 FATAL = tasks.FAILURE_CODE_INVALID_TASK
@@ -43,7 +43,7 @@ async def test_subtasks_start_from_their_parents_approved_work(played, sim):
     assert (pipeline.task.status, pipeline.task.result.commit_sha) == (COMPLETED, COMMIT)
     assert [each.approved for each in pipeline.subtasks[0].verdicts] == [False, True]
     assert (await sim.blocker(dependent)).kind == tasks.BLOCKER_KIND_NO_NODE
-    assert not any(sim.state.shelf(kind) for kind in (PIPELINES, CHARTERS, SUBTASKS))
+    assert not any(sim.state.documents(kind) for kind in (PIPELINES, DEFINITIONS, SUBTASKS))
 
 
 @pytest.mark.parametrize("answer", [None, "approve", {"verdict": "APPROVE?"}, {"verdict": True}, {}])

@@ -11,7 +11,7 @@ from taskyard.v1.task_service_pb2 import (
     RetryTasksRequest,
 )
 from taskyard_common.features import FEATURES
-from taskyard_scheduler.core.resolving import MAX_ROUNDS
+from taskyard_scheduler.core.features.landing.resolving import MAX_ROUNDS
 from tests.scheduler.pipelines.played import COMMIT, agent
 
 CONFLICT = tasks.FAILURE_CODE_MERGE_CONFLICT

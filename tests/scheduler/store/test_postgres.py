@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import select
 
 from taskyard.errors import TaskyardError
-from taskyard_scheduler.store import election
+from taskyard_scheduler.store.backends import election
+from taskyard_scheduler.store.backends.postgres_sql import bulk
 from taskyard_scheduler.store.base import StoreFailed
-from taskyard_scheduler.store.postgres_sql import bulk
 from taskyard_scheduler.store.schema import documents, leader, specs
 from taskyard_scheduler.store.writes import DELETED_DOCUMENTS, Mode, Statement, every_column
 from tests.support.proxy import Proxy

@@ -10,13 +10,14 @@ from taskyard.errors import Code
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE, Artifact
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_FAILED, TASK_STATUS_PENDING
 from taskyard.v1.task_service_pb2 import CancelTaskRequest, RetryTasksRequest
-from taskyard_scheduler.core import lifecycle, machine
-from taskyard_scheduler.core.recall import load_tasks
-from taskyard_scheduler.core.state import Policy, State
+from taskyard_scheduler.core import machine
+from taskyard_scheduler.core.model.state import Policy, State
+from taskyard_scheduler.core.shared.reads import load_tasks
+from taskyard_scheduler.core.tasks import lifecycle
 from taskyard_scheduler.retention import Periods, Sweep
 from taskyard_scheduler.store import schema
-from taskyard_scheduler.store.artifacts import Artifacts
-from taskyard_scheduler.store.blobs import DatabaseBlobs
+from taskyard_scheduler.store.artifacts.blobs import DatabaseBlobs
+from taskyard_scheduler.store.artifacts.index import Artifacts
 from taskyard_scheduler.store.events import project_events
 from taskyard_scheduler.store.loading import answer, load_state
 from taskyard_scheduler.store.writes import Mode, every_column, writes_for

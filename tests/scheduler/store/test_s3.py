@@ -14,8 +14,8 @@ from taskyard._support.limits import MIB
 from taskyard.errors import Code
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard_common.service.running import EXIT_MISCONFIGURED
-from taskyard_scheduler.store.blobs import DatabaseBlobs
-from taskyard_scheduler.store.s3 import S3Blobs
+from taskyard_scheduler.store.artifacts.blobs import DatabaseBlobs
+from taskyard_scheduler.store.artifacts.s3 import S3Blobs
 from tests.cli.shell import only_line
 from tests.gateway.http.support import connect, ok
 from tests.support.calls import refusal

@@ -1,7 +1,5 @@
 """The core's entry points: load the state, apply calls to it, and close each batch."""
 
-import importlib
-import pkgutil
 from collections.abc import Generator, Iterable
 
 from google.protobuf.message import Message
@@ -11,40 +9,56 @@ from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import project_service_pb2
 from taskyard_common.internal.v1.link_pb2 import Call
 from taskyard_common.internal.v1.stored_pb2 import Sequences
-from taskyard_scheduler.core import commands, leases, lifecycle, placement, readiness, registry
-from taskyard_scheduler.core.changes import Changes
-from taskyard_scheduler.core.fleet import Node
-from taskyard_scheduler.core.membership import add_node, regroup
-from taskyard_scheduler.core.project import Project
-from taskyard_scheduler.core.recall import Steps
-from taskyard_scheduler.core.record import FINISHED, PENDING, Row, TaskRecord
-from taskyard_scheduler.core.state import NODES, PROJECTS, SEQUENCES, TALLIES, State
+from taskyard_scheduler.core.dispatch import leases, placement
+from taskyard_scheduler.core.dispatch.feature import FEATURE as DISPATCH
+from taskyard_scheduler.core.features.access.feature import FEATURE as ACCESS
+from taskyard_scheduler.core.features.landing.feature import FEATURE as LANDING
+from taskyard_scheduler.core.features.participants.feature import FEATURE as PARTICIPANTS
+from taskyard_scheduler.core.features.pipelines.feature import FEATURE as PIPELINES
+from taskyard_scheduler.core.features.schedules import FEATURE as SCHEDULES
+from taskyard_scheduler.core.features.stats.feature import FEATURE as STATS
+from taskyard_scheduler.core.features.webhooks.feature import FEATURE as WEBHOOKS
+from taskyard_scheduler.core.fleet.feature import FEATURE as FLEET
+from taskyard_scheduler.core.fleet.membership import add_node, regroup
+from taskyard_scheduler.core.model.changes import Changes
+from taskyard_scheduler.core.model.nodes import Node
+from taskyard_scheduler.core.model.project import Project
+from taskyard_scheduler.core.model.record import FINISHED, PENDING, Row, TaskRecord
+from taskyard_scheduler.core.model.state import NODES, PROJECT_TOTALS, PROJECTS, SEQUENCES, State
+from taskyard_scheduler.core.shared.feature import WithTask, combine, install
+from taskyard_scheduler.core.shared.reads import Reading
+from taskyard_scheduler.core.tasks import lifecycle, readiness
+from taskyard_scheduler.core.tasks.feature import FEATURE as TASKS
 
 DEFAULT_PROJECT = "default"
 
-for _module in pkgutil.iter_modules(commands.__path__):
-    importlib.import_module(f"{commands.__name__}.{_module.name}")
+# Hooks run in this order. Landing and pipelines act on events before statistics and webhooks report them.
+FEATURES = (TASKS, FLEET, DISPATCH, ACCESS, PARTICIPANTS, SCHEDULES, LANDING, PIPELINES, STATS, WEBHOOKS)
+
+_ALL = combine(FEATURES)
+_COMMANDS = {request.DESCRIPTOR.full_name: (request, handler) for request, handler in _ALL.commands.items()}
 
 
 def restore_documents(state: State, documents: Iterable[Row], unmet_dependencies: Iterable[Row]) -> None:
     """The first step of loading. restore_tasks follows any number of times, then finish_restoring."""
+    install(state, _ALL)
     state.load_documents(documents)
-    if not state.shelf(SEQUENCES):
+    if not state.documents(SEQUENCES):
         start = int.from_bytes(state.entropy(3))
         state.save(SEQUENCES, "", Sequences(first_task=start + 1, task=start))
-    sequences = state.shelf(SEQUENCES)[""]
+    sequences = state.documents(SEQUENCES)[""]
     state.first_task, state.last_task, state.last_event = (
         sequences.first_task,
         sequences.task,
         sequences.event,
     )
-    if DEFAULT_PROJECT not in state.shelf(PROJECTS):
+    if DEFAULT_PROJECT not in state.documents(PROJECTS):
         state.save(
             PROJECTS, DEFAULT_PROJECT, project_service_pb2.Project(name=DEFAULT_PROJECT, workspace="default")
         )
-    for name, stored in state.shelf(PROJECTS).items():
-        state.projects[name] = Project(stored, state.shelf(TALLIES).get(name))
-    for stored_node in state.shelf(NODES).values():
+    for name, stored in state.documents(PROJECTS).items():
+        state.projects[name] = Project(stored, state.documents(PROJECT_TOTALS).get(name))
+    for stored_node in state.documents(NODES).values():
         add_node(state, node := Node(stored_node))
         node.last_seen = seconds(stored_node.node.last_seen_at)
         regroup(state, node)
@@ -65,7 +79,7 @@ def restore_tasks(state: State, rows: Iterable[Row]) -> None:
 
 
 def _restore_run(state: State, task: TaskRecord) -> None:
-    if task.terms.concurrency_key:
+    if task.scheduling.concurrency_key:
         state.queue.take_key(task)
     if task.noted.callback_seconds:
         state.deadlines.set("callback", task.seq, task.wake_at)
@@ -76,51 +90,49 @@ def _restore_run(state: State, task: TaskRecord) -> None:
 
 def finish_restoring(state: State) -> None:
     leases.renew_all(state)
-    for restore in registry.RESTORERS:
+    for restore in _ALL.on_restore:
         restore(state)
 
 
-def apply(state: State, call: Call) -> Steps[Message | registry.WithTask]:
-    if call.type not in registry.COMMANDS:
+def apply(state: State, call: Call) -> Reading[Message | WithTask]:
+    if call.type not in _COMMANDS:
         raise TaskyardError(Code.UNIMPLEMENTED, f"The scheduler does not know {call.type}: upgrade it")
-    request_type, handler = registry.COMMANDS[call.type]
+    request_type, handler = _COMMANDS[call.type]
     outcome = handler(state, request_type.FromString(call.request), call.caller)
-    response: Message | registry.WithTask = (
-        (yield from outcome) if isinstance(outcome, Generator) else outcome
-    )
+    response: Message | WithTask = (yield from outcome) if isinstance(outcome, Generator) else outcome
     return response
 
 
 def settle(state: State) -> None:
     """Deadlines come after a batch's commands, so a result beats an expiry that arrives with it."""
     for kind, key in state.deadlines.due(state.now):
-        registry.DEADLINES[kind](state, key)
-    _announce(state)
+        _ALL.deadlines[kind](state, key)
+    _notify_listeners(state)
     placement.place(state)
-    while _announce(state):
+    while _notify_listeners(state):
         placement.place(state)
 
 
-def _announce(state: State) -> bool:
+def _notify_listeners(state: State) -> bool:
     """Show new events to the listeners. True if they caused more."""
     changes, known = state.changes, len(state.changes.events)
-    while rows := changes.events[changes.announced :]:
-        changes.announced = len(changes.events)
-        for listener in registry.LISTENERS:
+    while rows := changes.events[changes.events_seen :]:
+        changes.events_seen = len(changes.events)
+        for listener in _ALL.on_events:
             listener(state, rows)
     return len(changes.events) > known
 
 
 def take_changes(state: State) -> Changes:
     """End the batch. If its changes are not then committed, the state must be thrown away."""
-    _announce(state)
+    _notify_listeners(state)
     changes = state.changes
     for project in changes.projects:
-        state.save(TALLIES, project.name, project.current_tally())
+        state.save(PROJECT_TOTALS, project.name, project.current_totals())
     if changes.events:
         sequences = Sequences(first_task=state.first_task, task=state.last_task, event=state.last_event)
         state.save(SEQUENCES, "", sequences)
-    for task in (*changes.tasks.values(), *changes.recalled):
+    for task in (*changes.tasks.values(), *changes.loaded):
         if task.status in FINISHED:
             state.tasks.pop(task.seq, None)
     state.changes = Changes()

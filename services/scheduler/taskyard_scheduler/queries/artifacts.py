@@ -9,13 +9,12 @@ from taskyard._support.times import timestamp
 from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.v1 import artifact_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.paging import page
+from taskyard_scheduler.core.shared.paging import page
 from taskyard_scheduler.queries.attempts import running_attempt
-from taskyard_scheduler.replica import Replica, query
-from taskyard_scheduler.store.tasks import find_head
+from taskyard_scheduler.replica import Replica
+from taskyard_scheduler.store.tasks import find_summary
 
 
-@query(api.UploadArtifactRequest)
 async def upload(
     replica: Replica,
     first: api.UploadArtifactRequest,
@@ -32,8 +31,8 @@ async def upload(
     )
     project, seq = first.project, 0
     if first.task_id:
-        head = await running_attempt(replica, first.task_id, first.attempt_token, caller)
-        project, seq, artifact.run = head.project, head.seq, head.runs
+        summary = await running_attempt(replica, first.task_id, first.attempt_token, caller)
+        project, seq, artifact.run = summary.project, summary.seq, summary.runs
 
     async def chunks() -> AsyncIterator[bytes]:
         if first.data:
@@ -50,7 +49,6 @@ async def upload(
     return api.UploadArtifactResponse(artifact=artifact)
 
 
-@query(api.DownloadArtifactRequest)
 async def download(
     replica: Replica, request: api.DownloadArtifactRequest, caller: Caller
 ) -> AsyncIterator[api.DownloadArtifactResponse]:
@@ -79,10 +77,9 @@ async def _pieces(replica: Replica, artifact: api.Artifact, offset: int) -> Asyn
             yield data
 
 
-@query(api.ListArtifactsRequest)
 async def list_artifacts(
     replica: Replica, request: api.ListArtifactsRequest, caller: Caller
 ) -> api.ListArtifactsResponse:
-    head = await find_head(replica.store, request.project, request.task_id)
-    found, token = page(await replica.artifacts.of_run(head.seq, head.runs), request)
+    summary = await find_summary(replica.store, request.project, request.task_id)
+    found, token = page(await replica.artifacts.of_run(summary.seq, summary.runs), request)
     return api.ListArtifactsResponse(artifacts=found, next_page_token=token)

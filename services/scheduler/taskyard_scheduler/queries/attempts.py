@@ -6,30 +6,29 @@ from typing import Any
 from taskyard.errors import not_now
 from taskyard.v1 import node_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.paging import cursor
-from taskyard_scheduler.core.record import PROCESSING
-from taskyard_scheduler.replica import Replica, query
-from taskyard_scheduler.store.tasks import heads, read_dependencies
+from taskyard_scheduler.core.model.record import PROCESSING
+from taskyard_scheduler.core.shared.paging import cursor
+from taskyard_scheduler.replica import Replica
+from taskyard_scheduler.store.tasks import read_dependencies, summaries
 
 
-def is_latest(head: Any, token: str, caller: Caller) -> bool:
+def is_latest(summary: Any, token: str, caller: Caller) -> bool:
     """Whether the token is that of the task's latest run, and the caller serves its project."""
-    if head is None or not token or (caller.projects and head.project not in caller.projects):
+    if summary is None or not token or (caller.projects and summary.project not in caller.projects):
         return False
-    return hmac.compare_digest(head.token.encode(), token.encode())
+    return hmac.compare_digest(summary.token.encode(), token.encode())
 
 
 async def running_attempt(replica: Replica, task_id: str, token: str, caller: Caller) -> Any:
-    head = (await heads(replica.store, [task_id])).get(task_id)
-    if head is None or head.status != PROCESSING or not is_latest(head, token, caller):
+    summary = (await summaries(replica.store, [task_id])).get(task_id)
+    if summary is None or summary.status != PROCESSING or not is_latest(summary, token, caller):
         raise not_now("That attempt has ended or been superseded: stop it")
-    return head
+    return summary
 
 
-@query(api.ListDependenciesRequest)
 async def list_dependencies(
     replica: Replica, request: api.ListDependenciesRequest, caller: Caller
 ) -> api.ListDependenciesResponse:
-    head = await running_attempt(replica, request.task_id, request.attempt_token, caller)
+    summary = await running_attempt(replica, request.task_id, request.attempt_token, caller)
     first = min(cursor(request.page_token) or 0, 2**30)
-    return (await read_dependencies(replica.store, [head.seq], first))[head.seq]
+    return (await read_dependencies(replica.store, [summary.seq], first))[summary.seq]

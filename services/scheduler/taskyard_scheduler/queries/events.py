@@ -5,23 +5,22 @@ from collections.abc import AsyncIterator
 from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.v1 import task_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.paging import cursor, page_size
-from taskyard_scheduler.core.record import FINISHED
+from taskyard_scheduler.core.model.record import FINISHED
+from taskyard_scheduler.core.shared.paging import cursor, page_size
 from taskyard_scheduler.queries.tasks import read_task
-from taskyard_scheduler.replica import Replica, query
+from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store.events import last_sequence, project_events, task_events
-from taskyard_scheduler.store.tasks import find_head, locate
+from taskyard_scheduler.store.tasks import find_summary, locate
 
 _LARGEST_SEQUENCE = 2**62
 
 
-@query(api.ListEventsRequest)
 async def list_events(
     replica: Replica, request: api.ListEventsRequest, caller: Caller
 ) -> api.ListEventsResponse:
     store, after, size = replica.store, cursor(request.page_token) or 0, page_size(request)
     if request.task_id:
-        seq = (await find_head(store, request.project, request.task_id)).seq
+        seq = (await find_summary(store, request.project, request.task_id)).seq
         events = await task_events(store, seq, after, size)
         after = events[-1].sequence if events else after
         more = bool(events and await task_events(store, seq, after, 1))
@@ -30,7 +29,6 @@ async def list_events(
     return api.ListEventsResponse(events=events, next_page_token=str(after) if more else "")
 
 
-@query(api.WatchEventsRequest)
 async def watch_events(
     replica: Replica, request: api.WatchEventsRequest, caller: Caller
 ) -> AsyncIterator[api.WatchEventsResponse]:
@@ -47,7 +45,6 @@ async def watch_events(
                 await bell.wait()
 
 
-@query(api.WatchTaskRequest)
 async def watch_task(
     replica: Replica, request: api.WatchTaskRequest, caller: Caller
 ) -> AsyncIterator[api.WatchTaskResponse]:
@@ -56,12 +53,12 @@ async def watch_task(
     with replica.watchers.bell(seq) as bell:
         while True:
             # The task first: once it has finished, all its events are there to read.
-            head = await find_head(store, request.project, id)
-            while events := await task_events(store, head.seq, after, MAX_PAGE_SIZE):
+            summary = await find_summary(store, request.project, id)
+            while events := await task_events(store, summary.seq, after, MAX_PAGE_SIZE):
                 after = events[-1].sequence
                 yield api.WatchTaskResponse(events=events)
-            if head.status not in FINISHED:
+            if summary.status not in FINISHED:
                 await bell.wait()
-            elif (task := await read_task(replica, head.seq)).status in FINISHED:
+            elif (task := await read_task(replica, summary.seq)).status in FINISHED:
                 yield api.WatchTaskResponse(task=task)
                 return

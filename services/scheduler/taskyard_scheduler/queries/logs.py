@@ -6,43 +6,41 @@ from taskyard.v1.log_pb2 import LogPosition
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, AppendLogsResponse
 from taskyard.v1.task_service_pb2 import ReadLogsRequest, ReadLogsResponse
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.record import FINISHED
+from taskyard_scheduler.core.model.record import FINISHED
 from taskyard_scheduler.queries.attempts import is_latest
-from taskyard_scheduler.replica import Replica, query
+from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import logs
-from taskyard_scheduler.store.tasks import find_head, heads
+from taskyard_scheduler.store.tasks import find_summary, summaries
 from taskyard_scheduler.watchers import log_of
 
 
-@query(AppendLogsRequest)
 async def append(replica: Replica, request: AppendLogsRequest, caller: Caller) -> AppendLogsResponse:
-    tasks = await heads(replica.store, (chunk.task_id for chunk in request.chunks))
+    tasks = await summaries(replica.store, (chunk.task_id for chunk in request.chunks))
     accepted, refused = [], []
     for chunk in request.chunks:
-        head = tasks.get(chunk.task_id)
-        if head is None or not is_latest(head, chunk.attempt_token, caller):
+        summary = tasks.get(chunk.task_id)
+        if summary is None or not is_latest(summary, chunk.attempt_token, caller):
             refused.append(chunk.attempt_token)
         elif chunk.entries:
-            accepted.append((head.seq, head.runs, chunk))
+            accepted.append((summary.seq, summary.runs, chunk))
     await logs.append(replica.store, accepted)
     replica.watchers.ring(log_of(seq) for seq, _, _ in accepted)
     return AppendLogsResponse(refused=refused)
 
 
-@query(ReadLogsRequest)
 async def read(replica: Replica, request: ReadLogsRequest, caller: Caller) -> AsyncIterator[ReadLogsResponse]:
     store = replica.store
-    head = await find_head(store, request.project, request.id)
-    position = LogPosition(run=min(request.start.run, head.runs + 1), index=request.start.index)
-    with replica.watchers.bell(head.seq, log_of(head.seq)) as bell:
+    summary = await find_summary(store, request.project, request.id)
+    position = LogPosition(run=min(request.start.run, summary.runs + 1), index=request.start.index)
+    with replica.watchers.bell(summary.seq, log_of(summary.seq)) as bell:
         while True:
             # The task first: a node sends its log before its result.
-            head = await find_head(store, request.project, head.id)
+            summary = await find_summary(store, request.project, summary.id)
             while True:
-                entries, position = await logs.read(store, head.seq, position)
+                entries, position = await logs.read(store, summary.seq, position)
                 if not entries:
                     break
                 yield ReadLogsResponse(entries=entries, next=position)
-            if not request.follow or head.status in FINISHED:
+            if not request.follow or summary.status in FINISHED:
                 return
             await bell.wait()

@@ -18,13 +18,13 @@ from taskyard_common.internal.v1.pipelines_pb2 import StoredPipeline, StoredSubt
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_common.pipelines import KIND_LABEL, PIPELINE_LABEL
 from taskyard_common.verdicts import verdict_of
-from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS
-from taskyard_scheduler.core.paging import Paged, count_within, cursor, page_size
-from taskyard_scheduler.core.periods import add_usage
-from taskyard_scheduler.core.pipelines.live import CHARTERS, PIPELINES, SUBTASKS
-from taskyard_scheduler.core.record import FINISHED
+from taskyard_scheduler.core.features.pipelines.running import DEFINITIONS, PIPELINES, SUBTASKS
+from taskyard_scheduler.core.features.stats.periods import add_usage
+from taskyard_scheduler.core.model.record import FINISHED
+from taskyard_scheduler.core.shared.paging import Paged, count_within, cursor, page_size
+from taskyard_scheduler.core.tasks.briefs import BRIEF_CHARACTERS
 from taskyard_scheduler.queries.tasks import explained, read_task
-from taskyard_scheduler.replica import Replica, query
+from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import tasks as stored
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import documents
@@ -34,7 +34,7 @@ _DEFAULT_PAGE = 50
 
 async def _document(store: Store, id: str) -> StoredPipeline:
     """The pipeline whole, as it is archived. One statement, so that the parts agree."""
-    kinds = documents.c.kind.in_([kind.name for kind in (PIPELINES, CHARTERS, SUBTASKS)])
+    kinds = documents.c.kind.in_([kind.name for kind in (PIPELINES, DEFINITIONS, SUBTASKS)])
     # "0" follows "/". PostgreSQL cannot parse BETWEEN with the collation that these parameters get.
     keys = (documents.c.key >= id) & (documents.c.key < f"{id}0")
     parts = select(documents.c.kind, documents.c.body).where(kinds, keys)
@@ -44,43 +44,42 @@ async def _document(store: Store, id: str) -> StoredPipeline:
             subtask = StoredSubtask.FromString(body)
             subtasks[subtask.subtask.name] = subtask
         else:
-            (whole if kind == PIPELINES.name else whole.charter).MergeFromString(body)
-    whole.subtasks.extend(subtasks[name] for name in whole.charter.names if name in subtasks)
+            (whole if kind == PIPELINES.name else whole.definition).MergeFromString(body)
+    whole.subtasks.extend(subtasks[name] for name in whole.definition.names if name in subtasks)
     return whole
 
 
-async def _head(store: Store, project: str, prefix: str) -> Any:
-    head = await stored.find_head(store, project, prefix)
-    known = select(documents.c.key).where(documents.c.kind == PIPELINES.name, documents.c.key == head.id)
+async def _find_parent(store: Store, project: str, prefix: str) -> Any:
+    parent = await stored.find_summary(store, project, prefix)
+    known = select(documents.c.key).where(documents.c.kind == PIPELINES.name, documents.c.key == parent.id)
     if not await store.rows(known):
-        raise not_found(f"Task {head.id[:8]} is not a pipeline: see `taskyard pipeline list`")
-    return head
+        raise not_found(f"Task {parent.id[:8]} is not a pipeline: see `taskyard pipeline list`")
+    return parent
 
 
-async def _steps(store: Store, head: Any, after: int | None, size: int) -> list[int]:
-    wanted = TaskFilter(labels={PIPELINE_LABEL: head.id})
-    return await stored.matching(store, head.project, wanted, (), after or head.seq, size, newest=False)
+async def _steps(store: Store, parent: Any, after: int | None, size: int) -> list[int]:
+    wanted = TaskFilter(labels={PIPELINE_LABEL: parent.id})
+    return await stored.matching(store, parent.project, wanted, (), after or parent.seq, size, newest=False)
 
 
-@query(api.GetPipelineRequest)
 async def get(replica: Replica, request: api.GetPipelineRequest, caller: Caller) -> api.GetPipelineResponse:
     store = replica.store
-    head = await _head(store, request.project, request.id)
+    parent = await _find_parent(store, request.project, request.id)
     # The task first: once it has finished, so has all that is read after it.
-    task = await read_task(replica, head.seq)
-    whole = await _document(store, head.id)
+    task = await read_task(replica, parent.seq)
+    whole = await _document(store, parent.id)
     response = api.GetPipelineResponse()
     pipeline = response.pipeline
-    pipeline.MergeFrom(api.Pipeline(id=head.id, task=task, stage=whole.stage, spec=whole.charter.spec))
+    pipeline.MergeFrom(api.Pipeline(id=parent.id, task=task, stage=whole.stage, spec=whole.definition.spec))
     pipeline.plan_awaits_approval = whole.plan_held and task.status not in FINISHED
     pipeline.manifest.version = whole.version
     for each in whole.subtasks:
         pipeline.manifest.subtasks.append(each.subtask)
         status = pipeline.subtasks.add(name=each.subtask.name, state=each.state, verdicts=each.verdicts)
-        if each.strand.HasField("failure"):
-            status.failure.CopyFrom(each.strand.failure)
+        if each.chain.HasField("failure"):
+            status.failure.CopyFrom(each.chain.failure)
     steps, after = list[api.PipelineStep](), None
-    while seqs := await _steps(store, head, after, MAX_PAGE_SIZE // 2):
+    while seqs := await _steps(store, parent, after, MAX_PAGE_SIZE // 2):
         seqs = await stored.fitting(store, seqs, brief=True)
         steps += map(_summary, explained(replica, await stored.read_rows(store, seqs, brief=True)))
         after = seqs[-1]
@@ -123,7 +122,6 @@ def _costs(steps: Iterable[api.PipelineStep]) -> list[api.StageCost]:
     return [api.StageCost(stage=stage, usage=totals[stage]) for stage in sorted(totals)]
 
 
-@query(api.ListPipelinesRequest)
 async def list_pipelines(
     replica: Replica, request: api.ListPipelinesRequest, caller: Caller
 ) -> api.ListPipelinesResponse:
@@ -139,10 +137,10 @@ async def list_pipelines(
     return api.ListPipelinesResponse(pipelines=pipelines[:count], next_page_token=_token(rows[:count], seqs))
 
 
-async def _page_of_steps(store: Store, head: Any, request: Paged) -> tuple[list[int], list[int]]:
+async def _page_of_steps(store: Store, parent: Any, request: Paged) -> tuple[list[int], list[int]]:
     """The page's steps, and the same with one more if there is one."""
     size = page_size(request, _DEFAULT_PAGE)
-    seqs = await _steps(store, head, cursor(request.page_token), size + 1)
+    seqs = await _steps(store, parent, cursor(request.page_token), size + 1)
     return seqs[:size], seqs
 
 
@@ -150,12 +148,11 @@ def _token(rows: Sequence[Any], seqs: Sequence[int]) -> str:
     return str(rows[-1].seq) if rows and rows[-1].seq != seqs[-1] else ""
 
 
-@query(api.ListExchangesRequest)
 async def list_exchanges(
     replica: Replica, request: api.ListExchangesRequest, caller: Caller
 ) -> api.ListExchangesResponse:
     store = replica.store
-    page, seqs = await _page_of_steps(store, await _head(store, request.project, request.id), request)
+    page, seqs = await _page_of_steps(store, await _find_parent(store, request.project, request.id), request)
     rows = await stored.read_rows(store, await stored.fitting(store, page))
     exchanges = [
         api.Exchange(
@@ -172,12 +169,11 @@ async def list_exchanges(
     return api.ListExchangesResponse(exchanges=exchanges, next_page_token=_token(rows, seqs))
 
 
-@query(api.ListPipelineArtifactsRequest)
 async def list_artifacts(
     replica: Replica, request: api.ListPipelineArtifactsRequest, caller: Caller
 ) -> api.ListPipelineArtifactsResponse:
     store, response = replica.store, api.ListPipelineArtifactsResponse()
-    page, seqs = await _page_of_steps(store, await _head(store, request.project, request.id), request)
+    page, seqs = await _page_of_steps(store, await _find_parent(store, request.project, request.id), request)
     covered = []
     for row in await stored.read_briefs(store, page):
         step = _plain_step(stored.task_from(row))

@@ -10,10 +10,10 @@ from taskyard._support.times import seconds
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.blockers import Explainer
-from taskyard_scheduler.core.paging import count_within, cursor, page_size
-from taskyard_scheduler.core.record import FINISHED, PENDING
-from taskyard_scheduler.replica import Replica, query
+from taskyard_scheduler.core.dispatch.blockers import Explainer
+from taskyard_scheduler.core.model.record import FINISHED, PENDING
+from taskyard_scheduler.core.shared.paging import count_within, cursor, page_size
+from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import tasks as stored
 
 
@@ -32,13 +32,11 @@ async def read_task(replica: Replica, seq: int) -> Task:
     return next(iter(explained(replica, await stored.read_rows(replica.store, [seq]))), Task())
 
 
-@query(api.GetTaskRequest)
 async def get(replica: Replica, request: api.GetTaskRequest, caller: Caller) -> api.GetTaskResponse:
     row = await stored.find_whole(replica.store, request.project, request.id)
     return api.GetTaskResponse(task=explained(replica, [row])[0])
 
 
-@query(api.WaitTaskRequest)
 async def wait(replica: Replica, request: api.WaitTaskRequest, caller: Caller) -> api.WaitTaskResponse:
     store, project = replica.store, request.project
     seq, id = await stored.locate(store, project, request.id)
@@ -52,7 +50,7 @@ async def wait(replica: Replica, request: api.WaitTaskRequest, caller: Caller) -
             del row  # It may hold megabytes, and the wait may last hours.
             async with asyncio.timeout_at(deadline):
                 await bell.wait()
-            row = await stored.find_head(store, project, id)
+            row = await stored.find_summary(store, project, id)
     return api.WaitTaskResponse(task=await read_task(replica, seq))
 
 
@@ -64,7 +62,6 @@ async def _matching(
     return await stored.matching(replica.store, project, wanted, nodes, beyond, size, newest)
 
 
-@query(api.ListTasksRequest)
 async def list_tasks(
     replica: Replica, request: api.ListTasksRequest, caller: Caller
 ) -> api.ListTasksResponse:
@@ -81,7 +78,6 @@ async def list_tasks(
     )
 
 
-@query(api.ExportTasksRequest)
 async def export(
     replica: Replica, request: api.ExportTasksRequest, caller: Caller
 ) -> AsyncIterator[api.ExportTasksResponse]:

@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from taskyard.errors import Code, TaskyardError, invalid
-from taskyard_scheduler.core.record import Row
+from taskyard_scheduler.core.model.record import Row
 from taskyard_scheduler.store.writes import Write
 
 T = TypeVar("T")

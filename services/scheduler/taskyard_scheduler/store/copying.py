@@ -12,11 +12,11 @@ from sqlalchemy import select
 from taskyard._support.durable import publish
 from taskyard.errors import invalid, not_found, not_now
 from taskyard_scheduler.store import schema
+from taskyard_scheduler.store.backends.postgres import PostgresStore
+from taskyard_scheduler.store.backends.sqlite import SqliteStore, lock
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.migrate import is_current, refuse_newer
 from taskyard_scheduler.store.opening import sqlite_path
-from taskyard_scheduler.store.postgres import PostgresStore
-from taskyard_scheduler.store.sqlite import SqliteStore, lock
 from taskyard_scheduler.store.writes import Mode, Write, every_column
 
 # Fewer rows at a time where one can be a megabyte or two.

@@ -10,7 +10,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from taskyard_scheduler.core.record import Row
+from taskyard_scheduler.core.model.record import Row
 
 _PAGE_TASKS = 128
 _page_of, _place_of = _PAGE_TASKS.__rfloordiv__, _PAGE_TASKS.__rmod__

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, func, or_, select, union_all
 from taskyard._support.limits import MIB
 from taskyard._support.times import timestamp
 from taskyard.v1.event_pb2 import Event
-from taskyard_scheduler.core.paging import count_within
+from taskyard_scheduler.core.shared.paging import count_within
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.event_rows import StoredEvent, page_key, tasks_of_page, unpacked
 from taskyard_scheduler.store.schema import events, tasks

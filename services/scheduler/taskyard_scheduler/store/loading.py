@@ -8,9 +8,9 @@ from sqlalchemy import Column, Executable, Table, select, true
 from taskyard._support.enums import UNFINISHED
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
 from taskyard_scheduler.core import machine
-from taskyard_scheduler.core.recall import Recall, Recalled
-from taskyard_scheduler.core.record import COMPLETED, LOADED_COLUMNS, PENDING, Row
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.model.record import COMPLETED, LOADED_COLUMNS, PENDING, Row
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared.reads import ReadResult, StoreRead
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import dependencies, documents, idempotency_keys, specs, tasks
 
@@ -40,18 +40,18 @@ async def _all(store: Store, query: Executable) -> list[Row]:
     return [row async for rows in store.batches(query, _LOAD_ROWS) for row in rows]
 
 
-async def answer(store: Store, recall: Recall) -> Recalled:
-    found = Recalled()
-    found.tasks = await store.rows_among(lambda some: _TASK_ROWS.where(tasks.c.seq.in_(some)), recall.tasks)
-    found.specs = await load_specs(store, recall.specs)
+async def answer(store: Store, read: StoreRead) -> ReadResult:
+    found = ReadResult()
+    found.tasks = await store.rows_among(lambda some: _TASK_ROWS.where(tasks.c.seq.in_(some)), read.tasks)
+    found.specs = await load_specs(store, read.specs)
     results = select(tasks.c.seq, tasks.c.result)
     found.results = dict(
-        await store.rows_among(lambda some: results.where(tasks.c.seq.in_(some)), recall.results)
+        await store.rows_among(lambda some: results.where(tasks.c.seq.in_(some)), read.results)
     )
-    found.keys = await _by_pair(store, idempotency_keys, idempotency_keys.c.task_seq, recall.keys)
-    found.documents = await _by_pair(store, documents, documents.c.body, recall.documents)
-    if recall.failed_through:
-        found.edges = [(row[0], row[1]) for row in await _failed_through(store, recall.failed_through)]
+    found.keys = await _by_pair(store, idempotency_keys, idempotency_keys.c.task_seq, read.keys)
+    found.documents = await _by_pair(store, documents, documents.c.body, read.documents)
+    if read.failed_through:
+        found.edges = [(row[0], row[1]) for row in await _failed_through(store, read.failed_through)]
     return found
 
 

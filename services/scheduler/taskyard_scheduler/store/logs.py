@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, select, tuple_
 from taskyard._support.limits import MIB
 from taskyard.v1.log_pb2 import LogEntry, LogPosition
 from taskyard.v1.node_service_pb2 import LogChunk
-from taskyard_scheduler.core.paging import count_within
+from taskyard_scheduler.core.shared.paging import count_within
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import log_chunks
 from taskyard_scheduler.store.writes import Mode, every_column

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from taskyard.errors import invalid
 from taskyard.home import Home
+from taskyard_scheduler.store.backends.sqlite import SqliteStore
 from taskyard_scheduler.store.base import Store
-from taskyard_scheduler.store.sqlite import SqliteStore
 
 
 def database_of(home: Home, chosen: str | None = None) -> str:
@@ -29,6 +29,6 @@ def new_store(database: str) -> Store:
     if path := sqlite_path(database):
         return SqliteStore(path, if_in_use="stop it, or use PostgreSQL to run several")
 
-    from taskyard_scheduler.store.postgres import PostgresStore  # Spares SQLite's users the import.
+    from taskyard_scheduler.store.backends.postgres import PostgresStore  # Spares SQLite's users the import.
 
     return PostgresStore(database)

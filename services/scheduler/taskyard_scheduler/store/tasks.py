@@ -13,10 +13,10 @@ from taskyard.v1.node_service_pb2 import ListDependenciesResponse
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Receipt, Result, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
-from taskyard_scheduler.core import ids
-from taskyard_scheduler.core.briefs import BRIEF_CHARACTERS, searchable, shorten
-from taskyard_scheduler.core.paging import count_within
-from taskyard_scheduler.core.record import COMPLETED, FAILED, FINISHED, PENDING, PROCESSING
+from taskyard_scheduler.core.model import ids
+from taskyard_scheduler.core.model.record import COMPLETED, FAILED, FINISHED, PENDING, PROCESSING
+from taskyard_scheduler.core.shared.paging import count_within
+from taskyard_scheduler.core.tasks.briefs import BRIEF_CHARACTERS, searchable, shorten
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import dependencies, labels, specs, tasks
 
@@ -26,9 +26,9 @@ _BRIEF_BYTES = 16 * MIB
 _JOINED = tasks.join(specs, specs.c.seq == tasks.c.seq)
 _WHOLE = select(tasks, specs.c.spec).select_from(_JOINED)
 _BRIEF = select(tasks, func.coalesce(specs.c.brief, specs.c.spec).label("spec")).select_from(_JOINED)
-_HEAD = select(tasks.c.seq, tasks.c.id, tasks.c.project, tasks.c.status, tasks.c.runs, tasks.c.token)
+_SUMMARY = select(tasks.c.seq, tasks.c.id, tasks.c.project, tasks.c.status, tasks.c.runs, tasks.c.token)
 _AMONG = tasks.c.seq.in_(bindparam("seqs", expanding=True))
-_WHOLE_AMONG, _BRIEF_AMONG, _HEAD_AMONG = (query.where(_AMONG) for query in (_WHOLE, _BRIEF, _HEAD))
+_WHOLE_AMONG, _BRIEF_AMONG, _SUMMARY_AMONG = (query.where(_AMONG) for query in (_WHOLE, _BRIEF, _SUMMARY))
 _OUTCOME_SIZE = sum(func.coalesce(func.length(each), 0) for each in (tasks.c.result, tasks.c.notes))
 _WHOLE_SIZES, _BRIEF_SIZES = (
     select(tasks.c.seq, _OUTCOME_SIZE + spec_size).select_from(_JOINED).where(_AMONG)
@@ -44,23 +44,23 @@ async def _candidates(store: Store, prefix: str) -> list[int]:
     return list(ids.candidates(prefix, last or 0, first or 0))
 
 
-async def find_head(store: Store, project: str, prefix: str) -> Any:
+async def find_summary(store: Store, project: str, prefix: str) -> Any:
     """The task's seq, id, project, status, runs and token."""
-    return _only(await store.rows(_HEAD_AMONG, seqs=await _candidates(store, prefix)), project, prefix)
+    return _only(await store.rows(_SUMMARY_AMONG, seqs=await _candidates(store, prefix)), project, prefix)
 
 
 async def locate(store: Store, project: str, prefix: str) -> tuple[int, str]:
     """The seq and full id to look for. A full id gives them with no read, and so may name no task."""
     if len(prefix) == ids.FULL_LENGTH and (seqs := ids.candidates(prefix)):
         return seqs[0], prefix
-    head = await find_head(store, project, prefix)
-    return head.seq, head.id
+    summary = await find_summary(store, project, prefix)
+    return summary.seq, summary.id
 
 
 async def find_whole(store: Store, project: str, prefix: str) -> Any:
     """A row for task_from."""
     if len(prefix) < ids.SHORT_LENGTH:
-        prefix = (await find_head(store, project, prefix)).id
+        prefix = (await find_summary(store, project, prefix)).id
     return _only(await store.rows(_WHOLE_AMONG, seqs=await _candidates(store, prefix)), project, prefix)
 
 
@@ -71,11 +71,12 @@ def _only(rows: Iterable[Any], project: str, prefix: str) -> Any:
     return found[0]
 
 
-async def heads(store: Store, task_ids: Iterable[str]) -> dict[str, Any]:
+async def summaries(store: Store, task_ids: Iterable[str]) -> dict[str, Any]:
     """By full id, what find_head gives."""
     seqs = {seq for id in task_ids if len(id) == ids.FULL_LENGTH for seq in ids.candidates(id)}
     return {
-        row.id: row for row in await store.rows_among(lambda some: _HEAD.where(tasks.c.seq.in_(some)), seqs)
+        row.id: row
+        for row in await store.rows_among(lambda some: _SUMMARY.where(tasks.c.seq.in_(some)), seqs)
     }
 
 

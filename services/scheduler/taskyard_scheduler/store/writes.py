@@ -7,8 +7,8 @@ from operator import attrgetter
 
 from sqlalchemy import Table
 
-from taskyard_scheduler.core.changes import SPEC_COLUMNS, Changes
-from taskyard_scheduler.core.record import CHANGED_COLUMNS, COMPLETED, PENDING, PROCESSING, Row
+from taskyard_scheduler.core.model.changes import SPEC_COLUMNS, Changes
+from taskyard_scheduler.core.model.record import CHANGED_COLUMNS, COMPLETED, PENDING, PROCESSING, Row
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.event_rows import ROW_COLUMNS, packed
 
@@ -90,13 +90,13 @@ def _writes(changes: Changes) -> Iterator[Write]:
     created, edited_specs = changes.created, {row[0]: row for row in changes.edited_specs}
     for seq, task in changes.tasks.items():
         if seq in created:
-            fixed = (task.id, task.project.name, task.terms.encoded, *created[seq])
+            fixed = (task.id, task.project.name, task.scheduling.encoded, *created[seq])
             if task.notes is None and task.status == PENDING and not (task.held or task.wake_at or task.runs):
                 waiting.append((seq, PENDING, task.executor, task.due_at, *fixed))
             else:
                 new.append(task.changed_row() + fixed)
         elif seq in edited_specs:
-            edited.append((*task.changed_row(), task.terms.encoded))
+            edited.append((*task.changed_row(), task.scheduling.encoded))
         elif task.notes is None and task.status == COMPLETED:
             completed.append(_completed_row(task))
         elif task.notes is None and task.status == PROCESSING and task.runs == 1:

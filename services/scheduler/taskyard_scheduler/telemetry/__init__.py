@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from taskyard.home import Home
 from taskyard_common.service.telemetry import metrics_address, start_tracer
-from taskyard_scheduler.core.changes import Changes
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.model.changes import Changes
+from taskyard_scheduler.core.model.state import State
 
 if TYPE_CHECKING:
     from taskyard_scheduler.replica import Replica

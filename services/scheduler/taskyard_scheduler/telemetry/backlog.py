@@ -6,11 +6,11 @@ from itertools import islice
 from time import thread_time
 
 from taskyard._support.enums import word
-from taskyard_scheduler.core.blockers import fleet_blocker, project_blockers
-from taskyard_scheduler.core.project import Project
-from taskyard_scheduler.core.queue import Lane, Queue
-from taskyard_scheduler.core.record import PENDING, TaskRecord
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.dispatch.blockers import fleet_blocker, project_blockers
+from taskyard_scheduler.core.model.project import Project
+from taskyard_scheduler.core.model.queue import Lane, Queue
+from taskyard_scheduler.core.model.record import PENDING, TaskRecord
+from taskyard_scheduler.core.model.state import State
 
 # Each task can have a lane of its own. A scrape explains what it can in this much time, a slice at a time.
 _MOST_LANES = 5000

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from prometheus_client.core import Metric
 
 from taskyard_common.service.metrics import CALL_SECONDS, Capped, Histogram, counter, gauge, histogram
-from taskyard_scheduler.core.changes import Changes
-from taskyard_scheduler.core.record import FAILED, PROCESSING
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.model.changes import Changes
+from taskyard_scheduler.core.model.record import FAILED, PROCESSING
+from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.telemetry.backlog import Backlog
 from taskyard_scheduler.telemetry.totals import MOST_EXECUTORS, Totals
@@ -58,7 +58,7 @@ class Metrics:
         for project in state.projects.values():
             name = self._totals.projects[project.name]
             running[name] += project.counts[PROCESSING]
-            dead[name] += project.counts[FAILED] - project.tally.dependency_failures
+            dead[name] += project.counts[FAILED] - project.totals.dependency_failures
             spent[name] += project.usage_today(state.now).cost_usd
         return [
             gauge("running_tasks", "Tasks with a running attempt.", running, "project"),

@@ -12,9 +12,9 @@ from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED, EVENT_TYPE_PICKED_UP, EVENT_TYPE_RETRIED, Event
 from taskyard.v1.task_pb2 import FailureCode, Usage
 from taskyard_common.service.metrics import Capped, Histogram, counter, histogram
-from taskyard_scheduler.core.changes import Changes
-from taskyard_scheduler.core.record import COMPLETED, PROCESSING
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.model.changes import Changes
+from taskyard_scheduler.core.model.record import COMPLETED, PROCESSING
+from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.telemetry.backlog import Backlog
 
 MOST_PROJECTS = 100

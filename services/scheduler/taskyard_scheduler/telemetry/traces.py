@@ -13,9 +13,9 @@ from sqlalchemy import bindparam, select
 from taskyard._support.enums import enum_word
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event, EventType
 from taskyard_common.service.tracing import Tracer, nanoseconds, set_error, set_failure, set_usage
-from taskyard_scheduler.core.changes import Changes
-from taskyard_scheduler.core.record import COMPLETED, FINISHED, PROCESSING, status_name
-from taskyard_scheduler.core.state import State
+from taskyard_scheduler.core.model.changes import Changes
+from taskyard_scheduler.core.model.record import COMPLETED, FINISHED, PROCESSING, status_name
+from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.store.base import Store, StoreFailed
 from taskyard_scheduler.store.event_rows import StoredEvent, page_key, unpacked
 from taskyard_scheduler.store.schema import events

@@ -26,7 +26,7 @@ from taskyard.v1 import pipeline_service_pb2 as taskyard_dot_v1_dot_pipeline__se
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$taskyard/internal/v1/pipelines.proto\x12\x14taskyard.internal.v1\x1a\"taskyard/v1/pipeline_service.proto\x1a\x16taskyard/v1/task.proto\"\xad\x03\n\x0eStoredPipeline\x12!\n\x05stage\x18\x01 \x01(\x0e\x32\x12.taskyard.v1.Stage\x12,\n\x06strand\x18\x02 \x01(\x0b\x32\x1c.taskyard.internal.v1.Strand\x12\x0f\n\x07version\x18\x03 \x01(\r\x12\x11\n\tplan_held\x18\x04 \x01(\x08\x12\x12\n\nunapproved\x18\x05 \x01(\r\x12\x0e\n\x06\x61\x63tive\x18\x06 \x01(\r\x12\x10\n\x08\x62\x61se_sha\x18\x07 \x01(\t\x12\x1b\n\x13\x61mendments_in_force\x18\x08 \x01(\r\x12\x0c\n\x04\x64one\x18\t \x01(\x08\x12.\n\x07\x63harter\x18\n \x01(\x0b\x32\x1d.taskyard.internal.v1.Charter\x12\x35\n\x08subtasks\x18\x0b \x03(\x0b\x32#.taskyard.internal.v1.StoredSubtask\x12\x0c\n\x04head\x18\x0c \x01(\x04\x12\x17\n\x0fheld_at_version\x18\r \x01(\r\x12\x37\n\x0cmerge_review\x18\x0e \x01(\x0b\x32!.taskyard.internal.v1.MergeReview\"F\n\x0bMergeReview\x12\x10\n\x08\x62\x61se_sha\x18\x01 \x01(\t\x12\x12\n\nconflicted\x18\x02 \x01(\x08\x12\x11\n\tconflicts\x18\x03 \x03(\t\"A\n\x07\x43harter\x12\'\n\x04spec\x18\x01 \x01(\x0b\x32\x19.taskyard.v1.PipelineSpec\x12\r\n\x05names\x18\x02 \x03(\t\"\xd9\x01\n\rStoredSubtask\x12%\n\x07subtask\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Subtask\x12(\n\x05state\x18\x02 \x01(\x0e\x32\x19.taskyard.v1.SubtaskState\x12,\n\x06strand\x18\x03 \x01(\x0b\x32\x1c.taskyard.internal.v1.Strand\x12&\n\x08verdicts\x18\x04 \x03(\x0b\x32\x14.taskyard.v1.Verdict\x12\r\n\x05unmet\x18\x05 \x01(\r\x12\x12\n\ndependents\x18\x06 \x03(\t\"\x9f\x01\n\x06Strand\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12%\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x14.taskyard.v1.Failure\x12\x0e\n\x06rounds\x18\x03 \x01(\r\x12\x10\n\x08\x66orgiven\x18\x04 \x01(\r\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x05 \x01(\t\x12,\n\x06\x61nswer\x18\x06 \x01(\x0b\x32\x1c.taskyard.internal.v1.Answer\"\x9c\x01\n\x06\x41nswer\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x10\n\x08\x65xecutor\x18\x03 \x01(\t\x12\x12\n\ncommit_sha\x18\x04 \x01(\t\x12\x10\n\x08\x62\x61se_sha\x18\x05 \x01(\t\x12\x0f\n\x07receipt\x18\x06 \x01(\t\x12+\n\ncheckpoint\x18\x07 \x01(\x0b\x32\x17.taskyard.v1.Checkpointb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$taskyard/internal/v1/pipelines.proto\x12\x14taskyard.internal.v1\x1a\"taskyard/v1/pipeline_service.proto\x1a\x16taskyard/v1/task.proto\"\xbf\x03\n\x0eStoredPipeline\x12!\n\x05stage\x18\x01 \x01(\x0e\x32\x12.taskyard.v1.Stage\x12.\n\x05\x63hain\x18\x02 \x01(\x0b\x32\x1f.taskyard.internal.v1.StepChain\x12\x0f\n\x07version\x18\x03 \x01(\r\x12\x11\n\tplan_held\x18\x04 \x01(\x08\x12\x12\n\nunapproved\x18\x05 \x01(\r\x12\x0e\n\x06\x61\x63tive\x18\x06 \x01(\r\x12\x10\n\x08\x62\x61se_sha\x18\x07 \x01(\t\x12\x1b\n\x13\x61mendments_in_force\x18\x08 \x01(\r\x12\x0c\n\x04\x64one\x18\t \x01(\x08\x12<\n\ndefinition\x18\n \x01(\x0b\x32(.taskyard.internal.v1.PipelineDefinition\x12\x35\n\x08subtasks\x18\x0b \x03(\x0b\x32#.taskyard.internal.v1.StoredSubtask\x12\x0e\n\x06parent\x18\x0c \x01(\x04\x12\x17\n\x0fheld_at_version\x18\r \x01(\r\x12\x37\n\x0cmerge_review\x18\x0e \x01(\x0b\x32!.taskyard.internal.v1.MergeReview\"F\n\x0bMergeReview\x12\x10\n\x08\x62\x61se_sha\x18\x01 \x01(\t\x12\x12\n\nconflicted\x18\x02 \x01(\x08\x12\x11\n\tconflicts\x18\x03 \x03(\t\"L\n\x12PipelineDefinition\x12\'\n\x04spec\x18\x01 \x01(\x0b\x32\x19.taskyard.v1.PipelineSpec\x12\r\n\x05names\x18\x02 \x03(\t\"\xdb\x01\n\rStoredSubtask\x12%\n\x07subtask\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Subtask\x12(\n\x05state\x18\x02 \x01(\x0e\x32\x19.taskyard.v1.SubtaskState\x12.\n\x05\x63hain\x18\x03 \x01(\x0b\x32\x1f.taskyard.internal.v1.StepChain\x12&\n\x08verdicts\x18\x04 \x03(\x0b\x32\x14.taskyard.v1.Verdict\x12\r\n\x05unmet\x18\x05 \x01(\r\x12\x12\n\ndependents\x18\x06 \x03(\t\"\xb1\x01\n\tStepChain\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12%\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x14.taskyard.v1.Failure\x12\x0e\n\x06rounds\x18\x03 \x01(\r\x12\x1b\n\x13rounds_before_retry\x18\x04 \x01(\r\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x05 \x01(\t\x12\x30\n\x06output\x18\x06 \x01(\x0b\x32 .taskyard.internal.v1.StepOutput\"\xa0\x01\n\nStepOutput\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x10\n\x08\x65xecutor\x18\x03 \x01(\t\x12\x12\n\ncommit_sha\x18\x04 \x01(\t\x12\x10\n\x08\x62\x61se_sha\x18\x05 \x01(\t\x12\x0f\n\x07receipt\x18\x06 \x01(\t\x12+\n\ncheckpoint\x18\x07 \x01(\x0b\x32\x17.taskyard.v1.Checkpointb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,15 +34,15 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'taskyard_common.internal.v1
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STOREDPIPELINE']._serialized_start=123
-  _globals['_STOREDPIPELINE']._serialized_end=552
-  _globals['_MERGEREVIEW']._serialized_start=554
-  _globals['_MERGEREVIEW']._serialized_end=624
-  _globals['_CHARTER']._serialized_start=626
-  _globals['_CHARTER']._serialized_end=691
-  _globals['_STOREDSUBTASK']._serialized_start=694
-  _globals['_STOREDSUBTASK']._serialized_end=911
-  _globals['_STRAND']._serialized_start=914
-  _globals['_STRAND']._serialized_end=1073
-  _globals['_ANSWER']._serialized_start=1076
-  _globals['_ANSWER']._serialized_end=1232
+  _globals['_STOREDPIPELINE']._serialized_end=570
+  _globals['_MERGEREVIEW']._serialized_start=572
+  _globals['_MERGEREVIEW']._serialized_end=642
+  _globals['_PIPELINEDEFINITION']._serialized_start=644
+  _globals['_PIPELINEDEFINITION']._serialized_end=720
+  _globals['_STOREDSUBTASK']._serialized_start=723
+  _globals['_STOREDSUBTASK']._serialized_end=942
+  _globals['_STEPCHAIN']._serialized_start=945
+  _globals['_STEPCHAIN']._serialized_end=1122
+  _globals['_STEPOUTPUT']._serialized_start=1125
+  _globals['_STEPOUTPUT']._serialized_end=1285
 # @@protoc_insertion_point(module_scope)

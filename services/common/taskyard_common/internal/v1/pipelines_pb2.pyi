@@ -22,14 +22,14 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class StoredPipeline(_message.Message):
-    """Where a pipeline stands. While it runs, its charter and each subtask are documents of their own,
+    """Where a pipeline stands. While it runs, its definition and each subtask are documents of their own,
     so that a step rewrites little. When it ends they move in here.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     STAGE_FIELD_NUMBER: _builtins.int
-    STRAND_FIELD_NUMBER: _builtins.int
+    CHAIN_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     PLAN_HELD_FIELD_NUMBER: _builtins.int
     UNAPPROVED_FIELD_NUMBER: _builtins.int
@@ -37,9 +37,9 @@ class StoredPipeline(_message.Message):
     BASE_SHA_FIELD_NUMBER: _builtins.int
     AMENDMENTS_IN_FORCE_FIELD_NUMBER: _builtins.int
     DONE_FIELD_NUMBER: _builtins.int
-    CHARTER_FIELD_NUMBER: _builtins.int
+    DEFINITION_FIELD_NUMBER: _builtins.int
     SUBTASKS_FIELD_NUMBER: _builtins.int
-    HEAD_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
     HELD_AT_VERSION_FIELD_NUMBER: _builtins.int
     MERGE_REVIEW_FIELD_NUMBER: _builtins.int
     stage: _task_pb2.Stage.ValueType
@@ -58,21 +58,21 @@ class StoredPipeline(_message.Message):
     """How many of its amendments may reach workers and reviewers."""
     done: _builtins.bool
     """Whether the last stage has succeeded."""
-    head: _builtins.int
-    """The sequence number of its own task."""
+    parent: _builtins.int
+    """The sequence number of its parent task."""
     held_at_version: _builtins.int
-    """The version of its own task when the manifest began to wait for approval."""
+    """The version of its parent task when the manifest began to wait for approval."""
     @_builtins.property
-    def strand(self) -> Global___Strand:
+    def chain(self) -> Global___StepChain:
         """The planner, the merge or the delivery."""
 
     @_builtins.property
-    def charter(self) -> Global___Charter:
-        """See above."""
+    def definition(self) -> Global___PipelineDefinition:
+        """Set only once the pipeline has ended."""
 
     @_builtins.property
     def subtasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredSubtask]:
-        """See above."""
+        """Set only once the pipeline has ended."""
 
     @_builtins.property
     def merge_review(self) -> Global___MergeReview:
@@ -82,7 +82,7 @@ class StoredPipeline(_message.Message):
         self,
         *,
         stage: _task_pb2.Stage.ValueType = ...,
-        strand: Global___Strand | None = ...,
+        chain: Global___StepChain | None = ...,
         version: _builtins.int = ...,
         plan_held: _builtins.bool = ...,
         unapproved: _builtins.int = ...,
@@ -90,15 +90,15 @@ class StoredPipeline(_message.Message):
         base_sha: _builtins.str = ...,
         amendments_in_force: _builtins.int = ...,
         done: _builtins.bool = ...,
-        charter: Global___Charter | None = ...,
+        definition: Global___PipelineDefinition | None = ...,
         subtasks: _abc.Iterable[Global___StoredSubtask] | None = ...,
-        head: _builtins.int = ...,
+        parent: _builtins.int = ...,
         held_at_version: _builtins.int = ...,
         merge_review: Global___MergeReview | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["charter", b"charter", "merge_review", b"merge_review", "strand", b"strand"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "definition", b"definition", "merge_review", b"merge_review"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "amendments_in_force", b"amendments_in_force", "base_sha", b"base_sha", "charter", b"charter", "done", b"done", "head", b"head", "held_at_version", b"held_at_version", "merge_review", b"merge_review", "plan_held", b"plan_held", "stage", b"stage", "strand", b"strand", "subtasks", b"subtasks", "unapproved", b"unapproved", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "amendments_in_force", b"amendments_in_force", "base_sha", b"base_sha", "chain", b"chain", "definition", b"definition", "done", b"done", "held_at_version", b"held_at_version", "merge_review", b"merge_review", "parent", b"parent", "plan_held", b"plan_held", "stage", b"stage", "subtasks", b"subtasks", "unapproved", b"unapproved", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -137,8 +137,8 @@ class MergeReview(_message.Message):
 Global___MergeReview: _TypeAlias = MergeReview  # noqa: Y015
 
 @_typing.final
-class Charter(_message.Message):
-    """What seldom changes."""
+class PipelineDefinition(_message.Message):
+    """The part of a pipeline that changes only with a new plan."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -164,7 +164,7 @@ class Charter(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Charter: _TypeAlias = Charter  # noqa: Y015
+Global___PipelineDefinition: _TypeAlias = PipelineDefinition  # noqa: Y015
 
 @_typing.final
 class StoredSubtask(_message.Message):
@@ -174,7 +174,7 @@ class StoredSubtask(_message.Message):
 
     SUBTASK_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
-    STRAND_FIELD_NUMBER: _builtins.int
+    CHAIN_FIELD_NUMBER: _builtins.int
     VERDICTS_FIELD_NUMBER: _builtins.int
     UNMET_FIELD_NUMBER: _builtins.int
     DEPENDENTS_FIELD_NUMBER: _builtins.int
@@ -187,7 +187,7 @@ class StoredSubtask(_message.Message):
         """As planned."""
 
     @_builtins.property
-    def strand(self) -> Global___Strand:
+    def chain(self) -> Global___StepChain:
         """Its workers and reviewers."""
 
     @_builtins.property
@@ -203,46 +203,46 @@ class StoredSubtask(_message.Message):
         *,
         subtask: _pipeline_service_pb2.Subtask | None = ...,
         state: _pipeline_service_pb2.SubtaskState.ValueType = ...,
-        strand: Global___Strand | None = ...,
+        chain: Global___StepChain | None = ...,
         verdicts: _abc.Iterable[_pipeline_service_pb2.Verdict] | None = ...,
         unmet: _builtins.int = ...,
         dependents: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["strand", b"strand", "subtask", b"subtask"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "subtask", b"subtask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependents", b"dependents", "state", b"state", "strand", b"strand", "subtask", b"subtask", "unmet", b"unmet", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "dependents", b"dependents", "state", b"state", "subtask", b"subtask", "unmet", b"unmet", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StoredSubtask: _TypeAlias = StoredSubtask  # noqa: Y015
 
 @_typing.final
-class Strand(_message.Message):
-    """Steps that follow one another, where an answer can be sent back for another round."""
+class StepChain(_message.Message):
+    """Steps that follow one another, such as a worker and its reviewer, who can send the output back for another round."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     STEP_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     ROUNDS_FIELD_NUMBER: _builtins.int
-    FORGIVEN_FIELD_NUMBER: _builtins.int
+    ROUNDS_BEFORE_RETRY_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
-    ANSWER_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """The sequence number of the step that has not succeeded yet, if there is one."""
     rounds: _builtins.int
-    """How many answers were sent back."""
-    forgiven: _builtins.int
+    """How many outputs were sent back."""
+    rounds_before_retry: _builtins.int
     """How many of those were before the latest retry."""
     feedback: _builtins.str
-    """What was wrong with the latest answer."""
+    """What was wrong with the latest output."""
     @_builtins.property
     def failure(self) -> _task_pb2.Failure:
         """Why it has stopped."""
 
     @_builtins.property
-    def answer(self) -> Global___Answer:
-        """The latest answer."""
+    def output(self) -> Global___StepOutput:
+        """The latest output."""
 
     def __init__(
         self,
@@ -250,20 +250,20 @@ class Strand(_message.Message):
         step: _builtins.int = ...,
         failure: _task_pb2.Failure | None = ...,
         rounds: _builtins.int = ...,
-        forgiven: _builtins.int = ...,
+        rounds_before_retry: _builtins.int = ...,
         feedback: _builtins.str = ...,
-        answer: Global___Answer | None = ...,
+        output: Global___StepOutput | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "failure", b"failure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "failure", b"failure", "feedback", b"feedback", "forgiven", b"forgiven", "rounds", b"rounds", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "feedback", b"feedback", "output", b"output", "rounds", b"rounds", "rounds_before_retry", b"rounds_before_retry", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Strand: _TypeAlias = Strand  # noqa: Y015
+Global___StepChain: _TypeAlias = StepChain  # noqa: Y015
 
 @_typing.final
-class Answer(_message.Message):
+class StepOutput(_message.Message):
     """What later steps need of a completed one."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -308,4 +308,4 @@ class Answer(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Answer: _TypeAlias = Answer  # noqa: Y015
+Global___StepOutput: _TypeAlias = StepOutput  # noqa: Y015

@@ -21,9 +21,9 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class Terms(_message.Message):
+class SchedulingFields(_message.Message):
     """The fields of a TaskSpec that scheduling needs, under the same numbers, so that a spec's bytes
-    parse as its terms. Most tasks share theirs with many others.
+    parse as this message. Most tasks share theirs with many others.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -122,7 +122,7 @@ class Terms(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Terms: _TypeAlias = Terms  # noqa: Y015
+Global___SchedulingFields: _TypeAlias = SchedulingFields  # noqa: Y015
 
 @_typing.final
 class Present(_message.Message):
@@ -172,7 +172,7 @@ class TaskNotes(_message.Message):
     hold_reason: _builtins.str
     """Why a node's prompt guard held the task."""
     pipeline: _builtins.int
-    """The sequence number of its pipeline's own task, which names itself."""
+    """The sequence number of its pipeline's parent task. A parent task names itself."""
     amended_in_run: _builtins.bool
     """Whether an amendment has come since the running attempt was assigned."""
     counted_reason: _builtins.str
@@ -330,7 +330,7 @@ class StoredNode(_message.Message):
 Global___StoredNode: _TypeAlias = StoredNode  # noqa: Y015
 
 @_typing.final
-class Tally(_message.Message):
+class ProjectTotals(_message.Message):
     """A project's running totals."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -348,7 +348,7 @@ class Tally(_message.Message):
     """The day of usage_today, counted from 1970 in UTC."""
     @_builtins.property
     def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Its tasks, indexed by TaskStatus."""
+        """Its tasks, indexed by TaskStatus. A status that is newer than the list counts as zero."""
 
     @_builtins.property
     def usage_today(self) -> _task_pb2.Usage:
@@ -369,4 +369,4 @@ class Tally(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Tally: _TypeAlias = Tally  # noqa: Y015
+Global___ProjectTotals: _TypeAlias = ProjectTotals  # noqa: Y015

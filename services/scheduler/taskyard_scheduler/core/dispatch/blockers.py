@@ -1,0 +1,247 @@
+"""Why a pending task has not started, and what would let it."""
+
+import difflib
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cache, partial
+from itertools import islice
+
+from taskyard._support.times import seconds, timestamp
+from taskyard.errors import quoted
+from taskyard.v1 import task_pb2 as tasks
+from taskyard.v1.task_pb2 import Blocker, BlockerKind
+from taskyard_common.landing import PREVIEW_EXECUTOR
+from taskyard_common.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR, stage_name
+from taskyard_scheduler.core.features.pipelines.running import PIPELINES, RunningPipeline
+from taskyard_scheduler.core.model.nodes import Account, Node
+from taskyard_scheduler.core.model.project import DAY, Project
+from taskyard_scheduler.core.model.record import FINISHED, PENDING, TaskRecord
+from taskyard_scheduler.core.model.scheduling_spec import Requirement
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.tasks import versions
+from taskyard_scheduler.core.tasks.budgets import spending
+
+_MOST_NAMED = 20
+_PASSING = (tasks.BLOCKER_KIND_SLOTS, tasks.BLOCKER_KIND_BACKOFF)
+
+
+class Explainer:
+    """Explains tasks as of one moment, and looks over the fleet only once for each requirement."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._fleet_blocker = cache(partial(fleet_blocker, state))
+
+    def blockers(self, task: TaskRecord) -> Iterator[Blocker]:
+        """All that holds the task up. Never empty: with nothing else in its way, it waits for a slot."""
+        if task.is_pipeline and task.id in self._state.documents(PIPELINES):
+            yield from self._pipeline_blockers(RunningPipeline(self._state, task))
+            return
+        own = [*_task_blockers(self._state, task), *project_blockers(self._state, task.project)]
+        yield from own
+        fleet = self._fleet_blocker(task.project, task.scheduling.requirement)
+        if not own or fleet.kind != tasks.BLOCKER_KIND_SLOTS:
+            yield fleet
+
+    def _pipeline_blockers(self, pipeline: RunningPipeline) -> Iterator[Blocker]:
+        """What a person must see to comes first: its own approval, or whatever stops one of its steps."""
+        parent, stored = pipeline.parent, pipeline.stored
+        yield from _task_blockers(self._state, parent)
+        steps = [
+            step
+            for chain in pipeline.chains()
+            if (step := self._state.tasks.get(chain.step)) and step.status not in FINISHED
+        ]
+        waiting = ((step, next(self.blockers(step))) for step in steps if step.status == PENDING)
+        for step, blocker in islice((pair for pair in waiting if pair[1].kind not in _PASSING), 1):
+            blocker.message = (
+                f"Its step {step.short_id} ({stage_name(step.noted.step.stage)}): {blocker.message}"
+            )
+            blocker.task_ids[:] = [step.id]
+            yield blocker
+        message = f"The pipeline is at the stage {stage_name(stored.stage)}"
+        if stored.stage == tasks.STAGE_WORK:
+            total = len(pipeline.definition.names)
+            message += f", with {total - stored.unapproved} of {total} subtasks approved"
+        remedy = f"Follow it with `taskyard pipeline watch {parent.short_id}`"
+        blocker = _blocker(tasks.BLOCKER_KIND_PIPELINE, message, remedy)
+        blocker.task_ids.extend(step.id for step in steps[:_MOST_NAMED])
+        yield blocker
+
+
+def _blocker(kind: BlockerKind.ValueType, message: str, remedy: str, until: float = 0.0) -> Blocker:
+    return Blocker(kind=kind, message=message, remedy=remedy, until=timestamp(until) if until else None)
+
+
+def _clock(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _listed(names: Iterable[str]) -> str:
+    unique = sorted(set(names))
+    more = f" and {len(unique) - 5} more" if len(unique) > 5 else ""
+    return ", ".join(unique[:5]) + more
+
+
+def _task_blockers(state: State, task: TaskRecord) -> Iterator[Blocker]:
+    if task.held:
+        reason = task.noted.hold_reason or task.scheduling.fields.approval_reason
+        version = f" --version {number}" if (number := versions.current(task)) > 1 else ""
+        remedy = f"Run `taskyard approve {task.short_id}{version}` or `taskyard reject {task.short_id}`"
+        yield _blocker(tasks.BLOCKER_KIND_APPROVAL, f"It needs approval{reason and ': '}{reason}", remedy)
+    if unmet := state.waiting_on.get(task.seq):
+        first = [state.tasks[seq] for seq in heapq.nsmallest(_MOST_NAMED, unmet) if seq in state.tasks]
+        more = f" and {len(unmet) - 3} more" if len(unmet) > 3 else ""
+        message = f"It waits for {', '.join(each.short_id for each in first[:3])}{more}"
+        blocker = _blocker(tasks.BLOCKER_KIND_DEPENDENCY, message, "It starts when they have completed")
+        blocker.task_ids.extend(each.id for each in first)
+        yield blocker
+    if task.wake_at > state.now and task.runs:
+        message = f"Attempt {task.attempts} of {task.scheduling.max_attempts} failed"
+        remedy = f"It is tried again at {_clock(task.wake_at)}"
+        yield _blocker(tasks.BLOCKER_KIND_BACKOFF, message, remedy, task.wake_at)
+    elif task.wake_at > state.now:
+        remedy = f"It starts at {_clock(task.wake_at)}"
+        yield _blocker(tasks.BLOCKER_KIND_DELAY, "Its start time has not come", remedy, task.wake_at)
+    if holder := state.queue.key_holders.get((task.project, task.scheduling.concurrency_key)):
+        message = f"Task {holder.short_id} has the concurrency key {quoted(task.scheduling.concurrency_key)}"
+        if task.noted.step.stage == tasks.STAGE_DELIVER:
+            message = f"Task {holder.short_id} is ahead of it in the branch's merge queue"
+        blocker = _blocker(tasks.BLOCKER_KIND_CONCURRENCY_KEY, message, "It can start when that task ends")
+        blocker.task_ids.append(holder.id)
+        yield blocker
+
+
+def project_blockers(state: State, project: Project) -> Iterator[Blocker]:
+    if project.over_budget(state.now):
+        used = spending(project.stored.settings.daily_budget, project.usage_today(state.now))
+        remedy = "Wait for midnight UTC, or raise the daily budget with `taskyard project set`"
+        midnight = (state.now // DAY + 1) * DAY
+        yield _blocker(
+            tasks.BLOCKER_KIND_BUDGET, f"Today project {project.name} has used {used}", remedy, midnight
+        )
+    if project.at_cap:
+        message = f"Project {project.name} is at its cap of {project.max_running} running tasks"
+        remedy = "Wait for one to end, or raise the cap with `taskyard project set`"
+        yield _blocker(tasks.BLOCKER_KIND_PROJECT_CAP, message, remedy)
+
+
+def fleet_blocker(state: State, project: Project, wanted: Requirement) -> Blocker:
+    nodes = state.nodes_called(wanted.node, project.name) if wanted.node else state.nodes.values()
+    serving = [node for node in nodes if not node.stored.gone and node.abilities.serves(project.name)]
+    if not serving and wanted.node:
+        remedy = "Start it, or choose another with `taskyard assign`"
+        return _blocker(tasks.BLOCKER_KIND_NO_NODE, f"Node {quoted(wanted.node)} is not online", remedy)
+    if not serving:
+        message = f"No node is online for project {project.name}"
+        return _blocker(tasks.BLOCKER_KIND_NO_NODE, message, "Start one with `taskyard node`")
+    for fits, complain in _tests(wanted):
+        fitting = [node for node in serving if fits(node)]
+        if not fitting:
+            return _blocker(tasks.BLOCKER_KIND_NO_NODE, *complain(serving))
+        serving = fitting
+    return _capacity_blocker(state, wanted, serving)
+
+
+_Test = tuple[Callable[[Node], bool], Callable[[list[Node]], tuple[str, str]]]
+
+
+def _tests(wanted: Requirement) -> list[_Test]:
+    """What a node must have, each with what to say when none of those that got this far has it."""
+    executor = quoted(wanted.executors[0])
+
+    def no_executor(nodes: list[Node]) -> tuple[str, str]:
+        if wanted.executors[0] == PUSH_EXECUTOR:
+            return "No online node may push", "Add `push` credentials to a node's [repositories] table"
+        if wanted.executors[0] == LAND_EXECUTOR:
+            remedy = "Start a node with the repository in its `repos`, and see `taskyard doctor` there"
+            return "No online node can land commits in a repository on its disk", remedy
+        if wanted.executors[0] == PREVIEW_EXECUTOR:
+            remedy = "Start or upgrade a node with the repository in its `repos`"
+            return "No online node can work out what a merge would bring", remedy
+        offered = {name for node in nodes for name in node.accounts if not name.startswith(OWN_PREFIX)}
+        close = difflib.get_close_matches(wanted.executors[0], offered, n=1)
+        remedy = f"Did you mean {close[0]!r}?" if close else "Add it to a node's config"
+        return f"No online node has the executor {executor} (on offer: {_listed(offered) or 'none'})", remedy
+
+    def no_capability(nodes: list[Node]) -> tuple[str, str]:
+        lacking = min((wanted.needs - node.abilities.capabilities for node in nodes), key=len)
+        message = f"No node with {executor} has the capability {_listed(map(quoted, lacking))}"
+        return message, "Add it to `capabilities` in the config of a node that has it"
+
+    def no_feature(nodes: list[Node]) -> tuple[str, str]:
+        lacking = min((wanted.features - node.abilities.features for node in nodes), key=len)
+        message = f"No node that could run it has the feature {_listed(map(quoted, lacking))}"
+        return message, f"Upgrade Taskyard on one of them: {_listed(node.name or node.id for node in nodes)}"
+
+    def no_repo(nodes: list[Node]) -> tuple[str, str]:
+        message = f"No node with {executor} may touch the repository {quoted(wanted.repos[0], 200)}"
+        return message, "Add it to `repos` in a node's config, or start a node in a folder above it"
+
+    def no_checks(nodes: list[Node]) -> tuple[str, str]:
+        message = f"No node with {executor} will run the check {_listed(map(quoted, wanted.checks))}"
+        return message, "Use a sandboxed node, or name the check under [checks] in the node's config"
+
+    def none_active(nodes: list[Node]) -> tuple[str, str]:
+        message = (
+            f"Its nodes are cordoned, drained or leaving: {_listed(node.name or node.id for node in nodes)}"
+        )
+        return message, "Run `taskyard nodes resume NODE`, or start another"
+
+    return [
+        (lambda node: any(name in node.accounts for name in wanted.executors), no_executor),
+        (lambda node: wanted.needs <= node.abilities.capabilities, no_capability),
+        (lambda node: node.abilities.has_repo(wanted), no_repo),
+        (lambda node: node.abilities.has_checks(wanted), no_checks),
+        (lambda node: wanted.features <= node.abilities.features, no_feature),
+        (lambda node: node.takes_work, none_active),
+    ]
+
+
+def _capacity_blocker(state: State, wanted: Requirement, nodes: list[Node]) -> Blocker:
+    """Follows placement: the first executor with an open account decides."""
+    closed: list[Account] = []
+    for executor in wanted.executors:
+        pools = {node.pool for node in nodes if node.pool is not None and executor in node.pool.accounts}
+        accounts = {pool.accounts[executor] for pool in pools}
+        usable = [account for account in accounts if not account.closed]
+        if usable and all(account.at_cap for account in usable):
+            message = f"Account {usable[0].name} is at its cap of {usable[0].max_running} running tasks"
+            remedy = "Wait for one to end, or raise the cap with `taskyard account`"
+            return _blocker(tasks.BLOCKER_KIND_ACCOUNT_CAP, message, remedy)
+        if usable:
+            return _no_slot([node for node in nodes if node.pool in pools])
+        closed += accounts
+    if closed:
+        return _quota(min(closed, key=lambda account: seconds(account.stored.parked_until)))
+    node = nodes[0]
+    parked = next(each for each in node.stored.node.parked_executors if each.executor in wanted.executors)
+    message = f"The login of {parked.executor} was refused on node {node.name or node.id}: {parked.message}"
+    remedy = f"Renew it there, then run `taskyard nodes resume {node.id}`"
+    return _blocker(tasks.BLOCKER_KIND_CREDENTIAL, message, remedy, seconds(parked.until))
+
+
+def _no_slot(nodes: list[Node]) -> Blocker:
+    online = [node for node in nodes if node.connection is not None]
+    if not online:
+        message = f"Its nodes are out of touch: {_listed(node.name or node.id for node in nodes)}"
+        return _blocker(tasks.BLOCKER_KIND_SLOTS, message, "It starts when one reconnects")
+    busy, slots = sum(len(node.running) for node in online), sum(node.slots for node in online)
+    if busy < slots:
+        message = f"Its nodes have not asked for work: {_listed(node.name or node.id for node in online)}"
+        return _blocker(tasks.BLOCKER_KIND_SLOTS, message, "It starts when one asks")
+    message = f"It waits for a slot: {busy} of the {slots} that could run it are busy"
+    return _blocker(
+        tasks.BLOCKER_KIND_SLOTS, message, "Wait, add a node, or raise `slots` in a node's config"
+    )
+
+
+def _quota(account: Account) -> Blocker:
+    if account.probe is not None:
+        message = f"One task is testing whether the limit on account {account.name} has lifted"
+        return _blocker(tasks.BLOCKER_KIND_QUOTA, message, "It can start when that task gets through")
+    until = seconds(account.stored.parked_until)
+    message = f"Account {account.name} has hit a limit: {account.stored.message}"
+    remedy = f"It resets at {_clock(until)}; `taskyard account resume {account.name}` tries sooner"
+    return _blocker(tasks.BLOCKER_KIND_QUOTA, message, remedy, until)

@@ -1,0 +1,134 @@
+"""Which ready task starts next, and on which node."""
+
+import heapq
+from itertools import islice
+
+from taskyard_scheduler.core.model.nodes import Account, Node, Pool, Rank
+from taskyard_scheduler.core.model.project import Project
+from taskyard_scheduler.core.model.queue import Lane
+from taskyard_scheduler.core.model.record import PROCESSING, TaskRecord
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.tasks import lifecycle
+
+Choice = tuple[Node, str, Account]
+Lanes = list[tuple[int, int, Lane]]
+
+# Bounds the cost of one placement. Where more nodes are warm, the best is likely to be so too.
+_MOST_WARM_TRIED = 32
+
+
+def place(state: State) -> None:
+    """Fill free slots. Each goes to the project that runs least for its weight, and its best task."""
+    for changed in state.unranked:
+        if changed.pool is not None:
+            changed.pool.update_rank(changed)
+            state.open_pools[changed.pool] = None
+    state.unranked.clear()
+    if not state.queue.placeable or not _has_room(state):
+        return
+
+    turns = [(_share(project), project, lanes) for project, lanes in _contenders(state).items()]
+    heapq.heapify(turns)
+    while turns:
+        _, project, lanes = turns[0]
+        node = None if project.at_cap else _start_best(state, lanes)
+        if node is None:
+            heapq.heappop(turns)
+            continue
+        state.virtual_time = project.virtual_time
+        project.virtual_time += 1 / project.weight
+        if node.rank is None and not _has_room(state):
+            return
+        if len(turns) > 1:
+            heapq.heapreplace(turns, (_share(project), project, lanes))
+
+
+def _share(project: Project) -> tuple[float, float, str]:
+    return project.counts[PROCESSING] / project.weight, project.virtual_time, project.name
+
+
+def _has_room(state: State) -> bool:
+    while state.open_pools:
+        pool = next(reversed(state.open_pools))
+        if pool.best() is not None:
+            return True
+        del state.open_pools[pool]
+    return False
+
+
+def _contenders(state: State) -> dict[Project, Lanes]:
+    contenders: dict[Project, Lanes] = {}
+    for number, lane in enumerate(state.queue.placeable):
+        if lane.heap:
+            contenders.setdefault(lane.project, []).append((lane.heap[0], number, lane))
+    for project, lanes in contenders.items():
+        heapq.heapify(lanes)
+        # A project earns no credit by being idle.
+        project.virtual_time = max(project.virtual_time, state.virtual_time)
+    return {project: lanes for project, lanes in contenders.items() if not project.over_budget(state.now)}
+
+
+def _start_best(state: State, lanes: Lanes) -> Node | None:
+    """Start the best task of these lanes that can start, and give its node."""
+    while lanes:
+        order, number, lane = lanes[0]
+        task = state.queue.peek(lane)
+        if task is not None and len(lanes) > 1 and lane.heap[0] != order:
+            heapq.heapreplace(lanes, (lane.heap[0], number, lane))
+            continue
+        choice = None if task is None else _choose(state, lane, task)
+        if task is None or choice is None:
+            heapq.heappop(lanes)
+            continue
+        heapq.heappop(lane.heap)
+        node, executor, account = choice
+        lifecycle.start(state, task, node, executor, account)
+        assert node.pool is not None
+        node.pool.update_rank(node)
+        return node
+    return None
+
+
+def _choose(state: State, lane: Lane, task: TaskRecord) -> Choice | None:
+    """A fallback is used only while the executors before it are parked or offline, not while busy."""
+    avoid = "" if task.notes is None else task.notes.avoid_node
+    named = state.nodes_called(lane.requirement.node, lane.project.name) if lane.requirement.node else None
+    for executor, pools in lane.tiers:
+        available = False
+        best: Rank | None = None
+        for pool, account in pools.items():
+            if account.closed or (named is not None and all(node.pool is not pool for node in named)):
+                continue
+            available = True
+            rank = None if account.at_cap else _best_in(pool, named, avoid)
+            if rank is not None and (best is None or (rank[3] == avoid, rank) < (best[3] == avoid, best)):
+                best, chosen_account = rank, account
+        if best is not None:
+            if lane.requirement.repos and named is None and (warm := _warm(state, lane, pools, best, avoid)):
+                return warm[0], executor, warm[1]
+            return state.nodes[best[3]], executor, chosen_account
+        if available:
+            break
+    return None
+
+
+def _warm(
+    state: State, lane: Lane, pools: dict[Pool, Account], best: Rank, avoid: str
+) -> tuple[Node, Account] | None:
+    """A node as good as the best by load and cost, which has the task's environment prepared."""
+    found = []
+    for id in islice(
+        state.warm_nodes.nodes((lane.project.name, lane.requirement.repos[0])), _MOST_WARM_TRIED
+    ):
+        node = state.nodes[id]
+        if id != avoid and node.rank and node.rank[:2] == best[:2] and node.pool in pools:
+            account = pools[node.pool]
+            if not (account.closed or account.at_cap):
+                found.append((node.rank, node, account))
+    return min(found)[1:] if found else None
+
+
+def _best_in(pool: Pool, named: list[Node] | None, avoid: str) -> Rank | None:
+    if named is not None:
+        return min((node.rank for node in named if node.pool is pool and node.rank), default=None)
+    return (pool.best_except(avoid) if avoid else None) or pool.best()

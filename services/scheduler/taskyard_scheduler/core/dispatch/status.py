@@ -1,0 +1,57 @@
+"""Where a whole project stands."""
+
+from collections import Counter
+
+from taskyard import __version__
+from taskyard.v1 import fleet_service_pb2 as fleet_api
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.fleet.commands import account_view
+from taskyard_scheduler.core.model.project import Project
+from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, PENDING, PROCESSING
+from taskyard_scheduler.core.model.state import State
+
+_LARGEST_COUNT = 2**32 - 1
+
+
+def status(state: State, request: fleet_api.GetStatusRequest, caller: Caller) -> fleet_api.GetStatusResponse:
+    project = state.project(request.project)
+    counts = [min(count, _LARGEST_COUNT) for count in project.counts]
+    online = [node for node in state.connections.values() if node.abilities.serves(project.name)]
+    pools = [pool for pool in state.pools.values() if pool.abilities.serves(project.name)]
+    accounts = {account.name: account for pool in pools for account in pool.accounts.values()}
+    return fleet_api.GetStatusResponse(
+        project=project.name,
+        tasks=fleet_api.TaskCounts(
+            pending=counts[PENDING],
+            processing=counts[PROCESSING],
+            completed=counts[COMPLETED],
+            failed=counts[FAILED],
+            cancelled=counts[CANCELLED],
+        ),
+        awaiting_approval=project.awaiting_approval,
+        dead_letter=min(project.counts[FAILED] - project.totals.dependency_failures, _LARGEST_COUNT),
+        nodes_online=len(online),
+        slots=sum(node.slots for node in online),
+        usage_today=project.usage_today(state.now),
+        accounts=[
+            account_view(account)
+            for _, account in sorted(accounts.items())
+            if account.parked or account.probing or account.max_running
+        ],
+        runnable=runnable(state, project),
+        sequence=state.last_event,
+        version=__version__,
+    )
+
+
+def runnable(state: State, project: Project) -> Counter[str]:
+    """By executor, how many tasks more nodes would start."""
+    counts: Counter[str] = Counter()
+    if project.at_cap or project.over_budget(state.now):
+        return counts
+    for lane in state.queue.lanes.values():
+        if lane.project is project and lane.size:
+            executor, pools = lane.tiers[0]
+            if not pools or not all(account.closed or account.at_cap for account in pools.values()):
+                counts[executor] += max(lane.size - sum(map(len, lane.key_waiters.values())), 0)
+    return +counts

@@ -1,0 +1,1 @@
+"""What is built on tasks. Each feature owns its commands, its documents and its memory."""

@@ -1,0 +1,206 @@
+"""Tokens, and the directory of them that gateways admit calls by."""
+
+import hashlib
+
+from taskyard._support.times import seconds, timestamp
+from taskyard.errors import denied, invalid, not_found, quoted
+from taskyard.v1 import access_service_pb2 as api
+from taskyard_common.internal.v1.directory_pb2 import Directory, StoredToken, TokenUse
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.features.access import principals
+from taskyard_scheduler.core.features.access.principals import (
+    DEFAULT_WORKSPACE,
+    MOST_IN_WORKSPACE,
+    PRINCIPALS,
+    TOKENS,
+)
+from taskyard_scheduler.core.model.state import PROJECTS, State
+from taskyard_scheduler.core.shared import audit
+from taskyard_scheduler.core.shared.paging import page
+
+
+def directory(state: State) -> Directory:
+    return Directory(
+        tokens=(stored for stored in state.documents(TOKENS).values() if stored.token.is_active),
+        projects=state.documents(PROJECTS).values(),
+        principals=state.documents(PRINCIPALS).values(),
+    )
+
+
+def _digest(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode()).digest()
+
+
+def _save(state: State, token: api.Token, secret: str, may_own: bool, caller: Caller) -> None:
+    token.is_active, token.created_by = True, caller.actor
+    token.created_at.CopyFrom(timestamp(state.now))
+    state.save(TOKENS, token.id, StoredToken(token=token, sha256=_digest(secret), may_own=may_own))
+    state.changes.directory_changed = True
+    _audit(state, caller, "token.create", token)
+
+
+def _audit(state: State, caller: Caller, action: str, token: api.Token) -> None:
+    """The detail names no project, since the admins of each project read it."""
+    detail = api.Token(
+        name=token.name,
+        permissions=token.permissions,
+        principal=token.principal,
+        all_workspaces=token.all_workspaces,
+    )
+    audit.record(state, caller, action, token.id, detail, token.projects or _projects_of(state, token))
+
+
+def _projects_of(state: State, token: api.Token) -> list[str]:
+    """Where a token that lists no projects works today, unless that is everywhere."""
+    if token.all_workspaces:
+        return []
+    if principal := principals.find(state, token.workspace, token.principal):
+        return sorted(principal.roles)
+    return [each.name for each in state.documents(PROJECTS).values() if each.workspace == token.workspace]
+
+
+def install_token(state: State, name: str, permission: api.Permission.ValueType, secret: str) -> bool:
+    """Accept a token from the settings. A new secret replaces the old; a revoked one stays revoked.
+
+    False if it is another token's: clients read TASKYARD_TOKEN too, and must not become the admin by it.
+    """
+    digest = _digest(secret)
+    holder = next((each.token.id for each in state.documents(TOKENS).values() if each.sha256 == digest), None)
+    if holder is None:
+        token = api.Token(id=name, name=name, permissions=[permission], all_workspaces=True)
+        _save(state, token, secret, True, Caller(actor="settings"))
+    return holder in (None, name)
+
+
+def _own_token(state: State, caller: Caller) -> api.Token:
+    """A gateway may not yet have heard of a revocation, and a token made now would outlive it."""
+    token = state.documents(TOKENS)[caller.token_id].token
+    if not token.is_active:
+        raise denied("The token has been revoked: ask an admin for another")
+    return token
+
+
+def _manages_workspace(own: api.Token) -> bool:
+    return not own.projects and not own.principal
+
+
+def create(state: State, request: api.CreateTokenRequest, caller: Caller) -> api.CreateTokenResponse:
+    own, id = _own_token(state, caller), state.entropy(6).hex()
+    token = api.Token(
+        id=id,
+        name=request.name or request.principal or id,
+        permissions=request.permissions,
+        projects=dict.fromkeys(request.projects),
+        workspace=request.workspace,
+        principal=request.principal,
+        all_workspaces=request.all_workspaces,
+    )
+    if not caller.system_admin:
+        _confine(token, own, caller)
+    _bind(state, token, own)
+    _limit_life(state, token, request, own)
+    if token.principal:
+        _check_principal(state, token, caller)
+    active = (each.token for each in state.documents(TOKENS).values() if each.token.is_active)
+    if sum(each.workspace == token.workspace for each in active) >= MOST_IN_WORKSPACE:
+        raise invalid(f"A workspace holds at most {MOST_IN_WORKSPACE:,} tokens: revoke some, expired or not")
+    may_own = caller.system_admin or (bool(token.projects) and set(token.projects) <= set(caller.owns))
+    secret = f"opr_{state.entropy(32).hex()}"
+    _save(state, token, secret, may_own, caller)
+    return api.CreateTokenResponse(token=token, secret=secret)
+
+
+def _confine(token: api.Token, own: api.Token, caller: Caller) -> None:
+    if token.all_workspaces or (token.workspace and token.workspace != own.workspace):
+        raise denied("Only a system admin can make a token beyond their own workspace: ask one")
+    for name in token.projects:
+        if name not in caller.manages:
+            raise denied(f"You do not manage project {quoted(name)}: ask one of its admins for the token")
+    if not token.projects and not _manages_workspace(own):
+        token.projects[:] = caller.manages
+
+
+def _bind(state: State, token: api.Token, own: api.Token) -> None:
+    homes = {state.project(name).stored.workspace for name in token.projects}
+    if token.all_workspaces and not token.principal:
+        if token.workspace:
+            raise invalid("The token is for one workspace and for all: choose one of the two")
+        return
+    token.workspace = token.workspace or min(homes, default=own.workspace or DEFAULT_WORKSPACE)
+    principals.require_workspace(state, token.workspace)
+    if not token.all_workspaces and homes - {token.workspace}:
+        raise invalid("A token is bound to one workspace, and these projects are not all in it: make several")
+
+
+def _limit_life(state: State, token: api.Token, request: api.CreateTokenRequest, own: api.Token) -> None:
+    if request.HasField("expires_at"):
+        if seconds(request.expires_at) <= state.now:
+            raise invalid("The token would have expired already: give a time in the future")
+        if own.HasField("expires_at") and seconds(request.expires_at) > seconds(own.expires_at):
+            raise denied(f"Your own token ends at {own.expires_at.ToJsonString()}: give no later time")
+        token.expires_at.CopyFrom(request.expires_at)
+    elif own.HasField("expires_at"):
+        token.expires_at.CopyFrom(own.expires_at)
+
+
+def _check_principal(state: State, token: api.Token, caller: Caller) -> None:
+    principal = principals.find(state, token.workspace, token.principal)
+    if principal is None and token.all_workspaces:
+        raise not_found(
+            f"The workspace {token.workspace} has no {token.principal}: give theirs with --workspace"
+        )
+    if principal is None or not (
+        token.all_workspaces or any(name in principal.roles for name in token.projects or principal.roles)
+    ):
+        raise not_found(
+            f"{token.principal} has no role where the token would work: run `taskyard member add` first"
+        )
+    if token.all_workspaces and not principal.system_admin:
+        raise invalid(f"{token.principal} is not a system admin: see `taskyard principal set`")
+    if _outranks(state, token, caller):
+        raise denied(f"{token.principal} is an owner: ask an owner to make their token")
+
+
+def _outranks(state: State, token: api.Token, caller: Caller) -> bool:
+    principal = principals.find(state, token.workspace, token.principal)
+    return principal is not None and any(
+        principal.roles.get(name) == api.ROLE_OWNER and not principals.owns(caller, name)
+        for name in token.projects or principal.roles
+    )
+
+
+def _managed(state: State, caller: Caller) -> dict[str, StoredToken]:
+    every, own, projects = state.documents(TOKENS), _own_token(state, caller), set(caller.manages)
+    if caller.system_admin:
+        return every
+
+    def within_reach(token: api.Token) -> bool:
+        if token.all_workspaces or not token.projects:
+            return not token.all_workspaces and token.workspace == own.workspace and _manages_workspace(own)
+        return projects.issuperset(token.projects)
+
+    return {id: each for id, each in every.items() if id == own.id or within_reach(each.token)}
+
+
+def list_tokens(state: State, request: api.ListTokensRequest, caller: Caller) -> api.ListTokensResponse:
+    stored, next_page = page(_managed(state, caller), request)
+    return api.ListTokensResponse(tokens=[each.token for each in stored], next_page_token=next_page)
+
+
+def revoke(state: State, request: api.RevokeTokenRequest, caller: Caller) -> api.RevokeTokenResponse:
+    stored = _managed(state, caller).get(request.id)
+    if stored is None:
+        raise not_found(f"No token {quoted(request.id)} that you manage: see `taskyard token list`")
+    if request.id != caller.token_id and _outranks(state, stored.token, caller):
+        raise denied(f"{stored.token.principal} is an owner: ask an owner to revoke their token")
+    if stored.token.is_active:
+        principals.revoke(state, stored)
+        _audit(state, caller, "token.revoke", stored.token)
+    return api.RevokeTokenResponse(token=stored.token)
+
+
+def note_use(state: State, request: TokenUse, caller: Caller) -> TokenUse:
+    if stored := state.documents(TOKENS).get(request.token_id):
+        stored.token.last_used_at.CopyFrom(timestamp(state.now))
+        state.save(TOKENS, request.token_id, stored)
+    return request

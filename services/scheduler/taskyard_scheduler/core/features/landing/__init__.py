@@ -1,0 +1,1 @@
+"""Getting finished work onto a branch: the merge queue, previews and rebases."""

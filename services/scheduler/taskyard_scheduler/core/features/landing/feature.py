@@ -1,0 +1,13 @@
+"""The calls, deadlines and hooks of merges and rebases."""
+
+from taskyard.v1 import pipeline_service_pb2
+from taskyard_scheduler.core.features.landing import merge, previews, rebase, resolving
+from taskyard_scheduler.core.shared.feature import Feature
+
+FEATURE = Feature(
+    commands={
+        pipeline_service_pb2.MergeTaskRequest: merge.merge,
+        pipeline_service_pb2.RebaseTaskRequest: rebase.rebase,
+    },
+    on_events=[resolving.listen, previews.listen],
+)

@@ -1,0 +1,55 @@
+"""Putting a completed task's commit in the merge queue."""
+
+from taskyard.errors import invalid, not_now
+from taskyard.v1 import pipeline_service_pb2 as api
+from taskyard.v1.task_pb2 import Result
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
+from taskyard_common.landing import changed_check_files, changed_checks_reason, default_branch
+from taskyard_scheduler.core.features.landing import previews, rebases, resolving
+from taskyard_scheduler.core.features.landing.deliveries import delivery_of, preview_of
+from taskyard_scheduler.core.features.pipelines.steps import create_step
+from taskyard_scheduler.core.model.record import COMPLETED, status_name
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared import reads
+from taskyard_scheduler.core.shared.feature import WithTask
+from taskyard_scheduler.core.shared.reads import Reading, StoreRead
+from taskyard_scheduler.core.tasks import backlog, spec_edits
+
+
+def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Reading[WithTask]:
+    """It is the node that holds the task to request.commit_sha."""
+    yield StoreRead(after_commit=True)
+    task = yield from reads.find_task(state, request.project, request.id)
+    if task.status != COMPLETED:
+        status = status_name(task.status)
+        raise not_now(f"Task {task.short_id} is {status}: only a completed task can be merged")
+    made_by = (yield from spec_edits.load_specs([task]))[0]
+    if not made_by.repo:
+        raise not_now(f"Task {task.short_id} has no repository, and so no commit to merge")
+    if not (into := request.into or default_branch(made_by)):
+        raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --into")
+    receipt = Result.FromString((yield StoreRead(results=[task.seq])).results[task.seq] or b"").receipt
+    changed_checks = changed_checks_reason(receipt)
+    made_by.verify[:] = list(dict.fromkeys([*made_by.verify, *request.verify]))
+    approval = request.approval or not caller.may_approve or bool(changed_checks)
+    spec = delivery_of(made_by, request.commit_sha, into, approval, request.create)
+    if changed_checks:
+        spec.approval_reason += f". {changed_checks}"
+    if receipt.checks:  # They may have come from taskyard.toml.
+        spec.needs[:] = made_by.needs
+    origin = None
+    if request.dry_run:
+        spec = preview_of(spec)
+    elif request.resolve:
+        origin, spec.step.resolve = (yield from rebases.origin_of(state, task, made_by)), True
+    backlog.require_room(state, 1 + spec.approval)
+    source = StepOutput(seq=task.seq, task_id=task.id)
+    delivery = create_step(state, task.project, spec, [source], caller.actor)
+    if origin:
+        resolving.allow(state, delivery, origin, into)
+    if delivery.held:
+        landing = delivery.edit_notes().task.checkpoint.landing
+        landing.held, landing.check_files[:] = True, changed_check_files(receipt)
+        previews.start(state, delivery, spec, source)
+    return WithTask(api.MergeTaskResponse(), delivery.seq)

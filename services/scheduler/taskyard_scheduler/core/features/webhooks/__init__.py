@@ -1,0 +1,1 @@
+"""Sending a project's events to webhooks."""

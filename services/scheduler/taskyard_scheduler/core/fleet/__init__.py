@@ -1,0 +1,1 @@
+"""Which nodes are known, and which accounts and logins are parked."""

@@ -1,0 +1,145 @@
+"""Nodes, the pools that equal nodes form, and the accounts that their executors spend."""
+
+import heapq
+from typing import NamedTuple
+
+from taskyard._git.repos import repo_allowed
+from taskyard.v1 import fleet_service_pb2
+from taskyard_common.features import FEATURES
+from taskyard_common.internal.v1.stored_pb2 import StoredNode
+from taskyard_scheduler.core.model.changes import Connection
+from taskyard_scheduler.core.model.record import TaskRecord
+from taskyard_scheduler.core.model.scheduling_spec import Requirement
+
+# Load ratio, cost, completed count, id: the node with the least is chosen.
+Rank = tuple[float, float, int, str]
+
+
+class Account:
+    def __init__(self, stored: fleet_service_pb2.Account) -> None:
+        self.name = stored.name
+        self.stored = stored
+        self.running = 0
+        self.probe: TaskRecord | None = None
+        self.read_settings()
+
+    def read_settings(self) -> None:
+        self.max_running = self.stored.max_running
+        self.probing = self.stored.probing
+        self.parked = self.stored.HasField("parked_until") and not self.probing
+
+    @property
+    def closed(self) -> bool:
+        return self.parked or self.probe is not None
+
+    @property
+    def at_cap(self) -> bool:
+        return 0 < self.max_running <= self.running
+
+
+class Abilities(NamedTuple):
+    """What a node can run. Nodes that agree on this form a pool."""
+
+    accounts: frozenset[tuple[str, str]]  # Each executor with its account.
+    capabilities: frozenset[str]
+    repos: tuple[str, ...]
+    checks: frozenset[str] | None  # None: any.
+    projects: frozenset[str]
+    features: frozenset[str] = FEATURES  # For nodes that have yet to start.
+
+    def serves(self, project: str) -> bool:
+        return not self.projects or project in self.projects
+
+    def has_repo(self, requirement: Requirement) -> bool:
+        return not requirement.repos or any(repo_allowed(self.repos, repo) for repo in requirement.repos)
+
+    def has_checks(self, requirement: Requirement) -> bool:
+        return self.checks is None or requirement.checks <= self.checks
+
+    def meet(self, project: str, requirement: Requirement) -> bool:
+        """Whether all but the executor fits."""
+        return (
+            requirement.needs <= self.capabilities
+            and requirement.features <= self.features
+            and self.serves(project)
+            and self.has_checks(requirement)
+            and self.has_repo(requirement)
+        )
+
+
+class Node:
+    def __init__(self, stored: StoredNode) -> None:
+        self.id = stored.node.id
+        self.stored = stored
+        self.completed = stored.node.completed
+        self.running: dict[str, TaskRecord] = {}  # By attempt token.
+        self.connection: Connection | None = None
+        self.credit = 0
+        self.assignments_sent = 0
+        self.leaving = False
+        self.lease_until = 0.0
+        self.last_seen = 0.0
+        self.pool: Pool | None = None
+        self.rank: Rank | None = None
+        self.read_offer()
+
+    def read_offer(self) -> None:
+        offer = self.stored.node.offer
+        self.name, self.slots, self.cost = offer.name, offer.slots, offer.cost
+        # One tenant's node must not park another's account, so accounts are named within a workspace.
+        scope = "" if self.stored.workspace in ("", "default") else f"{self.stored.workspace}/"
+        self.accounts = {each.name: scope + (each.account or each.name) for each in offer.executors}
+        parked = {each.executor for each in self.stored.node.parked_executors}
+        self.abilities = Abilities(
+            accounts=frozenset(pair for pair in self.accounts.items() if pair[0] not in parked),
+            capabilities=frozenset(offer.capabilities),
+            repos=tuple(offer.repos),
+            checks=None if offer.free_form_checks else frozenset(offer.checks),
+            projects=frozenset(self.stored.projects),
+            features=FEATURES.intersection(offer.features),
+        )
+
+    @property
+    def takes_work(self) -> bool:
+        active = self.stored.node.mode == fleet_service_pb2.NODE_MODE_ACTIVE
+        return active and not self.leaving and not self.stored.gone
+
+
+class Pool:
+    def __init__(self, abilities: Abilities, accounts: dict[str, Account]) -> None:
+        self.abilities = abilities
+        self.accounts = accounts  # By executor.
+        self.nodes: dict[str, Node] = {}
+        # Nodes with a free slot. An entry counts only while it is its node's current rank.
+        self._free: list[Rank] = []
+
+    def update_rank(self, node: Node) -> None:
+        """Take in a change to the node's load or claims."""
+        load, free = len(node.running), self._free
+        if free and free[0] is node.rank:
+            heapq.heappop(free)
+        if node.credit <= 0 or load >= node.slots:
+            node.rank = None
+            return
+        node.rank = (load / node.slots, node.cost, node.completed, node.id)
+        heapq.heappush(free, node.rank)
+        if len(free) > 2 * len(self.nodes) + 16:
+            self._free = sorted(each.rank for each in self.nodes.values() if each.rank)
+
+    def best(self) -> Rank | None:
+        free = self._free
+        while free:
+            node = self.nodes.get(free[0][3])
+            if node is not None and node.rank is free[0]:
+                return free[0]
+            heapq.heappop(free)
+        return None
+
+    def best_except(self, node_id: str) -> Rank | None:
+        first = self.best()
+        if first is None or first[3] != node_id:
+            return first
+        heapq.heappop(self._free)
+        second = self.best()
+        heapq.heappush(self._free, first)
+        return second

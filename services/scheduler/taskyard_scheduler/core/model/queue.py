@@ -1,0 +1,137 @@
+"""Ready tasks, grouped by what they require, so that placement never looks at the rest of the backlog."""
+
+import heapq
+
+from taskyard_scheduler.core.model.nodes import Account, Pool
+from taskyard_scheduler.core.model.project import Project
+from taskyard_scheduler.core.model.record import TaskRecord
+from taskyard_scheduler.core.model.scheduling_spec import Requirement
+
+SEQ_MASK = (1 << 48) - 1
+# Empty lanes are kept up to this many, since finding a lane's pools again takes a pass over them all.
+_SPARE_LANES = 1000
+
+
+class Lane:
+    """One project's ready tasks with one requirement, best first."""
+
+    __slots__ = ("heap", "key_waiters", "project", "requirement", "size", "tiers")
+
+    def __init__(self, project: Project, requirement: Requirement) -> None:
+        self.project = project
+        self.requirement = requirement
+        self.size = 0
+        # Priority key plus sequence number. An entry counts only while its task names this lane.
+        self.heap: list[int] = []
+        # Entries set aside because their concurrency key is taken.
+        self.key_waiters: dict[str, list[int]] = {}
+        # For the executor and then each fallback, the pools that could run these tasks.
+        self.tiers: list[tuple[str, dict[Pool, Account]]] = [(name, {}) for name in requirement.executors]
+
+    def consider(self, pool: Pool) -> None:
+        offered = [(name, pools) for name, pools in self.tiers if name in pool.accounts]
+        if offered and pool.abilities.meet(self.project.name, self.requirement):
+            for name, pools in offered:
+                pools[pool] = pool.accounts[name]
+
+    @property
+    def has_pools(self) -> bool:
+        return any(pools for _, pools in self.tiers)
+
+
+class Queue:
+    def __init__(self, tasks: dict[int, TaskRecord]) -> None:
+        self._tasks = tasks
+        self._pools: dict[Pool, None] = {}
+        self._most_lanes = _SPARE_LANES
+        self.lanes: dict[tuple[Project, Requirement], Lane] = {}
+        # Lanes that have both tasks and pools. Dicts keep the order, which keeps runs repeatable.
+        self.placeable: dict[Lane, None] = {}
+        self.key_holders: dict[tuple[Project, str], TaskRecord] = {}
+        self._lanes_waiting: dict[tuple[Project, str], dict[Lane, None]] = {}
+
+    def add(self, task: TaskRecord) -> None:
+        scheduling = task.scheduling
+        lane = self.lanes.get((task.project, scheduling.requirement)) or self._new_lane(task)
+        task.lane = lane
+        lane.size += 1
+        heapq.heappush(lane.heap, scheduling.priority_key + task.seq)
+        if lane.size == 1 and lane.has_pools:
+            self.placeable[lane] = None
+
+    def remove(self, task: TaskRecord) -> None:
+        lane = task.lane
+        if lane is None:
+            return
+        task.lane = None
+        lane.size -= 1
+        if not lane.size:
+            lane.heap.clear()
+            lane.key_waiters.clear()
+            self.placeable.pop(lane, None)
+        if task.scheduling.concurrency_key:
+            self._wake_waiters(task)
+
+    def peek(self, lane: Lane) -> TaskRecord | None:
+        """The lane's best task whose concurrency key is free."""
+        heap = lane.heap
+        while heap:
+            task = self._tasks.get(heap[0] & SEQ_MASK)
+            if task is None or task.lane is not lane:
+                heapq.heappop(heap)
+            elif (key := task.scheduling.concurrency_key) and (task.project, key) in self.key_holders:
+                heapq.heappush(lane.key_waiters.setdefault(key, []), heapq.heappop(heap))
+                self._lanes_waiting.setdefault((task.project, key), {})[lane] = None
+            else:
+                return task
+        return None
+
+    def take_key(self, task: TaskRecord) -> None:
+        self.key_holders[task.project, task.scheduling.concurrency_key] = task
+
+    def release_key(self, task: TaskRecord) -> None:
+        del self.key_holders[task.project, task.scheduling.concurrency_key]
+        self._wake_waiters(task)
+
+    def add_pool(self, pool: Pool) -> None:
+        self._pools[pool] = None
+        for lane in self.lanes.values():
+            lane.consider(pool)
+            if lane.size and lane.has_pools:
+                self.placeable[lane] = None
+
+    def remove_pool(self, pool: Pool) -> None:
+        del self._pools[pool]
+        for lane in self.lanes.values():
+            for _, pools in lane.tiers:
+                pools.pop(pool, None)
+            if not lane.has_pools:
+                self.placeable.pop(lane, None)
+
+    def _wake_waiters(self, task: TaskRecord) -> None:
+        """If the task's key is free, put back each lane's best waiter: any of them may have a node."""
+        key = task.scheduling.concurrency_key
+        if (task.project, key) in self.key_holders:
+            return
+        for lane in self._lanes_waiting.pop((task.project, key), ()):
+            waiters = lane.key_waiters.pop(key, [])
+            while waiters:
+                entry = heapq.heappop(waiters)
+                waiter = self._tasks.get(entry & SEQ_MASK)
+                if waiter is not None and waiter.lane is lane:
+                    heapq.heappush(lane.heap, entry)
+                    break
+            if waiters:
+                lane.key_waiters[key] = waiters
+                self._lanes_waiting.setdefault((task.project, key), {})[lane] = None
+
+    def _new_lane(self, task: TaskRecord) -> Lane:
+        if len(self.lanes) >= self._most_lanes:
+            self.lanes = {key: lane for key, lane in self.lanes.items() if lane.size}
+            self._most_lanes = 2 * len(self.lanes) + _SPARE_LANES
+        lane = self.lanes[task.project, task.scheduling.requirement] = Lane(
+            task.project, task.scheduling.requirement
+        )
+        for pool in self._pools:
+            lane.consider(pool)
+        return lane

@@ -1,0 +1,141 @@
+"""The small record that memory holds for a task. Its prompt and payload stay in the store."""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from taskyard._support.enums import enum_word
+from taskyard.v1.task_pb2 import (
+    TASK_STATUS_CANCELLED,
+    TASK_STATUS_COMPLETED,
+    TASK_STATUS_FAILED,
+    TASK_STATUS_PENDING,
+    TASK_STATUS_PROCESSING,
+    TaskStatus,
+)
+from taskyard_common.internal.v1.stored_pb2 import TaskNotes
+from taskyard_scheduler.core.model.ids import SHORT_LENGTH
+from taskyard_scheduler.core.model.project import Project
+from taskyard_scheduler.core.model.scheduling_spec import SchedulingSpec
+
+if TYPE_CHECKING:
+    from taskyard_scheduler.core.model.nodes import Account
+    from taskyard_scheduler.core.model.queue import Lane
+
+Row = tuple[Any, ...]
+Status: TypeAlias = TaskStatus.ValueType
+
+PENDING, PROCESSING = TASK_STATUS_PENDING, TASK_STATUS_PROCESSING
+COMPLETED, FAILED, CANCELLED = TASK_STATUS_COMPLETED, TASK_STATUS_FAILED, TASK_STATUS_CANCELLED
+FINISHED = (COMPLETED, FAILED, CANCELLED)
+
+# The order of TaskRecord's arguments after the first four.
+STATE_COLUMNS = (
+    "status",
+    "executor",
+    "held",
+    "wake_at",
+    "due_at",
+    "attempts",
+    "runs",
+    "node_id",
+    "token",
+    "started_at",
+    "finished_at",
+    "notes",
+)
+LOADED_COLUMNS = ("seq", "id", "project", "terms", *STATE_COLUMNS)
+CHANGED_COLUMNS = (*STATE_COLUMNS, "failure_code", "result", "seq")
+
+_FIXED = ("seq", "id", "project", "scheduling")
+_NO_NOTES = TaskNotes()
+
+
+class TaskRecord:
+    """`wake_at` ends a pending task's delay or backoff, or the lease of an agent that will call back.
+    `due_at` is when its wait for a node began, or zero if the wait is not timed."""
+
+    __slots__ = (*_FIXED, *STATE_COLUMNS, "account", "assignment_number", "lane", "result")
+
+    def __init__(
+        self,
+        seq: int,
+        id: str,
+        project: Project,
+        scheduling: SchedulingSpec,
+        status: Status,
+        executor: str,
+        held: bool,
+        wake_at: float = 0.0,
+        due_at: float = 0.0,
+        attempts: int = 0,
+        runs: int = 0,
+        node_id: str = "",
+        token: str = "",
+        started_at: float = 0.0,
+        finished_at: float = 0.0,
+        notes: bytes | None = None,
+    ) -> None:
+        self.seq = seq
+        self.id = id
+        self.project = project
+        self.scheduling = scheduling
+        self.status = status
+        self.executor = executor
+        self.held = held
+        self.wake_at = wake_at
+        self.due_at = due_at
+        self.attempts = attempts
+        self.runs = runs
+        self.node_id = node_id
+        self.token = token
+        self.started_at = started_at
+        self.finished_at = finished_at
+        self.notes = TaskNotes.FromString(notes) if notes else None
+        # A new encoded result, until it is committed. Empty clears the stored one.
+        self.result: bytes | None = None
+        # The lane that it is ready in, or the account and the assignment number that it runs under.
+        self.lane: Lane | None = None
+        self.account: Account | None = None
+        self.assignment_number = 0
+
+    @property
+    def short_id(self) -> str:
+        return self.id[:SHORT_LENGTH]
+
+    @property
+    def is_pipeline(self) -> bool:
+        """Whether it is a pipeline's parent task, which stands for the steps and runs on no node."""
+        return self.notes is not None and self.notes.pipeline == self.seq
+
+    @property
+    def noted(self) -> TaskNotes:
+        """The notes, to read only."""
+        return _NO_NOTES if self.notes is None else self.notes
+
+    def edit_notes(self) -> TaskNotes:
+        if self.notes is None:
+            self.notes = TaskNotes()
+        return self.notes
+
+    def changed_row(self) -> Row:
+        notes = self.notes
+        return (
+            self.status,
+            self.executor,
+            self.held,
+            self.wake_at,
+            self.due_at,
+            self.attempts,
+            self.runs,
+            self.node_id,
+            self.token,
+            self.started_at,
+            self.finished_at,
+            None if notes is None else notes.SerializeToString(),
+            0 if notes is None else notes.task.failure.code,
+            self.result,
+            self.seq,
+        )
+
+
+def status_name(status: Status) -> str:
+    return enum_word(TaskStatus.DESCRIPTOR, status)

@@ -1,0 +1,69 @@
+"""What scheduling needs to know of a spec, parsed once and shared by all tasks that agree on it."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
+from taskyard_common.features import LANDING, REBASE
+from taskyard_common.internal.v1 import stored_pb2
+from taskyard_common.pipelines import LAND_EXECUTOR, PUSH_EXECUTOR
+
+
+class Requirement(NamedTuple):
+    """What decides which nodes can run a task."""
+
+    executors: tuple[str, ...]
+    needs: frozenset[str]
+    repos: tuple[str, ...]
+    checks: frozenset[str]
+    node: str
+    features: frozenset[str] = frozenset()
+
+
+class SchedulingSpec:
+    __slots__ = (
+        "approval",
+        "automatic",
+        "concurrency_key",
+        "encoded",
+        "fields",
+        "for_participant",
+        "priority_key",
+        "requirement",
+    )
+
+    def __init__(self, encoded: bytes) -> None:
+        self.encoded = encoded
+        self.fields = fields = stored_pb2.SchedulingFields.FromString(encoded)
+        self.approval = fields.approval
+        self.for_participant = bool(fields.participant_id or fields.task_type)
+        self.automatic = fields.automatic
+        self.concurrency_key = fields.concurrency_key
+        # Added to a sequence number, this orders tasks by priority and then by age.
+        self.priority_key = -fields.priority << 48
+        self.requirement = Requirement(
+            executors=(fields.executor, *fields.fallback_executors),
+            needs=frozenset(fields.needs),
+            repos=tuple(filter(None, (fields.repo, fields.source.origin))),
+            checks=frozenset(fields.verify),
+            node=fields.node,
+            features=_features(fields),
+        )
+
+    @property
+    def max_attempts(self) -> int:
+        return self.fields.max_attempts or DEFAULT_MAX_ATTEMPTS
+
+
+def _features(fields: stored_pb2.SchedulingFields) -> frozenset[str]:
+    needed = {LANDING: fields.executor in (LAND_EXECUTOR, PUSH_EXECUTOR), REBASE: fields.HasField("rebase")}
+    return frozenset(name for name, is_needed in needed.items() if is_needed)
+
+
+shared_scheduling_spec = lru_cache(maxsize=4096)(SchedulingSpec)
+
+
+def scheduling_spec_of(encoded_spec: bytes) -> SchedulingSpec:
+    fields = stored_pb2.SchedulingFields.FromString(encoded_spec)
+    fields.DiscardUnknownFields()
+    return shared_scheduling_spec(fields.SerializeToString())

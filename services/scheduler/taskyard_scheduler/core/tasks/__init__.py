@@ -1,0 +1,1 @@
+"""A task's life, from its submission to its result."""

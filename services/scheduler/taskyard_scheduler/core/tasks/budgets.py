@@ -1,0 +1,37 @@
+"""Charging usage to tasks and projects."""
+
+from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED, Budget, Failure, Usage
+from taskyard_scheduler.core.features.stats.periods import AMOUNTS
+from taskyard_scheduler.core.model.project import used_up
+from taskyard_scheduler.core.model.record import TaskRecord
+from taskyard_scheduler.core.model.state import State
+
+
+def charge(state: State, task: TaskRecord, run_total: Usage) -> None:
+    """Take in a run's total so far. Totals, not increments, make a repeated report harmless."""
+    notes = task.edit_notes()
+    accounts = [notes.run_usage, notes.task.usage, task.project.usage_today(state.now)]
+    if parent := state.tasks.get(notes.pipeline):
+        accounts.append(parent.edit_notes().task.usage)
+        state.touch(parent)
+    for amount in AMOUNTS:
+        more = getattr(run_total, amount) - getattr(notes.run_usage, amount)
+        if more > 0:
+            for usage in accounts:
+                setattr(usage, amount, getattr(usage, amount) + more)
+    state.touch(task)
+    state.changes.projects.add(task.project)
+
+
+def overspent(task: TaskRecord) -> Failure | None:
+    budget, usage = task.scheduling.fields.budget, task.noted.task.usage
+    if not used_up(budget, usage):
+        return None
+    message = f"The {'pipeline' if task.noted.pipeline else 'task'} has used {spending(budget, usage)}"
+    return Failure(code=FAILURE_CODE_BUDGET_EXCEEDED, message=message)
+
+
+def spending(budget: Budget, usage: Usage) -> str:
+    if 0 < budget.cost_usd <= usage.cost_usd:
+        return f"${usage.cost_usd:.4g} of its budget of ${budget.cost_usd:g}"
+    return f"{usage.input_tokens + usage.output_tokens:,} tokens of its budget of {budget.tokens:,}"

@@ -1,0 +1,1 @@
+"""The public calls that make or change tasks."""

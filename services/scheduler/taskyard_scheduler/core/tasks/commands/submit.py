@@ -1,0 +1,77 @@
+"""The three ways to submit."""
+
+from taskyard._support.times import seconds, timestamp
+from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.task_pb2 import Task
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.model.project import DAY
+from taskyard_scheduler.core.model.record import PENDING
+from taskyard_scheduler.core.model.state import Kind, State
+from taskyard_scheduler.core.shared import reads
+from taskyard_scheduler.core.shared.reads import Reading
+from taskyard_scheduler.core.tasks import intake
+
+RECEIPTS = Kind("receipt", api.StreamSubmissionsResponse)
+
+
+def submit_one(
+    state: State, request: api.SubmitTaskRequest, caller: Caller
+) -> Reading[api.SubmitTaskResponse]:
+    (id,), _ = yield from intake.submit(state, state.project(request.project), [request.spec], caller.actor)
+    record = state.tasks[state.last_task]
+    task = Task(
+        id=id,
+        project=request.project,
+        status=record.status,
+        spec=request.spec,
+        executor=record.executor,
+        created_at=timestamp(state.now),
+        created_by=caller.actor,
+        version=1,
+        failure=None if record.status == PENDING else record.noted.task.failure,
+    )
+    return api.SubmitTaskResponse(task=task)
+
+
+def submit_batch(
+    state: State, request: api.SubmitTasksRequest, caller: Caller
+) -> Reading[api.SubmitTasksResponse]:
+    ids, _ = yield from intake.submit(state, state.project(request.project), request.specs, caller.actor)
+    return api.SubmitTasksResponse(task_ids=ids, created_at=timestamp(state.now))
+
+
+def submit_once(
+    state: State, request: api.StreamSubmissionsRequest, caller: Caller
+) -> Reading[api.StreamSubmissionsResponse]:
+    """Only a resent request costs a lookup. Its receipt then stays in memory, because the first
+    sending may have been held up somewhere and still arrive."""
+    key = f"{request.project}/{request.request_id}"
+    receipt = state.documents(RECEIPTS).get(key)
+    if receipt is None and request.resent:
+        receipt = yield from reads.find_document(state, RECEIPTS, key)
+    if receipt is not None:
+        return receipt
+
+    project = state.project(request.project)
+    ids, refusals = yield from intake.submit(state, project, request.specs, caller.actor, request.independent)
+    receipt = api.StreamSubmissionsResponse(
+        request_id=request.request_id,
+        task_ids=ids,
+        created_at=timestamp(state.now),
+        refusals={index: error.to_refusal() for index, error in refusals.items()},
+    )
+    if request.resent:
+        state.save(RECEIPTS, key, receipt)
+        state.deadlines.set("receipt", key, state.now + DAY)
+    else:
+        state.archive(RECEIPTS, key, receipt, expires_at=state.now + DAY)
+    return receipt
+
+
+def drop_receipt(state: State, key: str) -> None:
+    state.delete(RECEIPTS, key)
+
+
+def restore_receipts(state: State) -> None:
+    for key, receipt in state.documents(RECEIPTS).items():
+        state.deadlines.set("receipt", key, seconds(receipt.created_at) + DAY)

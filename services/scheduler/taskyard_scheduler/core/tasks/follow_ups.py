@@ -1,0 +1,43 @@
+"""Tasks that go on from another's commit and conversation."""
+
+from taskyard.v1.task_pb2 import FAILURE_CODE_PROTECTED_PATH, FAILURE_CODE_VERIFY_FAILED
+from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, FINISHED, TaskRecord
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared import reads
+from taskyard_scheduler.core.shared.reads import Reading
+
+# After these the work is whole, and was only found wanting.
+_FAILED_CHECKS = (FAILURE_CODE_VERIFY_FAILED, FAILURE_CODE_PROTECTED_PATH)
+_KEPT = 50
+
+
+def can_follow(task: TaskRecord) -> bool:
+    if task.status == FAILED:
+        return task.noted.task.failure.code in _FAILED_CHECKS and not task.noted.HasField("step")
+    return task.status == COMPLETED
+
+
+def inherit(state: State, task: TaskRecord, followed: TaskRecord) -> None:
+    """Start a follow-up from the commit and the conversation of a finished task."""
+    notes = followed.edit_notes()
+    if notes.task.HasField("checkpoint"):
+        checkpoint = task.edit_notes().task.checkpoint
+        checkpoint.CopyFrom(notes.task.checkpoint)
+        checkpoint.amendments_seen = 0
+    notes.follow_ups.append(task.seq)
+    del notes.follow_ups[:-_KEPT]
+    state.touch(followed)
+
+
+def newest(state: State, task: TaskRecord) -> Reading[tuple[TaskRecord, list[TaskRecord]]]:
+    """Where a task's work has got to: its newest follow-up at any remove that was not cancelled, or else
+    the task itself. Also gives the cancelled ones that are newer."""
+    found: list[TaskRecord] = []
+    # A task that was retried after it was followed is where the work is again.
+    generation = [task] if task.status in FINISHED else []
+    while seqs := [seq for each in generation for seq in each.noted.follow_ups]:
+        yield from reads.load_tasks(state, seqs)
+        generation = [state.tasks[seq] for seq in seqs if seq in state.tasks]
+        found += generation
+    latest = max([task, *(each for each in found if each.status != CANCELLED)], key=lambda each: each.seq)
+    return latest, [each for each in found if each.status == CANCELLED and each.seq > latest.seq][-_KEPT:]

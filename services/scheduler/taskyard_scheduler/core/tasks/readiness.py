@@ -1,0 +1,67 @@
+"""The gates between pending and ready: approval, dependencies and time."""
+
+from collections.abc import Iterable
+
+from taskyard_scheduler.core.model.record import COMPLETED, PENDING, TaskRecord
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.tasks import versions
+
+
+def enqueue_if_ready(state: State, task: TaskRecord) -> None:
+    if task.status != PENDING or task.lane is not None or task.held or task.seq in state.waiting_on:
+        return
+    if task.wake_at > state.now:
+        state.deadlines.set("wake", task.seq, task.wake_at)
+    else:
+        state.queue.add(task)
+
+
+def wake(state: State, seq: int) -> None:
+    if task := state.tasks.get(seq):
+        enqueue_if_ready(state, task)
+
+
+def needs_approval(task: TaskRecord) -> bool:
+    return task.scheduling.approval or bool(task.noted.hold_reason)
+
+
+def set_held(state: State, task: TaskRecord, held: bool) -> None:
+    """To hold it for a new reason, set its hold_reason first."""
+    if held:
+        versions.record_hold(task)
+    task.project.awaiting_approval += held - task.held
+    task.held = held
+    state.queue.remove(task)
+
+
+def ask_again(state: State, task: TaskRecord) -> None:
+    """Withdraw a pending task's approval, if it needs one."""
+    if needs_approval(task):
+        task.edit_notes().task.ClearField("decision")
+        set_held(state, task, True)
+
+
+def wait_for(state: State, task: TaskRecord, dependencies: Iterable[TaskRecord]) -> None:
+    for dependency in dependencies:
+        if dependency.status != COMPLETED:
+            link(state, task.seq, dependency.seq)
+
+
+def link(state: State, seq: int, dependency: int) -> None:
+    state.waiting_on.setdefault(seq, set()).add(dependency)
+    state.dependents.setdefault(dependency, []).append(seq)
+
+
+def take_dependents(state: State, task: TaskRecord) -> list[TaskRecord]:
+    """The tasks that still wait for one that has just finished."""
+    seqs = dict.fromkeys(state.dependents.pop(task.seq, ()))
+    return [state.tasks[seq] for seq in seqs if task.seq in state.waiting_on.get(seq, ())]
+
+
+def release_dependents(state: State, task: TaskRecord) -> None:
+    for dependent in take_dependents(state, task):
+        unmet = state.waiting_on[dependent.seq]
+        unmet.remove(task.seq)
+        if not unmet:
+            del state.waiting_on[dependent.seq]
+            enqueue_if_ready(state, dependent)

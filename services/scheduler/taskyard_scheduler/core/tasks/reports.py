@@ -1,0 +1,118 @@
+"""What a running attempt tells the scheduler: progress, usage, checkpoints and its result."""
+
+from taskyard._support.times import seconds
+from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
+from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate
+from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, Progress, Result
+from taskyard_scheduler.core.fleet import quotas
+from taskyard_scheduler.core.model.record import COMPLETED, FINISHED, PROCESSING, TaskRecord
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.model.transitions import move
+from taskyard_scheduler.core.shared.feature import hooks
+from taskyard_scheduler.core.tasks import budgets, lifecycle, retries
+
+_REMEMBERED_TOKENS = 16
+_CALLBACK_GRACE_SECONDS = 60
+_LONGEST_CALLBACK_SECONDS = 30 * 86_400
+
+
+def apply_update(state: State, task: TaskRecord, update: AttemptUpdate) -> None:
+    if update.HasField("checkpoint"):
+        keep_checkpoint(state, task, update.checkpoint)
+    if update.HasField("progress"):
+        record_progress(state, task, update.progress)
+    if update.usage.ByteSize():
+        budgets.charge(state, task, update.usage)
+        quotas.got_through(state, task)
+        _enforce_budgets(state, task)
+
+
+def record_progress(state: State, task: TaskRecord, progress: Progress) -> None:
+    notes = task.edit_notes()
+    notes.task.progress.CopyFrom(progress)
+    if notes.callback_seconds:
+        task.wake_at = state.now + notes.callback_seconds
+    move(state, task, EVENT_TYPE_PROGRESS, Event(progress=progress))
+
+
+def keep_checkpoint(state: State, task: TaskRecord, new: Checkpoint) -> None:
+    old = task.edit_notes().task.checkpoint
+    kept = ("", new.bundle_artifact_id, new.conversation_artifact_id)
+    for artifact in (old.bundle_artifact_id, old.conversation_artifact_id):
+        if artifact not in kept:
+            state.changes.superseded.append((task.seq, artifact))
+    old.CopyFrom(new)
+    state.touch(task)
+
+
+def _enforce_budgets(state: State, task: TaskRecord) -> None:
+    # A step spends its pipeline's budget, and a pipeline that ends takes its steps with it.
+    payer = state.tasks.get(task.noted.pipeline, task)
+    if payer.status not in FINISHED and (failure := budgets.overspent(payer)):
+        lifecycle.interrupt(state, payer)
+        lifecycle.give_up(state, payer, failure)
+    elif task.project.over_budget(state.now):
+        lifecycle.interrupt(state, task)
+        retries.requeue(state, task, Event(message="Stopped: the project has used up today's budget"))
+
+
+def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
+    """End the current attempt of a processing task."""
+    if report.HasField("usage"):
+        budgets.charge(state, task, report.usage)
+    if report.HasField("checkpoint"):
+        keep_checkpoint(state, task, report.checkpoint)
+    task.result = report.result.SerializeToString()
+
+    if report.HasField("failure"):
+        _remember_token(task)
+        retries.attempt_failed(state, task, report.failure)
+        return
+    quotas.got_through(state, task)
+    if report.HasField("callback_lease"):
+        _remember_token(task)
+        _await_callback(state, task, min(max(seconds(report.callback_lease), 1), _LONGEST_CALLBACK_SECONDS))
+    elif task.noted.amended_in_run and report.amendments_seen < len(task.noted.task.amendments):
+        _remember_token(task)
+        retries.requeue(state, task, Event(message="Runs again: an amendment came as it finished"))
+    elif task.scheduling.for_participant and (failure := _objection(state, task, report.result)):
+        _remember_token(task)
+        retries.attempt_failed(state, task, failure)
+    else:
+        lifecycle.complete(state, task)
+
+
+def _objection(state: State, task: TaskRecord, result: Result) -> Failure | None:
+    return next(filter(None, (check(state, task, result) for check in hooks(state).check_result)), None)
+
+
+def was_accepted(task: TaskRecord, token: str) -> bool:
+    return (task.status == COMPLETED and task.token == token) or token in task.noted.accepted_tokens
+
+
+def _remember_token(task: TaskRecord) -> None:
+    tokens = task.edit_notes().accepted_tokens
+    tokens.append(task.token)
+    del tokens[:-_REMEMBERED_TOKENS]
+
+
+def _await_callback(state: State, task: TaskRecord, silence: float) -> None:
+    lifecycle.free_slot(state, task)
+    task.edit_notes().callback_seconds = silence
+    task.wake_at = state.now + silence
+    state.touch(task)
+    state.deadlines.set("callback", task.seq, task.wake_at)
+
+
+def expire_callback(state: State, seq: int) -> None:
+    task = state.tasks.get(seq)
+    if task is None or task.status != PROCESSING or not task.noted.callback_seconds:
+        return
+    # An agent that called during an outage gets the time to call again.
+    grace = min(task.noted.callback_seconds, _CALLBACK_GRACE_SECONDS)
+    due = max(task.wake_at, (state.reachable_since if state.links else state.now) + grace)
+    if due > state.now:
+        state.deadlines.set("callback", seq, due)
+    else:
+        message = f"The agent did not call back within {task.noted.callback_seconds:g} s"
+        retries.attempt_failed(state, task, Failure(code=FAILURE_CODE_STALLED, message=message))

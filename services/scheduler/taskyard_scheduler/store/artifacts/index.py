@@ -1,0 +1,107 @@
+"""The index of artifacts. A row comes before its bytes and goes after them, so no bytes are ever orphaned."""
+
+import hashlib
+from collections.abc import AsyncIterator, Collection
+
+from sqlalchemy import bindparam, func, select
+
+from taskyard._support.limits import MAX_ARTIFACT_BYTES, MAX_RUN_ARTIFACT_BYTES, MAX_RUN_ARTIFACTS, MIB
+from taskyard._support.times import seconds
+from taskyard.errors import Code, TaskyardError, not_found, quoted
+from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT, Artifact
+from taskyard_scheduler.store.artifacts.blobs import Blobs
+from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.schema import artifacts
+from taskyard_scheduler.store.writes import Mode, Statement, Write, every_column
+
+# Room beside a task's own files for its index, output, patch, bundle and checkpoint.
+_EXTRA_ARTIFACTS = 50
+
+_BEGIN = every_column(Mode.INSERT, artifacts)
+_FINISH = Statement(Mode.UPDATE, artifacts, ("id", "size", "description"))
+_WITHDRAW = Statement(Mode.UPDATE, artifacts, ("id", "created_at", "description"))
+_DELETE = Statement(Mode.DELETE, artifacts, ("id",))
+_WHOLE = select(artifacts.c.description).where(artifacts.c.description.is_not(None))
+_FIND = _WHOLE.where(artifacts.c.id == bindparam("id"), artifacts.c.project == bindparam("project"))
+_IN_RUN = (artifacts.c.task_seq == bindparam("seq"), artifacts.c.run == bindparam("run"))
+_TOTALS = select(func.count(), func.coalesce(func.sum(artifacts.c.size), 0)).where(*_IN_RUN)
+_OF_RUN = _WHOLE.where(*_IN_RUN).order_by(artifacts.c.created_at)
+
+
+class Artifacts:
+    def __init__(self, store: Store, blobs: Blobs) -> None:
+        self._store = store
+        self.blobs = blobs
+
+    async def save(self, artifact: Artifact, project: str, seq: int, chunks: AsyncIterator[bytes]) -> None:
+        """Store a file, and fill in its size and digest. `seq` is 0 for a file of no task."""
+        room, digest = await self._room(seq, artifact.run), hashlib.sha256()
+
+        async def measured() -> AsyncIterator[bytes]:
+            async for chunk in chunks:
+                artifact.size += len(chunk)
+                if artifact.size > room:
+                    raise _too_much()
+                digest.update(chunk)
+                yield chunk
+
+        begun = seconds(artifact.created_at)
+        row = (artifact.id, project, seq, artifact.run, artifact.kind, artifact.name, begun, 0, None)
+        await self._store.write([(_BEGIN, [row])])
+        await self.blobs.put(artifact.id, measured())
+        artifact.sha256 = digest.hexdigest()
+        await self._store.write([(_FINISH, [(artifact.id, artifact.size, artifact.SerializeToString())])])
+
+    async def _room(self, seq: int, run: int) -> int:
+        if not seq:
+            return MAX_ARTIFACT_BYTES
+        ((count, size),) = await self._store.rows(_TOTALS, seq=seq, run=run)
+        if count >= MAX_RUN_ARTIFACTS + _EXTRA_ARTIFACTS:
+            raise _too_much()
+        return min(MAX_ARTIFACT_BYTES, MAX_RUN_ARTIFACT_BYTES - int(size))
+
+    async def find(self, project: str, id: str) -> Artifact:
+        description = await self._store.value(_FIND, id=id, project=project) if id.isalnum() else None
+        if description is None:
+            raise not_found(f"No artifact {quoted(id)} in project {project}: see `taskyard artifacts ID`")
+        return Artifact.FromString(description)
+
+    async def of_run(self, seq: int, run: int) -> dict[str, Artifact]:
+        """By name. An upload that was repeated counts once."""
+        found = (Artifact.FromString(row[0]) for row in await self._store.rows(_OF_RUN, seq=seq, run=run))
+        return {f"{artifact.name}\n{artifact.kind}": artifact for artifact in found}
+
+    async def delete(self, ids: Collection[str]) -> None:
+        if ids:
+            await self.blobs.delete(ids)
+            await self._store.write([(_DELETE, [(id,) for id in ids])])
+
+    async def delete_checkpoints(self, superseded: Collection[tuple[int, str]]) -> None:
+        """What a checkpoint shares with another task or with a result stays."""
+        checkpoints = select(artifacts.c.task_seq, artifacts.c.id).where(
+            artifacts.c.kind == ARTIFACT_KIND_CHECKPOINT
+        )
+        named = [id for _, id in superseded if id.isalnum()]
+        rows = await self._store.rows_among(lambda some: checkpoints.where(artifacts.c.id.in_(some)), named)
+        await self.delete([id for _, id in {tuple(row) for row in rows} & set(superseded)])
+
+    async def delete_abandoned(self, begun_before: float) -> None:
+        """Uploads that broke off, and what has been withdrawn."""
+        unfinished = select(artifacts.c.id).where(artifacts.c.description.is_(None))
+        while rows := await self._store.rows(
+            unfinished.where(artifacts.c.created_at < begun_before).limit(100)
+        ):
+            await self.delete([row.id for row in rows])
+
+
+def withdrawal(ids: Collection[str]) -> list[Write]:
+    """Hides artifacts at one stroke, and leaves their bytes to delete_abandoned."""
+    return [(_WITHDRAW, [(id, 0.0, None) for id in ids])] if ids else []
+
+
+def _too_much() -> TaskyardError:
+    return TaskyardError(
+        Code.OUT_OF_RANGE,
+        f"A run may store {MAX_RUN_ARTIFACTS:,} files, of {MAX_ARTIFACT_BYTES // MIB:,} MiB each "
+        f"and {MAX_RUN_ARTIFACT_BYTES // MIB:,} MiB in all: leave fewer or smaller ones",
+    )

@@ -1,0 +1,177 @@
+"""The PostgreSQL store: any number of schedulers, of which one leads."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import asyncpg
+from sqlalchemy import event, select, update
+from sqlalchemy.exc import DisconnectionError
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from taskyard.errors import TaskyardError, invalid, not_now
+from taskyard_scheduler.store.backends.election import FAILURES, LOCK_CLASS, Election
+from taskyard_scheduler.store.backends.postgres_sql import MOST_STATEMENTS, bulk
+from taskyard_scheduler.store.base import Store, StoreFailed
+from taskyard_scheduler.store.migrate import is_current, migrate
+from taskyard_scheduler.store.schema import documents, leader, metadata
+from taskyard_scheduler.store.writes import Write
+
+_CONNECT_SECONDS = 5
+_WRITE_SECONDS = 10
+_CONCURRENT_WRITES = 3
+
+_SESSION = """
+    SET jit = off;
+    SET idle_in_transaction_session_timeout = '60s';
+    SET tcp_keepalives_idle = 30;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+"""
+# Tables grow a thousandfold between two analyses, so reads are planned afresh each time.
+_READING = "SET plan_cache_mode = force_custom_plan; SET enable_seqscan = off"
+# The leader's statements keep one plan, and must reach every row through an index.
+_LEADING = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off"
+
+# Authorisation, an unknown database, schema or parameter, and a missing privilege.
+_MISCONFIGURED = ("28", "3D", "3F", "42501", "42704", "42P07")
+
+
+class PostgresStore(Store):
+    failures = (*Store.failures, *FAILURES)
+    read_seconds = 15
+
+    def __init__(self, url: str) -> None:
+        _check(url)
+        self._url = url
+        self._election = Election(partial(self._connect, _LEADING))
+        # Fewer than the pool holds, so that logs and uploads leave room for reads.
+        self._writers = asyncio.Semaphore(_CONCURRENT_WRITES)
+        super().__init__(self._new_engine)
+
+    async def prepare(self) -> None:
+        try:
+            with self.translating():
+                async with asyncio.timeout(self.read_seconds), self.engine.connect() as connection:
+                    if await connection.run_sync(is_current):
+                        return
+                async with self._transaction("READ COMMITTED") as connection:
+                    await connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({LOCK_CLASS})")
+                    await connection.run_sync(migrate)
+        except StoreFailed as failure:
+            cause = failure.__cause__
+            while cause is not None and not isinstance(cause, asyncpg.PostgresError):
+                cause = cause.__cause__
+            if cause is not None and cause.sqlstate.startswith(_MISCONFIGURED):
+                raise not_now(f"PostgreSQL refuses ({cause.message}): fix the setting `database`") from None
+            raise
+
+    def leadership(self) -> AbstractAsyncContextManager[int]:
+        return self._election.won()
+
+    async def commit(self, writes: Sequence[Write]) -> None:
+        await self._election.commit(writes)
+
+    async def write(self, writes: Sequence[Write]) -> None:
+        async with self._writers:
+            sql, arguments, seconds = bulk(writes)
+            with self.translating():
+                async with asyncio.timeout(_WRITE_SECONDS + seconds), self.engine.connect() as connection:
+                    await connection.exec_driver_sql(sql, tuple(arguments))
+
+    async def fill(self, writes: AsyncIterator[Write]) -> None:
+        """Load an empty database, all or nothing."""
+        with self.translating():
+            async with self._transaction("READ COMMITTED") as connection:
+                # Holds off any scheduler until the end, and deposes one that has begun with nothing.
+                await connection.execute(update(leader).values(epoch=leader.c.epoch + 1))
+                if await connection.scalar(select(documents.c.key).limit(1)) is not None:
+                    raise not_now("That database is in use already: make an empty one with `createdb`")
+                async for write in writes:
+                    sql, arguments, _ = bulk([write])
+                    await connection.exec_driver_sql(sql, tuple(arguments))
+                await connection.exec_driver_sql(f"ANALYZE {', '.join(metadata.tables)}")
+
+    def snapshot(self) -> AbstractAsyncContextManager[AsyncConnection]:
+        return self._transaction("REPEATABLE READ")
+
+    @asynccontextmanager
+    async def _transaction(self, isolation: str) -> AsyncIterator[AsyncConnection]:
+        async with self.engine.connect() as connection:
+            await connection.execution_options(isolation_level=isolation)
+            yield connection
+            async with asyncio.timeout(self.read_seconds):
+                await connection.commit()
+
+    def _new_engine(self, size: int) -> AsyncEngine:
+        engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=partial(self._connect, _READING),
+            isolation_level="AUTOCOMMIT",
+            pool_reset_on_return=None,
+            pool_size=size,
+            max_overflow=0,
+            pool_use_lifo=True,
+            hide_parameters=True,
+        )
+        event.listen(engine.sync_engine, "checkout", _discard_if_closed)
+        return engine
+
+    async def _connect(self, settings: str) -> Any:
+        connection = None
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                connection = await asyncpg.connect(
+                    self._url,
+                    server_settings={"application_name": "taskyard"},
+                    statement_cache_size=MOST_STATEMENTS,
+                    max_cached_statement_lifetime=0,
+                )
+                await connection.execute(_SESSION + settings)
+        except BaseException as error:
+            if connection is not None:
+                connection.terminate()
+            if isinstance(error, FileNotFoundError):
+                raise StoreFailed("a certificate, key or socket that its URL names is missing") from error
+            if isinstance(error, asyncpg.ClientConfigurationError) and "root certificate" in str(error):
+                raise invalid(
+                    "The setting `database` asks to check the server's certificate, and names no CA: "
+                    "add &sslrootcert=FILE"
+                ) from None
+            if isinstance(error, ValueError) and not isinstance(error, OSError):  # It may quote the URL.
+                raise _bad_url() from None
+            if isinstance(error, FAILURES):
+                raise StoreFailed(error) from error
+            raise
+        if connection.get_settings().server_encoding != "UTF8":
+            connection.terminate()
+            raise not_now(
+                "The database's encoding is not UTF8: make one with `createdb -E UTF8 -T template0`"
+            )
+        return connection
+
+
+def _discard_if_closed(connection: Any, *_: object) -> None:
+    """After a restart of the server, this spares a failed read and costs no round trip."""
+    if connection.driver_connection.is_closed():
+        raise DisconnectionError
+
+
+def _check(url: str) -> None:
+    """A password with a bare / ? # or @ would be read as a host or a name, and then shown in errors."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise _bad_url() from None
+    if parts.netloc.count("@") > 1 or parts.fragment or ("@" in url and "@" not in parts.netloc):
+        raise _bad_url()
+
+
+def _bad_url() -> TaskyardError:
+    return invalid(
+        "The setting `database` is not a valid PostgreSQL URL: "
+        "write postgresql://USER:PASSWORD@HOST:PORT/NAME, "
+        "percent-encode any / ? # @ in its parts, and check options such as sslmode"
+    )
