@@ -98,7 +98,8 @@ class Tree:
         git = self.git_for(self.index, filters=True).with_config([("checkout.workers", "0")])
         await git.run("read-tree", "--reset", "-u", commit)
         layouts = self.clone.layouts
-        layout = layouts[commit] = layouts.pop(commit, None) or await self._read_layout(git, commit)
+        known = layouts.pop(commit, None)
+        layout = layouts[commit] = known or await self._read_layout(git, commit)
         if len(layouts) > _LAYOUTS_KEPT:
             del layouts[next(iter(layouts))]
         self.base_tree, self.gitlinks, self.wants_lfs = layout.tree, layout.gitlinks, layout.wants_lfs
