@@ -10,7 +10,7 @@ from bench.figures import Figure
 from bench.inputs import LINE
 from bench.suites.node import complete
 from taskyard import TaskSpec
-from taskyard_node.disk import disk_usage
+from taskyard_node.storage.disk import disk_usage
 from tests.node.helpers import shell_config, state_dir, wait_for_file
 from tests.support.repos import ENVIRONMENT, commit, git, make_repo
 from tests.support.waiting import eventually

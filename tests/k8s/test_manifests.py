@@ -9,7 +9,7 @@ import yaml
 
 from taskyard.home import Home
 from taskyard_cli.credentials.cluster_secrets import ClusterSecrets
-from taskyard_node.config import load_config
+from taskyard_node.config_file import load_config
 from tests.support.programs import ROOT, need
 
 K8S = ROOT / "k8s"

@@ -2,7 +2,7 @@ import pytest
 
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
-from taskyard_node.config import load_config
+from taskyard_node.config_file import load_config
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.executors.registry import create_executors
 from taskyard_node.verification.named import resolve

@@ -3,7 +3,7 @@ import ssl
 from taskyard.v1.webhook_service_pb2 import WebhookTarget
 from taskyard.webhooks import verify
 from taskyard_cli.credentials.authority import Authority
-from taskyard_node.posting import Poster
+from taskyard_node.webhooks.posting import Poster
 
 
 async def post(url, allowed, limit=60):

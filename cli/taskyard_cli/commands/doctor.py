@@ -15,7 +15,7 @@ from taskyard.home import Home
 from taskyard_cli.output.printing import one_line, styled
 from taskyard_cli.parsing.flags import PATH, option
 from taskyard_cli.shared_flags import shared
-from taskyard_node.diagnosis import diagnose
+from taskyard_node.diagnostics.doctor import diagnose
 
 _STYLES = {"ok": "green", "warning": "yellow", "broken": "red"}
 

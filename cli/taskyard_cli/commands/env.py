@@ -28,11 +28,11 @@ from taskyard_cli.tasks.following import Follower
 from taskyard_cli.tasks.submission import submit_one
 from taskyard_common.pipelines import ENV_EXECUTOR
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.diagnostics.local_environment import LocalEnvironment, open_local_environment
 from taskyard_node.environment.description import as_lines, checks_to_try, describe
 from taskyard_node.environment.detect import recipe_for, suggested_checks
 from taskyard_node.environment.rules import RULES_FILE, Rules, to_toml
-from taskyard_node.environment.snapshot import GitSnapshot
-from taskyard_node.trial import Trial, open_trial
+from taskyard_node.environment.source.snapshot import GitSnapshot
 
 
 @click.command(help=__doc__)
@@ -71,15 +71,15 @@ def env(
             return await _write(checkout, spec.ref, verify)
         home, transcript = Home(), Transcript(sys.stderr, brief=False)
         project = shared.project or home.get("project") or "default"
-        async with open_trial(home, config, state_dir, project, spec, transcript.add) as trial:
+        async with open_local_environment(home, config, state_dir, project, spec, transcript.add) as local:
             if fresh:
-                trial.forget()
+                local.forget()
             if not shell:
-                return await _check(trial, verify, transcript)
-            async with trial.as_agent() as confinement:
+                return await _check(local, verify, transcript)
+            async with local.as_agent() as confinement:
                 transcript.end_line()
                 note(
-                    f"This is a checkout of {trial.workdir.began[:12]}. What you change here is not kept.",
+                    f"This is a checkout of {local.workdir.began[:12]}. What you change here is not kept.",
                     "dim",
                 )
                 return await run_shell(confinement)
@@ -122,21 +122,21 @@ async def _write(checkout: Checkout, commit: str, verify: Sequence[str]) -> int:
     return 0
 
 
-async def _check(trial: Trial, verify: Sequence[str], transcript: Transcript) -> int:
-    checks = await checks_to_try(trial.preparer, verify)
-    are_guessed = not (verify or trial.preparer.plan.rules.verify)
-    facts = describe(trial.preparer, trial.workdir, checks)
+async def _check(local: LocalEnvironment, verify: Sequence[str], transcript: Transcript) -> int:
+    checks = await checks_to_try(local.preparer, verify)
+    are_guessed = not (verify or local.preparer.plan.rules.verify)
+    facts = describe(local.preparer, local.workdir, checks)
     if not shared.json:
         fields(as_lines(facts))
         sys.stdout.flush()
     try:
-        ran, setup = await trial.check(checks)
+        ran, setup = await local.check(checks)
     finally:
         transcript.end_line()
     passed = not setup and not any(each.exit_code for each in ran)
     if shared.json:
         runs = [to_dict(each) for each in (*filter(None, [setup]), *ran)]
-        print_json({"ok": passed, **facts, "runs": runs, "notes": trial.owner.notes})
+        print_json({"ok": passed, **facts, "runs": runs, "notes": local.terminal.notes})
         return int(not passed)
     for each in (*filter(None, [setup]), *ran):
         word, style = ("failed", "red") if each.exit_code else ("passed", "green")

@@ -9,7 +9,7 @@ from taskyard.v1.log_pb2 import LOG_KIND_STDOUT, LogEntry
 from taskyard.v1.node_service_pb2 import Dependency
 from taskyard.v1.task_pb2 import Progress
 from taskyard_node.contract import Call
-from taskyard_node.results import storable
+from taskyard_node.task_io.results import storable
 
 running: ContextVar[tuple[Call, asyncio.AbstractEventLoop, Sequence[Dependency] | None]] = ContextVar("task")
 

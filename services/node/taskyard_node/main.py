@@ -16,26 +16,27 @@ from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
 from taskyard_common.features import FEATURES
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
-from taskyard_node.config import NodeConfig, load_config
+from taskyard_node.attempts.resources import Services
+from taskyard_node.config.node import NodeConfig
+from taskyard_node.config_file import load_config
+from taskyard_node.connection.gateways import Gateways
+from taskyard_node.connection.logs import LogShipper
+from taskyard_node.connection.reports import Reports
 from taskyard_node.contract import Executor, InProcessExecutor
-from taskyard_node.disk import Disk
-from taskyard_node.environment.environments import Environments
+from taskyard_node.daemon.control_stream import Link
+from taskyard_node.daemon.node import Node
+from taskyard_node.daemon.shutdown import live_until_stopped
+from taskyard_node.daemon.telemetry import observe
+from taskyard_node.environment.manager import Environments
 from taskyard_node.executors.land import with_landing
 from taskyard_node.executors.registry import create_executors
 from taskyard_node.executors.settings import ProcessConfig
-from taskyard_node.folders import remove_tree
-from taskyard_node.gateways import Gateways
-from taskyard_node.link import Link
-from taskyard_node.logs import LogShipper
-from taskyard_node.node import Node
-from taskyard_node.private import private_paths
-from taskyard_node.reports import Reports
+from taskyard_node.hidden_paths import private_paths
 from taskyard_node.sandbox import Isolation
-from taskyard_node.secrets import Secrets, passed_secrets
-from taskyard_node.services import Services
-from taskyard_node.shutdown import live_until_stopped
-from taskyard_node.state import StateFolder
-from taskyard_node.telemetry import observe
+from taskyard_node.storage.disk import Disk
+from taskyard_node.storage.folders import remove_tree
+from taskyard_node.storage.state import StateFolder
+from taskyard_node.task_io.secrets import Secrets, passed_secrets
 from taskyard_node.workdir import Workdirs
 
 log = structlog.get_logger()

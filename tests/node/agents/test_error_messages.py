@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from taskyard_node.agents.codex_events import until_reset
 from taskyard_node.agents.failures import model_failure
+from taskyard_node.executors.codex.events import until_reset
 from tests.node.agents.attempt import code_of
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from taskyard_node.environment.snapshot import SYMLINK, Entry
+from taskyard_node.environment.source.snapshot import SYMLINK, Entry
 
 
 class Link(str):

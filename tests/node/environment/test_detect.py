@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskyard_node.environment.detect import MANIFESTS, recipe_for, suggested_checks
-from taskyard_node.environment.patterns import Patterns
 from taskyard_node.environment.recipe import Recipe
 from taskyard_node.environment.rules import Rules, read_rules, to_toml
+from taskyard_node.environment.source.patterns import Patterns
 from tests.node.environment.memory_snapshot import Link, MemorySnapshot
 
 PROJECT = '[build-system]\nbuild-backend = "hatchling.build"\n[project]\nname = "a"\n'

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from taskyard_node.environment.detect import recipe_for, suggested_checks
-from taskyard_node.environment.patterns import Patterns
 from taskyard_node.environment.rules import read_rules
-from taskyard_node.environment.snapshot import GitSnapshot
+from taskyard_node.environment.source.patterns import Patterns
+from taskyard_node.environment.source.snapshot import GitSnapshot
 from tests.support.programs import need
 from tests.support.repos import ENVIRONMENT, git, make_repo, write_files
 

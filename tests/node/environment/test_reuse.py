@@ -4,7 +4,7 @@ import sys
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-from taskyard_node.disk import Disk
+from taskyard_node.storage.disk import Disk
 from tests.node.environment.support import tails
 from tests.node.helpers import failed, script
 from tests.support.programs import need

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.environment.patterns import Patterns, check_pattern, exactly
 from taskyard_node.environment.recipe import Recipe
 from taskyard_node.environment.rules import Rules, Service, read_rules, to_toml
+from taskyard_node.environment.source.patterns import Patterns, check_pattern, exactly
 from tests.node.environment.memory_snapshot import Link, MemorySnapshot
 
 FULL = """\

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from taskyard import TaskSpec
-from taskyard_node.sandbox.etc import mirror
+from taskyard_node.sandbox.bubblewrap.etc import mirror
 from tests.node.sandbox.support import access_in, as_user, isolation_in, run, script, write
 from tests.support.programs import ROOT, need
 from tests.support.waiting import PATIENCE

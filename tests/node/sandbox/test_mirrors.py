@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from taskyard_node import mirrors
+from taskyard_node.machine import mirrors
 from tests.node.sandbox.registry import PASSWORD, mirror, wheel
 from tests.node.sandbox.support import access_in, isolation_in, run, write
 from tests.support.programs import need

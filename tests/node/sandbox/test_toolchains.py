@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from taskyard_node.environment.toolchain import select
+from taskyard_node.environment.prepare.toolchain import select
 from tests.node.environment.memory_snapshot import Link, MemorySnapshot
 from tests.node.sandbox.support import isolation_in, run, script, write
 

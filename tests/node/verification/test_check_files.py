@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from taskyard._git.command import Git
-from taskyard_node.environment.patterns import Patterns
-from taskyard_node.environment.snapshot import GITLINK, SYMLINK, Entry, GitSnapshot
+from taskyard_node.environment.source.patterns import Patterns
+from taskyard_node.environment.source.snapshot import GITLINK, SYMLINK, Entry, GitSnapshot
 from taskyard_node.verification.check_files import Original, originals
 from tests.node.verification.cases import CASES, CHECKS_CHANGED, PYPROJECT, VERIFIED, Link, package
 from tests.support.programs import need

@@ -8,9 +8,10 @@ import pytest
 
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
 from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_node.config.repositories import RepositoryConfig
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.disk import Disk
-from taskyard_node.workdir import RepositoryConfig, Workdirs
+from taskyard_node.storage.disk import Disk
+from taskyard_node.workdir import Workdirs
 from tests.support.repos import ENVIRONMENT, git, write_files
 
 

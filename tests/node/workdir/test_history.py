@@ -5,7 +5,7 @@ import random
 import pytest
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_MERGE_CONFLICT, STAGE_WORK
-from taskyard_node.workdir.messages import describe
+from taskyard_node.workdir.commits.messages import describe
 from tests.node.workdir.rig import fails, shell
 from tests.support.repos import commit, git
 

@@ -9,9 +9,10 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_REPOSITORY_ERROR,
     FAILURE_CODE_SECRET_IN_COMMIT,
 )
-from taskyard_node.disk import Disk
+from taskyard_node.config.repositories import RepositoryConfig
 from taskyard_node.landing.branch import Branch
-from taskyard_node.workdir import RepositoryConfig, Workdirs
+from taskyard_node.storage.disk import Disk
+from taskyard_node.workdir import Workdirs
 from tests.node.workdir.rig import fails
 from tests.support.git_server import HttpsGitServer, SshGitServer
 from tests.support.programs import need

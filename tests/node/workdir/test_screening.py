@@ -7,8 +7,9 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_LIMIT_EXCEEDED,
     FAILURE_CODE_SECRET_IN_COMMIT,
 )
-from taskyard_node.disk import Disk
-from taskyard_node.workdir import RepositoryConfig, Workdirs
+from taskyard_node.config.repositories import RepositoryConfig
+from taskyard_node.storage.disk import Disk
+from taskyard_node.workdir import Workdirs
 from tests.node.workdir.rig import fails, shell
 from tests.support.programs import need
 from tests.support.repos import commit, git, make_repo, write_files

@@ -30,8 +30,8 @@ from taskyard_node.agents.reach import missing_allowance
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
 from taskyard_node.contract import AttemptFailed, Process, Run
-from taskyard_node.sandbox.environment import inherited
-from taskyard_node.secrets import secrets_in
+from taskyard_node.sandbox.variables import inherited
+from taskyard_node.task_io.secrets import secrets_in
 
 Settings = TypeVar("Settings", bound=AgentConfig)
 

@@ -10,7 +10,7 @@ from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import AttemptFailed, Process
-from taskyard_node.pipes import Tail, describe_exit
+from taskyard_node.task_io.pipes import Tail, describe_exit
 
 MAX_LINE_BYTES = 16 * MIB
 _SECONDS_TO_EXIT = 10

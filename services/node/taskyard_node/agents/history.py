@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from taskyard._support.limits import MIB
 from taskyard_node.agents import files
 from taskyard_node.contract import Run
-from taskyard_node.inputs import to_json
+from taskyard_node.task_io.inputs import to_json
 
 _FILE = PurePath(".taskyard-conversation.jsonl")
 _MAX_BYTES = 32 * MIB

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from taskyard.errors import Code, TaskyardError, invalid
 from taskyard_common.addresses import AllowList, entry_for
-from taskyard_node import mirrors
-from taskyard_node.sandbox.environment import inherited
-from taskyard_node.sandbox.routes import Routes
+from taskyard_node.machine import mirrors
+from taskyard_node.sandbox.network.routes import Routes
+from taskyard_node.sandbox.variables import inherited
 
 if TYPE_CHECKING:
     from taskyard_node.agents.agent import Agent

@@ -16,7 +16,7 @@ from taskyard.v1.log_pb2 import (
 from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Evidence, Progress, Result, Usage
 from taskyard_node.agents.settings import ModelConfig
 from taskyard_node.contract import AttemptFailed, Run
-from taskyard_node.results import storable
+from taskyard_node.task_io.results import storable
 
 T = TypeVar("T")
 Json = dict[str, Any]

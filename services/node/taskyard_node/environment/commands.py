@@ -11,9 +11,9 @@ from taskyard.redaction import guesser
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
 from taskyard.v1.task_pb2 import CheckRun
 from taskyard_node.contract import Access, Confinement
-from taskyard_node.pipes import Tail, communicate
-from taskyard_node.prompts import describe_check
-from taskyard_node.secrets import Secrets
+from taskyard_node.task_io.pipes import Tail, communicate
+from taskyard_node.task_io.prompts import describe_check
+from taskyard_node.task_io.secrets import Secrets
 
 TAIL_LENGTH = 4 * KIB
 

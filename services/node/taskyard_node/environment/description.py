@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from taskyard_node.environment.detect import suggested_checks
-from taskyard_node.environment.preparer import Preparer
+from taskyard_node.environment.prepare.preparer import Preparer
 from taskyard_node.workdir import RepositoryWorkdir
 
 Description = dict[str, str | list[str]]

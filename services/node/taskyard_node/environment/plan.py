@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from taskyard_node.config import NodeConfig
+from taskyard_node.config.node import NodeConfig
+from taskyard_node.config.repositories import RepositoryConfig
 from taskyard_node.environment.detect import MANIFESTS, recipe_for
-from taskyard_node.environment.links import resolve
-from taskyard_node.environment.patterns import Patterns, exactly
 from taskyard_node.environment.recipe import Recipe
 from taskyard_node.environment.rules import RULES_FILE, Rules, read_rules
-from taskyard_node.environment.snapshot import GITLINK, SYMLINK, Snapshot
-from taskyard_node.sandbox.paths import lineage
-from taskyard_node.workdir import RepositoryConfig
+from taskyard_node.environment.source.links import resolve
+from taskyard_node.environment.source.patterns import Patterns, exactly
+from taskyard_node.environment.source.snapshot import GITLINK, SYMLINK, Snapshot
+from taskyard_node.storage.paths import lineage
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ from taskyard._support.protojson import suggestion
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.environment.links import resolve
-from taskyard_node.environment.patterns import check_pattern
 from taskyard_node.environment.recipe import Recipe
-from taskyard_node.environment.snapshot import SYMLINK, Snapshot
+from taskyard_node.environment.source.links import resolve
+from taskyard_node.environment.source.patterns import check_pattern
+from taskyard_node.environment.source.snapshot import SYMLINK, Snapshot
 
 RULES_FILE = "taskyard.toml"
 MAX_BYTES = 64 * 1024

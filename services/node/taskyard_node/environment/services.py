@@ -11,8 +11,8 @@ from taskyard.v1.task_pb2 import CheckRun
 from taskyard_node.contract import Access, Confinement, Process
 from taskyard_node.environment.commands import TAIL_LENGTH, Owner, shell
 from taskyard_node.environment.rules import Service
-from taskyard_node.folders import discard, in_thread, try_lock
-from taskyard_node.pipes import Tail, communicate, describe_exit
+from taskyard_node.storage.folders import discard, in_thread, try_lock
+from taskyard_node.task_io.pipes import Tail, communicate, describe_exit
 
 LOG_LENGTH = MIB
 # The wrapper outlives the command, or a server that went into the background would be ended with it.

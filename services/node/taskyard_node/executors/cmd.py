@@ -13,7 +13,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Evidence, Result
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_UNSPECIFIED
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.settings import ProcessConfig
-from taskyard_node.pipes import Tail, communicate, describe_exit
+from taskyard_node.task_io.pipes import Tail, communicate, describe_exit
 
 
 class Config(ProcessConfig):

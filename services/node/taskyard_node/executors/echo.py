@@ -4,7 +4,7 @@ from pathlib import Path
 
 from taskyard_node.contract import Call, InProcessExecutor
 from taskyard_node.executors.settings import ExecutorConfig
-from taskyard_node.inputs import plain_input
+from taskyard_node.task_io.inputs import plain_input
 
 Config = ExecutorConfig
 

@@ -11,7 +11,7 @@ from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.settings import ProcessConfig
 
 if TYPE_CHECKING:
-    from taskyard_node.config import NodeConfig
+    from taskyard_node.config.node import NodeConfig
 
 # It runs checks, so a node that cannot confine them must not offer it.
 Config = ProcessConfig

@@ -24,7 +24,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Result, TaskSpec
 from taskyard_node.context import running
 from taskyard_node.contract import AttemptFailed, Call, InProcessExecutor
 from taskyard_node.executors.settings import ExecutorConfig
-from taskyard_node.results import set_data, storable
+from taskyard_node.task_io.results import set_data, storable
 
 
 class Config(ExecutorConfig):

@@ -9,7 +9,7 @@ from taskyard.errors import invalid
 from taskyard_node.contract import Executor, InProcessExecutor
 
 if TYPE_CHECKING:
-    from taskyard_node.config import NodeConfig
+    from taskyard_node.config.node import NodeConfig
 
 KINDS = ("echo", "python", "cmd", "codex", "claude", "opencode", "acp", "openai", "webhook")
 AGENT_PROGRAMS = ("codex", "claude", "opencode")

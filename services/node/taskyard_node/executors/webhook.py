@@ -14,8 +14,8 @@ from taskyard.v1.webhook_service_pb2 import WebhookTarget
 from taskyard.webhooks import check_url
 from taskyard_node.contract import AttemptFailed, Call, InProcessExecutor
 from taskyard_node.executors.settings import ExecutorConfig
-from taskyard_node.inputs import to_plain
-from taskyard_node.posting import Poster
+from taskyard_node.task_io.inputs import to_plain
+from taskyard_node.webhooks.posting import Poster
 
 _ANSWER_SECONDS = 30
 

@@ -6,13 +6,13 @@ from taskyard._git.bundles import new_lfs_objects
 from taskyard._git.command import GitError, is_revision
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR, TaskSpec
+from taskyard_node.config.repositories import Credentials
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.landing.checkouts import obstacle
 from taskyard_node.landing.commits import EMPTY_TREE
 from taskyard_node.workdir import RepositoryWorkdir
-from taskyard_node.workdir.config import Credentials
+from taskyard_node.workdir.clones.remote import BranchCheckedOut, BranchMoved, local_path
 from taskyard_node.workdir.failures import failing_as
-from taskyard_node.workdir.remote import BranchCheckedOut, BranchMoved, local_path
 
 _UPDATE_CHECKOUT = "--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"
 

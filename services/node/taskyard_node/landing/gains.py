@@ -7,9 +7,9 @@ from taskyard._support.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_BUNDLE, ARTIFACT_KIND_PATCH
 from taskyard.v1.task_pb2 import Result
 from taskyard_node.contract import Artifacts
-from taskyard_node.results import over_limit
+from taskyard_node.task_io.results import over_limit
 from taskyard_node.workdir import RepositoryWorkdir
-from taskyard_node.workdir.summary import list_commits, summarise
+from taskyard_node.workdir.commits.summary import list_commits, summarise
 
 
 class Gains:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from taskyard._git.command import Git
 from taskyard_node.landing.commits import make_commit
-from taskyard_node.workdir.history import trailer
+from taskyard_node.workdir.commits.history import trailer
 
 _MOST_SUBJECTS = 20
 

@@ -12,8 +12,8 @@ from typing import Self
 
 from taskyard._git.command import Git, nul_separated
 from taskyard_node.landing.commits import EMPTY_TREE, Commit, make_commit, own_commits, read_commits
-from taskyard_node.landing.copies import on_landed_copies
 from taskyard_node.landing.merging import merge_trees
+from taskyard_node.landing.signed_copies import on_landed_copies
 from taskyard_node.workdir import RepositoryWorkdir
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from taskyard._transport.channels import backoff
 from taskyard_node.contract import Access
-from taskyard_node.sandbox.environment import writable_paths
-from taskyard_node.sandbox.keeper import share
 from taskyard_node.sandbox.process import KeeperLost, Launch
+from taskyard_node.sandbox.supervisor import share
+from taskyard_node.sandbox.variables import writable_paths
 
 WELCOME, REFUSED = b"1", b"!"
 _PATIENCE = 20

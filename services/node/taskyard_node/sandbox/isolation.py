@@ -12,18 +12,18 @@ from pathlib import Path
 from taskyard.errors import invalid, quoted
 from taskyard.home import Home
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED
-from taskyard_node import mirrors
 from taskyard_node.contract import Access, AttemptFailed, Confinement, Layer, Process
-from taskyard_node.folders import in_thread, remove_tree
-from taskyard_node.mirrors.home import write_settings
-from taskyard_node.sandbox import environment, keeper
-from taskyard_node.sandbox.bubblewrap import Bubblewrap
+from taskyard_node.machine import mirrors
+from taskyard_node.machine.mirrors.home import write_settings
+from taskyard_node.sandbox import supervisor, variables
+from taskyard_node.sandbox.bubblewrap.launcher import Bubblewrap
+from taskyard_node.sandbox.bubblewrap.namespaces import Namespaces
 from taskyard_node.sandbox.container import Container
 from taskyard_node.sandbox.host import Host
-from taskyard_node.sandbox.logins import Logins
-from taskyard_node.sandbox.namespaces import Namespaces
-from taskyard_node.sandbox.network import login_proxy, once_each
+from taskyard_node.sandbox.network.egress import login_proxy, once_each
+from taskyard_node.sandbox.network.logins import Logins
 from taskyard_node.sandbox.process import KeeperLost, KeptProcess, Launcher
+from taskyard_node.storage.folders import in_thread, remove_tree
 
 FIXED_ROOT = Path("/taskyard")
 
@@ -143,7 +143,7 @@ class Isolation:
         """Add what comes from the operator's shell."""
         found, logins = mirrors.current(), None
         write_settings(access.home, found.files)
-        env = {**environment.inherited(), **found.env, **environment.folders(access), **access.env}
+        env = {**variables.inherited(), **found.env, **variables.folders(access), **access.env}
         readable = [*access.readable, *found.readable]
         if access.is_setup and found.logins:
             readable.append(folder := await stack.enter_async_context(self.temporary_folder()))
@@ -231,7 +231,7 @@ class _Confinement:
                 await process.start(argv, access.inside(access.cwd), access.env)
                 self._processes.add(process)
                 if not self._running.is_set():
-                    process.order(keeper.PAUSE)
+                    process.order(supervisor.PAUSE)
                 return process, stack.pop_all()
         except KeeperLost as error:
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, str(error)) from None
@@ -239,12 +239,12 @@ class _Confinement:
     def pause(self) -> None:
         self._running.clear()
         for process in self._processes:
-            process.order(keeper.PAUSE)
+            process.order(supervisor.PAUSE)
 
     def resume(self) -> None:
         self._running.set()
         for process in self._processes:
-            process.order(keeper.RESUME)
+            process.order(supervisor.RESUME)
 
     async def close(self) -> None:
         for process in list(self._processes):

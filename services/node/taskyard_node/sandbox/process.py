@@ -13,10 +13,10 @@ from pathlib import Path
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED
 from taskyard_node.contract import Access, AttemptFailed
-from taskyard_node.sandbox import keeper
+from taskyard_node.sandbox import supervisor
 
 PYTHON = Path(sys.executable).resolve()
-KEEPER = Path(keeper.__file__).resolve()
+KEEPER = Path(supervisor.__file__).resolve()
 KEEPER_COMMAND = (str(PYTHON), "-I", "-S", str(KEEPER))
 # A stream that nobody reads buffers twice this, then blocks its writer.
 _BUFFER_BYTES = 2**18
@@ -62,7 +62,7 @@ async def local_keeper(command: Sequence[str], env: Mapping[str, str]) -> AsyncI
                 child = await asyncio.shield(starting)
             except asyncio.CancelledError:
                 # asyncio would kill bubblewrap alone, whose child then waits for it for ever.
-                keeper.send_signal(-(await starting).pid, signal.SIGKILL)
+                supervisor.send_signal(-(await starting).pid, signal.SIGKILL)
                 raise
         ours.setblocking(False)
         try:
@@ -79,13 +79,13 @@ async def local_keeper(command: Sequence[str], env: Mapping[str, str]) -> AsyncI
                     await asyncio.wait_for(child.wait(), 2)
             finally:
                 if child.returncode is None:
-                    keeper.send_signal(-child.pid, signal.SIGKILL)
+                    supervisor.send_signal(-child.pid, signal.SIGKILL)
 
 
 async def new_socket(control: socket.socket, family: socket.AddressFamily) -> socket.socket | None:
     """A TCP socket in the keeper's network namespace. None if the kernel lacks the family."""
     loop = asyncio.get_running_loop()
-    await loop.sock_sendall(control, keeper.NEW_SOCKET[family])
+    await loop.sock_sendall(control, supervisor.NEW_SOCKET[family])
     answered = asyncio.Event()
     loop.add_reader(control, answered.set)
     try:
@@ -166,13 +166,13 @@ class KeptProcess:
             self.stdin = asyncio.StreamWriter(self._input, protocol, None, loop)
             for descriptor in theirs if self._launch.shared else ():
                 os.fchmod(descriptor, 0o666)  # Or the runner's user could not open /dev/stdout.
-            socket.send_fds(self._control, [keeper.START], theirs)
+            socket.send_fds(self._control, [supervisor.START], theirs)
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
         variables = [f"{name}={value}" for name, value in {**env, **self._launch.env}.items()]
         try:
-            request = keeper.pack_request(str(cwd), list(argv), variables, list(self._launch.shared))
+            request = supervisor.pack_request(str(cwd), list(argv), variables, list(self._launch.shared))
         except ValueError as error:
             raise _cannot_run(argv, f"{error}; remove it") from None
         await loop.sock_sendall(self._control, request)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from taskyard.errors import invalid, not_now
-from taskyard_node.sandbox import keeper
+from taskyard_node.sandbox import supervisor
 from taskyard_node.sandbox.container import REFUSED, WELCOME, peer_uid
 from taskyard_node.sandbox.process import KEEPER_COMMAND
 
@@ -36,8 +36,8 @@ class Runner:
 
     def serve(self) -> None:
         """Until SIGINT, or until it is idle after SIGTERM."""
-        keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 1)
-        keeper.prctl(keeper.PR_SET_DUMPABLE, 0)
+        supervisor.prctl(supervisor.PR_SET_CHILD_SUBREAPER, 1)
+        supervisor.prctl(supervisor.PR_SET_DUMPABLE, 0)
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -59,7 +59,7 @@ class Runner:
                         self._accept(listener)
             finally:
                 self._path.unlink(missing_ok=True)
-                keeper.signal_tree(signal.SIGKILL)
+                supervisor.signal_tree(signal.SIGKILL)
 
     def _listen(self) -> socket.socket:
         listener = socket.socket(socket.AF_UNIX)
@@ -103,9 +103,9 @@ class Runner:
             while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 pid, status = change
                 if os.WIFSTOPPED(status):
-                    keeper.send_signal(pid, signal.SIGKILL)
+                    supervisor.send_signal(pid, signal.SIGKILL)
                 else:
                     orphaned |= status != 0
                     self._keepers.discard(pid)
         if orphaned:
-            keeper.signal_tree(signal.SIGKILL, spare=self._keepers)
+            supervisor.signal_tree(signal.SIGKILL, spare=self._keepers)

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from taskyard_node.folders import in_thread
-from taskyard_node.sandbox.paths import lineage
+from taskyard_node.storage.folders import in_thread
+from taskyard_node.storage.paths import lineage
 from taskyard_node.workdir import RepositoryWorkdir
 
 # Running the tests makes these, and no check needs them.

@@ -6,7 +6,7 @@ from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_VERIFY_FAILED, CheckRun
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.commands import for_people
-from taskyard_node.prompts import describe_check, joined
+from taskyard_node.task_io.prompts import describe_check, joined
 
 _TAIL_IN_FAILURE = 1000
 _MOST_PATHS = 40

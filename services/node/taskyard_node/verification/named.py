@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
-from taskyard_node.config import NodeConfig
+from taskyard_node.config.node import NodeConfig
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.commands import shell
 

@@ -9,13 +9,13 @@ from tempfile import mkdtemp
 from taskyard.v1.task_pb2 import CheckRun
 from taskyard_node.contract import Access
 from taskyard_node.environment.commands import Owner, run_command
-from taskyard_node.environment.preparer import Inputs, Prepared, Preparer
+from taskyard_node.environment.prepare.preparer import Inputs, Prepared, Preparer
 from taskyard_node.environment.services import Services
 from taskyard_node.sandbox import Isolation
 from taskyard_node.verification.feedback import going_on
 from taskyard_node.verification.named import Check
 from taskyard_node.workdir import RepositoryWorkdir
-from taskyard_node.workdir.worktree import Worktree
+from taskyard_node.workdir.checkouts.checkout import Worktree
 
 
 class CheckRunner:

@@ -22,9 +22,9 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.commands import Owner
-from taskyard_node.environment.patterns import Patterns
 from taskyard_node.environment.plan import Plan
-from taskyard_node.environment.snapshot import GITLINK, GitSnapshot, Snapshot
+from taskyard_node.environment.source.patterns import Patterns
+from taskyard_node.environment.source.snapshot import GITLINK, GitSnapshot, Snapshot
 from taskyard_node.verification import feedback
 from taskyard_node.verification.check_files import Original, originals
 from taskyard_node.verification.named import Check

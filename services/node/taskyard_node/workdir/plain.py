@@ -11,7 +11,7 @@ from typing import NamedTuple
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED, Checkpoint, Result
 from taskyard_node.contract import Artifacts, AttemptFailed
-from taskyard_node.folders import in_thread, remove_tree
+from taskyard_node.storage.folders import in_thread, remove_tree
 from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.files import Secrets, copy_out, holds, searchable, secret_found

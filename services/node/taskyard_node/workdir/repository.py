@@ -30,21 +30,21 @@ from taskyard.v1.task_pb2 import (
     Checkpoint,
     Result,
 )
+from taskyard_node.config.repositories import RepositoryConfig
 from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.workdir.base import Workdir
-from taskyard_node.workdir.capture import capture
-from taskyard_node.workdir.clone import Clone
-from taskyard_node.workdir.config import RepositoryConfig
+from taskyard_node.workdir.checkouts.checkout import CloneOf, Worktree
+from taskyard_node.workdir.checkouts.pool import CheckoutFolder, CheckoutPool
+from taskyard_node.workdir.clones.clone import Clone
+from taskyard_node.workdir.clones.refs import Refs, refs_for
+from taskyard_node.workdir.commits.capture import capture
+from taskyard_node.workdir.commits.history import COMMITTED_REF, History, Start, require_sha, trailer
+from taskyard_node.workdir.commits.messages import describe
+from taskyard_node.workdir.commits.recorder import Chain, Draft, Recorder
+from taskyard_node.workdir.commits.screening import submodule_edited
+from taskyard_node.workdir.commits.summary import list_commits, summarise
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.files import Secrets, named, redacted, searchable
-from taskyard_node.workdir.history import COMMITTED_REF, History, Start, require_sha, trailer
-from taskyard_node.workdir.messages import describe
-from taskyard_node.workdir.pool import CheckoutFolder, CheckoutPool
-from taskyard_node.workdir.recorder import Chain, Draft, Recorder
-from taskyard_node.workdir.refs import Refs, refs_for
-from taskyard_node.workdir.screening import submodule_edited
-from taskyard_node.workdir.summary import list_commits, summarise
-from taskyard_node.workdir.worktree import CloneOf, Worktree
 
 
 @dataclass(frozen=True)

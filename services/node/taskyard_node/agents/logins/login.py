@@ -18,7 +18,7 @@ from taskyard_node.agents import files
 from taskyard_node.agents.logins import renewer
 from taskyard_node.agents.logins.grants import Table, expiry, for_tasks, grants_in, read_json
 from taskyard_node.agents.logins.renewer import Renewal
-from taskyard_node.secrets import secrets_in
+from taskyard_node.task_io.secrets import secrets_in
 
 log = structlog.get_logger()
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 from taskyard_node.environment.detect import cargo, go, gradle, javascript, maven, python, written
 from taskyard_node.environment.detect.project import Project, cd, script, unique
 from taskyard_node.environment.detect.tree import MAX_PROJECTS, VERSION_FILES, WHOLE_TREE, Tree
-from taskyard_node.environment.patterns import Patterns
 from taskyard_node.environment.recipe import Recipe
 from taskyard_node.environment.rules import RULES_FILE, Rules
-from taskyard_node.environment.snapshot import Snapshot
+from taskyard_node.environment.source.patterns import Patterns
+from taskyard_node.environment.source.snapshot import Snapshot
 
 # JavaScript is first because other builds often bundle its output.
 _ECOSYSTEMS = (javascript, python, cargo, go, maven, gradle)

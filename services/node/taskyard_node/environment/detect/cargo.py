@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from taskyard_node.environment.detect.project import Project, discard, either, operands
 from taskyard_node.environment.detect.tree import VERSION_FILES, Tree, ancestry, join, relative, under
-from taskyard_node.environment.patterns import Patterns, exactly
+from taskyard_node.environment.source.patterns import Patterns, exactly
 
 _SETTINGS = ("rust-toolchain", "rust-toolchain.toml", ".cargo/config", ".cargo/config.toml")
 MANIFESTS = ["Cargo.toml", "Cargo.lock", ".gitignore", *(f"**/{name}" for name in _SETTINGS)]

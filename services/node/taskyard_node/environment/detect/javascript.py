@@ -24,7 +24,7 @@ from taskyard_node.environment.detect.tree import (
     table,
     under,
 )
-from taskyard_node.environment.patterns import exactly
+from taskyard_node.environment.source.patterns import exactly
 
 _LOCKS = {
     "pnpm": ("pnpm-lock.yaml",),

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-from taskyard_node.environment.links import resolve
-from taskyard_node.environment.patterns import exactly
-from taskyard_node.environment.snapshot import Snapshot
+from taskyard_node.environment.source.links import resolve
+from taskyard_node.environment.source.patterns import exactly
+from taskyard_node.environment.source.snapshot import Snapshot
 
 Table = dict[str, Any]
 

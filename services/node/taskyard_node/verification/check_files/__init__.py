@@ -3,16 +3,17 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from taskyard_node.environment.patterns import Patterns
-from taskyard_node.environment.snapshot import GITLINK, SYMLINK, Snapshot
-from taskyard_node.verification.check_files import builds, dependencies, doctests, rust
-from taskyard_node.verification.check_files.cargo import CARGO
+from taskyard_node.environment.source.patterns import Patterns
+from taskyard_node.environment.source.snapshot import GITLINK, SYMLINK, Snapshot
+from taskyard_node.verification.check_files import doctests, rust
 from taskyard_node.verification.check_files.change import MALFORMED, Change, Texts, encode, folders
-from taskyard_node.verification.check_files.commands import follow
+from taskyard_node.verification.check_files.commands.follower import follow
 from taskyard_node.verification.check_files.conventions import Conventions
-from taskyard_node.verification.check_files.javascript import JAVASCRIPT
+from taskyard_node.verification.check_files.manifests import builds, dependencies
+from taskyard_node.verification.check_files.manifests.cargo import CARGO
+from taskyard_node.verification.check_files.manifests.javascript import JAVASCRIPT
+from taskyard_node.verification.check_files.manifests.python import PYTHON
 from taskyard_node.verification.check_files.named import Named
-from taskyard_node.verification.check_files.python import PYTHON
 
 
 class Original(NamedTuple):

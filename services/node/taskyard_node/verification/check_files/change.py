@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import takewhile
 
-from taskyard_node.environment.snapshot import Snapshot
+from taskyard_node.environment.source.snapshot import Snapshot
 
 # What parsers raise on a malformed file, and what walking a well-formed one of the wrong shape raises.
 MALFORMED = (ValueError, TypeError, AttributeError, LookupError, SyntaxError, RecursionError)

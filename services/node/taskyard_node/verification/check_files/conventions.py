@@ -5,7 +5,7 @@ import sys
 from functools import cache
 from posixpath import basename
 
-from taskyard_node.environment.patterns import Patterns
+from taskyard_node.environment.source.patterns import Patterns
 from taskyard_node.verification.check_files.change import Change, folders
 from taskyard_node.verification.check_files.roles import SOURCE, SOURCE_FOLDERS
 

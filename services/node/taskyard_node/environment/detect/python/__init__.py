@@ -27,7 +27,7 @@ from taskyard_node.environment.detect.tree import (
     table,
     under,
 )
-from taskyard_node.environment.patterns import exactly
+from taskyard_node.environment.source.patterns import exactly
 
 __all__ = ["MANIFESTS", "NO_SYNC", "make_venv", "projects", "recognise"]
 

@@ -18,7 +18,7 @@ from taskyard_node.environment.detect.tree import (
     strings,
     table,
 )
-from taskyard_node.environment.patterns import exactly
+from taskyard_node.environment.source.patterns import exactly
 
 # Backends whose editable installs only point at the source, unless they are given a hook.
 _PLAIN_BACKENDS = ("setuptools", "hatchling", "flit_core", "flit", "poetry", "pdm", "uv_build")

@@ -1,0 +1,294 @@
+"""An attempt with a workdir: its folders, its life, and its report. The work itself is in work.py."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import structlog
+
+from taskyard._support.times import seconds
+from taskyard.v1.log_pb2 import LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
+from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
+from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, FailureCode, Usage
+from taskyard_node.attempts.base import Attempt
+from taskyard_node.attempts.dependencies import Dependencies, write_dependencies
+from taskyard_node.attempts.resources import Services
+from taskyard_node.contract import Access, Confinement, Conversation, Executor
+from taskyard_node.environment.prepare.preparer import Inputs
+from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.handlers.opening import Opener
+from taskyard_node.handlers.pipeline import work_for
+from taskyard_node.handlers.runtime import RepositoryWorkplace, Workplace
+from taskyard_node.handlers.task import Work
+from taskyard_node.storage.folders import remove_tree
+from taskyard_node.task_io.inputs import to_json
+from taskyard_node.task_io.results import Output
+from taskyard_node.verification import output_schema
+from taskyard_node.verification.named import resolve
+from taskyard_node.workdir import RepositoryWorkdir, Workdir
+
+log = structlog.get_logger()
+
+_MAX_NOTES = 20
+_MAX_REFUSALS = 8
+_TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class ProcessAttempt(Attempt[Executor]):
+    """It is the contract's Run."""
+
+    access: Access
+    confinement: Confinement
+
+    def __init__(self, services: Services, assignment: Assignment, executor: Executor) -> None:
+        super().__init__(services, assignment, executor)
+        self.conversation = Conversation()
+        self.amendments: asyncio.Queue[str] = asyncio.Queue()
+        self.output = Output(services.state.attempts)
+        self.report = AttemptResult()
+        self.last_words = ""
+        self.refusals: list[str] = []
+        self._amendments_received = len(assignment.amendments)
+        self._early_amendments: dict[int, str] = {}
+        self._stdout = self.secrets.exact.stream()
+        self._config = services.config.executors[assignment.executor]
+        self._work: Work | None = None
+        self._step: asyncio.Task[None] | None = None
+        self._stop_reason: Failure | None = None
+        self._working = True
+        self._heard_at = 0.0
+        self._frozen_at: float | None = None
+        self._confinements: set[Confinement] = set()
+        self._log = log.bind(task_id=assignment.task_id, run=assignment.run, executor=assignment.executor)
+
+    async def run(self) -> None:
+        self._log.info("attempt started")
+        async with AsyncExitStack() as cleanup:
+            cleanup.callback(self.output.close)
+            await self._take_step(self._begin(cleanup), skip=self.stopped)
+            self._working = False
+            if self._stop_reason:
+                self.report.failure.CopyFrom(self._stop_reason)
+            await self._take_step(self._wrap_up(), skip=self.dropped)
+            self.seal(self.report)
+            await self._take_step(self._make_safe(), skip=self.dropped)
+            self.send(self.report)
+            failure = FailureCode.Name(self.report.failure.code) if self.report.HasField("failure") else None
+            self._log.info("attempt dropped" if self.dropped else "attempt ended", failure=failure)
+
+    async def _take_step(self, step: Coroutine[Any, Any, None], skip: bool) -> None:
+        """Run a step that stop or drop may cancel. The first failure is the one reported."""
+        if skip:
+            return step.close()
+        self._step = asyncio.create_task(step)
+        try:
+            await self._step
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            if not self.stopped:
+                self.fail(error)
+        except Exception as error:
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        if not self.report.HasField("failure"):
+            self.report.failure.CopyFrom(self.failure_of(error))
+        elif not self.dropped:
+            self.note(self.failure_of(error).message)
+
+    async def _begin(self, cleanup: AsyncExitStack) -> None:
+        services, spec = self.services, self.assignment.spec
+        await services.clock.until_running()
+        await self.admit()
+        checks = [resolve(check, services.config) for check in spec.verify]
+        if spec.output_schema:
+            await output_schema.check(spec.output_schema)
+        self.learn_secrets()
+
+        folder = Path(mkdtemp(dir=services.state.attempts, prefix=""))
+        cleanup.push_async_callback(asyncio.to_thread, remove_tree, folder)
+        for name in ("artifacts", "input"):
+            (folder / name).mkdir()
+        (folder / "input/payload.json").write_text(to_json(spec.payload), encoding="utf-8")
+        found = await write_dependencies(
+            self.dependency_pages(), folder / "input/dependencies.json", Dependencies.for_task(spec)
+        )
+
+        start = Assignment()
+        start.CopyFrom(self.assignment)
+        start.ClearField("dependencies")
+        start.dependencies.extend(found.with_commits)
+        if not self.resumes and not spec.follows:
+            start.ClearField("checkpoint")
+        workdir = await Opener(self, start, folder).open(cleanup)
+        place = await self._workplace(workdir, folder, cleanup)
+        self._stdout = self.secrets.exact.stream()
+        self._work = work_for(spec)(self, workdir, place, folder, checks)
+        await self._work.do(found.digest, cleanup)
+
+    async def _workplace(self, workdir: Workdir, folder: Path, cleanup: AsyncExitStack) -> Workplace:
+        assignment = self.assignment
+        env = {
+            "TASKYARD_TASK_ID": assignment.task_id,
+            "TASKYARD_ATTEMPT": str(assignment.attempts),
+            "TASKYARD_RUN": str(assignment.run),
+            "TASKYARD_ARTIFACTS": str(folder / "artifacts"),
+            "TASKYARD_PAYLOAD": str(folder / "input/payload.json"),
+            "TASKYARD_DEPENDENCIES": str(folder / "input/dependencies.json"),
+        }
+        if _TRACE_PARENT.fullmatch(assignment.spec.trace_parent):
+            env["TRACEPARENT"] = assignment.spec.trace_parent
+        inputs = Inputs(env, readable=[folder / "input"], writable=[folder / "artifacts"])
+        if not isinstance(workdir, RepositoryWorkdir):
+            return Workplace(self, workdir, folder, inputs)
+        opening = self.services.environments.open(self, workdir, assignment.spec.repo, self.allow_hosts)
+        return RepositoryWorkplace(self, workdir, folder, inputs, await cleanup.enter_async_context(opening))
+
+    @property
+    def allow_hosts(self) -> list[str]:
+        own = self._config.allow_hosts if isinstance(self._config, ProcessConfig) else []
+        return [*self.services.config.allow_hosts, *own]
+
+    @asynccontextmanager
+    async def confine(self, access: Access) -> AsyncIterator[Confinement]:
+        """Its processes are paused and resumed with the attempt."""
+        async with self.services.isolation.confine(replace(access, on_refused=self._refused)) as confinement:
+            self._confinements.add(confinement)
+            if self.services.clock.paused:
+                confinement.pause()
+            try:
+                yield confinement
+            finally:
+                self._confinements.discard(confinement)
+
+    def _refused(self, sentence: str) -> None:
+        if sentence not in self.refusals and len(self.refusals) < _MAX_REFUSALS:
+            self.refusals.append(sentence)
+            self.note(sentence)
+
+    @asynccontextmanager
+    async def waiting(self) -> AsyncIterator[None]:
+        self._frozen_at = self.elapsed()
+        try:
+            yield
+        finally:
+            self._started, self._frozen_at = self.services.clock.now() - self._frozen_at, None
+
+    def elapsed(self) -> float:
+        return super().elapsed() if self._frozen_at is None else self._frozen_at
+
+    async def _wrap_up(self) -> None:
+        self.report.amendments_seen = self.amendments_given
+        if self._work:
+            await self._work.wrap_up()
+
+    async def _make_safe(self) -> None:
+        """Put the result on disk and the log in the store."""
+        self.services.reports.mark_saved(self.token)
+        try:
+            await asyncio.to_thread(self.services.state.save_result, self.report)
+        except OSError as error:
+            self._log.warning("cannot keep the result on disk", cause=str(error))
+        await self.run_log.flush()
+
+    def stop(self, failure: Failure) -> None:
+        if self._working and not self.stopped and not (self._step and self._step.done()):
+            self.stopped, self._stop_reason = True, failure
+            if self._step:
+                self._step.cancel()
+
+    def tick(self) -> None:
+        super().tick()
+        patience = seconds(self.assignment.spec.step.stall_timeout)
+        if 0 < patience < self.elapsed() - self._heard_at:
+            message = f"It was silent for {patience:g} s: raise --stall-timeout if that is normal for it"
+            self.stop(Failure(code=FAILURE_CODE_STALLED, message=message))
+
+    def drop(self) -> None:
+        if not self.dropped:
+            self.stopped = self.dropped = True
+            if self._step and not self._step.cancelling():
+                self._step.cancel()
+
+    def pause(self) -> None:
+        for confinement in self._confinements:
+            confinement.pause()
+
+    def resume(self) -> None:
+        for confinement in self._confinements:
+            confinement.resume()
+
+    def amend(self, index: int, text: str) -> None:
+        if index >= self._amendments_received:
+            self._early_amendments[index] = text
+        while self._amendments_received in self._early_amendments:
+            self.amendments.put_nowait(self._early_amendments.pop(self._amendments_received))
+            self._amendments_received += 1
+
+    @property
+    def amendments_given(self) -> int:
+        return self._amendments_received - self.amendments.qsize()
+
+    @property
+    def starts_processes(self) -> bool:
+        return isinstance(self._config, ProcessConfig)
+
+    @property
+    def resumes(self) -> bool:
+        return bool(getattr(self._config, "resume", True))
+
+    def note(self, text: str) -> None:
+        notes, kept = self.report.result.evidence.notes, self.secrets.redactor.text(text)[:1000]
+        if kept not in notes:
+            self.notice(text)
+            if len(notes) < _MAX_NOTES:
+                notes.append(kept)
+
+    async def log(self, entry: LogEntry) -> None:
+        if entry.kind == LOG_KIND_TEXT:
+            self.last_words = entry.text
+        await super().log(entry)
+
+    def log_now(self, entry: LogEntry) -> None:
+        self._heard_at = self.elapsed()
+        super().log_now(entry)
+
+    async def write_output(self, text: str) -> None:
+        self._heard_at = self.elapsed()
+        await self._keep_output(self._stdout.feed(text))
+
+    async def end_output(self) -> None:
+        await self._keep_output(self._stdout.flush())
+
+    async def _keep_output(self, redacted: str) -> None:
+        self.run_log.add_redacted(LOG_KIND_STDOUT, redacted)
+        await self.output.write(redacted)
+        await self.services.logs.room()
+
+    def add_usage(self, more: Usage) -> None:
+        total = self.report.usage
+        total.input_tokens += more.input_tokens
+        total.cached_input_tokens += more.cached_input_tokens
+        total.output_tokens += more.output_tokens
+        total.cost_usd += more.cost_usd
+        self.log_now(LogEntry(kind=LOG_KIND_USAGE, usage=total))
+        self.tell(AttemptUpdate(usage=total))
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Make this the task's checkpoint, now if the work goes on and otherwise with the result."""
+        if checkpoint != self.report.checkpoint:
+            self.report.checkpoint.CopyFrom(checkpoint)
+            if self._working:
+                self.tell(AttemptUpdate(checkpoint=checkpoint))
+
+    def repeat_news(self) -> None:
+        usage = self.report.usage if self.report.HasField("usage") else None
+        checkpoint = self.report.checkpoint if self.report.HasField("checkpoint") else None
+        if usage or checkpoint:
+            self.tell(AttemptUpdate(usage=usage, checkpoint=checkpoint))

@@ -1,0 +1,151 @@
+"""Starts, stops and pauses attempts as the scheduler and the lease say."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from typing import NoReturn
+
+import structlog
+
+from taskyard.v1.node_service_pb2 import (
+    Assignment,
+    AttemptRef,
+    ConnectRequest,
+    ConnectResponse,
+    WarmRepository,
+)
+from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK, Failure
+from taskyard_common.service.outbox import Outbox
+from taskyard_node.attempts.in_process import InProcessAttempt, Missing, Workers
+from taskyard_node.attempts.process import ProcessAttempt
+from taskyard_node.attempts.resources import Services
+from taskyard_node.contract import Executor, InProcessExecutor
+from taskyard_node.webhooks.deliveries import Deliveries
+
+log = structlog.get_logger()
+
+# One sweep stands in for a timer per attempt, which would cost more than a small task does.
+_SWEEP_SECONDS = 0.2
+
+
+class Node:
+    def __init__(
+        self, services: Services, executors: Mapping[str, Executor | InProcessExecutor], once: bool
+    ) -> None:
+        self._services, self._once = services, once
+        self._attempts, self._reports, self._clock = services.attempts, services.reports, services.clock
+        self._in_process = {name: e for name, e in executors.items() if isinstance(e, InProcessExecutor)}
+        self._processes = {name: e for name, e in executors.items() if not isinstance(e, InProcessExecutor)}
+        self._workers = Workers(services)
+        self.deliveries = Deliveries(services.gateways, executors.values())
+        self.listeners: list[Callable[[ConnectResponse], None]] = []
+        self._leaving = False
+        self._took_its_task = False
+
+    @property
+    def completed(self) -> int:
+        return self._reports.completed
+
+    @property
+    def finished(self) -> bool:
+        """Whether a node that runs one task has done so, and has been heard."""
+        return self._took_its_task and not self._attempts and not self._reports.unacknowledged
+
+    def held(self) -> list[AttemptRef]:
+        running = [
+            (each.assignment.task_id, token) for token, each in self._attempts.items() if not each.dropped
+        ]
+        ended = [(result.task_id, token) for token, result in self._reports.unacknowledged.items()]
+        return [AttemptRef(task_id=task_id, attempt_token=token) for task_id, token in running + ended]
+
+    def warm(self) -> list[WarmRepository]:
+        return self._services.environments.warm()
+
+    def open_stream(self) -> Outbox[ConnectRequest]:
+        outbox = self._reports.open_stream()
+        for attempt in self._attempts.values():
+            attempt.repeat_news()
+        if self._leaving:
+            outbox.batch().leaving = True
+        elif self._reports.claiming:
+            outbox.batch().claim += max(0, self._services.config.slots - len(self._attempts))
+        return outbox
+
+    def close_stream(self) -> None:
+        self._reports.close_stream()
+
+    def receive(self, response: ConnectResponse) -> None:
+        for listener in self.listeners:
+            listener(response)
+        self._reports.forget(response.accepted)
+        for token in (*response.refused, *response.cancels):
+            self._reports.forget([token])
+            if attempt := self._attempts.get(token):
+                attempt.drop()
+        if assignments := response.assignments:
+            self._take(assignments)
+            if self._once:
+                self._reports.claiming = False
+                self._took_its_task = True
+            if self._leaving:  # They crossed the node's farewell.
+                for assignment in assignments:
+                    self._attempts[assignment.attempt_token].stop(_handed_back("The node is shutting down"))
+        for amend in response.amends:
+            if attempt := self._attempts.get(amend.attempt_token):
+                attempt.amend(amend.index, amend.text)
+        if response.deliveries:
+            self.deliveries.take(response.deliveries)
+        if response.hand_back:
+            self.hand_back("An operator drained the node")
+
+    def _take(self, assignments: Iterable[Assignment]) -> None:
+        services, in_process, waiting = self._services, self._in_process, self._workers.waiting
+        for assignment in assignments:
+            if executor := in_process.get(assignment.executor):
+                waiting.append(InProcessAttempt(services, assignment, executor))
+            elif process := self._processes.get(assignment.executor):
+                services.spawn(ProcessAttempt(services, assignment, process).run())
+            else:
+                waiting.append(InProcessAttempt(services, assignment, Missing()))
+        self._workers.wake()
+
+    def pause(self) -> None:
+        if not self._clock.paused:
+            self._clock.pause()
+            for attempt in self._attempts.values():
+                attempt.pause()
+            log.warning("paused", cause="the lease is about to end", attempts=len(self._attempts))
+
+    def resume(self) -> None:
+        if self._clock.paused:
+            self._clock.resume()
+            kept = [attempt for attempt in self._attempts.values() if not attempt.stopped]
+            for attempt in kept:
+                attempt.resume()
+            self._workers.wake()
+            if kept:
+                log.info("resumed", attempts=len(kept))
+
+    def leave(self) -> None:
+        self._leaving, self._reports.claiming = True, False
+        self._reports.batch().leaving = True
+
+    def hand_back(self, reason: str) -> None:
+        for attempt in list(self._attempts.values()):
+            attempt.stop(_handed_back(reason))
+
+    async def abandon(self) -> None:
+        """End whatever still runs, and wait for its folders to be removed."""
+        self.close_stream()
+        for attempt in list(self._attempts.values()):
+            attempt.drop()
+        await asyncio.gather(*self._services.tasks, return_exceptions=True)
+
+    async def sweep(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            for attempt in list(self._attempts.values()):
+                attempt.tick()
+
+
+def _handed_back(reason: str) -> Failure:
+    return Failure(code=FAILURE_CODE_HANDED_BACK, message=reason)

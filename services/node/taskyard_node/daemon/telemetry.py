@@ -1,0 +1,17 @@
+"""Turns on the node's metrics and traces, if they are wanted."""
+
+from taskyard.home import Home
+from taskyard_common.service.telemetry import metrics_address, start_tracer
+from taskyard_node.attempts.resources import Services
+from taskyard_node.daemon.node import Node
+
+
+def observe(home: Home, services: Services, node: Node) -> None:
+    if address := metrics_address(home, "node"):
+        from taskyard_node.daemon.metrics import serve
+
+        serve(address, home, services)
+    if tracer := start_tracer("node"):
+        from taskyard_node.daemon.tracing import RunSpans
+
+        node.listeners.append(RunSpans(tracer, services).receive)

@@ -1,0 +1,1 @@
+"""What is kept for later tasks: prepared environments and tools' caches."""

@@ -1,0 +1,1 @@
+"""Making a checkout ready to work in: its tools, its variables and its setup."""

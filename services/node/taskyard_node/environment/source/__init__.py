@@ -1,0 +1,1 @@
+"""Reading a commit's files without a checkout."""

@@ -1,0 +1,143 @@
+"""Any agent that speaks the Agent Client Protocol on its standard streams."""
+
+import json
+from pathlib import Path
+from typing import Annotated, cast
+
+import acp
+from acp import schema
+from pydantic import Field
+
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_CREDENTIAL_REJECTED,
+    FAILURE_CODE_EXECUTOR_FAILED,
+    FAILURE_CODE_QUOTA_EXCEEDED,
+)
+from taskyard_node.agents import history
+from taskyard_node.agents.agent import Agent, Launch
+from taskyard_node.agents.channel import Channel
+from taskyard_node.agents.failures import model_failure
+from taskyard_node.agents.logins.login import Login
+from taskyard_node.agents.logins.renewer import Renewal
+from taskyard_node.agents.repository_config import agents_behind, refuse_plugins
+from taskyard_node.agents.settings import AgentConfig
+from taskyard_node.agents.turn import Turn, as_text
+from taskyard_node.contract import AttemptFailed, Run
+from taskyard_node.executors.acp.events import Client
+
+_CODES = {-32000: FAILURE_CODE_CREDENTIAL_REJECTED, -32003: FAILURE_CODE_QUOTA_EXCEEDED}
+_ASK = json.dumps(dict.fromkeys(("bash", "webfetch"), "ask"))
+
+
+class Config(AgentConfig):
+    repository_plugins: bool = False
+    login_files: list[Annotated[str, Field(pattern=r"^~(/\.?[^./][^/]*)+$")]] = Field(default=[])
+
+
+class AcpAgent(Agent[Config]):
+    how_to_log_in = "name its key in pass_env, or its login file in login_files"
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        super().__init__(config)
+        files = {file.removeprefix("~/"): Path(file) for file in config.login_files}
+        self.login = Login(files, folder, self.renewal)
+
+    def lacks_login(self) -> bool:
+        return bool(self.login.files) and not self.login.read()
+
+    def renewal(self, home: Path) -> Renewal:
+        env = {"OPENCODE_PERMISSION": _ASK} | self._variables()
+        return Renewal(*self.on_the_node(self.config.args, env), "acp", self.config.model)
+
+    def resumable(self, run: Run) -> bool:
+        return bool(history.load(run))
+
+    def launch(self, run: Run) -> Launch:
+        if not self.config.repository_plugins:
+            refuse_plugins(run.access.cwd, agents_behind([*self.config.command, *self.config.args]))
+        # Otherwise OpenCode asks no permission, so the node would have none to refuse.
+        asking = {"OPENCODE_PERMISSION": _ASK} if self.keeps_own_sandbox(run) else {}
+        return Launch(self.config.args, asking | self._variables())
+
+    async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
+        client = Client(turn, channel, cautious=self.keeps_own_sandbox(turn.run))
+        agent = acp.connect_to_agent(cast(acp.Client, client), client)
+        try:
+            reason = await self._prompt(agent, client, turn, prompt)
+        except (acp.RequestError, ConnectionError) as error:
+            if client.fault:
+                raise client.fault from None
+            raise _failure(error) if isinstance(error, acp.RequestError) else await channel.died() from error
+        finally:
+            await agent.close()
+        if reason != "end_turn":
+            raise AttemptFailed(
+                FAILURE_CODE_EXECUTOR_FAILED, f"{self.name} stopped before it finished: {reason}"
+            )
+        if not client.heard:
+            raise AttemptFailed(
+                FAILURE_CODE_EXECUTOR_FAILED, f"{self.name} ended without a word or a tool call"
+            )
+        return await channel.finish()
+
+    async def save_conversation(self, run: Run, into: Path) -> bool:
+        return await history.save(run, into)
+
+    async def restore_conversation(self, run: Run, saved: Path) -> None:
+        await history.restore(run, saved)
+
+    def _variables(self) -> dict[str, str]:
+        return {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"} | self.env
+
+    async def _prompt(self, agent: acp.Agent, client: Client, turn: Turn, prompt: str) -> str:
+        run, conversation = turn.run, turn.run.conversation
+        earlier = history.load(run) if conversation.id else []
+        about = schema.Implementation(name="taskyard", version="1")
+        offered = (await agent.initialize(acp.PROTOCOL_VERSION, client_info=about)).agent_capabilities
+        text = prompt
+        if not (earlier and offered and offered.load_session and await _load(agent, run)):
+            conversation.id = (await agent.new_session(cwd=_cwd(run), mcp_servers=[])).session_id
+            conversation.usage.Clear()
+            if earlier:
+                await turn.notice(f"{self.name} starts a new session, and is given the earlier messages")
+                text = _retold(earlier, prompt)
+        if self.config.model:
+            await agent.set_config_option(
+                config_id="model", session_id=conversation.id, value=self.config.model
+            )
+        client.begin([*earlier, {"role": "user", "content": prompt}])
+        if text.lstrip().startswith("/"):  # The protocol takes that for one of the agent's own commands.
+            text = f"Task: {text}"
+        block = schema.TextContentBlock(type="text", text=text)
+        try:
+            return (await agent.prompt(session_id=conversation.id, prompt=[block])).stop_reason
+        finally:
+            await client.end_message()
+
+
+def _cwd(run: Run) -> str:
+    return str(run.access.inside(run.access.cwd))
+
+
+async def _load(agent: acp.Agent, run: Run) -> bool:
+    try:
+        await agent.load_session(cwd=_cwd(run), session_id=run.conversation.id, mcp_servers=[])
+    except acp.RequestError:
+        return False
+    return True
+
+
+def _retold(earlier: list[history.Message], prompt: str) -> str:
+    messages = "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in earlier)
+    return f"This conversation began elsewhere. Its messages so far:\n\n{messages}\n\n[user]\n{prompt}"
+
+
+def _failure(error: acp.RequestError) -> AttemptFailed:
+    message = as_text(str(error).removeprefix("Internal error: "))
+    if error.data:
+        message += f" {as_text(error.data)}"
+    return model_failure(message, code=_CODES.get(error.code))
+
+
+def create(name: str, config: Config, folder: Path) -> AcpAgent:
+    return AcpAgent(config, folder)

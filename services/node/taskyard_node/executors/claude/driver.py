@@ -1,0 +1,169 @@
+"""Anthropic's Claude Code, over its stream-json protocol."""
+
+import asyncio
+import json
+import re
+from pathlib import Path, PurePath
+
+from pydantic import Field
+
+from taskyard._support.limits import KIB
+from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
+from taskyard_node.agents import files
+from taskyard_node.agents.agent import Launch
+from taskyard_node.agents.channel import Channel
+from taskyard_node.agents.cli import Cli, instructions
+from taskyard_node.agents.logins.grants import read_json
+from taskyard_node.agents.logins.login import Login
+from taskyard_node.agents.logins.renewer import Renewal
+from taskyard_node.agents.schemas import object_schema
+from taskyard_node.agents.settings import CliConfig, merged
+from taskyard_node.agents.turn import Json, Turn
+from taskyard_node.contract import Run
+from taskyard_node.executors.claude.events import Session
+
+_LOGIN = ".claude/.credentials.json"
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_ARGUMENTS = (
+    *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
+    *("--include-partial-messages", "--replay-user-messages"),
+    # A repository's hooks, skills and MCP servers stay off, and a prompt that starts with / stays text.
+    *("--setting-sources=user", "--strict-mcp-config", "--disable-slash-commands"),
+    # These would move the work out of the workdir, or past the end of the task.
+    "--disallowedTools=EnterWorktree,CronCreate,ScheduleWakeup,RemoteTrigger",
+)
+_SWITCHES = (
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+    "DISABLE_AUTOUPDATER",
+    "CLAUDE_CODE_RETRY_WATCHDOG",  # Announces even a long wait, which is how the node learns its length.
+)
+_OWN_SANDBOX = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
+_SECONDS_AHEAD = 240  # It renews a token only in the last five minutes.
+_LONGEST_ARGUMENT = 100 * KIB
+
+
+class Config(CliConfig):
+    login_name = ".credentials.json"
+
+    command: list[str] = Field(default=["claude"], min_length=1)
+
+
+class Claude(Cli):
+    amend = AMEND_DELIVERY_LIVE
+    usual_variables = (*_KEYS, "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL")
+    endpoint_key = "ANTHROPIC_API_KEY"
+    how_to_log_in = (
+        "run `claude auth login` as the node's user, or set ANTHROPIC_API_KEY, "
+        "or CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`"
+    )
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        super().__init__(config)
+        self._folder = self.operators_folder("CLAUDE_CONFIG_DIR", "~/.claude")
+        file = config.login or self._folder / config.login_name
+        self.login = Login({_LOGIN: file}, folder, self.renewal, _in_use, _SECONDS_AHEAD)
+
+    def uses_login(self) -> bool:
+        return bool(self.config.login or not (self.config.base_url or self.env.keys() & set(_KEYS)))
+
+    def model_url(self) -> str | None:
+        env: dict[str, str] = self._variables() | self.config.settings.get("env", {})
+        return env.get("ANTHROPIC_BASE_URL")
+
+    def renewal(self, home: Path) -> Renewal:
+        """It renews a token that is about to expire or is refused, so it is given one small question."""
+        env = {name: value for name, value in self._variables().items() if name not in _KEYS} | {
+            "CLAUDE_CONFIG_DIR": str(home / ".claude"),
+            "CLAUDE_SECURESTORAGE_CONFIG_DIR": str(self.login.files[_LOGIN].parent),
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_MAX_RETRIES": "1",
+        }
+        args = ["--print", "--tools=", "--setting-sources=user", "--strict-mcp-config", *self._model(env)]
+        files = {".claude/settings.json": json.dumps({"env": self.config.settings.get("env", {})})}
+        return Renewal(*self.on_the_node(args, env), files=files, in_place=True)
+
+    def lacks_login(self) -> bool:
+        given = (name in _KEYS or name.startswith("CLAUDE_CODE_USE_") for name in self._variables())
+        return not (any(given) or self.login.read() or "apiKeyHelper" in self.config.settings)
+
+    def launch(self, run: Run) -> Launch:
+        home, inside, config = run.access.home, run.access.inside, self.config
+        env = self._variables()
+        self.keep_secret(env)
+        args = list(_ARGUMENTS)
+        settings = config.settings
+        if self.keeps_own_sandbox(run):
+            args += ["--permission-mode=acceptEdits", *(f"--add-dir={path}" for path in run.access.writable)]
+            settings = merged(
+                {"sandbox": _OWN_SANDBOX, "permissions": {"allow": ["Bash", "WebSearch"]}}, settings
+            )
+            unread = [f"Read(/{file})" for file in self.real_logins()]  # Its sandbox follows these too.
+            settings = merged(
+                settings, {"permissions": {"deny": unread + settings["permissions"].get("deny", [])}}
+            )
+            env["TMPDIR"] = "/tmp"  # Its sandbox makes sockets there, and their paths must be short.
+        else:
+            args.append("--permission-mode=bypassPermissions")
+            env["IS_SANDBOX"] = "1"  # Or it refuses that mode to root.
+        args += self._model(env)
+        if run.conversation.id:
+            args.append(f"--resume={run.conversation.id}")
+        if (schema := object_schema(run)) and len(text := json.dumps(schema)) < _LONGEST_ARGUMENT:
+            args.append(f"--json-schema={text}")
+        found = instructions(run, "CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
+        args += (f"--append-system-prompt-file={inside(path)}" for path in found)
+        files.write(home, PurePath(".claude/settings.json"), json.dumps(settings))
+        shell = files.write(home, PurePath(".claude/shell.sh"), f"unset {' '.join(_KEYS)}\n")
+        env |= {
+            "CLAUDE_CONFIG_DIR": str(inside(home / ".claude")),
+            "CLAUDE_CODE_TMPDIR": str(inside(run.access.tmp)),
+            "CLAUDE_ENV_FILE": str(inside(shell)),
+        }
+        return Launch([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
+
+    async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
+        await Session(self, turn, channel).take_turn(prompt)
+        return await channel.finish()
+
+    async def save_conversation(self, run: Run, into: Path) -> bool:
+        pattern = f".claude/projects/*/{run.conversation.id}.jsonl"
+        return await self.save_file(run, pattern, into)
+
+    async def restore_conversation(self, run: Run, saved: Path) -> None:
+        if self.resumable(run):
+            project = re.sub(r"[^A-Za-z0-9]", "-", str(run.access.inside(run.access.cwd)))[:200]
+            path = PurePath(".claude/projects", project, f"{run.conversation.id}.jsonl")
+            await asyncio.to_thread(files.copy_in, saved, run.access.home, path)
+
+    def _model(self, env: dict[str, str]) -> list[str]:
+        model = self.config.model or (
+            "ANTHROPIC_MODEL" not in env and self._operators_settings().get("model")
+        )
+        return [f"--model={model}"] if model else []
+
+    def _operators_settings(self) -> Json:
+        return {} if self.config.base_url or self.config.login else read_json(self._folder / "settings.json")
+
+    def _variables(self) -> dict[str, str]:
+        """Of the operator's own settings, a task gets the endpoint and key, but no hooks."""
+        if self.config.base_url:
+            return self.env | {"ANTHROPIC_BASE_URL": self.config.base_url}
+        inherited = self._operators_settings().get("env", {})
+        env = {
+            name: str(value) for name, value in inherited.items() if name.startswith("ANTHROPIC_")
+        } | self.env
+        if not (env.keys() & set(_KEYS) or self.config.login or self.login.read()):
+            state = self.operators_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
+            if key := read_json(state).get("primaryApiKey"):  # Where a Console login keeps its key.
+                env["ANTHROPIC_API_KEY"] = key
+        return env
+
+
+def _in_use(login: Json) -> Json:
+    """The file also holds the operator's logins to MCP servers."""
+    return {key: value for key, value in login.items() if key == "claudeAiOauth"}
+
+
+def create(name: str, config: Config, folder: Path) -> Claude:
+    return Claude(config, folder)

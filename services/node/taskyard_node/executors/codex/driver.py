@@ -1,0 +1,187 @@
+"""OpenAI's Codex CLI. Its app server, unlike `codex exec`, takes amendments and reports each model call."""
+
+import asyncio
+import json
+import os
+import re
+import tomllib
+from datetime import UTC, datetime
+from pathlib import Path, PurePath
+
+from pydantic import Field
+
+from taskyard.v1.task_pb2 import FAILURE_CODE_CREDENTIAL_REJECTED
+from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
+from taskyard_node.agents import files
+from taskyard_node.agents.agent import Launch
+from taskyard_node.agents.channel import Channel
+from taskyard_node.agents.cli import Cli
+from taskyard_node.agents.logins.login import Login
+from taskyard_node.agents.logins.renewer import Renewal
+from taskyard_node.agents.settings import CliConfig, merged
+from taskyard_node.agents.turn import Json, Turn
+from taskyard_node.contract import AttemptFailed, Run
+from taskyard_node.executors.codex.events import NO_TOKEN_SERVICE, Thread
+
+# Of the operator's own config, a task gets the choice of model and nothing that runs a program.
+_INHERITED = re.compile(
+    r"model(_providers?|_reasoning_\w+|_verbosity|_context_window)?|(openai|chatgpt)_base_url"
+)
+_OWN_SANDBOX = "taskyard"
+_LOGIN = ".codex/auth.json"
+_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_LOCAL_PROVIDERS = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
+_QUIET: Json = {
+    "check_for_update_on_startup": False,
+    "analytics": {"enabled": False},
+    "feedback": {"enabled": False},
+    "features": dict.fromkeys(("plugins", "apps", "shell_snapshot", "unbounded_connection_retries"), False),
+}
+
+
+class Config(CliConfig):
+    command: list[str] = Field(default=["codex"], min_length=1)
+
+
+class Codex(Cli):
+    amend = AMEND_DELIVERY_LIVE
+    usual_variables = (*_KEYS, "OPENAI_BASE_URL")
+    how_to_log_in = "run `codex login` as the node's user, or set OPENAI_API_KEY"
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        super().__init__(config)
+        self._folder = self.operators_folder("CODEX_HOME", "~/.codex")
+        self.login = Login(
+            {_LOGIN: config.login or self._folder / "auth.json"}, folder, self.renewal, _in_use
+        )
+
+    def uses_login(self) -> bool:
+        return bool(self.config.login or not (self.config.base_url or self._api_key()))
+
+    def profile(self, run: Run) -> str:
+        return _OWN_SANDBOX if self.keeps_own_sandbox(run) else ":danger-full-access"
+
+    def model_url(self) -> str | None:
+        settings = self._model_settings()
+        built_in = {"openai": settings.get("openai_base_url")} | _LOCAL_PROVIDERS
+        return _provider(settings).get("base_url") or built_in.get(settings.get("model_provider", "openai"))
+
+    def renewal(self, home: Path) -> Renewal:
+        own = {"CODEX_HOME": str(self.login.files[_LOGIN].parent), "CODEX_SQLITE_HOME": str(home)}
+        settings = _QUIET | {"cli_auth_credentials_store": "file"}
+        if backend := self._model_settings().get("chatgpt_base_url"):
+            settings["chatgpt_base_url"] = backend
+        args = ["app-server", *(f"--config={key}={_toml(value)}" for key, value in settings.items())]
+        return Renewal(*self.on_the_node(args, self._variables() | own), "codex", in_place=True)
+
+    def lacks_login(self) -> bool:
+        try:
+            provider = _provider(settings := self._model_settings())
+        except (OSError, ValueError):
+            return False  # The first task names the fault in the file.
+        needs_one = provider.get("requires_openai_auth", settings.get("model_provider", "openai") == "openai")
+        return needs_one and not (self._api_key() or self.login.read())
+
+    def launch(self, run: Run) -> Launch:
+        if self.lacks_login():
+            raise AttemptFailed(FAILURE_CODE_CREDENTIAL_REJECTED, "Codex has no login")
+        model = self._model_settings()
+        env = self._variables()
+        hidden = ["RUST_LOG"]
+        if variable := _provider(model).get("env_key"):
+            env[variable] = self.env.get(variable) or os.environ.get(variable, "")
+            hidden.append(variable)
+            self.keep_secret({"key": env[variable]})
+        self.keep_secret(_provider(model))
+        places = {":slash_tmp": "read"} | {str(path): "write" for path in run.access.writable}
+        places |= {str(file): "deny" for file in self.real_logins()}
+        own = {
+            "approval_policy": "never",
+            "default_permissions": self.profile(run),
+            "permissions": {_OWN_SANDBOX: {"extends": ":workspace", "filesystem": places}},
+            "allow_login_shell": False,  # /etc/profile would reset the PATH to the project's toolchain.
+            "shell_environment_policy": {"exclude": hidden},
+            "cli_auth_credentials_store": "ephemeral" if self._api_key() else "file",
+        }
+        settings = merged(model, _QUIET, own, self.config.settings)
+        text = "".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in settings.items())
+        written = files.write(run.access.home, PurePath(".codex/config.toml"), text)
+        # Its log is the only place where Codex says how long it was told to wait.
+        env |= {
+            "CODEX_HOME": str(run.access.inside(written.parent)),
+            "CODEX_REFRESH_TOKEN_URL_OVERRIDE": NO_TOKEN_SERVICE,
+            "NO_COLOR": "1",
+            "RUST_LOG": "off,codex_core::responses_retry=warn",
+        }
+        return Launch(["app-server", *self.config.args], env)
+
+    async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
+        thread = Thread(self, turn, channel)
+        await thread.open(self._api_key(), self.profile(turn.run))
+        await thread.take_turn(prompt)
+        return await channel.finish()
+
+    async def save_conversation(self, run: Run, into: Path) -> bool:
+        pattern = f".codex/sessions/*/*/*/rollout-*-{run.conversation.id}.jsonl"
+        return await self.save_file(run, pattern, into)
+
+    async def restore_conversation(self, run: Run, saved: Path) -> None:
+        if self.resumable(run):
+            name = f"{datetime.now(UTC):%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S}-{run.conversation.id}.jsonl"
+            await asyncio.to_thread(files.copy_in, saved, run.access.home, PurePath(".codex/sessions", name))
+
+    def _variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.env.items() if name not in self.usual_variables}
+
+    def _api_key(self) -> str | None:
+        """As in Codex itself, a login counts for more than an OPENAI_API_KEY that happens to be set."""
+        given = self.config.environment().get("OPENAI_API_KEY")
+        usual = None if self.login.read() else self.env.get("OPENAI_API_KEY")
+        return self.env.get("CODEX_API_KEY") or given or usual
+
+    def _model_settings(self) -> Json:
+        own: Json = {"model": self.config.model} if self.config.model else {}
+        if base_url := self.config.base_url or self.env.get("OPENAI_BASE_URL"):
+            provider = {
+                "name": "Taskyard",
+                "base_url": base_url,
+                "wire_api": "responses",
+                "requires_openai_auth": bool(self._api_key() or self.config.login),
+                "request_max_retries": 0,
+            }
+            own |= {"model_provider": "taskyard", "model_providers": {"taskyard": provider}}
+        file = self._folder / "config.toml"
+        try:
+            inherits = not self.config.base_url and file.exists()
+            operators = tomllib.loads(file.read_text("utf-8-sig")) if inherits else {}
+        except ValueError as error:
+            raise ValueError(f"{file} is not valid TOML: {error}") from error
+        inherited = {key: value for key, value in operators.items() if _INHERITED.fullmatch(key)}
+        settings = merged(inherited, own, self.config.settings)
+        # A task has no business with the keys of providers that it does not use.
+        chosen = {settings["model_provider"]: _provider(settings)} if _provider(settings) else {}
+        return settings | {"model_providers": chosen}
+
+
+def _in_use(login: Json) -> Json:
+    """A ChatGPT login may have keys beside its tokens, and those do not expire."""
+    if login.get("auth_mode") != "chatgpt":
+        return login
+    return {key: value for key, value in login.items() if key in ("auth_mode", "tokens", "last_refresh")}
+
+
+def _provider(settings: Json) -> Json:
+    """Empty for the providers that are built into Codex."""
+    return dict(settings.get("model_providers", {}).get(settings.get("model_provider"), {}))
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def create(name: str, config: Config, folder: Path) -> Codex:
+    return Codex(config, folder)

@@ -1,0 +1,261 @@
+"""OpenCode, through `opencode run`."""
+
+import asyncio
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.resources import files as package_files
+from pathlib import Path, PurePath
+
+from pydantic import Field, model_validator
+
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_CREDENTIAL_REJECTED,
+    FAILURE_CODE_EXECUTOR_FAILED,
+    FAILURE_CODE_TRANSIENT,
+    Usage,
+)
+from taskyard_node.agents import files
+from taskyard_node.agents.agent import Launch
+from taskyard_node.agents.channel import Channel
+from taskyard_node.agents.cli import Cli, instructions
+from taskyard_node.agents.failures import ConversationRefused, model_failure, retry_after
+from taskyard_node.agents.logins.grants import read_json
+from taskyard_node.agents.logins.login import Login
+from taskyard_node.agents.logins.renewer import Renewal
+from taskyard_node.agents.repository_config import refuse_plugins
+from taskyard_node.agents.settings import CliConfig, merged
+from taskyard_node.agents.turn import Json, Turn, as_text
+from taskyard_node.contract import AttemptFailed, Run
+from taskyard_node.task_io.pipes import Tail, communicate
+
+_PROVIDERS = {
+    "ANTHROPIC_API_KEY": "anthropic",
+    "OPENAI_API_KEY": "openai",
+    "OPENROUTER_API_KEY": "openrouter",
+}
+_INHERITED = ("model", "small_model", "provider", "enabled_providers", "disabled_providers")
+_CONFIG = PurePath(".config/opencode")
+_EXPORT = PurePath(".opencode-session.json")
+_SECONDS_TO_MOVE = 120
+_NO_SHELL = "OpenCode has no sandbox, so it has no shell on this node; own_sandbox = false gives it one"
+
+
+class Config(CliConfig):
+    command: list[str] = Field(default=["opencode"], min_length=1)
+    repository_plugins: bool = False
+
+    @model_validator(mode="after")
+    def _endpoint_has_a_model(self) -> "Config":
+        if self.base_url and not self.model:
+            raise ValueError("base_url needs a model")
+        return self
+
+
+class OpenCode(Cli):
+    usual_variables = tuple(_PROVIDERS)
+    how_to_log_in = "run `opencode auth login` as the node's user, or set the provider's API key"
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        super().__init__(config)
+        self._repository_plugins = config.repository_plugins
+        self._operators_config = (
+            self.operators_folder("XDG_CONFIG_HOME", "~/.config") / "opencode/opencode.json"
+        )
+        file = config.login or self.operators_folder("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
+        self.login = Login({".local/share/opencode/auth.json": file}, folder, self.renewal)
+
+    def uses_login(self) -> bool:
+        return not self.config.base_url
+
+    def model_url(self) -> str | None:
+        settings = merged(self._model_settings(), self.config.settings)
+        providers = settings.get("provider", {})
+        only = next(iter(providers)) if len(providers) == 1 else ""
+        options: dict[str, str] = providers.get(settings.get("model", only).partition("/")[0], {}).get(
+            "options", {}
+        )
+        return None if "{" in options.get("baseURL", "") else options.get("baseURL")  # As in {env:NAME}.
+
+    def renewal(self, home: Path) -> Renewal:
+        """It renews a token only on its way to the model, so it is given one small question."""
+        chosen = merged(self._model_settings(), self.config.settings)
+        settings = {key: value for key, value in chosen.items() if key in _INHERITED}
+        files = _config_files(settings | {"permission": "deny", "share": "disabled"})
+        args = ["run", "--pure", "--title=Taskyard"]
+        return Renewal(*self.on_the_node(args, self._variables(home)), files=files)
+
+    def launch(self, run: Run) -> Launch:
+        if not self._repository_plugins:
+            refuse_plugins(run.access.cwd, ["opencode"])
+        home = run.access.home
+        plugin = package_files("taskyard_node.executors.opencode").joinpath("plugin.js").read_text("utf-8")
+        files.write(home, _CONFIG / "plugins/taskyard.js", plugin)
+        for name, text in _config_files(self._settings(run)).items():
+            files.write(home, PurePath(name), text)
+        # Without --dir, an inherited $PWD counts for more than the real folder.
+        args = ["run", "--format=json", f"--dir={run.access.inside(run.access.cwd)}"]
+        args.append(f"--session={run.conversation.id}" if run.conversation.id else "--title=Taskyard")
+        if not self.keeps_own_sandbox(run):
+            args.append("--auto")
+        return Launch([*args, *self.config.args], self._variables(run.access.inside(home)))
+
+    async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
+        conversation, reason, failure = turn.run.conversation, "", None
+        resuming = bool(conversation.id)
+        charged: set[str] = set()
+        if self.keeps_own_sandbox(turn.run):
+            turn.notes.append(_NO_SHELL)
+            await turn.notice(_NO_SHELL)
+        channel.write(prompt)
+        channel.end_input()
+        while (event := await channel.receive()) is not None:
+            conversation.id = conversation.id or event.get("sessionID", "")
+            part = event.get("part", {})
+            match event.get("type"):
+                case "text":
+                    await turn.say(part["text"])
+                case "tool_use":
+                    await _log_tool(turn, part)
+                case "step_finish" | "usage":
+                    reason = part["reason"] if event["type"] == "step_finish" else reason
+                    if part["id"] not in charged:
+                        charged.add(part["id"])
+                        turn.charge(_usage(part))
+                case "retry":
+                    await self.allow_retry(turn, _retried(event), event["attempt"], event["seconds"])
+                case "error":
+                    failure = _failure(event["error"])
+        status = await channel.exit_status()
+        if resuming and not charged and re.search(r"session not found", channel.errors.text, re.IGNORECASE):
+            raise ConversationRefused
+        if failure:
+            raise failure
+        if status or not reason:
+            raise await channel.died()
+        if reason != "stop":
+            raise self.failed(f"stopped before it finished; its last step ended with {reason!r}")
+        return status
+
+    async def save_conversation(self, run: Run, into: Path) -> bool:
+        # Its database is the task's, so it is read in the sandbox. An export to a pipe gets cut short.
+        to_file = ["/bin/sh", "-c", 'exec "$@" > "$0"', str(run.access.inside(run.access.home / _EXPORT))]
+        exported = self.resumable(run) and await self._run(run, ["export", run.conversation.id], to_file)
+        return exported and await self.save_file(run, str(_EXPORT), into)
+
+    async def restore_conversation(self, run: Run, saved: Path) -> None:
+        await asyncio.to_thread(files.copy_in, saved, run.access.home, _EXPORT)
+        await self._run(run, ["import", str(run.access.inside(run.access.home / _EXPORT))])
+
+    async def _run(self, run: Run, args: list[str], wrapper: Sequence[str] = ()) -> bool:
+        launch = Launch([*args, "--pure"], self.launch(run).env)
+        errors = Tail()
+
+        async def keep(text: str) -> None:
+            errors.add(text)
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SECONDS_TO_MOVE), self.spawn(run, launch, wrapper) as process:
+                if await communicate(process, "", keep, keep) == 0:
+                    return True
+        await Turn(run, self.config).notice(f"OpenCode could not {args[0]} the conversation: {errors.text}")
+        return False
+
+    def _variables(self, home: Path) -> dict[str, str]:
+        """Keys go in its config file and not here, where its shell would inherit them."""
+        env = {name: value for name, value in self.env.items() if name not in _PROVIDERS}
+        return env | {
+            "XDG_CONFIG_HOME": str(home / ".config"),
+            "XDG_DATA_HOME": str(home / ".local/share"),
+            "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
+            "OPENCODE_DISABLE_AUTOUPDATE": "1",
+        }
+
+    def _model_settings(self) -> Json:
+        config = self.config
+        if config.base_url:
+            options = {"baseURL": config.base_url, "apiKey": self.env.get("OPENAI_API_KEY", "")}
+            endpoint = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {config.model: {}}}
+            return {
+                "model": f"taskyard/{config.model}",
+                "enabled_providers": ["taskyard"],
+                "provider": {"taskyard": endpoint},
+            }
+        keys = {
+            _PROVIDERS[name]: {"options": {"apiKey": self.env[name]}}
+            for name in _PROVIDERS
+            if name in self.env
+        }
+        inherited = {
+            key: value for key, value in read_json(self._operators_config).items() if key in _INHERITED
+        }
+        model = merged({"provider": keys}, inherited, {"model": config.model} if config.model else {})
+        self.keep_secret(model)
+        return model
+
+    def _settings(self, run: Run) -> Json:
+        own: Json = {
+            "share": "disabled",
+            "snapshot": False,  # The node commits the work itself.
+            # These two run programs that a repository chooses, such as its own node_modules/.bin.
+            "formatter": False,
+            "lsp": False,
+            "instructions": [
+                str(run.access.inside(path)) for path in instructions(run, "AGENTS.md", "CLAUDE.md")
+            ],
+        }
+        if self.keeps_own_sandbox(run):
+            allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}
+            outside = {"*": "deny"} | allowed
+            own["permission"] = {"external_directory": outside, "bash": "deny", "webfetch": "deny"}
+        return merged(self._model_settings(), own, self.config.settings)
+
+
+def _config_files(settings: Json) -> dict[str, str]:
+    # Or each run downloads an SDK that nothing here uses, under a lock that outlives a killed run.
+    installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    return {
+        f"{_CONFIG}/package-lock.json": json.dumps(installed),
+        f"{_CONFIG}/node_modules/.keep": "",
+        f"{_CONFIG}/opencode.json": json.dumps(settings),
+    }
+
+
+async def _log_tool(turn: Turn, part: Json) -> None:
+    state = part["state"]
+    failed = state["status"] == "error" or bool(state.get("metadata", {}).get("exit"))
+    await turn.call(part["callID"], part["tool"], state.get("input"))
+    await turn.returned(part["callID"], state.get("error") or state.get("output"), failed=failed)
+
+
+def _usage(step: Json) -> Usage:
+    tokens, cache = step["tokens"], step["tokens"]["cache"]
+    return Usage(
+        input_tokens=tokens["input"] + cache["read"] + cache["write"],
+        cached_input_tokens=cache["read"],
+        output_tokens=tokens["output"] + tokens["reasoning"],
+        cost_usd=step["cost"],
+    )
+
+
+def _retried(event: Json) -> AttemptFailed:
+    message, status = as_text(event["message"]), event["status"]
+    failure = model_failure(message, status=status, wait=event["seconds"])
+    if failure.failure.code == FAILURE_CODE_EXECUTOR_FAILED:
+        failure.failure.code = FAILURE_CODE_TRANSIENT  # OpenCode retries nothing else.
+    return failure
+
+
+def _failure(error: Json) -> AttemptFailed:
+    data = error.get("data", {})
+    return model_failure(
+        as_text(data.get("message") or error["name"]),
+        status=data.get("statusCode"),
+        code=FAILURE_CODE_CREDENTIAL_REJECTED if error["name"] == "ProviderAuthError" else None,
+        wait=retry_after(data.get("responseHeaders") or {}),
+    )
+
+
+def create(name: str, config: Config, folder: Path) -> OpenCode:
+    return OpenCode(config, folder)

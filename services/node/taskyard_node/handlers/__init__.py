@@ -1,0 +1,1 @@
+"""What an attempt does in its workdir. Each kind of task has a handler."""

@@ -1,0 +1,89 @@
+"""Uploads the files that a task left in $TASKYARD_ARTIFACTS. Its processes have ended by then."""
+
+import asyncio
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from taskyard._support.concurrency import overlapped
+from taskyard._support.limits import (
+    CHUNK_BYTES,
+    MAX_ARTIFACT_BYTES,
+    MAX_NAME_LENGTH,
+    MAX_RUN_ARTIFACT_BYTES,
+    MAX_RUN_ARTIFACTS,
+    MIB,
+)
+from taskyard.errors import quoted
+from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_FILE
+from taskyard_node.connection.transfers import Transfers
+from taskyard_node.task_io.results import over_limit
+from taskyard_node.task_io.secrets import Secrets
+
+INDEX = "artifacts.json"
+_MAX_ENTRIES = 10 * MAX_RUN_ARTIFACTS
+
+
+async def upload_folder(
+    folder: Path, scratch: Path, transfers: Transfers, secrets: Secrets, note: Callable[[str], None]
+) -> None:
+    files, skipped = await asyncio.to_thread(_survey, folder, secrets)
+    for name, reason in skipped:
+        note(f"The artifact {quoted(name)} was left out: {reason}")
+
+    nodes_own = {INDEX, *transfers.names}
+
+    async def store(name: str) -> dict[str, object]:
+        stored_as = name
+        while stored_as in nodes_own or (stored_as != name and stored_as in files):
+            stored_as = f"task-{stored_as}"
+        stored = await transfers.store(folder / name, stored_as, ARTIFACT_KIND_FILE)
+        return {"name": stored_as, "size": stored.size, "sha256": stored.sha256, "type": stored.media_type}
+
+    index = [entry async for entry in overlapped(store, files)]
+    if index:
+        (scratch / INDEX).write_text(json.dumps(index, indent=2) + "\n")
+        await transfers.store(scratch / INDEX, INDEX, ARTIFACT_KIND_FILE)
+
+
+def _survey(folder: Path, secrets: Secrets) -> tuple[list[str], list[tuple[str, str]]]:
+    """The names to upload, and the others with the reason why not."""
+    sizes: dict[str, int] = {}
+    skipped: list[tuple[str, str]] = []
+    waiting, seen = [""] if folder.is_dir() and not folder.is_symlink() else [], 0
+    while waiting:
+        prefix = waiting.pop()
+        with os.scandir(folder / prefix) as entries:
+            for entry in entries:
+                name, seen = prefix + entry.name, seen + 1
+                if not name.isprintable() or "\\" in name or len(name.encode()) > MAX_NAME_LENGTH:
+                    skipped.append((name, "its name is too long, or is not plain text"))
+                elif entry.is_dir(follow_symlinks=False):
+                    waiting.append(f"{name}/")
+                elif entry.is_file(follow_symlinks=False):
+                    sizes[name] = entry.stat(follow_symlinks=False).st_size
+                else:
+                    skipped.append((name, "it is a link or a special file"))
+                if len(sizes) > MAX_RUN_ARTIFACTS or seen > _MAX_ENTRIES:
+                    raise over_limit(f"The task left over {MAX_RUN_ARTIFACTS:,} artifacts: archive them")
+    if max(sizes.values(), default=0) > MAX_ARTIFACT_BYTES or sum(sizes.values()) > MAX_RUN_ARTIFACT_BYTES:
+        raise over_limit(
+            f"Artifacts may take {MAX_ARTIFACT_BYTES // MIB} MiB each and "
+            f"{MAX_RUN_ARTIFACT_BYTES // MIB} MiB in all: leave smaller files"
+        )
+    leaking = {
+        name for name in sizes if secrets.found_in(name.encode()) or _holds_secret(folder / name, secrets)
+    }
+    skipped += [(name, "it holds a secret that the node knows") for name in leaking]
+    return sorted(sizes.keys() - leaking), sorted(skipped)
+
+
+def _holds_secret(path: Path, secrets: Secrets) -> bool:
+    overlap, before = 4 * max(map(len, secrets.values), default=1), b""
+    with path.open("rb") as file:
+        while data := file.read(CHUNK_BYTES):
+            if secrets.found_in(before + data):
+                return True
+            before = data[-overlap:]
+    return False

@@ -1,0 +1,229 @@
+"""Landing a task's commit on a branch: merge, check, and push what an approval covers."""
+
+import shlex
+from contextlib import AsyncExitStack
+from typing import NoReturn
+
+from taskyard.errors import quoted
+from taskyard.redaction import REDACTED
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_APPROVAL_NEEDED,
+    FAILURE_CODE_INVALID_TASK,
+    FAILURE_CODE_MERGE_CONFLICT,
+    FAILURE_CODE_REPOSITORY_ERROR,
+    FAILURE_CODE_VERIFY_FAILED,
+    Checkpoint,
+    Landing,
+    Result,
+)
+from taskyard_common.landing import changed_check_files, changed_checks_reason, gains, gains_in_full, listed
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.handlers.opening import source_of
+from taskyard_node.handlers.task import Work
+from taskyard_node.landing.branch import Branch
+from taskyard_node.landing.commits import read_commits
+from taskyard_node.landing.gains import Gains
+from taskyard_node.landing.merging import Merge, merge
+from taskyard_node.landing.signed_copies import on_landed_copies, signed
+from taskyard_node.verification.named import Check, resolve
+from taskyard_node.workdir import RepositoryWorkdir
+from taskyard_node.workdir.clones.remote import BranchCheckedOut
+from taskyard_node.workdir.failures import failing_as
+
+_LINES_IN_LOG = 60
+
+
+class Delivery(Work):
+    """A held delivery runs again only once it is approved, so its checkpoint says what was approved."""
+
+    _workdir: RepositoryWorkdir
+
+    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+        assignment, step = self._attempt.assignment, self._spec.step
+        asked = assignment.dependencies[0]
+        if asked.result.commit_sha != step.commit_sha:
+            raise AttemptFailed(
+                FAILURE_CODE_INVALID_TASK,
+                f"Task {asked.task_id[:8]} did not end on commit {step.commit_sha[:12]}: "
+                "merge the one in its result",
+            )
+        self._source, self._into = await source_of(self._attempt), quoted(step.into)
+        self._gains = Gains(self._workdir, self._attempt.artifacts, self._folder)
+        self._shown = Landing()
+        self._shown.CopyFrom(assignment.checkpoint.landing)
+        self._is_new_work = self._source.result.commit_sha not in (step.commit_sha, self._shown.work_sha)
+        if self._is_new_work or not self._shown.held:
+            del self._shown.check_files[:]
+        try:
+            with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot merge into {self._into}"):
+                await self._deliver()
+        except BranchCheckedOut as refusal:
+            message = f"{refusal}, so it was not moved. To merge there by hand, run: {self._by_hand()}"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message) from None
+
+    async def _deliver(self) -> None:
+        workdir, step, source = self._workdir, self._spec.step, self._source.result
+        # A new branch is measured from where the work began.
+        exists, tip = bool(workdir.start.target), workdir.start.target or workdir.began
+        start = await workdir.git.resolve(source.line.start_sha or source.base_sha) or source.commit_sha
+        work = await on_landed_copies(workdir, source.commit_sha, start, tip)
+        merged = await merge(workdir.git, tip, work, step.into, self._source.task_id)
+        if exists and merged.commit == tip:
+            await self._report_landed(merged)
+            return
+        if step.preview:
+            self._receipt.CopyFrom(source.receipt)
+            self._answer.output = await self._show(merged)
+            return
+        if exists:
+            await self._refuse_lost_commits(merged)
+        elif self._shown.existed:
+            message = f"Nothing landed, for {self._into} was deleted meanwhile: merge again to make it anew"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+        if merged.conflicts:
+            raise AttemptFailed(FAILURE_CODE_MERGE_CONFLICT, self._conflicts(merged) + self._ways_on())
+        branch, lease = Branch(workdir, step.into), tip if exists else ""
+        await branch.check_push(lease, merged.commit)
+        await self._hold_unless_covered(merged)
+        await self._announce(merged)
+        await self._verify(merged)
+        if not set(changed_check_files(self._receipt)) <= set(self._shown.check_files):
+            await self._hold(merged)
+        commit = await self._sign(merged, start)
+        await self._gains.upload_patch()
+        await self._attempt.services.clock.until_running()
+        await branch.push(lease, commit)
+        self._answer = self._gains.result
+        did = f"Moved {self._into} to" if exists else f"Created {self._into} at"
+        self._answer.output = f"{did} {commit}: it gained {gains(self._answer)}"
+
+    async def _sign(self, merged: Merge, start: str) -> str:
+        """Last, so that the node's key vouches only for what has passed and is approved."""
+        if not (signing := self._workdir.repository.config.sign):
+            return merged.commit
+        commit = await signed(self._workdir, signing, merged.commit, merged.work, start, merged.tip)
+        self._attempt.note(f"Signed {merged.commit[:12]} as {commit[:12]}, which has the same files")
+        self._receipt.commit_sha = commit
+        await self._gains.measure(merged.tip, commit)
+        return commit
+
+    async def _report_landed(self, merged: Merge) -> None:
+        git, before = self._workdir.git, self._shown.tip_sha
+        self._answer = Result(commit_sha=merged.work)
+        if await self._has(merged, before):  # An earlier run crashed between its push and its report.
+            merges = await read_commits(git, "--merges", merged.tip, f"^{before}")
+            pushed = next((each.sha for each in merges if each.parents == (before, merged.work)), merged.work)
+            if await git.is_ancestor(before, pushed):
+                await self._gains.measure(before, pushed)
+                await self._gains.upload_patch()
+                self._answer = self._gains.result
+        self._answer.output = f"{self._into} already has {merged.work}"
+        self._receipt.CopyFrom(self._source.result.receipt)
+
+    async def _has(self, merged: Merge, commit: str) -> bool:
+        git = self._workdir.git
+        return bool(await git.resolve(commit)) and await git.is_ancestor(commit, merged.tip)
+
+    async def _refuse_lost_commits(self, merged: Merge) -> None:
+        """Whoever took commits off the branch did not mean the work's history to bring them back."""
+        git, step = self._workdir.git, self._spec.step
+        had = list(self._shown.base_shas) if self._shown.work_sha == self._source.result.commit_sha else []
+        # With an approval, someone sees what comes back.
+        if not (had or self._spec.approval) and (earlier := await git.resolve(step.earlier_tip_sha)):
+            had = (await git.text("merge-base", "--all", earlier, merged.work, ok=(0, 1))).split()
+        for base in had:
+            if not await self._has(merged, base):
+                raise AttemptFailed(
+                    FAILURE_CODE_INVALID_TASK,
+                    f"Nothing landed, for {self._into} has lost the commit {base[:12]} and the work would "
+                    "bring it back. To land that too, merge again with --approval. To move the work alone, "
+                    f"run: taskyard rebase {self._source.task_id[:8]} --onto {shlex.quote(step.into)}",
+                )
+
+    async def _hold_unless_covered(self, merged: Merge) -> None:
+        """For what is known before any check has run."""
+        source, shown, why = self._source.result, self._shown, ""
+        # An approval that came before any preview covers the work as its own task showed it.
+        unseen = self._spec.approval and not shown.base_shas
+        if self._is_new_work and shown.held:
+            why = f"Task {self._source.task_id[:8]} has rebased the work since it was approved. "
+        elif unseen and not await self._has(merged, source.line.start_sha or source.base_sha):
+            why = "It brings commits that are not the task's own. "
+        if why or (changed_check_files(source.receipt) and not shown.check_files):
+            self._receipt.CopyFrom(source.receipt)
+            await self._hold(merged, why)
+
+    async def _hold(self, merged: Merge, why: str = "") -> NoReturn:
+        raise AttemptFailed(FAILURE_CODE_APPROVAL_NEEDED, why + await self._show(merged))
+
+    async def _show(self, merged: Merge) -> str:
+        """Put what would land in the result, and give the words for its approver."""
+        before = merged.tip if merged.commit else merged.bases[0]
+        await self._gains.measure(before, merged.commit or merged.work)
+        await self._gains.upload_patch()
+        await self._gains.upload_bundle()
+        result = self._answer = self._gains.result
+        named = {*self._shown.check_files, *changed_check_files(self._receipt)}
+        landing = Landing(
+            work_sha=self._source.result.commit_sha, base_shas=merged.bases, check_files=sorted(named)
+        )
+        landing.existed = bool(self._workdir.start.target)
+        self._attempt.report.checkpoint.landing.CopyFrom(landing)
+        lands = f"It lands {gains(result)} on the branch {self._into} of {quoted(self._spec.repo, 200)}"
+        if result.files_changed:
+            lands += f": {listed(result.files_changed)}"
+        conflicts = self._conflicts(merged) if merged.conflicts else ""
+        return ". ".join(filter(None, [lands, conflicts, changed_checks_reason(self._receipt)]))
+
+    async def _announce(self, merged: Merge) -> None:
+        shown = self._shown
+        shown.work_sha, shown.base_shas[:] = self._source.result.commit_sha, merged.bases
+        shown.tip_sha, shown.existed = merged.tip, bool(self._workdir.start.target)
+        self._attempt.save(Checkpoint(landing=shown))
+        await self._gains.measure(merged.tip, merged.commit)
+        lines = gains_in_full(self._gains.result)
+        if len(lines) > _LINES_IN_LOG:
+            lines[_LINES_IN_LOG:] = ["and more, which `taskyard diff` shows afterwards"]
+        self._attempt.notice("\n  ".join([f"{self._into} is to gain {gains(self._gains.result)}:", *lines]))
+
+    async def _verify(self, merged: Merge) -> None:
+        earlier, self._checks = self._source.result.receipt, self._all_checks()
+        passed = {ran.command for ran in earlier.checks if not ran.exit_code}
+        same = earlier.verdict and (earlier.commit_sha, earlier.start_sha) == (merged.commit, merged.tip)
+        if same and passed == {check.name for check in self._checks}:
+            self._receipt.CopyFrom(earlier)
+            if passed:
+                self._attempt.note("The checks had passed on this very commit, and were not run again")
+            return
+        try:
+            await self._check(merged.commit, rounds=1)
+        except AttemptFailed as failed:
+            if failed.failure.code == FAILURE_CODE_VERIFY_FAILED:
+                failed.failure.message = f"Nothing landed on {self._into}. {failed.failure.message}"
+            raise
+
+    def _all_checks(self) -> list[Check]:
+        """Those that came from taskyard.toml are only in the receipt, and the branch may have more by now."""
+        named, config = self._spec.verify, self._attempt.services.config
+        ran = [each.command for each in self._source.result.receipt.checks if REDACTED not in each.command]
+        own_were_named = ran and set(ran) <= set(named)
+        defaults = {} if own_were_named else {check.name: check for check in self._place.default_checks()}
+        names = dict.fromkeys([*ran, *defaults, *named])
+        return [defaults.get(name) or resolve(name, config) for name in names]
+
+    def _conflicts(self, merged: Merge) -> str:
+        return f"The commit conflicts with {self._into} in {listed(merged.conflicts)}"
+
+    def _ways_on(self) -> str:
+        if self._spec.step.resolve:
+            return ""
+        return f". Merge with --resolve to have its agent mend that, or run: {self._by_hand()}"
+
+    def _by_hand(self) -> str:
+        name = self._source.task_id[:8]
+        return f"taskyard fetch {name} && git merge taskyard/{name}"
+
+    async def wrap_up(self) -> None:
+        result = self._attempt.report.result
+        self._describe(result)
+        await self._store_output(result)

@@ -1,0 +1,110 @@
+"""How the work of a pipeline's planner, reviewer and merger differs from any other task's."""
+
+import json
+import re
+from contextlib import AsyncExitStack
+
+from taskyard._support.limits import KIB
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_INVALID_OUTPUT,
+    FAILURE_CODE_MERGE_CONFLICT,
+    STAGE_DELIVER,
+    STAGE_MERGE,
+    STAGE_PLAN,
+    STAGE_REVIEW,
+    Result,
+    TaskSpec,
+)
+from taskyard_common.landing import is_rebase
+from taskyard_common.pipelines import ENV_EXECUTOR
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.handlers.environment_check import EnvironmentCheck
+from taskyard_node.handlers.land import Delivery
+from taskyard_node.handlers.rebase import Rebase
+from taskyard_node.handlers.task import Work
+from taskyard_node.landing.branch import check_destination
+from taskyard_node.task_io import prompts
+from taskyard_node.task_io.results import set_data, storable
+from taskyard_node.workdir.repository import RepositoryWorkdir
+
+_DIFF_BYTES = 96 * KIB
+_FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
+
+
+class Plan(Work):
+    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+        if self._spec.step.into and isinstance(self._workdir, RepositoryWorkdir):
+            await check_destination(self._workdir, self._spec)
+        await super().do(digest, cleanup)
+
+
+class Review(Work):
+    async def _first_prompt(self, digest: str) -> str:
+        workdir, base = self._workdir, self._spec.step.base_sha
+        if base and isinstance(workdir, RepositoryWorkdir):
+            patch, whole = await workdir.patch_since(base, _DIFF_BYTES)
+            digest += prompts.change(patch, "" if whole else base)
+            if not whole:
+                self._attempt.note(f"The reviewer was shown the first {_DIFF_BYTES // KIB} KiB of the diff")
+        return await super()._first_prompt(digest)
+
+    async def _judge(self, rounds: int) -> None:
+        """JSON amid prose may be a quotation, or a verdict that the prose goes on to withdraw."""
+        if not self._answer.HasField("data"):
+            text = self._answer.output.strip().removeprefix("\ufeff")
+            text = (fenced[1] if (fenced := _FENCED.fullmatch(text)) else text).strip()
+            try:
+                json.loads(text)
+            except (ValueError, RecursionError):
+                message = "The verdict is not one JSON object with nothing around it"
+                raise AttemptFailed(FAILURE_CODE_INVALID_OUTPUT, message) from None
+        await super()._judge(rounds)
+
+
+class Merge(Work):
+    """The workdir opens with the commits merged, so the executor is needed only if that went wrong."""
+
+    _asked = False
+    _conflicts: list[str]
+
+    async def _first_prompt(self, digest: str) -> str:
+        self._asked, self._conflicts = True, [storable(path) for path in self._workdir.conflicts[:50]]
+        if self._spec.step.round > 1:  # Its reviewer wants changes.
+            return await super()._first_prompt(digest)
+        try:
+            await self._judge(rounds=1)
+        except AttemptFailed as failed:
+            if not (request := self._request_for_repair(failed)):
+                raise
+            prompt = await super()._first_prompt(digest)
+            told = failed.failure.code == FAILURE_CODE_MERGE_CONFLICT
+            return prompt if told else prompts.joined(prompt, request)
+        # A checkpoint holds what the executor did in an earlier attempt.
+        self._asked = bool(self._attempt.assignment.checkpoint.commit_sha)
+        how = "were merged and mended" if self._asked else "merged cleanly"
+        self._answer = Result(output=f"The subtasks' commits {how}.")
+        return ""
+
+    async def wrap_up(self) -> None:
+        """If the executor had a hand in it, tell the scheduler what git alone made, for the reviewer."""
+        await super().wrap_up()
+        result = self._attempt.report.result
+        result.ClearField("data")
+        if self._asked and isinstance(workdir := self._workdir, RepositoryWorkdir):
+            # A commit with conflict markers is not in the outcome's history.
+            merged = "" if workdir.start.conflicted_parents else workdir.start.base
+            set_data(result, {"merged_sha": merged, "conflicts": self._conflicts})
+
+    async def _save(self, ending: str, published: Result | None = None) -> None:
+        """The result is measured from the pipeline's start, and a checkpoint must be from this task's."""
+        await super()._save(ending)
+
+
+def work_for(spec: TaskSpec) -> type[Work]:
+    if spec.executor == ENV_EXECUTOR:
+        return EnvironmentCheck
+    if is_rebase(spec):
+        return Rebase
+    if spec.step.stage == STAGE_MERGE and spec.repo:
+        return Merge
+    return {STAGE_PLAN: Plan, STAGE_REVIEW: Review, STAGE_DELIVER: Delivery}.get(spec.step.stage, Work)

@@ -1,0 +1,251 @@
+"""What happens in a workdir: turns, checks, checkpoints, and collecting the outcome."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from taskyard._support.concurrency import until_first_ends
+from taskyard._support.limits import DEFAULT_VERIFY_ROUNDS
+from taskyard.errors import TaskyardError
+from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LogEntry
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_INVALID_OUTPUT,
+    FAILURE_CODE_MERGE_CONFLICT,
+    FAILURE_CODE_TIMEOUT,
+    STAGE_PLAN,
+    STAGE_REVIEW,
+    Checkpoint,
+    Receipt,
+    Result,
+)
+from taskyard_node.contract import AttemptFailed
+from taskyard_node.handlers.artifact_folder import upload_folder
+from taskyard_node.handlers.conversations import Conversations
+from taskyard_node.handlers.runtime import Workplace
+from taskyard_node.task_io import prompts
+from taskyard_node.task_io.inputs import plain_input
+from taskyard_node.task_io.results import redacted
+from taskyard_node.verification import output_schema
+from taskyard_node.verification.named import Check
+from taskyard_node.workdir import Workdir
+
+if TYPE_CHECKING:
+    from taskyard_node.attempts.process import ProcessAttempt
+
+Value = TypeVar("Value")
+
+_DESCRIPTION_LENGTH = 8000
+
+
+class Work:
+    def __init__(
+        self,
+        attempt: "ProcessAttempt",
+        workdir: Workdir,
+        place: Workplace,
+        folder: Path,
+        checks: Sequence[Check],
+    ) -> None:
+        self._attempt, self._workdir, self._place, self._folder = attempt, workdir, place, folder
+        self._spec, self._secrets = attempt.assignment.spec, attempt.secrets
+        self._only_reads = self._spec.step.stage in (STAGE_PLAN, STAGE_REVIEW)
+        self._checks = checks or ([] if self._only_reads else place.default_checks())
+        self._is_agent = bool(attempt.executor.amend)
+        self._conversations = Conversations(
+            attempt, attempt.executor, attempt.artifacts, self._secrets, folder
+        )
+        self._answer = Result()
+        self._receipt = Receipt()
+        self._amendments_held = 0
+        self._began = False
+        # From a commit until the next turn.
+        self._committed = False
+        self._saving = asyncio.Lock()
+        self._publishing: asyncio.Task[Result] | None = None
+
+    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+        cleanup.push_async_callback(self._stop_publishing)
+        about_environment = await self._place.open(cleanup)
+        if cause := await self._conversations.restore():
+            self._attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
+        self._began = True
+        if (prompt := await self._first_prompt(digest)) and self._is_agent:
+            prompt = prompts.joined(prompt, about_environment)
+        await until_first_ends(self._take_turns(prompt), self._save_periodically())
+
+    async def _first_prompt(self, digest: str) -> str:
+        attempt, assignment = self._attempt, self._attempt.assignment
+        # A command that serves in a pipeline is written to, as an agent is.
+        if not self._is_agent and not self._spec.HasField("step"):
+            return plain_input(assignment)
+        if attempt.conversation.id:
+            prompt = prompts.resuming(assignment)
+        else:
+            prompt = prompts.opening(assignment, digest, self._folder / "input/dependencies.json")
+        return prompts.joined(prompt, prompts.conflicts(self._workdir.conflicts))
+
+    async def _take_turns(self, prompt: str) -> None:
+        allowed = (self._spec.verify_rounds or DEFAULT_VERIFY_ROUNDS) if self._is_agent else 1
+        rounds = 0
+        while prompt:
+            await self._turn(prompt)
+            if prompt := self._new_instructions():
+                continue
+            rounds += 1
+            try:
+                await self._judge(rounds)
+            except AttemptFailed as failed:
+                if rounds >= allowed or not (prompt := self._request_for_repair(failed)):
+                    raise
+            prompt = prompts.joined(prompt, self._new_instructions())
+
+    async def _turn(self, prompt: str) -> None:
+        attempt = self._attempt
+        news = await self._place.before_turn()
+        self._committed, self._receipt = False, Receipt()
+        await attempt.services.clock.until_running()
+        if self._is_agent:
+            prompt = prompts.joined(prompt, news)
+            await attempt.log(LogEntry(kind=LOG_KIND_PROMPT, text=prompt))
+        try:
+            self._answer = await attempt.executor.turn(attempt, prompt)
+        except AttemptFailed as failed:
+            self._answer = failed.result or self._answer
+            raise
+        self._amendments_held = attempt.amendments_given
+        await attempt.end_output()
+        attempt.run_log.end_streams()
+
+    def _new_instructions(self) -> str:
+        waiting = self._attempt.amendments
+        return (
+            prompts.amended([waiting.get_nowait() for _ in range(waiting.qsize())]) if self._is_agent else ""
+        )
+
+    async def _judge(self, rounds: int) -> None:
+        if self._spec.output_schema:
+            await output_schema.fill_data(self._spec.output_schema, self._answer, self._secrets)
+        answer = self._answer.output if self._is_agent and not self._spec.output_schema else ""
+        # Cut after a margin, so that no half of a secret is left.
+        texts = (
+            self._secrets.redactor.text(text[: 4 * _DESCRIPTION_LENGTH])
+            for text in (self._spec.prompt, answer)
+        )
+        async with self._saving:
+            commit = await _to_the_end(self._workdir.commit(*(text[:_DESCRIPTION_LENGTH] for text in texts)))
+            self._committed = True
+        if not self._is_agent and type(self) is Work:  # A command gets one turn, so its commit is final.
+            self._publishing = asyncio.create_task(self._workdir.publish())
+        await self._check(commit, rounds, protect=not self._only_reads)
+
+    async def _check(self, commit: str, rounds: int, *, protect: bool = False) -> None:
+        self._receipt = Receipt(commit_sha=commit, rounds=rounds)
+        await self._place.check(commit, self._checks, self._receipt, protect=protect)
+
+    def _request_for_repair(self, failed: AttemptFailed) -> str:
+        if failed.repair:
+            return failed.repair
+        if failed.failure.code == FAILURE_CODE_INVALID_OUTPUT:
+            return prompts.wrong_answer(failed.failure.message)
+        if failed.failure.code == FAILURE_CODE_MERGE_CONFLICT:
+            return prompts.conflicts(self._workdir.conflicts)
+        return ""
+
+    async def _save_periodically(self) -> None:
+        services = self._attempt.services
+        while True:
+            await services.clock.sleep(services.config.checkpoint_seconds)
+            async with self._saving:
+                if not self._committed:
+                    await self._save("it was cut short.")
+
+    async def _save(self, ending: str, published: Result | None = None) -> None:
+        """A checkpoint is a convenience, so failing to make one fails nothing."""
+        attempt = self._attempt
+        if not attempt.resumes and published is None:
+            return
+        try:
+            if published is None:
+                checkpoint = await self._workdir.snapshot()
+            else:
+                checkpoint = Checkpoint(
+                    commit_sha=published.commit_sha,
+                    base_sha=published.base_sha,
+                    bundle_artifact_id=published.bundle_artifact_id,
+                    start_sha=published.line.start_sha,
+                )
+        except (AttemptFailed, TaskyardError, OSError) as error:
+            attempt.note(f"No checkpoint was saved: {error}")
+            return
+        if cause := await self._conversations.save(checkpoint):
+            attempt.note(f"The checkpoint lacks the conversation: {cause}")
+        earlier = attempt.assignment.checkpoint.bundle_artifact_id or attempt.report.HasField("checkpoint")
+        if checkpoint.ByteSize() or earlier:
+            redact = self._secrets.exact.text
+            checkpoint.executor = attempt.assignment.executor
+            checkpoint.amendments_seen = self._amendments_held
+            if self._place.history.ByteSize():
+                checkpoint.check_history.CopyFrom(self._place.history)
+            checkpoint.note = prompts.handoff(attempt.assignment, ending, attempt.last_words, redact)
+            attempt.save(checkpoint)
+
+    async def wrap_up(self) -> None:
+        """Fill in the report, however the work ended."""
+        attempt, report = self._attempt, self._attempt.report
+        attempt.learn_secrets()
+        await self._place.stop()
+        self._describe(report.result)
+        if not self._began:
+            return
+        published = None
+        try:
+            # A change that failed its checks is published too, so that a person can look at it.
+            if self._committed and not attempt.stopped:
+                published = await (self._publishing or self._workdir.publish())
+                report.result.MergeFrom(published)
+            await self._store_output(report.result)
+            if not attempt.stopped or report.failure.code == FAILURE_CODE_TIMEOUT:
+                folder = self._folder / "artifacts"
+                await self._place.collect_artifacts()
+                await upload_folder(folder, self._folder, attempt.artifacts, self._secrets, attempt.note)
+        except Exception as error:
+            attempt.fail(error)
+        failed = report.HasField("failure")
+        if failed or self._is_agent or self._spec.repo:
+            ending = f"it did not finish. {report.failure.message}" if failed else "it finished."
+            await self._save(ending, published if published and published.commit_sha else None)
+
+    async def _stop_publishing(self) -> None:
+        if self._publishing:
+            self._publishing.cancel()
+            await asyncio.gather(self._publishing, return_exceptions=True)
+
+    def _describe(self, result: Result) -> None:
+        for note in self._workdir.notes:
+            self._attempt.note(note)
+        output, self._answer.output = self._answer.output, ""
+        result.MergeFrom(self._answer)
+        self._answer.output = output
+        if self._attempt.starts_processes or self._checks:
+            result.evidence.isolation = self._attempt.services.isolation.mode
+        if self._receipt.checks or self._receipt.verdict:
+            result.receipt.CopyFrom(self._receipt)
+
+    async def _store_output(self, result: Result) -> None:
+        attempt = self._attempt
+        await attempt.end_output()
+        if not attempt.output:
+            await attempt.output.write(await redacted(self._secrets.exact, self._answer.output))
+        await attempt.output.store(result, attempt.artifacts)
+
+
+async def _to_the_end(step: Coroutine[Any, Any, Value]) -> Value:
+    """Let git finish even if the attempt is stopped meanwhile, for a checkpoint is made of what it leaves."""
+    task = asyncio.create_task(step)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise

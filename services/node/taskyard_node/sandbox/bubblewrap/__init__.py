@@ -1,0 +1,1 @@
+"""The default isolation mode: Linux namespaces, made by bubblewrap."""

@@ -1,0 +1,1 @@
+"""A sandbox's outbound traffic, which all goes through the node's proxy."""

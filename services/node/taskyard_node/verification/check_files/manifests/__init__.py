@@ -1,0 +1,1 @@
+"""Restores the parts of manifests and build files that decide how checks run."""

@@ -1,0 +1,1 @@
+"""Checkouts of a commit, and the pool that reuses them."""

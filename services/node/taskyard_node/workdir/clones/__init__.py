@@ -1,0 +1,1 @@
+"""The node's bare clones, and the remotes that they fetch from and push to."""
