@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS := sdk/taskyard/v1 services/common/taskyard_common/internal/v1
 
-.PHONY: demo demo-recovery test lint format proto lock bench chaos test-k8s test-llama
+.PHONY: demo demo-recovery test lint format proto docs lock bench chaos test-k8s test-llama
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py $(AGENT)
@@ -34,6 +34,9 @@ format: .venv/installed-dev
 
 proto: .venv/installed-dev
 	@protos/generate .
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 # Needs uv.
 lock:

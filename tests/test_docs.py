@@ -1,6 +1,7 @@
-"""The docs' relative links lead somewhere."""
+"""The docs' links lead somewhere, the index reaches every page, and the generated pages are current."""
 
 import re
+import runpy
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -32,7 +33,7 @@ def leads_somewhere(page, link):
 
 
 def test_relative_links_lead_somewhere():
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
     relative = [(page, link) for page in pages for link in links(page) if not link.scheme]
     assert relative
     broken = [
@@ -41,3 +42,14 @@ def test_relative_links_lead_somewhere():
         if not leads_somewhere(page, link)
     ]
     assert not broken, "\n".join(broken)
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {(index.parent / link.path).resolve() for link in links(index)}
+    assert set(index.parent.rglob("*.md")) - listed == {index}
+
+
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text, f"{path.name} is stale: run make docs"

@@ -38,7 +38,7 @@ def main():
     cache = options.cache.resolve()
     os.environ["PATH"] = os.pathsep.join([str(cache / "env/bin"), os.environ["PATH"], "/usr/sbin"])
     if missing := [name for name in (["kubectl"] if options.context else PROGRAMS) if not shutil.which(name)]:
-        raise SystemExit(f"Install {', '.join(missing)}: see Testing in docs/how-to/kubernetes.md")
+        raise SystemExit(f"Install {', '.join(missing)}: see docs/how-to/development.md")
     if options.context:
         return _on_given_cluster(options)
     return _in_the_box(options, cache) if box.is_inside() else _make_the_box(options, cache)
