@@ -2,17 +2,24 @@
 
 from pathlib import Path
 
+from taskyard_cli.reference import markdown
 from taskyard_common.settings import Settings, usage_of
 
 REFERENCE = Path(__file__).with_name("reference")
 NOTICE = "<!-- Written by `make docs`. Edit the code, not this page. -->\n\n"
 
+COMMANDS_INTRODUCTION = """# Commands
+
+This is the text of `--help`. [The command line](cli.md) has what all commands share.
+
+"""
 SETTINGS_INTRODUCTION = """# Settings
 
 A setting named `tls_ca` comes from a command's flag, or else `$TASKYARD_TLS_CA`, or else the key `tls_ca` in
 `config.toml`, or else the file `secrets/tls_ca`. The two files are in the [home](cli.md#the-home).
-In a variable, a list has commas. A relative path starts from the working directory. An unknown key, or a
-value that is not understood, stops a service. What a node can run is in [its own file](nodes.md).
+In a variable, a list has commas. A switch is `true`, `yes`, `on` or `1`, or their opposites. A relative path
+starts from the working directory. An unknown key, or a value that is not understood, stops a service.
+What a node can run is in [its own file](nodes.md).
 """
 
 
@@ -52,7 +59,7 @@ def _shown(default: object) -> str:
 
 
 def pages() -> dict[Path, str]:
-    texts = {"settings.md": settings_page()}
+    texts = {"commands.md": COMMANDS_INTRODUCTION + markdown(), "settings.md": settings_page()}
     return {REFERENCE / name: NOTICE + text for name, text in texts.items()}
 
 
