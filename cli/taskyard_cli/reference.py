@@ -8,9 +8,9 @@ import click
 
 from taskyard_cli.local.setup import with_init_flags
 from taskyard_cli.parsing.filter_flags import with_filter_flags
-from taskyard_cli.parsing.flags import Bounded, Decorator
+from taskyard_cli.parsing.flags import SHARED_FLAGS, Bounded, Decorator
 from taskyard_cli.parsing.task_flags import with_task_flags
-from taskyard_cli.root import SHARED_FLAGS, sections, taskyard
+from taskyard_cli.root import sections, taskyard
 
 # Flags that several commands take are listed once, under these headings.
 _FLAG_GROUPS = {"Task flags": with_task_flags, "Filters": with_filter_flags, "Setup flags": with_init_flags}

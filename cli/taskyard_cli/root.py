@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from taskyard_cli import completion
-from taskyard_cli.parsing.flags import NON_EMPTY
-from taskyard_cli.shared_flags import shared
+from taskyard_cli.parsing.flags import Group, add_shared_flags
 
 _COMMANDS = Path(__file__).with_name("commands")
 
@@ -24,35 +23,7 @@ _SECTIONS = {
 }
 
 
-def _remember(_: click.Context, flag: click.Parameter, value: object) -> None:
-    """A shared flag may come before or after a command's name, so an absent one changes nothing."""
-    if value:
-        setattr(shared, flag.opts[0].removeprefix("--"), value)
-
-
-SHARED_FLAGS = [
-    click.Option(["--json"], is_flag=True, help="Print JSON.", expose_value=False, callback=_remember),
-    click.Option(
-        ["--project"],
-        metavar="NAME",
-        type=NON_EMPTY,
-        help="The project; $TASKYARD_PROJECT, or the token's own, if absent.",
-        expose_value=False,
-        callback=_remember,
-    ),
-]
-
-
-def add_shared_flags(command: click.Command) -> click.Command:
-    """Also to its subcommands. A command's own flag of the same name wins."""
-    declared = {name for param in command.params for name in param.opts}
-    command.params += [flag for flag in SHARED_FLAGS if flag.opts[0] not in declared]
-    for subcommand in command.commands.values() if isinstance(command, click.Group) else ():
-        add_shared_flags(subcommand)
-    return command
-
-
-class _Root(click.Group):
+class _Root(Group):
     """Imports only the module of the command that is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -64,14 +35,6 @@ class _Root(click.Group):
         members = vars(importlib.import_module(f"taskyard_cli.commands.{cmd_name}")).values()
         (command,) = (each for each in members if isinstance(each, click.Command) and each.name == cmd_name)
         return add_shared_flags(command)
-
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        try:
-            return super().resolve_command(ctx, args)
-        except click.NoSuchCommand as error:  # Click suggests only commands that are already loaded.
-            raise click.NoSuchCommand(
-                error.command_name, possibilities=self.list_commands(ctx), ctx=ctx
-            ) from None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -106,7 +69,7 @@ def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> N
         context.exit()
 
 
-@click.group(cls=_Root, no_args_is_help=False, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "--version",
     is_flag=True,

@@ -10,7 +10,7 @@ import pytest
 
 from taskyard import Artifact, Task, TaskSpec, TaskyardError
 from taskyard_cli.output import views
-from taskyard_cli.tasks.downloads import place_for
+from taskyard_cli.tasks.downloads import safe_path
 from tests.cli.shell import Shell, only_line
 from tests.support.repos import make_repo, write_files
 
@@ -41,7 +41,7 @@ def test_run_changes_a_repository_and_keeps_results_apart_from_progress(member, 
 def test_an_artifact_is_never_saved_outside_its_folder(tmp_path, name):
     (tmp_path / "link").symlink_to(tmp_path.parent)
     with pytest.raises(TaskyardError, match=r"not a safe name|is a link"):
-        place_for(Artifact(name=name), tmp_path, force=True)
+        safe_path(Artifact(name=name), tmp_path, force=True)
 
 
 def test_every_task_flag_reaches_the_spec(shell):

@@ -14,7 +14,7 @@ async def node_id(client: AsyncClient, name: str) -> str:
     return matches[0] if len(matches) == 1 else name
 
 
-async def on_offer(client: AsyncClient) -> str:
+async def describe_executors(client: AsyncClient) -> str:
     """The end of a message that asks for an executor."""
     names = online_executors([node async for node in client.nodes()])
     return f"the online nodes offer {', '.join(names)}" if names else "no online node offers one yet"

@@ -18,7 +18,7 @@ _GRACE_SECONDS = 1.5
 _LONGEST_START_SECONDS = 60
 
 
-class Presence:
+class StartupLock:
     def __init__(self, home: Home) -> None:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._file = os.open(home.path / "up.lock", os.O_RDWR | os.O_CREAT, 0o600)

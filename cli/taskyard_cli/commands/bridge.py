@@ -1,163 +1,117 @@
-"""Take work from a task board, OpenPR or GitHub."""
+"""Take work from a task board, OpenPR, GitHub or another tracker.
 
-from collections.abc import Callable, Sequence
+The task flags apply to each task, and the tracker gives only its prompt. Installed packages can add trackers.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from taskyard import AsyncClient
-from taskyard._support.times import seconds
-from taskyard.home import DEFAULT_ADDRESS, Home
+import click
+
+from taskyard.errors import TaskyardError, invalid
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.client.connection import connect
 from taskyard_cli.parsing import values
-from taskyard_cli.parsing.flags import PATH, Bounded, Group, WrongUsage, argument, option, parsed, switch
+from taskyard_cli.parsing.flags import PATH, SHARED_FLAGS, Bounded, Group, WrongUsage, option, parsed
 from taskyard_cli.parsing.task_flags import with_task_flags
+from taskyard_integrations.bridge.plugins import load_plugin, tracker_names
+from taskyard_integrations.contract import BridgeContext, Flag, TrackerPlugin
 
-if TYPE_CHECKING:
-    from taskyard_integrations.contract import Tracker
-
-group = Group(
-    "bridge", help=f"{__doc__} The task flags apply to each task, and the tracker gives only its prompt."
-)
-
-max_open_option = option(
-    "--max-open",
-    "N",
-    "The most tasks to have unfinished at once; 100 if absent.",
-    type=Bounded(1),
-    default=100,
-)
-poll_option = option(
-    "--poll", "DURATION", "The time between looks at the tracker; 30s if absent.", default="30s"
-)
-request_timeout_option = option(
-    "--request-timeout", "DURATION", "For each request to the tracker; 30s if absent.", default="30s"
-)
-
-_COLUMNS = ("todo", "backlog")
+# Keeps the names of a plug-in's values apart from those of the task flags.
+_PREFIX = "tracker_"
 
 
-@group.command(help="Run the cards of a dsh-task-board.")
-@option("--url", "URL", "DSH's address; http://127.0.0.1:3080 if absent.", default="http://127.0.0.1:3080")
-@option("--column", "NAME", "Take only todo, or only backlog.", multiple=True)
-@max_open_option
-@poll_option
-@request_timeout_option
-@with_task_flags
-def board(
-    spec: TaskSpec, url: str, column: Sequence[str], max_open: int, poll: str, request_timeout: str
-) -> int:
-    from taskyard_integrations.board.tracker import Board
+class _Trackers(Group):
+    """Loads only the plug-in that is run."""
 
-    columns = values.split_commas(column) or _COLUMNS
-    if not set(columns) <= set(_COLUMNS):
-        raise WrongUsage("--column: choose todo or backlog")
-    times = _seconds("--poll", poll), _seconds("--request-timeout", request_timeout)
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return tracker_names()
 
-    def tracker(client: AsyncClient) -> Board:
-        return Board(url, f"{Home().get('address', DEFAULT_ADDRESS)}/{client.project}", columns, *times)
-
-    return _serve(tracker, spec, max_open)
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in tracker_names():
+            return None
+        try:
+            return _command(cmd_name, load_plugin(cmd_name))
+        except TaskyardError as error:
+            return _broken_command(cmd_name, error)
 
 
-@group.command(help="Run the AI tasks of an OpenPR bot.")
-@option("--url", "URL", "The address of OpenPR's API.", required=True)
-@option("--openpr-project", "ID", "The project's id in OpenPR.", required=True)
-@option("--bot", "ID", "The bot's user id.", required=True)
-@option("--listen", "HOST:PORT", "For dispatches; 127.0.0.1:7430 if absent.", default="127.0.0.1:7430")
-@option("--token-file", "FILE", "The bot's token; $OPENPR_TOKEN if absent.", type=PATH)
-@option("--secret-file", "FILE", "The webhook's secret; $OPENPR_WEBHOOK_SECRET if absent.", type=PATH)
-@max_open_option
-@poll_option
-@request_timeout_option
-@with_task_flags
-def openpr(
-    spec: TaskSpec,
-    url: str,
-    openpr_project: str,
-    bot: str,
-    listen: str,
-    token_file: Path | None,
-    secret_file: Path | None,
-    max_open: int,
-    poll: str,
-    request_timeout: str,
-) -> int:
-    from taskyard_integrations.bridge.http import Secret
-    from taskyard_integrations.openpr.tracker import OpenPr, Settings
+group = _Trackers("bridge", help=__doc__)
 
-    settings = Settings(
-        url=url,
-        project=openpr_project,
-        bot=bot,
-        token=Secret("OPENPR_TOKEN", "--token-file", token_file),
-        secret=Secret("OPENPR_WEBHOOK_SECRET", "--secret-file", secret_file),
-        listen=listen,
-        poll=_seconds("--poll", poll),
-        timeout=_seconds("--request-timeout", request_timeout),
+
+def _command(name: str, plugin: TrackerPlugin) -> click.Command:
+    @click.command(name, help=plugin.summary, params=list(map(_parameter, plugin.flags)))
+    @option(
+        "--max-open",
+        "N",
+        "The most tasks to have unfinished at once; 100 if absent.",
+        type=Bounded(1),
+        default=100,
     )
-    return _serve(lambda client: OpenPr(client, settings), spec, max_open)
+    @option("--poll", "DURATION", "The time between looks at the tracker; 30s if absent.", default="30s")
+    @option("--request-timeout", "DURATION", "For each request to the tracker; 30s if absent.", default="30s")
+    @with_task_flags
+    def command(spec: TaskSpec, max_open: int, poll: str, request_timeout: str, **typed: Any) -> int:
+        from taskyard_integrations.bridge.service import serve
+
+        own = {flag.keyword: _value(flag, typed[_PREFIX + flag.keyword]) for flag in plugin.flags}
+        interval, timeout = _duration("--poll", poll), _duration("--request-timeout", request_timeout)
+        if not spec.executor:
+            raise WrongUsage("Choose an executor with --executor: `taskyard nodes` lists them")
+        if spec.idempotency_key:
+            raise WrongUsage("A bridge gives each task a key of its own: leave --key out")
+        context = BridgeContext(connect(), spec, interval.total_seconds(), timeout.total_seconds())
+        return 1 if serve(context.client, lambda: plugin.create(context, **own), spec, max_open) else 0
+
+    command.params += SHARED_FLAGS
+    spellings = Counter(["--help", *(each for param in command.params for each in param.opts)])
+    if taken := [each for each, uses in spellings.items() if uses > 1]:
+        raise invalid(f"The tracker {name} declares {taken[0]}, which is taken: its package must rename it")
+    return command
 
 
-@group.command(help="Turn labelled GitHub issues into pull requests.")
-@argument("repository", "OWNER/NAME", "The repository on GitHub.")
-@option("--url", "URL", "A GitHub Enterprise Server.", default="https://github.com")
-@option("--token-file", "FILE", "The token; $GITHUB_TOKEN if absent.", type=PATH)
-@option("--issue-label", "NAME", "It asks for a task; taskyard if absent.", default="taskyard")
-@option(
-    "--pipeline-label", "NAME", "It asks for a pipeline; the issue label and :pipeline if absent.", default=""
-)
-@option("--push-url", "URL", "Where to push, if not the repository's HTTPS URL.", default="")
-@switch("--allow-workflows", "Also push commits that change .github/workflows.")
-@option("--write-pause", "DURATION", "The time between writes; 1s if absent.", default="1s")
-@max_open_option
-@poll_option
-@request_timeout_option
-@with_task_flags
-def github(
-    spec: TaskSpec,
-    repository: str,
-    url: str,
-    token_file: Path | None,
-    issue_label: str,
-    pipeline_label: str,
-    push_url: str,
-    allow_workflows: bool,
-    write_pause: str,
-    max_open: int,
-    poll: str,
-    request_timeout: str,
-) -> int:
-    from taskyard_integrations.bridge.http import Secret
-    from taskyard_integrations.github.tracker import GitHub, Settings
+def _broken_command(name: str, error: TaskyardError) -> click.Command:
+    """Stands in for a plug-in that cannot be used, so that help still lists the others."""
 
-    settings = Settings(
-        url=url,
-        repository=repository,
-        token=Secret("GITHUB_TOKEN", "--token-file", token_file),
-        label=issue_label,
-        pipeline_label=pipeline_label or f"{issue_label}:pipeline",
-        push_url=push_url,
-        allow_workflows=allow_workflows,
-        poll=_seconds("--poll", poll),
-        timeout=_seconds("--request-timeout", request_timeout),
-        write_pause=_seconds("--write-pause", write_pause),
+    @click.command(
+        name,
+        help=error.message,
+        short_help="Cannot be used: run it to see why.",
+        context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
     )
-    return _serve(lambda client: GitHub(client, settings, spec), spec, max_open)
+    def command() -> None:
+        raise error
+
+    return command
 
 
-def _seconds(flag: str, text: str) -> float:
-    if (length := seconds(parsed(flag, values.parse_duration, text))) <= 0:
+def _parameter(flag: Flag) -> click.Parameter:
+    name = _PREFIX + flag.keyword
+    if flag.type is bool:
+        return click.Option([flag.name, name], help=flag.help, is_flag=True)
+    kind = {int: int, Path: PATH}.get(flag.type, str)
+    attributes: dict[str, Any] = {"metavar": flag.metavar, "help": flag.help, "type": kind}
+    if not flag.name.startswith("--"):
+        return click.Argument([name], nargs=-1 if flag.type is list else 1, required=True, **attributes)
+    return click.Option([flag.name, name], multiple=flag.type is list, required=flag.required, **attributes)
+
+
+def _value(flag: Flag, typed: Any) -> Any:
+    if flag.type is timedelta and typed is not None:
+        return _duration(flag.name, typed)
+    if typed in (None, ()):
+        return flag.default
+    items: Sequence[Any] = values.split_commas(typed) if flag.type is list else [typed]
+    if flag.choices and not set(items) <= set(flag.choices):
+        raise WrongUsage(f"{flag.name}: choose {' or '.join(flag.choices)}")
+    return items if flag.type is list else typed
+
+
+def _duration(flag: str, text: str) -> timedelta:
+    length: timedelta = parsed(flag, values.parse_duration, text).ToTimedelta()
+    if length <= timedelta(0):
         raise WrongUsage(f"{flag}: give a time above zero")
     return length
-
-
-def _serve(tracker: Callable[[AsyncClient], "Tracker[Any]"], spec: TaskSpec, max_open: int) -> int:
-    from taskyard_integrations.bridge.service import serve
-
-    if not spec.executor:
-        raise WrongUsage("Choose an executor with --executor: `taskyard nodes` lists them")
-    if spec.idempotency_key:
-        raise WrongUsage("A bridge gives each task a key of its own: leave --key out")
-    client = connect()
-    return 1 if serve(client, lambda: tracker(client), spec, max_open) else 0

@@ -6,15 +6,15 @@ secrets.
 
 import click
 
-from taskyard_cli.local.setup import Choices, set_up, with_init_flags
+from taskyard_cli.local.setup import InitOptions, set_up, with_init_flags
 from taskyard_cli.output.printing import note, print_json, say
 from taskyard_cli.shared_flags import shared
 
 
 @click.command(help=__doc__)
 @with_init_flags
-def init(choices: Choices) -> None:
-    home = set_up(choices)
+def init(options: InitOptions) -> None:
+    home = set_up(options)
     if shared.json:
         print_json({"home": str(home.path), "address": home.config["address"]})
     else:

@@ -11,7 +11,7 @@ import click
 from taskyard.errors import not_now
 from taskyard.home import Home
 from taskyard_cli.local.database import report
-from taskyard_cli.local.setup import LISTENERS, Choices, set_up
+from taskyard_cli.local.setup import LISTENERS, InitOptions, set_up
 from taskyard_cli.output.printing import warn
 from taskyard_cli.parsing.flags import WrongUsage, argument
 
@@ -27,7 +27,7 @@ def move(url: str) -> None:
     if (path := sqlite_path(database_of(Home()))) is None:
         raise not_now("The database is on PostgreSQL already: use `taskyard backup` and `taskyard restore`")
     asyncio.run(copying.move(path, url))
-    set_up(Choices(dict.fromkeys(LISTENERS), url))
+    set_up(InitOptions(dict.fromkeys(LISTENERS), url))
     report(f"Moved to PostgreSQL. {path} is no longer used, and can be deleted", path)
     if os.environ.get("TASKYARD_DATABASE"):
         warn("TASKYARD_DATABASE still names the SQLite file: unset it before starting the scheduler")

@@ -23,7 +23,7 @@ from taskyard_cli.parsing.flags import (
     task_id_argument,
 )
 from taskyard_cli.parsing.task_flags import parse_object, prompt_argument, set_prompt, with_task_flags
-from taskyard_cli.tasks.submission import localise
+from taskyard_cli.tasks.submission import resolve_local_references
 
 group = Group("participant", help=__doc__)
 
@@ -121,7 +121,7 @@ async def delete(client: AsyncClient, id: str) -> None:
 
 async def _fill(client: AsyncClient, spec: TaskSpec, prompt: str | None) -> None:
     set_prompt(spec, prompt)
-    await localise(client, [spec])
+    await resolve_local_references(client, [spec])
 
 
 @group.command()

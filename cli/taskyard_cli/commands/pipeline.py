@@ -40,8 +40,8 @@ from taskyard_cli.parsing.inputs import read_text
 from taskyard_cli.parsing.pipeline_flags import with_pipeline_flags
 from taskyard_cli.pipelines import tree, watching
 from taskyard_cli.shared_flags import shared
-from taskyard_cli.tasks.downloads import download_all, place_for
-from taskyard_cli.tasks.submission import localise, require_executor
+from taskyard_cli.tasks.downloads import download_all, safe_path
+from taskyard_cli.tasks.submission import require_executor, resolve_local_references
 from taskyard_common.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
 from taskyard_common.verdicts import verdict_of
 
@@ -61,17 +61,17 @@ goal_argument = argument("goal", "GOAL", "What to achieve. - reads it from stand
 def run(spec: api.PipelineSpec, goal: str, detach: bool) -> int:
     """Start a pipeline and follow it. The exit status is 0 only if it completed. Ctrl-C leaves it running."""
     spec.goal = read_text("-", MAX_GOAL_BYTES) if goal == "-" else goal
-    fate = "The pipeline may have started: see `taskyard pipeline list`."
+    advice = "The pipeline may have started: see `taskyard pipeline list`."
 
     @with_client
     async def start_and_follow(client: AsyncClient) -> int:
-        nonlocal fate
+        nonlocal advice
         task = await _start(client, spec)
         if detach:
             show(task, task.id)
             return 0
         name = short(task.id)
-        fate = (
+        advice = (
             f"Pipeline {name} carries on.\n"
             f"  Follow it: taskyard pipeline watch {name}\n  Stop it:   taskyard cancel {name}"
         )
@@ -82,14 +82,14 @@ def run(spec: api.PipelineSpec, goal: str, detach: bool) -> int:
     try:
         return int(start_and_follow())
     except KeyboardInterrupt:
-        note(f"\nStopped following. {fate}")
+        note(f"\nStopped following. {advice}")
         raise
 
 
 async def _start(client: AsyncClient, spec: api.PipelineSpec) -> Task:
     place = TaskSpec(executor=spec.executor, repo=spec.repo, ref=spec.ref)
     await require_executor(client, place)
-    await localise(client, [place])
+    await resolve_local_references(client, [place])
     spec.repo, spec.ref = place.repo, place.ref
     if place.HasField("git"):
         spec.git.CopyFrom(place.git)
@@ -143,7 +143,7 @@ async def get(client: AsyncClient, pipeline_id: str) -> None:
         say(line.text, line.style)
     running = pipeline.task.status in UNFINISHED
     for text in filter(
-        None, [tree.costs(pipeline), *watching.obstacle(pipeline)] if running else tree.ending(pipeline)
+        None, [tree.costs(pipeline), *watching.blocker_lines(pipeline)] if running else tree.ending(pipeline)
     ):
         say(in_project(text))
 
@@ -248,7 +248,7 @@ async def artifacts(client: AsyncClient, pipeline_id: str, download: Path | None
     if download is None:
         print_json(index)
         return
-    saved = place_for(Artifact(name="artifacts.json"), download, force)
+    saved = safe_path(Artifact(name="artifacts.json"), download, force)
     files = (each.artifact for each in found)
     by_step = [Artifact(id=file.id, name=f"{short(file.task_id)}/{file.name}") for file in files]
     await download_all(client, by_step, download, force)

@@ -12,7 +12,7 @@ from taskyard_cli.output.formatting import short
 from taskyard_cli.output.printing import note, show, warn
 from taskyard_cli.parsing.flags import NON_EMPTY, option, switch, task_id_argument
 from taskyard_cli.tasks.following import Follower
-from taskyard_cli.tasks.submission import localise
+from taskyard_cli.tasks.submission import resolve_local_references
 from taskyard_common.landing import default_onto
 
 _ONTO = "A branch, tag or commit. The default is the branch that the task was submitted from."
@@ -34,7 +34,7 @@ async def rebase(
     request = RebaseTaskRequest(id=task.id, onto=onto or default_onto(spec), executor=executor or "")
     # The nodes may be on other machines, so the branch travels as it does with a submission.
     if request.onto and spec.repo.startswith("/") and Path(spec.repo).is_dir():
-        await localise(client, [place := TaskSpec(repo=spec.repo, ref=request.onto)])
+        await resolve_local_references(client, [place := TaskSpec(repo=spec.repo, ref=request.onto)])
         request.MergeFrom(RebaseTaskRequest(commit_sha=place.ref, source=place.source, git=place.git))
     else:
         request.onto = onto or ""

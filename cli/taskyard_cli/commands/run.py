@@ -21,14 +21,14 @@ def run(spec: TaskSpec, prompt: str | None) -> int:
     The transcript, and what the task waits for, go to stderr. Its output goes to stdout.
     """
     set_prompt(spec, prompt)
-    fate = "The task may have been submitted: see `taskyard list`."
+    advice = "The task may have been submitted: see `taskyard list`."
 
     @with_client
     async def submit_and_follow(client: AsyncClient) -> int:
-        nonlocal fate
+        nonlocal advice
         task = await submit_one(client, spec)
         name = short(task.id)
-        fate = (
+        advice = (
             f"Task {name} carries on.\n"
             f"  Follow it: taskyard logs -f {name}\n  Stop it:   taskyard cancel {name}"
         )
@@ -38,5 +38,5 @@ def run(spec: TaskSpec, prompt: str | None) -> int:
     try:
         return int(submit_and_follow())
     except KeyboardInterrupt:
-        note(f"\nStopped following. {fate}")
+        note(f"\nStopped following. {advice}")
         raise

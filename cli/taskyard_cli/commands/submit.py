@@ -13,12 +13,17 @@ from taskyard.errors import TaskyardError, invalid
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard.v1.task_service_pb2 import SubmitTasksResponse
 from taskyard_cli.client.connection import with_client
-from taskyard_cli.client.nodes import on_offer
+from taskyard_cli.client.nodes import describe_executors
 from taskyard_cli.output.printing import show
 from taskyard_cli.parsing.flags import WrongUsage, option, switch
 from taskyard_cli.parsing.task_flags import prompt_argument, set_prompt, with_task_flags
 from taskyard_cli.shared_flags import shared
-from taskyard_cli.tasks.submission import lacks_executor, localise, submit_one, warn_of_stranded
+from taskyard_cli.tasks.submission import (
+    lacks_executor,
+    resolve_local_references,
+    submit_one,
+    warn_if_unschedulable,
+)
 
 if TYPE_CHECKING:
     from taskyard_cli.batch.load import Batch
@@ -60,19 +65,19 @@ async def _send(client: AsyncClient, spec: TaskSpec, batch: "Batch | None") -> N
     # The tasks are stored, so nothing that goes wrong now may look like a failure to submit.
     client.retry_for = 0
     with suppress(TaskyardError):
-        await warn_of_stranded(client, tasks)
+        await warn_if_unschedulable(client, tasks)
 
 
 async def _submit_batch(client: AsyncClient, batch: "Batch") -> list[Task]:
     by_start: dict[tuple[str, str], list[int]] = {}
     for index, spec in enumerate(batch.specs):
         if lacks_executor(spec):
-            advice = f"add one, or give --executor for all; {await on_offer(client)}"
+            advice = f"add one, or give --executor for all; {await describe_executors(client)}"
             raise batch.locate(index, invalid(f"The task has no executor: {advice}"))
         by_start.setdefault((spec.repo, spec.ref), []).append(index)
     for indexes in by_start.values():
         try:
-            await localise(client, [batch.specs[index] for index in indexes])
+            await resolve_local_references(client, [batch.specs[index] for index in indexes])
         except TaskyardError as error:
             raise batch.locate(indexes[0], error) from None
     try:

@@ -11,10 +11,10 @@ from pathlib import Path
 import click
 
 from taskyard.home import Home
-from taskyard_cli.client.startup import Presence
+from taskyard_cli.client.startup import StartupLock
 from taskyard_cli.local import preflight
 from taskyard_cli.local.children import Children
-from taskyard_cli.local.setup import Choices, set_up, with_init_flags
+from taskyard_cli.local.setup import InitOptions, set_up, with_init_flags
 from taskyard_cli.parsing.flags import option, switch
 
 
@@ -22,9 +22,9 @@ from taskyard_cli.parsing.flags import option, switch
 @option("--node-config", "FILE", "The node's config. Overrides `node_config`.")
 @switch("--no-node", "Start no node.")
 @with_init_flags
-def up(choices: Choices, node_config: str | None, no_node: bool) -> int:
-    presence = Presence(Home())
-    home = set_up(choices)
+def up(options: InitOptions, node_config: str | None, no_node: bool) -> int:
+    lock = StartupLock(Home())
+    home = set_up(options)
     if preflight.in_background() and not home.get("log_level"):
         os.environ["TASKYARD_LOG_LEVEL"] = "warning"  # The terminal is in use for other commands.
     preflight.check_ports(home)
@@ -48,7 +48,7 @@ def up(choices: Choices, node_config: str | None, no_node: bool) -> int:
 
     async def watch_start() -> None:
         nodes = await until_ready(home, with_node=not no_node)
-        presence.mark_ready()
+        lock.mark_ready()
         await announce(home, nodes)
         if undecided:
             await warn_without_sandbox(home)

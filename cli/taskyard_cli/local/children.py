@@ -11,16 +11,16 @@ class Children(dict[str, "subprocess.Popen[bytes]"]):
 
     def __init__(self, roles: Iterable[str], env: Mapping[str, str]) -> None:
         self._env = env
-        self._lifeline, self._held_open = os.pipe()
+        self._parent_pipe, self._held_open = os.pipe()
         for role in roles:
             self.start(role)
 
     def start(self, role: str) -> None:
         # -P keeps the working directory, which is usually someone's repository, off the import path.
         self[role] = subprocess.Popen(
-            [sys.executable, "-P", "-m", "taskyard_cli.local.service_process", role, str(self._lifeline)],
+            [sys.executable, "-P", "-m", "taskyard_cli.local.service_process", role, str(self._parent_pipe)],
             env=self._env,
             stdin=subprocess.DEVNULL,
-            pass_fds=[self._lifeline],
+            pass_fds=[self._parent_pipe],
             start_new_session=True,  # Ctrl-C reaches only `up`, which chooses the order.
         )

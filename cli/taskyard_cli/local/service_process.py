@@ -13,8 +13,8 @@ import time
 _GRACE_SECONDS = 5
 
 
-def _stop_when_orphaned(lifeline: int) -> None:
-    os.read(lifeline, 1)
+def _stop_when_orphaned(parent_pipe: int) -> None:
+    os.read(parent_pipe, 1)
     # At the second signal a node stops waiting for its tasks.
     for wait in (0.2, _GRACE_SECONDS):
         os.kill(os.getpid(), signal.SIGTERM)
@@ -23,10 +23,10 @@ def _stop_when_orphaned(lifeline: int) -> None:
 
 
 def main() -> None:
-    role, lifeline = sys.argv[1], int(sys.argv[2])
+    role, parent_pipe = sys.argv[1], int(sys.argv[2])
     del sys.argv[1:]
-    os.set_inheritable(lifeline, False)
-    threading.Thread(target=_stop_when_orphaned, args=[lifeline], daemon=True).start()
+    os.set_inheritable(parent_pipe, False)
+    threading.Thread(target=_stop_when_orphaned, args=[parent_pipe], daemon=True).start()
     runpy.run_module(f"taskyard_{role}", run_name="__main__")
 
 

@@ -22,7 +22,7 @@ LISTENERS = {
 
 
 @dataclass
-class Choices:
+class InitOptions:
     ports: dict[str, int | None]
     database: str | None
 
@@ -32,9 +32,9 @@ def _port(flag: str, of: str, default: str) -> Decorator:
     return option(flag, "N", text, type=Bounded(1, 65535))
 
 
-def _choices(
+def _options(
     port: int | None, http_port: int | None, scheduler_port: int | None, database: str | None
-) -> Choices:
+) -> InitOptions:
     if database is not None and not re.match(r"(postgres(ql)?|sqlite)(\+\w+)?://", database):
         raise WrongUsage(
             "--database is not a database URL: write postgresql://USER@HOST/NAME or sqlite:///PATH"
@@ -42,12 +42,12 @@ def _choices(
     if database and database.startswith("sqlite:///"):
         # Saved as typed, a relative path would mean an empty database for an `up` in another folder.
         database = f"sqlite:///{Path(database.removeprefix('sqlite:///')).expanduser().absolute()}"
-    return Choices(dict(zip(LISTENERS, (port, http_port, scheduler_port), strict=True)), database)
+    return InitOptions(dict(zip(LISTENERS, (port, http_port, scheduler_port), strict=True)), database)
 
 
 with_init_flags = flag_group(
-    "choices",
-    _choices,
+    "options",
+    _options,
     _port("--port", "the gRPC API", DEFAULT_ADDRESS),
     _port("--http-port", "the console and REST", DEFAULT_HTTP_ADDRESS),
     _port("--scheduler-port", "the scheduler", DEFAULT_SCHEDULER_ADDRESS),
@@ -59,16 +59,16 @@ with_init_flags = flag_group(
 )
 
 
-def set_up(choices: Choices) -> Home:
+def set_up(options: InitOptions) -> Home:
     """What exists is kept unless a flag changes it."""
     home = Home()
-    changes = _addresses(home, choices)
+    changes = _addresses(home, options)
     home.secrets.mkdir(mode=0o700, parents=True, exist_ok=True)
     for folder in (home.path, home.secrets):
         if folder.stat().st_mode & stat.S_ISVTX:
             raise invalid(f"{folder} is a shared folder: set TASKYARD_HOME to a folder of your own")
         folder.chmod(0o700)
-    if (database := choices.database) is not None:
+    if (database := options.database) is not None:
         has_password = re.search(r"://[^/@]*:.*@|[?&]\w*password=", database)
         changes["database"] = None if has_password else database
         if has_password:
@@ -82,20 +82,20 @@ def set_up(choices: Choices) -> Home:
     return Home()
 
 
-def _addresses(home: Home, choices: Choices) -> dict[str, Any]:
+def _addresses(home: Home, options: InitOptions) -> dict[str, Any]:
     config, found = home.config, dict[str, Any]()
     for name, default in LISTENERS.items():
-        address, port = str(config.get(name, default)), choices.ports[name]
+        address, port = str(config.get(name, default)), options.ports[name]
         found[name] = _with_port(address, port) if port else config.get(name, default)
     if len({str(address) for address in found.values()}) < len(found):
         raise WrongUsage(
             "Two listeners have one port: give --port, --http-port and --scheduler-port each its own"
         )
-    if port := choices.ports["gateway_listen"]:
+    if port := options.ports["gateway_listen"]:
         found["address"] = _with_port(str(config.get("address", _dialled(found["gateway_listen"]))), port)
     elif "address" not in config:
         found["address"] = _dialled(found["gateway_listen"])
-    if choices.ports["scheduler_listen"] or "schedulers" not in config:
+    if options.ports["scheduler_listen"] or "schedulers" not in config:
         former = _dialled(config.get("scheduler_listen", DEFAULT_SCHEDULER_ADDRESS))
         named = config.get("schedulers")
         others = [other for other in named if other != former] if isinstance(named, list) else []

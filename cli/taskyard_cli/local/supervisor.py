@@ -20,14 +20,14 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
 _HEALTHY_SECONDS = 30
 # Long enough for a node to let its tasks finish, or to checkpoint them and hand them back.
 _STOP_SECONDS = 90
-_HURRIED_SECONDS = 5
+_FORCED_SECONDS = 5
 
 
 class Supervisor:
     def __init__(self, children: Children) -> None:
         self._children = children
         self._stopping = asyncio.Event()
-        self._hurried = asyncio.Event()
+        self._forced = asyncio.Event()
         self._any_exited = asyncio.Event()
         self._status = 0
 
@@ -53,7 +53,7 @@ class Supervisor:
 
     def _on_signal(self) -> None:
         if self._stopping.is_set():
-            self._hurried.set()
+            self._forced.set()
             return
         self._stopping.set()
         with suppress(OSError):  # The terminal is gone after a hang-up.
@@ -83,14 +83,14 @@ class Supervisor:
     async def _stop(self, role: str) -> None:
         child = self._children[role]
 
-        async def hurry() -> None:
-            await self._hurried.wait()
+        async def force() -> None:
+            await self._forced.wait()
             # At a second signal a node hands its tasks back. Sent at once, the two could merge into one.
             await asyncio.sleep(0.2)
             child.terminate()
-            await asyncio.sleep(_HURRIED_SECONDS)
+            await asyncio.sleep(_FORCED_SECONDS)
 
         child.terminate()
-        await until_first_ends(self._exit_of(role), hurry(), asyncio.sleep(_STOP_SECONDS))
+        await until_first_ends(self._exit_of(role), force(), asyncio.sleep(_STOP_SECONDS))
         child.kill()
         await self._exit_of(role)

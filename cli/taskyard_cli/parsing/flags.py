@@ -9,6 +9,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from taskyard_cli.shared_flags import shared
+
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]
 
@@ -65,6 +67,34 @@ budget_option = option("--budget", "AMOUNT", "A limit for all attempts: 5usd, 20
 follow_option = switch("--follow -f", "Keep printing as more arrives.")
 
 
+def _remember(_: click.Context, flag: click.Parameter, value: object) -> None:
+    """A shared flag may come before or after a command's name, so an absent one changes nothing."""
+    if value:
+        setattr(shared, flag.opts[0].removeprefix("--"), value)
+
+
+SHARED_FLAGS = [
+    click.Option(["--json"], is_flag=True, help="Print JSON.", expose_value=False, callback=_remember),
+    click.Option(
+        ["--project"],
+        metavar="NAME",
+        type=NON_EMPTY,
+        help="The project; $TASKYARD_PROJECT, or the token's own, if absent.",
+        expose_value=False,
+        callback=_remember,
+    ),
+]
+
+
+def add_shared_flags(command: click.Command) -> click.Command:
+    """Also to its subcommands. A command's own flag of the same name wins."""
+    declared = {name for param in command.params for name in param.opts}
+    command.params += [flag for flag in SHARED_FLAGS if flag.opts[0] not in declared]
+    for subcommand in command.commands.values() if isinstance(command, click.Group) else ():
+        add_shared_flags(subcommand)
+    return command
+
+
 def flag_group(name: str, build: Callback, *flags: Decorator) -> Decorator:
     """A decorator that adds `flags` to a command, which gets what `build` makes of them as `name`."""
 
@@ -98,6 +128,14 @@ class Group(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:  # Click suggests only commands that are already loaded.
+            raise click.NoSuchCommand(
+                error.command_name, possibilities=self.list_commands(ctx), ctx=ctx
+            ) from None
 
 
 def list_by_default(group: Group) -> Callable[[Callback], click.Command]:

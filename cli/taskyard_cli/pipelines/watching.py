@@ -30,7 +30,7 @@ async def get(client: AsyncClient, pipeline_id: str) -> Pipeline:
 
 async def follow(client: AsyncClient, pipeline_id: str) -> int:
     """Gives the exit status."""
-    view = _Screen() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else _Journal()
+    view = _LiveView() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else _LogView()
     while (pipeline := await get(client, pipeline_id)).task.status in UNFINISHED:
         view.show(pipeline)
         pipeline_id = pipeline.id
@@ -55,7 +55,7 @@ async def follow(client: AsyncClient, pipeline_id: str) -> int:
     return 0 if completed else 1
 
 
-def obstacle(pipeline: Pipeline) -> list[str]:
+def blocker_lines(pipeline: Pipeline) -> list[str]:
     """What only a person can clear, and how."""
     blocker = pipeline.task.blocker
     if tree.state(pipeline) not in ("blocked", "awaiting approval"):
@@ -63,13 +63,15 @@ def obstacle(pipeline: Pipeline) -> list[str]:
     return [in_project(f"Waiting: {one_line(blocker.message)}"), in_project(f"  {one_line(blocker.remedy)}")]
 
 
-class _Screen:
+class _LiveView:
     def __init__(self) -> None:
         self._height = 0
 
     def show(self, pipeline: Pipeline) -> None:
         width, height = shutil.get_terminal_size()
-        advice = [part for line in obstacle(pipeline) for part in textwrap.wrap(line, max(width - 1, 20))]
+        advice = [
+            part for line in blocker_lines(pipeline) for part in textwrap.wrap(line, max(width - 1, 20))
+        ]
         lines = list(tree.lines(pipeline))
         # The cursor cannot go back to a line that has scrolled away.
         room = max(height - len(advice) - 2, 3)
@@ -86,7 +88,7 @@ class _Screen:
         self._height = len(lines)
 
 
-class _Journal:
+class _LogView:
     def __init__(self) -> None:
         self._told: dict[str, object] = {}
 
@@ -97,8 +99,8 @@ class _Journal:
                 mark, _, said = tree.outcome(pipeline, step)
                 parts = [mark, tree.title(step.step), step.step.subtask, f"({short(step.task_id)})", said]
                 note(one_line(" ".join(parts)))
-        advice = obstacle(pipeline)
-        if self._is_new("obstacle", advice):
+        advice = blocker_lines(pipeline)
+        if self._is_new("blocker", advice):
             for line in advice:
                 note(line)
 

@@ -17,13 +17,13 @@ async def download_all(
 ) -> list[Path]:
     """Nothing is written unless every name is safe."""
     for artifact in artifacts:
-        place_for(artifact, folder, force)
+        safe_path(artifact, folder, force)
     turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def download(artifact: Artifact) -> Path:
         # Two names can be one file where the file system ignores case, so those take turns and look again.
         async with turns[normalize("NFD", artifact.name).casefold()]:
-            path = place_for(artifact, folder, force)
+            path = safe_path(artifact, folder, force)
             path.parent.mkdir(parents=True, exist_ok=True)
             await client.download(artifact.id, path)
         return path
@@ -31,7 +31,7 @@ async def download_all(
     return [path async for path in overlapped(download, artifacts)]
 
 
-def place_for(artifact: Artifact, folder: Path, force: bool) -> Path:
+def safe_path(artifact: Artifact, folder: Path, force: bool) -> Path:
     """A task chose the name, so it may lead neither out of the folder nor into git's hooks and config."""
     path = folder
     for part in artifact.name.split("/"):

@@ -36,7 +36,7 @@ class Follower:
     async def follow(self) -> int:
         """Gives the exit status."""
         try:
-            await until_first_ends(self._until_finished(), self._tell_blockers(), self._tick())
+            await until_first_ends(self._until_finished(), self._report_blockers(), self._tick())
         finally:
             self._view.end_line()
         if shared.json:
@@ -75,7 +75,7 @@ class Follower:
             async for entry in self._client.logs(self._id, follow=True):
                 self._view.add(entry)
 
-    async def _tell_blockers(self) -> None:
+    async def _report_blockers(self) -> None:
         told: set[str] = set()
         await asyncio.sleep(_QUIET_SECONDS)
         while True:

@@ -2,7 +2,7 @@
 
 from taskyard import AsyncClient
 from taskyard.v1.task_pb2 import BLOCKER_KIND_CREDENTIAL, BLOCKER_KIND_NO_NODE, Task, TaskSpec
-from taskyard_cli.client.nodes import node_id, on_offer
+from taskyard_cli.client.nodes import describe_executors, node_id
 from taskyard_cli.output.formatting import short
 from taskyard_cli.output.printing import warn
 from taskyard_cli.parsing.flags import WrongUsage
@@ -17,10 +17,10 @@ def lacks_executor(spec: TaskSpec) -> bool:
 
 async def require_executor(client: AsyncClient, spec: TaskSpec) -> None:
     if lacks_executor(spec):
-        raise WrongUsage(f"Choose an executor with --executor: {await on_offer(client)}")
+        raise WrongUsage(f"Choose an executor with --executor: {await describe_executors(client)}")
 
 
-async def localise(client: AsyncClient, specs: list[TaskSpec]) -> None:
+async def resolve_local_references(client: AsyncClient, specs: list[TaskSpec]) -> None:
     """Spell out what means something only here: a local repository's commit, and a shortened node id."""
     nodes = {name: await node_id(client, name) for name in {spec.node for spec in specs}}
     for spec in specs:
@@ -34,11 +34,11 @@ async def localise(client: AsyncClient, specs: list[TaskSpec]) -> None:
 
 async def submit_one(client: AsyncClient, spec: TaskSpec) -> Task:
     await require_executor(client, spec)
-    await localise(client, [spec])
+    await resolve_local_references(client, [spec])
     return await client.submit(spec)
 
 
-async def warn_of_stranded(client: AsyncClient, tasks: list[Task]) -> None:
+async def warn_if_unschedulable(client: AsyncClient, tasks: list[Task]) -> None:
     """Warn of tasks that no node can run, once for each set of demands."""
     first_of_kind = {_demands(task.spec): task.id for task in reversed(tasks)}
     for task_id in list(first_of_kind.values())[:_MOST_EXPLAINED]:

@@ -123,8 +123,8 @@ def _evidence(execution: Json, task: Task, status: str) -> Json:
     ]
     if verdict := verdict_of(task):
         summary = f"Verdict: {verdict}. {meaning(result.receipt)}"
-        standing = "failed" if result.receipt.verdict == CHECK_VERDICT_CHECKS_CHANGED else "ok"
-        checks.append({"action": "evidence", "at": now, "status": standing, "summary": summary})
+        outcome = "failed" if result.receipt.verdict == CHECK_VERDICT_CHECKS_CHANGED else "ok"
+        checks.append({"action": "evidence", "at": now, "status": outcome, "summary": summary})
     revisions = {"baseRevision": result.base_sha, "finalRevision": result.commit_sha}
     paths = result.files_changed[:_MOST_FILES]
     return {

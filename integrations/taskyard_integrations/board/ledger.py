@@ -10,7 +10,7 @@ import httpx
 
 from taskyard._support.limits import MIB
 from taskyard.errors import invalid, not_now, unavailable
-from taskyard_integrations.bridge.http import Web
+from taskyard_integrations.bridge.http import HttpClient
 from taskyard_integrations.bridge.retrying import Backoff
 
 Json = dict[str, Any]
@@ -64,9 +64,11 @@ def encoded(value: Any) -> bytes:
 
 class Ledger:
     def __init__(self, url: str, timeout: float) -> None:
-        self.news = asyncio.Event()
+        self.changed = asyncio.Event()
         self._url = url + PATH
-        self._web = Web("The board", timeout, trust_env=False)  # It serves only loopback, so no proxy.
+        self._http = HttpClient(
+            "The board", timeout, trust_env=False
+        )  # It serves only loopback, so no proxy.
         self._lock = asyncio.Lock()
         self._content, self._revision = b"", -1
         self._announced, self._stale = -1, True
@@ -76,20 +78,20 @@ class Ledger:
     async def check(self) -> None:
         """Boards that predate the event stream also ignore revisions, so that a claim would not be atomic."""
         try:
-            async with self._web.http.stream(
+            async with self._http.session.stream(
                 "GET", f"{self._url}/events", timeout=_SILENCE_SECONDS
             ) as events:
                 missing = events.status_code == 404
                 if not missing and not events.is_success:
                     await events.aread()
-                    self._web.json(events)
+                    self._http.json(events)
         except httpx.RequestError as error:
-            raise self._web.unreachable(error) from None
+            raise self._http.unreachable(error) from None
         if missing:
             raise not_now(f"There is no {PATH}/events there: give DSH's address, or update its task board")
         await self.read()
 
-    def doubt(self) -> None:
+    def invalidate(self) -> None:
         self._stale = True
 
     async def read(self) -> Draft:
@@ -125,18 +127,20 @@ class Ledger:
             try:
                 await self._watch(backoff)
             except httpx.RequestError as error:
-                await backoff.after(self._web.unreachable(error), "watch")
+                await backoff.after(self._http.unreachable(error), "watch")
             except Exception as error:
                 await backoff.after(error, "watch")
 
     async def _watch(self, backoff: Backoff) -> NoReturn:
-        async with self._web.http.stream("GET", f"{self._url}/events", timeout=_SILENCE_SECONDS) as events:
+        async with self._http.session.stream(
+            "GET", f"{self._url}/events", timeout=_SILENCE_SECONDS
+        ) as events:
             async for line in events.aiter_lines():
                 if line.startswith("data:"):
                     frame = json.loads(line.removeprefix("data:"))
                     self._announced = int(frame["revision"])
                     self._stale |= frame["type"] == "ready"  # Nothing is replayed after a gap.
-                    self.news.set()
+                    self.changed.set()
                 if line and '"ready"' not in line:  # A stream that only greets and drops is not healthy.
                     backoff.reset()
         raise unavailable(f"The board's event stream ended, with status {events.status_code}")
@@ -146,14 +150,14 @@ class Ledger:
             return Draft(self._content)
         self._stale = False
         try:
-            return self._keep(await self._web.send("GET", self._url, {}))
+            return self._keep(await self._http.send("GET", self._url, {}))
         except BaseException:
             self._stale = True
             raise
 
     def _keep(self, response: httpx.Response) -> Draft:
         if not response.is_success:
-            self._web.json(response)
+            self._http.json(response)
         draft = Draft(response.content)
         self._content, self._revision = response.content, draft.document["revision"]
         return draft
@@ -166,10 +170,10 @@ class Ledger:
             if len(content := encoded(draft.document)) > MAX_BYTES:
                 raise not_now(f"The board would pass its {MAX_BYTES // MIB} MiB: delete some finished cards")
             headers = {"If-Match": f'"{self._revision}"', "Content-Type": "application/json"}
-            response = await self._web.send("PUT", self._url, headers, content=content)
+            response = await self._http.send("PUT", self._url, headers, content=content)
             if response.status_code != 409:
                 self._keep(response)
-                self.news.set()
+                self.changed.set()
                 return
             self._stale = True
             await asyncio.sleep(random.uniform(0, 0.01 * 2**conflicts))

@@ -11,8 +11,8 @@ from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import Task
 from taskyard_integrations.board import cards
 from taskyard_integrations.board.ledger import PATH, Draft, Json, Ledger
-from taskyard_integrations.bridge.http import base_url, news_or_timeout
-from taskyard_integrations.bridge.reports import hold_reason, is_held, standing
+from taskyard_integrations.bridge.http import base_url, wait_for_event
+from taskyard_integrations.bridge.reports import hold_reason, is_held, status_line
 from taskyard_integrations.contract import Declined, Job, Tracker, Work
 
 log = structlog.get_logger()
@@ -24,11 +24,11 @@ class CardJob(Job):
 
 
 class Board(Tracker[CardJob]):
-    def __init__(self, url: str, yard: str, columns: Sequence[str], poll: float, timeout: float) -> None:
-        """Bridges with the same `yard` share their claims: the idempotency key makes their tasks one."""
+    def __init__(self, url: str, owner: str, columns: Sequence[str], poll: float, timeout: float) -> None:
+        """Bridges with the same `owner` share their claims: the idempotency key makes their tasks one."""
         url = base_url(url).removesuffix(PATH)
         self.source = f"board:{url.partition('://')[2]}"
-        self._owner, self._columns, self._poll = cards.digest(yard), columns, poll
+        self._owner, self._columns, self._poll = cards.digest(owner), columns, poll
         self._ledger = Ledger(url, timeout)
         self._reported: set[str] = set()
 
@@ -36,16 +36,18 @@ class Board(Tracker[CardJob]):
         await self._ledger.check()
 
     async def listen(self) -> None:
-        await until_first_ends(self._ledger.watch_forever(), self._ledger.write_forever(), self._doubt())
+        await until_first_ends(
+            self._ledger.watch_forever(), self._ledger.write_forever(), self._poll_forever()
+        )
 
-    async def _doubt(self) -> None:
+    async def _poll_forever(self) -> None:
         """Read the board now and then even if its stream says nothing."""
         while True:
             await asyncio.sleep(self._poll)
-            self._ledger.doubt()
+            self._ledger.invalidate()
 
-    async def changed(self) -> None:
-        await news_or_timeout(self._ledger.news, self._poll)
+    async def wait_for_change(self) -> None:
+        await wait_for_event(self._ledger.changed, self._poll)
 
     async def scan(self) -> list[CardJob]:
         draft = await self._ledger.read()
@@ -92,14 +94,14 @@ class Board(Tracker[CardJob]):
 
     async def report(self, job: CardJob, task: Task) -> None:
         # Each write is the whole board, so only what needs a person is worth another.
-        note = f"Taskyard task {task.id}" + (f". {standing(task)} {hold_reason(task)}" * is_held(task))
+        note = f"Taskyard task {task.id}" + (f". {status_line(task)} {hold_reason(task)}" * is_held(task))
 
         def annotate(draft: Draft) -> bool:
             return bool(_execution(draft, job)) and cards.annotate(draft.cards[job.card_id], job.key, note)
 
         await self._ledger.change(annotate)
 
-    async def settle(self, job: CardJob, task: Task) -> None:
+    async def finish(self, job: CardJob, task: Task) -> None:
         def finish(draft: Draft) -> bool:
             card = draft.cards.get(job.card_id)
             if card is None or self._key(card) != job.key:

@@ -1,1 +1,1 @@
-"""What the bridges share: the loop, the contract of a tracker, HTTP and the wording of write-backs."""
+"""What the bridges share: the loop, finding trackers, HTTP, and the reports that they write back."""

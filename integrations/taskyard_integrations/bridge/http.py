@@ -67,17 +67,17 @@ def refusal(name: str, status: int, said: object) -> TaskyardError:
     return TaskyardError(code, f"{name} answered {status} {quoted(str(said), 300)}{remedy}")
 
 
-class Web:
+class HttpClient:
     def __init__(self, name: str, timeout: float, **options: Any) -> None:
         self.name, self._timeout = name, timeout
         agent = {"User-Agent": f"taskyard/{__version__}"}
-        self.http = httpx.AsyncClient(headers=agent, timeout=None, **options)
+        self.session = httpx.AsyncClient(headers=agent, timeout=None, **options)
 
     async def send(self, method: str, url: str, headers: Mapping[str, str], **options: Any) -> httpx.Response:
         try:
             # Unlike httpx's own limits, this one also ends an answer that trickles.
             async with asyncio.timeout(self._timeout):
-                return await self.http.request(method, url, headers=headers, **options)
+                return await self.session.request(method, url, headers=headers, **options)
         except TimeoutError:
             raise unavailable(f"{self.name} did not answer in {self._timeout:g} s") from None
         except httpx.RequestError as error:
@@ -95,8 +95,8 @@ class Web:
             raise invalid(f"{self.name} did not answer with JSON: check the URL") from None
 
 
-async def news_or_timeout(news: asyncio.Event, seconds: float) -> None:
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            await news.wait()
-    news.clear()
+            await event.wait()
+    event.clear()

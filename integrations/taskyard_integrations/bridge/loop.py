@@ -18,8 +18,8 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter, WatchTaskRequest
-from taskyard_integrations.bridge.reports import standing
-from taskyard_integrations.bridge.retrying import persist
+from taskyard_integrations.bridge.reports import status_line
+from taskyard_integrations.bridge.retrying import with_retries
 from taskyard_integrations.contract import (
     ITEM_LABEL,
     JOB_LABEL,
@@ -43,55 +43,55 @@ class _Worker:
     # Held around a submission, which cancelling would not take back.
     submitting: asyncio.Lock = field(default_factory=asyncio.Lock)
     may_have_live_task: bool = False
-    settled: bool = False
+    finished: bool = False
 
 
 class Bridge(Generic[AnyJob]):
     def __init__(self, client: AsyncClient, tracker: Tracker[AnyJob], template: TaskSpec, max_open: int):
         """`template` is the operator's: it alone names the executor, the repository and the checks."""
         self._client, self._tracker, self._template = client, tracker, template
-        self._places = asyncio.Semaphore(max_open)
+        self._slots = asyncio.Semaphore(max_open)
         self._workers: dict[str, _Worker] = {}
 
     async def run(self) -> None:
-        await persist("open", self._tracker.open, fatal=_MISCONFIGURED)
+        await with_retries("open", self._tracker.open, fatal=_MISCONFIGURED)
         await until_first_ends(self._tracker.listen(), self._watch())
 
     async def _watch(self) -> None:
         # Listed before the first scan, so that a task which a twin makes meanwhile is no orphan.
-        inherited = await persist("list", self._unfinished_jobs)
-        log.info("watching", source=self._tracker.source, resumed=len(inherited))
+        resumed = await with_retries("list", self._unfinished_jobs)
+        log.info("watching", source=self._tracker.source, resumed=len(resumed))
         async with asyncio.TaskGroup() as group:
             while True:
                 # If one of these is listed still, its write-back did not hold, and is made again.
-                self._workers = {key: each for key, each in self._workers.items() if not each.settled}
-                jobs = {job.key: job for job in await persist("scan", self._tracker.scan)}
-                for key in (self._workers.keys() | inherited) - jobs.keys():
+                self._workers = {key: each for key, each in self._workers.items() if not each.finished}
+                jobs = {job.key: job for job in await with_retries("scan", self._tracker.scan)}
+                for key in (self._workers.keys() | resumed) - jobs.keys():
                     group.create_task(self._withdraw(key, self._workers.pop(key, None)))
-                for key in sorted(jobs, key=lambda key: key not in inherited):
+                for key in sorted(jobs, key=lambda key: key not in resumed):
                     if key not in self._workers:
                         worker = self._workers[key] = _Worker(
-                            jobs[key].item, may_have_live_task=key in inherited
+                            jobs[key].item, may_have_live_task=key in resumed
                         )
                         worker.running = group.create_task(self._work(jobs[key], worker))
-                inherited.clear()
-                await self._tracker.changed()
+                resumed.clear()
+                await self._tracker.wait_for_change()
 
     async def _work(self, job: AnyJob, worker: _Worker) -> None:
         structlog.contextvars.bind_contextvars(item=job.item)
-        async with self._places:
+        async with self._slots:
             try:
-                task_id = await persist("start", lambda: self._start(job, worker))
+                task_id = await with_retries("start", lambda: self._start(job, worker))
                 if not task_id:
                     return
-                task = await persist("follow", lambda: self._follow(job, task_id))
+                task = await with_retries("follow", lambda: self._follow(job, task_id))
             except Declined as reason:
                 log.warning("declined", cause=str(reason))
                 task = Task(status=tasks.TASK_STATUS_FAILED, failure=tasks.Failure(message=str(reason)))
             worker.may_have_live_task = False
-            await persist("settle", lambda: self._tracker.settle(job, task))
-            worker.settled = True
-            log.info("settled", task_id=task.id)
+            await with_retries("finish", lambda: self._tracker.finish(job, task))
+            worker.finished = True
+            log.info("finished", task_id=task.id)
 
     async def _start(self, job: AnyJob, worker: _Worker) -> str:
         """The id of the job's one task, or "" if the job is another bridge's."""
@@ -135,45 +135,47 @@ class Bridge(Generic[AnyJob]):
 
     async def _follow(self, job: AnyJob, task_id: str) -> Task:
         """The finished task. Its history is not replayed to the tracker: only its present is reported."""
-        news, said = asyncio.Event(), ""
+        changed, reported = asyncio.Event(), ""
 
-        async def hear() -> None:
+        async def watch() -> None:
             async with aclosing(self._client.stream(WatchTaskRequest(id=task_id))) as responses:
                 async for _ in responses:
-                    news.set()
+                    changed.set()
 
-        hearing = asyncio.create_task(hear())
-        hearing.add_done_callback(lambda _: news.set())
+        watching = asyncio.create_task(watch())
+        watching.add_done_callback(lambda _: changed.set())
         try:
             while True:
-                await news.wait()
-                news.clear()
+                await changed.wait()
+                changed.clear()
                 task = await self._client.get(task_id)
                 if task.status not in UNFINISHED:
                     return task
-                if hearing.done():  # It broke, or the task ended and was retried at once.
-                    hearing.result()
+                if watching.done():  # It broke, or the task ended and was retried at once.
+                    watching.result()
                     return await self._follow(job, task_id)
-                if standing(task) != said:
-                    log.info("standing", task_id=task_id, state=standing(task), why=task.blocker.message)
+                if status_line(task) != reported:
+                    log.info(
+                        "state changed", task_id=task_id, state=status_line(task), why=task.blocker.message
+                    )
                     await self._tracker.report(job, task)
-                    said = standing(task)
+                    reported = status_line(task)
         finally:
-            hearing.cancel()
-            await asyncio.gather(hearing, return_exceptions=True)
+            watching.cancel()
+            await asyncio.gather(watching, return_exceptions=True)
 
     async def _withdraw(self, key: str, worker: _Worker | None) -> None:
         if worker:
             async with worker.submitting:
                 worker.running.cancel()
         if worker is None or worker.may_have_live_task:
-            await persist("cancel", lambda: self._cancel(key))
+            await with_retries("cancel", lambda: self._cancel(key))
 
     async def _cancel(self, key: str) -> None:
         async for task in self._client.list_tasks(TaskFilter(labels=self._labels(key), statuses=UNFINISHED)):
             cancelled, item = await self._client.cancel(task.id, WITHDRAWN), task.spec.labels[ITEM_LABEL]
             log.warning("withdrawn", item=item, task_id=task.id)
-            await persist("report", partial(self._report_withdrawal, item, cancelled))
+            await with_retries("report", partial(self._report_withdrawal, item, cancelled))
 
     async def _report_withdrawal(self, item: str, task: Task) -> None:
         if not any(worker.item == item for worker in self._workers.values()):

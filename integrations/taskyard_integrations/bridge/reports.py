@@ -19,7 +19,7 @@ def is_held(task: Task) -> bool:
     return task.blocker.kind == tasks.BLOCKER_KIND_APPROVAL
 
 
-def standing(task: Task) -> str:
+def status_line(task: Task) -> str:
     """One line on an unfinished task. It quotes nobody and names no node, so it is safe to publish."""
     if is_held(task):
         return f"Held for approval: read it with `taskyard get {task.id[:8]}`, then approve or reject it."
@@ -74,13 +74,13 @@ def has_reference(text: str) -> bool:
     return _REFERENCE.search(text) is not None
 
 
-def defused(text: str) -> str:
+def neutralised(text: str) -> str:
     """The same to the eye, but it mentions nobody and closes nothing, even if copied to a commit message."""
     return _REFERENCE.sub(rf"\1{_WORD_JOINER}", _CONTROL.sub("", text))
 
 
 def fenced(text: str, most: int = 8000) -> str:
     """A Markdown code block that the text cannot leave, without what looks like a secret."""
-    text = clipped(defused(guesser.text(text)).strip(), most)
+    text = clipped(neutralised(guesser.text(text)).strip(), most)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"

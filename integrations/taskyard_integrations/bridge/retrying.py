@@ -31,7 +31,9 @@ class Backoff:
         await asyncio.sleep(wait)
 
 
-async def persist(step: str, attempt: Callable[[], Awaitable[Value]], fatal: Container[Code] = ()) -> Value:
+async def with_retries(
+    step: str, attempt: Callable[[], Awaitable[Value]], fatal: Container[Code] = ()
+) -> Value:
     """Retry on any error but the `fatal` ones: one odd answer must not stop the other jobs."""
     waits = Backoff()
     while True:

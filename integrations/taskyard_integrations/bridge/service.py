@@ -30,7 +30,7 @@ def serve(client: AsyncClient, tracker: Callable[[], Tracker[Any]], template: Ta
         async with client:
             client.project = (await client.status()).project
             bridge = Bridge(client, tracker(), template, max_open)
-            await _rehearse(client, template)
+            await _check_template(client, template)
             await bridge.run()
 
     async def until_stopped(home: Home, stopping: asyncio.Event) -> None:
@@ -39,7 +39,7 @@ def serve(client: AsyncClient, tracker: Callable[[], Tracker[Any]], template: Ta
     return run_service("bridge", until_stopped)
 
 
-async def _rehearse(client: AsyncClient, template: TaskSpec) -> None:
+async def _check_template(client: AsyncClient, template: TaskSpec) -> None:
     """Find a wrong flag or a token that cannot write now, and not by failing every job in the tracker."""
     spec = copy(template)
     for warning in await pin(client, spec):

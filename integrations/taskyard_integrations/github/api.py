@@ -8,7 +8,7 @@ import httpx
 import structlog
 
 from taskyard.errors import invalid, quoted, unavailable
-from taskyard_integrations.bridge.http import Secret, Web
+from taskyard_integrations.bridge.http import HttpClient, Secret
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ class Api:
         self._graphql = f"{self._rest}/graphql" if public else f"{url}/api/graphql"
         self._token, self._write_pause = token, write_pause
         # A renamed repository redirects. httpx does not take the token to another origin.
-        self._web = Web("GitHub", timeout, follow_redirects=True)
+        self._http = HttpClient("GitHub", timeout, follow_redirects=True)
         self._turn = asyncio.Lock()
         self._resume_at = self._next_write_at = 0.0
         self._limited_in_a_row = 0
@@ -38,11 +38,11 @@ class Api:
         self.poll_interval = 0.0
 
     async def call(self, method: str, path: str, **options: Any) -> Any:
-        return self._web.json(await self._send(method, self._rest + path, method != "GET", **options))
+        return self._http.json(await self._send(method, self._rest + path, method != "GET", **options))
 
     async def query(self, query: str, **variables: Any) -> Any:
         body = {"query": query, "variables": variables}
-        answer = self._web.json(await self._send("POST", self._graphql, False, json=body))
+        answer = self._http.json(await self._send("POST", self._graphql, False, json=body))
         # A deleted issue is a null among the others, with an error beside it.
         if faults := [each for each in answer.get("errors", []) if each.get("type") != "NOT_FOUND"]:
             if faults[0].get("type") == "RATE_LIMITED":
@@ -58,7 +58,7 @@ class Api:
             etag, page, following = self._polled.get(first, {}).get(url, ("", [], ""))
             response = await self._send("GET", url, False, {"If-None-Match": etag} if etag else {})
             if response.status_code != 304:
-                page = self._web.json(response)
+                page = self._http.json(response)
             # An unchanged page may have gained a next one, and a 304 need not repeat the links.
             if response.status_code != 304 or response.links:
                 following = response.links.get("next", {}).get("url", "")
@@ -79,7 +79,7 @@ class Api:
             await asyncio.sleep(max(self._resume_at, self._next_write_at if writes else 0) - time.monotonic())
             try:
                 sent = _HEADERS | self._token.bearer() | (headers or {})
-                response = await self._web.send(method, url, sent, **options)
+                response = await self._http.send(method, url, sent, **options)
             finally:
                 if writes:
                     self._next_write_at = time.monotonic() + self._write_pause

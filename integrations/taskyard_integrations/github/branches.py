@@ -9,7 +9,7 @@ from taskyard._git.command import Git, create_git_folder, is_sha
 from taskyard.errors import invalid
 from taskyard.v1.task_pb2 import Task
 from taskyard_integrations.bridge.http import Secret
-from taskyard_integrations.bridge.reports import defused, has_reference
+from taskyard_integrations.bridge.reports import has_reference, neutralised
 
 _AUTHORSHIP = {
     "GIT_AUTHOR_NAME": "%an",
@@ -61,7 +61,7 @@ class Branches:
 
 
 async def _reworded(git: Git, base: str, commit: str) -> str:
-    """Agents write commit messages, where "Fixes #7" closes an issue. Such work is squashed, defused."""
+    """Agents write commit messages, where "Fixes #7" closes an issue. Such work is squashed, neutralised."""
     log = ("log", "--no-show-signature")
     messages = (await git.run(*log, "--reverse", "--format=%B", f"{base}..{commit}")).decode(errors="replace")
     if not has_reference(messages):
@@ -69,4 +69,4 @@ async def _reworded(git: Git, base: str, commit: str) -> str:
     values = await git.text(*log, "-1", "--format=" + "%x00".join(_AUTHORSHIP.values()), commit)
     git = git.with_env(**dict(zip(_AUTHORSHIP, values.split("\0"), strict=True)))
     arguments = ("--no-gpg-sign", "-p", base, f"{commit}^{{tree}}")
-    return await git.text("commit-tree", *arguments, input=defused(messages).strip().encode() + b"\n")
+    return await git.text("commit-tree", *arguments, input=neutralised(messages).strip().encode() + b"\n")

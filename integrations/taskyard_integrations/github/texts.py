@@ -7,7 +7,7 @@ from taskyard_integrations.bridge.reports import (
     evidence,
     fenced,
     hold_reason,
-    standing,
+    status_line,
     verdict,
 )
 
@@ -18,7 +18,7 @@ _AGAIN = "Add the label again to start over."
 
 def status(task: Task) -> str:
     reason = hold_reason(task)
-    return _comment(task, standing(task), reason and fenced(reason))
+    return _comment(task, status_line(task), reason and fenced(reason))
 
 
 def outcome(task: Task) -> str:
@@ -41,7 +41,7 @@ def undelivered(task: Task, reason: str) -> str:
 
 
 def pull_request(task: Task, issue: int, pushed: str) -> str:
-    reworded = f"`{pushed}` has the same files as the task's commit, with its references defused."
+    reworded = f"`{pushed}` has the same files as the task's commit, with its references neutralised."
     parts = [f"Closes #{issue}", _said(task), *evidence(task), reworded * (pushed != task.result.commit_sha)]
     return "\n\n".join([*filter(None, parts), f"Taskyard task `{task.id}`"])
 

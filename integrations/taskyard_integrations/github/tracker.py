@@ -11,7 +11,7 @@ from taskyard._git.command import GitError
 from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
 from taskyard.v1.task_pb2 import Task, TaskSpec
 from taskyard_integrations.bridge.http import Secret, base_url
-from taskyard_integrations.bridge.reports import clipped, completed, defused
+from taskyard_integrations.bridge.reports import clipped, completed, neutralised
 from taskyard_integrations.contract import Declined, Tracker, Work
 from taskyard_integrations.github import texts
 from taskyard_integrations.github.api import Api
@@ -70,10 +70,7 @@ class GitHub(Tracker[IssueJob]):
         self._owner, self._issues.repository_id = repository["owner"]["login"], repository["node_id"]
         self._login = (await self._api.query("query { viewer { login } }"))["viewer"]["login"]
 
-    async def listen(self) -> None:
-        await asyncio.Event().wait()
-
-    async def changed(self) -> None:
+    async def wait_for_change(self) -> None:
         await asyncio.sleep(max(self._settings.poll, self._api.poll_interval))
 
     async def scan(self) -> list[IssueJob]:
@@ -103,7 +100,7 @@ class GitHub(Tracker[IssueJob]):
     async def report(self, job: IssueJob, task: Task) -> None:
         await self._comment(job.number, texts.status(task))
 
-    async def settle(self, job: IssueJob, task: Task) -> None:
+    async def finish(self, job: IssueJob, task: Task) -> None:
         if await self._issues.current(job):
             changed = completed(task) and task.result.commit_sha != task.result.base_sha
             await self._comment(
@@ -131,7 +128,9 @@ class GitHub(Tracker[IssueJob]):
         try:
             if not pulls:
                 request = {
-                    "title": clipped(defused(job.title), 200) if not job.edited else f"Issue {job.number}",
+                    "title": clipped(neutralised(job.title), 200)
+                    if not job.edited
+                    else f"Issue {job.number}",
                     "head": branch,
                     "base": self._base,
                     "body": texts.pull_request(task, job.number, await self._branches.push(task, branch)),

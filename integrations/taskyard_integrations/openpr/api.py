@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import quote
 
 from taskyard.errors import invalid
-from taskyard_integrations.bridge.http import Secret, Web, refusal
+from taskyard_integrations.bridge.http import HttpClient, Secret, refusal
 
 PREFIX = "/api/v1"
 
@@ -16,7 +16,7 @@ def segment(value: object) -> str:
 
 class Api:
     def __init__(self, url: str, token: Secret, timeout: float) -> None:
-        self._url, self._token, self._web = url + PREFIX, token, Web("OpenPR", timeout)
+        self._url, self._token, self._http = url + PREFIX, token, HttpClient("OpenPR", timeout)
 
     async def get(self, path: str, **query: str | int) -> Any:
         return await self._call("GET", path, params=query)
@@ -25,8 +25,8 @@ class Api:
         return await self._call("POST", path, json=body)
 
     async def _call(self, method: str, path: str, **options: Any) -> Any:
-        answer = self._web.json(
-            await self._web.send(method, self._url + path, self._token.bearer(), **options)
+        answer = self._http.json(
+            await self._http.send(method, self._url + path, self._token.bearer(), **options)
         )
         if not (isinstance(answer, dict) and isinstance(answer.get("code"), int)):
             raise invalid("The URL does not answer as OpenPR does: give the address of its API")

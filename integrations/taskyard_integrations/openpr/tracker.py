@@ -18,7 +18,7 @@ from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_integrations.bridge import reports
-from taskyard_integrations.bridge.http import Secret, base_url, news_or_timeout
+from taskyard_integrations.bridge.http import Secret, base_url, wait_for_event
 from taskyard_integrations.contract import ITEM_LABEL, SOURCE_LABEL, WITHDRAWN, Declined, Tracker, Work
 from taskyard_integrations.openpr import prompts
 from taskyard_integrations.openpr.api import PREFIX, Api, segment
@@ -49,11 +49,11 @@ class OpenPr(Tracker[AiJob]):
         self.source = f"openpr:{self._project}/{self._bot}"
         self._client, self._poll = client, settings.poll
         self._api = Api(base_url(settings.url).removesuffix(PREFIX), settings.token, settings.timeout)
-        self._news, self._shortest_reason = asyncio.Event(), 1
+        self._changed, self._shortest_reason = asyncio.Event(), 1
         self._receiver = Receiver(settings.listen, settings.secret, self._accept)
 
     def _accept(self, dispatch: dict[str, Any]) -> bool:
-        self._news.set()
+        self._changed.set()
         return (dispatch.get("project_id"), dispatch.get("ai_participant_id")) == (self._project, self._bot)
 
     async def open(self) -> None:
@@ -69,8 +69,8 @@ class OpenPr(Tracker[AiJob]):
     async def listen(self) -> None:
         await self._receiver.serve()
 
-    async def changed(self) -> None:
-        await news_or_timeout(self._news, self._poll)
+    async def wait_for_change(self) -> None:
+        await wait_for_event(self._changed, self._poll)
 
     async def scan(self) -> list[AiJob]:
         rows = await self._processing()
@@ -113,10 +113,10 @@ class OpenPr(Tracker[AiJob]):
             spec.output_schema = prompts.vote_schema(self._shortest_reason)
 
     async def report(self, job: AiJob, task: Task) -> None:
-        step = f"{reports.standing(task)} {reports.hold_reason(task)}".strip()
+        step = f"{reports.status_line(task)} {reports.hold_reason(task)}".strip()
         await self._callback(job, "progress", {"step": step, "taskyard_task_id": task.id})
 
-    async def settle(self, job: AiJob, task: Task) -> None:
+    async def finish(self, job: AiJob, task: Task) -> None:
         # Callbacks name no attempt and `fail` counts twice, so make sure that this one is still awaited.
         if not any(each.key == job.key for each in await self.scan()):
             return
@@ -128,7 +128,7 @@ class OpenPr(Tracker[AiJob]):
             guesser.message(task.result)  # OpenPR shows it to the project's members.
             result = to_dict(task.result, zeros=False)
             await self._callback(job, "complete", {**result, "taskyard_task_id": task.id})
-        self._news.set()
+        self._changed.set()
 
     async def _answer(self, job: AiJob, task: Task) -> str:
         """Cast the vote or post the reply. Gives the cause if OpenPR refuses it for good."""
@@ -138,7 +138,7 @@ class OpenPr(Tracker[AiJob]):
                 if not (isinstance(vote, dict) and vote.get("choice") in prompts.CHOICES):
                     return "The executor gave no vote: use one that can answer to a schema"
                 reason = guesser.text(str(vote.get("reason", "")))
-                ballot = {"choice": vote["choice"], "reason": reports.defused(reason)}
+                ballot = {"choice": vote["choice"], "reason": reports.neutralised(reason)}
                 await self._api.post(f"/proposals/{job.proposal}/votes", ballot)
             elif job.kind == prompts.COMMENT and job.issue:
                 await self._reply(job, task)
