@@ -4,7 +4,7 @@ import asyncio
 import gc
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,44 +14,44 @@ import uvloop
 from taskyard._support.concurrency import until_first_ends
 from taskyard._support.limits import MAX_REQUEST_BYTES
 from taskyard._transport.channels import backoff
-from taskyard.home import Home
 from taskyard.v1.access_service_pb2 import PERMISSION_ADMIN, PERMISSION_NODE
 from taskyard_common.internal.v1.link_pb2_grpc import add_SchedulerServiceServicer_to_server
 from taskyard_common.service.grpc_server import SERVING, add_health, listen, new_server, stop_server
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
+from taskyard_common.settings import ServiceHome, Settings
 from taskyard_scheduler.core.features.access.tokens import install_token
-from taskyard_scheduler.core.model.state import State
-from taskyard_scheduler.housekeeping import keep_house
-from taskyard_scheduler.leader import Leader
+from taskyard_scheduler.core.model.state import Policy, State
+from taskyard_scheduler.leader.loop import Leader
 from taskyard_scheduler.replica import Replica
+from taskyard_scheduler.retention.job import run_retention
+from taskyard_scheduler.retention.sweep import Periods
 from taskyard_scheduler.server import SchedulerService
-from taskyard_scheduler.settings import Settings
 from taskyard_scheduler.store.artifacts.blobs import Blobs, DatabaseBlobs
 from taskyard_scheduler.store.artifacts.index import Artifacts
 from taskyard_scheduler.store.artifacts.s3 import S3Blobs
 from taskyard_scheduler.store.base import Store, StoreFailed
 from taskyard_scheduler.store.loading import load_state
 from taskyard_scheduler.store.opening import database_of, new_store
-from taskyard_scheduler.telemetry import observe
+from taskyard_scheduler.telemetry.setup import add_observers
 
 log = structlog.get_logger()
 
 _HANDOVER_SECONDS = 5.0
-# For the last replies, and for reads that have begun. Watches resume elsewhere.
+# Time for the last replies and for reads in progress. Watches resume on another replica.
 _GRACE_SECONDS = 0.3
 
 
-def main(**overrides: Any) -> int:
-    return run_service("scheduler", partial(_serve, overrides), uvloop.new_event_loop)
+def main(**flags: Any) -> int:
+    return run_service("scheduler", _serve, uvloop.new_event_loop, flags)
 
 
-async def _serve(overrides: dict[str, Any], home: Home, stopping: asyncio.Event) -> None:
-    settings = home.load(Settings, **overrides)
+async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
+    settings = home.settings
     store = new_store(database_of(home, settings.database))
     try:
         replica = Replica(store, Artifacts(store, await _blobs(store, settings)))
-        observe(home, replica)
+        add_observers(home, replica)
         service = SchedulerService(replica, settings.link_token)
         server = new_server(2 * MAX_REQUEST_BYTES)
         add_SchedulerServiceServicer_to_server(service, server)
@@ -90,7 +90,7 @@ async def _stop(service: SchedulerService, stopping: asyncio.Event) -> None:
     """A standby stops at once, and a leader gets the time to finish its batch."""
     await stopping.wait()
     if service.leader is not None:
-        service.leader.retire()
+        service.leader.stop()
         await asyncio.sleep(_HANDOVER_SECONDS)
 
 
@@ -120,9 +120,9 @@ async def _lead_when_able(
 
 
 async def _lead(replica: Replica, service: SchedulerService, settings: Settings, epoch: int) -> None:
-    state = State(settings.policy, time.time(), _entropy())
+    state = State(Policy(settings.lease_seconds, settings.max_backlog), time.time(), _entropy())
     for observer in replica.observers:
-        observer.begin(state)
+        observer.loading(state)
     gc.disable()  # A large backlog would otherwise be scanned many times over while it loads.
     try:
         await load_state(replica.store, state)
@@ -142,7 +142,7 @@ async def _lead(replica: Replica, service: SchedulerService, settings: Settings,
     replica.watchers.set_leading(True)
     log.info("leading", epoch=epoch, unfinished=len(state.tasks))
     try:
-        await until_first_ends(leader.run(), keep_house(replica, leader, settings.periods))
+        await until_first_ends(leader.run(), run_retention(replica, leader, Periods.of(settings)))
     except StoreFailed:
         raise
     except Exception:

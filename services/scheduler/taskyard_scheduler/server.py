@@ -19,8 +19,8 @@ from taskyard_common.internal.v1 import link_pb2 as link_api
 from taskyard_common.internal.v1.link_pb2_grpc import SchedulerServiceServicer
 from taskyard_common.service.grpc_server import Context, abort, bearer_token
 from taskyard_scheduler import queries
-from taskyard_scheduler.leader import Leader
-from taskyard_scheduler.links import Link
+from taskyard_scheduler.leader.links import Link
+from taskyard_scheduler.leader.loop import Leader
 from taskyard_scheduler.queries import QUERIES
 from taskyard_scheduler.replica import Replica
 

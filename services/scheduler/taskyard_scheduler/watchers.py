@@ -1,14 +1,14 @@
-"""Wakes those who follow the store. It carries no data, so a slow watcher costs nobody else anything."""
+"""Wakes the watches that follow the store. A notification has no data, so a slow watch holds no buffer."""
 
 import asyncio
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-# Another replica's writes ring no bell here, so watchers also look by themselves.
+# Another replica's writes notify nobody here, so watches also poll. Any replica may write logs.
 _STANDBY_POLL_SECONDS = 0.25
 _LEADER_LOG_POLL_SECONDS = 5.0
-# All else is the leader's own writing, and a thousand waits should not cost it hundreds of reads a second.
+# The leader writes all else itself, so there a poll is only a safeguard, and can be rare.
 _LEADER_POLL_SECONDS = 60.0
 
 
@@ -16,20 +16,20 @@ class _Log(NamedTuple):
     seq: int
 
 
-class Bell:
+class Subscription:
     def __init__(self, watchers: "Watchers", for_log: bool) -> None:
         self._watchers = watchers
         self._leader_poll = _LEADER_LOG_POLL_SECONDS if for_log else _LEADER_POLL_SECONDS
-        self.rung = asyncio.Event()
+        self.notified = asyncio.Event()
 
     async def wait(self) -> None:
-        """Until there may be news since the last wait."""
+        """Return when a subject may have changed since the last wait."""
         with suppress(TimeoutError):
             async with asyncio.timeout(
                 self._leader_poll if self._watchers.leading else _STANDBY_POLL_SECONDS
             ):
-                await self.rung.wait()
-        self.rung.clear()
+                await self.notified.wait()
+        self.notified.clear()
 
 
 class Watchers:
@@ -37,30 +37,30 @@ class Watchers:
 
     def __init__(self) -> None:
         self.leading = False
-        self._bells: dict[Hashable, set[Bell]] = {}
+        self._subscriptions: dict[Hashable, set[Subscription]] = {}
 
     @contextmanager
-    def bell(self, *subjects: Hashable) -> Iterator[Bell]:
-        bell = Bell(self, for_log=any(isinstance(subject, _Log) for subject in subjects))
+    def subscribe(self, *subjects: Hashable) -> Iterator[Subscription]:
+        subscription = Subscription(self, for_log=any(isinstance(subject, _Log) for subject in subjects))
         for subject in subjects:
-            self._bells.setdefault(subject, set()).add(bell)
+            self._subscriptions.setdefault(subject, set()).add(subscription)
         try:
-            yield bell
+            yield subscription
         finally:
             for subject in subjects:
-                self._bells[subject].remove(bell)
-                if not self._bells[subject]:
-                    del self._bells[subject]
+                self._subscriptions[subject].remove(subscription)
+                if not self._subscriptions[subject]:
+                    del self._subscriptions[subject]
 
-    def ring(self, subjects: Iterable[Hashable]) -> None:
-        if self._bells:
+    def notify(self, subjects: Iterable[Hashable]) -> None:
+        if self._subscriptions:
             for subject in subjects:
-                for bell in self._bells.get(subject, ()):
-                    bell.rung.set()
+                for subscription in self._subscriptions.get(subject, ()):
+                    subscription.notified.set()
 
     def set_leading(self, leading: bool) -> None:
         self.leading = leading
-        self.ring(self._bells)
+        self.notify(self._subscriptions)
 
 
 def log_of(seq: int) -> Hashable:

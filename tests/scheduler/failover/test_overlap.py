@@ -12,8 +12,8 @@ from taskyard.v1.node_service_pb2 import ConnectRequest, ConnectResponse, Execut
 from taskyard.v1.task_service_pb2 import SubmitTaskRequest, SubmitTaskResponse
 from taskyard_common.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
 from taskyard_scheduler.core.model.state import Policy, State
-from taskyard_scheduler.leader import Leader
-from taskyard_scheduler.links import Link
+from taskyard_scheduler.leader.links import Link
+from taskyard_scheduler.leader.loop import Leader
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store.base import StoreFailed
 from taskyard_scheduler.store.loading import load_state

@@ -36,13 +36,13 @@ async def watch_events(
     if not request.HasField("after_sequence"):
         after = await last_sequence(store)
     yield api.WatchEventsResponse(sequence=after)
-    with replica.watchers.bell(request.project) as bell:
+    with replica.watchers.subscribe(request.project) as subscription:
         while True:
             events, after, more = await project_events(store, request.project, after, MAX_PAGE_SIZE)
             if events:
                 yield api.WatchEventsResponse(events=events, sequence=after)
             if not more:
-                await bell.wait()
+                await subscription.wait()
 
 
 async def watch_task(
@@ -50,7 +50,7 @@ async def watch_task(
 ) -> AsyncIterator[api.WatchTaskResponse]:
     store, after = replica.store, min(request.after_sequence, _LARGEST_SEQUENCE)
     seq, id = await locate(store, request.project, request.id)
-    with replica.watchers.bell(seq) as bell:
+    with replica.watchers.subscribe(seq) as subscription:
         while True:
             # The task first: once it has finished, all its events are there to read.
             summary = await find_summary(store, request.project, id)
@@ -58,7 +58,7 @@ async def watch_task(
                 after = events[-1].sequence
                 yield api.WatchTaskResponse(events=events)
             if summary.status not in FINISHED:
-                await bell.wait()
+                await subscription.wait()
             elif (task := await read_task(replica, summary.seq)).status in FINISHED:
                 yield api.WatchTaskResponse(task=task)
                 return

@@ -24,7 +24,7 @@ async def append(replica: Replica, request: AppendLogsRequest, caller: Caller) -
         elif chunk.entries:
             accepted.append((summary.seq, summary.runs, chunk))
     await logs.append(replica.store, accepted)
-    replica.watchers.ring(log_of(seq) for seq, _, _ in accepted)
+    replica.watchers.notify(log_of(seq) for seq, _, _ in accepted)
     return AppendLogsResponse(refused=refused)
 
 
@@ -32,7 +32,7 @@ async def read(replica: Replica, request: ReadLogsRequest, caller: Caller) -> As
     store = replica.store
     summary = await find_summary(store, request.project, request.id)
     position = LogPosition(run=min(request.start.run, summary.runs + 1), index=request.start.index)
-    with replica.watchers.bell(summary.seq, log_of(summary.seq)) as bell:
+    with replica.watchers.subscribe(summary.seq, log_of(summary.seq)) as subscription:
         while True:
             # The task first: a node sends its log before its result.
             summary = await find_summary(store, request.project, summary.id)
@@ -43,4 +43,4 @@ async def read(replica: Replica, request: ReadLogsRequest, caller: Caller) -> As
                 yield ReadLogsResponse(entries=entries, next=position)
             if not request.follow or summary.status in FINISHED:
                 return
-            await bell.wait()
+            await subscription.wait()

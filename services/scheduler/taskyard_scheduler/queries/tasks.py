@@ -42,14 +42,14 @@ async def wait(replica: Replica, request: api.WaitTaskRequest, caller: Caller) -
     seq, id = await stored.locate(store, project, request.id)
     patience = seconds(request.timeout) if request.HasField("timeout") else None
     deadline = None if patience is None else asyncio.get_running_loop().time() + patience
-    with replica.watchers.bell(seq) as bell, suppress(TimeoutError):
+    with replica.watchers.subscribe(seq) as subscription, suppress(TimeoutError):
         row = await stored.find_whole(store, project, id)
         if row.status in FINISHED:
             return api.WaitTaskResponse(task=stored.task_from(row))
         while row.status not in FINISHED:
             del row  # It may hold megabytes, and the wait may last hours.
             async with asyncio.timeout_at(deadline):
-                await bell.wait()
+                await subscription.wait()
             row = await stored.find_summary(store, project, id)
     return api.WaitTaskResponse(task=await read_task(replica, seq))
 

@@ -12,7 +12,7 @@ from taskyard_scheduler.core.model.queue import Lane, Queue
 from taskyard_scheduler.core.model.record import PENDING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 
-# Each task can have a lane of its own. A scrape explains what it can in this much time, a slice at a time.
+# There can be as many lanes as tasks, so a scrape's work is bounded, and it yields after each slice.
 _MOST_LANES = 5000
 _MOST_SECONDS = 0.1
 _SLICE_SECONDS = 0.001

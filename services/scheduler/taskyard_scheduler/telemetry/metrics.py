@@ -8,14 +8,14 @@ from taskyard_common.service.metrics import CALL_SECONDS, Capped, Histogram, cou
 from taskyard_scheduler.core.model.changes import Changes
 from taskyard_scheduler.core.model.record import FAILED, PROCESSING
 from taskyard_scheduler.core.model.state import State
-from taskyard_scheduler.replica import Replica
+from taskyard_scheduler.replica import Observer, Replica
 from taskyard_scheduler.telemetry.backlog import Backlog
 from taskyard_scheduler.telemetry.totals import MOST_EXECUTORS, Totals
 
 _MOST_ACCOUNTS = 50
 
 
-class Metrics:
+class Metrics(Observer):
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
         self._totals = Totals()
@@ -23,7 +23,7 @@ class Metrics:
         self._commits = Histogram(CALL_SECONDS)
         self._takeovers = 0
 
-    def begin(self, state: State) -> None:
+    def loading(self, state: State) -> None:
         state.queue = Backlog(state)
 
     def loaded(self, state: State) -> None:

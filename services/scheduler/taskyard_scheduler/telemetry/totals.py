@@ -1,4 +1,4 @@
-"""Counters and histograms of events. They outlast a spell of leadership, but not the process."""
+"""Counters and histograms of events. They survive a reload, but not a restart of the process."""
 
 from collections import Counter, defaultdict, deque
 from functools import partial
@@ -33,8 +33,8 @@ _REASONS = {
 _project_and_type = itemgetter(2, 3)
 
 
-class _Noted(NamedTuple):
-    """What a batch adds if it commits. Each entry starts with an executor."""
+class _BatchCounts(NamedTuple):
+    """What a batch adds to the totals if it commits. Each entry starts with an executor's name."""
 
     waits: list[tuple[str, float]]
     run_times: list[tuple[str, float]]
@@ -57,7 +57,7 @@ class Totals:
         # Of each running task: its executor and start, and the usage that has been counted.
         self._runs: dict[int, tuple[str, float]] = {}
         self._counted: dict[int, bytes] = {}
-        self._uncommitted: deque[_Noted] = deque()
+        self._uncommitted: deque[_BatchCounts] = deque()
 
     def resume(self, state: State, backlog: Backlog) -> None:
         """Take in a freshly loaded state."""
@@ -73,7 +73,7 @@ class Totals:
 
     def note(self, changes: Changes, backlog: Backlog) -> None:
         """Read a closed batch's tasks before the next changes them. This is on the per-task path."""
-        waits, run_times, unfinished, charges = noted = _Noted([], [], [], [])
+        waits, run_times, unfinished, charges = noted = _BatchCounts([], [], [], [])
         self._uncommitted.append(noted)
         tasks, runs, ready_at, began = changes.tasks, self._runs, backlog.ready_at, backlog.began
         for seq, task in tasks.items():
@@ -105,7 +105,7 @@ class Totals:
                     unfinished.append((executor, type, detail))
 
     def count(self, changes: Changes) -> None:
-        """The oldest noted batch has committed. Tasks that share a time are observed as one."""
+        """Add the oldest noted batch, which has now committed. Equal durations are observed in one step."""
         noted = self._uncommitted.popleft()
         for run in noted.unfinished:
             self._count_unfinished(*run)

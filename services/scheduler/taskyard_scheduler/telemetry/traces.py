@@ -15,7 +15,7 @@ from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event, EventType
 from taskyard_common.service.tracing import Tracer, nanoseconds, set_error, set_failure, set_usage
 from taskyard_scheduler.core.model.changes import Changes
 from taskyard_scheduler.core.model.record import COMPLETED, FINISHED, PROCESSING, status_name
-from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.replica import Observer
 from taskyard_scheduler.store.base import Store, StoreFailed
 from taskyard_scheduler.store.event_rows import StoredEvent, page_key, unpacked
 from taskyard_scheduler.store.schema import events
@@ -33,21 +33,12 @@ _HISTORIES = (
 )
 
 
-class Traces:
+class Traces(Observer):
     def __init__(self, tracer: Tracer, store: Store) -> None:
         self._tracer, self._store = tracer, store
-        self._waiting: dict[int, int] = {}  # By the event that finished it, each task.
+        self._waiting: dict[int, int] = {}  # Tasks' sequence numbers, by that of the event that ended each.
         self._dropped = 0
         self._worker: asyncio.Task[None] | None = None
-
-    def begin(self, state: State) -> None:
-        pass
-
-    def loaded(self, state: State) -> None:
-        pass
-
-    def closed(self, changes: Changes) -> None:
-        pass
 
     def committed(self, changes: Changes, seconds: float) -> None:
         finished = [row[:2] for row in changes.events if row[4] in FINISHED]

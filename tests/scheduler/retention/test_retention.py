@@ -8,13 +8,16 @@ from sqlalchemy import func, select
 from taskyard import TaskSpec
 from taskyard.errors import Code
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE, Artifact
-from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_FAILED, TASK_STATUS_PENDING
+from taskyard.v1.schedule_service_pb2 import Schedule
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_FAILED, TASK_STATUS_PENDING, Result
 from taskyard.v1.task_service_pb2 import CancelTaskRequest, RetryTasksRequest
+from taskyard_common.internal.v1.landing_pb2 import Resolver
 from taskyard_scheduler.core import machine
+from taskyard_scheduler.core.features.landing.resolving import RESOLVERS
 from taskyard_scheduler.core.model.state import Policy, State
 from taskyard_scheduler.core.shared.reads import load_tasks
 from taskyard_scheduler.core.tasks import lifecycle
-from taskyard_scheduler.retention import Periods, Sweep
+from taskyard_scheduler.retention.sweep import Periods, Sweep
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.artifacts.blobs import DatabaseBlobs
 from taskyard_scheduler.store.artifacts.index import Artifacts
@@ -71,10 +74,10 @@ class Past:
             steps.send(await answer(self.store, next(steps)))
 
     async def sweep(self, **periods):
-        async def step(errand):
+        async def step(transaction):
             while self.before_step:
                 await self.before_step.pop()
-            await self.commit(await errand(self.store, self.state))
+            await self.commit(await transaction(self.store, self.state))
 
         await Sweep(self.store, step, Periods(**periods)).run()
         await self.artifacts.delete_abandoned(1)
@@ -121,8 +124,12 @@ async def test_only_what_is_old_and_not_needed_goes(past):
     await past.add(
         "waiting", False, [dependency], "ancestor", follows=followed.id, source={"bundle_artifact_id": source}
     )
-    plans = [("pipeline", "going", True), ("pipeline", "over", False), ("schedule", "nightly", True)]
-    rows = [(*plan, None, b"a" + planned.encode()) for plan in plans]
+    schedule = Schedule(spec={"source": {"bundle_artifact_id": planned}, "prompt": "not unused"})
+    rows = [
+        ("pipeline", "going", True, None, b""),
+        ("pipeline", "over", False, None, b""),
+        ("schedule", "nightly", True, None, schedule.SerializeToString()),
+    ]
     await past.commit([(every_column(Mode.INSERT, schema.documents), rows)])
     past.state.now = time.time()
     young, past.state.now = await past.add("young"), LONG_AGO
@@ -167,8 +174,8 @@ async def test_a_dependent_that_lost_another_dependency_does_not_block_a_retry(s
     sim.now = sim.state.now = time.time()
     await sim.call(CancelTaskRequest(id=cause))
 
-    async def step(errand):
-        await store.commit(await errand(store, sim.state))
+    async def step(transaction):
+        await store.commit(await transaction(store, sim.state))
 
     await Sweep(store, step, Periods(tasks=500)).run()
     assert (await sim.call(RetryTasksRequest(ids=[cause]))).revived == 1
@@ -184,6 +191,28 @@ async def test_a_task_that_waits_on_a_finished_pipeline_keeps_its_steps(past):
     await past.add("delivery", False, [needed])
     await past.sweep(tasks=100)
     assert await past.left(schema.artifacts.c.id) == {"needed", "merge step", "delivery"}
+
+
+async def test_what_rebases_previews_and_resolvers_name_is_kept_until_they_end(past):
+    named = {"work", "preview patch", "line patch", "conversation"}
+    for name in (*named, "unnamed"):
+        await past.add(name)
+    rebase = await past.add("rebase", False, rebase={"work": {"bundle_artifact_id": "work"}})
+    delivery = await past.add("delivery", False)
+    shown = Result(patch_artifact_id="preview patch", line={"patch_artifact_id": "line patch"})
+    delivery.result = shown.SerializeToString()
+    past.state.touch(delivery)
+    resolver = Resolver(conversation={"conversation_artifact_id": "conversation"})
+    past.state.save(RESOLVERS, str(delivery.seq), resolver)
+    await past.commit()
+    await past.sweep(tasks=100)
+    assert await past.left(schema.artifacts.c.id) == named | {"rebase", "delivery"}
+
+    for task in (rebase, delivery):
+        lifecycle.cancel(past.state, task, "test", "")
+    await past.commit()
+    await past.sweep(tasks=100)
+    assert not await past.left(schema.artifacts.c.id)
 
 
 async def test_a_running_scheduler_keeps_its_counts_right(new_yard):

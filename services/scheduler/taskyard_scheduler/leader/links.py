@@ -20,7 +20,7 @@ class Link:
         self.ended = asyncio.Event()
 
     def end(self, why: TaskyardError) -> None:
-        """Said within the stream, as connection 0, because a gRPC error can overtake the last replies."""
+        """The reason goes in a frame for connection 0, as a gRPC error can overtake the last replies."""
         if not self.ended.is_set():
             self.close_node(0, why)
             self.ended.set()

@@ -1,4 +1,4 @@
-"""Deleting, in small steps, what has served its purpose."""
+"""The leader's periodic job: expired documents, the retention sweep and abandoned uploads."""
 
 import asyncio
 import time
@@ -8,9 +8,9 @@ from sqlalchemy import select
 
 from taskyard.errors import TaskyardError
 from taskyard_scheduler.core.model.state import State
-from taskyard_scheduler.leader import Errand, Leader
+from taskyard_scheduler.leader.loop import Leader, Transaction
 from taskyard_scheduler.replica import Replica
-from taskyard_scheduler.retention import Periods, Sweep
+from taskyard_scheduler.retention.sweep import Periods, Sweep
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import documents
 from taskyard_scheduler.store.writes import DELETED_DOCUMENTS, Write
@@ -22,11 +22,11 @@ _SHORTEST_PAUSE_SECONDS = 0.2
 _ABANDONED_UPLOAD_SECONDS = 6 * 3600
 
 
-async def keep_house(replica: Replica, leader: Leader, periods: Periods) -> None:
-    async def step(errand: Errand) -> None:
-        """Dispatch keeps at least half of the leader's time."""
+async def run_retention(replica: Replica, leader: Leader, periods: Periods) -> None:
+    async def step(transaction: Transaction) -> None:
+        """Rests as long as it worked, which leaves dispatch at least half of the leader's time."""
         began = time.monotonic()
-        await leader.between_batches(errand)
+        await leader.run_exclusively(transaction)
         await asyncio.sleep(time.monotonic() - began)
 
     while True:

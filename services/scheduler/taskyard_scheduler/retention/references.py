@@ -1,16 +1,16 @@
 """What unfinished work needs of finished work, which retention must therefore leave alone."""
 
-import re
 from collections.abc import Collection
 
 from sqlalchemy import func, select, true
 
 from taskyard._support.enums import UNFINISHED
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED
-from taskyard.v1.task_pb2 import TaskSpec
+from taskyard.v1.task_pb2 import Result, TaskSpec
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_common.pipelines import PIPELINE_LABEL
 from taskyard_scheduler.core.model import ids
+from taskyard_scheduler.retention.artifact_fields import artifact_ids
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.event_rows import unpacked
 from taskyard_scheduler.store.events import last_sequence
@@ -19,9 +19,8 @@ from taskyard_scheduler.store.schema import dependencies, documents, events, lab
 PIPELINE_KIND = "pipeline"
 
 _PAGE = 500
-_ARTIFACT_ID = re.compile(rb"(?=([0-9a-f]{32}))")
 _DETAILS = (
-    select(func.coalesce(specs.c.brief, specs.c.spec), tasks.c.notes)
+    select(func.coalesce(specs.c.brief, specs.c.spec), tasks.c.notes, tasks.c.result)
     .join(specs, specs.c.seq == tasks.c.seq)
     .where((tasks.c.status + 0).in_(UNFINISHED))
 )
@@ -39,7 +38,7 @@ class LiveReferences:
     async def catch_up(self, store: Store) -> None:
         last = await last_sequence(store)
         if self._seen_event is None:
-            # A task that starts or is requeued between two reads could be missed by both, so there is one.
+            # One read for both statuses: a task that moved between two reads could be missed by both.
             async for rows in store.batches(select(tasks.c.seq).where(tasks.c.status.in_(UNFINISHED)), _PAGE):
                 await self._add(store, [row[0] for row in rows])
         else:
@@ -52,24 +51,27 @@ class LiveReferences:
     async def _add(self, store: Store, seqs: list[int]) -> None:
         if not seqs:
             return
-        for encoded, notes in await store.rows(_DETAILS.where(tasks.c.seq.in_(seqs))):
+        for encoded, notes, result in await store.rows(_DETAILS.where(tasks.c.seq.in_(seqs))):
             spec = TaskSpec.FromString(encoded)
             self._followed.add(spec.follows)
-            self.artifacts.add(spec.source.bundle_artifact_id)
+            self.artifacts.update(artifact_ids(spec))
             if notes:
-                checkpoint = TaskNotes.FromString(notes).task.checkpoint
-                self.artifacts |= {checkpoint.bundle_artifact_id, checkpoint.conversation_artifact_id}
+                self.artifacts.update(artifact_ids(TaskNotes.FromString(notes)))
+            if result:  # A held delivery shows its preview's result.
+                self.artifacts.update(artifact_ids(Result.FromString(result)))
         needed = select(dependencies.c.dependency_seq).where(dependencies.c.task_seq.in_(seqs))
         self._dependencies.update(row[0] for row in await store.rows(needed))
 
-    async def spare_tasks(self, store: Store, old: dict[int, str], before: float) -> set[int]:
-        """Of tasks that finished before a time, given as ids by sequence number, those that nothing needs."""
-        spare = {seq for seq, id in old.items() if seq not in self._dependencies and id not in self._followed}
-        pipelines = await pipelines_of(store, spare)
+    async def unreferenced(self, store: Store, old: dict[int, str], before: float) -> set[int]:
+        """Of tasks that finished before a time (ids by sequence number), those that nothing needs."""
+        unused = {
+            seq for seq, id in old.items() if seq not in self._dependencies and id not in self._followed
+        }
+        pipelines = await pipelines_of(store, unused)
         current = await _current_pipelines(store, set(pipelines.values()), before)
         # A pipeline's result names artifacts of its steps, so whatever needs it needs them.
         current |= {id for id in pipelines.values() if not self._dependencies.isdisjoint(_parent_of(id))}
-        return {seq for seq in spare if pipelines.get(seq) not in current}
+        return {seq for seq in unused if pipelines.get(seq) not in current}
 
 
 def _parent_of(pipeline: str) -> range:
@@ -89,11 +91,3 @@ async def _current_pipelines(store: Store, wanted: Collection[str], before: floa
     rows = await store.rows_among(lambda some: live.where(documents.c.key.in_(some)), wanted)
     rows += await store.rows_among(lambda some: recent.where(tasks.c.seq.in_(some)), parents)
     return {row[0] for row in rows}
-
-
-async def named_by_plans(store: Store) -> set[str]:
-    """All that could be an artifact's id in a schedule or an unfinished pipeline, which make tasks later."""
-    plans = select(documents.c.body).where(
-        documents.c.kind.in_(("schedule", PIPELINE_KIND, "pipeline_charter")), documents.c.live == true()
-    )
-    return {found.decode() for (body,) in await store.rows(plans) for found in _ARTIFACT_ID.findall(body)}

@@ -1,13 +1,14 @@
-"""What waits for the leader. Nodes' frames pass all calls, so no flood of submissions delays a heartbeat."""
+"""What waits for the leader. Nodes' frames go before all calls, so a flood of calls delays no heartbeat."""
 
 import time
 from collections import deque
+from typing import NamedTuple
 
 from taskyard._support.limits import MIB
 from taskyard.errors import overloaded
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, SubmitTaskRequest, SubmitTasksRequest
 from taskyard_common.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
-from taskyard_scheduler.links import Link
+from taskyard_scheduler.leader.links import Link
 
 _MOST_FRAME_BYTES = 8 * MIB
 _MOST_CALL_BYTES = 96 * MIB
@@ -20,11 +21,18 @@ _SUBMISSIONS = frozenset(
 _BEHIND = overloaded("The scheduler is behind: try again shortly", retry_after=1.0)
 
 
+class QueuedCall(NamedTuple):
+    link: Link
+    call: Call
+    size: int
+    arrived_at: float
+
+
 class Inbox:
     def __init__(self) -> None:
         # A link's first entry opens it, and None closes it.
         self._frames: list[tuple[Link, list[NodeFrame] | None]] = []
-        self._calls: deque[tuple[Link, Call, int, float]] = deque()
+        self._calls: deque[QueuedCall] = deque()
         self._frame_bytes = self._call_bytes = 0
 
     def __bool__(self) -> bool:
@@ -32,7 +40,7 @@ class Inbox:
 
     @property
     def full(self) -> bool:
-        """Frames cannot be refused, so links are then left unread."""
+        """Frames cannot be refused, so while this is true the server stops reading its links."""
         return self._frame_bytes > _MOST_FRAME_BYTES
 
     def add(self, link: Link, request: LinkRequest) -> None:
@@ -44,7 +52,7 @@ class Inbox:
             if self._call_bytes + size > _MOST_CALL_BYTES:
                 link.refuse(call.id, _BEHIND)
             else:
-                self._calls.append((link, call, size, now))
+                self._calls.append(QueuedCall(link, call, size, now))
                 self._call_bytes += size
 
     def close(self, link: Link) -> None:
@@ -58,11 +66,11 @@ class Inbox:
     def waiting_calls(self) -> int:
         return len(self._calls)
 
-    def take_call(self) -> tuple[Link, Call, int] | None:
-        """The next call and its size, or None if that one is refused."""
-        link, call, size, came_at = self._calls.popleft()
+    def take_call(self) -> QueuedCall | None:
+        """The next call, or None if that one has waited too long and is refused."""
+        link, call, size, arrived_at = queued = self._calls.popleft()
         self._call_bytes -= size
-        if time.monotonic() - came_at > _LONGEST_WAIT_SECONDS and call.type in _SUBMISSIONS:
+        if time.monotonic() - arrived_at > _LONGEST_WAIT_SECONDS and call.type in _SUBMISSIONS:
             link.refuse(call.id, _BEHIND)
             return None
-        return link, call, size
+        return queued

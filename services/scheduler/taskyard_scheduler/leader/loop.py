@@ -22,10 +22,9 @@ from taskyard_scheduler.core.model.changes import Changes
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.reads import Reading
-from taskyard_scheduler.courier import Courier, Parcel
-from taskyard_scheduler.inbox import Inbox
-from taskyard_scheduler.journal import log_events
-from taskyard_scheduler.links import Link
+from taskyard_scheduler.leader.inbox import Inbox
+from taskyard_scheduler.leader.links import Link
+from taskyard_scheduler.leader.sender import NodeMessage, NodeSender
 from taskyard_scheduler.queries.tasks import read_task
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store.base import Store, StoreFailed
@@ -43,7 +42,7 @@ _BATCH_EVENTS = 5000
 _BATCH_BYTES = 8 * MIB
 
 # Reads the store while nothing else changes it, may change the state, and gives rows to write with that.
-Errand = Callable[[Store, State], Awaitable[list[Write]]]
+Transaction = Callable[[Store, State], Awaitable[list[Write]]]
 
 
 class _Batch(NamedTuple):
@@ -52,7 +51,7 @@ class _Batch(NamedTuple):
     changes: Changes
     writes: list[Write]
     directories: list[tuple[Link, Directory]]
-    parcels: list[Parcel]
+    parcels: list[NodeMessage]
     answers: list[tuple[Link, int, bytes | WithTask | TaskyardError]]
 
 
@@ -65,7 +64,7 @@ class Leader:
         self._replica = replica
         self._state = state
         self._store = replica.store.reserved()
-        self._courier = Courier(self._store)
+        self._courier = NodeSender(self._store)
         self._links: dict[int, Link] = {}
         self._wake = asyncio.Event()
         self._wake.set()
@@ -74,7 +73,7 @@ class Leader:
         self._answers: list[tuple[Link, int, Message | WithTask | TaskyardError]] = []
         self._greeting: list[Link] = []
         self._chores: set[asyncio.Task[None]] = set()
-        self._errands: deque[tuple[Errand, asyncio.Event]] = deque()
+        self._errands: deque[tuple[Transaction, asyncio.Event]] = deque()
         self._retiring = False
         self._farewell: TaskyardError | None = None
 
@@ -88,12 +87,12 @@ class Leader:
             self.inbox.add(link, request)
         self._wake.set()
 
-    def retire(self) -> None:
+    def stop(self) -> None:
         """Have run return, once all that has been applied is answered."""
         self._retiring = True
         self._wake.set()
 
-    async def between_batches(self, errand: Errand) -> None:
+    async def run_exclusively(self, errand: Transaction) -> None:
         """Returns once the errand's writes are committed."""
         done = asyncio.Event()
         self._errands.append((errand, done))
@@ -142,7 +141,7 @@ class Leader:
             await self._apply(link, frames)
         for _ in range(waiting):
             if (taken := self.inbox.take_call()) and taken[0].number in self._links:
-                link, call, size = taken
+                link, call, size, _ = taken
                 outcome = await self._handle(link, call)
                 self._answers.append((link, call.id, outcome))
                 taken_bytes += size
@@ -224,7 +223,7 @@ class Leader:
             changes,
             [*writes_for(changes), *more],
             [(link, directory(self._state)) for link in told],
-            self._courier.pack(changes, self._links),
+            self._courier.prepare(changes, self._links),
             [
                 (link, id, each.SerializeToString() if isinstance(each, Message) else each)
                 for link, id, each in answers
@@ -241,7 +240,7 @@ class Leader:
         # Before any reply, so that a new token works as soon as its maker has it.
         for link, known in batch.directories:
             link.send_directory(known)
-        await self._courier.deliver(batch.parcels)
+        await self._courier.send(batch.parcels)
         for link, call_id, outcome in batch.answers:
             if isinstance(outcome, bytes):
                 link.reply(call_id, outcome)
@@ -249,11 +248,10 @@ class Leader:
                 self._start_chore(self._reply_with_task(link, call_id, outcome))
             else:
                 link.refuse(call_id, outcome)
-        self._replica.watchers.ring(changes.tasks)
-        self._replica.watchers.ring(project.name for project in changes.projects)
+        self._replica.watchers.notify(changes.tasks)
+        self._replica.watchers.notify(project.name for project in changes.projects)
         if changes.superseded:
             self._start_chore(self._delete_checkpoints(changes.superseded))
-        log_events(changes)
         self._committing.release()
 
     async def _reply_with_task(self, link: Link, call_id: int, outcome: WithTask) -> None:

@@ -1,4 +1,4 @@
-"""Turns the core's mail into messages for nodes, adding the specs and results that memory does not hold."""
+"""Turns a batch's output into messages for nodes, adding the specs and results that memory does not hold."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from taskyard_scheduler.core.features.participants.rules import PARTICIPANTS, ke
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.changes import Changes, Outbound
 from taskyard_scheduler.core.shared.reads import StoreRead
-from taskyard_scheduler.links import Link
+from taskyard_scheduler.leader.links import Link
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.loading import answer, load_specs
 from taskyard_scheduler.store.tasks import read_dependencies, read_rows, task_from
@@ -27,7 +27,7 @@ _EVENT_RESULT_BYTES = 64 * KIB
 _ORDERS_IN_MESSAGE = 16
 
 
-class _Gap(NamedTuple):
+class _Lookup(NamedTuple):
     """What an assignment still needs from the store."""
 
     assignment: Assignment
@@ -37,61 +37,62 @@ class _Gap(NamedTuple):
     target: bool
 
 
-class Parcel(NamedTuple):
-    """A node's mail with all that memory adds, so that later changes to its tasks leave it as it is."""
+class NodeMessage(NamedTuple):
+    """What one batch sends to one node. It is a snapshot, which later changes to its tasks do not affect."""
 
     link: Link
     connection: int
     outbound: Outbound
-    gaps: list[_Gap]
+    lookups: list[_Lookup]
     size: int
 
 
-class Courier:
+class NodeSender:
     def __init__(self, store: Store) -> None:
         self._store = store
         # New specs wait here for their first assignment, so that it costs no read.
         self._specs: OrderedDict[int, bytes] = OrderedDict()
         self._cached_bytes = 0
 
-    def pack(self, changes: Changes, links: dict[int, Link]) -> list[Parcel]:
+    def prepare(self, changes: Changes, links: dict[int, Link]) -> list[NodeMessage]:
+        """Before the commit: copy from memory what each message needs."""
         for seq, _, _, spec in changes.specs:
             self._specs[seq] = spec
             self._cached_bytes += len(spec) + _ENTRY_BYTES
         for row in changes.edited_specs:
-            self._take(row[0])
-        parcels = [
-            self._parcel(links[number], connection, outbound)
+            self._pop_spec(row[0])
+        messages = [
+            self._prepare_message(links[number], connection, outbound)
             for (number, connection), outbound in changes.outbound.items()
             if number in links
         ]
         while self._cached_bytes > _CACHE_BYTES:
-            self._take(next(iter(self._specs)))
-        return parcels
+            self._pop_spec(next(iter(self._specs)))
+        return messages
 
-    async def deliver(self, parcels: Sequence[Parcel]) -> None:
-        """Once their batch is committed, and before the next is."""
-        if gaps := [gap for parcel in parcels for gap in parcel.gaps]:
-            await self._fill(gaps)
-        for link, connection, outbound, gaps, size in parcels:
+    async def send(self, messages: Sequence[NodeMessage]) -> None:
+        """After their batch's commit and before the next, so that the store is as that batch left it."""
+        if lookups := [lookup for each in messages for lookup in each.lookups]:
+            await self._look_up(lookups)
+        for link, connection, outbound, lookups, size in messages:
             message = outbound.message
             orders = _take_orders(message) if message.deliveries else ()
-            for part in _parts(message) if gaps or size > _MESSAGE_BYTES else (message,):
+            for part in _split(message) if lookups or size > _MESSAGE_BYTES else (message,):
                 link.to_node(connection, part)
             for start in range(0, len(orders), _ORDERS_IN_MESSAGE):
-                link.to_node(connection, await self._described(orders[start : start + _ORDERS_IN_MESSAGE]))
+                link.to_node(connection, await self._with_tasks(orders[start : start + _ORDERS_IN_MESSAGE]))
             if outbound.closing is not None:
                 link.close_node(connection, outbound.closing)
 
-    def _take(self, seq: int) -> bytes:
+    def _pop_spec(self, seq: int) -> bytes:
         if spec := self._specs.pop(seq, b""):
             self._cached_bytes -= len(spec) + _ENTRY_BYTES
         return spec
 
-    def _parcel(self, link: Link, connection: int, outbound: Outbound) -> Parcel:
-        gaps, size, add = [], 0, outbound.message.assignments.add
+    def _prepare_message(self, link: Link, connection: int, outbound: Outbound) -> NodeMessage:
+        lookups, size, add = [], 0, outbound.message.assignments.add
         for task in outbound.assigned:
-            spec = self._take(task.seq)
+            spec = self._pop_spec(task.seq)
             assignment = add(
                 task_id=task.id,
                 attempt_token=task.token,
@@ -107,8 +108,8 @@ class Courier:
             if task.notes is not None:
                 _add_history(assignment, task.notes.task)
             if not spec or task.notes is not None or task.scheduling.for_participant:
-                gaps.append(
-                    _Gap(
+                lookups.append(
+                    _Lookup(
                         assignment,
                         task.seq,
                         not spec,
@@ -116,20 +117,22 @@ class Courier:
                         task.scheduling.for_participant,
                     )
                 )
-        return Parcel(link, connection, outbound, gaps, size)
+        return NodeMessage(link, connection, outbound, lookups, size)
 
-    async def _fill(self, gaps: Sequence[_Gap]) -> None:
-        specs = await load_specs(self._store, {gap.seq for gap in gaps if gap.spec})
-        pages = await read_dependencies(self._store, [gap.seq for gap in gaps if gap.dependencies])
+    async def _look_up(self, lookups: Sequence[_Lookup]) -> None:
+        specs = await load_specs(self._store, {lookup.seq for lookup in lookups if lookup.spec})
+        pages = await read_dependencies(
+            self._store, [lookup.seq for lookup in lookups if lookup.dependencies]
+        )
         targets: dict[str, WebhookTarget | None] = {}
-        for gap in gaps:
-            assignment = gap.assignment
-            if gap.spec:
-                assignment.spec.MergeFromString(specs[gap.seq])
-            if gap.target:
+        for lookup in lookups:
+            assignment = lookup.assignment
+            if lookup.spec:
+                assignment.spec.MergeFromString(specs[lookup.seq])
+            if lookup.target:
                 await self._add_target(assignment, targets)
-            if gap.dependencies:
-                page = pages[gap.seq]
+            if lookup.dependencies:
+                page = pages[lookup.seq]
                 assignment.dependencies.extend(page.dependencies)
                 assignment.dependencies_page_token = page.next_page_token
 
@@ -144,13 +147,13 @@ class Courier:
         if (target := known[key]) is not None:
             assignment.webhook.CopyFrom(target)
 
-    async def _described(self, orders: Sequence[DeliveryOrder]) -> ConnectResponse:
-        """Add what each event's task was about, unless that task has since been deleted."""
+    async def _with_tasks(self, orders: Sequence[DeliveryOrder]) -> ConnectResponse:
+        """Add each event's task to its webhook order, unless that task has since been deleted."""
         seqs = [seq for order in orders for seq in ids.candidates(order.task.id)]
         tasks = {row.id: task_from(row) for row in await read_rows(self._store, seqs, brief=True)}
         for order in orders:
             if task := tasks.get(order.task.id):
-                order.task.spec.CopyFrom(_about(task.spec))
+                order.task.spec.CopyFrom(_event_spec(task.spec))
                 if order.event.type == EVENT_TYPE_COMPLETED:
                     order.task.result.CopyFrom(_bounded(task.result))
         return ConnectResponse(deliveries=orders)
@@ -164,8 +167,8 @@ def _add_history(assignment: Assignment, past: Task) -> None:
         assignment.checkpoint.CopyFrom(past.checkpoint)
 
 
-def _parts(message: ConnectResponse) -> Iterator[ConnectResponse]:
-    """The same mail in messages that gRPC takes."""
+def _split(message: ConnectResponse) -> Iterator[ConnectResponse]:
+    """The same content, in messages that are small enough for gRPC."""
     assignments, size = message.assignments[:], 0
     del message.assignments[:]
     for assignment in assignments:
@@ -184,7 +187,7 @@ def _take_orders(message: ConnectResponse) -> list[DeliveryOrder]:
     return orders
 
 
-def _about(spec: TaskSpec) -> TaskSpec:
+def _event_spec(spec: TaskSpec) -> TaskSpec:
     return TaskSpec(
         name=spec.name,
         labels=spec.labels,

@@ -17,15 +17,18 @@ from taskyard._support.limits import MIB
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_SOURCE
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
 from taskyard_common.pipelines import PIPELINE_LABEL
+from taskyard_common.settings import Settings
+from taskyard_scheduler.core.model.project import DAY
 from taskyard_scheduler.core.model.record import FAILED, FINISHED
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.paging import count_within
-from taskyard_scheduler.leader import Errand
+from taskyard_scheduler.leader.loop import Transaction
+from taskyard_scheduler.retention.artifact_fields import named_by_templates
+from taskyard_scheduler.retention.references import PIPELINE_KIND, LiveReferences, pipelines_of
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.artifacts.index import withdrawal
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.events import emptied_pages
-from taskyard_scheduler.store.references import PIPELINE_KIND, LiveReferences, named_by_plans, pipelines_of
 from taskyard_scheduler.store.schema import artifacts, labels, log_chunks, tasks
 from taskyard_scheduler.store.writes import Mode, Statement, Write
 
@@ -42,7 +45,7 @@ _TASK_ROWS = [
 ]
 _EVENTS = Statement(Mode.DELETE, schema.events, ("task_seq",))
 _LOG_CHUNKS = Statement(Mode.DELETE, log_chunks, tuple(log_chunks.primary_key.columns.keys()))
-_HEADS = select(
+_SUMMARIES = select(
     *(
         tasks.c[name]
         for name in ("seq", "id", "project", "status", "failure_code", "created_at", "finished_at")
@@ -57,12 +60,19 @@ class Periods(NamedTuple):
     logs: float = math.inf
     artifacts: float = math.inf
 
+    @classmethod
+    def of(cls, settings: Settings) -> "Periods":
+        days = (settings.keep_tasks_days, settings.keep_logs_days, settings.keep_artifacts_days)
+        return cls(*(math.inf if each is None else each * DAY for each in days))
+
 
 class Sweep:
     """One pass over all that is old enough."""
 
-    def __init__(self, store: Store, step: Callable[[Errand], Awaitable[None]], periods: Periods) -> None:
-        self._store, self._step, self._needs = store, step, LiveReferences()
+    def __init__(
+        self, store: Store, step: Callable[[Transaction], Awaitable[None]], periods: Periods
+    ) -> None:
+        self._store, self._step, self._references = store, step, LiveReferences()
         now = time.time()
         self._tasks_before = now - periods.tasks
         self._logs_before = now - min(periods.logs, periods.tasks)
@@ -74,12 +84,12 @@ class Sweep:
         async for seqs in self._expired(tasks.c.seq, self._tasks_before):
             await self._checked_step(partial(self._delete_tasks, seqs))
         async for seqs in self._expired(log_chunks.c.task_seq, self._logs_before):
-            await self._needs.catch_up(self._store)
+            await self._references.catch_up(self._store)
             await self._delete_logs(seqs)
         async for seqs in self._expired(artifacts.c.task_seq, self._artifacts_before):
             await self._checked_step(partial(self._withdraw_artifacts, seqs))
         async for ids in self._old_sources():
-            await self._checked_step(partial(self._withdraw_sources, ids))
+            await self._checked_step(partial(self._withdraw, ids))
         return +self._deleted
 
     async def _expired(self, seq: Column[int], before: float) -> AsyncIterator[list[int]]:
@@ -89,10 +99,10 @@ class Sweep:
         """
         after, walk = 0, select(seq).distinct().order_by(seq).limit(_STEP_TASKS)
         while before > 0 and (page := [row[0] for row in await self._store.rows(walk.where(seq > after))]):
-            heads = await _heads(self._store, page)
-            if old := [each for each in page if each not in heads or _finished(heads[each], before)]:
+            summaries = await _summaries(self._store, page)
+            if old := [each for each in page if each not in summaries or _finished(summaries[each], before)]:
                 yield old
-            if any(head.created_at > before for head in heads.values()):
+            if any(task.created_at > before for task in summaries.values()):
                 return
             after = page[-1]
 
@@ -108,33 +118,35 @@ class Sweep:
             for start in range(0, len(ids), _STEP_TASKS):
                 yield ids[start : start + _STEP_TASKS]
 
-    async def _checked_step(self, errand: Errand) -> None:
+    async def _checked_step(self, transaction: Transaction) -> None:
         async def caught_up(store: Store, state: State) -> list[Write]:
-            await self._needs.catch_up(store)
-            return await errand(store, state)
+            await self._references.catch_up(store)
+            return await transaction(store, state)
 
-        await self._needs.catch_up(self._store)  # Leaves little for the loop to do.
+        await self._references.catch_up(self._store)  # Most of the reading, done outside the loop.
         await self._step(caught_up)
 
-    async def _spare(self, store: Store, seqs: list[int], before: float) -> tuple[list[Any], list[int]]:
-        """The heads of the tasks that may go now, and the numbers of those that are gone already."""
-        heads = await _heads(store, seqs)
-        old = {seq: head.id for seq, head in heads.items() if _finished(head, before)}
-        spare = await self._needs.spare_tasks(store, old, before)
-        return [heads[seq] for seq in sorted(spare)], [seq for seq in seqs if seq not in heads]
+    async def _deletable(self, store: Store, seqs: list[int], before: float) -> tuple[list[Any], list[int]]:
+        """The tasks that may be deleted now, and the numbers of those that are gone already."""
+        summaries = await _summaries(store, seqs)
+        old = {seq: task.id for seq, task in summaries.items() if _finished(task, before)}
+        unused = await self._references.unreferenced(store, old, before)
+        return [summaries[seq] for seq in sorted(unused)], [seq for seq in seqs if seq not in summaries]
 
     async def _delete_tasks(self, seqs: list[int], store: Store, state: State) -> list[Write]:
-        heads, _ = await self._spare(store, seqs, self._tasks_before)
-        if not (seqs := [head.seq for head in heads]):
+        summaries, _ = await self._deletable(store, seqs, self._tasks_before)
+        if not (seqs := [task.seq for task in summaries]):
             return []
         pipelines = await pipelines_of(store, seqs)
-        for project, id in {(head.project, pipelines[head.seq]) for head in heads if head.seq in pipelines}:
+        for project, id in {
+            (task.project, pipelines[task.seq]) for task in summaries if task.seq in pipelines
+        }:
             if not await _has_other_tasks(store, project, id, seqs):
                 state.changes.documents[PIPELINE_KIND, id] = None
-        for head in heads:
-            project = state.projects[head.project]
-            project.counts[head.status] -= 1
-            if head.status == FAILED and head.failure_code == FAILURE_CODE_DEPENDENCY_FAILED:
+        for task in summaries:
+            project = state.projects[task.project]
+            project.counts[task.status] -= 1
+            if task.status == FAILED and task.failure_code == FAILURE_CODE_DEPENDENCY_FAILED:
                 project.totals.dependency_failures -= 1
             state.changes.projects.add(project)
         self._deleted["tasks"] += len(seqs)
@@ -142,37 +154,37 @@ class Sweep:
         return [*((statement, own) for statement in _TASK_ROWS), (_EVENTS, own + shared)]
 
     async def _delete_logs(self, seqs: list[int]) -> None:
-        """No run needs an earlier one's log, so this stays out of the loop. It lists before it checks,
-        and so cannot take the log of a retry."""
+        """No task needs another's log, so this runs outside the loop. Chunks are listed before their task
+        is checked, so those of a retry that starts meanwhile are never among them."""
         listed = select(*log_chunks.primary_key, log_chunks.c.size)
         for seq in seqs:
             chunks = await self._store.rows(listed.where(log_chunks.c.task_seq == seq))
-            if any(await self._spare(self._store, [seq], self._logs_before)):
+            if any(await self._deletable(self._store, [seq], self._logs_before)):
                 self._deleted["logs"] += 1
                 while count := count_within((chunk.size for chunk in chunks[:1000]), _STEP_LOG_BYTES):
                     await self._store.write([(_LOG_CHUNKS, [chunk[:-1] for chunk in chunks[:count]])])
                     chunks = chunks[count:]
 
     async def _withdraw_artifacts(self, seqs: list[int], store: Store, state: State) -> list[Write]:
-        heads, gone = await self._spare(store, seqs, self._artifacts_before)
-        owned = select(artifacts.c.id).where(artifacts.c.task_seq.in_([*gone, *(head.seq for head in heads)]))
-        return self._withdraw([row.id for row in await store.rows(owned)])
+        summaries, gone = await self._deletable(store, seqs, self._artifacts_before)
+        owned = select(artifacts.c.id).where(
+            artifacts.c.task_seq.in_([*gone, *(task.seq for task in summaries)])
+        )
+        return await self._withdraw([row.id for row in await store.rows(owned)], store, state)
 
-    async def _withdraw_sources(self, ids: list[str], store: Store, state: State) -> list[Write]:
-        return self._withdraw(set(ids) - await named_by_plans(store))
-
-    def _withdraw(self, ids: Collection[str]) -> list[Write]:
-        spare = set(ids) - self._needs.artifacts
-        self._deleted["artifacts"] += len(spare)
-        return withdrawal(spare)
-
-
-async def _heads(store: Store, seqs: Sequence[int]) -> dict[int, Any]:
-    return {row.seq: row for row in await store.rows(_HEADS.where(tasks.c.seq.in_(seqs)))}
+    async def _withdraw(self, ids: Collection[str], store: Store, state: State) -> list[Write]:
+        if unused := set(ids) - self._references.artifacts:
+            unused -= await named_by_templates(store)
+        self._deleted["artifacts"] += len(unused)
+        return withdrawal(unused)
 
 
-def _finished(head: Any, before: float) -> bool:
-    return head.status in FINISHED and head.finished_at < before
+async def _summaries(store: Store, seqs: Sequence[int]) -> dict[int, Any]:
+    return {row.seq: row for row in await store.rows(_SUMMARIES.where(tasks.c.seq.in_(seqs)))}
+
+
+def _finished(task: Any, before: float) -> bool:
+    return task.status in FINISHED and task.finished_at < before
 
 
 async def _has_other_tasks(store: Store, project: str, pipeline: str, seqs: list[int]) -> bool:

@@ -1,0 +1,1 @@
+"""Deleting what has outlived its use, in small steps beside the leader's loop."""
