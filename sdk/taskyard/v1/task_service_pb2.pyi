@@ -239,11 +239,32 @@ class StreamSubmissionsResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class PhasesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _task_pb2.TaskPhase.ValueType
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _task_pb2.TaskPhase.ValueType = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     TASK_IDS_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
     REFUSALS_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """The request that this answers."""
     @_builtins.property
@@ -262,6 +283,10 @@ class StreamSubmissionsResponse(_message.Message):
     def refusal(self) -> Global___Refusal:
         """Why the whole request was refused."""
 
+    @_builtins.property
+    def phases(self) -> _containers.ScalarMap[_builtins.int, _task_pb2.TaskPhase.ValueType]:
+        """The phases of the new tasks when they were stored, by their index. Those that are left out were queued."""
+
     def __init__(
         self,
         *,
@@ -270,10 +295,11 @@ class StreamSubmissionsResponse(_message.Message):
         created_at: _timestamp_pb2.Timestamp | None = ...,
         refusals: _abc.Mapping[_builtins.int, Global___Refusal] | None = ...,
         refusal: Global___Refusal | None = ...,
+        phases: _abc.Mapping[_builtins.int, _task_pb2.TaskPhase.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "refusal", b"refusal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "refusal", b"refusal", "refusals", b"refusals", "request_id", b"request_id", "task_ids", b"task_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "phases", b"phases", "refusal", b"refusal", "refusals", b"refusals", "request_id", b"request_id", "task_ids", b"task_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

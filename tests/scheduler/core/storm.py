@@ -12,10 +12,11 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard_scheduler.core.dispatch.blockers import Explainer
+from taskyard_scheduler.core.model.phases import phase_of
 from taskyard_scheduler.core.model.record import PENDING, PROCESSING
 from taskyard_scheduler.core.tasks.retries import FAILURES
 from taskyard_scheduler.core.tasks.versions import current
-from taskyard_scheduler.store.tasks import read_rows
+from taskyard_scheduler.store.tasks import read_rows, task_from
 from tests.support.simulation import spec
 
 PROJECTS = ("default", "capped")
@@ -185,6 +186,17 @@ class Storm:
                 if node.rank and not account.at_cap and named in ("", node.id, node.name)
             ]
             assert not free or named, (task.id, free)
+
+    async def check_phases(self):
+        """Memory and the store agree on each phase, and the queue holds the queued tasks and no others."""
+        state = self.sim.state
+        for row in await read_rows(self.sim.store, list(state.tasks)):
+            task = state.tasks[row.seq]
+            phase = phase_of(state, task)
+            assert task_from(row, state.now).phase == phase
+            # A task stays in the queue if the clock goes back past its start time.
+            if task.wake_at <= state.now or task.lane is None:
+                assert (task.lane is not None) == (phase == tasks.TASK_PHASE_QUEUED)
 
     async def check_history(self):
         for sequence, seq, _, type, *_ in self.sim.events[self.checked_events :]:

@@ -58,6 +58,7 @@ async def test_promises_hold_under_random_commands_and_faults(store, seed):
             storm.check_memory()
             await storm.check_history()
         if step % 25 == 0:
+            await storm.check_phases()
             live, reloaded = snapshot(sim.state), snapshot(await sim.load())
             for part in live:
                 assert reloaded[part] == live[part], part

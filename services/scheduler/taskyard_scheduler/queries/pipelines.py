@@ -27,6 +27,7 @@ from taskyard_scheduler.queries.tasks import explained, read_task
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import tasks as stored
 from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.filtering import matching
 from taskyard_scheduler.store.schema import documents
 
 _DEFAULT_PAGE = 50
@@ -59,7 +60,7 @@ async def _find_parent(store: Store, project: str, prefix: str) -> Any:
 
 async def _steps(store: Store, parent: Any, after: int | None, size: int) -> list[int]:
     wanted = TaskFilter(labels={PIPELINE_LABEL: parent.id})
-    return await stored.matching(store, parent.project, wanted, (), after or parent.seq, size, newest=False)
+    return await matching(store, parent.project, wanted, (), after or parent.seq, size, newest=False)
 
 
 async def get(replica: Replica, request: api.GetPipelineRequest, caller: Caller) -> api.GetPipelineResponse:
@@ -125,9 +126,12 @@ def _costs(steps: Iterable[api.PipelineStep]) -> list[api.StageCost]:
 async def list_pipelines(
     replica: Replica, request: api.ListPipelinesRequest, caller: Caller
 ) -> api.ListPipelinesResponse:
-    size, wanted = page_size(request, _DEFAULT_PAGE), TaskFilter(labels={KIND_LABEL: "pipeline"})
+    size, wanted = (
+        page_size(request, _DEFAULT_PAGE),
+        TaskFilter(labels={KIND_LABEL: "pipeline"}, phases=request.phases),
+    )
     before = cursor(request.page_token)
-    seqs = await stored.matching(replica.store, request.project, wanted, (), before, size + 1, newest=True)
+    seqs = await matching(replica.store, request.project, wanted, (), before, size + 1, newest=True)
     rows = await stored.read_briefs(replica.store, seqs[:size])
     pipelines = [
         api.Pipeline(id=task.id, task=task, stage=TaskNotes.FromString(row.notes).step.stage)

@@ -15,6 +15,7 @@ from taskyard_scheduler.core.model.record import FINISHED, PENDING
 from taskyard_scheduler.core.shared.paging import count_within, cursor, page_size
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import tasks as stored
+from taskyard_scheduler.store.filtering import matching
 
 
 def explained(replica: Replica, rows: list[Any], brief: bool = False) -> list[Task]:
@@ -59,7 +60,7 @@ async def _matching(
 ) -> list[int]:
     named = [] if replica.state is None else replica.state.nodes_called(wanted.node, project)
     nodes = [wanted.node, *(node.id for node in named)]
-    return await stored.matching(replica.store, project, wanted, nodes, beyond, size, newest)
+    return await matching(replica.store, project, wanted, nodes, beyond, size, newest)
 
 
 async def list_tasks(

@@ -1,31 +1,44 @@
 """Reading tasks as callers see them."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, select, true, union_all
+from sqlalchemy import (
+    Select,
+    bindparam,
+    case,
+    false,
+    func,
+    or_,
+    select,
+)
 
 from taskyard._support.limits import MAX_PAGE_SIZE, MIB
-from taskyard._support.times import seconds, timestamp
+from taskyard._support.times import timestamp
 from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import ListDependenciesResponse
-from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, Receipt, Result, Task, TaskSpec
-from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard.v1.task_pb2 import Receipt, Result, Task, TaskSpec
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
-from taskyard_scheduler.core.model import ids
-from taskyard_scheduler.core.model.record import COMPLETED, FAILED, FINISHED, PENDING, PROCESSING
+from taskyard_common.pipelines import PIPELINE_EXECUTOR
+from taskyard_scheduler.core.model import ids, phases
+from taskyard_scheduler.core.model.record import COMPLETED, PENDING
 from taskyard_scheduler.core.shared.paging import count_within
-from taskyard_scheduler.core.tasks.briefs import BRIEF_CHARACTERS, searchable, shorten
+from taskyard_scheduler.core.tasks.briefs import BRIEF_CHARACTERS, shorten
 from taskyard_scheduler.store.base import Store
-from taskyard_scheduler.store.schema import dependencies, labels, specs, tasks
+from taskyard_scheduler.store.filtering import HAS_UNMET_DEPENDENCY
+from taskyard_scheduler.store.schema import dependencies, specs, tasks
 
 # A brief row holds the whole result until brief_from cuts it, so a full page could take a gigabyte.
 _BRIEF_BYTES = 16 * MIB
 
 _JOINED = tasks.join(specs, specs.c.seq == tasks.c.seq)
-_WHOLE = select(tasks, specs.c.spec).select_from(_JOINED)
-_BRIEF = select(tasks, func.coalesce(specs.c.brief, specs.c.spec).label("spec")).select_from(_JOINED)
+_BLOCKED = case((tasks.c.status == PENDING, HAS_UNMET_DEPENDENCY), else_=false()).label("blocked")
+_WHOLE = select(tasks, _BLOCKED, specs.c.spec).select_from(_JOINED)
+_BRIEF = select(tasks, _BLOCKED, func.coalesce(specs.c.brief, specs.c.spec).label("spec")).select_from(
+    _JOINED
+)
 _SUMMARY = select(tasks.c.seq, tasks.c.id, tasks.c.project, tasks.c.status, tasks.c.runs, tasks.c.token)
 _AMONG = tasks.c.seq.in_(bindparam("seqs", expanding=True))
 _WHOLE_AMONG, _BRIEF_AMONG, _SUMMARY_AMONG = (query.where(_AMONG) for query in (_WHOLE, _BRIEF, _SUMMARY))
@@ -97,11 +110,22 @@ async def read_briefs(store: Store, seqs: list[int]) -> list[Any]:
     return await read_rows(store, await fitting(store, seqs, brief=True), brief=True)
 
 
-def task_from(row: Any) -> Task:
+def _phase(row: Any, now: float | None) -> phases.Phase:
+    if row.status == PENDING:
+        is_early = row.wake_at > (time.time() if now is None else now)
+        facts = phases.Facts(row.held, row.executor == PIPELINE_EXECUTOR, row.blocked, is_early, row.runs)
+        if wait := phases.first_wait(facts):
+            return wait.phase
+    return phases.PHASE_OF_STATUS[row.status]
+
+
+def task_from(row: Any, now: float | None = None) -> Task:
+    """Its phase is as of `now`, which is by default the time of the call."""
     task = Task(
         id=row.id,
         project=row.project,
         status=row.status,
+        phase=_phase(row, now),
         attempts=row.attempts,
         runs=row.runs,
         node_id=row.node_id,
@@ -140,71 +164,6 @@ def brief_from(row: Any) -> Task:
         if task.result.HasField("line"):
             del task.result.line.commits[:], task.result.line.files_changed[:]
     return task
-
-
-async def matching(
-    store: Store,
-    project: str,
-    wanted: TaskFilter,
-    nodes: Sequence[str],
-    beyond: int | None,
-    size: int,
-    newest: bool,
-) -> list[int]:
-    """The next tasks that pass a filter, by sequence number. `nodes` are the ids that its node may mean."""
-    pairs = sorted(wanted.labels.items())
-    # With a label, walk that label's index, which is nearly always the shorter way.
-    seq = labels.c.task_seq if pairs else tasks.c.seq
-    query: Select[Any] = select(seq.label("seq")).select_from(tasks)
-    query = query.where(tasks.c.project == project, *_conditions(wanted, nodes))
-    if pairs:
-        query = query.join(labels, labels.c.task_seq == tasks.c.seq).where(
-            *_labelled(labels, project, *pairs[0])
-        )
-    for pair in pairs[1:]:
-        other = labels.alias()
-        query = query.where(
-            exists().where(other.c.task_seq == tasks.c.seq, *_labelled(other, project, *pair))
-        )
-    if beyond is not None:
-        query = query.where(seq < beyond if newest else seq > beyond)
-    query = query.order_by(seq.desc() if newest else seq).limit(size)
-
-    statuses = set(wanted.statuses) or {PENDING, PROCESSING, *FINISHED}
-    if wanted.dead_letter:
-        statuses &= {FAILED}
-    if pairs or wanted.awaiting_approval:
-        # Adding zero keeps the planner off the status index.
-        return [row[0] for row in await store.rows(query.where((tasks.c.status + 0).in_(statuses)))]
-    if not statuses:
-        return []
-    # One walk of the status index for each status spares every write a second index.
-    walks = [select(query.where(tasks.c.status == status).subquery()) for status in sorted(statuses)]
-    return sorted((row[0] for row in await store.rows(union_all(*walks))), reverse=newest)[:size]
-
-
-def _labelled(table: Any, project: str, key: str, value: str) -> list[ColumnElement[bool]]:
-    return [table.c.project == project, table.c.key == key, table.c.value == value]
-
-
-def _conditions(wanted: TaskFilter, nodes: Sequence[str]) -> list[ColumnElement[bool]]:
-    conditions = []
-    if wanted.executor:
-        conditions.append(tasks.c.executor == wanted.executor)
-    if wanted.node:
-        conditions.append(tasks.c.node_id.in_(nodes))
-    if wanted.HasField("created_after"):
-        conditions.append(tasks.c.created_at >= seconds(wanted.created_after))
-    if wanted.HasField("created_before"):
-        conditions.append(tasks.c.created_at < seconds(wanted.created_before))
-    if wanted.awaiting_approval:
-        conditions.append(tasks.c.held == true())
-    if wanted.dead_letter:
-        conditions.append(tasks.c.failure_code != FAILURE_CODE_DEPENDENCY_FAILED)
-    if text := searchable(wanted.search):
-        titled = exists().where(specs.c.seq == tasks.c.seq, specs.c.title.contains(text, autoescape=True))
-        conditions.append(or_(tasks.c.id.startswith(text, autoescape=True), titled))
-    return conditions
 
 
 def _pages_of_dependencies() -> Select[Any]:

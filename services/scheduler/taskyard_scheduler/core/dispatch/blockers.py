@@ -5,25 +5,25 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache, partial
-from itertools import islice
 
 from taskyard._support.times import seconds, timestamp
 from taskyard.errors import quoted
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Blocker, BlockerKind
 from taskyard_common.landing import PREVIEW_EXECUTOR
-from taskyard_common.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR, stage_name
-from taskyard_scheduler.core.features.pipelines.running import PIPELINES, RunningPipeline
-from taskyard_scheduler.core.model.nodes import Account, Node
+from taskyard_common.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
+from taskyard_scheduler.core.model import phases
+from taskyard_scheduler.core.model.nodes import FILTERS, Abilities, Account, Node
 from taskyard_scheduler.core.model.project import DAY, Project
-from taskyard_scheduler.core.model.record import FINISHED, PENDING, TaskRecord
+from taskyard_scheduler.core.model.queue import first_open_tier
+from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import Requirement
 from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared.feature import hooks
 from taskyard_scheduler.core.tasks import versions
 from taskyard_scheduler.core.tasks.budgets import spending
 
-_MOST_NAMED = 20
-_PASSING = (tasks.BLOCKER_KIND_SLOTS, tasks.BLOCKER_KIND_BACKOFF)
+MOST_NAMED = 20
 
 
 class Explainer:
@@ -35,39 +35,22 @@ class Explainer:
 
     def blockers(self, task: TaskRecord) -> Iterator[Blocker]:
         """All that holds the task up. Never empty: with nothing else in its way, it waits for a slot."""
-        if task.is_pipeline and task.id in self._state.documents(PIPELINES):
-            yield from self._pipeline_blockers(RunningPipeline(self._state, task))
-            return
-        own = [*_task_blockers(self._state, task), *project_blockers(self._state, task.project)]
+        state, facts = self._state, phases.facts_of(self._state, task)
+        own: list[Blocker] = []
+        for wait in phases.WAITS:
+            if not wait.applies(facts):
+                continue
+            if wait is phases.STEPS:  # It needs no node, so nothing below can hold it up.
+                yield from own
+                for explain in hooks(state).explain_steps:
+                    yield from explain(state, task, self.blockers)
+                return
+            own.append(_DESCRIPTIONS[wait](state, task))
+        own += (*_key_blockers(state, task), *project_blockers(state, task.project))
         yield from own
         fleet = self._fleet_blocker(task.project, task.scheduling.requirement)
         if not own or fleet.kind != tasks.BLOCKER_KIND_SLOTS:
             yield fleet
-
-    def _pipeline_blockers(self, pipeline: RunningPipeline) -> Iterator[Blocker]:
-        """What a person must see to comes first: its own approval, or whatever stops one of its steps."""
-        parent, stored = pipeline.parent, pipeline.stored
-        yield from _task_blockers(self._state, parent)
-        steps = [
-            step
-            for chain in pipeline.chains()
-            if (step := self._state.tasks.get(chain.step)) and step.status not in FINISHED
-        ]
-        waiting = ((step, next(self.blockers(step))) for step in steps if step.status == PENDING)
-        for step, blocker in islice((pair for pair in waiting if pair[1].kind not in _PASSING), 1):
-            blocker.message = (
-                f"Its step {step.short_id} ({stage_name(step.noted.step.stage)}): {blocker.message}"
-            )
-            blocker.task_ids[:] = [step.id]
-            yield blocker
-        message = f"The pipeline is at the stage {stage_name(stored.stage)}"
-        if stored.stage == tasks.STAGE_WORK:
-            total = len(pipeline.definition.names)
-            message += f", with {total - stored.unapproved} of {total} subtasks approved"
-        remedy = f"Follow it with `taskyard pipeline watch {parent.short_id}`"
-        blocker = _blocker(tasks.BLOCKER_KIND_PIPELINE, message, remedy)
-        blocker.task_ids.extend(step.id for step in steps[:_MOST_NAMED])
-        yield blocker
 
 
 def _blocker(kind: BlockerKind.ValueType, message: str, remedy: str, until: float = 0.0) -> Blocker:
@@ -84,27 +67,44 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(unique[:5]) + more
 
 
-def _task_blockers(state: State, task: TaskRecord) -> Iterator[Blocker]:
-    if task.held:
-        reason = task.noted.hold_reason or task.scheduling.fields.approval_reason
-        version = f" --version {number}" if (number := versions.current(task)) > 1 else ""
-        remedy = f"Run `taskyard approve {task.short_id}{version}` or `taskyard reject {task.short_id}`"
-        yield _blocker(tasks.BLOCKER_KIND_APPROVAL, f"It needs approval{reason and ': '}{reason}", remedy)
-    if unmet := state.waiting_on.get(task.seq):
-        first = [state.tasks[seq] for seq in heapq.nsmallest(_MOST_NAMED, unmet) if seq in state.tasks]
-        more = f" and {len(unmet) - 3} more" if len(unmet) > 3 else ""
-        message = f"It waits for {', '.join(each.short_id for each in first[:3])}{more}"
-        blocker = _blocker(tasks.BLOCKER_KIND_DEPENDENCY, message, "It starts when they have completed")
-        blocker.task_ids.extend(each.id for each in first)
-        yield blocker
-    if task.wake_at > state.now and task.runs:
-        message = f"Attempt {task.attempts} of {task.scheduling.max_attempts} failed"
-        remedy = f"It is tried again at {_clock(task.wake_at)}"
-        yield _blocker(tasks.BLOCKER_KIND_BACKOFF, message, remedy, task.wake_at)
-    elif task.wake_at > state.now:
-        remedy = f"It starts at {_clock(task.wake_at)}"
-        yield _blocker(tasks.BLOCKER_KIND_DELAY, "Its start time has not come", remedy, task.wake_at)
-    if holder := state.queue.key_holders.get((task.project, task.scheduling.concurrency_key)):
+def _approval(state: State, task: TaskRecord) -> Blocker:
+    reason = task.noted.hold_reason or task.scheduling.fields.approval_reason
+    version = f" --version {number}" if (number := versions.current(task)) > 1 else ""
+    remedy = f"Run `taskyard approve {task.short_id}{version}` or `taskyard reject {task.short_id}`"
+    return _blocker(phases.APPROVAL.blocker, f"It needs approval{reason and ': '}{reason}", remedy)
+
+
+def _dependency(state: State, task: TaskRecord) -> Blocker:
+    unmet = state.waiting_on[task.seq]
+    first = [state.tasks[seq] for seq in heapq.nsmallest(MOST_NAMED, unmet) if seq in state.tasks]
+    more = f" and {len(unmet) - 3} more" if len(unmet) > 3 else ""
+    message = f"It waits for {', '.join(each.short_id for each in first[:3])}{more}"
+    blocker = _blocker(phases.DEPENDENCY.blocker, message, "It starts when they have completed")
+    blocker.task_ids.extend(each.id for each in first)
+    return blocker
+
+
+def _start_time(state: State, task: TaskRecord) -> Blocker:
+    remedy = f"It starts at {_clock(task.wake_at)}"
+    return _blocker(phases.START_TIME.blocker, "Its start time has not come", remedy, task.wake_at)
+
+
+def _backoff(state: State, task: TaskRecord) -> Blocker:
+    message = f"Attempt {task.attempts} of {task.scheduling.max_attempts} failed"
+    remedy = f"It is tried again at {_clock(task.wake_at)}"
+    return _blocker(phases.BACKOFF.blocker, message, remedy, task.wake_at)
+
+
+_DESCRIPTIONS = {
+    phases.APPROVAL: _approval,
+    phases.DEPENDENCY: _dependency,
+    phases.START_TIME: _start_time,
+    phases.BACKOFF: _backoff,
+}
+
+
+def _key_blockers(state: State, task: TaskRecord) -> Iterator[Blocker]:
+    if holder := state.queue.key_holder(task):
         message = f"Task {holder.short_id} has the concurrency key {quoted(task.scheduling.concurrency_key)}"
         if task.noted.step.stage == tasks.STAGE_DELIVER:
             message = f"Task {holder.short_id} is ahead of it in the branch's merge queue"
@@ -189,31 +189,37 @@ def _tests(wanted: Requirement) -> list[_Test]:
         )
         return message, "Run `taskyard nodes resume NODE`, or start another"
 
+    complaints = {
+        Abilities.has_capabilities: no_capability,
+        Abilities.has_repo: no_repo,
+        Abilities.has_checks: no_checks,
+        Abilities.has_features: no_feature,
+    }
+
+    def filter_test(passes: Callable[[Abilities, Requirement], bool]) -> Callable[[Node], bool]:
+        return lambda node: passes(node.abilities, wanted)
+
     return [
         (lambda node: any(name in node.accounts for name in wanted.executors), no_executor),
-        (lambda node: wanted.needs <= node.abilities.capabilities, no_capability),
-        (lambda node: node.abilities.has_repo(wanted), no_repo),
-        (lambda node: node.abilities.has_checks(wanted), no_checks),
-        (lambda node: wanted.features <= node.abilities.features, no_feature),
+        *((filter_test(passes), complaints[passes]) for passes in FILTERS),
         (lambda node: node.takes_work, none_active),
     ]
 
 
 def _capacity_blocker(state: State, wanted: Requirement, nodes: list[Node]) -> Blocker:
-    """Follows placement: the first executor with an open account decides."""
-    closed: list[Account] = []
-    for executor in wanted.executors:
-        pools = {node.pool for node in nodes if node.pool is not None and executor in node.pool.accounts}
-        accounts = {pool.accounts[executor] for pool in pools}
-        usable = [account for account in accounts if not account.closed]
-        if usable and all(account.at_cap for account in usable):
+    pools = dict.fromkeys(node.pool for node in nodes if node.pool is not None)
+    tiers = [
+        (name, {pool: pool.accounts[name] for pool in pools if name in pool.accounts})
+        for name in wanted.executors
+    ]
+    if tier := first_open_tier(tiers):
+        usable = [account for account in tier[1].values() if not account.closed]
+        if all(account.at_cap for account in usable):
             message = f"Account {usable[0].name} is at its cap of {usable[0].max_running} running tasks"
             remedy = "Wait for one to end, or raise the cap with `taskyard account`"
             return _blocker(tasks.BLOCKER_KIND_ACCOUNT_CAP, message, remedy)
-        if usable:
-            return _no_slot([node for node in nodes if node.pool in pools])
-        closed += accounts
-    if closed:
+        return _no_slot([node for node in nodes if node.pool in tier[1]])
+    if closed := [account for _, accounts in tiers for account in accounts.values()]:
         return _quota(min(closed, key=lambda account: seconds(account.stored.parked_until)))
     node = nodes[0]
     parked = next(each for each in node.stored.node.parked_executors if each.executor in wanted.executors)

@@ -10,6 +10,7 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.dispatch.blockers import Explainer
+from taskyard_scheduler.core.model.phases import phase_of
 from taskyard_scheduler.core.model.record import COMPLETED, PENDING, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
@@ -24,7 +25,7 @@ def explain(
     state: State, request: api.ExplainTaskRequest, caller: Caller
 ) -> Reading[api.ExplainTaskResponse]:
     task = yield from reads.find_task(state, request.project, request.id)
-    response = api.ExplainTaskResponse(task_id=task.id, status=task.status)
+    response = api.ExplainTaskResponse(task_id=task.id, status=task.status, phase=phase_of(state, task))
     if task.status == PENDING:
         response.blockers.extend(Explainer(state).blockers(task))
         response.summary, response.remedy = response.blockers[0].message, response.blockers[0].remedy

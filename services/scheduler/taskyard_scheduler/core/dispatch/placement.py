@@ -3,14 +3,16 @@
 import heapq
 from itertools import islice
 
-from taskyard_scheduler.core.model.nodes import Account, Node, Pool, Rank
+from taskyard_scheduler.core.model.nodes import LOAD_AND_COST, NODE_ID, Account, Node, Pool, Rank
 from taskyard_scheduler.core.model.project import Project
-from taskyard_scheduler.core.model.queue import Lane
+from taskyard_scheduler.core.model.queue import Lane, first_open_tier
 from taskyard_scheduler.core.model.record import PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.tasks import lifecycle
 
+# Where a task runs: the node, the executor, and the account that it spends.
 Choice = tuple[Node, str, Account]
+# A heap of a project's lanes, by the key of their best task. The middle number breaks ties.
 Lanes = list[tuple[int, int, Lane]]
 
 # Bounds the cost of one placement. Where more nodes are warm, the best is likely to be so too.
@@ -90,26 +92,29 @@ def _start_best(state: State, lanes: Lanes) -> Node | None:
 
 
 def _choose(state: State, lane: Lane, task: TaskRecord) -> Choice | None:
-    """A fallback is used only while the executors before it are parked or offline, not while busy."""
+    tiers, named = lane.tiers, None
+    if lane.requirement.node:
+        named = state.nodes_called(lane.requirement.node, lane.project.name)
+        theirs = {node.pool for node in named}
+        tiers = [(name, {pool: pools[pool] for pool in pools if pool in theirs}) for name, pools in tiers]
+    # With no fallback there is nothing to choose, and most tasks have none.
+    tier = tiers[0] if len(tiers) == 1 else first_open_tier(tiers)
+    if tier is None:
+        return None
+    executor, pools = tier
     avoid = "" if task.notes is None else task.notes.avoid_node
-    named = state.nodes_called(lane.requirement.node, lane.project.name) if lane.requirement.node else None
-    for executor, pools in lane.tiers:
-        available = False
-        best: Rank | None = None
-        for pool, account in pools.items():
-            if account.closed or (named is not None and all(node.pool is not pool for node in named)):
-                continue
-            available = True
-            rank = None if account.at_cap else _best_in(pool, named, avoid)
-            if rank is not None and (best is None or (rank[3] == avoid, rank) < (best[3] == avoid, best)):
-                best, chosen_account = rank, account
-        if best is not None:
-            if lane.requirement.repos and named is None and (warm := _warm(state, lane, pools, best, avoid)):
-                return warm[0], executor, warm[1]
-            return state.nodes[best[3]], executor, chosen_account
-        if available:
-            break
-    return None
+    best: Rank | None = None
+    for pool, account in pools.items():
+        rank = None if account.closed or account.at_cap else _best_in(pool, named, avoid)
+        if rank is not None and (
+            best is None or (rank[NODE_ID] == avoid, rank) < (best[NODE_ID] == avoid, best)
+        ):
+            best, chosen_account = rank, account
+    if best is None:
+        return None
+    if lane.requirement.repos and named is None and (warm := _warm(state, lane, pools, best, avoid)):
+        return warm[0], executor, warm[1]
+    return state.nodes[best[NODE_ID]], executor, chosen_account
 
 
 def _warm(
@@ -121,7 +126,12 @@ def _warm(
         state.warm_nodes.nodes((lane.project.name, lane.requirement.repos[0])), _MOST_WARM_TRIED
     ):
         node = state.nodes[id]
-        if id != avoid and node.rank and node.rank[:2] == best[:2] and node.pool in pools:
+        if (
+            id != avoid
+            and node.rank
+            and node.rank[LOAD_AND_COST] == best[LOAD_AND_COST]
+            and node.pool in pools
+        ):
             account = pools[node.pool]
             if not (account.closed or account.at_cap):
                 found.append((node.rank, node, account))

@@ -139,7 +139,7 @@ def fire(state: State, key: str) -> None:
             lifecycle.cancel(state, previous, actor, "the next run replaces it")
     task = lifecycle.create(state, state.projects[schedule.project], spec, actor)
     schedule.last_task_id = task.id
-    readiness.enqueue_if_ready(state, task)
+    readiness.admit(state, task)
 
 
 def restore_schedules(state: State) -> None:

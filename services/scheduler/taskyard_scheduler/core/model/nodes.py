@@ -1,7 +1,7 @@
 """Nodes, the pools that equal nodes form, and the accounts that their executors spend."""
 
 import heapq
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from taskyard._git.repos import repo_allowed
 from taskyard.v1 import fleet_service_pb2
@@ -11,8 +11,11 @@ from taskyard_scheduler.core.model.changes import Connection
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import Requirement
 
-# Load ratio, cost, completed count, id: the node with the least is chosen.
+# A free node's load ratio, cost, completed count and id. The node with the lowest is chosen.
+# It is made for every start, and a NamedTuple takes several times as long to make.
 Rank = tuple[float, float, int, str]
+NODE_ID: Final = 3
+LOAD_AND_COST = slice(2)
 
 
 class Account:
@@ -50,6 +53,12 @@ class Abilities(NamedTuple):
     def serves(self, project: str) -> bool:
         return not self.projects or project in self.projects
 
+    def has_capabilities(self, requirement: Requirement) -> bool:
+        return requirement.needs <= self.capabilities
+
+    def has_features(self, requirement: Requirement) -> bool:
+        return requirement.features <= self.features
+
     def has_repo(self, requirement: Requirement) -> bool:
         return not requirement.repos or any(repo_allowed(self.repos, repo) for repo in requirement.repos)
 
@@ -58,13 +67,11 @@ class Abilities(NamedTuple):
 
     def meet(self, project: str, requirement: Requirement) -> bool:
         """Whether all but the executor fits."""
-        return (
-            requirement.needs <= self.capabilities
-            and requirement.features <= self.features
-            and self.serves(project)
-            and self.has_checks(requirement)
-            and self.has_repo(requirement)
-        )
+        return self.serves(project) and all(passes(self, requirement) for passes in FILTERS)
+
+
+# A node must pass all of these to run a task. `explain` names the first that leaves no node.
+FILTERS = (Abilities.has_capabilities, Abilities.has_repo, Abilities.has_checks, Abilities.has_features)
 
 
 class Node:
@@ -129,7 +136,7 @@ class Pool:
     def best(self) -> Rank | None:
         free = self._free
         while free:
-            node = self.nodes.get(free[0][3])
+            node = self.nodes.get(free[0][NODE_ID])
             if node is not None and node.rank is free[0]:
                 return free[0]
             heapq.heappop(free)
@@ -137,7 +144,7 @@ class Pool:
 
     def best_except(self, node_id: str) -> Rank | None:
         first = self.best()
-        if first is None or first[3] != node_id:
+        if first is None or first[NODE_ID] != node_id:
             return first
         heapq.heappop(self._free)
         second = self.best()

@@ -11,6 +11,18 @@ SEQ_MASK = (1 << 48) - 1
 # Empty lanes are kept up to this many, since finding a lane's pools again takes a pass over them all.
 _SPARE_LANES = 1000
 
+# An executor, and the pools that offer it, each with the account that it spends there.
+Tier = tuple[str, dict[Pool, Account]]
+
+
+def first_open_tier(tiers: list[Tier]) -> Tier | None:
+    """A fallback is used only while the executors before it are parked or offline, not while busy."""
+    for tier in tiers:
+        for account in tier[1].values():
+            if not account.closed:
+                return tier
+    return None
+
 
 class Lane:
     """One project's ready tasks with one requirement, best first."""
@@ -26,7 +38,7 @@ class Lane:
         # Entries set aside because their concurrency key is taken.
         self.key_waiters: dict[str, list[int]] = {}
         # For the executor and then each fallback, the pools that could run these tasks.
-        self.tiers: list[tuple[str, dict[Pool, Account]]] = [(name, {}) for name in requirement.executors]
+        self.tiers: list[Tier] = [(name, {}) for name in requirement.executors]
 
     def consider(self, pool: Pool) -> None:
         offered = [(name, pools) for name, pools in self.tiers if name in pool.accounts]
@@ -79,12 +91,16 @@ class Queue:
             task = self._tasks.get(heap[0] & SEQ_MASK)
             if task is None or task.lane is not lane:
                 heapq.heappop(heap)
-            elif (key := task.scheduling.concurrency_key) and (task.project, key) in self.key_holders:
+            elif (key := task.scheduling.concurrency_key) and self.key_holder(task):
                 heapq.heappush(lane.key_waiters.setdefault(key, []), heapq.heappop(heap))
                 self._lanes_waiting.setdefault((task.project, key), {})[lane] = None
             else:
                 return task
         return None
+
+    def key_holder(self, task: TaskRecord) -> TaskRecord | None:
+        """The running task that has this one's concurrency key."""
+        return self.key_holders.get((task.project, task.scheduling.concurrency_key))
 
     def take_key(self, task: TaskRecord) -> None:
         self.key_holders[task.project, task.scheduling.concurrency_key] = task
@@ -111,7 +127,7 @@ class Queue:
     def _wake_waiters(self, task: TaskRecord) -> None:
         """If the task's key is free, put back each lane's best waiter: any of them may have a node."""
         key = task.scheduling.concurrency_key
-        if (task.project, key) in self.key_holders:
+        if self.key_holder(task):
             return
         for lane in self._lanes_waiting.pop((task.project, key), ()):
             waiters = lane.key_waiters.pop(key, [])

@@ -1,15 +1,17 @@
 """How a feature plugs into the core. machine.FEATURES lists them all."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from google.protobuf.message import Message
 
-from taskyard.v1.task_pb2 import Failure, Result, TaskSpec
+from taskyard.v1.task_pb2 import Blocker, Failure, Result, TaskSpec
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import Row, TaskRecord
 from taskyard_scheduler.core.model.state import State
+
+Explain = Callable[[TaskRecord], Iterator[Blocker]]
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Feature:
     check_spec: Sequence[Callable[[State, Project, TaskSpec], None]] = ()
     # May turn such a task's success into a failure.
     check_result: Sequence[Callable[[State, TaskRecord, Result], Failure | None]] = ()
+    # What holds up a pipeline. The last argument gives the blockers of any other task.
+    explain_steps: Sequence[Callable[[State, TaskRecord, Explain], Iterator[Blocker]]] = ()
 
 
 def combine(features: Sequence[Feature]) -> Feature:

@@ -175,7 +175,7 @@ class _Batch:
             if task.status == PENDING:
                 lifecycle.give_up(state, task, lifecycle.dependency_failure(cause))
         for task in tasks.values():
-            readiness.enqueue_if_ready(state, task)
+            readiness.admit(state, task)
         if refusals:
             return [tasks[index].id if index in tasks else "" for index in range(len(self.specs))]
         return [task.id for task in tasks.values()]

@@ -22,7 +22,7 @@ def new_suffix(state: State) -> str:
 
 
 def create(state: State, project: Project, spec: TaskSpec, actor: str, suffix: str = "") -> TaskRecord:
-    """Make a pending task. The caller adds its dependencies and then calls enqueue_if_ready."""
+    """Make a pending task. The caller adds its dependencies and then calls readiness.admit."""
     state.last_task = seq = state.last_task + 1
     changes, encoded = state.changes, spec.SerializeToString()
     scheduling = scheduling_spec_of(encoded)
@@ -158,7 +158,7 @@ def _end(state: State, task: TaskRecord, failure: Failure, event: EventType.Valu
         end_run(state, task)
     readiness.set_held(state, task, False)
     state.waiting_on.pop(task.seq, None)
-    task.finished_at = state.now
+    task.due_at, task.finished_at = 0.0, state.now
     task.edit_notes().task.failure.CopyFrom(failure)
     task.project.totals.dependency_failures += failure.code == FAILURE_CODE_DEPENDENCY_FAILED
     detail.failure.CopyFrom(failure)

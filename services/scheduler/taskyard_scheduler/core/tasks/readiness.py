@@ -1,19 +1,39 @@
-"""The gates between pending and ready: approval, dependencies and time."""
+"""Moving pending tasks into the queue once nothing in phases.WAITS holds them."""
 
 from collections.abc import Iterable
 
+from taskyard_scheduler.core.model import phases
 from taskyard_scheduler.core.model.record import COMPLETED, PENDING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.tasks import versions
 
+_ENDED_BY_TIME = (phases.START_TIME, phases.BACKOFF)
+
 
 def enqueue_if_ready(state: State, task: TaskRecord) -> None:
-    if task.status != PENDING or task.lane is not None or task.held or task.seq in state.waiting_on:
+    if task.status != PENDING or task.lane is not None:
         return
-    if task.wake_at > state.now:
-        state.deadlines.set("wake", task.seq, task.wake_at)
-    else:
+    wait = phases.wait_of(state, task)
+    if wait is None:
         state.queue.add(task)
+    elif wait in _ENDED_BY_TIME:
+        state.deadlines.set("wake", task.seq, task.wake_at)
+
+
+def admit(state: State, task: TaskRecord) -> None:
+    """For a task that was just created, approved or retried: time its wait for a node, and queue it if ready.
+
+    One that waits for another task is not timed, since its release would then cost a write.
+    """
+    if task.status != PENDING:
+        return
+    wait = phases.wait_of(state, task)
+    if wait is None and task.lane is None:
+        task.due_at = state.now
+        state.queue.add(task)
+    else:
+        task.due_at = max(task.wake_at, state.now) if wait is None or wait in _ENDED_BY_TIME else 0.0
+        enqueue_if_ready(state, task)
 
 
 def wake(state: State, seq: int) -> None:

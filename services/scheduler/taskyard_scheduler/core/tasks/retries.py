@@ -175,4 +175,4 @@ def _back_to_pending(state: State, task: TaskRecord, detail: Event, wake_at: flo
     if detail.HasField("failure"):
         task.edit_notes().task.failure.CopyFrom(detail.failure)
     move(state, task, EVENT_TYPE_RETRIED, detail)
-    readiness.enqueue_if_ready(state, task)
+    readiness.admit(state, task)

@@ -26,7 +26,7 @@ def start(state: State, delivery: TaskRecord, spec: TaskSpec, source: StepOutput
     notes = preview.edit_notes()
     notes.step.stage, notes.step.preview, notes.has_dependencies = spec.step.stage, True, True
     state.changes.dependencies.append((preview.seq, 0, source.seq))
-    readiness.enqueue_if_ready(state, preview)
+    readiness.admit(state, preview)
     state.save(PAIRS, str(delivery.seq), StepOutput(seq=preview.seq))
     state.save(PAIRS, str(preview.seq), StepOutput(seq=delivery.seq))
 

@@ -78,7 +78,7 @@ def create(
     if is_completed:
         notes.has_dependencies = True
         state.changes.dependencies.append((task.seq, 0, work[0]))
-    readiness.enqueue_if_ready(state, task)
+    readiness.admit(state, task)
     return task
 
 

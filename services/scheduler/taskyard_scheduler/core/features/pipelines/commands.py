@@ -13,7 +13,7 @@ from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
-from taskyard_scheduler.core.tasks import intake, versions
+from taskyard_scheduler.core.tasks import intake, readiness, versions
 from taskyard_scheduler.core.tasks.commands.control import approve
 
 
@@ -25,6 +25,8 @@ def create(state: State, request: api.CreatePipelineRequest, caller: Caller) -> 
     yield from intake.submit(state, project, [own], caller.actor)
     parent = state.tasks[state.last_task]
     parent.edit_notes().pipeline = parent.seq
+    state.queue.remove(parent)  # Intake took it for an ordinary task.
+    readiness.admit(state, parent)
     state.changes.labels.append((project.name, PIPELINE_LABEL, parent.id, parent.seq))
     RunningPipeline.open(
         state,

@@ -1,7 +1,7 @@
 """The calls, deadlines and hooks of pipelines."""
 
 from taskyard.v1 import pipeline_service_pb2
-from taskyard_scheduler.core.features.pipelines import commands, flow, pools, running
+from taskyard_scheduler.core.features.pipelines import commands, explaining, flow, pools
 from taskyard_scheduler.core.shared.feature import Feature
 
 FEATURE = Feature(
@@ -13,6 +13,6 @@ FEATURE = Feature(
         pipeline_service_pb2.ListPoolsRequest: pools.list_pools,
         pipeline_service_pb2.DeletePoolRequest: pools.delete_pool,
     },
+    explain_steps=[explaining.blockers],
     on_events=[flow.listen],
-    on_restore=[running.restore_parents],
 )

@@ -57,7 +57,6 @@ def advance(pipeline: RunningPipeline, names: Iterable[str]) -> None:
     state, parent, stored = pipeline.state, pipeline.parent, pipeline.stored
     if stored.done:
         move(state, parent, events.EVENT_TYPE_PICKED_UP)
-        del state.waiting_on[parent.seq]
         lifecycle.complete(state, parent)
     elif stored.stage != tasks.STAGE_DELIVER and (failure := budgets.overspent(parent)):
         lifecycle.give_up(state, parent, failure)

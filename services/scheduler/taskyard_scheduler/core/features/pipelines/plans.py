@@ -17,6 +17,7 @@ from taskyard_common.pipelines import MAX_MANIFEST_BYTES, MAX_SUBTASK_NAME_LENGT
 from taskyard_scheduler.core.features.pipelines import catalog
 from taskyard_scheduler.core.features.pipelines.catalog import Catalog
 from taskyard_scheduler.core.features.pipelines.running import RunningPipeline
+from taskyard_scheduler.core.model.record import FINISHED
 from taskyard_scheduler.core.shared.schemas import strict_object
 from taskyard_scheduler.core.tasks import readiness, versions
 
@@ -144,7 +145,7 @@ def _hold(pipeline: RunningPipeline, editor: Caller | None, edit: str) -> None:
     # Otherwise this is the first question, and the task's version stays the plan's through every edit.
     notes.counted_reason, pipeline.stored.held_at_version = notes.hold_reason, versions.current(parent)
     notes.task.ClearField("decision")
-    if parent.seq in pipeline.state.waiting_on:  # Or else it has just ended.
+    if parent.status not in FINISHED:
         readiness.set_held(pipeline.state, parent, True)
     pipeline.state.touch(parent)
     pipeline.announce("the plan awaits approval")

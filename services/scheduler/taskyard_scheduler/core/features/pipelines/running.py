@@ -43,7 +43,6 @@ class RunningPipeline:
         whole.ClearField("subtasks")
         # A copy, because a cleared field's memory is freed only with its message.
         state.save(PIPELINES, parent.id, StoredPipeline.FromString(whole.SerializeToString()))
-        _keep_out_of_queue(state, parent)
         return cls(state, parent)
 
     def archive(self) -> None:
@@ -91,13 +90,3 @@ class RunningPipeline:
 
     def forget(self, name: str) -> None:
         self.state.delete(SUBTASKS, f"{self.parent.id}/{name}")
-
-
-def _keep_out_of_queue(state: State, parent: TaskRecord) -> None:
-    state.waiting_on[parent.seq] = set()
-    state.queue.remove(parent)
-
-
-def restore_parents(state: State) -> None:
-    for stored in state.documents(PIPELINES).values():
-        _keep_out_of_queue(state, state.tasks[stored.parent])

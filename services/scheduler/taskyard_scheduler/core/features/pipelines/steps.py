@@ -135,5 +135,5 @@ def create_step(
     notes.step.stage, notes.step.subtask = spec.step.stage, spec.step.subtask
     notes.has_dependencies = bool(after)
     state.changes.dependencies += [(task.seq, place, each.seq) for place, each in enumerate(after)]
-    readiness.enqueue_if_ready(state, task)
+    readiness.admit(state, task)
     return task

@@ -6,7 +6,6 @@ from operator import itemgetter
 
 from taskyard.v1 import stats_service_pb2 as api
 from taskyard.v1.event_pb2 import (
-    EVENT_TYPE_APPROVED,
     EVENT_TYPE_COMPLETED,
     EVENT_TYPE_CREATED,
     EVENT_TYPE_FAILED,
@@ -18,7 +17,7 @@ from taskyard.v1.task_pb2 import FailureCode, Usage
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.features.stats import periods
 from taskyard_scheduler.core.model.project import DAY
-from taskyard_scheduler.core.model.record import CANCELLED, PENDING, PROCESSING, Row, TaskRecord
+from taskyard_scheduler.core.model.record import CANCELLED, PROCESSING, Row, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.reads import Reading
 
@@ -49,7 +48,7 @@ def count_events(state: State, rows: list[Row]) -> None:
 
 def _count(state: State, period: api.Period, rows: Iterable[Row]) -> None:
     """This runs three times for every task, so the common events come first and stay in local variables."""
-    tasks, blocked, used_before = state.tasks, state.waiting_on, state.extension(_UsedBefore)
+    tasks, used_before = state.tasks, state.extension(_UsedBefore)
     submitted = completed = 0
     waits = []
     for _, seq, _, event, status, time, _, _, detail in rows:
@@ -65,16 +64,12 @@ def _count(state: State, period: api.Period, rows: Iterable[Row]) -> None:
                 waits.append(time - since if time > since else 0.0)
         elif event == EVENT_TYPE_CREATED:
             submitted += 1
-            if not task.held and seq not in blocked:
-                task.due_at = task.wake_at if task.wake_at > time else time
-        elif event in (EVENT_TYPE_APPROVED, EVENT_TYPE_RETRIED, EVENT_TYPE_FAILED) or status == CANCELLED:
+        elif event in (EVENT_TYPE_RETRIED, EVENT_TYPE_FAILED) or status == CANCELLED:
             _count_usage(period, task, used_before.pop(seq, None))
             period.failed += event == EVENT_TYPE_FAILED
             period.cancelled += status == CANCELLED
             if status != CANCELLED and detail and (code := Event.FromString(detail).failure.code):
                 period.failures[FailureCode.Name(code)] += 1
-            timed = status == PENDING and not task.held and seq not in blocked
-            task.due_at = max(task.wake_at, time) if timed else 0.0
     period.submitted += submitted
     period.completed += completed
     if waits:

@@ -79,7 +79,7 @@ def approve(state: State, request: api.ApproveTaskRequest, caller: Caller) -> Re
         versions.require_unchanged(task, caller)
     task.edit_notes().ClearField("revisions")
     move(state, task, events.EVENT_TYPE_APPROVED, _decide(state, task, True, caller.actor, request.reason))
-    readiness.enqueue_if_ready(state, task)
+    readiness.admit(state, task)
     return WithTask(api.ApproveTaskResponse(), task.seq)
 
 
@@ -201,5 +201,5 @@ def _follow_up(state: State, task: TaskRecord, spec: TaskSpec, text: str, caller
         spec.executor, spec.fallback_executors[:] = task.executor, others
     follow_up = lifecycle.create(state, task.project, spec, caller.actor)
     follow_ups.inherit(state, follow_up, task)
-    readiness.enqueue_if_ready(state, follow_up)
+    readiness.admit(state, follow_up)
     return follow_up

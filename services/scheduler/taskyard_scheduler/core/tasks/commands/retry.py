@@ -92,7 +92,7 @@ def _retry_tasks(
         lifecycle.revive(state, task, Event(actor=caller.actor, message=message))
     for task in revived:
         readiness.wait_for(state, task, dependencies[task])
-        readiness.enqueue_if_ready(state, task)
+        readiness.admit(state, task)
     return len(revived) - len(messages)
 
 

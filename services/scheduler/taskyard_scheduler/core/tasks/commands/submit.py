@@ -4,6 +4,7 @@ from taskyard._support.times import seconds, timestamp
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
 from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.model.phases import Phase, phase_of
 from taskyard_scheduler.core.model.project import DAY
 from taskyard_scheduler.core.model.record import PENDING
 from taskyard_scheduler.core.model.state import Kind, State
@@ -23,6 +24,7 @@ def submit_one(
         id=id,
         project=request.project,
         status=record.status,
+        phase=phase_of(state, record),
         spec=request.spec,
         executor=record.executor,
         created_at=timestamp(state.now),
@@ -59,6 +61,7 @@ def submit_once(
         task_ids=ids,
         created_at=timestamp(state.now),
         refusals={index: error.to_refusal() for index, error in refusals.items()},
+        phases=_phases_unless_queued(state, ids),
     )
     if request.resent:
         state.save(RECEIPTS, key, receipt)
@@ -66,6 +69,17 @@ def submit_once(
     else:
         state.archive(RECEIPTS, key, receipt, expires_at=state.now + DAY)
     return receipt
+
+
+def _phases_unless_queued(state: State, ids: list[str]) -> dict[int, Phase]:
+    """By index, for the tasks that were created last. A refused spec has an empty id."""
+    indexes = [index for index, id in enumerate(ids) if id]
+    tasks = state.tasks
+    return {
+        index: phase_of(state, tasks[seq])
+        for seq, index in enumerate(indexes, state.last_task - len(indexes) + 1)
+        if tasks[seq].lane is None
+    }
 
 
 def drop_receipt(state: State, key: str) -> None:
