@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from bench.figures import Figure, cpu_time
 from taskyard_common.internal.v1.directory_pb2 import Directory
-from taskyard_gateway.access import Access
-from taskyard_gateway.grants import WRITE
+from taskyard_gateway.access.control import Access
+from taskyard_gateway.access.grants import WRITE
 
 TOKENS, PROJECTS = 5000, 500
 

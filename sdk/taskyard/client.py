@@ -15,7 +15,7 @@ from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard._support.times import duration
 from taskyard._transport import artifacts
 from taskyard._transport.caller import Caller
-from taskyard._transport.gateways import Tries
+from taskyard._transport.gateways import Retrier
 from taskyard._transport.submissions import SpecRefused, Submissions
 from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.v1 import artifact_service_pb2 as files
@@ -54,13 +54,13 @@ class AsyncClient(Caller):
 
     async def submit(self, spec: TaskSpec) -> Task:
         """Store one task. Concurrent calls share a request, and none is harmed by another's bad spec."""
-        tries = None
+        retrier = None
         while True:
             try:
                 return await self._submissions.one(spec)
             except SpecRefused as error:
-                tries = tries or Tries(self.gateways)
-                await asyncio.sleep(tries.delay(error))
+                retrier = retrier or Retrier(self.gateways)
+                await asyncio.sleep(retrier.delay(error))
 
     async def submit_many(self, specs: Iterable[TaskSpec]) -> list[Task]:
         """Store all of the tasks or none. They may name each other in `after`."""
@@ -133,7 +133,7 @@ class AsyncClient(Caller):
     async def amend(self, task_id: str, text: str) -> tasks.AmendTaskResponse:
         return cast(tasks.AmendTaskResponse, await self.call(tasks.AmendTaskRequest(id=task_id, text=text)))
 
-    async def merge(self, task_id: str, into: str = "", **options: Any) -> Task:
+    async def merge(self, /, task_id: str, into: str = "", **options: Any) -> Task:
         """Queue a completed task's commit for a branch, and give the delivery. `options` are the other
         fields of MergeTaskRequest, such as create=True."""
         commit = options.pop("commit_sha", "") or (await self.get(task_id)).result.commit_sha
@@ -175,14 +175,14 @@ class AsyncClient(Caller):
     async def upload(self, path: str | PathLike[str], name: str = "") -> Artifact:
         """Store a git bundle, for a spec's `source.bundle_artifact_id`."""
         header = files.UploadArtifactRequest(project=self.project, name=name, kind=files.ARTIFACT_KIND_SOURCE)
-        tries = Tries(self.gateways)
+        retrier = Retrier(self.gateways)
         while True:
-            channel = await tries.connect()
+            channel = await retrier.connect()
             try:
                 return await artifacts.upload(ArtifactServiceStub(channel), self.metadata, header, Path(path))
             except TaskyardError as error:
                 # A second try can at worst leave a copy that nothing refers to.
-                await tries.failed(error)
+                await retrier.failed(error)
 
     async def create_schedule(self, schedule: Schedule) -> Schedule:
         return cast(Schedule, (await self.call(timetable.CreateScheduleRequest(schedule=schedule))).schedule)

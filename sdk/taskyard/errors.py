@@ -1,10 +1,10 @@
 """The one error that users see, in a form that crosses every process and protocol."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from enum import IntEnum
 from typing import Self
 
-from taskyard._support.times import duration, seconds
 from taskyard.v1.task_service_pb2 import Refusal
 
 
@@ -54,12 +54,12 @@ class TaskyardError(Exception):
             message=self.message,
             reason=self.reason,
             metadata=self.metadata,
-            retry_after=None if self.retry_after is None else duration(self.retry_after),
+            retry_after=None if self.retry_after is None else timedelta(seconds=self.retry_after),
         )
 
     @classmethod
     def from_refusal(cls, refusal: Refusal) -> Self:
-        wait = seconds(refusal.retry_after) if refusal.HasField("retry_after") else None
+        wait = refusal.retry_after.ToNanoseconds() / 1e9 if refusal.HasField("retry_after") else None
         return cls(
             Code(refusal.code),
             refusal.message,

@@ -2,13 +2,11 @@
 
 import hashlib
 import hmac
-from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from taskyard._support.enums import enum_word
 from taskyard._support.limits import KIB
-from taskyard._support.protojson import suggestion
-from taskyard.errors import invalid, quoted
+from taskyard.errors import invalid
 from taskyard.v1.event_pb2 import EventType
 
 EXECUTOR_KIND = "webhook"
@@ -48,14 +46,3 @@ def check_url(url: str) -> str:
 
 def host_of(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
-
-
-def check_events(names: Iterable[str]) -> list[str]:
-    """The names in full: `completed` stands for ai.task_completed, and `all` for every event."""
-    known, chosen = list(EVENT_NAMES.values()), set()
-    for name in names:
-        full = "ai.task_" + name.strip().lower().removeprefix("ai.task_")
-        if full != "ai.task_all" and full not in known:
-            raise invalid(f"There is no event {quoted(name)}: {suggestion(full[:40], known)}")
-        chosen.add(full)
-    return [name for name in known if name in chosen or "ai.task_all" in chosen]

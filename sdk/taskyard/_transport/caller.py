@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 from taskyard._support.invisible import first_invisible, invisible_note
 from taskyard._transport.channels import bearer
-from taskyard._transport.gateways import Gateways, Tries
+from taskyard._transport.gateways import GatewayPool, Retrier
 from taskyard._transport.rpcs import Rpc, advance, is_last, rpc_of
 from taskyard.errors import invalid
 from taskyard.home import DEFAULT_ADDRESS, DEFAULT_RETRY_SECONDS, Home
@@ -35,7 +35,7 @@ class Caller:
         home = home or Home()
         self.project: str = project or str(home.get("project", ""))
         retry_for = _retry_seconds(home) if retry_for is None else retry_for
-        self.gateways = Gateways(address or home.get("address", DEFAULT_ADDRESS), home, retry_for)
+        self.gateways = GatewayPool(address or home.get("address", DEFAULT_ADDRESS), home, retry_for)
         token = str(home.get("token", "") if token is None else token).strip()
         if not (token.isascii() and token.isprintable()):
             which = f", such as {name}" if (name := first_invisible(token)) else ""
@@ -53,21 +53,21 @@ class Caller:
     async def call(self, request: Message) -> Any:
         """The response to a unary request. It is sent again only if its RPC is declared idempotent."""
         rpc, request = self._prepare(request, streams=False)
-        tries = Tries(self.gateways)
+        retrier = Retrier(self.gateways)
         while True:
-            channel = await tries.connect()
+            channel = await retrier.connect()
             method = channel.unary_unary(rpc.path, type(request).SerializeToString, rpc.parse)
             try:
                 return await method(request, metadata=self.metadata)
             except grpc.aio.AioRpcError as error:
-                await tries.failed(error, rpc.repeatable)
+                await retrier.failed(error, rpc.repeatable)
 
     async def stream(self, request: Message) -> AsyncGenerator[Any, None]:
         """The responses to a streaming request. One that has a cursor resumes with no gap and no repeat."""
         rpc, request = self._prepare(request, streams=True)
-        tries, repeatable, finished = Tries(self.gateways), rpc.repeatable, False
+        retrier, repeatable, finished = Retrier(self.gateways), rpc.repeatable, False
         while True:
-            channel = await tries.connect()
+            channel = await retrier.connect()
             method = channel.unary_stream(rpc.path, type(request).SerializeToString, rpc.parse)
             call = method(request, metadata=self.metadata)
             try:
@@ -76,13 +76,13 @@ class Caller:
                     async for response in responses:
                         repeatable = advance(request, response) and rpc.repeatable
                         finished = is_last(response)
-                        tries.progressed()
+                        retrier.progressed()
                         yield response
                 return
             except grpc.aio.AioRpcError as error:
                 if finished:
                     return
-                await tries.failed(error, repeatable)
+                await retrier.failed(error, repeatable)
             finally:
                 call.cancel()
                 del call  # Nor may an error's traceback keep it.

@@ -27,7 +27,7 @@ _LONGEST_HINT_SECONDS = 15.0
 _UNREMARKED_SECONDS = 3.0
 
 
-class Gateways:
+class GatewayPool:
     def __init__(self, addresses: str | Sequence[str], home: Home, retry_for: float) -> None:
         listed = addresses.split(",") if isinstance(addresses, str) else addresses
         self._addresses = [address.strip() for address in listed if address.strip()]
@@ -131,10 +131,10 @@ def in_doubt(error: TaskyardError, remedy: str) -> TaskyardError:
     return TaskyardError(error.code, message, reason="OUTCOME_UNKNOWN", retry_after=error.retry_after)
 
 
-class Tries:
-    """One operation's tries. Patience runs from the first failure since any progress."""
+class Retrier:
+    """Retries one operation. `retry_for` counts from the first failure since any progress."""
 
-    def __init__(self, gateways: Gateways) -> None:
+    def __init__(self, gateways: GatewayPool) -> None:
         self._gateways = gateways
         self._failing_since: float | None = None
         self._started = time.monotonic()

@@ -14,7 +14,7 @@ from google.protobuf.message import Error as ProtobufError
 from taskyard._support.concurrency import until_first_ends
 from taskyard._support.limits import MAX_BATCH_TASKS, MAX_JSON_DEPTH, MAX_REQUEST_BYTES, MAX_SPEC_BYTES, MIB
 from taskyard._transport.caller import Caller
-from taskyard._transport.gateways import Tries, closed, in_doubt
+from taskyard._transport.gateways import Retrier, closed, in_doubt
 from taskyard.errors import Code, TaskyardError, invalid, unavailable
 from taskyard.v1.fleet_service_pb2 import GetStatusRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_PENDING, Task, TaskSpec
@@ -37,11 +37,11 @@ _Call = grpc.aio.StreamStreamCall[StreamSubmissionsRequest, StreamSubmissionsRes
 class _Request:
     """A request and its callers: one for each spec if it is independent, and otherwise one in all."""
 
-    def __init__(self, message: StreamSubmissionsRequest, size: int, tries: Tries) -> None:
+    def __init__(self, message: StreamSubmissionsRequest, size: int, retrier: Retrier) -> None:
         self.message = message
         self.specs = message.specs
         self.size = size
-        self.tries = tries
+        self.retrier = retrier
         self.callers: list[asyncio.Future[Any]] = []
         self.in_doubt = False
 
@@ -112,7 +112,7 @@ class Submissions:
 
     def _start(self, message: StreamSubmissionsRequest, size: int) -> _Request:
         message.request_id, message.project = next(self._ids), self._caller.project
-        request = _Request(message, size, Tries(self._caller.gateways))
+        request = _Request(message, size, Retrier(self._caller.gateways))
         self._enqueue(request)
         return request
 
@@ -125,14 +125,14 @@ class Submissions:
 
     async def _run(self) -> None:
         """Open streams for as long as requests wait. One that breaks while idle is opened on next use."""
-        tries = Tries(self._caller.gateways)
+        retrier = Retrier(self._caller.gateways)
         try:
             while self._unsent:
                 self._project = self._project or (await self._caller.call(GetStatusRequest())).project
-                error = await self._converse(tries)
+                error = await self._converse(retrier)
                 self._take_back()
                 if self._unsent:
-                    await tries.failed(error)
+                    await retrier.failed(error)
         except TaskyardError as error:
             self._fail_all(error)
         except Exception as error:
@@ -140,20 +140,20 @@ class Submissions:
         finally:
             self._runner = None
 
-    async def _converse(self, tries: Tries) -> TaskyardError | grpc.aio.AioRpcError:
+    async def _converse(self, retrier: Retrier) -> TaskyardError | grpc.aio.AioRpcError:
         """Use one stream until it ends, and give the reason."""
-        call = TaskServiceStub(await tries.connect()).StreamSubmissions(metadata=self._caller.metadata)
+        call = TaskServiceStub(await retrier.connect()).StreamSubmissions(metadata=self._caller.metadata)
         try:
             # An empty request goes first, because a refusal that overtakes a large write is lost.
             with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
                 await call.write(StreamSubmissionsRequest(request_id=next(self._ids), project=self._project))
             await call.read()
-            await until_first_ends(self._read(call, tries), self._write(call))
+            await until_first_ends(self._read(call, retrier), self._write(call))
         except (TaskyardError, grpc.aio.AioRpcError) as error:
             return error
         finally:
             call.cancel()
-        return unavailable(f"The gateway at {tries.address} ended the stream: try again")
+        return unavailable(f"The gateway at {retrier.address} ended the stream: try again")
 
     async def _write(self, call: _Call) -> None:
         with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
@@ -170,11 +170,11 @@ class Submissions:
                     await call.write(request.message)
         await asyncio.Future()  # The stream has ended, and the reader is about to say why.
 
-    async def _read(self, call: _Call, tries: Tries) -> None:
+    async def _read(self, call: _Call, retrier: Retrier) -> None:
         while isinstance(response := await call.read(), StreamSubmissionsResponse):
             if response.refusal.code == Code.UNAVAILABLE:
                 raise TaskyardError.from_refusal(response.refusal)
-            tries.progressed()
+            retrier.progressed()
             request = self._sent[response.request_id]
             if response.refusal.code:
                 self._refused(request, TaskyardError.from_refusal(response.refusal))
@@ -202,7 +202,7 @@ class Submissions:
 
     def _refused(self, request: _Request, error: TaskyardError) -> None:
         try:
-            delay = request.tries.delay(error)
+            delay = request.retrier.delay(error)
         except TaskyardError:
             # Only a refusal for overload can come without a look at what is stored.
             request.in_doubt &= error.code is Code.RESOURCE_EXHAUSTED

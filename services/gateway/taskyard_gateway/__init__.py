@@ -1,1 +1,1 @@
-"""The only door: authenticates, authorises, validates and translates."""
+"""The only public endpoint: it authenticates, authorises, validates and translates."""

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, TypeVar
 
 from taskyard._support.concurrency import until_first_ends
 from taskyard.errors import Code, TaskyardError
-from taskyard_gateway.schedulers import Schedulers
+from taskyard_gateway.upstream.schedulers import Schedulers
 
 T = TypeVar("T")
 
@@ -22,7 +22,9 @@ class Lifecycle:
         self.open_calls = 0
         self._closing = asyncio.Event()
 
-    async def follow_readiness(self, schedulers: Schedulers, tell: Callable[[bool], Awaitable[None]]) -> None:
+    async def follow_readiness(
+        self, schedulers: Schedulers, report: Callable[[bool], Awaitable[None]]
+    ) -> None:
         """A failover that callers ride out here leaves the gateway ready."""
         while True:
             try:
@@ -31,7 +33,7 @@ class Lifecycle:
                 ready = False
             if ready != self.ready:
                 self.ready = ready
-                await tell(ready)
+                await report(ready)
             if ready:
                 await asyncio.sleep(1)
 
@@ -43,7 +45,7 @@ class Lifecycle:
     async def unless_closing(
         self, call: Coroutine[Any, Any, T], *others: Coroutine[Any, Any, NoReturn], linger: float = 0
     ) -> T:
-        """The outcome of a call that could go on for ever. A shutdown or one of the others may end it."""
+        """Await `call`, unless one of `others` raises or `linger` seconds pass after a shutdown begins."""
         outcome: list[T] = []
 
         async def keep() -> None:

@@ -21,13 +21,13 @@ from taskyard_common.service.grpc_server import (
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
 from taskyard_common.settings import ServiceHome
-from taskyard_gateway.access import Access
-from taskyard_gateway.grpc_api import add_services, services, stop_when_idle
+from taskyard_gateway.access.control import Access
+from taskyard_gateway.access.sessions import Sessions
+from taskyard_gateway.grpc.services import add_services, services, stop_when_idle
+from taskyard_gateway.handlers.factory import new_handlers
 from taskyard_gateway.http.listener import Listener
 from taskyard_gateway.lifecycle import Lifecycle
-from taskyard_gateway.schedulers import Schedulers
-from taskyard_gateway.sessions import Sessions
-from taskyard_gateway.telemetry import new_handlers
+from taskyard_gateway.upstream.schedulers import Schedulers
 
 log = structlog.get_logger()
 
@@ -51,12 +51,12 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
     add_services(server, handlers, lifecycle)
     health = add_health(server)
 
-    async def tell_health(ready: bool) -> None:
+    async def set_health(ready: bool) -> None:
         for name in ("readiness", *(service.full_name for service in services())):
             await health.set(name, SERVING if ready else NOT_SERVING)
 
     async def until_stopped() -> None:
-        await until_first_ends(stopping.wait(), lifecycle.follow_readiness(schedulers, tell_health))
+        await until_first_ends(stopping.wait(), lifecycle.follow_readiness(schedulers, set_health))
         log.info("stopping")
         lifecycle.ready = False
         await health.enter_graceful_shutdown()
@@ -64,7 +64,7 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
         lifecycle.end_streams(schedulers)
         await asyncio.gather(stop_when_idle(server, lifecycle, _GRACE_SECONDS), http.stop(_GRACE_SECONDS))
 
-    await tell_health(False)
+    await set_health(False)
     listen(server, settings.gateway_listen, home)
     http = Listener(settings, home)
     await server.start()
@@ -74,7 +74,7 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
             await until_first_ends(
                 until_stopped(),
                 schedulers.follow_leader(),
-                sessions.keep_fresh(),
+                sessions.revalidate(),
                 http.serve(handlers, sessions, lifecycle),
             )
     finally:

@@ -3,9 +3,9 @@ import pytest
 from taskyard.errors import TaskyardError
 from taskyard.v1.artifact_service_pb2 import UploadArtifactRequest
 from taskyard.v1.project_service_pb2 import Project
-from taskyard_gateway.grants import WRITE, Grant
-from taskyard_gateway.rule import RULES, Admission
-from taskyard_gateway.rules import fleet  # noqa: F401
+from taskyard_gateway.access.grants import WRITE, Grant
+from taskyard_gateway.rules.rule import Admission
+from taskyard_gateway.rules.table import RULES
 
 
 def test_a_name_must_fit_an_index_in_bytes_as_well_as_in_characters():

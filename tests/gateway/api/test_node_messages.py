@@ -5,7 +5,7 @@ import pytest
 from taskyard._support.protojson import to_json
 from taskyard.errors import TaskyardError
 from taskyard.v1.node_service_pb2 import ConnectRequest
-from taskyard_gateway.node_messages import check_register, mend
+from taskyard_gateway.validation.node_messages import check_register, sanitise
 
 
 def test_lengths_of_time_in_the_wrong_unit_still_show_as_json():
@@ -16,7 +16,7 @@ def test_lengths_of_time_in_the_wrong_unit_still_show_as_json():
     request.results.add().failure.retry_after.nanos = 2 * 10**9
     request.results.add().result.evidence.duration.seconds = 5
     request.results.add()
-    mend(request, request.ByteSize())
+    sanitise(request, request.ByteSize())
     *_, sound, empty = json.loads(to_json(request))["results"]
     assert sound["result"]["evidence"]["duration"] == "5s"
     assert "result" not in empty and "failure" not in empty

@@ -5,8 +5,8 @@ from uuid import uuid4
 
 from google.protobuf.json_format import MessageToDict
 
-from taskyard_gateway.http.route import WHOLE
-from taskyard_gateway.http.routes import ROUTES
+from taskyard_gateway.http.plumbing.route_spec import WHOLE
+from taskyard_gateway.http.routes.table import ROUTES
 from tests.gateway.access.cast import Cast
 from tests.gateway.access.table import TABLE, expected, public_rpcs, request_for
 from tests.gateway.http.support import connect

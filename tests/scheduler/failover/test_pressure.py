@@ -13,7 +13,7 @@ from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, ConnectRequest, Heartbeat, LogChunk
 from taskyard.v1.task_service_pb2 import GetTaskRequest, SubmitTasksRequest, WatchEventsRequest
 from taskyard_common.internal.v1.link_pb2 import Call, Caller, LinkRequest, NodeFrame
-from taskyard_gateway import link as gateway_link
+from taskyard_gateway.upstream import link as gateway_link
 from taskyard_scheduler.leader import inbox
 from taskyard_scheduler.leader.links import Link
 from tests.support.played_node import PlayedNode

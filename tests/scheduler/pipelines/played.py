@@ -10,8 +10,8 @@ from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_pb2 import Result
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
 from taskyard_common.pipelines import stage_name
-from taskyard_gateway.rule import RULES, Admission
-from taskyard_gateway.rules import pipelines  # noqa: F401
+from taskyard_gateway.rules.rule import Admission
+from taskyard_gateway.rules.table import RULES
 from taskyard_scheduler.queries.pipelines import get
 
 BASE, COMMIT = "b" * 40, "c" * 40

@@ -8,7 +8,6 @@ from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.access_service_pb2 import ListAuditEntriesRequest
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest, CancelTaskRequest, RetryTasksRequest
-from taskyard_gateway.rules import participants as _rules  # noqa: F401
 from tests.scheduler.pipelines.played import admitted, subtask
 
 

@@ -19,7 +19,7 @@ def metrics_address(home: ServiceHome, service: str) -> str:
     return "" if address == "off" else address
 
 
-def otlp_variable(name: str) -> str:
+def _otlp_variable(name: str) -> str:
     return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(
         f"OTEL_EXPORTER_OTLP_{name}", ""
     )
@@ -28,13 +28,13 @@ def otlp_variable(name: str) -> str:
 def start_tracer(service: str) -> "Tracer | None":
     """The variables may be meant for other programs, so no fault in them stops a service."""
     exporters = os.environ.get("OTEL_TRACES_EXPORTER", "").lower()
-    wanted = "otlp" in exporters if exporters else otlp_variable("ENDPOINT")
+    wanted = "otlp" in exporters if exporters else _otlp_variable("ENDPOINT")
     if not wanted or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return None
     try:
         from taskyard_common.service.tracing import Tracer
 
-        return Tracer(service)
+        return Tracer(service, (_otlp_variable("PROTOCOL") or "grpc").partition("/")[0])
     except ImportError as error:
         remedy = "install taskyard[otel], and use the protocol grpc or install the exporter for yours"
         log.warning("traces are off", cause=str(error), remedy=remedy)

@@ -18,7 +18,6 @@ from opentelemetry.util.types import Attributes
 from taskyard import __version__
 from taskyard._support.enums import word
 from taskyard.v1.task_pb2 import Failure, Usage
-from taskyard_common.service.telemetry import otlp_variable
 
 log = structlog.get_logger()
 
@@ -26,9 +25,8 @@ _W3C = TraceContextTextMapPropagator()
 
 
 class Tracer:
-    def __init__(self, service: str) -> None:
+    def __init__(self, service: str, protocol: str) -> None:
         logging.getLogger("opentelemetry").addHandler(_ToServiceLog(service))
-        protocol = (otlp_variable("PROTOCOL") or "grpc").partition("/")[0]
         exporter = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter")
         own = {"service.version": __version__}
         if not os.environ.get("OTEL_SERVICE_NAME"):

@@ -11,17 +11,17 @@ from starlette.types import Receive, Scope, Send
 
 from taskyard.errors import Code, TaskyardError, not_found, quoted
 from taskyard_common.settings import Settings
-from taskyard_gateway.handlers import Handlers
-from taskyard_gateway.http.exchange import Exchange, unary
-from taskyard_gateway.http.feeds import Feeds
-from taskyard_gateway.http.nodes import PollingNodes
-from taskyard_gateway.http.origins import Hosts
-from taskyard_gateway.http.replies import JSON, Refused, error_response
-from taskyard_gateway.http.route import Route
-from taskyard_gateway.http.routes import HEALTH, PAGES, ROUTES
+from taskyard_gateway.access.sessions import Sessions
+from taskyard_gateway.handlers.base import HEADERS, Handlers
+from taskyard_gateway.handlers.polling_nodes import PollingNodes
+from taskyard_gateway.http.plumbing.exchange import Exchange
+from taskyard_gateway.http.plumbing.feeds import Feeds
+from taskyard_gateway.http.plumbing.origins import Hosts
+from taskyard_gateway.http.plumbing.replies import JSON, HttpError, error_response
+from taskyard_gateway.http.plumbing.route import Route
+from taskyard_gateway.http.plumbing.shared import Shared
+from taskyard_gateway.http.routes.table import HEALTH, PAGES, ROUTES
 from taskyard_gateway.lifecycle import Lifecycle
-from taskyard_gateway.sessions import Sessions
-from taskyard_gateway.telemetry import HEADERS
 
 log = structlog.get_logger()
 
@@ -30,11 +30,11 @@ class App:
     def __init__(
         self, settings: Settings, handlers: Handlers, sessions: Sessions, lifecycle: Lifecycle
     ) -> None:
-        self.handlers, self.sessions, self.lifecycle = handlers, sessions, lifecycle
-        self.feeds = Feeds(handlers.schedulers)
-        self.nodes = PollingNodes(handlers)
         # Browsers share cookies between a host's ports, where two installations may be.
-        self.cookie_name = f"taskyard_{hashlib.sha256(settings.link_token.encode()).hexdigest()[:8]}"
+        cookie_name = f"taskyard_{hashlib.sha256(settings.link_token.encode()).hexdigest()[:8]}"
+        shared = Shared(
+            handlers, sessions, lifecycle, Feeds(handlers.schedulers), PollingNodes(handlers), cookie_name
+        )
         self._hosts = Hosts(settings)
         paths: dict[str, dict[str, Route]] = defaultdict(dict)
         for route in (*ROUTES, *PAGES):
@@ -43,7 +43,7 @@ class App:
                 paths[route.path]["HEAD"] = route
         # /api/tasks/batch before /api/tasks/{id}.
         ordered = sorted(paths, key=lambda path: "{" in path)
-        resources = [routing.Route(path, _Resource(self, paths[path])) for path in ordered]
+        resources = [routing.Route(path, _Resource(shared, paths[path])) for path in ordered]
         self._router = routing.Router(resources, redirect_slashes=False, default=_no_route)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,32 +56,32 @@ class App:
 
 
 class _Resource:
-    def __init__(self, app: App, methods: dict[str, Route]) -> None:
-        self._app, self._methods = app, methods
+    def __init__(self, shared: Shared, methods: dict[str, Route]) -> None:
+        self._shared, self._methods = shared, methods
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (route := self._methods.get(scope["method"])) is None:
             allowed = ", ".join(self._methods)
-            raise Refused(
+            raise HttpError(
                 405, f"This route does not take {scope['method']}: use {allowed}", {"Allow": allowed}
             )
-        exchange = Exchange(self._app, route, Request(scope, receive), send)
-        response = await _respond(exchange)
+        exchange = Exchange(self._shared, route, Request(scope, receive), send)
+        response = await _respond(route, exchange)
         if response is not None and not exchange.streaming:
             await response(scope, receive, send)
 
 
-async def _respond(exchange: Exchange) -> Response | None:
+async def _respond(route: Route, exchange: Exchange) -> Response | None:
     try:
         HEADERS.set(exchange.http.headers.items())
         await exchange.authorise()
-        return await (exchange.route.serve or unary)(exchange)
+        return await route.serve(exchange)
     except TaskyardError as error:
         return error_response(exchange.explained(error))
     except ClientDisconnect:
         return None
     except Exception:
-        log.exception("request failed", route=exchange.route.line)
+        log.exception("request failed", route=route.line)
         return error_response(TaskyardError(Code.INTERNAL, "The gateway failed on this request: see its log"))
 
 

@@ -1,4 +1,4 @@
-"""The HTTP port and its TLS. Both are ready at once; what serves them is loaded a little later."""
+"""Binds the HTTP port at startup, and imports the server later so that the gateway starts sooner."""
 
 import asyncio
 import socket
@@ -10,9 +10,9 @@ from taskyard._transport.channels import require_loopback, split_address
 from taskyard_common.service.grpc_server import cannot_listen
 from taskyard_common.service.tls import server_certificates
 from taskyard_common.settings import ServiceHome, Settings
-from taskyard_gateway.handlers import Handlers
+from taskyard_gateway.access.sessions import Sessions
+from taskyard_gateway.handlers.base import Handlers
 from taskyard_gateway.lifecycle import Lifecycle
-from taskyard_gateway.sessions import Sessions
 
 if TYPE_CHECKING:
     from taskyard_gateway.http.server import Server
@@ -35,13 +35,14 @@ class Listener:
     async def serve(self, handlers: Handlers, sessions: Sessions, lifecycle: Lifecycle) -> None:
         """Until cancelled."""
         if self._socket is not None:
-            await _until_called(self._socket)
+            await _until_first_client(self._socket)
             from taskyard_gateway.http.app import App
             from taskyard_gateway.http.server import Server
 
             if not self._stopped:
-                self._server = Server(App(self._settings, handlers, sessions, lifecycle), self._tls)
-                await self._server.run_on(self._socket)
+                app = App(self._settings, handlers, sessions, lifecycle)
+                self._server = Server(app, self._socket, self._tls)
+                await self._server.run()
         await asyncio.Future()
 
     async def stop(self, grace: float) -> None:
@@ -83,7 +84,7 @@ def _bind(address: str) -> socket.socket:
         raise cannot_listen(address) from None
 
 
-async def _until_called(listening: socket.socket) -> None:
+async def _until_first_client(listening: socket.socket) -> None:
     loop, called = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(listening.fileno(), called.set)
     try:

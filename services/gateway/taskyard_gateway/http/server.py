@@ -1,71 +1,85 @@
-"""uvicorn as a guest in the gateway's event loop, with limits on what comes before a request's body."""
+"""Runs uvicorn in the gateway's event loop."""
 
 import asyncio
-import logging
+import signal
 import socket
 import ssl
 from contextlib import suppress
-from functools import partial
 
-import httptools
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from uvicorn.lifespan.off import LifespanOff
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from taskyard._support.limits import KIB
-from taskyard_gateway.http.replies import Refused, error_response
+from taskyard_gateway.http.connection import CONNECTION, IDLE_SECONDS, Connection
 
-_MOST_HEAD_BYTES = 64 * KIB
-# Longer than a load balancer's usual 60 s, so that it is never the one to be surprised by a close.
-_IDLE_SECONDS = 75
 _LINGER_SECONDS = 10
+_FLUSH_SECONDS = 1
 
 
-class Server(uvicorn.Server):
-    def __init__(self, app: ASGIApp, tls: ssl.SSLContext | None) -> None:
+class Server:
+    def __init__(self, app: ASGIApp, listening: socket.socket, tls: ssl.SSLContext | None) -> None:
+        self._app, self._socket = app, listening
+        self._open_requests = 0
+        self._stopped = asyncio.Event()
         config = uvicorn.Config(
-            app,
+            self._serve_request,
             interface="asgi3",
-            http=_Connection,
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,
+            # The app logs its own faults. What is left is clients' mistakes and streams cut on purpose.
+            log_level="critical",
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_keep_alive=IDLE_SECONDS,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
         )
-        config.load()
-        config.ssl = tls
-        # The app logs its own faults. What is left is clients' mistakes and streams cut on purpose.
-        logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
-        super().__init__(config)
-        self.lifespan, self.servers = LifespanOff(config), []
+        self._uvicorn = uvicorn.Server(config)
 
-    async def run_on(self, listening: socket.socket) -> None:
-        """Until cancelled. uvicorn's own loop would take the signals, and wake ten times a second."""
-        await self.startup([listening])
-        while True:
-            await self.on_tick(0)  # For the Date header.
-            await asyncio.sleep(1)
+    async def run(self) -> None:
+        # uvicorn takes these signals as it starts, and would stop at once where the gateway drains first.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().call_soon(signal.signal, number, signal.getsignal(number))
+        await self._uvicorn.serve([self._socket])
+        self._stopped.set()
 
     async def stop(self, grace: float) -> None:
-        for server in self.servers:
-            server.close()
-        for connection in list(self.server_state.connections):
-            connection.shutdown()
+        """Requests get `grace` to finish. uvicorn alone would wait as long for a client to end its TLS."""
+        self._uvicorn.should_exit = True
         with suppress(TimeoutError):
             async with asyncio.timeout(grace):
-                while self.server_state.tasks:
-                    await asyncio.sleep(0.01)
-            async with asyncio.timeout(1):  # For the last answers to leave.
-                while self.server_state.connections:
-                    await asyncio.sleep(0.01)
+                while True:
+                    while self._open_requests:
+                        await asyncio.sleep(0.01)
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._stopped.wait(), _FLUSH_SECONDS)
+                    if not self._open_requests:  # One may have begun before uvicorn closed the port.
+                        return
+
+    async def _serve_request(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = CONNECTION.get()
+        connection.request_began()
+        self._open_requests += 1
+        try:
+            if _is_last_on_connection(scope):
+                await _serve_last(self._app, scope, receive, send)
+            else:
+                await self._app(scope, receive, send)
+        finally:
+            self._open_requests -= 1
+            connection.request_ended()
+
+
+def _is_last_on_connection(scope: Scope) -> bool:
+    for name, value in scope["headers"]:
+        if name == b"connection" and b"close" in value.lower():
+            return True
+    return bool(scope["http_version"] == "1.0")
 
 
 async def _serve_last(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    """A close with the body unread is a reset, which costs a client that is still sending its answer."""
+    """Read the rest of the body before closing. Otherwise TCP resets, and the client loses the response."""
     unread = True
 
     async def read() -> Message:
@@ -85,68 +99,3 @@ async def _serve_last(app: ASGIApp, scope: Scope, receive: Receive, send: Send) 
         await send(message)
 
     await app(scope, read, write)
-
-
-class _HeadTooLarge(Exception):
-    """Stops the parser."""
-
-
-class _Connection(HttpToolsProtocol):
-    _head_bytes = 0
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._close_if_idle()
-
-    def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
-        self._head_bytes += len(data)
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            return self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError as error:
-            if not isinstance(error.__context__, _HeadTooLarge):
-                return self._refuse(400, "This is not a valid HTTP/1.1 request: check the URL and the client")
-        if self._head_bytes > _MOST_HEAD_BYTES:
-            return self._refuse(431, f"The headers are over {_MOST_HEAD_BYTES:,} bytes: send fewer")
-        return self._close_if_idle()
-
-    def _close_if_idle(self) -> None:
-        if (self.cycle is None or self.cycle.response_complete) and self.timeout_keep_alive_task is None:
-            close = self.timeout_keep_alive_handler
-            self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, close)
-
-    def on_headers_complete(self) -> None:
-        # Until now the count may have included the start of the body.
-        self._head_bytes = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
-        if self._head_bytes > _MOST_HEAD_BYTES:
-            raise _HeadTooLarge
-        self._head_bytes = 0
-        if not self.parser.should_keep_alive():
-            self.app = partial(_serve_last, self.config.loaded_app)
-        if not self.parser.should_upgrade():
-            super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
-            super().on_message_complete()
-
-    def _decline_upgrade(self, rest: bytes) -> None:
-        """Java's client and `curl --http2` offer HTTP/2, and the parser then skips the request's body."""
-        method = self.parser.get_method()
-        if method == b"CONNECT":
-            return self._refuse(400, "The gateway is not a proxy: call it directly")
-        headers = b"".join(b"%s: %s\r\n" % pair for pair in self.headers if pair[0] != b"upgrade")
-        self.parser = httptools.HttpRequestParser(self)
-        return self.data_received(b"%s %s HTTP/1.1\r\n%s\r\n%s" % (method, self.url, headers, rest))
-
-    def _refuse(self, status: int, message: str) -> None:
-        response = error_response(Refused(status, message))
-        headers = b"".join(b"%s: %s\r\n" % pair for pair in response.raw_headers)
-        self.transport.write(STATUS_LINE[status] + headers + b"connection: close\r\n\r\n" + response.body)
-        self.transport.close()

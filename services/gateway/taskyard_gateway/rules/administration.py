@@ -5,9 +5,9 @@ import re
 from taskyard.errors import denied, invalid, quoted
 from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import project_service_pb2 as projects
-from taskyard_gateway import fields
-from taskyard_gateway.grants import ADMIN, NODE, READ
-from taskyard_gateway.rule import Admission, Via, rule
+from taskyard_gateway.access.grants import ADMIN, NODE, READ
+from taskyard_gateway.rules.rule import Admission, Via, rule
+from taskyard_gateway.validation import fields
 
 _PRINCIPAL = re.compile(r"[a-z0-9][a-z0-9._+@-]{0,127}")
 
@@ -42,7 +42,7 @@ def _principal_name(name: str) -> str:
 
 def _new_token(request: access.CreateTokenRequest, _: Admission) -> None:
     fields.line("The token's name", request.name)
-    fields.moment("expires_at", request.expires_at)
+    fields.timestamp("expires_at", request.expires_at)
     fields.names("projects", request.projects, 1000)
     permissions = set(request.permissions)
     if not permissions or not permissions <= set(access.Permission.values()[1:]):
@@ -81,24 +81,25 @@ def _identity(_: access.GetIdentityRequest, admission: Admission) -> access.GetI
     grant = admission.grant
     response = access.GetIdentityResponse(token=grant.token, system_admin=grant.caller.system_admin)
     response.token.last_used_at.GetCurrentTime()
-    for name, held in sorted(grant.reach.items()):
+    for name, held in sorted(grant.by_project.items()):
         response.projects.add(project=name, permissions=sorted(held), role=grant.roles.get(name))
     return response
 
 
-rule(projects.CreateWorkspaceRequest, ADMIN, via=Via.LEADER, check=_new_workspace, fleet_wide=True)
-rule(projects.ListWorkspacesRequest, READ, via=Via.LEADER)
-rule(projects.CreateProjectRequest, ADMIN, via=Via.LEADER, check=_new_project, fleet_wide=True)
-rule(projects.UpdateProjectRequest, ADMIN, via=Via.LEADER, check=_settings)
-rule(projects.ListProjectsRequest, READ, via=Via.LEADER)
-
-rule(access.CreateTokenRequest, ADMIN, via=Via.LEADER, check=_new_token)
-rule(access.ListTokensRequest, ADMIN, via=Via.LEADER)
-rule(access.RevokeTokenRequest, ADMIN, via=Via.LEADER)
-rule(access.GetIdentityRequest, READ, via=Via.GATEWAY, check=_identity)
-rule(access.SetMemberRequest, ADMIN, via=Via.LEADER, check=_member)
-rule(access.RemoveMemberRequest, ADMIN, via=Via.LEADER, check=_former_member)
-rule(access.ListMembersRequest, READ, via=Via.LEADER)
-rule(access.SetPrincipalRequest, ADMIN, via=Via.LEADER, check=_principal, fleet_wide=True)
-rule(access.ListPrincipalsRequest, ADMIN, via=Via.LEADER, fleet_wide=True)
-rule(access.ListAuditEntriesRequest, ADMIN, via=Via.LEADER, check=_audit)
+RULES = [
+    rule(projects.CreateWorkspaceRequest, ADMIN, via=Via.LEADER, check=_new_workspace, fleet_wide=True),
+    rule(projects.ListWorkspacesRequest, READ, via=Via.LEADER),
+    rule(projects.CreateProjectRequest, ADMIN, via=Via.LEADER, check=_new_project, fleet_wide=True),
+    rule(projects.UpdateProjectRequest, ADMIN, via=Via.LEADER, check=_settings),
+    rule(projects.ListProjectsRequest, READ, via=Via.LEADER),
+    rule(access.CreateTokenRequest, ADMIN, via=Via.LEADER, check=_new_token),
+    rule(access.ListTokensRequest, ADMIN, via=Via.LEADER),
+    rule(access.RevokeTokenRequest, ADMIN, via=Via.LEADER),
+    rule(access.GetIdentityRequest, READ, via=Via.GATEWAY, check=_identity),
+    rule(access.SetMemberRequest, ADMIN, via=Via.LEADER, check=_member),
+    rule(access.RemoveMemberRequest, ADMIN, via=Via.LEADER, check=_former_member),
+    rule(access.ListMembersRequest, READ, via=Via.LEADER),
+    rule(access.SetPrincipalRequest, ADMIN, via=Via.LEADER, check=_principal, fleet_wide=True),
+    rule(access.ListPrincipalsRequest, ADMIN, via=Via.LEADER, fleet_wide=True),
+    rule(access.ListAuditEntriesRequest, ADMIN, via=Via.LEADER, check=_audit),
+]

@@ -2,9 +2,9 @@
 
 from taskyard._support.limits import KIB
 from taskyard.v1.demand_service_pb2 import GetDemandRequest
-from taskyard_gateway import fields
-from taskyard_gateway.grants import NODE, READ
-from taskyard_gateway.rule import Admission, Via, rule
+from taskyard_gateway.access.grants import NODE, READ
+from taskyard_gateway.rules.rule import Admission, Via, rule
+from taskyard_gateway.validation import fields
 
 _MOST = 256
 
@@ -15,4 +15,6 @@ def _pool(request: GetDemandRequest, admission: Admission) -> None:
     fields.names("repos", request.repos, _MOST, KIB)
 
 
-rule(GetDemandRequest, READ, NODE, via=Via.LEADER, check=_pool)
+RULES = [
+    rule(GetDemandRequest, READ, NODE, via=Via.LEADER, check=_pool),
+]

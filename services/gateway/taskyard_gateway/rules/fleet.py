@@ -5,9 +5,9 @@ from taskyard.errors import denied, invalid, quoted
 from taskyard.v1 import artifact_service_pb2 as artifacts
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import node_service_pb2 as nodes
-from taskyard_gateway import fields
-from taskyard_gateway.grants import ADMIN, NODE, READ, WRITE
-from taskyard_gateway.rule import Admission, Via, rule
+from taskyard_gateway.access.grants import ADMIN, NODE, READ, WRITE
+from taskyard_gateway.rules.rule import Admission, Via, rule
+from taskyard_gateway.validation import fields
 
 
 def _mode(request: fleet.SetNodeModeRequest, admission: Admission) -> None:
@@ -47,15 +47,15 @@ def check_chunk(request: artifacts.UploadArtifactRequest) -> None:
         raise invalid(f"Send at most {CHUNK_BYTES:,} bytes of a file in one message")
 
 
-rule(fleet.GetStatusRequest, READ, via=Via.LEADER)
-rule(fleet.ListNodesRequest, READ, via=Via.LEADER)
-rule(fleet.SetNodeModeRequest, ADMIN, via=Via.LEADER, check=_mode, fleet_wide=True)
-rule(fleet.UpdateAccountRequest, ADMIN, via=Via.LEADER, check=_account, fleet_wide=True)
-
-rule(nodes.ConnectRequest, NODE, via=Via.LEADER)
-rule(nodes.AppendLogsRequest, NODE, via=Via.STORE, check=_logs)
-rule(nodes.ListDependenciesRequest, NODE, via=Via.STORE)
-
-rule(artifacts.UploadArtifactRequest, NODE, WRITE, via=Via.STORE, check=_upload)
-rule(artifacts.DownloadArtifactRequest, READ, NODE, via=Via.STORE)
-rule(artifacts.ListArtifactsRequest, READ, via=Via.STORE)
+RULES = [
+    rule(fleet.GetStatusRequest, READ, via=Via.LEADER),
+    rule(fleet.ListNodesRequest, READ, via=Via.LEADER),
+    rule(fleet.SetNodeModeRequest, ADMIN, via=Via.LEADER, check=_mode, fleet_wide=True),
+    rule(fleet.UpdateAccountRequest, ADMIN, via=Via.LEADER, check=_account, fleet_wide=True),
+    rule(nodes.ConnectRequest, NODE, via=Via.LEADER),
+    rule(nodes.AppendLogsRequest, NODE, via=Via.STORE, check=_logs),
+    rule(nodes.ListDependenciesRequest, NODE, via=Via.STORE),
+    rule(artifacts.UploadArtifactRequest, NODE, WRITE, via=Via.STORE, check=_upload),
+    rule(artifacts.DownloadArtifactRequest, READ, NODE, via=Via.STORE),
+    rule(artifacts.ListArtifactsRequest, READ, via=Via.STORE),
+]

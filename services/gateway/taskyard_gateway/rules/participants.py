@@ -8,16 +8,16 @@ from taskyard.redaction import guesser, start_of
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard.webhooks import check_url
-from taskyard_gateway import fields
-from taskyard_gateway.grants import ADMIN, READ, REPORT, WRITE
-from taskyard_gateway.node_messages import mend_progress
-from taskyard_gateway.rule import Admission, Via, rule
-from taskyard_gateway.specs import check_executor, check_spec
+from taskyard_gateway.access.grants import ADMIN, READ, REPORT, WRITE
+from taskyard_gateway.rules.rule import Admission, Via, rule
+from taskyard_gateway.validation import fields
+from taskyard_gateway.validation.node_messages import sanitise_progress
+from taskyard_gateway.validation.specs import check_executor, check_spec
 
 # Some of a body's fields are stored twice: in Result.data and in fields of their own.
 MAX_BODY_BYTES = MAX_RESULT_BYTES // 2 - KIB
-_MOST_CAPABILITY_BYTES = 16 * KIB
-_MOST_VOTE_BYTES = 256 * KIB
+_MAX_CAPABILITY_BYTES = 16 * KIB
+_MAX_VOTE_BYTES = 256 * KIB
 
 
 def _settings(request: api.CreateParticipantRequest | api.UpdateParticipantRequest, _: Admission) -> None:
@@ -27,7 +27,7 @@ def _settings(request: api.CreateParticipantRequest | api.UpdateParticipantReque
         fields.line(field, getattr(settings, field))
     if settings.executor:
         check_executor("executor", settings.executor)
-    _json("capabilities", settings.capabilities, _MOST_CAPABILITY_BYTES)
+    _json("capabilities", settings.capabilities, _MAX_CAPABILITY_BYTES)
     if settings.HasField("max_domain_level"):
         fields.between("max_domain_level", settings.max_domain_level, 1, max(api.DomainLevel.values()))
     fields.between("reason_min_length", settings.reason_min_length, 0, 10_000)
@@ -35,9 +35,9 @@ def _settings(request: api.CreateParticipantRequest | api.UpdateParticipantReque
         request.webhook_url = check_url(request.webhook_url)
 
 
-def _json(field: str, value: Struct, most_bytes: int) -> None:
-    if (size := value.ByteSize()) > most_bytes:
-        raise invalid(f"{field} is {size:,} bytes and the limit is {most_bytes:,}: send less")
+def _json(field: str, value: Struct, max_bytes: int) -> None:
+    if (size := value.ByteSize()) > max_bytes:
+        raise invalid(f"{field} is {size:,} bytes and the limit is {max_bytes:,}: send less")
     fields.json_value(field, value)
 
 
@@ -68,7 +68,7 @@ def _work_item(request: api.AssignWorkItemRequest, admission: Admission) -> None
 
 def _vote(request: api.OpenVoteRequest, admission: Admission) -> None:
     fields.name("proposal_id", request.proposal_id)
-    if request.spec.ByteSize() > _MOST_VOTE_BYTES:
+    if request.spec.ByteSize() > _MAX_VOTE_BYTES:
         raise invalid("Each participant gets a copy of a vote's task, so it may be 256 KiB: shorten it")
     if named := request.spec.participant_id:
         raise invalid(f"A vote goes to every active participant, not only to {quoted(named)}: leave it out")
@@ -87,7 +87,7 @@ def _assignee(request: api.AssignParticipantRequest, _: Admission) -> None:
 
 
 def _completion(request: api.CompleteTaskRequest, _: Admission) -> None:
-    # It is refused, not mended, since the agent can send it again.
+    # It is refused, not truncated, since the agent can send it again.
     _json("The result", request.result, MAX_BODY_BYTES)
 
 
@@ -98,17 +98,19 @@ def _failure(request: api.FailTaskRequest, _: Admission) -> None:
 
 def _progress(request: api.ReportProgressRequest, _: Admission) -> None:
     request.progress.step = guesser.text(start_of(request.progress.step, MAX_NOTE_BYTES))
-    mend_progress(request.progress)
+    sanitise_progress(request.progress)
 
 
-rule(api.CreateParticipantRequest, ADMIN, via=Via.LEADER, check=_settings)
-rule(api.UpdateParticipantRequest, ADMIN, via=Via.LEADER, check=_settings)
-rule(api.DeleteParticipantRequest, ADMIN, via=Via.LEADER)
-rule(api.ListParticipantsRequest, READ, via=Via.LEADER)
-rule(api.AssignWorkItemRequest, WRITE, via=Via.LEADER, check=_work_item)
-rule(api.OpenVoteRequest, WRITE, via=Via.LEADER, check=_vote)
-rule(api.AssignParticipantRequest, WRITE, via=Via.LEADER, check=_assignee)
-# The scheduler also checks that the caller is the task's participant or a system admin.
-rule(api.CompleteTaskRequest, REPORT, via=Via.LEADER, check=_completion)
-rule(api.FailTaskRequest, REPORT, via=Via.LEADER, check=_failure)
-rule(api.ReportProgressRequest, REPORT, via=Via.LEADER, check=_progress)
+RULES = [
+    rule(api.CreateParticipantRequest, ADMIN, via=Via.LEADER, check=_settings),
+    rule(api.UpdateParticipantRequest, ADMIN, via=Via.LEADER, check=_settings),
+    rule(api.DeleteParticipantRequest, ADMIN, via=Via.LEADER),
+    rule(api.ListParticipantsRequest, READ, via=Via.LEADER),
+    rule(api.AssignWorkItemRequest, WRITE, via=Via.LEADER, check=_work_item),
+    rule(api.OpenVoteRequest, WRITE, via=Via.LEADER, check=_vote),
+    rule(api.AssignParticipantRequest, WRITE, via=Via.LEADER, check=_assignee),
+    # The scheduler also checks that the caller is the task's participant or a system admin.
+    rule(api.CompleteTaskRequest, REPORT, via=Via.LEADER, check=_completion),
+    rule(api.FailTaskRequest, REPORT, via=Via.LEADER, check=_failure),
+    rule(api.ReportProgressRequest, REPORT, via=Via.LEADER, check=_progress),
+]

@@ -8,10 +8,10 @@ from taskyard.errors import invalid, quoted
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_common import pipelines
-from taskyard_gateway import fields
-from taskyard_gateway.grants import ADMIN, APPROVE, READ, WRITE
-from taskyard_gateway.rule import Admission, Via, rule
-from taskyard_gateway.specs import check_commands, check_executor, check_executors, check_spec
+from taskyard_gateway.access.grants import ADMIN, APPROVE, READ, WRITE
+from taskyard_gateway.rules.rule import Admission, Via, rule
+from taskyard_gateway.validation import fields
+from taskyard_gateway.validation.specs import check_commands, check_executor, check_executors, check_spec
 
 # What git-check-ref-format refuses, and names that would be read as an option or as another ref.
 _NOT_A_BRANCH = re.compile(r"[ ~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|[./]$|^([-/+]|refs/|HEAD$|@$)")
@@ -45,7 +45,7 @@ def _create(request: api.CreatePipelineRequest, admission: Admission) -> None:
     elif spec.approve_delivery:
         raise invalid("The pipeline has no delivery to approve: name a branch to land on")
     if spec.HasField("stall_timeout"):
-        fields.length_of_time("stall_timeout", spec.stall_timeout)
+        fields.duration("stall_timeout", spec.stall_timeout)
     spec.max_attempts = task.max_attempts
     spec.max_subtasks = spec.max_subtasks or pipelines.MAX_SUBTASKS
     fields.between("max_subtasks", spec.max_subtasks, 1, pipelines.MAX_SUBTASKS)
@@ -98,16 +98,17 @@ def _declare(request: api.DeclarePoolRequest, admission: Admission) -> None:
     fields.names("projects", pool.projects, 256)
 
 
-rule(api.CreatePipelineRequest, WRITE, via=Via.LEADER, check=_create)
-rule(api.GetPipelineRequest, READ, via=Via.STORE)
-rule(api.ListPipelinesRequest, READ, via=Via.STORE)
-rule(api.ListExchangesRequest, READ, via=Via.STORE)
-rule(api.ListPipelineArtifactsRequest, READ, via=Via.STORE)
-rule(api.EditPlanRequest, WRITE, via=Via.LEADER, check=_edit)
-rule(api.ApprovePlanRequest, APPROVE, via=Via.LEADER, check=_approve)
-rule(api.MergeTaskRequest, WRITE, via=Via.LEADER, check=_merge)
-rule(api.RebaseTaskRequest, WRITE, via=Via.LEADER, check=_rebase)
-
-rule(api.DeclarePoolRequest, ADMIN, via=Via.LEADER, check=_declare, fleet_wide=True)
-rule(api.ListPoolsRequest, READ, via=Via.LEADER)
-rule(api.DeletePoolRequest, ADMIN, via=Via.LEADER, fleet_wide=True)
+RULES = [
+    rule(api.CreatePipelineRequest, WRITE, via=Via.LEADER, check=_create),
+    rule(api.GetPipelineRequest, READ, via=Via.STORE),
+    rule(api.ListPipelinesRequest, READ, via=Via.STORE),
+    rule(api.ListExchangesRequest, READ, via=Via.STORE),
+    rule(api.ListPipelineArtifactsRequest, READ, via=Via.STORE),
+    rule(api.EditPlanRequest, WRITE, via=Via.LEADER, check=_edit),
+    rule(api.ApprovePlanRequest, APPROVE, via=Via.LEADER, check=_approve),
+    rule(api.MergeTaskRequest, WRITE, via=Via.LEADER, check=_merge),
+    rule(api.RebaseTaskRequest, WRITE, via=Via.LEADER, check=_rebase),
+    rule(api.DeclarePoolRequest, ADMIN, via=Via.LEADER, check=_declare, fleet_wide=True),
+    rule(api.ListPoolsRequest, READ, via=Via.LEADER),
+    rule(api.DeletePoolRequest, ADMIN, via=Via.LEADER, fleet_wide=True),
+]

@@ -1,7 +1,9 @@
 """SessionService."""
 
 from taskyard.v1.session_service_pb2 import CreateSignInCodeRequest
-from taskyard_gateway.grants import READ
-from taskyard_gateway.rule import Via, rule
+from taskyard_gateway.access.grants import READ
+from taskyard_gateway.rules.rule import Via, rule
 
-rule(CreateSignInCodeRequest, READ, via=Via.LEADER)
+RULES = [
+    rule(CreateSignInCodeRequest, READ, via=Via.LEADER),
+]

@@ -1,9 +1,9 @@
 """StatsService."""
 
 from taskyard.v1 import stats_service_pb2 as api
-from taskyard_gateway import fields
-from taskyard_gateway.grants import READ
-from taskyard_gateway.rule import Admission, Via, rule
+from taskyard_gateway.access.grants import READ
+from taskyard_gateway.rules.rule import Admission, Via, rule
+from taskyard_gateway.validation import fields
 
 
 def _stats(request: api.GetStatsRequest, admission: Admission) -> None:
@@ -13,4 +13,6 @@ def _stats(request: api.GetStatsRequest, admission: Admission) -> None:
     fields.between("periods", request.periods, 1, 366)
 
 
-rule(api.GetStatsRequest, READ, via=Via.LEADER, check=_stats)
+RULES = [
+    rule(api.GetStatsRequest, READ, via=Via.LEADER, check=_stats),
+]

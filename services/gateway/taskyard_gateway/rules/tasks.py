@@ -6,10 +6,10 @@ from taskyard.errors import denied, invalid
 from taskyard.v1 import schedule_service_pb2 as schedules
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskStatus
-from taskyard_gateway import fields
-from taskyard_gateway.grants import APPROVE, READ, WRITE
-from taskyard_gateway.rule import Admission, Via, rule
-from taskyard_gateway.specs import check_batch, check_labels, check_spec
+from taskyard_gateway.access.grants import APPROVE, READ, WRITE
+from taskyard_gateway.rules.rule import Admission, Via, rule
+from taskyard_gateway.validation import fields
+from taskyard_gateway.validation.specs import check_batch, check_labels, check_spec
 
 
 def _submit(request: api.SubmitTaskRequest, admission: Admission) -> None:
@@ -80,26 +80,27 @@ def _schedule(request: schedules.CreateScheduleRequest, admission: Admission) ->
             raise invalid(f"A scheduled task cannot have {field.name}: remove it")
 
 
-rule(api.SubmitTaskRequest, WRITE, via=Via.LEADER, check=_submit)
-rule(api.SubmitTasksRequest, WRITE, via=Via.LEADER, check=_batch)
-rule(api.StreamSubmissionsRequest, WRITE, via=Via.LEADER, check=_submission)
-rule(api.GetTaskRequest, READ, via=Via.STORE)
-rule(api.WaitTaskRequest, READ, via=Via.STORE)
-rule(api.WatchTaskRequest, READ, via=Via.STORE)
-rule(api.ListTasksRequest, READ, via=Via.STORE, check=_filter)
-rule(api.ExportTasksRequest, READ, via=Via.STORE, check=_filter)
-rule(api.ExplainTaskRequest, READ, via=Via.LEADER)
-rule(api.ListEventsRequest, READ, via=Via.STORE)
-rule(api.WatchEventsRequest, READ, via=Via.STORE)
-rule(api.ReadLogsRequest, READ, via=Via.STORE)
-rule(api.CancelTaskRequest, WRITE, via=Via.LEADER, check=_reason)
-rule(api.ApproveTaskRequest, APPROVE, via=Via.LEADER, check=_reason)
-rule(api.RejectTaskRequest, APPROVE, via=Via.LEADER, check=_reason)
-rule(api.RetryTasksRequest, WRITE, via=Via.LEADER, check=_retry)
-rule(api.AmendTaskRequest, WRITE, via=Via.LEADER, check=_amend)
-rule(api.AssignTaskRequest, WRITE, via=Via.LEADER, check=_assign)
-
-rule(schedules.CreateScheduleRequest, WRITE, via=Via.LEADER, check=_schedule)
-rule(schedules.ListSchedulesRequest, READ, via=Via.LEADER)
-rule(schedules.PauseScheduleRequest, WRITE, via=Via.LEADER)
-rule(schedules.DeleteScheduleRequest, WRITE, via=Via.LEADER)
+RULES = [
+    rule(api.SubmitTaskRequest, WRITE, via=Via.LEADER, check=_submit),
+    rule(api.SubmitTasksRequest, WRITE, via=Via.LEADER, check=_batch),
+    rule(api.StreamSubmissionsRequest, WRITE, via=Via.LEADER, check=_submission),
+    rule(api.GetTaskRequest, READ, via=Via.STORE),
+    rule(api.WaitTaskRequest, READ, via=Via.STORE),
+    rule(api.WatchTaskRequest, READ, via=Via.STORE),
+    rule(api.ListTasksRequest, READ, via=Via.STORE, check=_filter),
+    rule(api.ExportTasksRequest, READ, via=Via.STORE, check=_filter),
+    rule(api.ExplainTaskRequest, READ, via=Via.LEADER),
+    rule(api.ListEventsRequest, READ, via=Via.STORE),
+    rule(api.WatchEventsRequest, READ, via=Via.STORE),
+    rule(api.ReadLogsRequest, READ, via=Via.STORE),
+    rule(api.CancelTaskRequest, WRITE, via=Via.LEADER, check=_reason),
+    rule(api.ApproveTaskRequest, APPROVE, via=Via.LEADER, check=_reason),
+    rule(api.RejectTaskRequest, APPROVE, via=Via.LEADER, check=_reason),
+    rule(api.RetryTasksRequest, WRITE, via=Via.LEADER, check=_retry),
+    rule(api.AmendTaskRequest, WRITE, via=Via.LEADER, check=_amend),
+    rule(api.AssignTaskRequest, WRITE, via=Via.LEADER, check=_assign),
+    rule(schedules.CreateScheduleRequest, WRITE, via=Via.LEADER, check=_schedule),
+    rule(schedules.ListSchedulesRequest, READ, via=Via.LEADER),
+    rule(schedules.PauseScheduleRequest, WRITE, via=Via.LEADER),
+    rule(schedules.DeleteScheduleRequest, WRITE, via=Via.LEADER),
+]

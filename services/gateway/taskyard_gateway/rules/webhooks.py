@@ -1,11 +1,26 @@
 """WebhookService."""
 
+from collections.abc import Iterable
+
 from taskyard._support.limits import KIB, MAX_PAGE_SIZE
+from taskyard._support.protojson import suggestion
+from taskyard.errors import invalid, quoted
 from taskyard.v1 import webhook_service_pb2 as api
-from taskyard.webhooks import check_events, check_url
-from taskyard_gateway import fields
-from taskyard_gateway.grants import ADMIN, NODE
-from taskyard_gateway.rule import Admission, Via, rule
+from taskyard.webhooks import EVENT_NAMES, check_url
+from taskyard_gateway.access.grants import ADMIN, NODE
+from taskyard_gateway.rules.rule import Admission, Via, rule
+from taskyard_gateway.validation import fields
+
+
+def _event_names(names: Iterable[str]) -> list[str]:
+    """The names in full: `completed` stands for ai.task_completed, and `all` for every event."""
+    known, chosen = list(EVENT_NAMES.values()), set()
+    for name in names:
+        full = "ai.task_" + name.strip().lower().removeprefix("ai.task_")
+        if full != "ai.task_all" and full not in known:
+            raise invalid(f"There is no event {quoted(name)}: {suggestion(full[:40], known)}")
+        chosen.add(full)
+    return [name for name in known if name in chosen or "ai.task_all" in chosen]
 
 
 def _webhook(request: api.CreateWebhookRequest | api.UpdateWebhookRequest, _: Admission) -> None:
@@ -13,7 +28,7 @@ def _webhook(request: api.CreateWebhookRequest | api.UpdateWebhookRequest, _: Ad
     if request.url or isinstance(request, api.CreateWebhookRequest):
         request.url = check_url(request.url)
     fields.at_most("events", request.events, 64)
-    request.events[:] = check_events(request.events)
+    request.events[:] = _event_names(request.events)
 
 
 def _reports(request: api.ReportDeliveriesRequest, _: Admission) -> None:
@@ -25,11 +40,13 @@ def _reports(request: api.ReportDeliveriesRequest, _: Admission) -> None:
             outcome.ClearField("duration")
 
 
-rule(api.CreateWebhookRequest, ADMIN, via=Via.LEADER, check=_webhook)
-rule(api.UpdateWebhookRequest, ADMIN, via=Via.LEADER, check=_webhook)
-rule(api.DeleteWebhookRequest, ADMIN, via=Via.LEADER)
-rule(api.ListWebhooksRequest, ADMIN, via=Via.LEADER)
-rule(api.PingWebhookRequest, ADMIN, via=Via.LEADER)
-rule(api.ListDeliveriesRequest, ADMIN, via=Via.LEADER)
-rule(api.RedeliverRequest, ADMIN, via=Via.LEADER)
-rule(api.ReportDeliveriesRequest, NODE, via=Via.LEADER, check=_reports)
+RULES = [
+    rule(api.CreateWebhookRequest, ADMIN, via=Via.LEADER, check=_webhook),
+    rule(api.UpdateWebhookRequest, ADMIN, via=Via.LEADER, check=_webhook),
+    rule(api.DeleteWebhookRequest, ADMIN, via=Via.LEADER),
+    rule(api.ListWebhooksRequest, ADMIN, via=Via.LEADER),
+    rule(api.PingWebhookRequest, ADMIN, via=Via.LEADER),
+    rule(api.ListDeliveriesRequest, ADMIN, via=Via.LEADER),
+    rule(api.RedeliverRequest, ADMIN, via=Via.LEADER),
+    rule(api.ReportDeliveriesRequest, NODE, via=Via.LEADER, check=_reports),
+]

@@ -1,0 +1,1 @@
+"""What every route uses: reading a request, and writing a response or a stream."""

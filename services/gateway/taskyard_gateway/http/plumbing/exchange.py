@@ -1,0 +1,151 @@
+"""One HTTP request and its response: authorising the caller, and converting between JSON and protobuf."""
+
+from collections.abc import Coroutine
+from functools import cached_property
+from typing import Any, NoReturn, TypeVar
+from urllib.parse import parse_qsl
+
+from google.protobuf.message import Message
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Send
+
+from taskyard._support.protojson import from_dict, to_json
+from taskyard._transport.rpcs import rpc_of
+from taskyard.errors import Code, TaskyardError, invalid, quoted
+from taskyard.redaction import ANSWER_FIELDS, guesser
+from taskyard_common.service.grpc_server import token_of
+from taskyard_gateway.access.grants import Grant
+from taskyard_gateway.access.sessions import signed_out
+from taskyard_gateway.http.plumbing import bodies, query
+from taskyard_gateway.http.plumbing.origins import require_own_page
+from taskyard_gateway.http.plumbing.replies import json_response, offload
+from taskyard_gateway.http.plumbing.route_spec import EXACT, WHOLE, RouteSpec
+from taskyard_gateway.http.plumbing.shared import Shared
+
+M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+
+_MAX_PARAMETERS = 200
+
+
+class Exchange:
+    grant: Grant
+    secret: str
+
+    def __init__(self, shared: Shared, route: RouteSpec, http: Request, send: Send) -> None:
+        self.shared, self.route, self.http, self.send = shared, route, http, send
+        self.handlers = shared.handlers
+        self.has_session = False
+        # Once a stream has sent its status, an error can only cut it.
+        self.streaming = False
+
+    async def authorise(self) -> None:
+        """Authenticate by token or session cookie, before the body is read."""
+        if self.route.request is None:
+            return
+        headers = self.http.headers
+        self.secret = token_of(headers.get("authorization", ""))
+        if self.route.for_nodes:
+            self.secret = headers.get("x-node-token", self.secret)
+        elif "authorization" not in headers and (cookie := self.http.cookies.get(self.shared.cookie_name)):
+            require_own_page(self.http, proof=self.http.method not in ("GET", "HEAD"))
+            self.secret, self.has_session = await self.shared.sessions.secret_of(cookie), True
+        if not self.secret:
+            # In words, since redaction would take "Authorization: Bearer TOKEN" for a secret.
+            header = "x-node-token" if self.route.for_nodes else "Authorization, after the word `Bearer`"
+            raise TaskyardError(Code.UNAUTHENTICATED, f"No token was sent: put one in the header {header}")
+        self.grant = await self.handlers.authorise(self.route.request, self.secret)
+
+    def explained(self, error: TaskyardError) -> TaskyardError:
+        """The error for this caller: a browser is told to sign in again, not to check a token."""
+        return signed_out() if self.has_session and error.code is Code.UNAUTHENTICATED else error
+
+    @cached_property
+    def _query(self) -> list[tuple[str, str]]:
+        text = self.http.scope["query_string"].decode(errors="replace")
+        if text.count("&") >= _MAX_PARAMETERS:
+            raise invalid(f"The query has over {_MAX_PARAMETERS} parameters: give fewer")
+        return parse_qsl(text, keep_blank_values=True) if text else []
+
+    def option(self, name: str) -> str:
+        return next((value for given, value in self._query if given == name), "")
+
+    def from_url(self) -> Any:
+        """The route's request, with what the path, the query and the route itself say."""
+        route = self.route
+        assert route.request is not None
+        request, path = route.request(), self.http.path_params
+        if not (self._query or path or route.fixed):
+            return request
+        if self.option(EXACT) not in ("", "true", "false"):
+            raise invalid(f"{EXACT} cannot be {quoted(self.option(EXACT))}: give true or false")
+        data = query.as_json(self._query, route.parameters, route.all_options)
+        if path:
+            named = ((route.field_of(name), value) for name, value in path.items())
+            data |= query.as_json(named, query.parameters_of(request.DESCRIPTOR), ())
+        for name, value in route.fixed.items():
+            outer, _, inner = name.rpartition(".")
+            (data.setdefault(outer, {}) if outer else data)[inner] = value
+        return from_dict(data, request)
+
+    async def json(self) -> tuple[Any, int]:
+        """The body and its size."""
+        body = await bodies.json_bytes(self.http, self.route.max_bytes)
+        return await offload(len(body), lambda: bodies.parse(body)), len(body)
+
+    async def body(self, message: M) -> M:
+        data, size = await self.json()
+        return await offload(size, lambda: from_dict(data, message))
+
+    async def request(self) -> Any:
+        """The route's request, from the URL and the body together."""
+        request, route = self.from_url(), self.route
+        if not route.has_body:
+            return request
+        if route.body != WHOLE:
+            await self.body(getattr(request, route.body))
+            return request
+        whole = await self.body(type(request)())
+        for field, value in request.ListFields():
+            if (other := getattr(whole, field.name)) and other != value:
+                raise invalid(f"The URL and the body each give another {field.name}: keep one")
+            whole.ClearField(field.name)
+        whole.MergeFrom(request)
+        return whole
+
+    async def call(self, request: Message) -> Any:
+        return rpc_of(request.DESCRIPTOR).parse(await self.handlers.call(request, self.grant, self.secret))
+
+    async def answer(self, response: Message) -> Response:
+        route = self.route
+        message = getattr(response, route.answer) if route.answer else response
+        return await self.reply(message)
+
+    async def reply(self, message: Message) -> Response:
+        return json_response(
+            await offload(message.ByteSize(), lambda: self.redacted_json(message)), self.route.status
+        )
+
+    def redacted_json(self, message: Message) -> str:
+        self.redact(message)
+        return to_json(message)
+
+    def redact(self, message: Message) -> None:
+        """Hide secrets in place. Tasks' results are hidden only from browsers: programs need them exact."""
+        if not self._exact:
+            kept = {f"{message.DESCRIPTOR.full_name}.{self.route.keep}"}
+            guesser.message(message, spare=kept if self.has_session else kept | ANSWER_FIELDS)
+
+    @cached_property
+    def _exact(self) -> bool:
+        return self.route.exact or self.option(EXACT) == "true"
+
+    async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` until the client disconnects or the gateway stops. Read the body before this."""
+        return await self.shared.lifecycle.unless_closing(work, self._disconnect())
+
+    async def _disconnect(self) -> NoReturn:
+        while (await self.http.receive())["type"] != "http.disconnect":
+            pass
+        raise ClientDisconnect

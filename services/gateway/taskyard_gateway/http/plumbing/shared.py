@@ -1,0 +1,19 @@
+"""The state that all HTTP requests share."""
+
+from dataclasses import dataclass
+
+from taskyard_gateway.access.sessions import Sessions
+from taskyard_gateway.handlers.base import Handlers
+from taskyard_gateway.handlers.polling_nodes import PollingNodes
+from taskyard_gateway.http.plumbing.feeds import Feeds
+from taskyard_gateway.lifecycle import Lifecycle
+
+
+@dataclass(frozen=True)
+class Shared:
+    handlers: Handlers
+    sessions: Sessions
+    lifecycle: Lifecycle
+    feeds: Feeds
+    nodes: PollingNodes
+    cookie_name: str

@@ -1,0 +1,28 @@
+"""Every RPC's rule, by the type of its request. An RPC with no rule is not served."""
+
+from taskyard_gateway.rules import (
+    administration,
+    demand,
+    fleet,
+    participants,
+    pipelines,
+    sessions,
+    stats,
+    tasks,
+    webhooks,
+)
+
+RULES = {
+    rule.request_type: rule
+    for rule in (
+        *administration.RULES,
+        *demand.RULES,
+        *fleet.RULES,
+        *participants.RULES,
+        *pipelines.RULES,
+        *sessions.RULES,
+        *stats.RULES,
+        *tasks.RULES,
+        *webhooks.RULES,
+    )
+}

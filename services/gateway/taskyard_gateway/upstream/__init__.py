@@ -1,0 +1,1 @@
+"""The gateway's connections to the schedulers."""
