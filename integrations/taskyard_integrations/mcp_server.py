@@ -140,6 +140,7 @@ class Tools:
         ref: Ref = "",
         verify: Verify = None,
         into: Annotated[str, Field(description="A branch to land on, once a person approves.")] = "",
+        create: Annotated[bool, Field(description="Make that branch if it does not exist.")] = False,
         budget_usd: Dollars = 0,
         key: Key = "",
     ) -> Answer:
@@ -155,16 +156,17 @@ class Tools:
             git=start.git if start.HasField("git") else None,
             verify=verify,
             into=into,
+            create=create,
             budget=Budget(cost_usd=budget_usd),
             idempotency_key=key,
             automatic=True,
         )
 
-        async def create() -> Task:
+        async def start_pipeline() -> Task:
             task: Task = (await self._client.call(CreatePipelineRequest(spec=spec))).task
             return task
 
-        return await self._created(create(), warnings)
+        return await self._created(start_pipeline(), warnings)
 
     async def _created(self, creation: Awaitable[Task], warnings: list[str]) -> Answer:
         try:

@@ -95,7 +95,7 @@ def test_up_asks_once_about_a_missing_sandbox_and_leaves_nothing_when_killed(she
     up.type("y\n")
     up.wait_for("Taskyard is ready")
     assert tomllib.loads((shell.home / "config.toml").read_text())["node_isolation"] == "host"
-    assert isolation_is_chosen(Home(shell.home), None)
+    assert isolation_is_chosen(Home(shell.home))
     assert json.loads(shell.run("nodes", "--json").stdout)["nodes"][0]["offer"]["isolation"] == "host"
 
     services = up.services().values()
@@ -168,3 +168,13 @@ def test_listeners_can_be_off_and_a_project_can_be_a_number(shell):
 def test_init_saves_where_a_relative_database_is(shell):
     shell.run("init", "--database", "sqlite:///yard.db")
     assert Home(shell.home).config["database"] == f"sqlite:///{shell.folder}/yard.db"
+
+
+def test_a_setting_that_is_not_understood_is_named_before_anything_starts(shell):
+    shell.home.mkdir()
+    (shell.home / "config.toml").write_text('tls_client_auth = "required"\n')
+    assert "warning: The setting tls_client_auth is wrong" in shell.run("init").stderr
+    assert "tls_client_auth" in only_line(shell.run("up", status=1))
+    first = json.loads(shell.run("doctor", "--json", status=1).stdout)["checks"][0]
+    assert (first["name"], first["status"]) == ("settings", "broken")
+    assert "tls_client_auth" in first["message"]

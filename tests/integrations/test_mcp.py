@@ -7,6 +7,7 @@ import sys
 
 from mcp import Client, StdioServerParameters
 
+from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest
 from taskyard_integrations.mcp_server import PAGE_CHARACTERS
 from tests.integrations.helpers import INJECTION
 from tests.support.agents import API_KEY
@@ -72,6 +73,10 @@ async def test_the_official_client_uses_the_tools(fleet, client, tmp_path):
         pipeline = (await use("run_pipeline", goal="Add both files", executor="team", repo="."))["id"]
         done = await use("wait", task_id=pipeline, timeout_seconds=PATIENCE)
         assert done["result"]["files_changed"] == ["left.txt", "right.txt"]
+
+        landing = await use("run_pipeline", goal="Add", executor="team", repo=".", into="new", create=True)
+        assert (await client.call(GetPipelineRequest(id=landing["id"]))).pipeline.spec.create
+        await use("cancel", task_id=landing["id"])
 
         held = (await use("submit", prompt=INJECTION, executor="echo"))["id"]
         waiting = await use("wait", task_id=held, timeout_seconds=0.05)

@@ -1,6 +1,6 @@
 """Check git, the sandbox, the registries, the executors and the connection.
 
-It also names what the isolation cannot enforce. Exits 1 if something is broken.
+It also names a wrong setting, and what the isolation cannot enforce. Exits 1 if something is broken.
 """
 
 import asyncio
@@ -12,10 +12,11 @@ import click
 
 from taskyard._support.protojson import dumps
 from taskyard.home import Home
+from taskyard_cli.local.preflight import wrong_settings
 from taskyard_cli.output.printing import one_line, styled
 from taskyard_cli.parsing.flags import PATH, option
 from taskyard_cli.shared_flags import shared
-from taskyard_node.diagnostics.doctor import diagnose
+from taskyard_node.diagnostics.doctor import Finding, diagnose
 
 _STYLES = {"ok": "green", "warning": "yellow", "broken": "red"}
 
@@ -24,7 +25,8 @@ _STYLES = {"ok": "green", "warning": "yellow", "broken": "red"}
 @option("--config --node-config", "FILE", "The node config to check, as given to `up`.", type=PATH)
 @option("--state-dir", "DIR", "The node's state folder.", type=PATH)
 def doctor(config: Path | None, state_dir: Path | None) -> int:
-    findings = asyncio.run(diagnose(Home(), config, state_dir, shared.project))
+    findings = [Finding("settings", "broken", error) for error in wrong_settings(Home())]
+    findings += asyncio.run(diagnose(Home(), config, state_dir, shared.project))
     is_healthy = all(finding.status != "broken" for finding in findings)
     if shared.json:
         print(dumps({"ok": is_healthy, "checks": list(map(asdict, findings))}, indent=2))

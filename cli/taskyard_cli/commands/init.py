@@ -1,13 +1,14 @@
 """Write the config and secrets. Safe to repeat.
 
 They go in the home, which is $TASKYARD_HOME or the platform's data folder. It keeps your keys, comments and
-secrets.
+secrets, and warns of a setting that a service would refuse.
 """
 
 import click
 
+from taskyard_cli.local.preflight import wrong_settings
 from taskyard_cli.local.setup import InitOptions, set_up, with_init_flags
-from taskyard_cli.output.printing import note, print_json, say
+from taskyard_cli.output.printing import note, print_json, say, warn
 from taskyard_cli.shared_flags import shared
 
 
@@ -15,6 +16,8 @@ from taskyard_cli.shared_flags import shared
 @with_init_flags
 def init(options: InitOptions) -> None:
     home = set_up(options)
+    for error in wrong_settings(home):
+        warn(error)
     if shared.json:
         print_json({"home": str(home.path), "address": home.config["address"]})
     else:

@@ -12,7 +12,6 @@ import click
 
 from taskyard.home import Home
 from taskyard_cli.client.startup import StartupLock
-from taskyard_cli.local import preflight
 from taskyard_cli.local.children import Children
 from taskyard_cli.local.setup import InitOptions, set_up, with_init_flags
 from taskyard_cli.parsing.flags import option, switch
@@ -25,19 +24,25 @@ from taskyard_cli.parsing.flags import option, switch
 def up(options: InitOptions, node_config: str | None, no_node: bool) -> int:
     lock = StartupLock(Home())
     home = set_up(options)
-    if preflight.in_background() and not home.get("log_level"):
+    # These are a client's: the scheduler would make the token the admin's, and the address may be that of
+    # another installation, which this node must not join.
+    for name in ("TASKYARD_TOKEN", "TASKYARD_ADDRESS"):
+        os.environ.pop(name, None)
+    if node_config:
+        os.environ["TASKYARD_NODE_CONFIG"] = str(Path(node_config).absolute())
+
+    # Slow to import, and other commands wait for `up` only once it holds the lock.
+    from taskyard_cli.local import preflight
+    from taskyard_common.settings import load_settings
+
+    if preflight.in_background() and "log_level" not in load_settings(home, "up").model_fields_set:
         os.environ["TASKYARD_LOG_LEVEL"] = "warning"  # The terminal is in use for other commands.
     preflight.check_ports(home)
-    undecided = not no_node and not preflight.isolation_is_chosen(home, node_config)
+    undecided = not no_node and not preflight.isolation_is_chosen(home)
     if undecided and preflight.can_ask():
         preflight.settle_isolation(home)
         undecided = False
-    os.environ.pop("TASKYARD_TOKEN", None)  # It is a client's, and the scheduler would make it the admin's.
-    # TASKYARD_ADDRESS may name another installation, which this node must not join.
-    env = {**os.environ, "TASKYARD_ADDRESS": str(home.config["address"])}
-    if node_config:
-        env["TASKYARD_NODE_CONFIG"] = str(Path(node_config).absolute())
-    children = Children(["scheduler", "gateway"] if no_node else ["scheduler", "gateway", "node"], env)
+    children = Children(["scheduler", "gateway"] if no_node else ["scheduler", "gateway", "node"])
 
     # These load while the children do.
     import asyncio

@@ -3,14 +3,13 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 
 class Children(dict[str, "subprocess.Popen[bytes]"]):
     """The latest process of each role, in the order that they first started."""
 
-    def __init__(self, roles: Iterable[str], env: Mapping[str, str]) -> None:
-        self._env = env
+    def __init__(self, roles: Iterable[str]) -> None:
         self._parent_pipe, self._held_open = os.pipe()
         for role in roles:
             self.start(role)
@@ -19,7 +18,6 @@ class Children(dict[str, "subprocess.Popen[bytes]"]):
         # -P keeps the working directory, which is usually someone's repository, off the import path.
         self[role] = subprocess.Popen(
             [sys.executable, "-P", "-m", "taskyard_cli.local.service_process", role, str(self._parent_pipe)],
-            env=self._env,
             stdin=subprocess.DEVNULL,
             pass_fds=[self._parent_pipe],
             start_new_session=True,  # Ctrl-C reaches only `up`, which chooses the order.

@@ -1,47 +1,65 @@
-"""What `taskyard up` settles before it starts anything."""
+"""What `taskyard up` checks and asks before it starts anything."""
 
 import errno
 import os
 import socket
 import sys
-from contextlib import suppress
-from pathlib import Path
 
-from taskyard.errors import not_now
+from taskyard.errors import TaskyardError, not_now
 from taskyard.home import Home, read_toml
 from taskyard_cli.local.config_file import update_config
-from taskyard_cli.local.setup import LISTENERS
 from taskyard_cli.output.printing import note
+from taskyard_common.settings import Process, load_settings
 
-_PORT_FLAGS = dict(zip(LISTENERS, ("--port", "--http-port", "--scheduler-port"), strict=True))
+
+def wrong_settings(home: Home) -> list[str]:
+    """An error for each kind of process that would refuse this home. Only a server's home has link_token."""
+    errors = []
+    processes: tuple[Process, ...] = ("client", "node", "gateway", "scheduler")
+    for process in processes:
+        try:
+            if process in ("client", "node") or home.get("link_token"):
+                load_settings(home, process)
+        except TaskyardError as error:
+            errors.append(error.message)
+    return list(dict.fromkeys(errors))
 
 
 def check_ports(home: Home) -> None:
     """The services would find a taken port too, but only after their peers had sent it their tokens."""
-    for name, flag in _PORT_FLAGS.items():
-        address = str(home.get(name))
-        host, _, port = address.rpartition(":")
-        family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-        # A malformed address is for its service to explain.
-        with suppress(ValueError, OverflowError):
-            try:
-                socket.create_server((host.strip("[]"), int(port)), family=family).close()
-            except OSError as error:
-                if error.errno == errno.EADDRINUSE:
-                    remedy = f"stop the program that has it, or choose another with `taskyard up {flag} N`"
-                    raise not_now(f"The port {address} is in use: {remedy}") from None
+    gateway, scheduler = load_settings(home, "gateway"), load_settings(home, "scheduler")
+    listeners = {
+        "--port": gateway.gateway_listen,
+        "--http-port": gateway.http_listen,
+        "--scheduler-port": scheduler.scheduler_listen,
+    }
+    for flag, address in listeners.items():
+        if address != "off" and _is_in_use(address):
+            remedy = f"stop the program that has it, or choose another with `taskyard up {flag} N`"
+            raise not_now(f"The port {address} is in use: {remedy}")
 
 
-def isolation_is_chosen(home: Home, node_config: str | None) -> bool:
-    file = node_config or home.get("node_config")
-    table = read_toml(Path(file).expanduser()) if file else {}
-    return "isolation" in table or bool(home.get("node_isolation"))
+def _is_in_use(address: str) -> bool:
+    """Any other fault of the address is for its service to explain."""
+    host, _, port = address.rpartition(":")
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        socket.create_server((host.strip("[]"), int(port)), family=family).close()
+    except OSError as error:
+        return error.errno == errno.EADDRINUSE
+    return False
+
+
+def isolation_is_chosen(home: Home) -> bool:
+    settings = load_settings(home, "node")
+    table = read_toml(settings.node_config) if settings.node_config else {}
+    return "isolation" in table or settings.node_isolation is not None
 
 
 async def sandbox_problem(home: Home) -> str | None:
     from taskyard_node.sandbox import Isolation
 
-    state = Path(home.get("node_state_dir", home.path / "node")).expanduser()
+    state = load_settings(home, "node").node_state_dir or home.path / "node"
     return await Isolation("sandbox", state).problem()
 
 

@@ -25,9 +25,7 @@ async def until_ready(home: Home, with_node: bool) -> list[Node]:
     while True:
         # A new channel tries at once, where an old one would wait out its backoff.
         try:
-            async with AsyncClient(
-                home.config["address"], project="default", home=home, retry_for=0
-            ) as client:
+            async with AsyncClient(project="default", home=home, retry_for=0) as client:
                 nodes = [node for node in (await client.call(ListNodesRequest())).nodes if node.online]
             if nodes or not with_node:
                 return nodes
@@ -40,7 +38,7 @@ async def until_ready(home: Home, with_node: bool) -> list[Node]:
 
 async def _console_link(home: Home) -> str:
     try:
-        async with AsyncClient(home.config["address"], home=home, retry_for=0) as client:
+        async with AsyncClient(home=home, retry_for=0) as client:
             return await sign_in_link(client, console_url(home))
     except TaskyardError:
         return console_url(home)

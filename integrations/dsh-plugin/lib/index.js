@@ -77,9 +77,10 @@ export function apply(ctx, config) {
       goal: { type: 'string', required: true, description: 'What to achieve.' },
       ...WORK,
       into: { type: 'string', description: 'A branch to land on, once a person approves.' },
+      create: { type: 'boolean', description: 'Make that branch if it does not exist.' },
     },
     async (args, signal) =>
-      shown(await client.runPipeline({ goal: args.goal, into: args.into, ...specOf(args) }, signal)),
+      shown(await client.runPipeline({ goal: args.goal, into: args.into, create: args.create, ...specOf(args) }, signal)),
   )
 
   register('taskyard_fleet_status', 'Count tasks and nodes, and name the executors that are online.', {}, async (_, signal) => {
