@@ -20,8 +20,7 @@ from taskyard.errors import TaskyardError
 from taskyard.home import Home
 from taskyard_cli.client.startup import wait_for_up
 from taskyard_cli.local.preflight import settle_isolation
-from taskyard_node.agents.reach import missing_allowance
-from taskyard_node.executors.registry import module_for
+from taskyard_node.executors.registry import create_executor, load_kind
 
 TASKYARD = [sys.executable, "-P", "-m", "taskyard_cli"]
 AGENTS = ("codex", "claude", "opencode")
@@ -52,8 +51,8 @@ def make_repository(folder: Path) -> None:
 
 def private_model(agent: str, scratch: Path) -> list[str]:
     """The address of your agent's model, if it is one that the sandbox would block."""
-    module = module_for(agent)
-    entry = asyncio.run(missing_allowance(module.create(agent, module.Config(kind=agent), scratch), ()))
+    executor = create_executor(agent, load_kind(agent).config(kind=agent), scratch)
+    entry = asyncio.run(executor.blocked_model(()))
     return [entry] if entry else []
 
 

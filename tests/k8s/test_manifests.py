@@ -7,8 +7,8 @@ import subprocess
 import pytest
 import yaml
 
-from taskyard.home import Home
 from taskyard_cli.credentials.cluster_secrets import ClusterSecrets
+from taskyard_common.settings import Settings
 from taskyard_node.config_file import load_config
 from tests.support.programs import ROOT, need
 
@@ -79,7 +79,7 @@ def test_tasks_get_no_secret_and_time_to_drain(manifests, name, tmp_path):
 
     config = of_kind(manifests, "ConfigMap")[volumes["config"]["configMap"]["name"]]
     (tmp_path / "node.toml").write_text(config["data"]["node.toml"])
-    loaded = load_config(tmp_path / "node.toml", Home(tmp_path))
+    loaded = load_config(Settings(node_config=tmp_path / "node.toml"))
     assert loaded.drain_seconds + 60 <= pod["terminationGracePeriodSeconds"]
     assert "webhook" in loaded.executors
     once = "--once" in containers_in(pod)["node"]["args"]

@@ -2,6 +2,7 @@ import pytest
 
 from taskyard.errors import TaskyardError
 from taskyard.home import Home
+from taskyard_common.settings import Settings, load_settings
 from taskyard_node.config_file import load_config
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.executors.registry import create_executors
@@ -12,7 +13,7 @@ from taskyard_node.verification.named import resolve
 def load(tmp_path):
     def load(text):
         (tmp_path / "node.toml").write_bytes(text.encode())
-        return load_config(tmp_path / "node.toml", Home(tmp_path))
+        return load_config(load_settings(Home(tmp_path), "node", {"node_config": tmp_path / "node.toml"}))
 
     return load
 
@@ -21,7 +22,7 @@ def test_no_config_offers_echo_and_the_agents_on_path_for_the_working_directory(
     (tmp_path / "claude").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    config = load_config(None, Home(tmp_path))
+    config = load_config(Settings())
     assert list(config.executors) == ["echo", "claude", "webhook"]
     assert (config.repos, config.isolation) == ([str(tmp_path), f"{tmp_path}/*"], "sandbox")
 
@@ -69,5 +70,5 @@ def test_a_host_node_runs_only_named_checks_unless_told_otherwise(load):
 )
 def test_a_fault_gets_one_line_with_the_remedy(load, tmp_path, text, expected):
     with pytest.raises(TaskyardError) as raised:
-        create_executors(load(text + "\n"), tmp_path)
+        create_executors(load(text + "\n").executors, tmp_path)
     assert expected in raised.value.message and "\n" not in raised.value.message

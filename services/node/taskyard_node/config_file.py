@@ -5,56 +5,57 @@ import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from taskyard._support.protojson import suggestion
 from taskyard.errors import invalid, quoted
 from taskyard.home import Home, read_toml
-from taskyard_node.config.node import IsolationMode, NodeConfig
+from taskyard_common.settings import Settings
+from taskyard_node.config.node import NodeConfig
 from taskyard_node.config.repositories import RepositoryConfig
+from taskyard_node.contract import ExecutorConfig
 from taskyard_node.environment.rules import Rules
-from taskyard_node.executors.registry import AGENT_PROGRAMS, KINDS, module_for
-from taskyard_node.executors.settings import ExecutorConfig
+from taskyard_node.executors.registry import AGENT_PROGRAMS, installed_kinds, load_kind
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _EXECUTOR_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
-def load_config(path: Path | None, home: Home | None = None) -> NodeConfig:
-    """The config in this file, or in the one that the setting node_config names, or else the default."""
-    home = home or Home()
-    if chosen := path or home.get("node_config"):
-        path = Path(chosen).expanduser().absolute()
+def load_config(settings: Settings) -> NodeConfig:
+    """The config in the file that the setting node_config names, or else the default."""
+    if path := settings.node_config:
+        path = path.absolute()
         table = read_toml(path)
     else:
         here = Path.cwd()
         table = {"repos": [str(here), f"{here}/*"] if here.parent != here else []}
-    if isolation := home.get("node_isolation"):
-        if isolation not in get_args(IsolationMode):
-            raise invalid(f"The setting node_isolation is {isolation!r}: use sandbox, container or host")
-        table.setdefault("isolation", isolation)
-    if hosts := home.get("node_allow_hosts"):
-        table.setdefault("allow_hosts", hosts.replace(",", " ").split() if isinstance(hosts, str) else hosts)
+    if settings.node_isolation:
+        table.setdefault("isolation", settings.node_isolation)
+    table.setdefault("allow_hosts", settings.node_allow_hosts)
     table.setdefault("executors", _default_executors())
 
     source = str(path or "The default node config")
     table["executors"] = {
-        name: _executor(name, settings, source) for name, settings in _tables(table, "executors", source)
+        name: _executor(name, each, source) for name, each in _tables(table, "executors", source)
     }
     table["repositories"] = {
-        pattern: _validate(RepositoryConfig, settings, source, f'repositories."{pattern}".')
-        for pattern, settings in _tables(table, "repositories", source)
+        pattern: _validate(RepositoryConfig, each, source, f'repositories."{pattern}".')
+        for pattern, each in _tables(table, "repositories", source)
     }
-    for pattern, settings in table["repositories"].items():
-        _validate(Rules, settings.overrides(), source, f'repositories."{pattern}".')
+    for pattern, each in table["repositories"].items():
+        _validate(Rules, each.overrides(), source, f'repositories."{pattern}".')
     config = _validate(NodeConfig, table, source)
     base = path.parent if path else Path.cwd()
     repos = [_anchored(pattern, base) for pattern in config.repos]
     tables = {_anchored(pattern, base): each for pattern, each in config.repositories.items()}
     return config.model_copy(update={"repos": repos, "repositories": tables})
+
+
+def state_folder(home: Home, settings: Settings) -> Path:
+    return (settings.node_state_dir or home.path / "node").resolve()
 
 
 def _default_executors() -> dict[str, Any]:
@@ -74,18 +75,21 @@ def _tables(table: dict[str, Any], key: str, source: str) -> Iterable[tuple[str,
     return inner.items()
 
 
-def _executor(name: str, settings: dict[str, Any], source: str) -> ExecutorConfig:
+def _executor(name: str, table: dict[str, Any], source: str) -> ExecutorConfig:
     if not _EXECUTOR_NAME.fullmatch(name):
         raise invalid(
             f"{source}: {quoted(name)} cannot name an executor; "
             "use up to 64 letters, digits, dots, dashes and underscores"
         )
-    kind = settings.get("kind")
-    if kind not in KINDS:
+    kind, kinds = table.get("kind"), installed_kinds()
+    if not kinds:
+        raise invalid(
+            "No kind of executor is installed, not even a built-in one: reinstall Taskyard with pip"
+        )
+    if not isinstance(kind, str) or kind not in kinds:
         fault = "is missing" if kind is None else f"{quoted(str(kind))} is unknown"
-        raise invalid(f"{source}: executors.{name}.kind {fault}; {suggestion(str(kind or name), KINDS)}")
-    model: type[ExecutorConfig] = module_for(kind).Config
-    return _validate(model, settings, source, f"executors.{name}.")
+        raise invalid(f"{source}: executors.{name}.kind {fault}; {suggestion(str(kind or name), kinds)}")
+    return _validate(load_kind(kind).config, table, source, f"executors.{name}.")
 
 
 def _validate(model: type[Model], table: dict[str, Any], source: str, prefix: str = "") -> Model:

@@ -1,19 +1,57 @@
-"""What the node's parts ask of each other: attempts, executors and isolation."""
+"""All that an executor needs from the node, and all that the node asks of an executor.
+
+A kind of executor is a module that an entry point in the group `taskyard.executors` names. It has:
+
+- `Config`, a subclass of ExecutorConfig, for its `[executors.NAME]` table in the node's config;
+- `create(name, config, folder)`, which returns an Executor or an InProcessExecutor. The folder is that
+  executor's own, and lasts across tasks and restarts.
+
+An executor's own code runs in the node's process and on its event loop, so it must not block.
+"""
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Literal, Protocol, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, field_validator
 
 from taskyard._support.times import duration
 from taskyard.v1.artifact_service_pb2 import ArtifactKind
 from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, Dependency
 from taskyard.v1.task_pb2 import Failure, FailureCode, Progress, Result, Usage
-from taskyard.v1.task_service_pb2 import AmendDelivery
+from taskyard_common.addresses import AllowList
+
+__all__ = [
+    "Access",
+    "AllowedHosts",
+    "Amendments",
+    "AnyExecutor",
+    "Artifacts",
+    "AttemptFailed",
+    "AttemptResult",
+    "Call",
+    "Confinement",
+    "Conversation",
+    "Executor",
+    "ExecutorConfig",
+    "InProcessExecutor",
+    "Layer",
+    "LogEntry",
+    "Permissions",
+    "Process",
+    "ProcessConfig",
+    "Progress",
+    "Result",
+    "Run",
+    "Traits",
+    "Usage",
+]
 
 
 class AttemptFailed(Exception):
@@ -24,7 +62,7 @@ class AttemptFailed(Exception):
 
     def __init__(
         self,
-        code: FailureCode.ValueType,
+        code: FailureCode.ValueType | str,
         message: str,
         *,
         retry_after: float | None = None,
@@ -33,6 +71,7 @@ class AttemptFailed(Exception):
     ) -> None:
         super().__init__(message)
         wait = None if retry_after is None else duration(retry_after)
+        code = FailureCode.Value(code) if isinstance(code, str) else code
         self.failure = Failure(code=code, message=message, retry_after=wait)
         self.result = result
         self.repair = repair
@@ -166,30 +205,6 @@ class Run(Protocol):
         """Seconds since the attempt began, pauses excluded."""
 
 
-class Executor(Protocol):
-    """Takes turns in a workdir. The node runs the checks, the time limit and the git work around it."""
-
-    @property
-    def amend(self) -> AmendDelivery.ValueType:
-        """LIVE or NEXT_TURN for an agent, which also gets failed checks as further turns."""
-
-    @property
-    def secrets(self) -> Sequence[str]:
-        """Values that must not leave the node, as they are now."""
-
-    async def turn(self, run: Run, prompt: str) -> Result:
-        """Continue run.conversation with the prompt. Gives output, data and the exit code, or raises
-        AttemptFailed. Cancelling it stops the work."""
-
-    async def save_conversation(self, run: Run, into: Path) -> bool:
-        """Write the conversation to one file, also during a turn. False if there is none."""
-
-    async def restore_conversation(self, run: Run, saved: Path) -> None: ...
-
-    async def diagnose(self) -> str | None:
-        """What keeps it from working, with the remedy, or None."""
-
-
 class Artifacts(Protocol):
     """One attempt's way to stored files. Calls wait out an outage."""
 
@@ -221,18 +236,135 @@ class Call(Protocol):
     def progress(self, progress: Progress) -> None: ...
 
 
-class InProcessExecutor(ABC):
-    """Runs inside the node, with no workdir, sandbox or checks. It must not block the event loop."""
+def _parsed(entries: list[str]) -> list[str]:
+    AllowList(entries)
+    return entries
 
-    amend: AmendDelivery.ValueType = AmendDelivery.AMEND_DELIVERY_UNSPECIFIED
-    secrets: Sequence[str] = ()
 
-    @abstractmethod
-    async def run(self, call: Call) -> str | AttemptResult:
-        """Gives the output, or a report with a result or a callback lease, or raises AttemptFailed."""
+AllowedHosts = Annotated[list[str], AfterValidator(_parsed)]
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """What the operator gives an executor's processes, beyond what every task has."""
+
+    #: Names of the node's variables. Their values are redacted if they are secret.
+    variables: Sequence[str] = ()
+    hosts: Sequence[str] = ()
+    #: `taskyard doctor` checks that these exist. The executor passes them to Confinement.spawn.
+    readable: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+
+
+class ExecutorConfig(BaseModel):
+    """An `[executors.NAME]` table. A subclass adds its own keys as Pydantic fields."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    kind: str
+    account: str = ""
+
+    @field_validator("account")
+    @classmethod
+    def _has_no_slash(cls, account: str) -> str:
+        if "/" in account:
+            raise ValueError("the gateway refuses an account with a slash")
+        return account
+
+    def permissions(self) -> Permissions:
+        return Permissions()
+
+
+class ProcessConfig(ExecutorConfig):
+    """For executors that start a process. Checks and the setup command get neither pass_env nor env."""
+
+    pass_env: list[str] = []
+    env: dict[str, str] = {}
+    allow_hosts: AllowedHosts = []
+
+    def permissions(self) -> Permissions:
+        return Permissions(self.pass_env, self.allow_hosts)
+
+    def environment(self) -> dict[str, str]:
+        """The variables to pass to Confinement.spawn."""
+        return {name: os.environ[name] for name in self.pass_env if name in os.environ} | self.env
+
+
+Amendments = Literal["next_turn", "live"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What an executor can do. The node decides how to treat it from these alone."""
+
+    #: Whether it gets prompts written for an agent, and failed checks as further turns. If not, it gets
+    #: the task's plain input and one turn.
+    is_agent: bool = False
+    #: How an agent takes an amendment while it runs: as its next turn, or at once from Run.amendments.
+    amendments: Amendments = "next_turn"
+    #: If so, the repository's environment is prepared for it, and it is off while isolation is broken.
+    starts_processes: bool = True
+    #: Whether unfinished work is checkpointed, for the next attempt to go on from.
+    resumes: bool = True
+    #: Whether a task could get it to print any of the node's secrets, so that all must be redacted.
+    sees_node_secrets: bool = False
+
+    def __post_init__(self) -> None:
+        if self.amendments not in get_args(Amendments):
+            raise ValueError(f"amendments is {self.amendments!r}: use 'next_turn' or 'live'")
+        if self.amendments == "live" and not self.is_agent:
+            raise ValueError("only an agent takes amendments while it runs: set is_agent=True")
+
+
+class _BaseExecutor:
+    traits: Traits
+
+    def secrets(self) -> Sequence[str]:
+        """Values that must not leave the node, as they are now."""
+        return ()
+
+    def private_files(self) -> Sequence[Path]:
+        """Files that no task may see, such as a login."""
+        return ()
 
     async def diagnose(self) -> str | None:
+        """For `taskyard doctor`: what keeps it from working, with the remedy."""
+        return None
+
+    async def blocked_model(self, allow_hosts: Sequence[str]) -> str | None:
+        """The entry that allow_hosts lacks for its processes to reach its model from a sandbox."""
         return None
 
 
-Redact = Callable[[str], str]
+class Executor(_BaseExecutor, ABC):
+    """Takes turns in a workdir. The node runs the checks, the time limit and the git work around it.
+
+    A task controls its workdir, links included, so work on its files through run.confinement.
+    """
+
+    traits = Traits()
+
+    @abstractmethod
+    async def turn(self, run: Run, prompt: str) -> Result:
+        """Continue run.conversation with the prompt. Returns output, data and the exit code, or raises
+        AttemptFailed. Cancelling it stops the work."""
+
+    async def save_conversation(self, run: Run, into: Path) -> bool:
+        """Write the conversation to one file, also during a turn. False if there is none."""
+        return False
+
+    async def restore_conversation(self, run: Run, saved: Path) -> None:
+        """Load a file that save_conversation wrote, maybe on another node."""
+
+
+class InProcessExecutor(_BaseExecutor, ABC):
+    """Runs inside the node, with no workdir, sandbox or checks."""
+
+    traits = Traits(starts_processes=False, resumes=False, sees_node_secrets=True)
+
+    @abstractmethod
+    async def run(self, call: Call) -> str | AttemptResult:
+        """Returns the output, or a report with a result or a callback lease, or raises AttemptFailed."""
+
+
+AnyExecutor = Executor | InProcessExecutor

@@ -11,18 +11,19 @@ import structlog
 
 from taskyard._support.concurrency import until_first_ends
 from taskyard.errors import invalid, not_now
-from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
+from taskyard.v1.task_service_pb2 import AmendDelivery
 from taskyard_common.features import FEATURES
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
+from taskyard_common.settings import ServiceHome, Settings
 from taskyard_node.attempts.resources import Services
 from taskyard_node.config.node import NodeConfig
-from taskyard_node.config_file import load_config
+from taskyard_node.config_file import load_config, state_folder
 from taskyard_node.connection.gateways import Gateways
 from taskyard_node.connection.logs import LogShipper
 from taskyard_node.connection.reports import Reports
-from taskyard_node.contract import Executor, InProcessExecutor
+from taskyard_node.contract import AnyExecutor, Traits
 from taskyard_node.daemon.control_stream import Link
 from taskyard_node.daemon.node import Node
 from taskyard_node.daemon.shutdown import live_until_stopped
@@ -30,8 +31,7 @@ from taskyard_node.daemon.telemetry import observe
 from taskyard_node.environment.manager import Environments
 from taskyard_node.executors.land import with_landing
 from taskyard_node.executors.registry import create_executors
-from taskyard_node.executors.settings import ProcessConfig
-from taskyard_node.hidden_paths import private_paths
+from taskyard_node.hidden_paths import hidden_paths
 from taskyard_node.sandbox import Isolation
 from taskyard_node.storage.disk import Disk
 from taskyard_node.storage.folders import remove_tree
@@ -41,7 +41,7 @@ from taskyard_node.workdir import Workdirs
 
 log = structlog.get_logger()
 
-Executors = Mapping[str, Executor | InProcessExecutor]
+Executors = Mapping[str, AnyExecutor]
 
 
 def main(
@@ -50,26 +50,21 @@ def main(
     gateways: Sequence[str] = (),
     once: bool = False,
 ) -> int:
-    return run_service("node", partial(_serve, config, state_dir, gateways, once))
+    flags = {"node_config": config, "node_state_dir": state_dir, "address": ",".join(gateways) or gateways}
+    return run_service("node", partial(_serve, once), flags=flags)
 
 
-async def _serve(
-    config_file: Path | None,
-    state_dir: Path | None,
-    addresses: Sequence[str],
-    once: bool,
-    home: Home,
-    stopping: asyncio.Event,
-) -> None:
-    config = with_landing(load_config(config_file, home))
+async def _serve(once: bool, home: ServiceHome, stopping: asyncio.Event) -> None:
+    settings = home.settings
+    config = with_landing(load_config(settings))
     if once:
         config = config.model_copy(update={"slots": 1})
-    token = _token(home)
-    gateways = Gateways(_addresses(addresses or home.get("address", DEFAULT_ADDRESS)), home, token)
+    token = _token(settings)
+    gateways = Gateways(settings.address, home, token)
     try:
-        state = StateFolder(Path(state_dir or home.get("node_state_dir") or home.path / "node"))
-        executors: Executors = create_executors(config, state.path)
-        services = _services(config, config_file, home, state, gateways, token, executors)
+        state = StateFolder(state_folder(home, settings))
+        executors: Executors = create_executors(config.executors, state.path)
+        services = _services(config, home, state, gateways, token, executors)
         await services.isolation.sweep()
         await services.workdirs.sweep()
         services.environments.store.sweep()
@@ -102,8 +97,8 @@ async def _serve(
     log.info("stopped")
 
 
-def _token(home: Home) -> str:
-    token = str(home.get("node_token") or home.get("token") or "").strip()
+def _token(settings: Settings) -> str:
+    token = settings.node_token or settings.token
     if not re.fullmatch(r"[!-~]+", token):
         raise invalid(
             "The node has no usable token: run `taskyard init` here, or set TASKYARD_NODE_TOKEN "
@@ -112,15 +107,9 @@ def _token(home: Home) -> str:
     return token
 
 
-def _addresses(given: str | Sequence[str]) -> list[str]:
-    listed = ",".join(given) if isinstance(given, list | tuple) else str(given)
-    return [address.strip() for address in listed.split(",") if address.strip()] or [listed]
-
-
 def _services(
     config: NodeConfig,
-    config_file: Path | None,
-    home: Home,
+    home: ServiceHome,
     state: StateFolder,
     gateways: Gateways,
     token: str,
@@ -130,12 +119,13 @@ def _services(
     workdirs = Workdirs(disk, config.repos, config.repositories)
     secrets = Secrets([token, *workdirs.secrets])
     for executor in executors.values():
-        secrets.learn(executor.secrets)
-    for settings in config.executors.values():
-        if isinstance(settings, ProcessConfig):
-            secrets.learn(passed_secrets(settings.pass_env))
-    hidden = private_paths(home, config_file, workdirs, executors.values())
-    isolation = Isolation(config.isolation, state.path, hidden)
+        secrets.learn(executor.secrets())
+    for each in config.executors.values():
+        secrets.learn(passed_secrets(each.permissions().variables))
+    hidden = hidden_paths(home, home.settings, workdirs, executors.values())
+    isolation = Isolation(
+        config.isolation, state.path, hidden, runner_socket=home.settings.node_runner_socket
+    )
     secrets.learn(isolation.secrets)
     workdirs.pool.share = isolation.share
     return Services(
@@ -153,7 +143,7 @@ def _services(
 
 
 async def _usable(executors: Executors, services: Services) -> Executors:
-    confined = [name for name, each in services.config.executors.items() if isinstance(each, ProcessConfig)]
+    confined = [name for name, each in executors.items() if each.traits.starts_processes]
     if not confined or not (problem := await services.isolation.problem()):
         return executors
     if len(confined) == len(executors):
@@ -179,7 +169,14 @@ def _offer(config: NodeConfig, node_id: str, executors: Executors) -> NodeOffer:
     for name, executor in executors.items():
         settings = config.executors[name]
         account = settings.account or name.replace("/", "-")  # The built-in names have one; no account may.
-        offer.executors.append(
-            ExecutorOffer(name=name, kind=settings.kind, account=account, amend=executor.amend)
-        )
+        amend = _amend_delivery(executor.traits)
+        offer.executors.append(ExecutorOffer(name=name, kind=settings.kind, account=account, amend=amend))
     return offer
+
+
+def _amend_delivery(traits: Traits) -> AmendDelivery.ValueType:
+    """This also tells the scheduler which executors are agents."""
+    if not traits.is_agent:
+        return AmendDelivery.AMEND_DELIVERY_UNSPECIFIED
+    is_live = traits.amendments == "live"
+    return AmendDelivery.AMEND_DELIVERY_LIVE if is_live else AmendDelivery.AMEND_DELIVERY_NEXT_TURN

@@ -4,19 +4,19 @@ import asyncio
 import tempfile
 import time
 from contextlib import asynccontextmanager
-from importlib import import_module
 from pathlib import Path
 
 from taskyard.v1.log_pb2 import LogKind
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import FailureCode, TaskSpec
 from taskyard_node.contract import Access, Conversation
+from taskyard_node.executors.registry import load_kind
 from taskyard_node.sandbox import Isolation
 
 
 def create(settings, node="executor"):
-    module = import_module(f"taskyard_node.executors.{settings['kind']}")
-    return module.create(settings["kind"], module.Config(**settings), Path.home().with_name(node))
+    kind = load_kind(settings["kind"])
+    return kind.create(settings["kind"], kind.config(**settings), Path.home().with_name(node))
 
 
 class Attempt:

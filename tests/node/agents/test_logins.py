@@ -72,8 +72,8 @@ async def test_the_usual_variables_need_no_config(kind, prefix, path, tmp_path, 
     async with attempt(tmp_path) as run:
         assert (await agent.turn(run, "Go")).output == "Hello."
     assert model.requests[0].key == "dummy-usual-key"
-    assert agent.secrets == ["dummy-usual-key"]
-    assert create(bare | {"base_url": model.url}).secrets == [], "another endpoint must not get that key"
+    assert agent.secrets() == ["dummy-usual-key"]
+    assert create(bare | {"base_url": model.url}).secrets() == [], "another endpoint must not get that key"
 
 
 async def test_codex_without_a_login_fails_before_it_starts(tmp_path):

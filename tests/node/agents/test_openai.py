@@ -45,7 +45,7 @@ async def test_fails_over_and_stays_with_the_key_that_works(tmp_path, model, mon
             assert (await executor.turn(run, "Hi")).output == "Hello"
         assert run.logged("STDOUT")[:2] == ["He", "llo"]
     assert [request.key for request in model.requests] == [*steps, "key-good"]
-    assert executor.secrets == list(steps)
+    assert executor.secrets() == list(steps)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ async def test_attempts_on_two_nodes_cause_one_renewal(kind, tmp_path, operator,
     assert provider.presented == ["single-use-1"]
     assert "single-use-2" in file.read_text()
     assert file.stat().st_mode & 0o777 == 0o600
-    assert {"single-use-1", "single-use-2", model.requests[-1].key} <= set(one.secrets)
+    assert {"single-use-1", "single-use-2", model.requests[-1].key} <= set(one.secrets())
 
 
 @pytest.mark.parametrize("kind", FILES)

@@ -14,7 +14,7 @@ def attempt_at(**assignment):
     services = MagicMock()
     services.config.isolation, services.secrets = "host", Secrets([])
     services.config.repos = ["/listed/*"]
-    return ProcessAttempt(services, Assignment(**assignment), MagicMock())
+    return ProcessAttempt(services, Assignment(**assignment), MagicMock(), MagicMock())
 
 
 def test_repeated_and_reordered_amendments_are_given_once_and_in_order():

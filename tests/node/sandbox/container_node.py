@@ -23,7 +23,7 @@ async def main(volume):
     result = write(state / "results/one")
     for path in (result, result.parent, state):
         path.chmod(0o770)  # As Kubernetes leaves a volume that it has mounted.
-    isolation = Isolation("container", state, hidden=[volume / "yard"])
+    isolation = Isolation("container", state, hidden=[volume / "yard"], runner_socket=volume / "runner.sock")
     assert f"Tasks can write {state}," in await isolation.problem()
     await isolation.sweep()
     assert await isolation.problem() is None

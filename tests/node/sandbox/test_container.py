@@ -47,13 +47,16 @@ def node_settings(tenant, folder):
     }
 
 
-async def test_the_mode_is_refused_without_a_runner_of_another_user(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("TASKYARD_HOME", str(folder := tmp_path_factory.mktemp("c")))
+async def test_the_mode_is_refused_without_a_runner_of_another_user(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("c")
     assert "needs a runner" in await isolation_in(folder, "container").problem()
-    monkeypatch.setenv("TASKYARD_NODE_RUNNER_SOCKET", path := str(folder / "s"))
-    assert "No runner answers" in await isolation_in(folder, "container").problem()
-    with socket.create_server(path, family=socket.AF_UNIX):
-        assert "run it as a user of its own" in await isolation_in(folder, "container").problem()
+    path = folder / "s"
+    assert "No runner answers" in await isolation_in(folder, "container", runner_socket=path).problem()
+    with socket.create_server(str(path), family=socket.AF_UNIX):
+        assert (
+            "run it as a user of its own"
+            in await isolation_in(folder, "container", runner_socket=path).problem()
+        )
     ran = subprocess.run([*RUN, path, "--node-uid", str(os.getuid())], capture_output=True, text=True)
     assert (ran.returncode, ran.stderr.count("\n")) == (1, 1)
     assert "a user of its own" in ran.stderr
@@ -68,7 +71,6 @@ async def test_tasks_run_as_another_user_who_cannot_reach_the_nodes_secrets(comm
                 "PATH": os.defpath,
                 "TASKYARD_HOME": str(common_folder / "yard"),
                 "TASKYARD_TOKEN": "canary",
-                "TASKYARD_NODE_RUNNER_SOCKET": str(path),
             },
             cwd=ROOT,
             capture_output=True,

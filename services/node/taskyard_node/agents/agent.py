@@ -4,14 +4,15 @@ import asyncio
 import os
 import re
 import shutil
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
+from urllib.parse import urlsplit
 
-from taskyard.errors import TaskyardError
+from taskyard.errors import Code, TaskyardError, invalid
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_CREDENTIAL_REJECTED,
     FAILURE_CODE_EXECUTOR_FAILED,
@@ -19,17 +20,18 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_TRANSIENT,
     Result,
 )
-from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_NEXT_TURN, AmendDelivery
+from taskyard_common.addresses import AllowList, entry_for
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import ConversationRefused
 from taskyard_node.agents.history import from_the_start
 from taskyard_node.agents.logins.grants import grants_in
 from taskyard_node.agents.logins.login import Loan, Login
 from taskyard_node.agents.logins.renewer import Renewal
-from taskyard_node.agents.reach import missing_allowance
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
-from taskyard_node.contract import AttemptFailed, Process, Run
+from taskyard_node.contract import Amendments, AttemptFailed, Executor, Process, Run, Traits
+from taskyard_node.machine import mirrors
+from taskyard_node.sandbox.network.routes import Routes
 from taskyard_node.sandbox.variables import inherited
 from taskyard_node.task_io.secrets import secrets_in
 
@@ -49,13 +51,14 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
-class Agent(ABC, Generic[Settings]):
-    amend: AmendDelivery.ValueType = AMEND_DELIVERY_NEXT_TURN
+class Agent(Executor, Generic[Settings]):
+    amendments: ClassVar[Amendments] = "next_turn"
     how_to_log_in: ClassVar[str]
     login: Login
 
     def __init__(self, config: Settings) -> None:
         self.config = config
+        self.traits = Traits(is_agent=True, amendments=self.amendments, resumes=config.resume)
         self.name = Path(config.command[0]).name
         self.env = self.environment()
         self._secrets = dict.fromkeys(secrets_in(self.env))
@@ -95,7 +98,9 @@ class Agent(ABC, Generic[Settings]):
     def login_remedy(self) -> str:
         return self.how_to_log_in
 
-    @property
+    def private_files(self) -> Sequence[Path]:
+        return list(self.login.files.values())
+
     def secrets(self) -> Sequence[str]:
         if self.uses_login():
             self.login.read()
@@ -131,6 +136,23 @@ class Agent(ABC, Generic[Settings]):
             return self._not_installed()
         if await asyncio.to_thread(self.lacks_login):
             return f"{self.name} has no login: {self.login_remedy()}"
+        return None
+
+    async def blocked_model(self, allow_hosts: Sequence[str]) -> str | None:
+        try:
+            if not (url := self.model_url()):
+                return None
+            parts = urlsplit(url)
+            host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+        except ValueError as error:
+            raise invalid(f"Cannot tell where {self.name}'s model is: {error}") from None
+        allowed = AllowList([*allow_hosts, *self.config.allow_hosts, *mirrors.current().hosts])
+        try:
+            await Routes(allowed, inherited() | self.env).find(parts.scheme, host, port)
+        except TaskyardError as error:
+            if error.code is not Code.PERMISSION_DENIED:
+                raise
+            return entry_for(host, port)
         return None
 
     @asynccontextmanager
@@ -181,7 +203,7 @@ class Agent(ABC, Generic[Settings]):
     async def _name_blocked_model(self, run: Run, error: AttemptFailed) -> None:
         """To the agent, a model that the sandbox blocks looks like one that is down."""
         with suppress(TaskyardError):
-            if entry := await missing_allowance(self, run.access.allow_hosts):
+            if entry := await self.blocked_model(run.access.allow_hosts):
                 error.failure.message += f'; the sandbox blocks its model: add "{entry}" to allow_hosts'
                 error.args = (error.failure.message,)
 

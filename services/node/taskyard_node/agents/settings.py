@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from taskyard.v1.task_pb2 import Usage
-from taskyard_node.executors.settings import ExecutorConfig, ProcessConfig
+from taskyard_node.contract import ExecutorConfig, Permissions, ProcessConfig
 
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 BaseUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
@@ -41,6 +41,9 @@ class AgentConfig(ModelConfig, ProcessConfig):
     readable: list[Path] = Field(default=[])
     own_sandbox: bool = True
     resume: bool = True
+
+    def permissions(self) -> Permissions:
+        return Permissions(self.pass_env, self.allow_hosts, self.readable)
 
 
 class CliConfig(AgentConfig):

@@ -12,7 +12,7 @@ from taskyard import guard
 from taskyard._git.command import without_credentials
 from taskyard._git.repos import repo_allowed
 from taskyard._support.limits import DEFAULT_TIMEOUT_SECONDS, MAX_NAME_LENGTH
-from taskyard._support.times import duration, seconds
+from taskyard._support.times import seconds
 from taskyard.errors import TaskyardError, quoted
 from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LogEntry
 from taskyard.v1.node_service_pb2 import (
@@ -37,20 +37,19 @@ from taskyard_node.attempts.resources import Services
 from taskyard_node.connection.gateways import CALL_SECONDS
 from taskyard_node.connection.logs import STREAMED, RunLog
 from taskyard_node.connection.transfers import Transfers
-from taskyard_node.contract import AttemptFailed, Executor, InProcessExecutor
-from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.contract import AnyExecutor, AttemptFailed
 from taskyard_node.task_io.results import make_sendable, storable
 from taskyard_node.task_io.secrets import Secrets, passed_secrets
 
 log = structlog.get_logger()
 
-Runner = TypeVar("Runner", bound=Executor | InProcessExecutor)
+ExecutorType = TypeVar("ExecutorType", bound=AnyExecutor)
 
 # Each progress report is a stored event. After this many, only the latest of each sweep is sent.
 _PROMPT_PROGRESS_REPORTS = 100
 
 
-class Attempt(ABC, Generic[Runner]):
+class Attempt(ABC, Generic[ExecutorType]):
     # Class attributes and cached properties, so that a small task pays for none of them.
     stopped = False
     dropped = False
@@ -58,7 +57,7 @@ class Attempt(ABC, Generic[Runner]):
     _progress_reports = 0
     _unsent_progress: Progress | None = None
 
-    def __init__(self, services: Services, assignment: Assignment, executor: Runner) -> None:
+    def __init__(self, services: Services, assignment: Assignment, executor: ExecutorType) -> None:
         self.services = services
         self.executor = executor
         self.assignment = assignment
@@ -85,6 +84,11 @@ class Attempt(ABC, Generic[Runner]):
 
     def repeat_news(self) -> None:
         """Send again what a broken stream may have lost."""
+
+    @property
+    def amendments_given(self) -> int:
+        """How many of the task's amendments the executor has had."""
+        return len(self.assignment.amendments)
 
     def elapsed(self) -> float:
         return self.services.clock.now() - self._started
@@ -115,15 +119,14 @@ class Attempt(ABC, Generic[Runner]):
     def secrets(self) -> Secrets:
         """Those that this attempt could read. To it, any other is a text like any other."""
         services = self.services
-        settings = services.config.executors.get(self.assignment.executor)
-        if settings is None or services.config.isolation == "host" or settings.kind == "python":
+        if self.executor.traits.sees_node_secrets or services.config.isolation == "host":
             return services.secrets
-        passed = passed_secrets(settings.pass_env) if isinstance(settings, ProcessConfig) else ()
+        passed = passed_secrets(services.config.executors[self.assignment.executor].permissions().variables)
         return Secrets([*self._own_secrets(), *passed], services.secrets)
 
     def _own_secrets(self) -> list[str]:
         token = self.services.gateways.token
-        return [token, *self.services.workdirs.secrets_for(self.assignment.spec), *self.executor.secrets]
+        return [token, *self.services.workdirs.secrets_for(self.assignment.spec), *self.executor.secrets()]
 
     def learn_secrets(self) -> set[str]:
         """Take in logins that were renewed since the attempt began."""
@@ -140,7 +143,7 @@ class Attempt(ABC, Generic[Runner]):
 
     async def log(self, entry: LogEntry) -> None:
         if entry.kind not in STREAMED:
-            self.secrets.learn(self.executor.secrets)  # The agent may have renewed its login.
+            self.secrets.learn(self.executor.secrets())  # The agent may have renewed its login.
         self.log_now(entry)
         await self.services.logs.room()
 
@@ -205,14 +208,14 @@ class Attempt(ABC, Generic[Runner]):
     def seal(self, report: AttemptResult) -> None:
         """Make the report fit to send. It never raises, or the attempt would keep its slot for ever."""
         try:
-            self.secrets.learn(self.executor.secrets)
+            self.secrets.learn(self.executor.secrets())
             make_sendable(report, self.secrets)
         except Exception as error:
             report.ClearField("result")
             report.failure.CopyFrom(self.failure_of(error))
             make_sendable(report, self.secrets)
         report.task_id, report.attempt_token = self.assignment.task_id, self.token
-        report.result.evidence.duration.CopyFrom(duration(self.elapsed()))
+        stamp(report, self.elapsed(), self.amendments_given)
 
     def send(self, report: AttemptResult) -> None:
         """Give up the slot, and report unless the attempt was dropped."""
@@ -225,3 +228,13 @@ class Attempt(ABC, Generic[Runner]):
         else:
             reports.add_result(report.task_id, self.token, report.ByteSize()).CopyFrom(report)
             reports.completed += not (report.HasField("failure") or report.HasField("callback_lease"))
+
+
+def stamp(report: AttemptResult, took: float, amendments_seen: int) -> None:
+    """What every report has. Fields that would be zero are skipped, since each costs time to set."""
+    stored = report.result.evidence.duration
+    stored.nanos = int(took % 1 * 1e9)
+    if took >= 1:
+        stored.seconds = int(took)
+    if amendments_seen:
+        report.amendments_seen = amendments_seen

@@ -15,7 +15,7 @@ from taskyard.v1.task_pb2 import (
     Failure,
     Result,
 )
-from taskyard_node.attempts.base import Attempt
+from taskyard_node.attempts.base import Attempt, stamp
 from taskyard_node.attempts.resources import Services
 from taskyard_node.contract import AttemptFailed, Call, InProcessExecutor
 from taskyard_node.task_io.results import Output, redacted, storable, summarize
@@ -64,7 +64,7 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
             self._ending = self.services.spawn(self._end(_as_report(outcome)))
 
     def _complete(self, output: str) -> None:
-        """What _end does, for the common case, written straight into the outgoing message."""
+        """A short output needs no upload and no log flush, so it goes straight into the outgoing message."""
         services, assignment = self.services, self.assignment
         del services.attempts[self.token]
         services.reports.completed += 1
@@ -75,16 +75,10 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
             if shown is not output:  # Rare, so only now is it worth working out the attempt's own secrets.
                 shown, output = self.secrets.redactor.text(output), self.secrets.exact.text(output)
             result.output, result.summary = output, summarize(shown)
-        took, stored = services.clock.now() - self._started, result.evidence.duration
-        stored.nanos = int(took % 1 * 1e9)
-        if took >= 1:
-            stored.seconds = int(took)
-        if seen := len(assignment.amendments):
-            report.amendments_seen = seen
+        stamp(report, services.clock.now() - self._started, len(assignment.amendments))
 
     async def _end(self, report: AttemptResult) -> None:
         output = Output(self.services.state.attempts)
-        report.amendments_seen = len(self.assignment.amendments)
         try:
             text = report.result.output
             report.result.output = ""

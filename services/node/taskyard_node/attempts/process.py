@@ -1,13 +1,12 @@
-"""An attempt with a workdir: its folders, its life, and its report. The work itself is in work.py."""
+"""An attempt with a workdir: its folders, its life, and its report. A handler does the work."""
 
 import asyncio
-import re
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any
+from typing import Any, Protocol
 
 import structlog
 
@@ -19,24 +18,30 @@ from taskyard_node.attempts.base import Attempt
 from taskyard_node.attempts.dependencies import Dependencies, write_dependencies
 from taskyard_node.attempts.resources import Services
 from taskyard_node.contract import Access, Confinement, Conversation, Executor
-from taskyard_node.environment.prepare.preparer import Inputs
-from taskyard_node.executors.settings import ProcessConfig
-from taskyard_node.handlers.opening import Opener
-from taskyard_node.handlers.pipeline import work_for
-from taskyard_node.handlers.runtime import RepositoryWorkplace, Workplace
-from taskyard_node.handlers.task import Work
 from taskyard_node.storage.folders import remove_tree
 from taskyard_node.task_io.inputs import to_json
 from taskyard_node.task_io.results import Output
 from taskyard_node.verification import output_schema
-from taskyard_node.verification.named import resolve
-from taskyard_node.workdir import RepositoryWorkdir, Workdir
+from taskyard_node.verification.named import Check, resolve
 
 log = structlog.get_logger()
 
 _MAX_NOTES = 20
 _MAX_REFUSALS = 8
-_TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class AttemptHandler(Protocol):
+    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+        """Do the task. `digest` sums up its dependencies' results, for a prompt."""
+
+    async def wrap_up(self) -> None:
+        """Fill in the attempt's report, however the work ended."""
+
+
+#: Takes the attempt, the assignment that its workdir starts from, its own folder and its checks.
+OpenHandler = Callable[
+    ["ProcessAttempt", Assignment, Path, Sequence[Check], AsyncExitStack], Awaitable[AttemptHandler]
+]
 
 
 class ProcessAttempt(Attempt[Executor]):
@@ -45,8 +50,11 @@ class ProcessAttempt(Attempt[Executor]):
     access: Access
     confinement: Confinement
 
-    def __init__(self, services: Services, assignment: Assignment, executor: Executor) -> None:
+    def __init__(
+        self, services: Services, assignment: Assignment, executor: Executor, open_handler: OpenHandler
+    ) -> None:
         super().__init__(services, assignment, executor)
+        self._open_handler = open_handler
         self.conversation = Conversation()
         self.amendments: asyncio.Queue[str] = asyncio.Queue()
         self.output = Output(services.state.attempts)
@@ -56,8 +64,7 @@ class ProcessAttempt(Attempt[Executor]):
         self._amendments_received = len(assignment.amendments)
         self._early_amendments: dict[int, str] = {}
         self._stdout = self.secrets.exact.stream()
-        self._config = services.config.executors[assignment.executor]
-        self._work: Work | None = None
+        self._handler: AttemptHandler | None = None
         self._step: asyncio.Task[None] | None = None
         self._stop_reason: Failure | None = None
         self._working = True
@@ -124,36 +131,16 @@ class ProcessAttempt(Attempt[Executor]):
         start.CopyFrom(self.assignment)
         start.ClearField("dependencies")
         start.dependencies.extend(found.with_commits)
-        if not self.resumes and not spec.follows:
+        if not self.executor.traits.resumes and not spec.follows:
             start.ClearField("checkpoint")
-        workdir = await Opener(self, start, folder).open(cleanup)
-        place = await self._workplace(workdir, folder, cleanup)
+        self._handler = await self._open_handler(self, start, folder, checks, cleanup)
         self._stdout = self.secrets.exact.stream()
-        self._work = work_for(spec)(self, workdir, place, folder, checks)
-        await self._work.do(found.digest, cleanup)
-
-    async def _workplace(self, workdir: Workdir, folder: Path, cleanup: AsyncExitStack) -> Workplace:
-        assignment = self.assignment
-        env = {
-            "TASKYARD_TASK_ID": assignment.task_id,
-            "TASKYARD_ATTEMPT": str(assignment.attempts),
-            "TASKYARD_RUN": str(assignment.run),
-            "TASKYARD_ARTIFACTS": str(folder / "artifacts"),
-            "TASKYARD_PAYLOAD": str(folder / "input/payload.json"),
-            "TASKYARD_DEPENDENCIES": str(folder / "input/dependencies.json"),
-        }
-        if _TRACE_PARENT.fullmatch(assignment.spec.trace_parent):
-            env["TRACEPARENT"] = assignment.spec.trace_parent
-        inputs = Inputs(env, readable=[folder / "input"], writable=[folder / "artifacts"])
-        if not isinstance(workdir, RepositoryWorkdir):
-            return Workplace(self, workdir, folder, inputs)
-        opening = self.services.environments.open(self, workdir, assignment.spec.repo, self.allow_hosts)
-        return RepositoryWorkplace(self, workdir, folder, inputs, await cleanup.enter_async_context(opening))
+        await self._handler.do(found.digest, cleanup)
 
     @property
     def allow_hosts(self) -> list[str]:
-        own = self._config.allow_hosts if isinstance(self._config, ProcessConfig) else []
-        return [*self.services.config.allow_hosts, *own]
+        config = self.services.config
+        return [*config.allow_hosts, *config.executors[self.assignment.executor].permissions().hosts]
 
     @asynccontextmanager
     async def confine(self, access: Access) -> AsyncIterator[Confinement]:
@@ -184,9 +171,8 @@ class ProcessAttempt(Attempt[Executor]):
         return super().elapsed() if self._frozen_at is None else self._frozen_at
 
     async def _wrap_up(self) -> None:
-        self.report.amendments_seen = self.amendments_given
-        if self._work:
-            await self._work.wrap_up()
+        if self._handler:
+            await self._handler.wrap_up()
 
     async def _make_safe(self) -> None:
         """Put the result on disk and the log in the store."""
@@ -234,14 +220,6 @@ class ProcessAttempt(Attempt[Executor]):
     @property
     def amendments_given(self) -> int:
         return self._amendments_received - self.amendments.qsize()
-
-    @property
-    def starts_processes(self) -> bool:
-        return isinstance(self._config, ProcessConfig)
-
-    @property
-    def resumes(self) -> bool:
-        return bool(getattr(self._config, "resume", True))
 
     def note(self, text: str) -> None:
         notes, kept = self.report.result.evidence.notes, self.secrets.redactor.text(text)[:1000]

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.task_pb2 import Failure
 from taskyard_node.attempts.clock import Clock
 from taskyard_node.config.node import NodeConfig
 from taskyard_node.connection.gateways import Gateways
@@ -17,8 +19,27 @@ from taskyard_node.storage.state import StateFolder
 from taskyard_node.task_io.secrets import Secrets
 from taskyard_node.workdir import Workdirs
 
-if TYPE_CHECKING:
-    from taskyard_node.attempts.base import Attempt
+
+class RunningAttempt(Protocol):
+    """An attempt that takes up a slot, as the node controls it. Attempt documents the methods."""
+
+    assignment: Assignment
+    stopped: bool
+    dropped: bool
+
+    def stop(self, failure: Failure) -> None: ...
+
+    def drop(self) -> None: ...
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+    def amend(self, index: int, text: str) -> None: ...
+
+    def repeat_news(self) -> None: ...
+
+    def tick(self) -> None: ...
 
 
 @dataclass
@@ -34,8 +55,8 @@ class Services:
     environments: Environments
     disk: Disk
     clock: Clock = field(default_factory=Clock)
-    # By token, each attempt that takes up a slot.
-    attempts: dict[str, "Attempt[Any]"] = field(default_factory=dict)
+    # By token.
+    attempts: dict[str, RunningAttempt] = field(default_factory=dict)
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

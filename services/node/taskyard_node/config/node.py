@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ByteSize, ConfigDict, Field
 
 from taskyard_node.config.repositories import RepositoryConfig
-from taskyard_node.executors.settings import AllowedHosts, ExecutorConfig
+from taskyard_node.contract import AllowedHosts, ExecutorConfig
 
 IsolationMode = Literal["sandbox", "container", "host"]
 

@@ -18,7 +18,8 @@ from taskyard_common.service.outbox import Outbox
 from taskyard_node.attempts.in_process import InProcessAttempt, Missing, Workers
 from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.attempts.resources import Services
-from taskyard_node.contract import Executor, InProcessExecutor
+from taskyard_node.contract import AnyExecutor, InProcessExecutor
+from taskyard_node.handlers.factory import open_handler
 from taskyard_node.webhooks.deliveries import Deliveries
 
 log = structlog.get_logger()
@@ -28,9 +29,7 @@ _SWEEP_SECONDS = 0.2
 
 
 class Node:
-    def __init__(
-        self, services: Services, executors: Mapping[str, Executor | InProcessExecutor], once: bool
-    ) -> None:
+    def __init__(self, services: Services, executors: Mapping[str, AnyExecutor], once: bool) -> None:
         self._services, self._once = services, once
         self._attempts, self._reports, self._clock = services.attempts, services.reports, services.clock
         self._in_process = {name: e for name, e in executors.items() if isinstance(e, InProcessExecutor)}
@@ -103,7 +102,7 @@ class Node:
             if executor := in_process.get(assignment.executor):
                 waiting.append(InProcessAttempt(services, assignment, executor))
             elif process := self._processes.get(assignment.executor):
-                services.spawn(ProcessAttempt(services, assignment, process).run())
+                services.spawn(ProcessAttempt(services, assignment, process, open_handler).run())
             else:
                 waiting.append(InProcessAttempt(services, assignment, Missing()))
         self._workers.wake()

@@ -1,12 +1,12 @@
 """Turns on the node's metrics and traces, if they are wanted."""
 
-from taskyard.home import Home
 from taskyard_common.service.telemetry import metrics_address, start_tracer
+from taskyard_common.settings import ServiceHome
 from taskyard_node.attempts.resources import Services
 from taskyard_node.daemon.node import Node
 
 
-def observe(home: Home, services: Services, node: Node) -> None:
+def observe(home: ServiceHome, services: Services, node: Node) -> None:
     if address := metrics_address(home, "node"):
         from taskyard_node.daemon.metrics import serve
 

@@ -13,24 +13,22 @@ from typing import Any, Literal
 
 from taskyard import AsyncClient
 from taskyard.errors import Code, TaskyardError, quoted
-from taskyard.home import DEFAULT_ADDRESS, Home
+from taskyard.home import Home
 from taskyard.v1.node_service_pb2 import AppendLogsRequest
-from taskyard_common.addresses import AllowList
-from taskyard_node.agents.agent import Agent
-from taskyard_node.agents.reach import missing_allowance
-from taskyard_node.agents.settings import AgentConfig
+from taskyard_common.settings import Settings, load_settings
 from taskyard_node.config.node import NodeConfig
-from taskyard_node.config_file import load_config
+from taskyard_node.config_file import load_config, state_folder
+from taskyard_node.contract import AnyExecutor
 from taskyard_node.diagnostics import registries
-from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executors, module_for
-from taskyard_node.executors.settings import ProcessConfig
-from taskyard_node.hidden_paths import private_paths
+from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executor
+from taskyard_node.hidden_paths import hidden_paths
 from taskyard_node.sandbox import Isolation
 from taskyard_node.storage.disk import Disk
 from taskyard_node.workdir import Workdirs
 
 Status = Literal["ok", "warning", "broken"]
 Verdict = tuple[Status, str]
+Check = Coroutine[Any, Any, Verdict]
 
 # The first with `merge-tree --write-tree`, which merges a task's dependencies.
 _OLDEST_GIT = (2, 38)
@@ -50,20 +48,19 @@ async def diagnose(
 ) -> list[Finding]:
     checks, confined = {"git": _git()}, set()
     try:
-        config = load_config(config_file, home)
-        state = Path(state_dir or home.get("node_state_dir") or home.path / "node").expanduser().resolve()
+        settings = load_settings(home, "node", {"node_config": config_file, "node_state_dir": state_dir})
+        config, state = load_config(settings), state_folder(home, settings)
     except TaskyardError as error:
         checks["node config"] = _known("broken", error.message)
     else:
-        checks["node config"] = _config(config, config_file or home.get("node_config"))
-        checks["isolation"] = _isolation(config, config_file, home, state)
+        executors, executor_checks = _create_executors(config, state)
+        checks["node config"] = _config(config, settings.node_config)
+        checks["isolation"] = _isolation(config, home, settings, executors.values())
         checks["limits"] = _limits(config, state)
         if config.repos:
             checks["registries"] = _registries(config)
-        checks |= {f"executor {name}": _executor(config, name, state) for name in config.executors}
-        confined = {
-            f"executor {name}" for name, each in config.executors.items() if isinstance(each, ProcessConfig)
-        }
+        checks |= executor_checks
+        confined = {f"executor {name}" for name, each in executors.items() if each.traits.starts_processes}
     checks["connection"] = _connection(home, project)
     findings = await asyncio.gather(*(_finding(name, check) for name, check in checks.items()))
     findings = [each for each in findings if each.message]
@@ -78,15 +75,19 @@ async def diagnose(
     ]
 
 
-async def _finding(name: str, check: Coroutine[Any, Any, Verdict]) -> Finding:
+async def _finding(name: str, check: Check) -> Finding:
     try:
         return Finding(name, *await asyncio.wait_for(check, _PATIENCE))
-    except TaskyardError as error:
-        return Finding(name, "broken", error.message)
     except TimeoutError:
         return Finding(name, "broken", f"No answer in {_PATIENCE} s: check that it is running and not stuck")
-    except OSError as error:
-        return Finding(name, "broken", f"Cannot use {error.filename} ({error.strerror}): check that path")
+    except (TaskyardError, OSError) as error:
+        return Finding(name, "broken", _explain(error))
+
+
+def _explain(error: TaskyardError | OSError) -> str:
+    if isinstance(error, TaskyardError):
+        return error.message
+    return f"Cannot use {error.filename} ({error.strerror}): check that path"
 
 
 async def _known(status: Status, message: str) -> Verdict:
@@ -105,7 +106,7 @@ async def _git() -> Verdict:
     return "ok", printed
 
 
-async def _config(config: NodeConfig, source: Path | str | None) -> Verdict:
+async def _config(config: NodeConfig, source: Path | None) -> Verdict:
     if not source and not config.executors.keys() & AGENT_PROGRAMS:
         return "warning", f"No agent is on PATH: install one of {', '.join(AGENT_PROGRAMS)}, or give --config"
     for pattern, settings in config.repositories.items():
@@ -134,20 +135,19 @@ def _absent(config: NodeConfig, paths: Iterable[Path]) -> Path | None:
     return next(missing, None) if config.isolation == "sandbox" else None
 
 
-async def _isolation(config: NodeConfig, config_file: Path | None, home: Home, state: Path) -> Verdict:
+async def _isolation(
+    config: NodeConfig, home: Home, settings: Settings, executors: Iterable[AnyExecutor]
+) -> Verdict:
     if config.isolation == "host":
         return "warning", 'Tasks run unconfined, with this user\'s files: set isolation = "sandbox" on Linux'
+    state = state_folder(home, settings)
     workdirs = Workdirs(Disk(state / "workdirs"), config.repos, config.repositories)
-    agents = [
-        module_for(each.kind).create(name, each, state)
-        for name, each in config.executors.items()
-        if isinstance(each, AgentConfig)
-    ]
-    hidden = private_paths(home, config_file, workdirs, agents)
+    hidden = hidden_paths(home, settings, workdirs, executors)
     # A running node's sandbox files are left alone. A runner can reach only the real state folder.
     with tempfile.TemporaryDirectory() as scratch:
         folder = state if config.isolation == "container" else Path(scratch)
-        problem = await Isolation(config.isolation, folder, hidden).problem()
+        isolation = Isolation(config.isolation, folder, hidden, runner_socket=settings.node_runner_socket)
+        problem = await isolation.problem()
     return ("broken", problem) if problem else ("ok", f"The {config.isolation} mode ran a process")
 
 
@@ -183,36 +183,41 @@ async def _registries(config: NodeConfig) -> Verdict:
     return "ok", hosts and f"Tasks may connect to {hosts}"
 
 
-async def _executor(config: NodeConfig, name: str, state: Path) -> Verdict:
+def _create_executors(config: NodeConfig, state: Path) -> tuple[dict[str, AnyExecutor], dict[str, Check]]:
+    """Those that can be created, and a check for each. A broken one does not hide the others."""
+    executors, checks = {}, {}
+    for name, settings in config.executors.items():
+        try:
+            state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            state.mkdir(mode=0o700, exist_ok=True)
+            executors[name] = create_executor(name, settings, state)
+            checks[f"executor {name}"] = _executor(config, name, executors[name])
+        except (TaskyardError, OSError) as error:
+            checks[f"executor {name}"] = _known("broken", _explain(error))
+    return executors, checks
+
+
+async def _executor(config: NodeConfig, name: str, executor: AnyExecutor) -> Verdict:
     settings = config.executors[name]
-    if isinstance(settings, ProcessConfig):
-        AllowList(settings.allow_hosts)
-    state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    state.mkdir(mode=0o700, exist_ok=True)
-    # One at a time, so that a broken executor does not hide the others.
-    executor = create_executors(config.model_copy(update={"executors": {name: settings}}), state)[name]
+    permissions = settings.permissions()
     problem = await executor.diagnose()
     is_sandboxed = config.isolation == "sandbox"
-    if (
-        not problem
-        and is_sandboxed
-        and isinstance(executor, Agent)
-        and (entry := await missing_allowance(executor, config.allow_hosts))
-    ):
-        fix = f"allow_hosts = {json.dumps([*executor.config.allow_hosts, entry])}"
+    if not problem and is_sandboxed and (entry := await executor.blocked_model(config.allow_hosts)):
+        fix = f"allow_hosts = {json.dumps([*permissions.hosts, entry])}"
         problem = f"The sandbox blocks its model at {entry}: set {fix} under [executors.{name}]"
     if problem:
         return "broken", problem
-    if absent := _absent(config, getattr(settings, "writable", ())):
+    if absent := _absent(config, permissions.writable):
         return "broken", f"{absent} does not exist: make it, or take it out of writable"
-    if absent := _absent(config, getattr(settings, "readable", ())):
+    if absent := _absent(config, permissions.readable):
         return "warning", f"{absent} does not exist: make it, or take it out of readable"
     return "ok", f"Ready ({settings.kind})"
 
 
 async def _connection(home: Home, project: str | None) -> Verdict:
-    address = home.get("address", DEFAULT_ADDRESS)
-    if not (token := home.get("token") or home.get("node_token")):
+    settings = load_settings(home, "node")
+    address = ",".join(settings.address)
+    if not (token := settings.token or settings.node_token):
         return (
             "broken",
             "There is no token yet: run `taskyard up`, or set TASKYARD_ADDRESS and TASKYARD_TOKEN",
@@ -224,9 +229,9 @@ async def _connection(home: Home, project: str | None) -> Verdict:
         if error.code is not Code.PERMISSION_DENIED or project:
             raise
         status = None  # As for a node's token.
-    if not await _may_run_a_node(home, home.get("node_token") or token):
+    if not await _may_run_a_node(home, settings.node_token or token):
         # With no node token, this may be a machine that only submits.
-        return "broken" if home.get("node_token") else "warning", (
+        return "broken" if settings.node_token else "warning", (
             f"{address} answers, but would refuse a node from here: set TASKYARD_NODE_TOKEN "
             "to a token from `taskyard token create --permission node`"
         )

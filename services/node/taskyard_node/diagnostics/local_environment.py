@@ -20,14 +20,15 @@ from taskyard.home import Home
 from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import CheckRun, TaskSpec
+from taskyard_common.settings import load_settings
 from taskyard_node.config.node import NodeConfig
-from taskyard_node.config_file import load_config
+from taskyard_node.config_file import load_config, state_folder
 from taskyard_node.contract import Access, AttemptFailed, Confinement
 from taskyard_node.environment.commands import for_people
 from taskyard_node.environment.manager import Environments
 from taskyard_node.environment.prepare.preparer import Inputs, Preparer
 from taskyard_node.environment.services import Services
-from taskyard_node.hidden_paths import private_paths
+from taskyard_node.hidden_paths import hidden_paths
 from taskyard_node.sandbox import Isolation
 from taskyard_node.storage.disk import Disk
 from taskyard_node.storage.folders import opened, remove_tree, try_lock
@@ -109,19 +110,18 @@ async def open_local_environment(
     show: Callable[[LogEntry], None],
 ) -> AsyncIterator[LocalEnvironment]:
     """It has clones and checkouts of its own, but the node's environments: a node may be running."""
-    config = load_config(config_file, home)
-    state = Path(state_dir or home.get("node_state_dir") or home.path / "node").expanduser().resolve()
+    settings = load_settings(home, "node", {"node_config": config_file, "node_state_dir": state_dir})
+    config, state = load_config(settings), state_folder(home, settings)
     state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     state.mkdir(mode=0o700, exist_ok=True)
     try:
         async with AsyncExitStack() as stack:
             disk = Disk(stack.enter_context(_scratch(state)))
             workdirs = Workdirs(disk, [*config.repos, spec.repo], config.repositories)
-            hidden = [state, *private_paths(home, config_file, workdirs, [])]
+            hidden = [state, *hidden_paths(home, settings, workdirs, [])]
             # A runner can reach only the real state folder.
-            isolation = Isolation(
-                config.isolation, state if config.isolation == "container" else disk.root, hidden
-            )
+            folder = state if config.isolation == "container" else disk.root
+            isolation = Isolation(config.isolation, folder, hidden, runner_socket=settings.node_runner_socket)
             if problem := await isolation.problem():
                 raise not_now(problem)
             workdirs.pool.share = isolation.share

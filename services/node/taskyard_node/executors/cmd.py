@@ -10,9 +10,14 @@ from taskyard._screening.secret_fields import is_secret_name
 from taskyard._support.limits import MAX_RESULT_BYTES
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Evidence, Result
-from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_UNSPECIFIED
-from taskyard_node.contract import AttemptFailed, Run
-from taskyard_node.executors.settings import ProcessConfig
+from taskyard_node.contract import (
+    AttemptFailed,
+    Executor,
+    Permissions,
+    ProcessConfig,
+    Run,
+    Traits,
+)
 from taskyard_node.task_io.pipes import Tail, communicate, describe_exit
 
 
@@ -22,14 +27,19 @@ class Config(ProcessConfig):
     writable: tuple[Path, ...] = ()
     resume: bool = True
 
+    def permissions(self) -> Permissions:
+        return Permissions(self.pass_env, self.allow_hosts, self.readable, self.writable)
 
-class Command:
-    amend = AMEND_DELIVERY_UNSPECIFIED
 
+class Command(Executor):
     def __init__(self, config: Config) -> None:
         self._config = config
         self._program = os.path.expanduser(config.argv[0])  # noqa: PTH111  # A Path would drop a leading ./
-        self.secrets = [value for name, value in config.env.items() if is_secret_name(name)]
+        self._secrets = [value for name, value in config.env.items() if is_secret_name(name)]
+        self.traits = Traits(resumes=config.resume)
+
+    def secrets(self) -> list[str]:
+        return self._secrets
 
     async def turn(self, run: Run, prompt: str) -> Result:
         config, errors = self._config, Tail()
@@ -57,12 +67,6 @@ class Command:
             message = errors.after(f"{config.argv[0]} {describe_exit(status)}")
             raise AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, message, result=result)
         return result
-
-    async def save_conversation(self, run: Run, into: Path) -> bool:
-        return False
-
-    async def restore_conversation(self, run: Run, saved: Path) -> None:
-        pass
 
     async def diagnose(self) -> str | None:
         program = self._program

@@ -2,14 +2,20 @@
 
 from pathlib import Path
 
-from taskyard_node.contract import Call, InProcessExecutor
-from taskyard_node.executors.settings import ExecutorConfig
+from taskyard_node.contract import (
+    Call,
+    ExecutorConfig,
+    InProcessExecutor,
+    Traits,
+)
 from taskyard_node.task_io.inputs import plain_input
 
 Config = ExecutorConfig
 
 
 class Echo(InProcessExecutor):
+    traits = Traits(starts_processes=False, resumes=False)
+
     async def run(self, call: Call) -> str:
         return plain_input(call.assignment)
 

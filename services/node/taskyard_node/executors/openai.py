@@ -2,7 +2,6 @@
 
 import os
 import uuid
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +23,18 @@ from taskyard.v1.task_pb2 import (
     Result,
     Usage,
 )
-from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_NEXT_TURN
 from taskyard_node.agents import history
 from taskyard_node.agents.failures import model_failure, retry_after
 from taskyard_node.agents.schemas import is_strict, object_schema
 from taskyard_node.agents.settings import BaseUrl, ModelConfig
 from taskyard_node.agents.turn import Json, Turn, as_text
-from taskyard_node.contract import AttemptFailed, Run
+from taskyard_node.contract import AttemptFailed, Executor, Run, Traits
 
 _MAX_ANSWER_CHARACTERS = 8 * MIB
 _NO_KEY = "none"  # The library insists on a key, and local servers ignore it.
 
 
 class Config(ModelConfig):
-    """Not a ProcessConfig, which is how the node knows to offer it where there is no sandbox."""
-
     model: str = Field(min_length=1)
     base_url: BaseUrl | None = None
     api_keys: list[str] = Field(default=[])
@@ -47,8 +43,8 @@ class Config(ModelConfig):
     options: dict[str, Any] = Field(default={})
 
 
-class Endpoint:
-    amend = AMEND_DELIVERY_NEXT_TURN
+class Endpoint(Executor):
+    traits = Traits(is_agent=True, starts_processes=False)
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -56,12 +52,15 @@ class Endpoint:
         usual = [] if config.base_url or config.api_keys else ["OPENAI_API_KEY"]
         self._variables = config.api_key_env or usual
         keys = [*config.api_keys, *(os.environ.get(name, "") for name in self._variables)]
-        self.secrets: Sequence[str] = list(dict.fromkeys(filter(None, map(str.strip, keys))))
-        self._keys = list(self.secrets) or ([] if self._variables else [_NO_KEY])
+        self._secrets = list(dict.fromkeys(filter(None, map(str.strip, keys))))
+        self._keys = list(self._secrets) or ([] if self._variables else [_NO_KEY])
         self._working = 0
         self._client = openai.AsyncOpenAI(
             api_key=_NO_KEY, base_url=config.base_url, max_retries=0, timeout=None
         )
+
+    def secrets(self) -> list[str]:
+        return self._secrets
 
     async def turn(self, run: Run, prompt: str) -> Result:
         if fault := await self.diagnose():

@@ -22,8 +22,7 @@ from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
 from taskyard.v1.node_service_pb2 import AttemptResult
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Result, TaskSpec
 from taskyard_node.context import running
-from taskyard_node.contract import AttemptFailed, Call, InProcessExecutor
-from taskyard_node.executors.settings import ExecutorConfig
+from taskyard_node.contract import AttemptFailed, Call, ExecutorConfig, InProcessExecutor
 from taskyard_node.task_io.results import set_data, storable
 
 

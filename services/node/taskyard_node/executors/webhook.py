@@ -12,10 +12,15 @@ from taskyard.v1.node_service_pb2 import Assignment, AttemptResult
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, FAILURE_CODE_INVALID_TASK
 from taskyard.v1.webhook_service_pb2 import WebhookTarget
 from taskyard.webhooks import check_url
-from taskyard_node.contract import AttemptFailed, Call, InProcessExecutor
-from taskyard_node.executors.settings import ExecutorConfig
+from taskyard_common.settings import load_settings
+from taskyard_node.contract import (
+    AttemptFailed,
+    Call,
+    ExecutorConfig,
+    Traits,
+)
 from taskyard_node.task_io.inputs import to_plain
-from taskyard_node.webhooks.posting import Poster
+from taskyard_node.webhooks.posting import Poster, PostingExecutor
 
 _ANSWER_SECONDS = 30
 
@@ -28,11 +33,15 @@ class Config(ExecutorConfig):
     secret_env: str = ""
 
 
-class Webhook(InProcessExecutor):
+class Webhook(PostingExecutor):
+    traits = Traits(starts_processes=False, resumes=False)
+
     def __init__(self, poster: Poster, own: WebhookTarget | None) -> None:
         self.poster = poster
         self._own = own
-        self.secrets = [own.url, own.secret] if own else []
+
+    def secrets(self) -> list[str]:
+        return [self._own.url, self._own.secret] if self._own else []
 
     async def run(self, call: Call) -> AttemptResult:
         assignment, spec = call.assignment, call.assignment.spec
@@ -81,6 +90,5 @@ def create(name: str, config: Config, folder: Path) -> Webhook:
             )
         own = WebhookTarget(url=check_url(config.url), secret=secret)
     # A setting too, so that a node with no config file can be given entries.
-    more = Home().get("webhook_allow_hosts", [])
-    listed = more if isinstance(more, list) else str(more).split(",")
-    return Webhook(Poster([*config.allow_hosts, *filter(str.strip, map(str, listed))]), own)
+    more = load_settings(Home(), "node").webhook_allow_hosts
+    return Webhook(Poster([*config.allow_hosts, *more]), own)

@@ -53,7 +53,7 @@ class Conversations:
             return
         checkpoint.conversation_id = conversation.id
         checkpoint.conversation_usage.CopyFrom(conversation.usage)
-        self._secrets.learn(self._executor.secrets)
+        self._secrets.learn(self._executor.secrets())
         await asyncio.to_thread(self._secrets.blank_out, self._file)
         digest = await asyncio.to_thread(_digest, self._file)
         if digest != self._saved[0]:

@@ -4,7 +4,6 @@ import asyncio
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from shutil import copyfile
-from typing import TYPE_CHECKING
 
 from taskyard._git.bundles import WORK_REF, new_lfs_objects, write_bundle
 from taskyard.v1.artifact_service_pb2 import ArtifactKind
@@ -16,19 +15,17 @@ from taskyard.v1.task_pb2 import (
     Result,
 )
 from taskyard_common.landing import is_rebase
+from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.landing.merging import merge_trees
 from taskyard_node.landing.replay import Replay
 from taskyard_node.workdir import RepositoryWorkdir, Workdir
 from taskyard_node.workdir.failures import failing_as
 
-if TYPE_CHECKING:
-    from taskyard_node.attempts.process import ProcessAttempt
-
 _LOCAL_BUNDLE = "rebased"
 
 
-async def source_of(attempt: "ProcessAttempt") -> Dependency:
+async def source_of(attempt: ProcessAttempt) -> Dependency:
     """The work to land or to move. With --resolve, each rebase is one more dependency of the delivery."""
     spec = attempt.assignment.spec
     if spec.rebase.HasField("work"):
@@ -42,7 +39,7 @@ async def source_of(attempt: "ProcessAttempt") -> Dependency:
 class Opener:
     """`start` is the assignment with all of its dependencies' commits. `scratch` is the attempt's folder."""
 
-    def __init__(self, attempt: "ProcessAttempt", start: Assignment, scratch: Path) -> None:
+    def __init__(self, attempt: ProcessAttempt, start: Assignment, scratch: Path) -> None:
         self._attempt, self._start = attempt, start
         self._artifacts = _WithLocalBundle(attempt.artifacts, scratch / "rebased.bundle")
 

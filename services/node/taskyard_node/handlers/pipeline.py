@@ -8,19 +8,9 @@ from taskyard._support.limits import KIB
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,
     FAILURE_CODE_MERGE_CONFLICT,
-    STAGE_DELIVER,
-    STAGE_MERGE,
-    STAGE_PLAN,
-    STAGE_REVIEW,
     Result,
-    TaskSpec,
 )
-from taskyard_common.landing import is_rebase
-from taskyard_common.pipelines import ENV_EXECUTOR
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.handlers.environment_check import EnvironmentCheck
-from taskyard_node.handlers.land import Delivery
-from taskyard_node.handlers.rebase import Rebase
 from taskyard_node.handlers.task import Work
 from taskyard_node.landing.branch import check_destination
 from taskyard_node.task_io import prompts
@@ -98,13 +88,3 @@ class Merge(Work):
     async def _save(self, ending: str, published: Result | None = None) -> None:
         """The result is measured from the pipeline's start, and a checkpoint must be from this task's."""
         await super()._save(ending)
-
-
-def work_for(spec: TaskSpec) -> type[Work]:
-    if spec.executor == ENV_EXECUTOR:
-        return EnvironmentCheck
-    if is_rebase(spec):
-        return Rebase
-    if spec.step.stage == STAGE_MERGE and spec.repo:
-        return Merge
-    return {STAGE_PLAN: Plan, STAGE_REVIEW: Review, STAGE_DELIVER: Delivery}.get(spec.step.stage, Work)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_FILE
 from taskyard.v1.task_pb2 import (
@@ -14,6 +13,7 @@ from taskyard.v1.task_pb2 import (
     CheckHistory,
     Receipt,
 )
+from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.contract import Access, AttemptFailed
 from taskyard_node.environment.commands import for_people
 from taskyard_node.environment.prepare.preparer import Inputs, Preparer
@@ -27,14 +27,11 @@ from taskyard_node.verification.runner import CheckRunner, run_in_folder
 from taskyard_node.verification.verifier import Verifier
 from taskyard_node.workdir import RepositoryWorkdir, Workdir
 
-if TYPE_CHECKING:
-    from taskyard_node.attempts.process import ProcessAttempt
-
 
 class Workplace:
     """For a task with no repository. `folder` is the attempt's own."""
 
-    def __init__(self, attempt: "ProcessAttempt", workdir: Workdir, folder: Path, inputs: Inputs) -> None:
+    def __init__(self, attempt: ProcessAttempt, workdir: Workdir, folder: Path, inputs: Inputs) -> None:
         self._attempt, self._workdir, self._folder, self._inputs = attempt, workdir, folder, inputs
         self._isolation = attempt.services.isolation
         self.history = CheckHistory()
@@ -87,7 +84,7 @@ class RepositoryWorkplace(Workplace):
 
     def __init__(
         self,
-        attempt: "ProcessAttempt",
+        attempt: ProcessAttempt,
         workdir: RepositoryWorkdir,
         folder: Path,
         inputs: Inputs,
@@ -109,7 +106,7 @@ class RepositoryWorkplace(Workplace):
 
     async def open(self, stack: AsyncExitStack) -> str:
         attempt, workdir, start = self._attempt, self._workdir, self._workdir.start
-        if not attempt.starts_processes:
+        if not attempt.executor.traits.starts_processes:
             return await super().open(stack)
         ready = self.preparer.ready(
             workdir.worktree, start.work or start.base, self._inputs, for_checks=False
@@ -151,7 +148,7 @@ class RepositoryWorkplace(Workplace):
         if not (failed := [ran for ran in receipt.checks if ran.exit_code]):
             return
         context = ""
-        if self._attempt.executor.amend:
+        if self._attempt.executor.traits.is_agent:
             setup = self._runner.setup_failure
             checkout = feedback.clean_checkout(*await differences(self._workdir, commit))
             context = prompts.joined(

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from taskyard._support.concurrency import until_first_ends
 from taskyard._support.limits import DEFAULT_VERIFY_ROUNDS
@@ -20,6 +20,7 @@ from taskyard.v1.task_pb2 import (
     Receipt,
     Result,
 )
+from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.handlers.artifact_folder import upload_folder
 from taskyard_node.handlers.conversations import Conversations
@@ -31,18 +32,17 @@ from taskyard_node.verification import output_schema
 from taskyard_node.verification.named import Check
 from taskyard_node.workdir import Workdir
 
-if TYPE_CHECKING:
-    from taskyard_node.attempts.process import ProcessAttempt
-
 Value = TypeVar("Value")
 
 _DESCRIPTION_LENGTH = 8000
 
 
 class Work:
+    """The steps that every kind of task shares. A subclass replaces those that differ."""
+
     def __init__(
         self,
-        attempt: "ProcessAttempt",
+        attempt: ProcessAttempt,
         workdir: Workdir,
         place: Workplace,
         folder: Path,
@@ -52,7 +52,8 @@ class Work:
         self._spec, self._secrets = attempt.assignment.spec, attempt.secrets
         self._only_reads = self._spec.step.stage in (STAGE_PLAN, STAGE_REVIEW)
         self._checks = checks or ([] if self._only_reads else place.default_checks())
-        self._is_agent = bool(attempt.executor.amend)
+        self._traits = attempt.executor.traits
+        self._is_agent = self._traits.is_agent
         self._conversations = Conversations(
             attempt, attempt.executor, attempt.artifacts, self._secrets, folder
         )
@@ -64,6 +65,11 @@ class Work:
         self._committed = False
         self._saving = asyncio.Lock()
         self._publishing: asyncio.Task[Result] | None = None
+
+    @property
+    def _first_commit_is_final(self) -> bool:
+        """If so, the commit is uploaded while its checks run."""
+        return False
 
     async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
         cleanup.push_async_callback(self._stop_publishing)
@@ -119,10 +125,10 @@ class Work:
         attempt.run_log.end_streams()
 
     def _new_instructions(self) -> str:
+        if not self._is_agent:
+            return ""
         waiting = self._attempt.amendments
-        return (
-            prompts.amended([waiting.get_nowait() for _ in range(waiting.qsize())]) if self._is_agent else ""
-        )
+        return prompts.amended([waiting.get_nowait() for _ in range(waiting.qsize())])
 
     async def _judge(self, rounds: int) -> None:
         if self._spec.output_schema:
@@ -136,7 +142,7 @@ class Work:
         async with self._saving:
             commit = await _to_the_end(self._workdir.commit(*(text[:_DESCRIPTION_LENGTH] for text in texts)))
             self._committed = True
-        if not self._is_agent and type(self) is Work:  # A command gets one turn, so its commit is final.
+        if self._first_commit_is_final:
             self._publishing = asyncio.create_task(self._workdir.publish())
         await self._check(commit, rounds, protect=not self._only_reads)
 
@@ -164,7 +170,7 @@ class Work:
     async def _save(self, ending: str, published: Result | None = None) -> None:
         """A checkpoint is a convenience, so failing to make one fails nothing."""
         attempt = self._attempt
-        if not attempt.resumes and published is None:
+        if not self._traits.resumes and published is None:
             return
         try:
             if published is None:
@@ -228,7 +234,7 @@ class Work:
         output, self._answer.output = self._answer.output, ""
         result.MergeFrom(self._answer)
         self._answer.output = output
-        if self._attempt.starts_processes or self._checks:
+        if self._traits.starts_processes or self._checks:
             result.evidence.isolation = self._attempt.services.isolation.mode
         if self._receipt.checks or self._receipt.verdict:
             result.receipt.CopyFrom(self._receipt)
@@ -239,6 +245,14 @@ class Work:
         if not attempt.output:
             await attempt.output.write(await redacted(self._secrets.exact, self._answer.output))
         await attempt.output.store(result, attempt.artifacts)
+
+
+class TaskHandler(Work):
+    """An ordinary task, or a pipeline's subtask."""
+
+    @property
+    def _first_commit_is_final(self) -> bool:
+        return not self._is_agent  # Only an agent gets another turn.
 
 
 async def _to_the_end(step: Coroutine[Any, Any, Value]) -> Value:

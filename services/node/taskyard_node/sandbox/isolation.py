@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from taskyard.errors import invalid, quoted
-from taskyard.home import Home
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED
 from taskyard_node.contract import Access, AttemptFailed, Confinement, Layer, Process
 from taskyard_node.machine import mirrors
@@ -47,7 +46,7 @@ done
 
 
 class Isolation:
-    """`hidden` names what no task may see. `runner_socket` defaults to the setting node_runner_socket."""
+    """`hidden` names what no task may see. `runner_socket` is for the container mode."""
 
     def __init__(
         self, mode: str, state_dir: Path, hidden: Sequence[Path] = (), runner_socket: Path | None = None
@@ -65,8 +64,7 @@ class Isolation:
         if mode == "sandbox":
             self._open = Bubblewrap(self._state_dir, hidden, self.namespaces).open
         elif mode == "container":
-            setting = runner_socket or Home().get("node_runner_socket")
-            container = self._container = Container(self._state_dir, Path(setting) if setting else None)
+            container = self._container = Container(self._state_dir, runner_socket)
             self._open, self._sweep = lambda *_: nullcontext(container.launch), container.sweep
         elif mode == "host":
             self._open = lambda *_: nullcontext(self._host.launch)

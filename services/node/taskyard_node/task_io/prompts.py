@@ -1,12 +1,11 @@
 """What the node says to an agent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import CheckRun, TaskSpec
-from taskyard_node.contract import Redact
 from taskyard_node.task_io.inputs import to_json
 from taskyard_node.task_io.pipes import describe_exit
 
@@ -63,7 +62,7 @@ def wrong_answer(complaint: str) -> str:
     return joined(complaint, "Answer again, with only the corrected JSON.")
 
 
-def handoff(assignment: Assignment, ending: str, last_words: str, redact: Redact) -> str:
+def handoff(assignment: Assignment, ending: str, last_words: str, redact: Callable[[str], str]) -> str:
     """The note in a checkpoint. An agent reads it, so `redact` should not guess."""
     ending, last_words, asked = map(redact, (ending, last_words, assignment.spec.prompt))
     return joined(

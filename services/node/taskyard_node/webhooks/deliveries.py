@@ -12,8 +12,8 @@ from taskyard.errors import TaskyardError
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, DeliveryReport, ReportDeliveriesRequest
 from taskyard.v1.webhook_service_pb2_grpc import WebhookServiceStub
 from taskyard_node.connection.gateways import CALL_SECONDS, Gateway, Gateways
-from taskyard_node.executors.webhook import Webhook
 from taskyard_node.task_io.inputs import to_plain
+from taskyard_node.webhooks.posting import PostingExecutor
 
 log = structlog.get_logger()
 
@@ -25,7 +25,7 @@ class Deliveries:
 
     def __init__(self, gateways: Gateways, executors: Iterable[object]) -> None:
         self._gateways = gateways
-        self._poster = next((each.poster for each in executors if isinstance(each, Webhook)), None)
+        self._poster = next((each.poster for each in executors if isinstance(each, PostingExecutor)), None)
         self._posts: set[asyncio.Task[None]] = set()
         self._reports: asyncio.Queue[DeliveryReport] = asyncio.Queue()
 

@@ -15,6 +15,7 @@ from taskyard.errors import Code, TaskyardError
 from taskyard.v1.webhook_service_pb2 import DeliveryTry, WebhookTarget
 from taskyard.webhooks import SIGNATURE_HEADER, sign
 from taskyard_common.addresses import AllowList
+from taskyard_node.contract import InProcessExecutor
 
 if TYPE_CHECKING:
     import httpx
@@ -125,3 +126,9 @@ def _cause(error: Exception, connecting: bool) -> str:
     if connecting:
         return "Cannot connect to the receiver: check that it is up, and the URL's scheme and port"
     return "The receiver closed the connection or did not answer in HTTP: see its log"
+
+
+class PostingExecutor(InProcessExecutor):
+    """An executor whose client also posts the node's event deliveries."""
+
+    poster: Poster

@@ -8,7 +8,6 @@ from pathlib import Path, PurePath
 from pydantic import Field
 
 from taskyard._support.limits import KIB
-from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
 from taskyard_node.agents import files
 from taskyard_node.agents.agent import Launch
 from taskyard_node.agents.channel import Channel
@@ -50,7 +49,7 @@ class Config(CliConfig):
 
 
 class Claude(Cli):
-    amend = AMEND_DELIVERY_LIVE
+    amendments = "live"
     usual_variables = (*_KEYS, "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL")
     endpoint_key = "ANTHROPIC_API_KEY"
     how_to_log_in = (

@@ -11,7 +11,6 @@ from pathlib import Path, PurePath
 from pydantic import Field
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_CREDENTIAL_REJECTED
-from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
 from taskyard_node.agents import files
 from taskyard_node.agents.agent import Launch
 from taskyard_node.agents.channel import Channel
@@ -44,7 +43,7 @@ class Config(CliConfig):
 
 
 class Codex(Cli):
-    amend = AMEND_DELIVERY_LIVE
+    amendments = "live"
     usual_variables = (*_KEYS, "OPENAI_BASE_URL")
     how_to_log_in = "run `codex login` as the node's user, or set OPENAI_API_KEY"
 

@@ -1,0 +1,69 @@
+"""Opens an attempt's workdir and runtime, and picks the handler for its task."""
+
+import re
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.task_pb2 import (
+    STAGE_DELIVER,
+    STAGE_MERGE,
+    STAGE_PLAN,
+    STAGE_REVIEW,
+    TaskSpec,
+)
+from taskyard_common.landing import is_rebase
+from taskyard_common.pipelines import ENV_EXECUTOR
+from taskyard_node.attempts.process import ProcessAttempt
+from taskyard_node.environment.prepare.preparer import Inputs
+from taskyard_node.handlers.environment_check import EnvironmentCheck
+from taskyard_node.handlers.land import Delivery
+from taskyard_node.handlers.opening import Opener
+from taskyard_node.handlers.pipeline import Merge, Plan, Review
+from taskyard_node.handlers.rebase import Rebase
+from taskyard_node.handlers.runtime import RepositoryWorkplace, Workplace
+from taskyard_node.handlers.task import TaskHandler, Work
+from taskyard_node.verification.named import Check
+from taskyard_node.workdir import RepositoryWorkdir, Workdir
+
+_TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+async def open_handler(
+    attempt: ProcessAttempt, start: Assignment, folder: Path, checks: Sequence[Check], cleanup: AsyncExitStack
+) -> Work:
+    workdir = await Opener(attempt, start, folder).open(cleanup)
+    runtime = await _open_runtime(attempt, workdir, folder, cleanup)
+    return _handler_for(attempt.assignment.spec)(attempt, workdir, runtime, folder, checks)
+
+
+def _handler_for(spec: TaskSpec) -> type[Work]:
+    if spec.executor == ENV_EXECUTOR:
+        return EnvironmentCheck
+    if is_rebase(spec):
+        return Rebase
+    if spec.step.stage == STAGE_MERGE and spec.repo:
+        return Merge
+    return {STAGE_PLAN: Plan, STAGE_REVIEW: Review, STAGE_DELIVER: Delivery}.get(spec.step.stage, TaskHandler)
+
+
+async def _open_runtime(
+    attempt: ProcessAttempt, workdir: Workdir, folder: Path, cleanup: AsyncExitStack
+) -> Workplace:
+    assignment = attempt.assignment
+    env = {
+        "TASKYARD_TASK_ID": assignment.task_id,
+        "TASKYARD_ATTEMPT": str(assignment.attempts),
+        "TASKYARD_RUN": str(assignment.run),
+        "TASKYARD_ARTIFACTS": str(folder / "artifacts"),
+        "TASKYARD_PAYLOAD": str(folder / "input/payload.json"),
+        "TASKYARD_DEPENDENCIES": str(folder / "input/dependencies.json"),
+    }
+    if _TRACE_PARENT.fullmatch(assignment.spec.trace_parent):
+        env["TRACEPARENT"] = assignment.spec.trace_parent
+    inputs = Inputs(env, readable=[folder / "input"], writable=[folder / "artifacts"])
+    if not isinstance(workdir, RepositoryWorkdir):
+        return Workplace(attempt, workdir, folder, inputs)
+    opening = attempt.services.environments.open(attempt, workdir, assignment.spec.repo, attempt.allow_hosts)
+    return RepositoryWorkplace(attempt, workdir, folder, inputs, await cleanup.enter_async_context(opening))
