@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from taskyard.v1.task_pb2 import Budget as Budget
     from taskyard.v1.task_pb2 import FailureCode as FailureCode
     from taskyard.v1.task_pb2 import Task as Task
+    from taskyard.v1.task_pb2 import TaskPhase as TaskPhase
     from taskyard.v1.task_pb2 import TaskSpec as TaskSpec
     from taskyard.v1.task_pb2 import TaskStatus as TaskStatus
     from taskyard.v1.task_service_pb2 import TaskFilter as TaskFilter
@@ -42,6 +43,7 @@ else:
         "Schedule": "v1.schedule_service_pb2",
         "Task": "v1.task_pb2",
         "TaskFilter": "v1.task_service_pb2",
+        "TaskPhase": "v1.task_pb2",
         "TaskSpec": "v1.task_pb2",
         "TaskStatus": "v1.task_pb2",
         "TaskyardError": "errors",

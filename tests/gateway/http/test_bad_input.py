@@ -35,6 +35,8 @@ BODIES = [
 QUERIES = {
     "stauts=failed": "did you mean 'status'",
     "status=lost": "TASK_STATUS_FAILED",
+    "phase=lost": "TASK_PHASE_RUNNING",
+    "phase=TASK_PHASE_UNSPECIFIED": "filter.phases",
     "page_size=many": "whole number",
     "page_size=1&page_size=2": "twice",
     "page_token=x": "page token",

@@ -54,6 +54,10 @@ def _create(request: api.CreatePipelineRequest, admission: Admission) -> None:
         fields.between(field, getattr(spec, field), 1, pipelines.MAX_ROUNDS)
 
 
+def _list(request: api.ListPipelinesRequest, admission: Admission) -> None:
+    fields.phases("phases", request.phases)
+
+
 def _edit(request: api.EditPlanRequest, admission: Admission) -> None:
     fields.at_most("The plan", request.manifest.subtasks, pipelines.MAX_SUBTASKS)
     if request.manifest.ByteSize() > pipelines.MAX_MANIFEST_BYTES:
@@ -101,7 +105,7 @@ def _declare(request: api.DeclarePoolRequest, admission: Admission) -> None:
 RULES = [
     rule(api.CreatePipelineRequest, WRITE, via=Via.LEADER, check=_create),
     rule(api.GetPipelineRequest, READ, via=Via.STORE),
-    rule(api.ListPipelinesRequest, READ, via=Via.STORE),
+    rule(api.ListPipelinesRequest, READ, via=Via.STORE, check=_list),
     rule(api.ListExchangesRequest, READ, via=Via.STORE),
     rule(api.ListPipelineArtifactsRequest, READ, via=Via.STORE),
     rule(api.EditPlanRequest, WRITE, via=Via.LEADER, check=_edit),

@@ -36,6 +36,7 @@ def _filter(request: api.ListTasksRequest | api.ExportTasksRequest, admission: A
         fields.line(f"filter.{field}", getattr(wanted, field))
     for status in wanted.statuses:
         fields.between("filter.statuses", status, 1, max(TaskStatus.values()))
+    fields.phases("filter.phases", wanted.phases)
 
 
 def _reason(

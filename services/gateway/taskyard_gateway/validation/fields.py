@@ -11,7 +11,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from taskyard._support.limits import MAX_JSON_DEPTH, MAX_NAME_LENGTH, MAX_NOTE_BYTES
 from taskyard._support.times import seconds
 from taskyard.errors import invalid, quoted
-from taskyard.v1.task_pb2 import Budget
+from taskyard.v1.task_pb2 import Budget, TaskPhase
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SLUG = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
@@ -60,6 +60,11 @@ def at_most(field: str, values: Sized, most: int) -> None:
 def between(field: str, value: float, least: float, most: float) -> None:
     if not least <= value <= most:
         raise invalid(f"{field} is {value:,}: give a number from {least:,} to {most:,}")
+
+
+def phases(field: str, values: Sequence[int]) -> None:
+    for value in values:
+        between(field, value, 1, max(TaskPhase.values()))
 
 
 def timestamp(field: str, value: Timestamp) -> None:

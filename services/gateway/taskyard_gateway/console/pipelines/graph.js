@@ -3,7 +3,7 @@ import { dollars, words } from "../lib/format.js";
 import { route, taskHref } from "../lib/router.js";
 import { html, useLayoutEffect, useMemo, useRef } from "../lib/ui.js";
 import { Badge } from "../parts/bits.js";
-import { stateOf, statusOf } from "../tasks/facts.js";
+import { phaseOf, PHASES, stateOf } from "../tasks/facts.js";
 import { BOX, layOut, subtaskId } from "./layout.js";
 
 const MOST_LINKS = 4;
@@ -19,17 +19,16 @@ function boxOf({ stage, subtask }) {
 }
 
 function boxState(box, steps, status, pipeline) {
-  if (box.stage === "STAGE_PLAN" && pipeline.plan_awaits_approval)
-    return { tone: "warn", icon: "approval", label: "Approval" };
+  if (box.stage === "STAGE_PLAN" && pipeline.plan_awaits_approval) return PHASES.AWAITING_APPROVAL;
   if (status?.state === "SUBTASK_STATE_APPROVED")
     return { tone: "good", icon: "completed", label: "Approved" };
-  if (status?.failure) return stateOf({ status: "TASK_STATUS_FAILED" });
+  if (status?.failure) return PHASES.FAILED;
   if (!steps.length)
-    return statusOf(pipeline.task) === "COMPLETED"
+    return phaseOf(pipeline.task) === "COMPLETED"
       ? { tone: "good", icon: "completed", label: "Not needed" }
       : NOT_BEGUN;
   const latest = steps.at(-1);
-  if (status && statusOf(latest) === "PROCESSING") return { ...stateOf(latest), label: words(status.state) };
+  if (status && phaseOf(latest) === "RUNNING") return { ...stateOf(latest), label: words(status.state) };
   return stateOf(latest);
 }
 

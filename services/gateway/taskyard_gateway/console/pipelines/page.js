@@ -39,7 +39,7 @@ const STEP_COLUMNS = [
           >${each.blocker?.message ?? each.failure?.message ?? summaryOf(each.summary, each.step)}</small
         >`,
   ],
-  ["State", (each) => html`<${Badge} ...${stateOf(each)} />`],
+  ["Phase", (each) => html`<${Badge} ...${stateOf(each)} />`],
   ["Executor", (each) => html`<span class="tag">${executorOf(each)}</span>`],
   [
     "Time",
@@ -72,6 +72,7 @@ function Exchanges({ pipeline, query }) {
   const url = inProject(`pipeline/${pipeline.id}/exchanges`, { page_token: query.page });
   const { data, error } = useLive(url, { gap: 2000 });
   if (!data) return html`<div class="scroll"><${Pending} error=${error} /></div>`;
+  const steps = new Map(pipeline.steps.map((step) => [step.task_id, step]));
   return html`<div class="scroll sections" tabindex="0">
     ${!data.exchanges.length && html`<${Empty} title="Nothing has been asked yet">Each step's prompt and answer appear here.<//>`}
     ${data.exchanges.map(
@@ -79,7 +80,7 @@ function Exchanges({ pipeline, query }) {
         html`<section key=${each.task_id}>
           <h2>
             <a href=${taskHref(each.task_id)}>${stepName(each.step)}</a
-            ><span class="tag">${executorOf(each)}</span><${Badge} ...${stateOf(each)} />
+            ><span class="tag">${executorOf(each)}</span><${Badge} ...${stateOf(steps.get(each.task_id) ?? each)} />
           </h2>
           <details>
             <summary>Prompt</summary>
@@ -133,7 +134,7 @@ function Pipeline({ here: { item, query } }) {
       <h2>${firstLine(spec.goal)}</h2>
       <${Facts}
         of=${[
-          ["Status", html`<${Badge} ...${stateOf(task)} />`],
+          ["Phase", html`<${Badge} ...${stateOf(task)} />`],
           ["Verdict", verdictOf(task) && html`<${Badge} ...${verdictOf(task)} />`],
           ["Stage", pipeline.stage !== "STAGE_UNSPECIFIED" && words(pipeline.stage, 1)],
           ["Plan", manifest?.version && `Version ${manifest.version}`],

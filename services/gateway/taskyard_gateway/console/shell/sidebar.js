@@ -10,7 +10,7 @@ import { html, useEffect } from "../lib/ui.js";
 import { Meter } from "../parts/bits.js";
 import { Icon, IconButton, LOGO } from "../parts/icon.js";
 import { attempt } from "../parts/toasts.js";
-import { PIPELINES } from "../tasks/facts.js";
+import { phaseOf, PIPELINES } from "../tasks/facts.js";
 import { VIEWS } from "./views.js";
 
 const MOST_NODES = 12;
@@ -30,11 +30,14 @@ function useCounts(status) {
   const pipelines = useLive(status && unfinished, { gap: 2000 }).data;
   const schedules = useLive(status && inProject("schedules"), { on: never, poll: 30_000 }).data;
   const shown = (number, more) => (number ? `${count(number)}${more ? "+" : ""}` : "");
+  // These counts are by status, and a pipeline's is pending while it runs.
+  const { pending = 0, processing = 0 } = status?.tasks ?? {};
+  const runningPipelines = pipelines?.tasks.filter((task) => phaseOf(task) === "RUNNING").length ?? 0;
   return {
     tasks: shown(Object.values(status?.tasks ?? {}).reduce((sum, each) => sum + each, 0)),
     approval: shown(status?.awaiting_approval),
-    running: shown(status?.tasks.processing),
-    waiting: shown(status?.tasks.pending),
+    running: shown(processing + runningPipelines, pipelines?.next_page_token),
+    waiting: shown(Math.max(pending - runningPipelines, 0)),
     deadletter: shown(status?.dead_letter),
     pipelines: shown(pipelines?.tasks.length, pipelines?.next_page_token),
     schedules: shown(schedules?.schedules.length, schedules?.next_page_token),

@@ -1,5 +1,6 @@
 // Every view: its address, its place in the menu, its keys and the permission that it needs.
 import { lazy } from "../lib/ui.js";
+import { WAITING } from "../tasks/facts.js";
 import { TaskList } from "../tasks/list.js";
 
 const page = (path, name) => lazy(() => import(path), name);
@@ -31,7 +32,7 @@ export const VIEWS = [
     group: "work",
     keys: "g a",
     Page: TaskList,
-    filter: { awaiting_approval: true },
+    filter: { phase: "awaiting_approval" },
     empty: [
       "Nothing needs approval",
       "A task stops here if it asks for approval or the prompt guard holds it.",
@@ -43,7 +44,7 @@ export const VIEWS = [
     group: "work",
     keys: "g r",
     Page: TaskList,
-    filter: { status: "processing" },
+    filter: { phase: "running" },
     empty: ["Nothing is running", "If you expected work here, Waiting says what each task waits for."],
   },
   {
@@ -52,7 +53,7 @@ export const VIEWS = [
     group: "work",
     keys: "g w",
     Page: TaskList,
-    filter: { status: "pending" },
+    filter: { phase: WAITING },
     empty: ["Nothing is waiting", "A task that cannot start yet is listed here with the reason."],
   },
   {

@@ -2,10 +2,15 @@
 import { firstLine, words } from "../lib/format.js";
 
 export const PIPELINES = "taskyard/kind=pipeline";
+export const WAITING = "awaiting_approval,blocked,scheduled,retrying,queued";
 
-const STATES = {
-  PENDING: { tone: "idle", icon: "waiting", label: "Waiting" },
-  PROCESSING: { tone: "busy", icon: "running", label: "Running" },
+export const PHASES = {
+  AWAITING_APPROVAL: { tone: "warn", icon: "approval", label: "Approval" },
+  BLOCKED: { tone: "idle", icon: "waiting", label: "Blocked" },
+  SCHEDULED: { tone: "idle", icon: "waiting", label: "Scheduled" },
+  RETRYING: { tone: "idle", icon: "waiting", label: "Retrying" },
+  QUEUED: { tone: "idle", icon: "waiting", label: "Queued" },
+  RUNNING: { tone: "busy", icon: "running", label: "Running" },
   COMPLETED: { tone: "good", icon: "completed", label: "Completed" },
   FAILED: { tone: "bad", icon: "failed", label: "Failed" },
   CANCELLED: { tone: "idle", icon: "cancelled", label: "Cancelled" },
@@ -31,18 +36,18 @@ const NO_VERDICT = {
 };
 
 export const statusOf = (task) => task.status.replace("TASK_STATUS_", "");
+export const phaseOf = (task) => task.phase?.replace("TASK_PHASE_", "");
 export const isFinished = (task) => !["PENDING", "PROCESSING"].includes(statusOf(task));
-export const isHeld = (task) => task.blocker?.kind === "BLOCKER_KIND_APPROVAL";
+export const isHeld = (task) => phaseOf(task) === "AWAITING_APPROVAL";
 export const isPipeline = (task) => task.spec.labels["taskyard/kind"] === "pipeline";
+export const isPreview = (task) => task.spec.labels["taskyard/kind"] === "preview";
 export const isDelivery = (task) => task.spec.step?.stage === "STAGE_DELIVER";
 export const pipelineOf = (task) => (isPipeline(task) ? task.id : task.spec.labels["taskyard/pipeline"]);
 export const executorOf = (task) => (task.executor || task.spec.executor).replace("taskyard/", "");
 
-/** The properties of its Badge. A pipeline's own task is pending for as long as its steps run. */
-export function stateOf(task) {
-  if (isHeld(task)) return { tone: "warn", icon: "approval", label: "Approval" };
-  return STATES[task.blocker?.kind === "BLOCKER_KIND_PIPELINE" ? "PROCESSING" : statusOf(task)];
-}
+/** The properties of its Badge. The status stands in for a phase that is missing, as during an upgrade. */
+export const stateOf = (task) =>
+  PHASES[phaseOf(task)] ?? PHASES[statusOf(task)] ?? { tone: "idle", icon: "waiting", label: words(task.status) };
 
 /** What the checks prove of a completed task, or of the work that a held delivery would land. */
 export function verdictOf(task) {

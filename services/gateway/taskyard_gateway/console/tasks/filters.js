@@ -4,17 +4,17 @@ import { useKeys } from "../lib/keys.js";
 import { go, hrefWith } from "../lib/router.js";
 import { html, useLayoutEffect, useRef } from "../lib/ui.js";
 import { Icon } from "../parts/icon.js";
+import { PHASES, WAITING } from "./facts.js";
 
-export const FILTERS = ["search", "status", "executor", "node", "label"];
+export const FILTERS = ["search", "phase", "status", "executor", "node", "label"];
 
 const TYPING_PAUSE_MS = 200;
-const STATUSES = [
-  ["pending", "Waiting"],
-  ["processing", "Running"],
-  ["completed", "Completed"],
-  ["failed", "Failed"],
-  ["cancelled", "Cancelled"],
+const PHASE_OPTIONS = [
+  [WAITING, "Waiting"],
+  ...Object.entries(PHASES).map(([phase, { label }]) => [phase.toLowerCase(), label]),
 ];
+// Filters that only an address can set.
+const LINKED = ["label", "status"];
 
 const setFilter = (name, value, options) => go(hrefWith({ [name]: value, pages: "" }), options);
 
@@ -59,11 +59,11 @@ function Choice({ name, label, options, value = "" }) {
   </select>`;
 }
 
-export function Filters({ query, withStatus }) {
+export function Filters({ query, withPhase }) {
   const { nodes = [] } = fleet.use();
   return html`<div class="filters" role="search">
     <${Search} text=${query.search} />
-    ${withStatus && html`<${Choice} name="status" label="Status" options=${STATUSES} value=${query.status} />`}
+    ${withPhase && html`<${Choice} name="phase" label="Phase" options=${PHASE_OPTIONS} value=${query.phase} />`}
     <${Choice}
       name="executor"
       label="Executor"
@@ -76,15 +76,15 @@ export function Filters({ query, withStatus }) {
       value=${query.node}
       options=${nodes.map((node) => [node.id, node.offer.name || node.id])}
     />
-    ${
-      query.label &&
-      html`<button
-        class="set"
-        aria-label="Remove the filter ${query.label}"
-        onClick=${() => setFilter("label", "")}
-      >
-        <span>${query.label}</span><${Icon} name="close" />
-      </button>`
-    }
+    ${LINKED.filter((name) => query[name]).map(
+      (name) =>
+        html`<button
+          class="set"
+          aria-label="Remove the filter ${query[name]}"
+          onClick=${() => setFilter(name, "")}
+        >
+          <span>${query[name]}</span><${Icon} name="close" />
+        </button>`,
+    )}
   </div>`;
 }

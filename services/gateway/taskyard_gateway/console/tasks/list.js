@@ -8,7 +8,7 @@ import { may } from "../lib/session.js";
 import { html, useEffect, useMemo, useState } from "../lib/ui.js";
 import { Badge, Empty, Header, Pending, When } from "../parts/bits.js";
 import { actionsOn } from "./actions.js";
-import { executorOf, isPipeline, noteOf, stateOf, titleOf, verdictOf } from "./facts.js";
+import { executorOf, isPipeline, isPreview, noteOf, stateOf, titleOf, verdictOf } from "./facts.js";
 import { FILTERS, Filters } from "./filters.js";
 
 const hrefOf = (task) => (isPipeline(task) ? hrefTo(`pipelines/${task.id}`) : hrefWith({ task: task.id }));
@@ -40,7 +40,9 @@ export function TaskList({ view, here: { project, query } }) {
   const { data, error } = useLive(
     inProject("tasks", { ...filters, ...view.filter, label, page_token: pages.at(-1) }),
   );
-  const tasks = data?.tasks ?? [];
+  // A delivery shows its own preview, so the task that made it is listed only when a filter asks.
+  const unfiltered = view.id === "tasks" && !Object.keys(filters).length;
+  const tasks = (data?.tasks ?? []).filter((task) => !(unfiltered && isPreview(task)));
   const [chosen, choose] = useSelection(tasks);
   const selectable = may("write") || may("approve");
   const current = query.task ? tasks.findIndex((task) => task.id.startsWith(query.task)) : -1;
@@ -67,7 +69,7 @@ export function TaskList({ view, here: { project, query } }) {
           />`,
       )}
     </ul>`;
-  } else if (data && (pages.length || Object.keys(filters).length)) {
+  } else if (data && (pages.length || data.tasks.length || Object.keys(filters).length)) {
     body = html`<${Empty} icon="search" title="No task matches"
       ><a href=${hrefTo(view.id)}>Clear the filters</a><//
     >`;
@@ -81,7 +83,7 @@ export function TaskList({ view, here: { project, query } }) {
       ${view.id === "tasks" && may("write") && html`<a class="button primary phone-only" href=${hrefTo("new")}>New task</a>`}
       ${view.id === "pipelines" && may("write") && html`<a class="button primary" href=${hrefTo("new", { kind: "pipeline" })}>New pipeline</a>`}
     <//>
-    <${Filters} query=${query} withStatus=${["tasks", "pipelines"].includes(view.id)} />
+    <${Filters} query=${query} withPhase=${["tasks", "pipelines"].includes(view.id)} />
     <div class="scroll" key=${query.pages}>${body}</div>
     <footer class="list-foot">
       ${

@@ -11,7 +11,7 @@ from taskyard.errors import invalid, quoted
 
 Parameters = Mapping[str, tuple[Any, ...]]  # By name, the fields that lead to each.
 
-_SINGULARS = {"statuses": "status", "labels": "label"}
+_SINGULARS = {"statuses": "status", "phases": "phase", "labels": "label"}
 _AS_TEXT = ("google.protobuf.Timestamp", "google.protobuf.Duration")
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
 _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
