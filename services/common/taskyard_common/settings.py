@@ -304,8 +304,3 @@ class ServiceHome(Home):
     ) -> None:
         super().__init__(path)
         self.settings = load_settings(self, process, flags)
-
-    def load(self, model: type[BaseModel], **flags: Any) -> Any:
-        """For the scheduler, until it reads `settings`."""
-        given = load_settings(self, "scheduler", flags).model_dump(exclude_unset=True)
-        return model.model_validate(given)
