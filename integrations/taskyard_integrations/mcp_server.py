@@ -22,7 +22,7 @@ from taskyard.errors import Code, TaskyardError, invalid, not_now
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard.v1.log_pb2 import LOG_KIND_USAGE, LogPosition
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
-from taskyard.v1.task_pb2 import Budget, Task, TaskSpec, TaskStatus
+from taskyard.v1.task_pb2 import Budget, Task, TaskPhase, TaskSpec, TaskStatus
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_common.offers import online_executors
 from taskyard_common.verdicts import verdict_of
@@ -52,6 +52,17 @@ Key = Annotated[str, Field(description="An idempotency key: calling again with i
 Dollars = Annotated[float, Field(ge=0, description="The most to spend, in US dollars. 0 is no limit.")]
 Offset = Annotated[int, Field(ge=0, le=2**40, description="The next_offset of the call before.")]
 Status = Literal["pending", "processing", "completed", "failed", "cancelled"]
+Phase = Literal[
+    "awaiting_approval",
+    "blocked",
+    "scheduled",
+    "retrying",
+    "queued",
+    "running",
+    "completed",
+    "failed",
+    "cancelled",
+]
 
 
 def server(client: AsyncClient) -> MCPServer[Any]:
@@ -178,7 +189,7 @@ class Tools:
         return await self.get(task_id) | ({"warnings": warnings} if warnings else {})
 
     async def get(self, task_id: TaskId, offset: Offset = 0) -> Answer:
-        """Read a task's status and result. A long output comes in pages."""
+        """Read a task's phase and result. A long output comes in pages."""
         task = await self._client.get(task_id)
         result = task.result
         if result.output_artifact_id and offset + PAGE_CHARACTERS >= len(result.output):
@@ -202,7 +213,7 @@ class Tools:
         task_id: TaskId,
         timeout_seconds: Annotated[float, Field(gt=0, le=3600, description="Keep it under yours.")] = 45,
     ) -> Answer:
-        """Wait for a task to finish. If it is still pending or processing after the timeout, call again."""
+        """Wait for a task to finish. If it has not after the timeout, its `phase` says why: call again."""
         try:
             return _shown(await self._client.wait(task_id, timeout_seconds))
         except TaskyardError as error:
@@ -212,22 +223,21 @@ class Tools:
 
     async def list_(
         self,
+        phase: Annotated[Phase | None, Field(description="What the tasks are doing now.")] = None,
         status: Status | None = None,
         search: Annotated[str, Field(description="Text near the start of the prompt.")] = "",
         limit: Annotated[int, Field(ge=1, le=_MOST_LISTED)] = 20,
     ) -> Answer:
         """List tasks, newest first."""
         statuses = [TaskStatus.Value(f"TASK_STATUS_{status.upper()}")] if status else []
+        phases = [TaskPhase.Value(f"TASK_PHASE_{phase.upper()}")] if phase else []
         rows: list[Answer] = []
-        where = TaskFilter(statuses=statuses, search=search)
+        where = TaskFilter(phases=phases, statuses=statuses, search=search)
         async with aclosing(self._client.list_tasks(where, limit + 1)) as tasks:
             async for task in tasks:
                 if len(rows) == limit:
                     return {"tasks": rows, "more": True}
-                state = TaskStatus.Name(task.status)
-                spec = task.spec
-                row = {"id": task.id, "status": state, "executor": spec.executor, "prompt": spec.prompt}
-                rows.append(row | _verdict(task))
+                rows.append(_row(task))
         return {"tasks": rows, "more": False}
 
     async def explain(self, task_id: TaskId) -> Answer:
@@ -294,6 +304,11 @@ def _plain(message: Message) -> Answer:
 
 def _verdict(task: Task) -> Answer:
     return {"verdict": verdict} if (verdict := verdict_of(task)) else {}
+
+
+def _row(task: Task) -> Answer:
+    state = _plain(Task(id=task.id, status=task.status, phase=task.phase))
+    return state | {"executor": task.spec.executor, "prompt": task.spec.prompt} | _verdict(task)
 
 
 def _shown(task: Task, offset: int = 0, skipped: int = 0) -> Answer:

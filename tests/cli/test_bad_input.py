@@ -29,6 +29,7 @@ MISTAKES = [
     (["submit", "-f", "absent.yaml"], 1, "absent.yaml: No such file"),
     (["get", "ffffffff"], 1, "taskyard list"),
     (["list", "--status", "complete"], 2, "did you mean 'completed'?"),
+    (["list", "--phase", "runing"], 2, "did you mean 'running'?"),
     (["lst"], 2, "Did you mean 'list'"),
     (["deadletter", "--executor", "sh", "requeue", "--all"], 2, "Put the flags after `requeue`"),
     (["schedule", "create", "bad", "--cron", "61 * * * *", "-e", "echo", "Hello"], 1, "61 * * * *"),

@@ -101,8 +101,7 @@ def test_a_batch_runs_in_order_through_approval_failure_and_requeue(member):
     second, first, third = member.run("submit", "-f", "plan.csv", *flags).stdout.split()
     listed = member.run("list", "--label", "plan=a", "--awaiting-approval").stdout
     assert (
-        re.search(rf"{first[:8]} +pending \(approval\) +sh .* first: cat", listed)
-        and second[:8] not in listed
+        re.search(rf"{first[:8]} +awaiting_approval +sh .* first: cat", listed) and second[:8] not in listed
     )
 
     member.run("assign", first, "worker")

@@ -71,7 +71,9 @@ def test_the_tools_run_through_the_registry(dsh):
     assert dsh.use("get_task", id=pipeline)["result"]["output"] == "Merged\n"
 
     held = dsh.use("submit_task", executor="echo", prompt=INJECTION, automatic=False)["id"]
-    assert dsh.use("get_task", id=held)["blocker"]["kind"] == "BLOCKER_KIND_APPROVAL"
+    waiting = dsh.use("get_task", id=held)
+    assert waiting["phase"] == "TASK_PHASE_AWAITING_APPROVAL"
+    assert waiting["blocker"]["kind"] == "BLOCKER_KIND_APPROVAL"
 
     assert "executor" in dsh.refusal("submit_task", prompt="Hello")
     assert "The goal is empty" in dsh.refusal("run_pipeline", executor="echo", goal=" ")

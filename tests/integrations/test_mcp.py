@@ -84,6 +84,10 @@ async def test_the_official_client_uses_the_tools(fleet, client, tmp_path):
         assert "approve" in (await use("explain", task_id=held))["blockers"][0]["remedy"]
         listed = await use("list", limit=1)
         assert ([row["id"] for row in listed["tasks"]], listed["more"]) == ([held], True)
+        listed = (await use("list", phase="awaiting_approval"))["tasks"]
+        assert listed[0]["id"] == held and {row["phase"] for row in listed} == {
+            "TASK_PHASE_AWAITING_APPROVAL"
+        }
         assert (await use("amend", task_id=held, text="Be brief"))["delivery"] == "AMEND_DELIVERY_AT_START"
         assert "A person must" in await refusal("amend", task_id=held, text=INJECTION)
         assert "no commit" in await refusal("diff", task_id=held)

@@ -1,6 +1,7 @@
 """What the bridges publish of a result."""
 
 from taskyard.v1 import task_pb2 as tasks
+from taskyard_integrations.bridge.reports import status_line
 from taskyard_integrations.github import texts
 from tests.support.results import checked
 
@@ -24,3 +25,10 @@ def test_work_with_no_verdict_does_not_read_as_verified():
     task = completed(tasks.CHECK_VERDICT_UNSPECIFIED)
     body = texts.pull_request(task, 7, task.result.commit_sha)
     assert "`no_verdict`" in body and "verified" not in body
+
+
+def test_a_pipeline_is_running_although_it_is_pending():
+    pipeline = tasks.Task(status=tasks.TASK_STATUS_PENDING, phase=tasks.TASK_PHASE_RUNNING)
+    assert status_line(pipeline) == "Running."
+    pipeline.blocker.kind = tasks.BLOCKER_KIND_APPROVAL
+    assert status_line(pipeline).startswith("Held for approval")

@@ -3,9 +3,9 @@
 import click
 
 from taskyard import AsyncClient
-from taskyard._support.enums import word
 from taskyard.v1.task_service_pb2 import ExplainTaskResponse
 from taskyard_cli.client.connection import with_client
+from taskyard_cli.output import views
 from taskyard_cli.output.formatting import when
 from taskyard_cli.output.printing import fields, in_project, show
 from taskyard_cli.parsing.flags import task_id_argument
@@ -20,7 +20,7 @@ async def explain(client: AsyncClient, task_id: str) -> None:
 
 
 def _describe(answer: ExplainTaskResponse) -> None:
-    rows = [("Task", answer.task_id), ("Status", word(answer, "status"))]
+    rows = [("Task", answer.task_id), *views.state_rows(answer)]
     for blocker in answer.blockers:
         rows += [("Waiting", blocker.message), ("Until", when(blocker.until)), ("Remedy", blocker.remedy)]
     if not answer.blockers:

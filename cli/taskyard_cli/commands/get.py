@@ -13,7 +13,13 @@ from taskyard._support.enums import word
 from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard._support.protojson import to_json
 from taskyard.redaction import guesser
-from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, STAGE_DELIVER, CheckRun, Task
+from taskyard.v1.task_pb2 import (
+    BLOCKER_KIND_APPROVAL,
+    STAGE_DELIVER,
+    TASK_PHASE_AWAITING_APPROVAL,
+    CheckRun,
+    Task,
+)
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.output import views
 from taskyard_cli.output.formatting import amount, short, when
@@ -35,16 +41,14 @@ async def get(client: AsyncClient, task_id: str) -> None:
 
 
 def _is_held(task: Task) -> bool:
-    """A node's guard holds it without spec.approval, and a standby knows no blockers."""
-    return task.blocker.kind == BLOCKER_KIND_APPROVAL or (
-        task.spec.approval and not task.HasField("decision")
-    )
+    """A pipeline whose step is held is still running, and only its blocker tells."""
+    return task.phase == TASK_PHASE_AWAITING_APPROVAL or task.blocker.kind == BLOCKER_KIND_APPROVAL
 
 
 def _state(task: Task) -> Rows:
     yield "Task", task.id
     yield "Name", task.spec.name
-    yield "Status", word(task, "status")
+    yield from views.state_rows(task)
     yield "Version", task.version if _is_held(task) else ""
     yield "Waiting", in_project("\n".join(filter(None, [task.blocker.message, task.blocker.remedy])))
     yield "Progress", views.progress(task.progress)

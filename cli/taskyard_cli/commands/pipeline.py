@@ -1,6 +1,7 @@
 """Plan, work, review and merge one goal across the fleet."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from taskyard import AsyncClient
@@ -26,6 +27,7 @@ from taskyard_cli.output.printing import (
     table,
 )
 from taskyard_cli.output.transcript import Transcript
+from taskyard_cli.parsing.filter_flags import parse_phases, phase_option
 from taskyard_cli.parsing.flags import (
     PATH,
     Bounded,
@@ -33,6 +35,7 @@ from taskyard_cli.parsing.flags import (
     argument,
     list_by_default,
     option,
+    parsed,
     reason_option,
     switch,
 )
@@ -43,7 +46,6 @@ from taskyard_cli.shared_flags import shared
 from taskyard_cli.tasks.downloads import download_all, safe_path
 from taskyard_cli.tasks.submission import require_executor, resolve_local_references
 from taskyard_common.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
-from taskyard_common.verdicts import verdict_of
 
 group = Group(
     "pipeline",
@@ -110,15 +112,17 @@ async def _check_branch(repo: Path, branch: str) -> None:
 
 
 @list_by_default(group)
+@phase_option
 @option("--limit", "N", "The most to list; 50 if absent.", type=Bounded(1, 1000), default=50)
 @with_client
-async def list_pipelines(client: AsyncClient, limit: int) -> None:
+async def list_pipelines(client: AsyncClient, phase: Sequence[str], limit: int) -> None:
     """List the project's pipelines, newest first."""
-    found = await client.call(api.ListPipelinesRequest(page_size=limit))
+    phases = parsed("--phase", parse_phases, phase)
+    found = await client.call(api.ListPipelinesRequest(page_size=limit, phases=phases))
     rows = [
         [
             short(each.id),
-            tree.state(each) + ((verdict := verdict_of(each.task)) and f" ({verdict})"),
+            views.phase(each.task),
             stage_name(each.stage),
             age(each.task.created_at),
             amount(each.task.usage),
@@ -126,8 +130,8 @@ async def list_pipelines(client: AsyncClient, limit: int) -> None:
         ]
         for each in found.pipelines
     ]
-    empty = "No pipelines. Start one with `taskyard pipeline run`."
-    show(found, lambda: table(["id", "status", "stage", "age", "used", "goal"], rows, empty))
+    empty = "No pipeline matches." if phases else "No pipelines. Start one with `taskyard pipeline run`."
+    show(found, lambda: table(["id", "phase", "stage", "age", "used", "goal"], rows, empty))
 
 
 @group.command()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from taskyard import AsyncClient
 from taskyard._support.enums import enum_word
@@ -54,7 +55,9 @@ async def create(
     wide = bool(workspace or all_workspaces) and not shared.project
     request = api.CreateTokenRequest(
         name=name or principal or "-".join(values.split_commas(permission)).lower(),
-        permissions=parsed("--permission", _parse_permissions, permission),
+        permissions=parsed(
+            "--permission", partial(values.parse_enums, api.Permission.DESCRIPTOR), permission
+        ),
         projects=values.split_commas(project or ([client.project] if client.project and not wide else [])),
         expires_at=parsed("--expires", values.parse_future, expires),
         principal=principal,
@@ -74,10 +77,6 @@ async def revoke(client: AsyncClient, token_id: str) -> None:
     """End a token."""
     token = (await client.call(api.RevokeTokenRequest(id=token_id))).token
     show(token, f"Revoked {token.id} ({token.name}).")
-
-
-def _parse_permissions(words: list[str]) -> list[int]:
-    return [values.parse_enum(api.Permission.DESCRIPTOR, word) for word in values.split_commas(words)]
 
 
 def _permissions(token: api.Token) -> str:

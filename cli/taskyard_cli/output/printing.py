@@ -21,9 +21,10 @@ _STATE_STYLES = {
     "completed (checks_changed)": "yellow",
     **dict.fromkeys(["completed", "online", "active"], "green"),
     **dict.fromkeys(["failed", "offline"], "red"),
-    **dict.fromkeys(["pending", "cordoned", "drained", "paused"], "yellow"),
+    **dict.fromkeys(["pending", "awaiting_approval", "blocked", "scheduled", "retrying", "queued"], "yellow"),
+    **dict.fromkeys(["cordoned", "drained", "paused"], "yellow"),
     **dict.fromkeys(["cancelled", "revoked", "expired"], "dim"),
-    "processing": "cyan",
+    **dict.fromkeys(["processing", "running"], "cyan"),
 }
 _TASK_COMMAND = re.compile(r"taskyard (?=(?:[a-z]+ ){1,2}(?:-f )?[0-9a-f]{8}\b)")
 _GAP = "  "

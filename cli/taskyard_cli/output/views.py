@@ -1,22 +1,44 @@
 """Tasks and accounts in words."""
 
-from taskyard._support.enums import word
+from taskyard._support.enums import UNFINISHED, word
 from taskyard._support.times import seconds
 from taskyard.v1.fleet_service_pb2 import Account
 from taskyard.v1.git_pb2 import LineOfWork
 from taskyard.v1.task_pb2 import (
+    BLOCKER_KIND_PIPELINE,
+    BLOCKER_KIND_UNSPECIFIED,
     CHECK_VERDICT_CHECKS_CHANGED,
     STAGE_DELIVER,
+    TASK_PHASE_QUEUED,
+    TASK_PHASE_RUNNING,
     TASK_STATUS_COMPLETED,
     Failure,
     Progress,
     Result,
     Task,
 )
+from taskyard.v1.task_service_pb2 import ExplainTaskResponse
 from taskyard_cli.output.formatting import amount, count, short, span, when
 from taskyard_cli.output.printing import one_line
 from taskyard_common.landing import gains
 from taskyard_common.verdicts import meaning, verdict_of
+
+
+def phase(task: Task) -> str:
+    """With the verdict of finished work, or the kind of blocker where the phase does not imply it."""
+    is_waiting = task.phase in (TASK_PHASE_QUEUED, TASK_PHASE_RUNNING) and is_blocked(task)
+    detail = word(task.blocker, "kind") if is_waiting else verdict_of(task)
+    return word(task, "phase") + (detail and f" ({detail})")
+
+
+def is_blocked(task: Task) -> bool:
+    """A pipeline that only waits for its own steps is not."""
+    return task.blocker.kind not in (BLOCKER_KIND_UNSPECIFIED, BLOCKER_KIND_PIPELINE)
+
+
+def state_rows(task: Task | ExplainTaskResponse) -> list[tuple[str, str]]:
+    """A finished task's phase is its status, and is not repeated."""
+    return [("Status", word(task, "status")), ("Phase", word(task, "phase") * (task.status in UNFINISHED))]
 
 
 def failure(cause: Failure) -> str:

@@ -1,14 +1,25 @@
 """The flags that choose tasks."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from taskyard.v1.task_pb2 import TaskStatus
+from taskyard.v1.task_pb2 import TaskPhase, TaskStatus
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.parsing import values
 from taskyard_cli.parsing.flags import NON_EMPTY, flag_group, option, parsed, switch
 
+parse_phases = partial(values.parse_enums, TaskPhase.DESCRIPTOR)
+phase_option = option(
+    "--phase",
+    "PHASE",
+    "awaiting_approval, blocked, scheduled, retrying, queued, running, completed, failed or cancelled. "
+    "Repeatable.",
+    multiple=True,
+)
+
 
 def _filter(
+    phase: Sequence[str],
     status: Sequence[str],
     label: Sequence[str],
     executor: str | None,
@@ -20,7 +31,8 @@ def _filter(
     dead_letter: bool,
 ) -> TaskFilter:
     return TaskFilter(
-        statuses=parsed("--status", _statuses, status),
+        phases=parsed("--phase", parse_phases, phase),
+        statuses=parsed("--status", partial(values.parse_enums, TaskStatus.DESCRIPTOR), status),
         labels=parsed("--label", values.parse_labels, label),
         executor=executor or "",
         node=node or "",
@@ -32,13 +44,10 @@ def _filter(
     )
 
 
-def _statuses(words: list[str]) -> list[int]:
-    return [values.parse_enum(TaskStatus.DESCRIPTOR, word) for word in values.split_commas(words)]
-
-
 with_filter_flags = flag_group(
     "where",
     _filter,
+    phase_option,
     option(
         "--status",
         "STATUS",

@@ -109,9 +109,13 @@ def split_commas(texts: Iterable[str] | None) -> list[str]:
 def parse_enum(enum: Any, text: str) -> Any:
     """A value of a protobuf enum's descriptor, by its short name or its full one, in any case."""
     for value in enum.values[1:]:
-        if text.strip().lower() in (value.name.lower(), enum_word(enum, value.number)):
+        if text.strip().lower().replace("-", "_") in (value.name.lower(), enum_word(enum, value.number)):
             return value.number
     from taskyard._support.protojson import suggestion
 
     words = [enum_word(enum, value.number) for value in enum.values[1:]]
     raise ValueError(f"{quoted(text)} is not known: {suggestion(text, words)}")
+
+
+def parse_enums(enum: Any, texts: Iterable[str]) -> list[int]:
+    return [parse_enum(enum, text) for text in split_commas(texts)]

@@ -31,15 +31,6 @@ class Line(NamedTuple):
     active: bool = False
 
 
-def state(pipeline: Pipeline) -> str:
-    if pipeline.task.status not in UNFINISHED:
-        return word(pipeline.task, "status")
-    kind = pipeline.task.blocker.kind
-    if kind == tasks.BLOCKER_KIND_APPROVAL:
-        return "awaiting approval"
-    return "running" if kind in (tasks.BLOCKER_KIND_PIPELINE, tasks.BLOCKER_KIND_UNSPECIFIED) else "blocked"
-
-
 def title(step: tasks.Step) -> str:
     return stage_name(step.stage) + (f" {step.round}" if step.round > 1 else "")
 
@@ -48,7 +39,11 @@ def outcome(pipeline: Pipeline, step: PipelineStep) -> tuple[str, str, str]:
     """A step's mark, its style, and what it has to say."""
     mark, style = _LOOKS.get(step.status, ("?", ""))
     if step.status == tasks.TASK_STATUS_PENDING:
-        return mark, style, ". ".join(filter(None, (step.blocker.message, step.failure.message))) or "waiting"
+        return (
+            mark,
+            style,
+            ". ".join(filter(None, (step.blocker.message, step.failure.message))) or word(step, "phase"),
+        )
     if step.status == tasks.TASK_STATUS_PROCESSING:
         return (
             mark,
@@ -95,7 +90,11 @@ def _sent_back(pipeline: Pipeline, review: PipelineStep) -> bool:
 
 def lines(pipeline: Pipeline) -> Iterator[Line]:
     task = pipeline.task
-    facts = [state(pipeline), _took(task.created_at, task.finished_at), amount(task.usage)]
+    facts = [
+        views.phase(task) if task.status in UNFINISHED else word(task, "status"),
+        _took(task.created_at, task.finished_at),
+        amount(task.usage),
+    ]
     yield Line(f"Pipeline {short(pipeline.id)}  {', '.join(filter(None, facts))}", "bold", True)
     yield Line(one_line(pipeline.spec.goal[:300]), "dim", True)
 

@@ -58,7 +58,7 @@ async def follow(client: AsyncClient, pipeline_id: str) -> int:
 def blocker_lines(pipeline: Pipeline) -> list[str]:
     """What only a person can clear, and how."""
     blocker = pipeline.task.blocker
-    if tree.state(pipeline) not in ("blocked", "awaiting approval"):
+    if not views.is_blocked(pipeline.task):
         return []
     return [in_project(f"Waiting: {one_line(blocker.message)}"), in_project(f"  {one_line(blocker.remedy)}")]
 

@@ -4,13 +4,15 @@ import asyncio
 import re
 import sys
 import time
+from collections.abc import Sequence
 
 from taskyard import AsyncClient
 from taskyard._support.concurrency import until_first_ends
+from taskyard._support.enums import word
 from taskyard.redaction import guesser
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
-from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PENDING, Result, Task
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PENDING, Blocker, Result, Task
 from taskyard.v1.task_service_pb2 import WatchTaskRequest
 from taskyard_cli.output import views
 from taskyard_cli.output.formatting import short, span
@@ -76,19 +78,25 @@ class Follower:
                 self._view.add(entry)
 
     async def _report_blockers(self) -> None:
-        told: set[str] = set()
+        printed: set[str] = set()
         await asyncio.sleep(_QUIET_SECONDS)
         while True:
-            blockers = (await self._client.explain(self._id)).blockers if self._pending else []
-            # A countdown or a place in the queue is no news.
+            blockers = await self._blockers() if self._pending else []
+            # Digits are ignored, so that a countdown or a place in the queue is not printed at each change.
             current = {re.sub(r"\d+", "", blocker.message): blocker for blocker in blockers}
-            for gist, blocker in current.items():
-                if gist not in told:
+            for text, blocker in current.items():
+                if text not in printed:
                     self._view.line(f"Waiting: {one_line(blocker.message)}", "yellow")
                     if blocker.remedy:
                         self._view.line(f"  {one_line(in_project(blocker.remedy))}")
-            told = set(current)
+            printed = set(current)
             await asyncio.sleep(_EXPLAIN_EVERY_SECONDS)
+
+    async def _blockers(self) -> Sequence[Blocker]:
+        answer = await self._client.explain(self._id)
+        if self._pending:  # An event may have come meanwhile, and is newer.
+            self._doing = word(answer, "phase")
+        return answer.blockers
 
     async def _tick(self) -> None:
         started = time.monotonic()

@@ -16,14 +16,17 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def is_held(task: Task) -> bool:
-    return task.blocker.kind == tasks.BLOCKER_KIND_APPROVAL
+    """A pipeline whose step is held is still running, and only its blocker tells."""
+    return (
+        task.phase == tasks.TASK_PHASE_AWAITING_APPROVAL or task.blocker.kind == tasks.BLOCKER_KIND_APPROVAL
+    )
 
 
 def status_line(task: Task) -> str:
     """One line on an unfinished task. It quotes nobody and names no node, so it is safe to publish."""
     if is_held(task):
         return f"Held for approval: read it with `taskyard get {task.id[:8]}`, then approve or reject it."
-    if task.status == tasks.TASK_STATUS_PROCESSING or task.blocker.kind == tasks.BLOCKER_KIND_PIPELINE:
+    if task.phase == tasks.TASK_PHASE_RUNNING:
         return f"Running attempt {task.attempts}." if task.attempts > 1 else "Running."
     return "Waiting to try again." if task.attempts else "Queued."
 
