@@ -7,11 +7,8 @@ import pytest
 from taskyard.v1.task_pb2 import BlockerKind, Usage
 from taskyard_scheduler.core.dispatch.blockers import Explainer
 from taskyard_scheduler.core.model.record import PENDING
-from taskyard_scheduler.core.model.state import State
-from taskyard_scheduler.store.loading import load_state
 from taskyard_scheduler.store.tasks import read_rows, task_from
-from taskyard_scheduler.telemetry.backlog import Backlog
-from taskyard_scheduler.telemetry.totals import Totals
+from taskyard_scheduler.telemetry.metrics import Metrics
 from tests.scheduler.core.storm import Storm
 from tests.scheduler.pipelines.played import Played, agent, subtask
 from tests.support.simulation import Simulation, spec
@@ -23,20 +20,8 @@ KINDS = {"approval": "approval", "dependency": "not ready", "delay": "not ready"
 class Observed(Simulation):
     def __init__(self, store, seed=0):
         super().__init__(store, seed)
-        self.totals = Totals()
-
-    async def load(self):
-        state = State(self.policy, self.now, self.entropy)
-        state.queue = Backlog(state)
-        await load_state(self.store, state)
-        self.totals.resume(state, state.queue)
-        return state
-
-    async def commit(self, settle=True):
-        changes = self.state.changes
-        await super().commit(settle)
-        self.totals.note(changes, self.state.queue)
-        self.totals.count(changes)
+        self.replica.observers.append(metrics := Metrics(self.replica))
+        self.totals = metrics._totals
 
     async def backlog(self):
         return (await self.state.queue.count())[0]
@@ -103,7 +88,7 @@ async def test_a_batch_whose_commit_fails_is_counted_only_when_it_is_sent_again(
     sim.autocommit = False
     await node.finish(id, usage=Usage(cost_usd=2))
     await sim.submit()
-    sim.totals.note(sim.state.changes, sim.state.queue)
+    sim.leader.apply_stage.close_batch()
 
     sim.autocommit = True
     await sim.restart()

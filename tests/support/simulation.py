@@ -1,4 +1,4 @@
-"""The real core and a real store, on a clock that the test moves, with nodes that it plays."""
+"""The real leader, core and store, on a clock that the test moves, with nodes that it plays."""
 
 import itertools
 import random
@@ -11,6 +11,7 @@ from taskyard.v1.node_service_pb2 import (
     AttemptResult,
     AttemptUpdate,
     ConnectRequest,
+    ConnectResponse,
     ExecutorOffer,
     Heartbeat,
     NodeOffer,
@@ -18,21 +19,54 @@ from taskyard.v1.node_service_pb2 import (
 )
 from taskyard.v1.project_service_pb2 import CreateProjectRequest, ProjectSettings
 from taskyard.v1.task_pb2 import Failure, TaskSpec
-from taskyard_common.internal.v1.link_pb2 import Call, Caller, NodeFrame
-from taskyard_scheduler.core import machine
-from taskyard_scheduler.core.dispatch import leases, node_stream
+from taskyard_common.internal.v1.link_pb2 import Call, Caller, LinkRequest, NodeFrame
+from taskyard_scheduler.core.model.changes import Outbound
 from taskyard_scheduler.core.model.state import Policy, State
 from taskyard_scheduler.core.shared.feature import WithTask
+from taskyard_scheduler.leader.links import Link
+from taskyard_scheduler.leader.loop import Leader, load
+from taskyard_scheduler.leader.quarantine import Quarantine
+from taskyard_scheduler.replica import Observer, Replica
 from taskyard_scheduler.store import tasks as stored
+from taskyard_scheduler.store.artifacts.blobs import DatabaseBlobs
+from taskyard_scheduler.store.artifacts.index import Artifacts
 from taskyard_scheduler.store.events import task_events
-from taskyard_scheduler.store.loading import answer, load_state
-from taskyard_scheduler.store.writes import writes_for
+from taskyard_scheduler.store.loading import load_state
 
 START = 1_800_000_000.0  # 2027-01-15 08:00 UTC
 LINK = 1
 
 
+class PlayedLink(Link):
+    """Hands each node its messages as the leader sends them."""
+
+    def __init__(self, nodes):
+        super().__init__()
+        self.number, self.nodes = LINK, nodes
+
+    def to_node(self, connection, message):
+        self._deliver(connection, Outbound(ConnectResponse.FromString(message.SerializeToString())))
+
+    def close_node(self, connection, error):
+        self._deliver(connection, Outbound(closing=error))
+
+    def _deliver(self, connection, outbound):
+        for node in self.nodes:
+            if node.connection == connection:
+                node.read(outbound)
+
+
+class EventRecorder(Observer):
+    def __init__(self, events):
+        self.events = events
+
+    def committed(self, changes, seconds):
+        self.events += changes.events
+
+
 class Simulation:
+    """Takes the place of Leader.run: it calls the two stages in turn, when the test says so."""
+
     def __init__(self, store, seed=0, **policy):
         self.store, self.policy = store, Policy(**policy)
         self.entropy = random.Random(seed).randbytes
@@ -40,58 +74,55 @@ class Simulation:
         self.nodes = []
         self.connections = itertools.count(1)
         self.events = []
+        self.replica = Replica(store, Artifacts(store, DatabaseBlobs(store)))
+        self.replica.observers.append(EventRecorder(self.events))
+        self.quarantine = Quarantine()
         # While false, commands pile up in one batch until commit is called.
         self.autocommit = True
 
     async def load(self):
+        """What the store holds, as a state of its own."""
         state = State(self.policy, self.now, self.entropy)
         await load_state(self.store, state)
         return state
 
     async def restart(self):
         """Lose all memory, with whatever was not committed, and every stream."""
-        self.state = await self.load()
-        leases.link_opened(self.state, LINK)
+        self.state = self.replica.state = State(self.policy, self.now, self.entropy)
+        await load(self.replica, self.state)
+        self.leader = Leader(self.replica, self.state, 0, self.quarantine, lambda: self.now)
+        self.link = PlayedLink(self.nodes)
         for node in self.nodes:
             node.connection = None
+        await self.apply()
         await self.commit()
 
-    async def commit(self, settle=True):
-        if settle:
-            machine.settle(self.state)
-        changes = machine.take_changes(self.state)
-        await self.store.commit(writes_for(changes))
-        self.events += changes.events
-        for node in self.nodes:
-            if outbound := changes.outbound.get((LINK, node.connection)):
-                node.read(outbound)
+    async def apply(self, **request):
+        """Add a gateway's request to the open batch, and return the batch's replies so far."""
+        self.leader.receive(self.link, LinkRequest(**request))
+        await self.leader.apply_stage.apply_inbox()
+        return self.leader.apply_stage.replies
 
-    async def drive(self, steps):
-        try:
-            recall = next(steps)
-            while True:
-                if recall.after_commit:
-                    await self.commit(settle=False)
-                recall = steps.send(await answer(self.store, recall))
-        except StopIteration as stop:
-            outcome = stop.value
+    async def commit(self):
+        await self.leader.apply_stage.settle()
+        await self.leader.commit_stage.commit(self.leader.apply_stage.close_batch())
+        await self.leader.commit_stage.finish_background_work()
+
+    async def send(self, **request):
+        replies = await self.apply(**request)
         if self.autocommit:
             await self.commit()
-        return outcome
+        return replies
 
     async def call(self, request, may_approve=True, actor="tester", token_id=""):
         if getattr(request, "project", None) == "":
             request.project = "default"
         caller = Caller(actor=actor, may_approve=may_approve, token_id=token_id)
         call = Call(type=request.DESCRIPTOR.full_name, request=request.SerializeToString(), caller=caller)
-        outcome = await self.drive(machine.apply(self.state, call))
-        if not isinstance(outcome, WithTask):
-            return outcome
-        if self.autocommit:
-            outcome.response.task.CopyFrom(
-                stored.task_from((await stored.read_rows(self.store, [outcome.seq]))[0])
-            )
-        return outcome.response
+        outcome = (await self.send(calls=[call]))[-1].outcome
+        if isinstance(outcome, TaskyardError):
+            raise outcome
+        return outcome.response if isinstance(outcome, WithTask) else outcome
 
     async def refusal(self, request, **options):
         try:
@@ -169,7 +200,7 @@ class PlayedNode:
             message = ConnectRequest(**parts).SerializeToString()
             caller = Caller(projects=self.projects, workspace=self.workspace)
             frame = NodeFrame(connection=self.connection, message=message, closed=closed, caller=caller)
-            await self.simulation.drive(node_stream.receive(self.simulation.state, LINK, frame))
+            await self.simulation.send(frames=[frame])
 
     async def connect(self, reconnected=False):
         self.connection, self.received = next(self.simulation.connections), 0
@@ -209,8 +240,8 @@ class PlayedNode:
         if node := self.simulation.state.connections.get((LINK, self.connection)):
             node.credit += freed  # As the claim that follows a cancel would.
             self.simulation.state.unranked[node] = None
-        for task in outbound.assigned:
-            self.held[task.token] = task.id
+        for assignment in message.assignments:
+            self.held[assignment.attempt_token] = assignment.task_id
             self.received += 1
         if outbound.closing is not None:
             self.connection, self.closed_with = None, outbound.closing

@@ -1,7 +1,6 @@
 """The scheduler process: serve reads, and lead whenever the store allows."""
 
 import asyncio
-import gc
 import time
 from collections.abc import Callable
 from functools import cache
@@ -22,7 +21,8 @@ from taskyard_common.service.running import run_service
 from taskyard_common.settings import ServiceHome, Settings
 from taskyard_scheduler.core.features.access.tokens import install_token
 from taskyard_scheduler.core.model.state import Policy, State
-from taskyard_scheduler.leader.loop import Leader
+from taskyard_scheduler.leader.loop import Leader, load
+from taskyard_scheduler.leader.quarantine import Quarantine
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.retention.job import run_retention
 from taskyard_scheduler.retention.sweep import Periods
@@ -31,7 +31,6 @@ from taskyard_scheduler.store.artifacts.blobs import Blobs, DatabaseBlobs
 from taskyard_scheduler.store.artifacts.index import Artifacts
 from taskyard_scheduler.store.artifacts.s3 import S3Blobs
 from taskyard_scheduler.store.base import Store, StoreFailed
-from taskyard_scheduler.store.loading import load_state
 from taskyard_scheduler.store.opening import database_of, new_store
 from taskyard_scheduler.telemetry.setup import add_observers
 
@@ -102,7 +101,7 @@ async def _lead_when_able(
     stopping: asyncio.Event,
 ) -> None:
     """Raises only for a fault that no retry would cure."""
-    complaint, pauses = "", backoff(0.1, 0.5)
+    complaint, pauses, quarantine = "", backoff(0.1, 0.5), Quarantine()
     while True:
         try:
             if not prepared.is_set():
@@ -110,7 +109,7 @@ async def _lead_when_able(
                 prepared.set()
             async with replica.store.leadership() as epoch:
                 complaint = ""
-                await _lead(replica, service, settings, epoch)
+                await _lead(replica, service, settings, epoch, quarantine)
         except StoreFailed as error:
             if error.message != complaint:
                 log.error("not leading", cause=(complaint := error.message))
@@ -119,24 +118,18 @@ async def _lead_when_able(
         await asyncio.sleep(next(pauses))
 
 
-async def _lead(replica: Replica, service: SchedulerService, settings: Settings, epoch: int) -> None:
+async def _lead(
+    replica: Replica, service: SchedulerService, settings: Settings, epoch: int, quarantine: Quarantine
+) -> None:
     state = State(Policy(settings.lease_seconds, settings.max_backlog), time.time(), _entropy())
-    for observer in replica.observers:
-        observer.loading(state)
-    gc.disable()  # A large backlog would otherwise be scanned many times over while it loads.
-    try:
-        await load_state(replica.store, state)
-        for observer in replica.observers:
-            observer.loaded(state)
-    finally:
-        gc.enable()
+    await load(replica, state)
     for setting, secret, name, permission in (
         ("token", settings.token, "admin", PERMISSION_ADMIN),
         ("node_token", settings.node_token, "node", PERMISSION_NODE),
     ):
         if secret and not install_token(state, name, permission, secret):
             log.warning("setting ignored", setting=setting, cause="It holds another token's secret")
-    leader = Leader(replica, state, epoch)
+    leader = Leader(replica, state, epoch, quarantine)
     replica.state = state
     service.set_leader(leader)
     replica.watchers.set_leading(True)

@@ -14,6 +14,7 @@ from taskyard_common.internal.v1.link_pb2 import Call, LinkRequest, NodeFrame
 from taskyard_scheduler.core.model.state import Policy, State
 from taskyard_scheduler.leader.links import Link
 from taskyard_scheduler.leader.loop import Leader
+from taskyard_scheduler.leader.quarantine import Quarantine
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store.base import StoreFailed
 from taskyard_scheduler.store.loading import load_state
@@ -60,7 +61,7 @@ async def gateway(postgres):
         async with store.leadership() as epoch:
             state = State(Policy(), time.time(), os.urandom)
             await load_state(store, state)
-            gateway = Gateway(Leader(Replica(store, None), state, epoch), state, proxy)
+            gateway = Gateway(Leader(Replica(store, None), state, epoch, Quarantine()), state, proxy)
             gateway.register(1)
             await eventually(lambda: gateway.to_nodes)
             yield gateway
@@ -90,7 +91,7 @@ async def test_a_key_that_is_still_being_committed_is_taken(gateway):
     gateway.submit(9, idempotency_key="earlier", node="elsewhere")
     await eventually(lambda: 9 in gateway.replies)
     # Only the leader's own session is held up, so a lookup would get through.
-    async with gateway.leader._store._election._turn:
+    async with gateway.leader.commit_stage.store._election._turn:
         gateway.submit(1, idempotency_key="key")
         await eventually(lambda: len(gateway.state.tasks) == 2)
         gateway.submit(2, idempotency_key="key")
