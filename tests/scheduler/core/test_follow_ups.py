@@ -4,7 +4,13 @@ import pytest
 
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.participant_service_pb2 import (
+    CreateParticipantRequest,
+    ParticipantSettings,
+    UpdateParticipantRequest,
+)
 from taskyard.v1.task_pb2 import Checkpoint
+from taskyard.v1.task_service_pb2 import AmendTaskRequest
 
 
 async def amend(sim, id, text="more"):
@@ -63,3 +69,21 @@ async def test_a_cancelled_follow_up_is_passed_over_but_a_failed_one_is_not(sim,
     await sim.submit(follows=first)
     instead = await node.finish()
     assert (await amend(sim, first)).task.spec.follows == instead
+
+
+async def participant_task(sim):
+    node = await sim.add_node("a", executors=("codex", "claude"))
+    await sim.call(CreateParticipantRequest(id="bot", settings=ParticipantSettings(executor="codex")))
+    return await node.finish(await sim.submit(executor="", participant_id="bot"))
+
+
+async def test_a_follow_up_goes_to_the_executor_that_its_participant_has_now(sim):
+    id = await participant_task(sim)
+    await sim.call(UpdateParticipantRequest(id="bot", settings=ParticipantSettings(executor="claude")))
+    assert (await sim.call(AmendTaskRequest(id=id, text="more"))).task.spec.executor == "claude"
+
+
+async def test_an_inactive_participant_gets_no_follow_up(sim):
+    id = await participant_task(sim)
+    await sim.call(UpdateParticipantRequest(id="bot", settings=ParticipantSettings(is_active=False)))
+    assert "is not active" in (await sim.refusal(AmendTaskRequest(id=id, text="more"))).message

@@ -19,10 +19,10 @@ from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_common.pipelines import KIND_LABEL, PIPELINE_LABEL
 from taskyard_common.verdicts import verdict_of
 from taskyard_scheduler.core.features.pipelines.running import DEFINITIONS, PIPELINES, SUBTASKS
-from taskyard_scheduler.core.features.stats.periods import add_usage
 from taskyard_scheduler.core.model.record import FINISHED
 from taskyard_scheduler.core.shared.paging import Paged, count_within, cursor, page_size
 from taskyard_scheduler.core.tasks.briefs import BRIEF_CHARACTERS
+from taskyard_scheduler.core.tasks.budgets import add_usage
 from taskyard_scheduler.queries.tasks import explained, read_task
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import tasks as stored

@@ -10,11 +10,12 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from taskyard_scheduler.core.model.changes import EVENT_TASK, EventRow
 from taskyard_scheduler.core.model.record import Row
 
 _PAGE_TASKS = 128
 _page_of, _place_of = _PAGE_TASKS.__rfloordiv__, _PAGE_TASKS.__rmod__
-_task_of, _all_but_the_task = itemgetter(1), itemgetter(slice(2, None))
+_task_of, _all_but_the_task = itemgetter(EVENT_TASK), itemgetter(slice(EVENT_TASK + 1, None))
 
 
 class StoredEvent(NamedTuple):
@@ -41,7 +42,7 @@ def tasks_of_page(key: int) -> range:
     return range(~key * _PAGE_TASKS, (~key + 1) * _PAGE_TASKS)
 
 
-def packed(events: Sequence[Row]) -> list[Row]:
+def packed(events: Sequence[EventRow]) -> list[Row]:
     rows: list[Row] = []
     for shared, group in groupby(events, _all_but_the_task):
         alike = list(group)

@@ -1,4 +1,4 @@
-"""The reads that the core needs: its whole state at the start, and what it recalls later."""
+"""The reads that the core needs: its whole state at the start, and each StoreRead later."""
 
 from collections.abc import Collection, Sequence
 from typing import TypeVar

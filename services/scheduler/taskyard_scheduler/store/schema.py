@@ -47,6 +47,7 @@ tasks = Table(
     Column("started_at", Double, nullable=False, server_default="0"),
     Column("finished_at", Double, nullable=False, server_default="0"),
     Column("failure_code", SmallInteger, nullable=False, server_default="0"),
+    # A SchedulingFields message.
     Column("terms", LargeBinary, nullable=False),
     Column("notes", LargeBinary),
     Column("result", LargeBinary),

@@ -13,7 +13,8 @@ from taskyard.v1.task_pb2 import Blocker, BlockerKind
 from taskyard_common.landing import PREVIEW_EXECUTOR
 from taskyard_common.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
 from taskyard_scheduler.core.model import phases
-from taskyard_scheduler.core.model.nodes import FILTERS, Abilities, Account, Node
+from taskyard_scheduler.core.model.accounts import Account
+from taskyard_scheduler.core.model.nodes import FILTERS, Abilities, Node
 from taskyard_scheduler.core.model.project import DAY, Project
 from taskyard_scheduler.core.model.queue import first_open_tier
 from taskyard_scheduler.core.model.record import TaskRecord

@@ -1,24 +1,15 @@
 """Where a task stands."""
 
 from taskyard.v1 import task_service_pb2 as api
-from taskyard.v1.task_pb2 import (
-    FAILURE_CODE_INVALID_OUTPUT,
-    FAILURE_CODE_INVALID_TASK,
-    FAILURE_CODE_MERGE_CONFLICT,
-    STAGE_DELIVER,
-    FailureCode,
-)
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.dispatch.blockers import Explainer
 from taskyard_scheduler.core.model.phases import phase_of
 from taskyard_scheduler.core.model.record import COMPLETED, PENDING, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
+from taskyard_scheduler.core.shared.feature import hooks
 from taskyard_scheduler.core.shared.reads import Reading
 from taskyard_scheduler.core.tasks.retries import FAILURES
-
-# A delivery has no agent to repair these, and no spec to correct.
-_UNLANDABLE = (FAILURE_CODE_INVALID_TASK, FAILURE_CODE_MERGE_CONFLICT)
 
 
 def explain(
@@ -36,22 +27,11 @@ def explain(
     else:
         failure = task.noted.task.failure
         response.summary = failure.message
-        response.remedy = _remedy(task, failure.code).replace(" ID", f" {task.short_id}")
+        remedy = FAILURES[failure.code].remedy
+        for adapt in hooks(state).adapt_remedy:
+            remedy = adapt(task, remedy)
+        response.remedy = remedy.replace(" ID", f" {task.short_id}")
     return response
-
-
-def _remedy(task: TaskRecord, code: FailureCode.ValueType) -> str:
-    remedy = FAILURES[code][1]
-    if code in _UNLANDABLE and task.noted.step.stage == STAGE_DELIVER:
-        remedy = "Merge by hand, or remove the cause and run `taskyard retry ID`"
-    elif code == FAILURE_CODE_INVALID_OUTPUT and task.noted.pipeline:  # The schema is not the user's.
-        remedy = (
-            "Read `taskyard logs ID`, then `taskyard retry ID`, "
-            "or run the pipeline again with a stronger --planner or --reviewer"
-        )
-    if task.is_pipeline:  # Its steps have the logs.
-        remedy = remedy.replace("taskyard logs", "taskyard pipeline conversation")
-    return remedy
 
 
 def _running(state: State, task: TaskRecord) -> str:

@@ -41,7 +41,7 @@ def link_opened(state: State, link: int) -> None:
 
 def link_closed(state: State, link: int) -> None:
     state.links.discard(link)
-    for node in [node for connection, node in state.connections.items() if connection[0] == link]:
+    for node in [node for connection, node in state.connections.items() if connection.link == link]:
         disconnect(state, node)
         if not node.stored.gone:
             renew(state, node, GRACE_FACTOR)

@@ -31,7 +31,7 @@ from taskyard_scheduler.core.tasks import reports, retries
 
 
 def receive(state: State, link: int, frame: NodeFrame) -> Reading[None]:
-    connection = (link, frame.connection)
+    connection = Connection(link, frame.connection)
     node = state.connections.get(connection)
     if frame.closed:
         if node is not None:
@@ -49,7 +49,7 @@ def receive(state: State, link: int, frame: NodeFrame) -> Reading[None]:
         if task := node.running.get(update.attempt_token):
             reports.apply_update(state, task, update)
     if request.results:
-        yield from _settle(state, node, request.results, state.outbound(connection).message)
+        yield from _take_results(state, node, request.results, state.outbound(connection).message)
     if request.HasField("heartbeat"):
         _heartbeat(state, node, request.heartbeat, state.outbound(connection).message)
     node.credit += request.claim
@@ -121,6 +121,7 @@ def _heartbeat(state: State, node: Node, heartbeat: Heartbeat, reply: ConnectRes
 
 
 def _grant_lease(state: State, node: Node, refs: Iterable[AttemptRef], reply: ConnectResponse) -> set[str]:
+    """Renew the lease, and cancel the attempts that are no longer the node's. Gives the tokens it holds."""
     leases.renew(state, node)
     reply.lease.duration.CopyFrom(duration(leases.lease_seconds(state, node)))
     reply.hand_back = node.stored.node.mode == fleet_service_pb2.NODE_MODE_DRAINED
@@ -129,7 +130,7 @@ def _grant_lease(state: State, node: Node, refs: Iterable[AttemptRef], reply: Co
     return held
 
 
-def _settle(
+def _take_results(
     state: State, node: Node, results: Sequence[AttemptResult], reply: ConnectResponse
 ) -> Reading[None]:
     accepted, repeats = [], []
@@ -146,7 +147,7 @@ def _settle(
         accepted.append(token)
     reply.accepted.extend(accepted)
 
-    # Recalling after a change is safe here, since nothing below can refuse the frame.
+    # Reading the store after a change is safe here, since nothing below can refuse the frame.
     yield from reads.load_prefixes(
         state, (each.task_id for each in repeats if len(each.task_id) == FULL_LENGTH)
     )

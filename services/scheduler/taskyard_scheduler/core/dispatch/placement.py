@@ -3,7 +3,8 @@
 import heapq
 from itertools import islice
 
-from taskyard_scheduler.core.model.nodes import LOAD_AND_COST, NODE_ID, Account, Node, Pool, Rank
+from taskyard_scheduler.core.model.accounts import Account
+from taskyard_scheduler.core.model.nodes import LOAD_AND_COST, NODE_ID, Node, Pool, Rank
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.queue import Lane, first_open_tier
 from taskyard_scheduler.core.model.record import PROCESSING, TaskRecord
@@ -15,7 +16,7 @@ Choice = tuple[Node, str, Account]
 # A heap of a project's lanes, by the key of their best task. The middle number breaks ties.
 Lanes = list[tuple[int, int, Lane]]
 
-# Bounds the cost of one placement. Where more nodes are warm, the best is likely to be so too.
+# Bounds the cost of one placement. If more nodes than this are warm, the best-ranked probably is too.
 _MOST_WARM_TRIED = 32
 
 

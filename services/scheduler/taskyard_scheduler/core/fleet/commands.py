@@ -1,4 +1,4 @@
-"""Listing and steering nodes and accounts."""
+"""Listing nodes, cordoning or draining them, and capping or resuming accounts."""
 
 from taskyard._support.times import timestamp
 from taskyard.errors import invalid, not_found, quoted
@@ -6,7 +6,8 @@ from taskyard.v1 import fleet_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.fleet import quotas
 from taskyard_scheduler.core.fleet.membership import save_node
-from taskyard_scheduler.core.model.nodes import Account, Node
+from taskyard_scheduler.core.model.accounts import Account
+from taskyard_scheduler.core.model.nodes import Node
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import audit
 from taskyard_scheduler.core.shared.paging import page

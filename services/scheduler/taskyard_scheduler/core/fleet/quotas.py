@@ -3,7 +3,8 @@
 from taskyard._support.times import seconds, timestamp
 from taskyard.v1.task_pb2 import Failure
 from taskyard_scheduler.core.fleet.membership import save_node
-from taskyard_scheduler.core.model.nodes import Account, Node
+from taskyard_scheduler.core.model.accounts import Account
+from taskyard_scheduler.core.model.nodes import Node
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import ACCOUNTS, State
 
@@ -44,7 +45,7 @@ def begin_probe(state: State, name: str) -> None:
 
 def got_through(state: State, task: TaskRecord) -> None:
     """The task's model has answered. If the task was the probe, the rest may follow."""
-    if task.account is not None and task.account.probe is task:
+    if task.account is not None and task.account.probe == task.seq:
         resume_account(state, task.account)
 
 
@@ -86,4 +87,4 @@ def restore_parking(state: State) -> None:
         for task in node.running.values():
             account = task.account
             if account and account.probing and task.started_at >= seconds(account.stored.parked_until):
-                account.probe = task
+                account.probe = task.seq

@@ -1,4 +1,4 @@
-"""Nodes, the pools that equal nodes form, and the accounts that their executors spend."""
+"""Nodes, and the pools that nodes with the same abilities form."""
 
 import heapq
 from typing import Final, NamedTuple
@@ -7,6 +7,7 @@ from taskyard._git.repos import repo_allowed
 from taskyard.v1 import fleet_service_pb2
 from taskyard_common.features import FEATURES
 from taskyard_common.internal.v1.stored_pb2 import StoredNode
+from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.changes import Connection
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import Requirement
@@ -18,28 +19,6 @@ NODE_ID: Final = 3
 LOAD_AND_COST = slice(2)
 
 
-class Account:
-    def __init__(self, stored: fleet_service_pb2.Account) -> None:
-        self.name = stored.name
-        self.stored = stored
-        self.running = 0
-        self.probe: TaskRecord | None = None
-        self.read_settings()
-
-    def read_settings(self) -> None:
-        self.max_running = self.stored.max_running
-        self.probing = self.stored.probing
-        self.parked = self.stored.HasField("parked_until") and not self.probing
-
-    @property
-    def closed(self) -> bool:
-        return self.parked or self.probe is not None
-
-    @property
-    def at_cap(self) -> bool:
-        return 0 < self.max_running <= self.running
-
-
 class Abilities(NamedTuple):
     """What a node can run. Nodes that agree on this form a pool."""
 
@@ -48,7 +27,7 @@ class Abilities(NamedTuple):
     repos: tuple[str, ...]
     checks: frozenset[str] | None  # None: any.
     projects: frozenset[str]
-    features: frozenset[str] = FEATURES  # For nodes that have yet to start.
+    features: frozenset[str] = FEATURES  # A pool that has no node yet is assumed to have all.
 
     def serves(self, project: str) -> bool:
         return not self.projects or project in self.projects
@@ -81,7 +60,7 @@ class Node:
         self.completed = stored.node.completed
         self.running: dict[str, TaskRecord] = {}  # By attempt token.
         self.connection: Connection | None = None
-        self.credit = 0
+        self.credit = 0  # How many more assignments it has asked for.
         self.assignments_sent = 0
         self.leaving = False
         self.lease_until = 0.0
@@ -117,7 +96,7 @@ class Pool:
         self.abilities = abilities
         self.accounts = accounts  # By executor.
         self.nodes: dict[str, Node] = {}
-        # Nodes with a free slot. An entry counts only while it is its node's current rank.
+        # A heap of the nodes with a free slot. An entry is stale unless it is its node's current rank.
         self._free: list[Rank] = []
 
     def update_rank(self, node: Node) -> None:

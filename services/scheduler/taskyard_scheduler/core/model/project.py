@@ -1,4 +1,4 @@
-"""A project's settings, totals and standing in the fair share."""
+"""A project's settings, totals and place in the fair share."""
 
 from taskyard.v1 import project_service_pb2
 from taskyard.v1.task_pb2 import TASK_STATUS_PROCESSING, Budget, TaskStatus, Usage
@@ -16,10 +16,13 @@ class Project:
     def __init__(self, stored: project_service_pb2.Project, totals: ProjectTotals | None = None) -> None:
         self.name = stored.name
         self.stored = stored
-        self.totals = totals or ProjectTotals(project=stored.name, counts=[0] * len(TaskStatus.values()))
+        self.totals = totals or ProjectTotals(project=stored.name)
+        # By status. The stored list may be older than some statuses.
         self.counts = list(self.totals.counts)
+        self.counts += [0] * (max(TaskStatus.values()) + 1 - len(self.counts))
         self.awaiting_approval = 0
-        # Grows by 1 / weight with each start, so that it orders projects that run equally much.
+        # As in weighted fair queueing: it grows by 1 / weight with each start, and the lowest goes first
+        # among projects that run equally much.
         self.virtual_time = 0.0
         self.read_settings()
 

@@ -2,7 +2,8 @@
 
 import heapq
 
-from taskyard_scheduler.core.model.nodes import Account, Pool
+from taskyard_scheduler.core.model.accounts import Account
+from taskyard_scheduler.core.model.nodes import Pool
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import Requirement
@@ -33,7 +34,7 @@ class Lane:
         self.project = project
         self.requirement = requirement
         self.size = 0
-        # Priority key plus sequence number. An entry counts only while its task names this lane.
+        # Priority key plus sequence number. An entry is stale once its task has left the lane.
         self.heap: list[int] = []
         # Entries set aside because their concurrency key is taken.
         self.key_waiters: dict[str, list[int]] = {}
@@ -72,7 +73,7 @@ class Queue:
             self.placeable[lane] = None
 
     def remove(self, task: TaskRecord) -> None:
-        lane = task.lane
+        lane: Lane | None = task.lane
         if lane is None:
             return
         task.lane = None

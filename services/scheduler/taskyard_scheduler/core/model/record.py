@@ -1,8 +1,9 @@
 """The small record that memory holds for a task. Its prompt and payload stay in the store."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from taskyard._support.enums import enum_word
+from taskyard.errors import TaskyardError, not_now
 from taskyard.v1.task_pb2 import (
     TASK_STATUS_CANCELLED,
     TASK_STATUS_COMPLETED,
@@ -12,13 +13,10 @@ from taskyard.v1.task_pb2 import (
     TaskStatus,
 )
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
+from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.ids import SHORT_LENGTH
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.scheduling_spec import SchedulingSpec
-
-if TYPE_CHECKING:
-    from taskyard_scheduler.core.model.nodes import Account
-    from taskyard_scheduler.core.model.queue import Lane
 
 Row = tuple[Any, ...]
 Status: TypeAlias = TaskStatus.ValueType
@@ -92,8 +90,9 @@ class TaskRecord:
         self.notes = TaskNotes.FromString(notes) if notes else None
         # A new encoded result, until it is committed. Empty clears the stored one.
         self.result: bytes | None = None
-        # The lane that it is ready in, or the account and the assignment number that it runs under.
-        self.lane: Lane | None = None
+        # The queue's Lane that it waits in. It has no type here, because a Lane leads back to records.
+        self.lane: Any = None
+        # While a node runs it, the account that it spends and its place among the stream's assignments.
         self.account: Account | None = None
         self.assignment_number = 0
 
@@ -139,3 +138,7 @@ class TaskRecord:
 
 def status_name(status: Status) -> str:
     return enum_word(TaskStatus.DESCRIPTOR, status)
+
+
+def wrong_status(task: TaskRecord, remedy: str) -> TaskyardError:
+    return not_now(f"Task {task.short_id} is {status_name(task.status)}: {remedy}")

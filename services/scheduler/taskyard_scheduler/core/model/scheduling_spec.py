@@ -21,6 +21,8 @@ class Requirement(NamedTuple):
 
 
 class SchedulingSpec:
+    """A stored SchedulingFields, with what the hot path reads as plain attributes."""
+
     __slots__ = (
         "approval",
         "automatic",

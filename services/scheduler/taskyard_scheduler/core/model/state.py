@@ -10,9 +10,10 @@ from taskyard.errors import not_found, quoted
 from taskyard.v1 import fleet_service_pb2, project_service_pb2
 from taskyard_common.internal.v1.stored_pb2 import ProjectTotals, Sequences, StoredNode
 from taskyard_scheduler.core.model import ids
+from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.changes import Changes, Connection, Document, Outbound
 from taskyard_scheduler.core.model.deadlines import Deadlines
-from taskyard_scheduler.core.model.nodes import Abilities, Account, Node, Pool
+from taskyard_scheduler.core.model.nodes import Abilities, Node, Pool
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.queue import Queue
 from taskyard_scheduler.core.model.record import Row, TaskRecord
@@ -54,12 +55,14 @@ class State:
         self.first_task = self.last_task = 0
         self.last_event = 0
 
-        # Unfinished tasks, and those that this batch has finished or recalled.
+        # Unfinished tasks, and those that this batch has finished or read from the store.
         self.tasks: dict[int, TaskRecord] = {}
         self.queue = Queue(self.tasks)
+        # By task, its unmet dependencies; and by dependency, the tasks that wait or waited for it.
         self.waiting_on: dict[int, set[int]] = {}
         self.dependents: dict[int, list[int]] = {}
         self.projects: dict[str, Project] = {}
+        # The virtual time of the project that started a task last. See Project.virtual_time.
         self.virtual_time = 0.0
 
         self.nodes: dict[str, Node] = {}
@@ -117,9 +120,11 @@ class State:
         return task
 
     def candidates(self, prefix: str) -> range:
+        """The sequence numbers of the tasks whose id may start with the prefix."""
         return ids.candidates(prefix, self.last_task, self.first_task)
 
     def touch(self, task: TaskRecord) -> None:
+        """Have the task written in this batch's commit."""
         self.changes.tasks[task.seq] = task
 
     def project(self, name: str) -> Project:

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from taskyard.v1.task_pb2 import Blocker, Failure, Result, TaskSpec
+from taskyard.v1.task_pb2 import Blocker, Budget, Failure, Result, TaskSpec
+from taskyard.v1.task_service_pb2 import AmendDelivery
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.model.changes import EventRow
 from taskyard_scheduler.core.model.project import Project
-from taskyard_scheduler.core.model.record import Row, TaskRecord
+from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared.reads import Reading
 
 Explain = Callable[[TaskRecord], Iterator[Blocker]]
 
@@ -22,6 +26,16 @@ class WithTask:
     seq: int
 
 
+class RetryPlan(NamedTuple):
+    """What a feature makes of a request to retry some of its tasks."""
+
+    claimed: list[TaskRecord]  # Those of the tasks asked for that it answers for.
+    tasks: list[TaskRecord]  # To be retried as if they had been asked for.
+    steps: list[TaskRecord]  # To be revived with them, and with no check of their own.
+    # Called once all are pending again, with those whose approval has lapsed.
+    resume: Callable[[list[TaskRecord]], None]
+
+
 @dataclass(frozen=True)
 class Feature:
     # By request type, handler(state, request, caller), which returns the response or a Reading of it.
@@ -32,14 +46,33 @@ class Feature:
     # Called when the state has been loaded from the store.
     on_restore: Sequence[Callable[[State], None]] = ()
     # Each sees every event once, and acts in the same commit.
-    on_events: Sequence[Callable[[State, list[Row]], None]] = ()
+    on_events: Sequence[Callable[[State, list[EventRow]], None]] = ()
 
     # May edit or refuse the spec of a new task that has a participant or a task type.
     check_spec: Sequence[Callable[[State, Project, TaskSpec], None]] = ()
     # May turn such a task's success into a failure.
     check_result: Sequence[Callable[[State, TaskRecord, Result], Failure | None]] = ()
-    # What holds up a pipeline. The last argument gives the blockers of any other task.
+    # Each may refuse an act on a task by raising, and changes nothing.
+    check_follow: Sequence[Callable[[TaskRecord], None]] = ()
+    check_assign: Sequence[Callable[[TaskRecord], None]] = ()
+    check_amend: Sequence[Callable[[State, TaskRecord], None]] = ()
+    check_approve: Sequence[Callable[[State, TaskRecord, Caller], None]] = ()
+
+    # Called once an amendment is added. It may give another way in which that takes effect.
+    on_amend: Sequence[Callable[[State, TaskRecord, str, Caller], AmendDelivery.ValueType | None]] = ()
+    # Called when an attempt has failed. True has the task requeued with no attempt spent.
+    recover: Sequence[Callable[[State, TaskRecord, Failure], bool]] = ()
+    # Takes over the retry of those of the tasks that are its own.
+    plan_retry: Sequence[Callable[[State, list[TaskRecord], Budget | None], Reading[RetryPlan]]] = ()
+    # Called when someone who may not approve has retried a cancelled task.
+    on_unapproved_retry: Sequence[Callable[[TaskRecord], None]] = ()
+    # For a task whose commit another task made, that other task.
+    find_work: Sequence[Callable[[State, TaskRecord], Reading[TaskRecord | None]]] = ()
+
+    # What holds up a task that waits for its steps. The last argument gives the blockers of a step.
     explain_steps: Sequence[Callable[[State, TaskRecord, Explain], Iterator[Blocker]]] = ()
+    # Takes the usual remedy for a task's failure, and gives it back or a better one.
+    adapt_remedy: Sequence[Callable[[TaskRecord, str], str]] = ()
 
 
 def combine(features: Sequence[Feature]) -> Feature:

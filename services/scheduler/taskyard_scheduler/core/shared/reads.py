@@ -1,5 +1,8 @@
-"""How the core reads what is not in memory without doing I/O: a handler yields a Recall and is
-resumed with the answer. It must do so before it changes anything."""
+"""How the core reads what is not in memory without doing I/O.
+
+A handler yields a StoreRead, and the leader resumes it with a ReadResult. The handler must do all its reading
+before it changes anything, so that a refusal leaves no trace.
+"""
 
 from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass, field
@@ -37,6 +40,7 @@ class ReadResult:
     edges: list[tuple[int, int]] = field(default_factory=list)
 
 
+# A generator that reads from the store and then returns a T.
 Reading = Generator[StoreRead, ReadResult, T]
 
 

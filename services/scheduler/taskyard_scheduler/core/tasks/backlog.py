@@ -7,7 +7,7 @@ from taskyard_scheduler.core.model.state import State
 
 def has_room(state: State, count: int) -> bool:
     excess = len(state.tasks) + count - state.policy.max_backlog
-    # Memory also holds the finished tasks that this batch has recalled.
+    # Memory also holds the finished tasks that this batch has read from the store.
     return excess <= 0 or excess <= sum(task.status in FINISHED for task in state.changes.loaded)
 
 

@@ -1,10 +1,16 @@
 """Charging usage to tasks and projects."""
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED, Budget, Failure, Usage
-from taskyard_scheduler.core.features.stats.periods import AMOUNTS
 from taskyard_scheduler.core.model.project import used_up
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
+
+_AMOUNTS = [field.name for field in Usage.DESCRIPTOR.fields]
+
+
+def add_usage(total: Usage, more: Usage, sign: int = 1) -> None:
+    for amount in _AMOUNTS:
+        setattr(total, amount, getattr(total, amount) + sign * getattr(more, amount))
 
 
 def charge(state: State, task: TaskRecord, run_total: Usage) -> None:
@@ -14,7 +20,7 @@ def charge(state: State, task: TaskRecord, run_total: Usage) -> None:
     if parent := state.tasks.get(notes.pipeline):
         accounts.append(parent.edit_notes().task.usage)
         state.touch(parent)
-    for amount in AMOUNTS:
+    for amount in _AMOUNTS:
         more = getattr(run_total, amount) - getattr(notes.run_usage, amount)
         if more > 0:
             for usage in accounts:

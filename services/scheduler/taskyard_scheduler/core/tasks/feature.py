@@ -3,15 +3,15 @@
 from taskyard.v1 import task_service_pb2
 from taskyard_scheduler.core.shared.feature import Feature
 from taskyard_scheduler.core.tasks import readiness, reports
-from taskyard_scheduler.core.tasks.commands import control, retry, submit
+from taskyard_scheduler.core.tasks.commands import amend, approvals, control, retry, submit
 
 FEATURE = Feature(
     commands={
         task_service_pb2.CancelTaskRequest: control.cancel,
-        task_service_pb2.ApproveTaskRequest: control.approve,
-        task_service_pb2.RejectTaskRequest: control.reject,
+        task_service_pb2.ApproveTaskRequest: approvals.approve,
+        task_service_pb2.RejectTaskRequest: approvals.reject,
         task_service_pb2.AssignTaskRequest: control.assign,
-        task_service_pb2.AmendTaskRequest: control.amend,
+        task_service_pb2.AmendTaskRequest: amend.amend,
         task_service_pb2.RetryTasksRequest: retry.retry,
         task_service_pb2.SubmitTaskRequest: submit.submit_one,
         task_service_pb2.SubmitTasksRequest: submit.submit_batch,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from taskyard.errors import Code, TaskyardError, invalid, not_now, quoted
-from taskyard.v1.task_pb2 import STAGE_DELIVER, TaskSpec
+from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import CANCELLED, FAILED, PENDING, TaskRecord, status_name
@@ -57,7 +57,7 @@ class _Batch:
     def check(self, linked: dict[int, TaskSpec]) -> Reading[None]:
         if not self.independent:
             self.names = {spec.name: index for index, spec in enumerate(self.specs) if spec.name}
-        yield from self._recall(list(linked.values()))
+        yield from self._load(list(linked.values()))
         for index, spec in linked.items():
             try:
                 self._check_spec(index, spec)
@@ -69,7 +69,7 @@ class _Batch:
                 self.refused.append(index)
         self._refuse_cycles()
 
-    def _recall(self, specs: list[TaskSpec]) -> Reading[None]:
+    def _load(self, specs: list[TaskSpec]) -> Reading[None]:
         state, project = self.state, self.project.name
         keys = {(project, spec.idempotency_key) for spec in specs if spec.idempotency_key}
         taken = {key: state.changes.keys[key] for key in keys if key in state.changes.keys}
@@ -99,11 +99,8 @@ class _Batch:
                     f"Task {followed.short_id} is {status}: "
                     "only a completed task can be followed, or one that failed its checks"
                 )
-            if followed.is_pipeline or followed.noted.step.stage == STAGE_DELIVER:
-                raise invalid(
-                    f"Task {followed.short_id} is a pipeline or a delivery, which has no conversation "
-                    "to follow: use --after for its outcome, or --ref for its branch"
-                )
+            for check in hooks(self.state).check_follow:
+                check(followed)
             if followed.noted.task.checkpoint.commit_sha and not spec.repo:
                 raise invalid(
                     f"Task {followed.short_id} worked in a repository: give the same one with --repo"

@@ -1,13 +1,16 @@
 """Creating, starting and ending tasks, with all the bookkeeping that each involves."""
 
 from collections import deque
+from collections.abc import Sequence
 
 from taskyard._support.times import seconds
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.task_pb2 import FAILURE_CODE_CANCELLED, FAILURE_CODE_DEPENDENCY_FAILED, Failure, TaskSpec
+from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
+from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.ids import id_suffix, task_id
-from taskyard_scheduler.core.model.nodes import Account, Node
+from taskyard_scheduler.core.model.nodes import Node
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import FAILED, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import scheduling_spec_of
@@ -44,6 +47,20 @@ def create(state: State, project: Project, spec: TaskSpec, actor: str, suffix: s
     return task
 
 
+def create_step(
+    state: State, project: Project, spec: TaskSpec, after: Sequence[StepOutput], actor: str
+) -> TaskRecord:
+    """Make and queue a step or a delivery. Its dependencies have completed, so they need not be in memory."""
+    spec.after.extend(each.task_id for each in after)
+    task = create(state, project, spec, actor)
+    notes = task.edit_notes()
+    notes.step.stage, notes.step.subtask = spec.step.stage, spec.step.subtask
+    notes.has_dependencies = bool(after)
+    state.changes.dependencies += [(task.seq, place, each.seq) for place, each in enumerate(after)]
+    readiness.admit(state, task)
+    return task
+
+
 def depend(state: State, task: TaskRecord, dependencies: list[TaskRecord]) -> None:
     task.edit_notes().has_dependencies = True
     state.changes.dependencies += [(task.seq, place, each.seq) for place, each in enumerate(dependencies)]
@@ -68,7 +85,7 @@ def start(state: State, task: TaskRecord, node: Node, executor: str, account: Ac
     node.assignments_sent = task.assignment_number = node.assignments_sent + 1
     occupy(task, node, account)
     if account.probing:
-        account.probe = task
+        account.probe = task.seq
     move(state, task, events.EVENT_TYPE_PICKED_UP)
     state.outbound(node.connection).assigned.append(task)
 
@@ -85,7 +102,7 @@ def free_slot(state: State, task: TaskRecord) -> None:
         return
     task.account = None
     account.running -= 1
-    if account.probe is task:
+    if account.probe == task.seq:
         account.probe = None
     node = state.nodes[task.node_id]
     del node.running[task.token]

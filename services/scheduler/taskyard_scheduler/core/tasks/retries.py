@@ -1,16 +1,17 @@
 """What follows an attempt that did not succeed."""
 
 from enum import Enum, auto
+from typing import NamedTuple
 
 from taskyard._support.times import timestamp
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.event_pb2 import EVENT_TYPE_RETRIED, Event
 from taskyard.v1.task_pb2 import Failure, FailureCode
-from taskyard_scheduler.core.features.landing import resolving
 from taskyard_scheduler.core.fleet import quotas
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
+from taskyard_scheduler.core.shared.feature import hooks
 from taskyard_scheduler.core.tasks import budgets, lifecycle, readiness
 
 LONGEST_BACKOFF_SECONDS = 600
@@ -21,80 +22,95 @@ MAX_LOSSES = 5
 
 
 class Action(Enum):
-    RETRY = auto()
+    RETRY = auto()  # After a backoff, while attempts are left.
     REQUEUE = auto()  # At once, and the attempt is not counted.
     GIVE_UP = auto()
+
+
+class FailurePolicy(NamedTuple):
+    action: Action
+    remedy: str  # What `explain` says. It puts the task's short id for ID.
 
 
 _LOGS = "Read `taskyard logs ID`"
 _AGAIN = "then `taskyard retry ID`"
 
-FAILURES: dict[FailureCode.ValueType, tuple[Action, str]] = {
-    tasks.FAILURE_CODE_EXECUTOR_FAILED: (Action.RETRY, f"{_LOGS}, fix the cause, {_AGAIN}"),
-    tasks.FAILURE_CODE_TRANSIENT: (
+FAILURES: dict[FailureCode.ValueType, FailurePolicy] = {
+    tasks.FAILURE_CODE_EXECUTOR_FAILED: FailurePolicy(Action.RETRY, f"{_LOGS}, fix the cause, {_AGAIN}"),
+    tasks.FAILURE_CODE_TRANSIENT: FailurePolicy(
         Action.RETRY,
         "Wait for the model's service to recover or, if its address is local or private, "
         f"add that to the executor's allow_hosts, {_AGAIN}",
     ),
-    tasks.FAILURE_CODE_CREDENTIAL_REJECTED: (
+    tasks.FAILURE_CODE_CREDENTIAL_REJECTED: FailurePolicy(
         Action.REQUEUE,
         "Renew the login, then `taskyard nodes resume NODE`",
     ),
-    tasks.FAILURE_CODE_QUOTA_EXCEEDED: (
+    tasks.FAILURE_CODE_QUOTA_EXCEEDED: FailurePolicy(
         Action.REQUEUE,
         "Wait for the reset, or give tasks a fallback executor",
     ),
-    tasks.FAILURE_CODE_ALL_KEYS_FAILED: (Action.RETRY, f"Fix the executor's keys or endpoint, {_AGAIN}"),
-    tasks.FAILURE_CODE_TIMEOUT: (Action.RETRY, "Submit it with a longer --timeout, or split it"),
-    tasks.FAILURE_CODE_STALLED: (
+    tasks.FAILURE_CODE_ALL_KEYS_FAILED: FailurePolicy(
+        Action.RETRY, f"Fix the executor's keys or endpoint, {_AGAIN}"
+    ),
+    tasks.FAILURE_CODE_TIMEOUT: FailurePolicy(Action.RETRY, "Submit it with a longer --timeout, or split it"),
+    tasks.FAILURE_CODE_STALLED: FailurePolicy(
         Action.RETRY,
         f"{_LOGS}, or an outside agent's own log, to see where it went silent, {_AGAIN}",
     ),
-    tasks.FAILURE_CODE_VERIFY_FAILED: (Action.RETRY, f"Read the receipt in `taskyard get ID`, {_AGAIN}"),
-    tasks.FAILURE_CODE_SETUP_FAILED: (
+    tasks.FAILURE_CODE_VERIFY_FAILED: FailurePolicy(
+        Action.RETRY, f"Read the receipt in `taskyard get ID`, {_AGAIN}"
+    ),
+    tasks.FAILURE_CODE_SETUP_FAILED: FailurePolicy(
         Action.RETRY,
         f"{_LOGS} and run `taskyard doctor` on the node, {_AGAIN}",
     ),
-    tasks.FAILURE_CODE_REPOSITORY_ERROR: (
+    tasks.FAILURE_CODE_REPOSITORY_ERROR: FailurePolicy(
         Action.RETRY,
         f"Check the node's access to the repository, {_AGAIN}",
     ),
-    tasks.FAILURE_CODE_INVALID_TASK: (Action.GIVE_UP, "Correct the task and submit it again"),
-    tasks.FAILURE_CODE_INVALID_OUTPUT: (Action.RETRY, "Simplify the schema, or use a stronger model"),
-    tasks.FAILURE_CODE_SECRET_IN_COMMIT: (
+    tasks.FAILURE_CODE_INVALID_TASK: FailurePolicy(Action.GIVE_UP, "Correct the task and submit it again"),
+    tasks.FAILURE_CODE_INVALID_OUTPUT: FailurePolicy(
+        Action.RETRY, "Simplify the schema, or use a stronger model"
+    ),
+    tasks.FAILURE_CODE_SECRET_IN_COMMIT: FailurePolicy(
         Action.GIVE_UP,
         "Rotate the secret, and keep it out of the workdir",
     ),
-    tasks.FAILURE_CODE_LIMIT_EXCEEDED: (Action.GIVE_UP, "Have the task produce less, and submit it again"),
-    tasks.FAILURE_CODE_NODE_LOST: (Action.REQUEUE, f"Check whether it exhausts its nodes' memory, {_AGAIN}"),
-    tasks.FAILURE_CODE_HANDED_BACK: (Action.REQUEUE, "Nothing: another node continues it"),
-    tasks.FAILURE_CODE_GUARD_HELD: (
+    tasks.FAILURE_CODE_LIMIT_EXCEEDED: FailurePolicy(
+        Action.GIVE_UP, "Have the task produce less, and submit it again"
+    ),
+    tasks.FAILURE_CODE_NODE_LOST: FailurePolicy(
+        Action.REQUEUE, f"Check whether it exhausts its nodes' memory, {_AGAIN}"
+    ),
+    tasks.FAILURE_CODE_HANDED_BACK: FailurePolicy(Action.REQUEUE, "Nothing: another node continues it"),
+    tasks.FAILURE_CODE_GUARD_HELD: FailurePolicy(
         Action.REQUEUE,
         "Read it, then `taskyard approve ID` or `taskyard reject ID`",
     ),
-    tasks.FAILURE_CODE_BUDGET_EXCEEDED: (
+    tasks.FAILURE_CODE_BUDGET_EXCEEDED: FailurePolicy(
         Action.GIVE_UP,
         "Run `taskyard retry ID --budget AMOUNT` with a larger amount",
     ),
-    tasks.FAILURE_CODE_DEPENDENCY_FAILED: (
+    tasks.FAILURE_CODE_DEPENDENCY_FAILED: FailurePolicy(
         Action.GIVE_UP,
         "Retry that dependency, or the task that it failed through, which revives this task",
     ),
-    tasks.FAILURE_CODE_REJECTED: (Action.GIVE_UP, "`taskyard retry ID` asks for approval again"),
-    tasks.FAILURE_CODE_CANCELLED: (Action.GIVE_UP, "`taskyard retry ID` runs it after all"),
-    tasks.FAILURE_CODE_MERGE_CONFLICT: (
+    tasks.FAILURE_CODE_REJECTED: FailurePolicy(Action.GIVE_UP, "`taskyard retry ID` asks for approval again"),
+    tasks.FAILURE_CODE_CANCELLED: FailurePolicy(Action.GIVE_UP, "`taskyard retry ID` runs it after all"),
+    tasks.FAILURE_CODE_MERGE_CONFLICT: FailurePolicy(
         Action.GIVE_UP,
         "Submit or rebase it again with an agent as its executor, or merge by hand",
     ),
-    tasks.FAILURE_CODE_CHANGES_REQUESTED: (
+    tasks.FAILURE_CODE_CHANGES_REQUESTED: FailurePolicy(
         Action.GIVE_UP,
         "Read `taskyard pipeline conversation ID`; `taskyard retry ID` allows more rounds",
     ),
-    tasks.FAILURE_CODE_PROTECTED_PATH: (
+    tasks.FAILURE_CODE_PROTECTED_PATH: FailurePolicy(
         Action.GIVE_UP,
         "Submit a task that leaves those paths alone, or take them out of `protect` in taskyard.toml",
     ),
-    tasks.FAILURE_CODE_APPROVAL_NEEDED: (
+    tasks.FAILURE_CODE_APPROVAL_NEEDED: FailurePolicy(
         Action.REQUEUE,
         "Read `taskyard get ID` and `taskyard diff ID`, then approve or reject it",
     ),
@@ -105,7 +121,6 @@ _NO_MODEL_REACHED = (
     tasks.FAILURE_CODE_REPOSITORY_ERROR,
     tasks.FAILURE_CODE_INVALID_TASK,
 )
-_RESOLVABLE = (tasks.FAILURE_CODE_MERGE_CONFLICT, tasks.FAILURE_CODE_VERIFY_FAILED)
 # Only the scheduler can know these.
 _NOT_FROM_NODES = (
     tasks.FAILURE_CODE_DEPENDENCY_FAILED,
@@ -124,8 +139,8 @@ def backoff_seconds(state: State, task: TaskRecord) -> float:
 def attempt_failed(state: State, task: TaskRecord, failure: Failure) -> None:
     if failure.code not in FAILURES or failure.code in _NOT_FROM_NODES:
         failure.code = tasks.FAILURE_CODE_EXECUTOR_FAILED
-    action, notes = FAILURES[failure.code][0], task.edit_notes()
-    if failure.code in _RESOLVABLE and resolving.start(state, task):
+    action, notes = FAILURES[failure.code].action, task.edit_notes()
+    if any(recover(state, task, failure) for recover in hooks(state).recover):
         requeue(state, task, Event(failure=failure))
         return
     match failure.code:

@@ -1,4 +1,4 @@
-"""Changing a stored spec. The handler must have begun with Recall(after_commit=True)."""
+"""Changing a stored spec. The handler must have begun with StoreRead(after_commit=True)."""
 
 from collections.abc import Sequence
 

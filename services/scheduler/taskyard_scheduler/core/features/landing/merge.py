@@ -8,17 +8,17 @@ from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
 from taskyard_common.landing import changed_check_files, changed_checks_reason, default_branch
 from taskyard_scheduler.core.features.landing import previews, rebases, resolving
 from taskyard_scheduler.core.features.landing.deliveries import delivery_of, preview_of
-from taskyard_scheduler.core.features.pipelines.steps import create_step
 from taskyard_scheduler.core.model.record import COMPLETED, status_name
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
 from taskyard_scheduler.core.tasks import backlog, spec_edits
+from taskyard_scheduler.core.tasks.lifecycle import create_step
 
 
 def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Reading[WithTask]:
-    """It is the node that holds the task to request.commit_sha."""
+    """The node checks that request.commit_sha is the task's commit, so the scheduler does not."""
     yield StoreRead(after_commit=True)
     task = yield from reads.find_task(state, request.project, request.id)
     if task.status != COMPLETED:

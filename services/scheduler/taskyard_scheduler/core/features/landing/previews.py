@@ -8,10 +8,11 @@ from taskyard.v1.task_pb2 import Progress, Result, TaskSpec
 from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
 from taskyard_common.landing import DELIVERY_LABEL
 from taskyard_scheduler.core.features.landing.deliveries import preview_of
-from taskyard_scheduler.core.model.record import COMPLETED, FAILED, FINISHED, Row, TaskRecord
+from taskyard_scheduler.core.model.changes import EventRow
+from taskyard_scheduler.core.model.record import COMPLETED, FAILED, FINISHED, TaskRecord
 from taskyard_scheduler.core.model.state import Kind, State
 from taskyard_scheduler.core.model.transitions import move
-from taskyard_scheduler.core.tasks import lifecycle, readiness, versions
+from taskyard_scheduler.core.tasks import lifecycle, versions
 
 # While a preview is unfinished, it and its delivery name each other here, by sequence number.
 PAIRS = Kind("preview_pair", StepOutput)
@@ -21,17 +22,13 @@ def start(state: State, delivery: TaskRecord, spec: TaskSpec, source: StepOutput
     """For a new delivery that is held."""
     asked = preview_of(spec)
     asked.labels[DELIVERY_LABEL] = delivery.id
-    asked.after.append(source.task_id)
-    preview = lifecycle.create(state, delivery.project, asked, f"delivery {delivery.short_id}")
-    notes = preview.edit_notes()
-    notes.step.stage, notes.step.preview, notes.has_dependencies = spec.step.stage, True, True
-    state.changes.dependencies.append((preview.seq, 0, source.seq))
-    readiness.admit(state, preview)
+    preview = lifecycle.create_step(state, delivery.project, asked, [source], f"delivery {delivery.short_id}")
+    preview.edit_notes().step.preview = True
     state.save(PAIRS, str(delivery.seq), StepOutput(seq=preview.seq))
     state.save(PAIRS, str(preview.seq), StepOutput(seq=delivery.seq))
 
 
-def listen(state: State, rows: list[Row]) -> None:
+def listen(state: State, rows: list[EventRow]) -> None:
     if not (pairs := state.documents(PAIRS)):
         return
     for _, seq, *_ in rows:

@@ -6,11 +6,10 @@ from taskyard.errors import not_now
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Checkpoint, Rebase, TaskSpec
 from taskyard_common.pipelines import OWN_PREFIX
 from taskyard_scheduler.core.features.landing.deliveries import as_of_now
-from taskyard_scheduler.core.features.pipelines.running import PIPELINES
 from taskyard_scheduler.core.model.project import Project
-from taskyard_scheduler.core.model.record import COMPLETED, FINISHED, TaskRecord, status_name
+from taskyard_scheduler.core.model.record import COMPLETED, TaskRecord, status_name
 from taskyard_scheduler.core.model.state import State
-from taskyard_scheduler.core.shared import reads
+from taskyard_scheduler.core.shared.feature import hooks
 from taskyard_scheduler.core.shared.reads import Reading
 from taskyard_scheduler.core.tasks import follow_ups, lifecycle, readiness
 
@@ -39,8 +38,9 @@ def origin_of(state: State, task: TaskRecord, made_by: TaskSpec) -> Reading[Orig
     for key in [key for key in spec.labels if key.startswith(OWN_PREFIX)]:
         del spec.labels[key]
     spec.rebase.CopyFrom(Rebase(task_id=task.id))
-    if task.is_pipeline:
-        holder = yield from _merge_step(state, task)
+    for find_work in hooks(state).find_work:
+        if holder := (yield from find_work(state, task)):
+            break
     else:
         holder, spec.follows = _with_work(task), task.id
     if holder.executor != spec.executor:  # The conversation is the fallback's, or the merger's.
@@ -54,7 +54,7 @@ def origin_of(state: State, task: TaskRecord, made_by: TaskSpec) -> Reading[Orig
 
 
 def aim(spec: TaskSpec, onto: str, ref: str) -> None:
-    """`ref` is what the node resolves, in the repository as it is then."""
+    """Say where the work goes: `onto` as the user named it, and `ref` for the node to resolve later."""
     spec.prompt = f"Rebase task {spec.rebase.task_id[:8]} onto {onto}"
     spec.rebase.onto, spec.ref = onto, ref
     spec.source.ClearField("bundle_artifact_id")
@@ -94,16 +94,6 @@ def _with_work(task: TaskRecord) -> TaskRecord:
     if not task.noted.task.checkpoint.commit_sha:
         raise not_now(f"Task {name} has made no commit, and so there is nothing to rebase")
     return task
-
-
-def _merge_step(state: State, parent: TaskRecord) -> Reading[TaskRecord]:
-    stored = yield from reads.find_document(state, PIPELINES, parent.id)
-    if parent.status not in FINISHED or stored is None or not (stored.done or stored.stage == STAGE_DELIVER):
-        raise not_now(f"Pipeline {parent.short_id} has not ended with an outcome, and so cannot be rebased")
-    yield from reads.load_tasks(state, [seq := stored.chain.output.seq])
-    if seq not in state.tasks:
-        raise not_now(f"Steps of pipeline {parent.short_id} have been deleted: run it anew")
-    return state.tasks[seq]
 
 
 def _part(checkpoint: Checkpoint, *names: str) -> Checkpoint:

@@ -1,10 +1,17 @@
 """`merge --resolve`: a delivery that cannot land has its work rebased, and then lands that."""
 
-from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, TaskSpec
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_DEPENDENCY_FAILED,
+    FAILURE_CODE_MERGE_CONFLICT,
+    FAILURE_CODE_VERIFY_FAILED,
+    Failure,
+    TaskSpec,
+)
 from taskyard_common.internal.v1.landing_pb2 import Resolver
 from taskyard_common.landing import DELIVERY_LABEL
 from taskyard_scheduler.core.features.landing import rebases
-from taskyard_scheduler.core.model.record import FINISHED, Row, TaskRecord
+from taskyard_scheduler.core.model.changes import EventRow
+from taskyard_scheduler.core.model.record import FINISHED, TaskRecord
 from taskyard_scheduler.core.model.state import Kind, State
 from taskyard_scheduler.core.tasks import lifecycle, readiness
 
@@ -12,6 +19,7 @@ from taskyard_scheduler.core.tasks import lifecycle, readiness
 RESOLVERS = Kind("resolver", Resolver)
 # More than one is needed only if the branch moves again meanwhile.
 MAX_ROUNDS = 3
+_RESOLVABLE = (FAILURE_CODE_MERGE_CONFLICT, FAILURE_CODE_VERIFY_FAILED)
 _HIGHEST_PRIORITY = 2**31 - 1
 
 
@@ -28,10 +36,10 @@ def allow(state: State, delivery: TaskRecord, origin: rebases.Origin, branch: st
     state.save(RESOLVERS, str(delivery.seq), resolver)
 
 
-def start(state: State, delivery: TaskRecord) -> bool:
-    """Have the delivery wait for a rebase, if it may have one."""
+def start(state: State, delivery: TaskRecord, failure: Failure) -> bool:
+    """Have a delivery that failed wait for a rebase, if it may have one and that could help."""
     resolver = state.documents(RESOLVERS).get(str(delivery.seq))
-    if resolver is None or resolver.rounds >= MAX_ROUNDS:
+    if resolver is None or failure.code not in _RESOLVABLE or resolver.rounds >= MAX_ROUNDS:
         return False
     spec, work = TaskSpec(), (resolver.work, resolver.work_id)
     spec.CopyFrom(resolver.spec)
@@ -46,7 +54,7 @@ def start(state: State, delivery: TaskRecord) -> bool:
     return True
 
 
-def listen(state: State, rows: list[Row]) -> None:
+def listen(state: State, rows: list[EventRow]) -> None:
     if not (resolvers := state.documents(RESOLVERS)):
         return
     for _, seq, *_ in rows:

@@ -19,4 +19,5 @@ FEATURE = Feature(
     },
     check_spec=[rules.prepare],
     check_result=[rules.check_vote],
+    check_amend=[rules.check_amend],
 )

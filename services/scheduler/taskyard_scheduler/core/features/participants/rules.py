@@ -8,7 +8,7 @@ from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import BACKOFF_LINEAR, FAILURE_CODE_INVALID_OUTPUT, Failure, Result, TaskSpec
 from taskyard_common.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard_scheduler.core.model.project import Project
-from taskyard_scheduler.core.model.record import TaskRecord
+from taskyard_scheduler.core.model.record import COMPLETED, TaskRecord, wrong_status
 from taskyard_scheduler.core.model.state import Kind, State
 from taskyard_scheduler.core.shared.schemas import strict_object
 
@@ -115,6 +115,11 @@ def check_vote(state: State, task: TaskRecord, result: Result) -> Failure | None
             f'The vote\'s "reason" has {length} characters: give at least {settings.reason_min_length}'
         )
     return None
+
+
+def check_amend(state: State, task: TaskRecord) -> None:
+    if task.status == COMPLETED and task.scheduling.fields.task_type == VOTE:
+        raise wrong_status(task, "a vote that is cast cannot be amended")
 
 
 def _refused(message: str) -> Failure:

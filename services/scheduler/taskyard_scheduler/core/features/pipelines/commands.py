@@ -14,7 +14,7 @@ from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
 from taskyard_scheduler.core.tasks import intake, readiness, versions
-from taskyard_scheduler.core.tasks.commands.control import approve
+from taskyard_scheduler.core.tasks.commands.approvals import approve
 
 
 def create(state: State, request: api.CreatePipelineRequest, caller: Caller) -> Reading[WithTask]:

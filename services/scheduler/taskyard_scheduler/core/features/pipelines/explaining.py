@@ -41,3 +41,15 @@ def blockers(state: State, parent: TaskRecord, explain: Explain) -> Iterator[Blo
         remedy=f"Follow it with `taskyard pipeline watch {parent.short_id}`",
         task_ids=[step.id for step in steps[:MOST_NAMED]],
     )
+
+
+def adapt_remedy(task: TaskRecord, remedy: str) -> str:
+    # The schema that the answer failed is not the user's.
+    if task.noted.pipeline and task.noted.task.failure.code == tasks.FAILURE_CODE_INVALID_OUTPUT:
+        remedy = (
+            "Read `taskyard logs ID`, then `taskyard retry ID`, "
+            "or run the pipeline again with a stronger --planner or --reviewer"
+        )
+    if task.is_pipeline:  # Its steps have the logs.
+        remedy = remedy.replace("taskyard logs", "taskyard pipeline conversation")
+    return remedy

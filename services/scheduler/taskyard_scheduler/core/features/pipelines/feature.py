@@ -1,7 +1,7 @@
 """The calls, deadlines and hooks of pipelines."""
 
 from taskyard.v1 import pipeline_service_pb2
-from taskyard_scheduler.core.features.pipelines import commands, explaining, flow, pools
+from taskyard_scheduler.core.features.pipelines import commands, explaining, flow, hooks, pools, retrying
 from taskyard_scheduler.core.shared.feature import Feature
 
 FEATURE = Feature(
@@ -15,4 +15,11 @@ FEATURE = Feature(
     },
     explain_steps=[explaining.blockers],
     on_events=[flow.listen],
+    check_follow=[hooks.check_follow],
+    check_assign=[hooks.check_assign],
+    check_amend=[hooks.check_amend],
+    on_amend=[hooks.amended],
+    plan_retry=[retrying.plan],
+    find_work=[hooks.merge_step],
+    adapt_remedy=[explaining.adapt_remedy],
 )

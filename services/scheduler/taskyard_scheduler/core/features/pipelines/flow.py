@@ -8,7 +8,8 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard_common.internal.v1.pipelines_pb2 import StepChain
 from taskyard_scheduler.core.features.pipelines import outcomes, steps
 from taskyard_scheduler.core.features.pipelines.running import PIPELINES, RunningPipeline
-from taskyard_scheduler.core.model.record import FINISHED, Row, TaskRecord, status_name
+from taskyard_scheduler.core.model.changes import EventRow
+from taskyard_scheduler.core.model.record import FINISHED, TaskRecord, status_name
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
 from taskyard_scheduler.core.tasks import budgets, lifecycle
@@ -17,7 +18,7 @@ _NO_NEWS = (events.EVENT_TYPE_PICKED_UP, events.EVENT_TYPE_PROGRESS)
 _BY_A_PERSON = (tasks.FAILURE_CODE_CANCELLED, tasks.FAILURE_CODE_REJECTED)
 
 
-def listen(state: State, rows: list[Row]) -> None:
+def listen(state: State, rows: list[EventRow]) -> None:
     """Every ended step is recorded before any pipeline acts, so that one that is closing loses no result."""
     if not (live := state.documents(PIPELINES)):
         return

@@ -22,6 +22,8 @@ SUBTASKS = Kind("pipeline_subtask", StoredSubtask)
 
 
 class RunningPipeline:
+    """A view of the documents in memory. A change to one must be followed by its `save` method."""
+
     def __init__(self, state: State, parent: TaskRecord) -> None:
         self.state, self.parent = state, parent
         self.stored = state.documents(PIPELINES)[parent.id]

@@ -11,11 +11,8 @@ from taskyard_scheduler.core.features.landing import previews
 from taskyard_scheduler.core.features.landing.deliveries import delivery_of
 from taskyard_scheduler.core.features.pipelines import catalog, plans, prompts
 from taskyard_scheduler.core.features.pipelines.running import RunningPipeline
-from taskyard_scheduler.core.model.project import Project
-from taskyard_scheduler.core.model.record import TaskRecord
-from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.schemas import strict_object
-from taskyard_scheduler.core.tasks import lifecycle, readiness
+from taskyard_scheduler.core.tasks import lifecycle
 
 APPROVE, REQUEST_CHANGES = "approve", "request_changes"
 # The comments come first, so that a model reasons before it decides.
@@ -112,7 +109,7 @@ def _launch(
     spec.labels[PIPELINE_LABEL] = parent.id
     if resume:
         spec.follows = earlier.task_id
-    task = create_step(pipeline.state, parent.project, spec, after, f"pipeline {parent.short_id}")
+    task = lifecycle.create_step(pipeline.state, parent.project, spec, after, f"pipeline {parent.short_id}")
     notes = task.edit_notes()
     notes.pipeline = parent.seq
     if resume and earlier.HasField("checkpoint"):
@@ -123,17 +120,3 @@ def _launch(
         notes.task.decision.CopyFrom(parent.noted.task.decision)
     chain.step = task.seq
     pipeline.stored.active += 1
-
-
-def create_step(
-    state: State, project: Project, spec: TaskSpec, after: Sequence[StepOutput], actor: str
-) -> TaskRecord:
-    """Its dependencies have completed, so they need not be in memory."""
-    spec.after.extend(each.task_id for each in after)
-    task = lifecycle.create(state, project, spec, actor)
-    notes = task.edit_notes()
-    notes.step.stage, notes.step.subtask = spec.step.stage, spec.step.subtask
-    notes.has_dependencies = bool(after)
-    state.changes.dependencies += [(task.seq, place, each.seq) for place, each in enumerate(after)]
-    readiness.admit(state, task)
-    return task

@@ -16,10 +16,12 @@ from taskyard.v1.event_pb2 import (
 from taskyard.v1.task_pb2 import FailureCode, Usage
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.features.stats import periods
+from taskyard_scheduler.core.model.changes import EVENT_PROJECT, EventRow
 from taskyard_scheduler.core.model.project import DAY
-from taskyard_scheduler.core.model.record import CANCELLED, PROCESSING, Row, TaskRecord
+from taskyard_scheduler.core.model.record import CANCELLED, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.reads import Reading
+from taskyard_scheduler.core.tasks.budgets import add_usage
 
 _LENGTHS = {api.RESOLUTION_MINUTE: periods.MINUTE, api.RESOLUTION_HOUR: periods.HOUR, api.RESOLUTION_DAY: DAY}
 _NOTHING = Usage()
@@ -31,8 +33,8 @@ class _UsedBefore(dict[int, Usage]):
 
 def _used_before_run(task: TaskRecord) -> Usage:
     used = Usage()
-    periods.add_usage(used, task.noted.task.usage)
-    periods.add_usage(used, task.noted.run_usage, -1)
+    add_usage(used, task.noted.task.usage)
+    add_usage(used, task.noted.run_usage, -1)
     return used
 
 
@@ -41,12 +43,12 @@ def restore_usage(state: State) -> None:
     state.extension(_UsedBefore).update((task.seq, _used_before_run(task)) for task in running)
 
 
-def count_events(state: State, rows: list[Row]) -> None:
-    for project, own in groupby(rows, itemgetter(2)):
+def count_events(state: State, rows: list[EventRow]) -> None:
+    for project, own in groupby(rows, itemgetter(EVENT_PROJECT)):
         _count(state, periods.to_change(state, project, periods.MINUTE, state.now), own)
 
 
-def _count(state: State, period: api.Period, rows: Iterable[Row]) -> None:
+def _count(state: State, period: api.Period, rows: Iterable[EventRow]) -> None:
     """This runs three times for every task, so the common events come first and stay in local variables."""
     tasks, used_before = state.tasks, state.extension(_UsedBefore)
     submitted = completed = 0
@@ -81,8 +83,8 @@ def _count(state: State, period: api.Period, rows: Iterable[Row]) -> None:
 def _count_usage(period: api.Period, task: TaskRecord, before: Usage | None) -> None:
     """`before` is None if no run has ended."""
     if before is not None and (used := task.noted.task.usage) != before:
-        periods.add_usage(period.usage[task.executor], used)
-        periods.add_usage(period.usage[task.executor], before, -1)
+        add_usage(period.usage[task.executor], used)
+        add_usage(period.usage[task.executor], before, -1)
 
 
 def get_stats(state: State, request: api.GetStatsRequest, caller: Caller) -> Reading[api.GetStatsResponse]:

@@ -6,11 +6,11 @@ can be computed. A period is added to the next longer one when it closes, so a c
 
 from taskyard._support.times import timestamp
 from taskyard.v1.stats_service_pb2 import Period
-from taskyard.v1.task_pb2 import Usage
 from taskyard_scheduler.core.model.project import DAY
 from taskyard_scheduler.core.model.state import Kind, State
 from taskyard_scheduler.core.shared import numbered
 from taskyard_scheduler.core.shared.reads import Reading
+from taskyard_scheduler.core.tasks.budgets import add_usage
 
 PERIODS = Kind("period", Period)
 MINUTE, HOUR = 60, 3600
@@ -18,12 +18,6 @@ MINUTE, HOUR = 60, 3600
 _KEPT_FOR = {MINUTE: DAY, HOUR: 30 * DAY, DAY: 732 * DAY}
 _NEXT_LONGER = {MINUTE: HOUR, HOUR: DAY}
 _SUMS = ("submitted", "completed", "failed", "cancelled", "waits", "wait_seconds")
-AMOUNTS = [field.name for field in Usage.DESCRIPTOR.fields]
-
-
-def add_usage(total: Usage, more: Usage, sign: int = 1) -> None:
-    for amount in AMOUNTS:
-        setattr(total, amount, getattr(total, amount) + sign * getattr(more, amount))
 
 
 def add(total: Period, more: Period) -> None:

@@ -129,16 +129,16 @@ def redeliver(state: State, request: api.RedeliverRequest, caller: Caller) -> Re
 def take_reports(
     state: State, request: api.ReportDeliveriesRequest, caller: Caller
 ) -> Reading[api.ReportDeliveriesResponse]:
-    """A report that comes twice or too late finds no flight, and is dropped."""
+    """A report that comes twice or too late matches no try in flight, and is dropped."""
     heard = {}
     for report in request.reports:
         outbox = state.extension(Outboxes).by_id.get(report.token.partition("/")[0])
         if outbox is None or report.token not in outbox.in_flight:
             continue
         if not caller.projects or outbox.stored.webhook.project in caller.projects:
-            outboxes.conclude(state, outbox, report.token, report.outcome)
+            outboxes.finish_try(state, outbox, report.token, report.outcome)
             heard[outbox.stored.id] = outbox
-    # Recalling after a change is safe here, since nothing below can refuse the call.
+    # Reading the store after a change is safe here, since nothing below can refuse the call.
     for outbox in heard.values():
         yield from outboxes.refill(state, outbox)
         outboxes.send_due(state, outbox)

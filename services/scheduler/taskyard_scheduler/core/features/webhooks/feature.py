@@ -16,8 +16,8 @@ FEATURE = Feature(
         webhook_service_pb2.ReportDeliveriesRequest: commands.take_reports,
     },
     deadlines={
-        "deliveries": outboxes.look_again,
+        "deliveries": outboxes.check_timeouts,
     },
     on_restore=[outboxes.restore],
-    on_events=[outboxes.announce],
+    on_events=[outboxes.enqueue_events],
 )

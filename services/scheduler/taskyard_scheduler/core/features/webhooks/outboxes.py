@@ -16,10 +16,9 @@ from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
 from taskyard.webhooks import EVENT_NAMES, EXECUTOR_KIND
 from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery, StoredWebhook
-from taskyard_scheduler.core.model.changes import Connection
+from taskyard_scheduler.core.model.changes import EVENT_PROJECT, EVENT_TYPE, Connection, EventRow
 from taskyard_scheduler.core.model.nodes import Node
 from taskyard_scheduler.core.model.project import DAY
-from taskyard_scheduler.core.model.record import Row
 from taskyard_scheduler.core.model.state import Kind, State
 from taskyard_scheduler.core.shared import numbered
 from taskyard_scheduler.core.shared.reads import Reading
@@ -46,11 +45,12 @@ class InFlight(NamedTuple):
 
 @dataclass
 class Outbox:
-    """A webhook as it is served. All but `stored` and `open` starts afresh with each leader."""
+    """One webhook's unfinished deliveries. Only `stored` and `open` outlast a change of leader."""
 
     stored: StoredWebhook
+    # By number, those that are in memory.
     open: dict[int, StoredDelivery] = field(default_factory=dict)
-    # Times and numbers. An entry counts only while it has its delivery's next_try_at.
+    # A heap of (time, number). An entry is stale unless its time is its delivery's next_try_at.
     due: list[tuple[float, int]] = field(default_factory=list)
     in_flight: dict[str, InFlight] = field(default_factory=dict)
     sender: Node | None = None
@@ -88,24 +88,24 @@ def restore(state: State) -> None:
     for each in state.documents(DELIVERIES).values():
         outbox = state.extension(Outboxes).by_id[each.webhook_id]
         outbox.open[each.delivery.number] = each
-        _line_up(outbox, each)
+        _schedule(outbox, each)
 
 
-def announce(state: State, rows: list[Row]) -> None:
+def enqueue_events(state: State, rows: list[EventRow]) -> None:
     if not state.documents(WEBHOOKS):
         return
     by_project, fed = state.extension(Outboxes).by_project, {}
     for row in rows:
-        if row[2] in by_project:
-            for outbox in by_project[row[2]].values():
-                if EVENT_NAMES[row[3]] in outbox.stored.webhook.events:
-                    enqueue(state, outbox, _draft(state, row))
+        if row[EVENT_PROJECT] in by_project:
+            for outbox in by_project[row[EVENT_PROJECT]].values():
+                if EVENT_NAMES[row[EVENT_TYPE]] in outbox.stored.webhook.events:
+                    enqueue(state, outbox, _delivery_of(state, row))
                     fed[outbox.stored.id] = outbox
     for outbox in fed.values():
         send_due(state, outbox)
 
 
-def _draft(state: State, row: Row) -> StoredDelivery:
+def _delivery_of(state: State, row: EventRow) -> StoredDelivery:
     sequence, seq, project, type, status, time, run, node_id, detail = row
     task, event = state.changes.tasks[seq], Event.FromString(detail or b"")
     event.sequence, event.task_id, event.project, event.type = sequence, task.id, project, type
@@ -133,10 +133,10 @@ def enqueue(state: State, outbox: Outbox, new: StoredDelivery) -> None:
 def keep_open(state: State, outbox: Outbox, each: StoredDelivery) -> None:
     outbox.open[each.delivery.number] = each
     state.save(DELIVERIES, numbered.key_of(each.webhook_id, each.delivery.number), each)
-    _line_up(outbox, each)
+    _schedule(outbox, each)
 
 
-def _line_up(outbox: Outbox, each: StoredDelivery) -> None:
+def _schedule(outbox: Outbox, each: StoredDelivery) -> None:
     heapq.heappush(outbox.due, (_due_at(each), each.delivery.number))
 
 
@@ -149,7 +149,7 @@ def _archive(state: State, each: StoredDelivery) -> None:
     state.archive(DELIVERIES, key, each, expires_at=state.now + KEPT_SECONDS)
 
 
-def conclude(state: State, outbox: Outbox, token: str, outcome: api.DeliveryTry) -> None:
+def finish_try(state: State, outbox: Outbox, token: str, outcome: api.DeliveryTry) -> None:
     each = outbox.open[outbox.in_flight.pop(token).number]
     delivery = each.delivery
     outcome.time.CopyFrom(timestamp(state.now))
@@ -169,7 +169,10 @@ def conclude(state: State, outbox: Outbox, token: str, outcome: api.DeliveryTry)
 
 
 def refill(state: State, outbox: Outbox) -> Reading[None]:
-    """Only a report makes room, and its command can read the store, which a deadline cannot."""
+    """Bring deliveries that wait in the store into memory, as far as there is room.
+
+    It follows each report of a try, because a command can read the store and a deadline cannot.
+    """
     stored = outbox.stored
     while (end := min(stored.last, stored.opened + MOST_IN_MEMORY - len(outbox.open))) > stored.opened:
         for each in (
@@ -222,12 +225,12 @@ def send_due(state: State, outbox: Outbox) -> None:
         state.deadlines.set("deliveries", stored.id, max(due[0][0], state.now + _CHECK_SECONDS))
 
 
-def look_again(state: State, webhook_id: str) -> None:
+def check_timeouts(state: State, webhook_id: str) -> None:
     """A try whose node has gone silent is made again, and does not count."""
     if outbox := state.extension(Outboxes).by_id.get(webhook_id):
         for token, sent in list(outbox.in_flight.items()):
             if sent.connection not in state.connections or sent.overdue_at <= state.now:
                 del outbox.in_flight[token]
                 outbox.sender = None
-                _line_up(outbox, outbox.open[sent.number])
+                _schedule(outbox, outbox.open[sent.number])
         send_due(state, outbox)

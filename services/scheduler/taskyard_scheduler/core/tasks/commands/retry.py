@@ -3,13 +3,13 @@
 from taskyard.errors import not_now
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
-from taskyard.v1.task_pb2 import STAGE_DELIVER, Budget, TaskSpec
+from taskyard.v1.task_pb2 import Budget, TaskSpec
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.features.pipelines import hooks
 from taskyard_scheduler.core.model.project import used_up
-from taskyard_scheduler.core.model.record import CANCELLED, FAILED, FINISHED, PENDING, TaskRecord, status_name
+from taskyard_scheduler.core.model.record import CANCELLED, FAILED, PENDING, TaskRecord, status_name
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
+from taskyard_scheduler.core.shared.feature import hooks
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
 from taskyard_scheduler.core.tasks import backlog, lifecycle, readiness, spec_edits, versions
 from taskyard_scheduler.core.tasks.budgets import spending
@@ -21,39 +21,34 @@ def retry(state: State, request: api.RetryTasksRequest, caller: Caller) -> Readi
     yield StoreRead(after_commit=True)
     tasks = yield from reads.find_tasks(state, request.project, request.ids)
     budget = request.budget if request.HasField("budget") else None
-    stopped = yield from hooks.find_stopped(state, [task for task in tasks if task.noted.pipeline], budget)
-    plain = [task for task in dict.fromkeys(tasks) if not task.noted.pipeline]
-    ended = [parent for parent in stopped if parent.status in FINISHED]
+    plans = []
+    for plan_retry in hooks(state).plan_retry:
+        plans.append((yield from plan_retry(state, tasks, budget)))
+    claimed = {task for plan in plans for task in plan.claimed}
+    asked = [task for task in dict.fromkeys(tasks) if task not in claimed]
+    asked += (task for plan in plans for task in plan.tasks)
     # Whoever cancelled an approved task took the approval back, and only an approver may give it again.
-    called_off = [
-        task for task in state.changes.loaded if task.status == CANCELLED and not caller.may_approve
-    ]
-    steps = [step for each in stopped.values() for step in each.steps]
-    revived = yield from _retry_tasks(state, [*plain, *ended], steps, caller, budget)
-    _hold_revived(state, called_off)
-    for parent, each in stopped.items():
-        if parent in called_off and each.stored.definition.spec.into:
-            each.stored.definition.spec.approve_delivery = True
-        hooks.resume(state, parent, each)
+    lapsed = [task for task in state.changes.loaded if task.status == CANCELLED and not caller.may_approve]
+    steps = [step for plan in plans for step in plan.steps]
+    revived = yield from _retry_tasks(state, asked, steps, caller, budget)
+    _hold_revived(state, lapsed)
+    for plan in plans:
+        plan.resume(lapsed)
     return api.RetryTasksResponse(task_ids=[task.id for task in tasks], revived=revived)
 
 
 def _hold_revived(state: State, tasks: list[TaskRecord]) -> None:
     for task in tasks:
         if task.status == PENDING:
-            if (
-                task.noted.step.stage == STAGE_DELIVER
-                and not task.is_pipeline
-                and not task.scheduling.approval
-            ):
-                task.edit_notes().hold_reason = "It was cancelled, and retried by someone who may not approve"
+            for react in hooks(state).on_unapproved_retry:
+                react(task)
             readiness.ask_again(state, task)
 
 
 def _retry_tasks(
     state: State, asked: list[TaskRecord], steps: list[TaskRecord], caller: Caller, budget: Budget | None
 ) -> Reading[int]:
-    """Gives the number of dependents revived. The steps are those of the pipelines being retried."""
+    """Gives the number of dependents revived. The steps are those of RetryPlans."""
     for task in asked:
         _check(task, budget)
     messages = dict.fromkeys(asked, "") | dict.fromkeys(steps, "Its pipeline was retried")

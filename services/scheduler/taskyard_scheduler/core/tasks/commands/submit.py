@@ -1,5 +1,8 @@
 """The three ways to submit."""
 
+from itertools import islice
+from operator import attrgetter
+
 from taskyard._support.times import seconds, timestamp
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
@@ -61,7 +64,7 @@ def submit_once(
         task_ids=ids,
         created_at=timestamp(state.now),
         refusals={index: error.to_refusal() for index, error in refusals.items()},
-        phases=_phases_unless_queued(state, ids),
+        phases=_phases_unless_queued(state, ids, len(ids) - len(refusals)),
     )
     if request.resent:
         state.save(RECEIPTS, key, receipt)
@@ -71,15 +74,13 @@ def submit_once(
     return receipt
 
 
-def _phases_unless_queued(state: State, ids: list[str]) -> dict[int, Phase]:
+def _phases_unless_queued(state: State, ids: list[str], created: int) -> dict[int, Phase]:
     """By index, for the tasks that were created last. A refused spec has an empty id."""
-    indexes = [index for index, id in enumerate(ids) if id]
-    tasks = state.tasks
-    return {
-        index: phase_of(state, tasks[seq])
-        for seq, index in enumerate(indexes, state.last_task - len(indexes) + 1)
-        if tasks[seq].lane is None
-    }
+    tasks = list(islice(reversed(state.tasks.values()), created))
+    if all(map(attrgetter("lane"), tasks)):
+        return {}
+    phases = {task.id: phase_of(state, task) for task in tasks if task.lane is None}
+    return {index: phases[id] for index, id in enumerate(ids) if id in phases}
 
 
 def drop_receipt(state: State, key: str) -> None:

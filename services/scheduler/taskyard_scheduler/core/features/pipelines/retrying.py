@@ -1,0 +1,92 @@
+"""Retrying a pipeline, or any of its steps, restarts all of it that has stopped."""
+
+from typing import NamedTuple
+
+from taskyard.errors import not_now
+from taskyard.v1.task_pb2 import Budget
+from taskyard_common.internal.v1.pipelines_pb2 import StoredPipeline
+from taskyard_scheduler.core.features.pipelines import flow
+from taskyard_scheduler.core.features.pipelines.running import PIPELINES, RunningPipeline
+from taskyard_scheduler.core.model.record import (
+    CANCELLED,
+    COMPLETED,
+    FAILED,
+    FINISHED,
+    TaskRecord,
+    status_name,
+)
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared import reads
+from taskyard_scheduler.core.shared.feature import RetryPlan
+from taskyard_scheduler.core.shared.reads import Reading
+
+
+class Stopped(NamedTuple):
+    stored: StoredPipeline
+    steps: list[TaskRecord]  # Those that failed or were cancelled.
+
+
+def plan(state: State, asked: list[TaskRecord], budget: Budget | None) -> Reading[RetryPlan]:
+    own = [task for task in asked if task.noted.pipeline]
+    stopped = yield from _find_stopped(state, own, budget)
+
+    def resume(lapsed: list[TaskRecord]) -> None:
+        for parent, each in stopped.items():
+            if parent in lapsed and each.stored.definition.spec.into:
+                each.stored.definition.spec.approve_delivery = True
+            _resume(state, parent, each)
+
+    ended = [parent for parent in stopped if parent.status in FINISHED]
+    return RetryPlan(own, ended, [step for each in stopped.values() for step in each.steps], resume)
+
+
+def _find_stopped(
+    state: State, asked: list[TaskRecord], budget: Budget | None
+) -> Reading[dict[TaskRecord, Stopped]]:
+    yield from reads.load_tasks(state, (task.noted.pipeline for task in asked))
+    stopped: dict[TaskRecord, Stopped] = {}
+    for task in asked:
+        parent = state.tasks.get(task.noted.pipeline)
+        if parent in stopped:
+            continue
+        stored = None if parent is None else (yield from reads.find_document(state, PIPELINES, parent.id))
+        if parent is None or stored is None:
+            raise not_now(f"The pipeline of task {task.short_id} has been deleted: run it anew")
+        if parent.status in FINISHED:
+            chains = [stored.chain, *(each.chain for each in stored.subtasks)]
+        else:
+            chains = list(RunningPipeline(state, parent).chains())
+            if not any(chain.HasField("failure") for chain in chains):
+                raise not_now(f"Pipeline {parent.short_id} is running, and nothing in it has stopped")
+            if budget is not None:
+                raise not_now(f"Pipeline {parent.short_id} is running: change its budget once it has ended")
+        if parent.status == COMPLETED:
+            raise not_now(
+                f"Pipeline {parent.short_id} is {status_name(parent.status)}: nothing is left to retry"
+            )
+        needed = {seq for chain in chains for seq in (chain.step, chain.output.seq) if seq}
+        yield from reads.load_tasks(state, needed)
+        if not all(seq in state.tasks for seq in needed):
+            raise not_now(f"Steps of pipeline {parent.short_id} have been deleted: run it anew")
+        steps = [state.tasks[chain.step] for chain in chains if chain.step]
+        stopped[parent] = Stopped(stored, [step for step in steps if step.status in (FAILED, CANCELLED)])
+    return stopped
+
+
+def _resume(state: State, parent: TaskRecord, stopped: Stopped) -> None:
+    """The parent task and the stopped steps are pending again, so each step continues from its checkpoint."""
+    running = parent.id in state.documents(PIPELINES)
+    pipeline = (
+        RunningPipeline(state, parent) if running else RunningPipeline.open(state, parent, stopped.stored)
+    )
+    pipeline.stored.active += len(stopped.steps)
+    if pipeline.spec.budget != parent.scheduling.fields.budget:
+        pipeline.spec.budget.CopyFrom(parent.scheduling.fields.budget)
+        pipeline.save_definition()
+    for chain in pipeline.chains():
+        if chain.HasField("failure"):
+            chain.ClearField("failure")
+            chain.rounds_before_retry = chain.rounds
+    for subtask in pipeline.subtasks():
+        pipeline.save_subtask(subtask)
+    flow.advance(pipeline, pipeline.definition.names)

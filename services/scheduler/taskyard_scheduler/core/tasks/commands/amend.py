@@ -1,0 +1,126 @@
+"""Adding instructions to a task, or starting a follow-up with them."""
+
+from taskyard._support.limits import KIB, MAX_AMENDMENTS_BYTES
+from taskyard._support.times import timestamp
+from taskyard.errors import TaskyardError, denied, invalid, not_now, quoted
+from taskyard.v1 import event_pb2 as events
+from taskyard.v1 import task_service_pb2 as api
+from taskyard.v1.event_pb2 import Event
+from taskyard.v1.task_pb2 import TaskSpec
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.model.record import (
+    FINISHED,
+    PROCESSING,
+    TaskRecord,
+    wrong_status,
+)
+from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.model.transitions import move
+from taskyard_scheduler.core.shared import reads
+from taskyard_scheduler.core.shared.feature import WithTask, hooks
+from taskyard_scheduler.core.shared.reads import Reading, StoreRead
+from taskyard_scheduler.core.tasks import (
+    backlog,
+    follow_ups,
+    intake,
+    lifecycle,
+    readiness,
+    spec_edits,
+    versions,
+)
+
+# These belong to one submission, and not to its follow-up.
+_NOT_INHERITED = ("after", "approval_reason", "idempotency_key", "name", "start_at", "trace_parent")
+
+
+def amend(state: State, request: api.AmendTaskRequest, caller: Caller) -> Reading[WithTask]:
+    yield StoreRead(after_commit=True)
+    task = yield from reads.find_task(state, request.project, request.id)
+    newest, cancelled = yield from follow_ups.newest(state, task)
+    try:
+        delivery, amended = yield from _amend(state, newest, request.text, caller)
+    except TaskyardError as error:
+        if newest is task:
+            raise
+        message = (
+            f"The newest follow-up of {task.short_id} is {newest.short_id}. {error.message}. "
+            f"To go on without it, submit a task with --follows {task.short_id}"
+        )
+        raise TaskyardError(error.code, message, reason=error.reason, retry_after=error.retry_after) from None
+    response = api.AmendTaskResponse(
+        delivery=delivery,
+        newest_follow_up="" if newest is task else newest.id,
+        cancelled_follow_ups=[each.id for each in cancelled],
+    )
+    return WithTask(response, amended.seq)
+
+
+def _amend(
+    state: State, task: TaskRecord, text: str, caller: Caller
+) -> Reading[tuple[api.AmendDelivery.ValueType, TaskRecord]]:
+    for check in hooks(state).check_amend:
+        check(state, task)
+    if follow_ups.can_follow(task):
+        spec = (yield from spec_edits.load_specs([task]))[0]
+        return api.AMEND_DELIVERY_FOLLOW_UP, _follow_up(state, task, spec, text, caller)
+    if task.status in FINISHED:
+        raise wrong_status(task, f"run `taskyard retry {task.short_id}` first")
+    delivery = add_amendment(state, task, text, caller)
+    for react in hooks(state).on_amend:
+        delivery = react(state, task, text, caller) or delivery
+    return delivery, task
+
+
+def add_amendment(state: State, task: TaskRecord, text: str, caller: Caller) -> api.AmendDelivery.ValueType:
+    """An approval covers the words that were approved, so new ones need an approver too."""
+    earlier = task.noted.task.amendments
+    if sum(each.ByteSize() for each in earlier) + len(text.encode()) > MAX_AMENDMENTS_BYTES:
+        raise invalid(f"A task's amendments may total {MAX_AMENDMENTS_BYTES // KIB} KiB: submit a new task")
+    unapproved = readiness.needs_approval(task) and not caller.may_approve
+    delivery = api.AMEND_DELIVERY_AT_START
+    if task.status == PROCESSING:
+        delivery = _live_delivery(state, task)
+        if unapproved:
+            raise denied(
+                f"Task {task.short_id} runs on an approval: only someone who may approve can amend it"
+            )
+        task.edit_notes().amended_in_run = True
+        if connection := state.nodes[task.node_id].connection:
+            state.outbound(connection).message.amends.add(
+                attempt_token=task.token, index=len(earlier), text=text
+            )
+    elif unapproved:
+        readiness.ask_again(state, task)
+    versions.record_change(task, caller, f"added {quoted(text, 300)}")
+    task.edit_notes().task.amendments.add(text=text, actor=caller.actor, time=timestamp(state.now))
+    move(state, task, events.EVENT_TYPE_AMENDED, Event(actor=caller.actor, message=text))
+    return delivery
+
+
+def _live_delivery(state: State, task: TaskRecord) -> api.AmendDelivery.ValueType:
+    offers = () if task.account is None else state.nodes[task.node_id].stored.node.offer.executors
+    for offer in offers:
+        if offer.name == task.executor and offer.amend:
+            return offer.amend
+    raise not_now(
+        f"The executor {task.executor} takes no instructions while it runs: amend it when it has completed"
+    )
+
+
+def _follow_up(state: State, task: TaskRecord, spec: TaskSpec, text: str, caller: Caller) -> TaskRecord:
+    backlog.require_room(state, 1)
+    for field in _NOT_INHERITED:
+        spec.ClearField(field)  # type: ignore[arg-type]
+    spec.prompt, spec.follows = text, task.id
+    spec.approval = readiness.needs_approval(task) and not caller.may_approve
+    if spec.participant_id:
+        spec.executor = ""  # The participant may have moved to another.
+    intake.complete_spec(state, task.project, spec)
+    if spec.executor in (executors := task.scheduling.requirement.executors):
+        # The conversation is with the executor that ran the task, which may be a fallback.
+        others = [name for name in executors if name != task.executor]
+        spec.executor, spec.fallback_executors[:] = task.executor, others
+    follow_up = lifecycle.create(state, task.project, spec, caller.actor)
+    follow_ups.inherit(state, follow_up, task)
+    readiness.admit(state, follow_up)
+    return follow_up
