@@ -51,7 +51,8 @@ class Quarantine:
         if not self.is_active(state.now):
             self._reset()
         elif isinstance(error, Fault):
-            self._fault = error
+            # A copy, since the traceback would keep the whole state alive while the next one loads.
+            self._fault = Fault(error.suspects, error.listener)
         else:
             self.commit_each_input = True
         self.until = state.now + max(_SECONDS, _LEASES * state.policy.lease_seconds)

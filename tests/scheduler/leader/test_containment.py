@@ -7,8 +7,8 @@ import pytest
 from taskyard import TaskSpec
 from taskyard.v1.project_service_pb2 import CreateProjectRequest
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_FAILED, TASK_STATUS_PROCESSING
-from tests.scheduler.failover.bugs import POISON
 from tests.scheduler.failover.pair import NODE_CONFIG
+from tests.scheduler.leader.bugs import POISON
 from tests.support.calls import echo
 from tests.support.waiting import eventually
 
@@ -18,7 +18,7 @@ RELOAD = '"event": "dropping memory to reload it from the store"'
 def start_with(yard, bug):
     yard.scheduler = yard.start_scheduler(wait=False)
     yard.scheduler.kill()
-    yard.scheduler.argv = [sys.executable, "-m", "tests.scheduler.failover.bugs", bug]
+    yard.scheduler.argv = [sys.executable, "-m", "tests.scheduler.leader.bugs", bug]
     yard.scheduler.start(wait=False)
     yard.start_gateway()
     return yard

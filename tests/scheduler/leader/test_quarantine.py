@@ -12,7 +12,7 @@ from taskyard_scheduler.core.tasks import lifecycle
 from taskyard_scheduler.leader.faults import CallFailed
 from taskyard_scheduler.leader.quarantine import MOST_FAILED_TASKS
 from tests.scheduler.core.storm import Storm
-from tests.scheduler.failover.bugs import BUGS, POISON, add_listener, break_function, poisoned
+from tests.scheduler.leader.bugs import BUGS, POISON, add_listener, break_function, poisoned
 from tests.scheduler.pipelines.played import Played, agent, subtask
 from tests.support.simulation import Simulation, spec
 
