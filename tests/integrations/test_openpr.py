@@ -1,11 +1,15 @@
 """`taskyard bridge openpr` against a stand-in OpenPR."""
 
 import json
+import signal
+
+import httpx
+import pytest
 
 from tests.integrations.bridge import Executioner
 from tests.integrations.helpers import INJECTION, tasks_of
 from tests.integrations.openpr_server import OpenPrServer, error
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 BALLOT = {"choice": "no", "reason": "It would remove the only check that protects the release branch."}
 
@@ -124,3 +128,12 @@ def test_a_wrong_token_is_one_line(fleet):
     assert done.stderr.endswith(
         "OpenPR answered 401 'invalid bot token': check the token and what it may do\n"
     )
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_the_bridge_and_not_only_its_receiver(bridge, number):
+    with OpenPrServer() as openpr:
+        running = start(bridge, openpr)
+        address = openpr.flags[openpr.flags.index("--listen") + 1]
+        assert httpx.get(f"http://{address}/healthz", timeout=PATIENCE, trust_env=False).is_success
+        assert running.stop(number) == 0

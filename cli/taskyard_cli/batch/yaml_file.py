@@ -15,7 +15,7 @@ from taskyard.errors import quoted
 from taskyard_cli.batch.document import Bare, Document, LineError
 
 _DEEPEST = MAX_JSON_DEPTH + 5
-# What a value weighs besides its text, so that the size limit bounds the number of values too.
+# Each value counts this much besides its text, so that the size limit also bounds the number of values.
 _VALUE_BYTES = 16
 _NULLS = ("", "~", "null", "Null", "NULL")
 _CUT_BY_COMMENT = re.compile(r"[ \t]+#\d")

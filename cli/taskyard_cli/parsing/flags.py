@@ -126,6 +126,10 @@ class Group(click.Group):
     def __init__(self, name: str, **attributes: Any) -> None:
         super().__init__(name, no_args_is_help=False, **attributes)
 
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        cmd.short_help = cmd.get_short_help_str(limit=200)  # Wrapped in the list, where Click would cut it.
+        super().add_command(cmd, name)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 

@@ -97,9 +97,7 @@ def _spec(
 with_task_flags = flag_group(
     "spec",
     _spec,
-    option(
-        "--executor -e", "NAME", "What runs the task; see `taskyard nodes`. Required without a participant."
-    ),
+    option("--executor -e", "NAME", "What runs the task; see `taskyard nodes`. Required."),
     option(
         "--repo",
         "PATH|URL",
@@ -141,7 +139,7 @@ with_task_flags = flag_group(
     option("--start-at", "TIME", "Not before this: '2030-01-31 09:00', or 2h from now."),
     option("--follows", "ID", "Continue this task's commit and conversation.", type=NON_EMPTY),
     switch("--automatic", "The text is someone else's: pass it through the prompt guard."),
-    option("--participant", "ID", "The AI participant that it is assigned to."),
+    option("--participant", "ID", "The AI participant that it is assigned to, in place of --executor."),
     option("--task-type", "TYPE", "What is asked of the participant."),
     option("--reference-type", "TYPE", "It is about a work_item, proposal or comment."),
     option("--reference-id", "ID", "The id of what it is about."),

@@ -90,12 +90,12 @@ class _LiveView:
 
 class _LogView:
     def __init__(self) -> None:
-        self._told: dict[str, object] = {}
+        self._printed: dict[str, object] = {}
 
     def show(self, pipeline: Pipeline) -> None:
         for step in pipeline.steps:
-            news = step.status != tasks.TASK_STATUS_PENDING or step.HasField("failure")
-            if news and self._is_new(step.task_id, (step.status, step.runs)):
+            has_started = step.status != tasks.TASK_STATUS_PENDING or step.HasField("failure")
+            if has_started and self._is_new(step.task_id, (step.status, step.runs)):
                 mark, _, said = tree.outcome(pipeline, step)
                 parts = [mark, tree.title(step.step), step.step.subtask, f"({short(step.task_id)})", said]
                 note(one_line(" ".join(parts)))
@@ -105,5 +105,5 @@ class _LogView:
                 note(line)
 
     def _is_new(self, subject: str, state: object) -> bool:
-        before, self._told[subject] = self._told.get(subject), state
+        before, self._printed[subject] = self._printed.get(subject), state
         return before != state

@@ -13,7 +13,7 @@ from taskyard_integrations.contract import WITHDRAWN
 
 _PREFIX = "taskyard-"
 _MOST_FILES = 500
-# Evidence gives up its bulk before the board gets so full that people cannot add cards.
+# Room on the board that is left for people to add cards. Evidence is shortened to keep it free.
 _RESERVED_BYTES = 512 * 1024
 
 

@@ -58,12 +58,12 @@ class Bridge(Generic[AnyJob]):
         await until_first_ends(self._tracker.listen(), self._watch())
 
     async def _watch(self) -> None:
-        # Listed before the first scan, so that a task which a twin makes meanwhile is no orphan.
+        # Listed before the first scan: a task that another bridge submits meanwhile is not withdrawn.
         resumed = await with_retries("list", self._unfinished_jobs)
         log.info("watching", source=self._tracker.source, resumed=len(resumed))
         async with asyncio.TaskGroup() as group:
             while True:
-                # If one of these is listed still, its write-back did not hold, and is made again.
+                # Forget finished jobs. If the tracker still lists one, its outcome is written again.
                 self._workers = {key: each for key, each in self._workers.items() if not each.finished}
                 jobs = {job.key: job for job in await with_retries("scan", self._tracker.scan)}
                 for key in (self._workers.keys() | resumed) - jobs.keys():
@@ -151,7 +151,7 @@ class Bridge(Generic[AnyJob]):
                 task = await self._client.get(task_id)
                 if task.status not in UNFINISHED:
                     return task
-                if watching.done():  # It broke, or the task ended and was retried at once.
+                if watching.done():  # The stream broke, or the task ended and was retried at once.
                     watching.result()
                     return await self._follow(job, task_id)
                 if status_line(task) != reported:

@@ -44,9 +44,9 @@ async def _check_template(client: AsyncClient, template: TaskSpec) -> None:
     spec = copy(template)
     for warning in await pin(client, spec):
         log.warning("repository", cause=warning)
-    if spec.follows:  # The scheduler would look at it only after the dependency below.
+    if spec.follows:  # The submission below fails before `follows` is checked.
         await client.get(spec.follows)
-    # The gateway checks the token and the whole spec before the scheduler finds that there is no such task.
+    # A dependency that cannot exist makes this a dry run: it is refused after the token and spec are checked.
     spec.prompt = "Rehearsal"
     spec.after.append(_NO_TASK)
     try:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import httpx
 import structlog
@@ -17,8 +18,10 @@ _UNHINTED_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 3600
 
 
-# Its ETag, its items and the URL of the next.
-_Page = tuple[str, list[Any], str]
+class _Page(NamedTuple):
+    etag: str = ""
+    items: Sequence[Any] = ()
+    next_url: str = ""
 
 
 class Api:
@@ -55,22 +58,22 @@ class Api:
         url = first = str(httpx.URL(self._rest + path, params={**query, "per_page": 100}))
         pages: dict[str, _Page] = {}
         while url:
-            etag, page, following = self._polled.get(first, {}).get(url, ("", [], ""))
+            etag, page, following = self._polled.get(first, {}).get(url, _Page())
             response = await self._send("GET", url, False, {"If-None-Match": etag} if etag else {})
             if response.status_code != 304:
                 page = self._http.json(response)
             # An unchanged page may have gained a next one, and a 304 need not repeat the links.
             if response.status_code != 304 or response.links:
                 following = response.links.get("next", {}).get("url", "")
-            # So only a whole answer can tell whether a full last page is still the last.
+            # A full last page keeps no ETag: a 304 would hide that it has gained a next one.
             etag = response.headers.get("ETag", etag) if following or len(page) < 100 else ""
-            pages[url] = etag, page, following
+            pages[url] = _Page(etag, page, following)
             if following and not following.startswith(f"{self._rest}/"):
                 raise invalid("GitHub's next page is on another host: check --url")
             url = following
         if polled:
             self._polled[first] = pages
-        return [item for _, page, _ in pages.values() for item in page]
+        return [item for each in pages.values() for item in each.items]
 
     async def _send(
         self, method: str, url: str, writes: bool, headers: dict[str, str] | None = None, **options: Any

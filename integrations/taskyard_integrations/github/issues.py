@@ -43,7 +43,8 @@ class IssueJob(Job):
     number: int
     title: str
     body: str
-    labels: tuple[str, ...]  # This one comes last: taken off sooner, it would bring an older one to life.
+    # The labels to remove. This job's own is last: removed sooner, an older label would become a new job.
+    labels: tuple[str, ...]
     pipeline: bool
     labeller: str  # Empty unless a person is known to have done it.
     edited: bool
@@ -68,7 +69,7 @@ class Issues:
         if self._updated is None and len(listed) >= 100:
             listed |= await self._list()  # A removal between two pages hides an issue from one pass.
         known = self._updated or {}
-        # One that has left the list is asked about too, since only the paging may have lost it.
+        # An issue that has left the list is queried too: paging may have skipped it.
         changed = [node for node in listed | self._jobs if listed.get(node) != known.get(node, "")]
         for start in range(0, len(changed), _ISSUES_PER_QUERY):
             for node, job in (await self._read(changed[start : start + _ISSUES_PER_QUERY])).items():

@@ -122,7 +122,7 @@ class GitHub(Tracker[IssueJob]):
         self._comments.pop(int(item), None)
 
     async def _deliver(self, job: IssueJob, task: Task) -> str:
-        """The comment that says how it went. An error that may pass is raised."""
+        """Push and open the pull request, and give the closing comment. A transient error is raised."""
         branch = f"taskyard/issue-{job.number}-{task.id[:8]}"
         pulls = await self._api.pages(f"{self._path}/pulls", state="all", head=f"{self._owner}:{branch}")
         try:
@@ -149,7 +149,7 @@ class GitHub(Tracker[IssueJob]):
         return texts.opened(task, pulls[0]["number"])
 
     async def _find_comment(self, issue: int) -> tuple[int, str] | None:
-        """Anyone can write the marker, so the author must fit too."""
+        """Anyone can copy the status comment's marker, so the author must be this bridge's user too."""
         if issue not in self._comments:
             for comment in await self._api.pages(f"{self._path}/issues/{issue}/comments"):
                 author = (comment["user"] or {}).get("login", "")

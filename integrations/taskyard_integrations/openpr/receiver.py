@@ -2,8 +2,7 @@
 
 import json
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import structlog
@@ -19,13 +18,6 @@ from taskyard.webhooks import SIGNATURE_HEADER, verify
 from taskyard_integrations.bridge.http import Secret
 
 log = structlog.get_logger()
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """The bridge handles them."""
-        yield
 
 
 class Receiver:
@@ -44,18 +36,19 @@ class Receiver:
         config = uvicorn.Config(
             self, interface="asgi3", lifespan="off", ws="none", log_config=None, log_level="error"
         )
-        await _Server(config).serve([self._socket])
+        # uvicorn passes SIGINT and SIGTERM on once it has stopped, so the bridge still gets them.
+        await uvicorn.Server(config).serve([self._socket])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            status, word = await self._judge(Request(scope, receive))
+            status, word = await self._handle(Request(scope, receive))
         except ClientDisconnect:
             return
         if status >= 400:
             log.warning("refused", cause=word)
         await JSONResponse({"status": word}, status)(scope, receive, send)
 
-    async def _judge(self, request: Request) -> tuple[int, str]:
+    async def _handle(self, request: Request) -> tuple[int, str]:
         if request.method != "POST":
             return (200, "ok") if request.url.path == "/healthz" else (405, "Send dispatches with POST")
         body = bytearray()

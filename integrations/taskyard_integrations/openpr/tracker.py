@@ -117,7 +117,7 @@ class OpenPr(Tracker[AiJob]):
         await self._callback(job, "progress", {"step": step, "taskyard_task_id": task.id})
 
     async def finish(self, job: AiJob, task: Task) -> None:
-        # Callbacks name no attempt and `fail` counts twice, so make sure that this one is still awaited.
+        # A callback names no attempt, and a repeated `fail` uses up another, so check that this one is open.
         if not any(each.key == job.key for each in await self.scan()):
             return
         failure = await self._answer(job, task) if reports.completed(task) else reports.cause(task)
