@@ -1,7 +1,6 @@
 """The one error that users see, in a form that crosses every process and protocol."""
 
 from collections.abc import Mapping
-from datetime import timedelta
 from enum import IntEnum
 from typing import Self
 
@@ -49,13 +48,15 @@ class TaskyardError(Exception):
         self.retry_after = retry_after
 
     def to_refusal(self) -> Refusal:
-        return Refusal(
+        refusal = Refusal(
             code=self.code,
             message=self.message,
             reason=self.reason,
             metadata=self.metadata,
-            retry_after=None if self.retry_after is None else timedelta(seconds=self.retry_after),
         )
+        if self.retry_after is not None:
+            refusal.retry_after.FromMicroseconds(round(self.retry_after * 1e6))
+        return refusal
 
     @classmethod
     def from_refusal(cls, refusal: Refusal) -> Self:

@@ -98,15 +98,20 @@ def test_the_client_installs_alone_and_imports_only_what_it_declares(source, tmp
         [sys.executable, "-m", "pip", "install", *OFFLINE, "--target", tmp_path, source / "sdk"], check=True
     )
     [distribution] = importlib.metadata.distributions(path=[str(tmp_path)])
-    assert [re.match(r"\w+", each)[0] for each in distribution.requires] == [
-        "grpcio",
-        "platformdirs",
-        "protobuf",
-    ]
+    provided = {
+        "googleapis-common-protos": "google.rpc",
+        "grpcio": "grpc",
+        "platformdirs": "platformdirs",
+        "protobuf": "google.protobuf",
+    }
+    assert [re.match(r"[\w-]+", each)[0] for each in distribution.requires] == list(provided)
+    # Several distributions share the namespace `google`.
     imported = {
-        (node.module if isinstance(node, ast.ImportFrom) else node.names[0].name).partition(".")[0]
+        re.match(r"(google\.)?\w+", node.module if isinstance(node, ast.ImportFrom) else node.names[0].name)[
+            0
+        ]
         for file in tmp_path.rglob("*.py")
         for node in ast.walk(ast.parse(file.read_text()))
         if isinstance(node, ast.Import | ast.ImportFrom)
     }
-    assert imported - sys.stdlib_module_names == {"taskyard", "google", "grpc", "platformdirs"}
+    assert imported - sys.stdlib_module_names == {"taskyard", *provided.values()}
