@@ -6,7 +6,7 @@ from taskyard_common.settings import Settings, load_settings
 from taskyard_node.config_file import load_config
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.executors.registry import create_executors
-from taskyard_node.verification.named import resolve
+from taskyard_node.verification.checks import resolve
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@ import ssl
 from taskyard.v1.webhook_service_pb2 import WebhookTarget
 from taskyard.webhooks import verify
 from taskyard_cli.credentials.authority import Authority
-from taskyard_node.webhooks.posting import Poster
+from taskyard_node.webhooks.client import WebhookClient
 
 
 async def post(url, allowed, limit=60):
-    return await Poster(allowed).post(WebhookTarget(url=url, secret="key"), {"text": "é"}, {}, limit)
+    return await WebhookClient(allowed).post(WebhookTarget(url=url, secret="key"), {"text": "é"}, {}, limit)
 
 
 async def test_the_resolved_address_needs_an_entry(receiver):

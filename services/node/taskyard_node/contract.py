@@ -112,14 +112,14 @@ class Access:
     #: What stays as it is in those checkouts, since it belongs to the executor.
     spared: Sequence[Path] = ()
     #: Where writable folders appear, if not at their own paths.
-    shown_at: Mapping[Path, Path] = field(default_factory=dict)
+    mount_points: Mapping[Path, Path] = field(default_factory=dict)
     layers: Sequence[Layer] = ()
     #: Whether the processes reach each other on loopback.
     shared_network: bool = False
 
     def inside(self, path: Path) -> Path:
         """The path by which a confined process knows this one."""
-        for own, shown in self.shown_at.items():
+        for own, shown in self.mount_points.items():
             if path.is_relative_to(own):
                 return shown / path.relative_to(own)
         return path

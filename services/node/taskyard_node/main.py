@@ -17,16 +17,16 @@ from taskyard_common.features import FEATURES
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
 from taskyard_common.settings import ServiceHome, Settings
-from taskyard_node.attempts.resources import Services
+from taskyard_node.attempts.resources import NodeResources
 from taskyard_node.config.node import NodeConfig
 from taskyard_node.config_file import load_config, state_folder
-from taskyard_node.connection.gateways import Gateways
+from taskyard_node.connection.gateways import GatewayPool
 from taskyard_node.connection.logs import LogShipper
 from taskyard_node.connection.reports import Reports
 from taskyard_node.contract import AnyExecutor, Traits
-from taskyard_node.daemon.control_stream import Link
+from taskyard_node.daemon.control_stream import ControlStream
 from taskyard_node.daemon.node import Node
-from taskyard_node.daemon.shutdown import live_until_stopped
+from taskyard_node.daemon.shutdown import run_until_stopped
 from taskyard_node.daemon.telemetry import observe
 from taskyard_node.environment.manager import Environments
 from taskyard_node.executors.land import with_landing
@@ -60,38 +60,38 @@ async def _serve(once: bool, home: ServiceHome, stopping: asyncio.Event) -> None
     if once:
         config = config.model_copy(update={"slots": 1})
     token = _token(settings)
-    gateways = Gateways(settings.address, home, token)
+    gateways = GatewayPool(settings.address, home, token)
     try:
         state = StateFolder(state_folder(home, settings))
         executors: Executors = create_executors(config.executors, state.path)
-        services = _services(config, home, state, gateways, token, executors)
-        await services.isolation.sweep()
-        await services.workdirs.sweep()
-        services.environments.store.sweep()
+        resources = _resources(config, home, state, gateways, token, executors)
+        await resources.isolation.sweep()
+        await resources.workdirs.sweep()
+        resources.environments.store.sweep()
         for left in state.attempts.iterdir():
             await asyncio.to_thread(remove_tree if left.is_dir() else Path.unlink, left)
-        executors = await _usable(executors, services)
+        executors = await _usable(executors, resources)
 
-        node = Node(services, executors, once)
-        observe(home, services, node)
-        link = Link(gateways, node, _offer(config, state.node_id, executors))
+        node = Node(resources, executors, once)
+        observe(home, resources, node)
+        stream = ControlStream(gateways, node, _offer(config, state.node_id, executors))
         try:
             async with (
-                answering_probes(home, lambda: link.connected),
-                services.isolation.namespaces.keeping_a_spare(),
+                answering_probes(home, lambda: stream.connected),
+                resources.isolation.namespaces.prewarming(),
             ):
-                life = live_until_stopped(services, node, link, stopping)
+                life = run_until_stopped(resources, node, stream, stopping)
                 await until_first_ends(
-                    link.run(),
-                    services.logs.run(),
-                    services.disk.run(),
+                    stream.run(),
+                    resources.logs.run(),
+                    resources.disk.run(),
                     node.sweep(),
                     node.deliveries.run(),
                     life,
                 )
         finally:
             await node.abandon()
-            await asyncio.gather(services.workdirs.pool.close(), services.environments.store.close())
+            await asyncio.gather(resources.workdirs.pool.close(), resources.environments.store.close())
     finally:
         await gateways.close()
     log.info("stopped")
@@ -107,14 +107,14 @@ def _token(settings: Settings) -> str:
     return token
 
 
-def _services(
+def _resources(
     config: NodeConfig,
     home: ServiceHome,
     state: StateFolder,
-    gateways: Gateways,
+    gateways: GatewayPool,
     token: str,
     executors: Executors,
-) -> Services:
+) -> NodeResources:
     disk = Disk(state.path / "workdirs", config.disk_budget)
     workdirs = Workdirs(disk, config.repos, config.repositories)
     secrets = Secrets([token, *workdirs.secrets])
@@ -128,7 +128,7 @@ def _services(
     )
     secrets.learn(isolation.secrets)
     workdirs.pool.share = isolation.share
-    return Services(
+    return NodeResources(
         config,
         state,
         gateways,
@@ -142,9 +142,9 @@ def _services(
     )
 
 
-async def _usable(executors: Executors, services: Services) -> Executors:
+async def _usable(executors: Executors, resources: NodeResources) -> Executors:
     confined = [name for name, each in executors.items() if each.traits.starts_processes]
-    if not confined or not (problem := await services.isolation.problem()):
+    if not confined or not (problem := await resources.isolation.problem()):
         return executors
     if len(confined) == len(executors):
         raise not_now(f"None of this node's executors can run. {problem}")

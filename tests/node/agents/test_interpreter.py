@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from taskyard_node.agents.agent import Launch
+from taskyard_node.agents.agent import Invocation
 from taskyard_node.sandbox import Isolation
 from tests.node.agents.attempt import Attempt, create
 from tests.node.sandbox.support import access_in, script, write
@@ -17,6 +17,6 @@ async def test_an_agent_starts_with_the_nodes_interpreter_and_its_commands_get_t
     agent = create({"kind": "codex", "command": [str(program)]})
     async with (
         Isolation("sandbox", tmp_path / "state").confine(access) as confinement,
-        agent.spawn(Attempt(access, confinement, None), Launch(["start"])) as process,
+        agent.spawn(Attempt(access, confinement, None), Invocation(["start"])) as process,
     ):
         assert await process.stdout.read() == b"its own start\nthe project\n"

@@ -201,7 +201,7 @@ async def test_an_unused_login_is_tried_once_and_a_plain_key_is_kept(tmp_path, o
     login = create(provider.executor("opencode", model)).login
     with capture_logs() as logs:
         for _ in range(2):
-            async with login.lend(tmp_path):
+            async with login.copy_into(tmp_path):
                 lent = json.loads((tmp_path / FILES["opencode"]).read_text())
     assert [entry["event"] for entry in logs] == ["cannot renew a login"]
     assert (lent["poe"], lent["xai"]["refresh"]) == (others["poe"], "")

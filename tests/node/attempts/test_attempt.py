@@ -11,10 +11,10 @@ from taskyard_node.task_io.secrets import Secrets
 
 
 def attempt_at(**assignment):
-    services = MagicMock()
-    services.config.isolation, services.secrets = "host", Secrets([])
-    services.config.repos = ["/listed/*"]
-    return ProcessAttempt(services, Assignment(**assignment), MagicMock(), MagicMock())
+    resources = MagicMock()
+    resources.config.isolation, resources.secrets = "host", Secrets([])
+    resources.config.repos = ["/listed/*"]
+    return ProcessAttempt(resources, Assignment(**assignment), MagicMock(), MagicMock())
 
 
 def test_repeated_and_reordered_amendments_are_given_once_and_in_order():

@@ -5,7 +5,7 @@ import json
 from taskyard_node.environment.source.snapshot import SYMLINK, Entry
 
 
-class Link(str):
+class ControlStream(str):
     pass
 
 
@@ -14,7 +14,9 @@ class MemorySnapshot:
 
     def __init__(self, files):
         self.files = files
-        self.entries = {p: Entry(SYMLINK if isinstance(c, Link) else "100644", "") for p, c in files.items()}
+        self.entries = {
+            p: Entry(SYMLINK if isinstance(c, ControlStream) else "100644", "") for p, c in files.items()
+        }
         self.was_read = set()
 
     def read(self, path):

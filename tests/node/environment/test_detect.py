@@ -12,7 +12,7 @@ from taskyard_node.environment.detect import MANIFESTS, recipe_for, suggested_ch
 from taskyard_node.environment.recipe import Recipe
 from taskyard_node.environment.rules import Rules, read_rules, to_toml
 from taskyard_node.environment.source.patterns import Patterns
-from tests.node.environment.memory_snapshot import Link, MemorySnapshot
+from tests.node.environment.memory_snapshot import ControlStream, MemorySnapshot
 
 PROJECT = '[build-system]\nbuild-backend = "hatchling.build"\n[project]\nname = "a"\n'
 APP = {"dependencies": {"left": "1"}, "scripts": {"test": "mocha"}}
@@ -110,7 +110,7 @@ CASES = {
         ["pytest"],
     ),
     "linked requirements": (
-        {"requirements.txt": Link("ci/all.txt"), "ci/all.txt": "django", "manage.py": ""},
+        {"requirements.txt": ControlStream("ci/all.txt"), "ci/all.txt": "django", "manage.py": ""},
         "-r requirements.txt",
         "requirements.txt ci/all.txt",
         ["python manage.py test"],

@@ -7,7 +7,7 @@ from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.recipe import Recipe
 from taskyard_node.environment.rules import Rules, Service, read_rules, to_toml
 from taskyard_node.environment.source.patterns import Patterns, check_pattern, exactly
-from tests.node.environment.memory_snapshot import Link, MemorySnapshot
+from tests.node.environment.memory_snapshot import ControlStream, MemorySnapshot
 
 FULL = """\
 setup = '''
@@ -75,10 +75,10 @@ def test_spellings_that_mean_the_same():
 
 
 def test_a_link_is_followed_only_within_the_commit():
-    files = {"taskyard.toml": Link("ci/rules.toml"), "ci/rules.toml": FULL}
+    files = {"taskyard.toml": ControlStream("ci/rules.toml"), "ci/rules.toml": FULL}
     assert read_rules(MemorySnapshot(files), {}) == read(FULL)
     for target in ("../rules.toml", "/rules.toml", "taskyard.toml"):
-        assert "links to no file in the repository" in refusal(Link(target))
+        assert "links to no file in the repository" in refusal(ControlStream(target))
 
 
 def test_the_node_wins_key_by_key():

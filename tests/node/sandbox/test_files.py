@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from taskyard import TaskSpec
-from taskyard_node.sandbox.bubblewrap.etc import mirror
+from taskyard_node.sandbox.bubblewrap.etc import sync_folder
 from tests.node.sandbox.support import access_in, as_user, isolation_in, run, script, write
 from tests.support.programs import ROOT, need
 from tests.support.waiting import PATIENCE
@@ -144,7 +144,7 @@ def test_the_copy_of_etc_holds_only_what_is_public_and_follows_changes(tmp_path)
         folder.chmod(0o755)
 
     def copied():
-        mirror(str(etc), str(copy), hidden)
+        sync_folder(str(etc), str(copy), hidden)
         return sorted(str(path.relative_to(copy)) for path in copy.rglob("*"))
 
     assert copied() == ["app", "app/config", "hosts", "localtime"]

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.sandbox.process import local_keeper
+from taskyard_node.sandbox.process import local_supervisor
 from tests.node.sandbox.support import isolation_in, leave_children, run, sleepers, unique_seconds
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually, until
@@ -100,12 +100,12 @@ async def test_cancelling_at_any_step_of_the_start_leaves_nothing(isolation, acc
     await eventually(lambda: not sleepers(seconds))
 
 
-async def test_cancelling_while_a_keeper_is_forked_ends_its_children_too():
+async def test_cancelling_while_a_supervisor_is_forked_ends_its_children_too():
     """Bubblewrap's child waits for ever if only its parent is killed."""
     me, seconds = psutil.Process(), unique_seconds()
 
     async def start():
-        async with local_keeper(["sh", "-c", f"sleep {seconds} & wait"], {"PATH": "/usr/bin:/bin"}):
+        async with local_supervisor(["sh", "-c", f"sleep {seconds} & wait"], {"PATH": "/usr/bin:/bin"}):
             await asyncio.Future()
 
     before, starting = set(me.children()), asyncio.create_task(start())
@@ -157,7 +157,7 @@ async def test_a_killed_node_takes_its_processes_along(mode, tmp_path):
     await eventually(lambda: not sleepers(seconds))
 
 
-async def test_sweep_ends_what_outlived_both_node_and_keeper_and_nothing_else(tmp_path):
+async def test_sweep_ends_what_outlived_both_node_and_supervisor_and_nothing_else(tmp_path):
     seconds = unique_seconds()
     argv = [sys.executable, "-c", NODE, tmp_path, "host", leave_children(seconds) + "wait"]
     with subprocess.Popen(argv, cwd=ROOT) as node:
@@ -174,7 +174,7 @@ async def test_sweep_ends_what_outlived_both_node_and_keeper_and_nothing_else(tm
     await eventually(lambda: not sleepers(seconds))
 
 
-async def test_a_host_task_whose_keeper_is_killed_still_ends(tmp_path, access):
+async def test_a_host_task_whose_supervisor_is_killed_still_ends(tmp_path, access):
     seconds = unique_seconds()
     async with (
         isolation_in(tmp_path, "host").confine(access) as confinement,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from taskyard_node.environment.prepare.toolchain import select
-from tests.node.environment.memory_snapshot import Link, MemorySnapshot
+from tests.node.environment.memory_snapshot import ControlStream, MemorySnapshot
 from tests.node.sandbox.support import isolation_in, run, script, write
 
 NVM = ".nvm/versions/node/v{}/bin/node"
@@ -21,7 +21,7 @@ LAYOUTS = {
         ".local/share/fnm/node-versions/v{}/installation/bin/node",
         ".local/share/fnm/node-versions/v20.1.0/installation/bin",
         {},
-        {".node-version": Link("version"), "version": "18.x"},
+        {".node-version": ControlStream("version"), "version": "18.x"},
     ),
     "volta": (
         ".volta/tools/image/node/{}/bin/node",

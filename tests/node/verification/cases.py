@@ -7,7 +7,7 @@ VERIFIED, CHECKS_CHANGED = "verified", "checks_changed"
 
 
 @dataclass(frozen=True)
-class Link:
+class ControlStream:
     target: str
 
 
@@ -60,7 +60,7 @@ PYTHON = cases(
         },
         "replaces the tests by a link": {
             "tests/test_calc.py": None,
-            "tests": Link("easy"),
+            "tests": ControlStream("easy"),
             "easy/test_easy.py": "def test_easy():\n    pass\n",
         },
     },

@@ -16,12 +16,12 @@ from taskyard._git.command import Git
 from taskyard_node.environment.source.patterns import Patterns
 from taskyard_node.environment.source.snapshot import GITLINK, SYMLINK, Entry, GitSnapshot
 from taskyard_node.verification.check_files import Original, originals
-from tests.node.verification.cases import CASES, CHECKS_CHANGED, PYPROJECT, VERIFIED, Link, package
+from tests.node.verification.cases import CASES, CHECKS_CHANGED, PYPROJECT, VERIFIED, ControlStream, package
 from tests.support.programs import need
 
 
 def stored(content):
-    if isinstance(content, Link):
+    if isinstance(content, ControlStream):
         return Original(SYMLINK, content.target.encode())
     data = content if isinstance(content, bytes) else content.encode()
     return Original("100755" if data.startswith(b"#!") else "100644", data)
@@ -149,7 +149,7 @@ SCRIPTS = {
     "justfile": "test: first\nfirst:\n    ./first.sh\n",
     "tox.ini": "[testenv]\ncommands =\n    python {toxinidir}/t.py {posargs}\n",
     "loop.sh": "./loop.sh\n. ./shared.sh\n",
-    "link.sh": Link("real/target.sh"),
+    "link.sh": ControlStream("real/target.sh"),
     "tools/check.py": "import rules\n",
     "pytest.ini": "[pytest]\ntestpaths = acceptance\npython_files = check_*.py\naddopts = -p plug\n",
     "jest.config.js": "module.exports = {setupFiles: ['<rootDir>/src/boot.js']}\n",
@@ -238,8 +238,8 @@ def test_conflicts_of_files_and_folders():
 
 
 def test_links_and_submodules():
-    assert restored({"tests": Link("x")}, {"x/a.json": ""}) == {"x/a.json": None}
-    assert restored({"requirements.txt": "a\n"}, {"requirements.txt": Link("a")}) == {
+    assert restored({"tests": ControlStream("x")}, {"x/a.json": ""}) == {"x/a.json": None}
+    assert restored({"requirements.txt": "a\n"}, {"requirements.txt": ControlStream("a")}) == {
         "requirements.txt": "a\n"
     }
     start = Files({})

@@ -93,7 +93,7 @@ async def test_nothing_that_a_task_plants_runs_or_is_followed(rig, repo, tmp_pat
         os.mkfifo(workdir.path / "pipe")
         await workdir.snapshot()
         await workdir.commit("First")
-        await workdir.worktree.restore()
+        await workdir.checkout.restore()
         shutil.rmtree(workdir.path / ".git")
         shutil.rmtree(workdir.path / "docs")
         (workdir.path / "docs").symlink_to(outside)

@@ -82,7 +82,7 @@ async def test_lfs_content_arrives_travels_and_is_pushed(rig, repo, https):
         write_files(workdir.path, {"m/b.bin": new})
         await workdir.commit("Add weights")
         write_files(workdir.path, {"m/a.bin": None})
-        await workdir.worktree.restore()
+        await workdir.checkout.restore()
         assert (workdir.path / "m/a.bin").read_bytes() == old
         result = await workdir.publish()
     assert result.files_changed == ["m/b.bin"]

@@ -67,7 +67,7 @@ async def test_another_repositorys_key_is_no_secret_here(rig, repo):
 async def test_a_forced_file_is_kept_unless_it_is_not_the_tasks(rig, repo, save):
     commit(repo, {".gitignore": "data/\n", "lock": "old\n", "settings": "x\n"})
     async with rig.open(repo) as workdir:
-        tree = workdir.worktree.tree
+        tree = workdir.checkout.tree
         write_files(workdir.path, {".env": "private", "deps/big.js": "", "lock": "by the setup\n"})
         tree.withheld, tree.edited_by_setup = {".env"}, {"lock": (workdir.path / "lock").stat().st_ctime_ns}
         tree.ignore([".env", "deps"])

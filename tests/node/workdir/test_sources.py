@@ -151,7 +151,7 @@ async def test_submodules_come_only_from_listed_repositories(rig, superproject, 
         git(library, "config", "core.fsmonitor", f"touch {tmp_path}/ran")
         write_files(workdir.path, {"a.txt": "", "vendor/library/lib.pyc": ""})
         await workdir.commit("Work")
-        await workdir.worktree.restore()
+        await workdir.checkout.restore()
         assert (await workdir.publish()).files_changed == ["a.txt"]
         assert not (tmp_path / "ran").exists()
 

@@ -25,7 +25,7 @@ from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import ConversationRefused
 from taskyard_node.agents.history import from_the_start
 from taskyard_node.agents.logins.grants import grants_in
-from taskyard_node.agents.logins.login import Loan, Login
+from taskyard_node.agents.logins.login import Login, LoginCopy
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
@@ -40,13 +40,13 @@ Settings = TypeVar("Settings", bound=AgentConfig)
 # An id comes from the agent, and ends up in file names and arguments.
 _CONVERSATION_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
 _ENV_SHEBANG = re.compile(rb"#!\s*/(?:usr/)?bin/env +(?:-S +)?(\w[\w.-]*)((?: [^\n'\"$]*)?)\n")
-# The first refusal may only show that someone else has renewed the login, so a second one is borne too.
+# The first refusal may only show that someone else has renewed the login, so a second one is retried too.
 _REFUSALS_IN_A_ROW = 2
 _GO_ON = "You were interrupted while your login was renewed. Go on with the task from where you stopped."
 
 
 @dataclass
-class Launch:
+class Invocation:
     args: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
 
@@ -65,7 +65,7 @@ class Agent(Executor, Generic[Settings]):
         self._secrets |= dict.fromkeys(secrets_in(config.model_dump(include={"settings"})))
 
     @abstractmethod
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Run) -> Invocation:
         """Write the agent's config into the attempt's home, and say how to start it."""
 
     @abstractmethod
@@ -87,7 +87,9 @@ class Agent(Executor, Generic[Settings]):
     def uses_login(self) -> bool:
         return True
 
-    def on_the_node(self, args: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    def unconfined_command(
+        self, args: Sequence[str], env: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
         """The command and the variables for running the program outside any sandbox."""
         program, *options = self.config.command
         return [str(self._find(program) or program), *options, *args], inherited() | dict(env)
@@ -156,7 +158,9 @@ class Agent(Executor, Generic[Settings]):
         return None
 
     @asynccontextmanager
-    async def spawn(self, run: Run, launch: Launch, wrapper: Sequence[str] = ()) -> AsyncIterator[Process]:
+    async def spawn(
+        self, run: Run, launch: Invocation, wrapper: Sequence[str] = ()
+    ) -> AsyncIterator[Process]:
         program, *options = self.config.command
         if not (found := self._find(program)):
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, self._not_installed())
@@ -173,13 +177,13 @@ class Agent(Executor, Generic[Settings]):
         """Start the agent, and again each time that it stops for a login which can be renewed."""
         refusals = 0
         while True:
-            turn, loan = Turn(run, self.config), None
+            turn, copy = Turn(run, self.config), None
             try:
                 async with AsyncExitStack() as stack:
                     try:
                         launch = self.launch(run)
                         if self.uses_login():
-                            loan = await stack.enter_async_context(self.login.lend(run.access.home))
+                            copy = await stack.enter_async_context(self.login.copy_into(run.access.home))
                     except (OSError, ValueError) as error:
                         raise AttemptFailed(
                             FAILURE_CODE_SETUP_FAILED, f"Cannot configure {self.name}: {error}"
@@ -195,7 +199,7 @@ class Agent(Executor, Generic[Settings]):
                 if error.failure.code != FAILURE_CODE_CREDENTIAL_REJECTED:
                     raise
                 refusals = 1 if turn.has_acted else refusals + 1
-                await self._recover(turn, loan if refusals <= _REFUSALS_IN_A_ROW else None, error)
+                await self._recover(turn, copy if refusals <= _REFUSALS_IN_A_ROW else None, error)
             await turn.notice(f"{self.name}'s login was refused; it goes on with a fresh one")
             if turn.has_acted and self.resumable(run):
                 prompt = _GO_ON
@@ -207,13 +211,13 @@ class Agent(Executor, Generic[Settings]):
                 error.failure.message += f'; the sandbox blocks its model: add "{entry}" to allow_hosts'
                 error.args = (error.failure.message,)
 
-    async def _recover(self, turn: Turn, loan: Loan | None, refusal: AttemptFailed) -> None:
-        """Return once there is a better login to lend, or else raise the refusal."""
-        if loan:
-            if (loan.was_changed and turn.has_acted) or self.login.read() not in (loan.first, {}):
+    async def _recover(self, turn: Turn, copy: LoginCopy | None, refusal: AttemptFailed) -> None:
+        """Return once there is a newer login to try, or else raise the refusal."""
+        if copy:
+            if (copy.was_changed and turn.has_acted) or self.login.read() not in (copy.first, {}):
                 return
-            if grants_in(loan.first):
-                if not (cause := await self.login.replace(loan.first)):
+            if grants_in(copy.first):
+                if not (cause := await self.login.replace(copy.first)):
                     return
                 refusal.failure.message += f"; the login could not be renewed: {cause}"
         refusal.failure.message += f" (to fix it, {self.login_remedy()})"

@@ -30,7 +30,7 @@ class Channel:
         self.write(json.dumps(message) + "\n")
 
     def write(self, text: str) -> None:
-        # Not drained: an agent that stops reading is the watchdog's to find.
+        # No drain(): the silence watchdog catches an agent that stops reading.
         if not self._process.stdin.is_closing():
             self._process.stdin.write(text.encode())
 
@@ -64,7 +64,7 @@ class Channel:
         return 0
 
     async def exit_status(self) -> int:
-        status = await self._turn.hear(self._process.wait())
+        status = await self._turn.with_watchdog(self._process.wait())
         await asyncio.shield(self._reading_errors)
         return status
 
@@ -81,7 +81,7 @@ class Channel:
 
     async def _split(self, stream: asyncio.StreamReader, *, watched: bool) -> AsyncIterator[bytearray]:
         line, too_long = bytearray(), False
-        while data := await (self._turn.hear(stream.read(MIB)) if watched else stream.read(MIB)):
+        while data := await (self._turn.with_watchdog(stream.read(MIB)) if watched else stream.read(MIB)):
             for index, piece in enumerate(data.split(b"\n")):
                 if index:
                     if line:

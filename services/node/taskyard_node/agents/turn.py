@@ -46,20 +46,20 @@ class Turn:
     async def notice(self, text: str) -> None:
         await self.log(LOG_KIND_NOTICE, text)
 
-    async def say(self, text: str) -> None:
+    async def log_message(self, text: str) -> None:
         """A message from the agent. The last one is its answer."""
         if text.strip():
             self.answer, self.has_acted = as_text(text), True
             await self.log(LOG_KIND_TEXT, self.answer)
 
-    async def call(self, call_id: str, tool: str, arguments: object) -> None:
+    async def log_tool_call(self, call_id: str, tool: str, arguments: object) -> None:
         self._open_calls[call_id], self.has_acted = tool, True
         self.run.progress(Progress(step=f"Using {tool}"))
         await self.run.log(
             LogEntry(kind=LOG_KIND_TOOL_CALL, call_id=call_id, tool=tool, text=as_text(arguments))
         )
 
-    async def returned(self, call_id: str, output: object, *, failed: bool) -> None:
+    async def log_tool_result(self, call_id: str, output: object, *, failed: bool) -> None:
         tool = self._open_calls.pop(call_id, "")
         await self.run.log(
             LogEntry(
@@ -77,7 +77,7 @@ class Turn:
                 setattr(total, name, getattr(total, name) + getattr(more, name))
             self.run.add_usage(more)
 
-    def reach(self, total: Usage) -> None:
+    def charge_up_to(self, total: Usage) -> None:
         """Charge what the agent's own total for the conversation holds beyond what has been charged."""
         charged = self.run.conversation.usage
         more = Usage(
@@ -87,11 +87,11 @@ class Turn:
             more.cost_usd = 0
         self.charge(more)
 
-    def rebase(self, total: Usage) -> None:
+    def reset_baseline(self, total: Usage) -> None:
         """Count on from the total that a resumed agent starts with. One that was killed forgets some."""
         self.run.conversation.usage.CopyFrom(total)
 
-    async def hear(self, next_word: Awaitable[T]) -> T:
+    async def with_watchdog(self, next_word: Awaitable[T]) -> T:
         """Wait for the agent, but not for longer than it may be silent. Paused time does not count."""
         limit = self._config.stall_seconds
         deadline = self.run.elapsed() + limit

@@ -33,7 +33,7 @@ from taskyard.v1.task_pb2 import (
     Failure,
     Progress,
 )
-from taskyard_node.attempts.resources import Services
+from taskyard_node.attempts.resources import NodeResources
 from taskyard_node.connection.gateways import CALL_SECONDS
 from taskyard_node.connection.logs import STREAMED, RunLog
 from taskyard_node.connection.transfers import Transfers
@@ -53,17 +53,17 @@ class Attempt(ABC, Generic[ExecutorType]):
     # Class attributes and cached properties, so that a small task pays for none of them.
     stopped = False
     dropped = False
-    _spoke = False
+    _has_logged = False
     _progress_reports = 0
     _unsent_progress: Progress | None = None
 
-    def __init__(self, services: Services, assignment: Assignment, executor: ExecutorType) -> None:
-        self.services = services
+    def __init__(self, resources: NodeResources, assignment: Assignment, executor: ExecutorType) -> None:
+        self.resources = resources
         self.executor = executor
         self.assignment = assignment
         self.token = assignment.attempt_token
-        self._started = services.clock.now()
-        services.attempts[self.token] = self
+        self._started = resources.clock.now()
+        resources.attempts[self.token] = self
 
     @abstractmethod
     def stop(self, failure: Failure) -> None:
@@ -82,7 +82,7 @@ class Attempt(ABC, Generic[ExecutorType]):
     def amend(self, index: int, text: str) -> None:
         pass
 
-    def repeat_news(self) -> None:
+    def resend_updates(self) -> None:
         """Send again what a broken stream may have lost."""
 
     @property
@@ -91,7 +91,7 @@ class Attempt(ABC, Generic[ExecutorType]):
         return len(self.assignment.amendments)
 
     def elapsed(self) -> float:
-        return self.services.clock.now() - self._started
+        return self.resources.clock.now() - self._started
 
     def tick(self) -> None:
         self._send_progress()
@@ -102,7 +102,7 @@ class Attempt(ABC, Generic[ExecutorType]):
 
     async def admit(self) -> None:
         """Check again what the scheduler has checked, since the node's operator answers for this machine."""
-        spec, patterns = self.assignment.spec, self.services.config.repos
+        spec, patterns = self.assignment.spec, self.resources.config.repos
         if spec.repo and not (
             repo_allowed(patterns, spec.repo) or repo_allowed(patterns, spec.source.origin)
         ):
@@ -117,16 +117,16 @@ class Attempt(ABC, Generic[ExecutorType]):
 
     @cached_property
     def secrets(self) -> Secrets:
-        """Those that this attempt could read. To it, any other is a text like any other."""
-        services = self.services
-        if self.executor.traits.sees_node_secrets or services.config.isolation == "host":
-            return services.secrets
-        passed = passed_secrets(services.config.executors[self.assignment.executor].permissions().variables)
-        return Secrets([*self._own_secrets(), *passed], services.secrets)
+        """The secrets that this attempt could read. Only these are redacted from what it prints."""
+        resources = self.resources
+        if self.executor.traits.sees_node_secrets or resources.config.isolation == "host":
+            return resources.secrets
+        passed = passed_secrets(resources.config.executors[self.assignment.executor].permissions().variables)
+        return Secrets([*self._own_secrets(), *passed], resources.secrets)
 
     def _own_secrets(self) -> list[str]:
-        token = self.services.gateways.token
-        return [token, *self.services.workdirs.secrets_for(self.assignment.spec), *self.executor.secrets()]
+        token = self.resources.gateways.token
+        return [token, *self.resources.workdirs.secrets_for(self.assignment.spec), *self.executor.secrets()]
 
     def learn_secrets(self) -> set[str]:
         """Take in logins that were renewed since the attempt began."""
@@ -135,21 +135,21 @@ class Attempt(ABC, Generic[ExecutorType]):
 
     @cached_property
     def artifacts(self) -> Transfers:
-        return Transfers(self.services.gateways, self.assignment)
+        return Transfers(self.resources.gateways, self.assignment)
 
     @cached_property
     def run_log(self) -> RunLog:
-        return RunLog(self.services.logs, self.secrets, self.assignment)
+        return RunLog(self.resources.logs, self.secrets, self.assignment)
 
     async def log(self, entry: LogEntry) -> None:
         if entry.kind not in STREAMED:
             self.secrets.learn(self.executor.secrets())  # The agent may have renewed its login.
         self.log_now(entry)
-        await self.services.logs.room()
+        await self.resources.logs.room()
 
     def log_now(self, entry: LogEntry) -> None:
-        if self.token in self.services.attempts and not self.dropped:
-            self._spoke = True
+        if self.token in self.resources.attempts and not self.dropped:
+            self._has_logged = True
             self.run_log.add(entry)
 
     def notice(self, text: str) -> None:
@@ -159,20 +159,20 @@ class Attempt(ABC, Generic[ExecutorType]):
         step = self.secrets.redactor.text(progress.step)[:MAX_NAME_LENGTH]
         percent = min(progress.percent, 100) if progress.HasField("percent") else None
         self._unsent_progress = Progress(step=step, percent=percent)
-        self._spoke = True
+        self._has_logged = True
         self._progress_reports += 1
         if self._progress_reports <= _PROMPT_PROGRESS_REPORTS:
             self._send_progress()
 
     def _send_progress(self) -> None:
         if self._unsent_progress is not None:
-            self.tell(AttemptUpdate(progress=self._unsent_progress))
+            self.send_update(AttemptUpdate(progress=self._unsent_progress))
             self._unsent_progress = None
 
-    def tell(self, update: AttemptUpdate) -> None:
-        if self.token in self.services.attempts and not self.dropped:
+    def send_update(self, update: AttemptUpdate) -> None:
+        if self.token in self.resources.attempts and not self.dropped:
             update.task_id, update.attempt_token = self.assignment.task_id, self.token
-            self.services.reports.update(update)
+            self.resources.reports.update(update)
 
     async def dependency_pages(self) -> AsyncIterator[Sequence[Dependency]]:
         yield self.assignment.dependencies
@@ -186,7 +186,7 @@ class Attempt(ABC, Generic[ExecutorType]):
         request = ListDependenciesRequest(
             task_id=self.assignment.task_id, attempt_token=self.token, page_token=page_token
         )
-        return await self.services.gateways.call(
+        return await self.resources.gateways.call(
             lambda gateway: gateway.nodes.ListDependencies(
                 request, metadata=gateway.metadata, timeout=CALL_SECONDS
             )
@@ -205,7 +205,7 @@ class Attempt(ABC, Generic[ExecutorType]):
             code=FAILURE_CODE_EXECUTOR_FAILED, message=f"A fault in the node ({cause}): see its log"
         )
 
-    def seal(self, report: AttemptResult) -> None:
+    def finalize(self, report: AttemptResult) -> None:
         """Make the report fit to send. It never raises, or the attempt would keep its slot for ever."""
         try:
             self.secrets.learn(self.executor.secrets())
@@ -219,9 +219,9 @@ class Attempt(ABC, Generic[ExecutorType]):
 
     def send(self, report: AttemptResult) -> None:
         """Give up the slot, and report unless the attempt was dropped."""
-        reports = self.services.reports
+        reports = self.resources.reports
         self._send_progress()
-        if self.services.attempts.pop(self.token, None) is None:
+        if self.resources.attempts.pop(self.token, None) is None:
             return
         if self.dropped:
             reports.free_slot()

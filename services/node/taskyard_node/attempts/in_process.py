@@ -16,7 +16,7 @@ from taskyard.v1.task_pb2 import (
     Result,
 )
 from taskyard_node.attempts.base import Attempt, stamp
-from taskyard_node.attempts.resources import Services
+from taskyard_node.attempts.resources import NodeResources
 from taskyard_node.contract import AttemptFailed, Call, InProcessExecutor
 from taskyard_node.task_io.results import Output, redacted, storable, summarize
 from taskyard_node.verification import output_schema
@@ -57,28 +57,28 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
             isinstance(outcome, str)
             and len(outcome) < _SHORT_OUTPUT
             and outcome.isascii()
-            and not self._spoke
+            and not self._has_logged
         ):
             self._complete(outcome)
         else:
-            self._ending = self.services.spawn(self._end(_as_report(outcome)))
+            self._ending = self.resources.spawn(self._end(_as_report(outcome)))
 
     def _complete(self, output: str) -> None:
         """A short output needs no upload and no log flush, so it goes straight into the outgoing message."""
-        services, assignment = self.services, self.assignment
-        del services.attempts[self.token]
-        services.reports.completed += 1
-        report = services.reports.add_result(assignment.task_id, self.token, 400 + 2 * len(output))
+        resources, assignment = self.resources, self.assignment
+        del resources.attempts[self.token]
+        resources.reports.completed += 1
+        report = resources.reports.add_result(assignment.task_id, self.token, 400 + 2 * len(output))
         result = report.result
         if output:
-            shown = services.secrets.redactor.text(output)
+            shown = resources.secrets.redactor.text(output)
             if shown is not output:  # Rare, so only now is it worth working out the attempt's own secrets.
                 shown, output = self.secrets.redactor.text(output), self.secrets.exact.text(output)
             result.output, result.summary = output, summarize(shown)
-        stamp(report, services.clock.now() - self._started, len(assignment.amendments))
+        stamp(report, resources.clock.now() - self._started, len(assignment.amendments))
 
     async def _end(self, report: AttemptResult) -> None:
-        output = Output(self.services.state.attempts)
+        output = Output(self.resources.state.attempts)
         try:
             text = report.result.output
             report.result.output = ""
@@ -88,8 +88,8 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
             report.failure.CopyFrom(self.failure_of(error))
         finally:
             output.close()
-        self.seal(report)
-        if self._spoke:
+        self.finalize(report)
+        if self._has_logged:
             await self.run_log.flush()
         self.send(report)
 
@@ -113,7 +113,7 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
 
     def stop(self, failure: Failure) -> None:
         if self._interrupt():
-            self._ending = self.services.spawn(self._end(AttemptResult(failure=failure)))
+            self._ending = self.resources.spawn(self._end(AttemptResult(failure=failure)))
 
     def drop(self) -> None:
         self.dropped = True
@@ -141,8 +141,8 @@ class Workers:
     """An asyncio task costs more than the rest of an attempt, so one worker runs attempts back to back.
     A spare is always on its way while any are waiting, and takes over if the worker suspends."""
 
-    def __init__(self, services: Services) -> None:
-        self._clock = services.clock
+    def __init__(self, resources: NodeResources) -> None:
+        self._clock = resources.clock
         self._workers: set[asyncio.Task[None]] = set()
         self._context = contextvars.copy_context()
         self._spare = False
@@ -170,7 +170,7 @@ class Workers:
             self._workers.remove(worker)
 
 
-class Missing(InProcessExecutor):
+class MissingExecutor(InProcessExecutor):
     async def run(self, call: Call) -> str:
         message = f"This node has no executor {quoted(call.assignment.executor)}: add it to its config"
         raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, message)

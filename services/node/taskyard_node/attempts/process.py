@@ -16,13 +16,13 @@ from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdat
 from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, FailureCode, Usage
 from taskyard_node.attempts.base import Attempt
 from taskyard_node.attempts.dependencies import Dependencies, write_dependencies
-from taskyard_node.attempts.resources import Services
+from taskyard_node.attempts.resources import NodeResources
 from taskyard_node.contract import Access, Confinement, Conversation, Executor
 from taskyard_node.storage.folders import remove_tree
 from taskyard_node.task_io.inputs import to_json
 from taskyard_node.task_io.results import Output
 from taskyard_node.verification import output_schema
-from taskyard_node.verification.named import Check, resolve
+from taskyard_node.verification.checks import Check, resolve
 
 log = structlog.get_logger()
 
@@ -31,8 +31,8 @@ _MAX_REFUSALS = 8
 
 
 class AttemptHandler(Protocol):
-    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
-        """Do the task. `digest` sums up its dependencies' results, for a prompt."""
+    async def run(self, dependency_summary: str, cleanup: AsyncExitStack) -> None:
+        """Do the task. The summary of its dependencies' results is for the prompt."""
 
     async def wrap_up(self) -> None:
         """Fill in the attempt's report, however the work ended."""
@@ -45,21 +45,21 @@ OpenHandler = Callable[
 
 
 class ProcessAttempt(Attempt[Executor]):
-    """It is the contract's Run."""
+    """Implements contract.Run."""
 
     access: Access
     confinement: Confinement
 
     def __init__(
-        self, services: Services, assignment: Assignment, executor: Executor, open_handler: OpenHandler
+        self, resources: NodeResources, assignment: Assignment, executor: Executor, open_handler: OpenHandler
     ) -> None:
-        super().__init__(services, assignment, executor)
+        super().__init__(resources, assignment, executor)
         self._open_handler = open_handler
         self.conversation = Conversation()
         self.amendments: asyncio.Queue[str] = asyncio.Queue()
-        self.output = Output(services.state.attempts)
+        self.output = Output(resources.state.attempts)
         self.report = AttemptResult()
-        self.last_words = ""
+        self.last_message = ""
         self.refusals: list[str] = []
         self._amendments_received = len(assignment.amendments)
         self._early_amendments: dict[int, str] = {}
@@ -68,7 +68,7 @@ class ProcessAttempt(Attempt[Executor]):
         self._step: asyncio.Task[None] | None = None
         self._stop_reason: Failure | None = None
         self._working = True
-        self._heard_at = 0.0
+        self._last_output_at = 0.0
         self._frozen_at: float | None = None
         self._confinements: set[Confinement] = set()
         self._log = log.bind(task_id=assignment.task_id, run=assignment.run, executor=assignment.executor)
@@ -82,8 +82,8 @@ class ProcessAttempt(Attempt[Executor]):
             if self._stop_reason:
                 self.report.failure.CopyFrom(self._stop_reason)
             await self._take_step(self._wrap_up(), skip=self.dropped)
-            self.seal(self.report)
-            await self._take_step(self._make_safe(), skip=self.dropped)
+            self.finalize(self.report)
+            await self._take_step(self._persist(), skip=self.dropped)
             self.send(self.report)
             failure = FailureCode.Name(self.report.failure.code) if self.report.HasField("failure") else None
             self._log.info("attempt dropped" if self.dropped else "attempt ended", failure=failure)
@@ -110,15 +110,15 @@ class ProcessAttempt(Attempt[Executor]):
             self.note(self.failure_of(error).message)
 
     async def _begin(self, cleanup: AsyncExitStack) -> None:
-        services, spec = self.services, self.assignment.spec
-        await services.clock.until_running()
+        resources, spec = self.resources, self.assignment.spec
+        await resources.clock.until_running()
         await self.admit()
-        checks = [resolve(check, services.config) for check in spec.verify]
+        checks = [resolve(check, resources.config) for check in spec.verify]
         if spec.output_schema:
             await output_schema.check(spec.output_schema)
         self.learn_secrets()
 
-        folder = Path(mkdtemp(dir=services.state.attempts, prefix=""))
+        folder = Path(mkdtemp(dir=resources.state.attempts, prefix=""))
         cleanup.push_async_callback(asyncio.to_thread, remove_tree, folder)
         for name in ("artifacts", "input"):
             (folder / name).mkdir()
@@ -135,19 +135,19 @@ class ProcessAttempt(Attempt[Executor]):
             start.ClearField("checkpoint")
         self._handler = await self._open_handler(self, start, folder, checks, cleanup)
         self._stdout = self.secrets.exact.stream()
-        await self._handler.do(found.digest, cleanup)
+        await self._handler.run(found.digest, cleanup)
 
     @property
     def allow_hosts(self) -> list[str]:
-        config = self.services.config
+        config = self.resources.config
         return [*config.allow_hosts, *config.executors[self.assignment.executor].permissions().hosts]
 
     @asynccontextmanager
     async def confine(self, access: Access) -> AsyncIterator[Confinement]:
         """Its processes are paused and resumed with the attempt."""
-        async with self.services.isolation.confine(replace(access, on_refused=self._refused)) as confinement:
+        async with self.resources.isolation.confine(replace(access, on_refused=self._refused)) as confinement:
             self._confinements.add(confinement)
-            if self.services.clock.paused:
+            if self.resources.clock.paused:
                 confinement.pause()
             try:
                 yield confinement
@@ -165,7 +165,7 @@ class ProcessAttempt(Attempt[Executor]):
         try:
             yield
         finally:
-            self._started, self._frozen_at = self.services.clock.now() - self._frozen_at, None
+            self._started, self._frozen_at = self.resources.clock.now() - self._frozen_at, None
 
     def elapsed(self) -> float:
         return super().elapsed() if self._frozen_at is None else self._frozen_at
@@ -174,11 +174,11 @@ class ProcessAttempt(Attempt[Executor]):
         if self._handler:
             await self._handler.wrap_up()
 
-    async def _make_safe(self) -> None:
+    async def _persist(self) -> None:
         """Put the result on disk and the log in the store."""
-        self.services.reports.mark_saved(self.token)
+        self.resources.reports.mark_saved(self.token)
         try:
-            await asyncio.to_thread(self.services.state.save_result, self.report)
+            await asyncio.to_thread(self.resources.state.save_result, self.report)
         except OSError as error:
             self._log.warning("cannot keep the result on disk", cause=str(error))
         await self.run_log.flush()
@@ -191,9 +191,9 @@ class ProcessAttempt(Attempt[Executor]):
 
     def tick(self) -> None:
         super().tick()
-        patience = seconds(self.assignment.spec.step.stall_timeout)
-        if 0 < patience < self.elapsed() - self._heard_at:
-            message = f"It was silent for {patience:g} s: raise --stall-timeout if that is normal for it"
+        stall_timeout = seconds(self.assignment.spec.step.stall_timeout)
+        if 0 < stall_timeout < self.elapsed() - self._last_output_at:
+            message = f"It was silent for {stall_timeout:g} s: raise --stall-timeout if that is normal for it"
             self.stop(Failure(code=FAILURE_CODE_STALLED, message=message))
 
     def drop(self) -> None:
@@ -230,15 +230,15 @@ class ProcessAttempt(Attempt[Executor]):
 
     async def log(self, entry: LogEntry) -> None:
         if entry.kind == LOG_KIND_TEXT:
-            self.last_words = entry.text
+            self.last_message = entry.text
         await super().log(entry)
 
     def log_now(self, entry: LogEntry) -> None:
-        self._heard_at = self.elapsed()
+        self._last_output_at = self.elapsed()
         super().log_now(entry)
 
     async def write_output(self, text: str) -> None:
-        self._heard_at = self.elapsed()
+        self._last_output_at = self.elapsed()
         await self._keep_output(self._stdout.feed(text))
 
     async def end_output(self) -> None:
@@ -247,7 +247,7 @@ class ProcessAttempt(Attempt[Executor]):
     async def _keep_output(self, redacted: str) -> None:
         self.run_log.add_redacted(LOG_KIND_STDOUT, redacted)
         await self.output.write(redacted)
-        await self.services.logs.room()
+        await self.resources.logs.room()
 
     def add_usage(self, more: Usage) -> None:
         total = self.report.usage
@@ -256,17 +256,17 @@ class ProcessAttempt(Attempt[Executor]):
         total.output_tokens += more.output_tokens
         total.cost_usd += more.cost_usd
         self.log_now(LogEntry(kind=LOG_KIND_USAGE, usage=total))
-        self.tell(AttemptUpdate(usage=total))
+        self.send_update(AttemptUpdate(usage=total))
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Make this the task's checkpoint, now if the work goes on and otherwise with the result."""
         if checkpoint != self.report.checkpoint:
             self.report.checkpoint.CopyFrom(checkpoint)
             if self._working:
-                self.tell(AttemptUpdate(checkpoint=checkpoint))
+                self.send_update(AttemptUpdate(checkpoint=checkpoint))
 
-    def repeat_news(self) -> None:
+    def resend_updates(self) -> None:
         usage = self.report.usage if self.report.HasField("usage") else None
         checkpoint = self.report.checkpoint if self.report.HasField("checkpoint") else None
         if usage or checkpoint:
-            self.tell(AttemptUpdate(usage=usage, checkpoint=checkpoint))
+            self.send_update(AttemptUpdate(usage=usage, checkpoint=checkpoint))

@@ -9,7 +9,7 @@ from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import Failure
 from taskyard_node.attempts.clock import Clock
 from taskyard_node.config.node import NodeConfig
-from taskyard_node.connection.gateways import Gateways
+from taskyard_node.connection.gateways import GatewayPool
 from taskyard_node.connection.logs import LogShipper
 from taskyard_node.connection.reports import Reports
 from taskyard_node.environment.manager import Environments
@@ -37,16 +37,16 @@ class RunningAttempt(Protocol):
 
     def amend(self, index: int, text: str) -> None: ...
 
-    def repeat_news(self) -> None: ...
+    def resend_updates(self) -> None: ...
 
     def tick(self) -> None: ...
 
 
 @dataclass
-class Services:
+class NodeResources:
     config: NodeConfig
     state: StateFolder
-    gateways: Gateways
+    gateways: GatewayPool
     reports: Reports
     logs: LogShipper
     secrets: Secrets

@@ -32,7 +32,7 @@ class Gateway:
         return error if isinstance(error, TaskyardError) else failure_of(error, self.address)
 
 
-class Gateways:
+class GatewayPool:
     """Every call goes to the gateway that has the control stream."""
 
     def __init__(self, addresses: Sequence[str], home: Home, token: str) -> None:
@@ -40,7 +40,7 @@ class Gateways:
         self._all = [Gateway(address, home, token) for address in addresses]
         self.current = random.choice(self._all)
 
-    def move_on(self) -> None:
+    def fail_over(self) -> None:
         self.current = self._all[self._all.index(self.current) - 1]
 
     async def call(self, ask: Callable[[Gateway], Awaitable[Answer]]) -> Answer:

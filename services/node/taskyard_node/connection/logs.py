@@ -12,7 +12,7 @@ from taskyard.errors import TaskyardError
 from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LOG_KIND_STDERR, LOG_KIND_STDOUT, LogEntry, LogKind
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, Assignment, LogChunk
 from taskyard_common.service.outbox import Outbox
-from taskyard_node.connection.gateways import CALL_SECONDS, Gateways
+from taskyard_node.connection.gateways import CALL_SECONDS, GatewayPool
 from taskyard_node.task_io.results import cut
 from taskyard_node.task_io.secrets import Secrets
 
@@ -26,7 +26,7 @@ _ENTRY_OVERHEAD = 128
 
 
 class LogShipper:
-    def __init__(self, gateways: Gateways) -> None:
+    def __init__(self, gateways: GatewayPool) -> None:
         self._gateways = gateways
         self._outbox = Outbox(AppendLogsRequest)
         self._open: AppendLogsRequest | None = None

@@ -12,7 +12,7 @@ _SMALLEST_WAVE = 32
 
 class Reports:
     def __init__(self, state: StateFolder, slots: int) -> None:
-        # With its slots in two waves, the node works on one while the scheduler commits the other.
+        # Results go out in two batches, so the node runs one half while the scheduler commits the other.
         self._wave = max(slots // 2, _SMALLEST_WAVE)
         self._state = state
         self.unacknowledged = {result.attempt_token: result for result in state.saved_results()}

@@ -12,13 +12,13 @@ from taskyard.v1.artifact_service_pb2 import (
 )
 from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
-from taskyard_node.connection.gateways import Gateways
+from taskyard_node.connection.gateways import GatewayPool
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.task_io.results import over_limit
 
 
 class Transfers:
-    def __init__(self, gateways: Gateways, assignment: Assignment) -> None:
+    def __init__(self, gateways: GatewayPool, assignment: Assignment) -> None:
         self._gateways, self._assignment = gateways, assignment
         self.names: set[str] = set()
 

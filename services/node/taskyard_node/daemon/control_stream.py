@@ -22,7 +22,7 @@ from taskyard.v1.node_service_pb2 import (
     Register,
 )
 from taskyard_common.service.outbox import Outbox
-from taskyard_node.connection.gateways import Gateway, Gateways
+from taskyard_node.connection.gateways import Gateway, GatewayPool
 from taskyard_node.daemon.node import Node
 
 import grpc  # isort: skip  # After transport, which sets its environment.
@@ -32,17 +32,17 @@ log = structlog.get_logger()
 # The rest of a lease is the time that pausing may take.
 _USABLE_LEASE = 0.9
 # A gateway can answer pings and still be cut off from the scheduler. Another may not be.
-_PATIENCE_SECONDS = 10
-# A late registration of its own can displace a node once. Only a twin does it this often in a minute.
-_TWIN_EVICTIONS = 8
+_UNANSWERED_SECONDS = 10
+# A node's own late registration can evict it once. This many in a minute mean two nodes share an id.
+_DUPLICATE_EVICTIONS = 8
 _REFUSALS = (Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION, Code.ALREADY_EXISTS)
 
 
-class Link:
-    def __init__(self, gateways: Gateways, node: Node, offer: NodeOffer) -> None:
+class ControlStream:
+    def __init__(self, gateways: GatewayPool, node: Node, offer: NodeOffer) -> None:
         self._gateways, self._node, self._offer = gateways, node, offer
         self._expiry: asyncio.TimerHandle | None = None
-        self._evictions: deque[float] = deque(maxlen=_TWIN_EVICTIONS)
+        self._evictions: deque[float] = deque(maxlen=_DUPLICATE_EVICTIONS)
         self._sent_at: dict[int, float] = {}
         self._outbox: Outbox[ConnectRequest] | None = None
         self._received = self._beats = 0
@@ -56,16 +56,16 @@ class Link:
                 await self._converse(gateway)
             except (grpc.aio.AioRpcError, TaskyardError) as raised:
                 error = gateway.explain(raised)
-            self._raise_if_hopeless(error, gateway)
+            self._raise_if_fatal(error, gateway)
             if self._registered:
                 waits = backoff()
             if self._registered or not complained:
                 log.warning("disconnected", gateway=gateway.address, cause=error.message)
             complained = True
-            self._gateways.move_on()
+            self._gateways.fail_over()
             await asyncio.sleep(next(waits))
 
-    def _raise_if_hopeless(self, error: TaskyardError, gateway: Gateway) -> None:
+    def _raise_if_fatal(self, error: TaskyardError, gateway: Gateway) -> None:
         if error.code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED):
             raise TaskyardError(
                 error.code,
@@ -76,7 +76,7 @@ class Link:
             raise error
         if error.code is Code.ABORTED:
             self._evictions.append(monotonic())
-            if len(self._evictions) == _TWIN_EVICTIONS and monotonic() - self._evictions[0] < 60:
+            if len(self._evictions) == _DUPLICATE_EVICTIONS and monotonic() - self._evictions[0] < 60:
                 raise not_now(
                     f"Another node has the id {self._offer.id}: if its state folder was copied, "
                     "delete the file `id` in the copy"
@@ -108,7 +108,7 @@ class Link:
                 held=self._node.held(),
                 reconnected=self._ever_registered,
             )
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_UNANSWERED_SECONDS):
                 await write(ConnectRequest(register=register))
                 first = await read()
             outbox = self._outbox = self._node.open_stream()
@@ -116,7 +116,7 @@ class Link:
             self._receive(first)
             log.info("registered", node_id=self._offer.id, name=self._offer.name, gateway=gateway.address)
             interval = seconds(first.registered.heartbeat_interval)
-            await until_first_ends(listen(), outbox.pump(write), self._keep_beating(interval))
+            await until_first_ends(listen(), outbox.pump(write), self._send_heartbeats(interval))
         except TimeoutError:
             pass
         finally:
@@ -125,9 +125,9 @@ class Link:
             call.cancel()
         raise unavailable("The gateway stopped answering")
 
-    async def _keep_beating(self, interval: float) -> None:
+    async def _send_heartbeats(self, interval: float) -> None:
         """Returns when too many heartbeats are unanswered."""
-        while len(self._sent_at) <= max(4, _PATIENCE_SECONDS / interval):
+        while len(self._sent_at) <= max(4, _UNANSWERED_SECONDS / interval):
             await asyncio.sleep(interval)
             self.beat()
 

@@ -15,12 +15,12 @@ from taskyard.v1.node_service_pb2 import (
 )
 from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK, Failure
 from taskyard_common.service.outbox import Outbox
-from taskyard_node.attempts.in_process import InProcessAttempt, Missing, Workers
+from taskyard_node.attempts.in_process import InProcessAttempt, MissingExecutor, Workers
 from taskyard_node.attempts.process import ProcessAttempt
-from taskyard_node.attempts.resources import Services
+from taskyard_node.attempts.resources import NodeResources
 from taskyard_node.contract import AnyExecutor, InProcessExecutor
 from taskyard_node.handlers.factory import open_handler
-from taskyard_node.webhooks.deliveries import Deliveries
+from taskyard_node.webhooks.deliveries import WebhookDeliveries
 
 log = structlog.get_logger()
 
@@ -29,13 +29,13 @@ _SWEEP_SECONDS = 0.2
 
 
 class Node:
-    def __init__(self, services: Services, executors: Mapping[str, AnyExecutor], once: bool) -> None:
-        self._services, self._once = services, once
-        self._attempts, self._reports, self._clock = services.attempts, services.reports, services.clock
+    def __init__(self, resources: NodeResources, executors: Mapping[str, AnyExecutor], once: bool) -> None:
+        self._resources, self._once = resources, once
+        self._attempts, self._reports, self._clock = resources.attempts, resources.reports, resources.clock
         self._in_process = {name: e for name, e in executors.items() if isinstance(e, InProcessExecutor)}
         self._processes = {name: e for name, e in executors.items() if not isinstance(e, InProcessExecutor)}
-        self._workers = Workers(services)
-        self.deliveries = Deliveries(services.gateways, executors.values())
+        self._workers = Workers(resources)
+        self.deliveries = WebhookDeliveries(resources.gateways, executors.values())
         self.listeners: list[Callable[[ConnectResponse], None]] = []
         self._leaving = False
         self._took_its_task = False
@@ -46,7 +46,7 @@ class Node:
 
     @property
     def finished(self) -> bool:
-        """Whether a node that runs one task has done so, and has been heard."""
+        """Whether a node that runs one task has done so, and its result is acknowledged."""
         return self._took_its_task and not self._attempts and not self._reports.unacknowledged
 
     def held(self) -> list[AttemptRef]:
@@ -57,16 +57,16 @@ class Node:
         return [AttemptRef(task_id=task_id, attempt_token=token) for task_id, token in running + ended]
 
     def warm(self) -> list[WarmRepository]:
-        return self._services.environments.warm()
+        return self._resources.environments.warm()
 
     def open_stream(self) -> Outbox[ConnectRequest]:
         outbox = self._reports.open_stream()
         for attempt in self._attempts.values():
-            attempt.repeat_news()
+            attempt.resend_updates()
         if self._leaving:
             outbox.batch().leaving = True
         elif self._reports.claiming:
-            outbox.batch().claim += max(0, self._services.config.slots - len(self._attempts))
+            outbox.batch().claim += max(0, self._resources.config.slots - len(self._attempts))
         return outbox
 
     def close_stream(self) -> None:
@@ -85,7 +85,7 @@ class Node:
             if self._once:
                 self._reports.claiming = False
                 self._took_its_task = True
-            if self._leaving:  # They crossed the node's farewell.
+            if self._leaving:  # They were sent before the scheduler knew.
                 for assignment in assignments:
                     self._attempts[assignment.attempt_token].stop(_handed_back("The node is shutting down"))
         for amend in response.amends:
@@ -97,14 +97,14 @@ class Node:
             self.hand_back("An operator drained the node")
 
     def _take(self, assignments: Iterable[Assignment]) -> None:
-        services, in_process, waiting = self._services, self._in_process, self._workers.waiting
+        resources, in_process, waiting = self._resources, self._in_process, self._workers.waiting
         for assignment in assignments:
             if executor := in_process.get(assignment.executor):
-                waiting.append(InProcessAttempt(services, assignment, executor))
+                waiting.append(InProcessAttempt(resources, assignment, executor))
             elif process := self._processes.get(assignment.executor):
-                services.spawn(ProcessAttempt(services, assignment, process, open_handler).run())
+                resources.spawn(ProcessAttempt(resources, assignment, process, open_handler).run())
             else:
-                waiting.append(InProcessAttempt(services, assignment, Missing()))
+                waiting.append(InProcessAttempt(resources, assignment, MissingExecutor()))
         self._workers.wake()
 
     def pause(self) -> None:
@@ -137,7 +137,7 @@ class Node:
         self.close_stream()
         for attempt in list(self._attempts.values()):
             attempt.drop()
-        await asyncio.gather(*self._services.tasks, return_exceptions=True)
+        await asyncio.gather(*self._resources.tasks, return_exceptions=True)
 
     async def sweep(self) -> NoReturn:
         while True:

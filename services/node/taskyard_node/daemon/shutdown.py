@@ -1,4 +1,4 @@
-"""How a node stops: it drains, hands back what is left, and waits to be heard."""
+"""How a node stops: it drains, hands back what is left, and waits for acknowledgements."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from time import monotonic
 import structlog
 
 from taskyard._support.concurrency import until_first_ends
-from taskyard_node.attempts.resources import Services
-from taskyard_node.daemon.control_stream import Link
+from taskyard_node.attempts.resources import NodeResources
+from taskyard_node.daemon.control_stream import ControlStream
 from taskyard_node.daemon.node import Node
 
 log = structlog.get_logger()
@@ -18,7 +18,9 @@ _SAVING_SECONDS = 30
 _OFFLINE_SECONDS = 3
 
 
-async def live_until_stopped(services: Services, node: Node, link: Link, stopping: asyncio.Event) -> None:
+async def run_until_stopped(
+    resources: NodeResources, node: Node, stream: ControlStream, stopping: asyncio.Event
+) -> None:
     """Returns when the node should exit. Each signal cuts short the wait that it arrives in."""
 
     async def wait(done: Callable[[], object], limit: float, interval: float = 0.01) -> None:
@@ -31,19 +33,19 @@ async def live_until_stopped(services: Services, node: Node, link: Link, stoppin
         stopping.clear()
 
     await wait(lambda: node.finished, float("inf"), interval=0.25)
-    log.info("draining", attempts=len(services.attempts), seconds=services.config.drain_seconds)
+    log.info("draining", attempts=len(resources.attempts), seconds=resources.config.drain_seconds)
     node.leave()
-    link.beat()  # Its answer comes after any assignment that is still on its way.
-    await wait(lambda: not services.attempts or services.clock.paused, services.config.drain_seconds)
+    stream.beat()  # Its answer comes after any assignment that is still on its way.
+    await wait(lambda: not resources.attempts or resources.clock.paused, resources.config.drain_seconds)
     node.hand_back("The node is shutting down")
     last_online = monotonic()
 
     def settled() -> bool:
         nonlocal last_online
-        idle = not services.attempts and not services.reports.unacknowledged
-        if link.connected:
+        idle = not resources.attempts and not resources.reports.unacknowledged
+        if stream.connected:
             last_online = monotonic()
-            return idle and link.answered
+            return idle and stream.answered
         return idle or monotonic() - last_online > _OFFLINE_SECONDS
 
     await wait(settled, _SAVING_SECONDS)

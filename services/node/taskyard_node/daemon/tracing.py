@@ -4,19 +4,19 @@ from opentelemetry.trace import Span, SpanKind
 
 from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse
 from taskyard_common.service.tracing import Tracer, set_error, set_failure, set_usage, trace_parent_of
-from taskyard_node.attempts.resources import Services
+from taskyard_node.attempts.resources import NodeResources
 
 
 class RunSpans:
-    def __init__(self, tracer: Tracer, services: Services) -> None:
-        self._tracer, self._services = tracer, services
+    def __init__(self, tracer: Tracer, resources: NodeResources) -> None:
+        self._tracer, self._resources = tracer, resources
         self._open: dict[str, Span] = {}
 
     def receive(self, response: ConnectResponse) -> None:
         """Sees each message before the node does."""
         for token in response.accepted:
             if span := self._open.pop(token, None):
-                if report := self._services.reports.unacknowledged.get(token):
+                if report := self._resources.reports.unacknowledged.get(token):
                     set_usage(span, report.usage)
                     if report.HasField("failure"):
                         set_failure(span, report.failure)
@@ -34,7 +34,7 @@ class RunSpans:
             "taskyard.project": assignment.project,
             "taskyard.executor": assignment.executor,
             "taskyard.run": assignment.run,
-            "taskyard.node.id": self._services.state.node_id,
+            "taskyard.node.id": self._resources.state.node_id,
         }
         spec = assignment.spec
         span = self._open[assignment.attempt_token] = self._tracer.start(

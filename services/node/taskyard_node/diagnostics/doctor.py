@@ -32,7 +32,7 @@ Check = Coroutine[Any, Any, Verdict]
 
 # The first with `merge-tree --write-tree`, which merges a task's dependencies.
 _OLDEST_GIT = (2, 38)
-_PATIENCE = 30
+_TIMEOUT_SECONDS = 30
 _PATH_OR_URL = re.compile(r"/|[^/]*[:*]")
 
 
@@ -77,9 +77,11 @@ async def diagnose(
 
 async def _finding(name: str, check: Check) -> Finding:
     try:
-        return Finding(name, *await asyncio.wait_for(check, _PATIENCE))
+        return Finding(name, *await asyncio.wait_for(check, _TIMEOUT_SECONDS))
     except TimeoutError:
-        return Finding(name, "broken", f"No answer in {_PATIENCE} s: check that it is running and not stuck")
+        return Finding(
+            name, "broken", f"No answer in {_TIMEOUT_SECONDS} s: check that it is running and not stuck"
+        )
     except (TaskyardError, OSError) as error:
         return Finding(name, "broken", _explain(error))
 

@@ -33,13 +33,13 @@ from taskyard_node.sandbox import Isolation
 from taskyard_node.storage.disk import Disk
 from taskyard_node.storage.folders import opened, remove_tree, try_lock
 from taskyard_node.task_io.secrets import Secrets
-from taskyard_node.verification.named import resolve
+from taskyard_node.verification.checks import resolve
 from taskyard_node.verification.runner import CheckRunner
 from taskyard_node.workdir import RepositoryWorkdir, Workdirs
 
 
 class Terminal:
-    """The Owner of a local environment."""
+    """The AttemptContext of a local environment."""
 
     def __init__(self, isolation: Isolation, known: Sequence[str], show: Callable[[LogEntry], None]) -> None:
         self.secrets, self.notes = Secrets(known), list[str]()
@@ -88,10 +88,10 @@ class LocalEnvironment:
 
     @asynccontextmanager
     async def as_agent(self) -> AsyncIterator[Confinement]:
-        """What an agent gets, with the services up. A failure to set that up is only said."""
+        """What an agent gets, with the services up. A setup or service that fails is only noted."""
         workdir, services = self.workdir, Services(self.terminal, self.preparer.plan.rules.services)
         async with (
-            self.preparer.ready(workdir.worktree, workdir.began, Inputs(), for_checks=False) as prepared,
+            self.preparer.ready(workdir.checkout, workdir.began, Inputs(), for_checks=False) as prepared,
             self.terminal.confine(replace(prepared.access, shared_network=bool(services))) as confinement,
             services.running(confinement, prepared.access, {}) as stopped,
         ):
@@ -128,16 +128,16 @@ async def open_local_environment(
             environments = Environments(config, Disk(state / "workdirs"), isolation)
             stack.push_async_callback(environments.store.close)
             stack.push_async_callback(workdirs.pool.close)
-            owner = Terminal(isolation, workdirs.secrets, show)
+            terminal = Terminal(isolation, workdirs.secrets, show)
             assignment = Assignment(project=project, spec=spec)
             workdir = await stack.enter_async_context(workdirs.open(assignment, _NoArtifacts()))
             assert isinstance(workdir, RepositoryWorkdir)
             for note in workdir.notes:
-                owner.note(note)
+                terminal.note(note)
             preparer = await stack.enter_async_context(
-                environments.open(owner, workdir, spec.repo, config.allow_hosts)
+                environments.open(terminal, workdir, spec.repo, config.allow_hosts)
             )
-            yield LocalEnvironment(config, owner, workdir, preparer, environments, disk.root)
+            yield LocalEnvironment(config, terminal, workdir, preparer, environments, disk.root)
     except AttemptFailed as failed:
         raise not_now(failed.failure.message) from None
 

@@ -21,7 +21,7 @@ _QUESTIONS = {
     "pip": (("python3", "-m", "pip", "install", "--help"), r"Package Index \(default (\S+)\)"),
     "Go": (("go", "env", "GOPROXY"), r"([^,|\s]+)"),
 }
-_PATIENCE = 15
+_TIMEOUT_SECONDS = 15
 
 
 async def registries() -> list[Registry]:
@@ -71,7 +71,9 @@ async def _ask(tool: str) -> Registry | None:
     )
     try:
         with suppress(TimeoutError, ValueError):
-            printed = (await asyncio.wait_for(process.communicate(), _PATIENCE))[0].decode(errors="replace")
+            printed = (await asyncio.wait_for(process.communicate(), _TIMEOUT_SECONDS))[0].decode(
+                errors="replace"
+            )
             if (url := re.search(pattern, " ".join(printed.split()))) and (origin := origin_of(url[1])):
                 return Registry(tool, origin)
     finally:

@@ -18,8 +18,8 @@ from taskyard_node.task_io.secrets import Secrets
 TAIL_LENGTH = 4 * KIB
 
 
-class Owner(Protocol):
-    """The attempt that an environment is prepared for."""
+class AttemptContext(Protocol):
+    """What setups, services and checks need of the attempt that they run for."""
 
     @property
     def secrets(self) -> Secrets: ...
@@ -43,23 +43,25 @@ def shell(command: str) -> list[str]:
     return ["/bin/sh", "-c", command]
 
 
-async def run_command(owner: Owner, confinement: Confinement, name: str, argv: Sequence[str]) -> CheckRun:
+async def run_command(
+    attempt: AttemptContext, confinement: Confinement, name: str, argv: Sequence[str]
+) -> CheckRun:
     """It gets none of the executor's variables or files."""
-    tail, started = Tail(TAIL_LENGTH), owner.elapsed()
+    tail, started = Tail(TAIL_LENGTH), attempt.elapsed()
     # Redacted before it is cut, or the cut could leave half of a secret.
-    stdout, stderr = owner.secrets.exact.stream(), owner.secrets.exact.stream()
+    stdout, stderr = attempt.secrets.exact.stream(), attempt.secrets.exact.stream()
 
     async def keep(text: str) -> None:
         tail.add(text)
-        await owner.log(LogEntry(kind=LOG_KIND_STDERR, text=text))
+        await attempt.log(LogEntry(kind=LOG_KIND_STDERR, text=text))
 
-    owner.notice(f"Running: {name}")
+    attempt.notice(f"Running: {name}")
     async with confinement.spawn(argv) as process:
         status = await communicate(
             process, "", lambda text: keep(stdout.feed(text)), lambda text: keep(stderr.feed(text))
         )
     await keep(stdout.flush() + stderr.flush())
-    took = duration(owner.elapsed() - started)
+    took = duration(attempt.elapsed() - started)
     return CheckRun(command=name, exit_code=status, output_tail=whole_lines(tail.text), duration=took)
 
 

@@ -23,7 +23,7 @@ def describe(preparer: Preparer, workdir: RepositoryWorkdir, checks: list[str]) 
     return {
         "repository": workdir.repository.location,
         "commit": workdir.began,
-        "isolation": preparer.surroundings.isolation.mode,
+        "isolation": preparer.access_policy.isolation.mode,
         "detected": recipe.detected,
         "setup": recipe.setup,
         "inputs": [] if not recipe.setup else ["**"] if recipe.inputs is None else list(recipe.inputs),

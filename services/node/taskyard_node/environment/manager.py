@@ -12,10 +12,10 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED
 from taskyard_node.config.node import NodeConfig
 from taskyard_node.environment.cache.store import Store
 from taskyard_node.environment.cache.tool_caches import Caches
-from taskyard_node.environment.commands import Owner
+from taskyard_node.environment.commands import AttemptContext
 from taskyard_node.environment.plan import Plan, read_plan
 from taskyard_node.environment.prepare import toolchain
-from taskyard_node.environment.prepare.access import Surroundings
+from taskyard_node.environment.prepare.access import AccessPolicy
 from taskyard_node.environment.prepare.copied_files import File, keys_in, read_copies
 from taskyard_node.environment.prepare.preparer import Preparer
 from taskyard_node.environment.services import Ports
@@ -50,32 +50,36 @@ class Environments:
 
     @asynccontextmanager
     async def open(
-        self, owner: Owner, workdir: RepositoryWorkdir, repo: str, allow_hosts: Sequence[str]
+        self, attempt: AttemptContext, workdir: RepositoryWorkdir, repo: str, allow_hosts: Sequence[str]
     ) -> AsyncIterator[Preparer]:
         """`repo` is the task's own name for the repository."""
         repository, table = workdir.repository, workdir.repository.config
-        checkout = local_path(repository.location) if repository.clone.remote else None
+        operator_checkout = local_path(repository.location) if repository.clone.remote else None
         async with AsyncExitStack() as stack:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot read what the repository asks for"):
                 plan = await self._plan(workdir)
                 tools = toolchain.Toolchain()
                 if plan.is_trusted or plan.recipe.setup:
                     tools = await asyncio.to_thread(
-                        toolchain.select, plan.snapshot, plan.recipe.tools, checkout
+                        toolchain.select, plan.snapshot, plan.recipe.tools, operator_checkout
                     )
                 copies, notes = dict[str, File](), list[str]()
                 if plan.rules.copy_files or table.copy_files:
-                    copies, notes = await asyncio.to_thread(read_copies, plan, table.copy_files, checkout)
+                    copies, notes = await asyncio.to_thread(
+                        read_copies, plan, table.copy_files, operator_checkout
+                    )
                 pins = stack.enter_context(ExitStack())
                 caches = Caches(self._disk, repository.project, repository.location, table.caches, pins)
-            owner.secrets.learn(keys_in(copies))
+            attempt.secrets.learn(keys_in(copies))
             for note in (*plan.notes, *tools.notes, *notes):
-                owner.note(note)
+                attempt.note(note)
             workdir.squash = plan.rules.squash
             if plan.rules.services and self._isolation.mode != "sandbox":
-                await stack.enter_async_context(self._ports.held(owner))
-            surroundings = Surroundings(self._isolation, table, tuple(allow_hosts), checkout)
-            preparer = Preparer(owner, workdir, plan, tools, surroundings, self.store, caches, copies, stack)
+                await stack.enter_async_context(self._ports.held(attempt))
+            access_policy = AccessPolicy(self._isolation, table, tuple(allow_hosts), operator_checkout)
+            preparer = Preparer(
+                attempt, workdir, plan, tools, access_policy, self.store, caches, copies, stack
+            )
             key = preparer.key if plan.recipe.setup else ""
             self._latest[repository.project, repo] = (repository.clone.path, key)
             self._latest.move_to_end((repository.project, repo))

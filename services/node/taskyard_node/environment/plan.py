@@ -46,7 +46,7 @@ class Plan:
 
 
 def read_plan(snapshot: Snapshot, config: NodeConfig, table: RepositoryConfig) -> Plan:
-    """For the commit where work began. It blocks."""
+    """For the commit where work began. Blocking."""
     # The node's `copy` decides, and the file's is kept to say what it asks for in vain.
     overrides = {key: value for key, value in table.overrides().items() if key != "copy"}
     rules = read_rules(snapshot, overrides)

@@ -9,7 +9,7 @@ from pathlib import Path
 from taskyard._support.limits import MIB
 from taskyard.v1.task_pb2 import CheckRun
 from taskyard_node.contract import Access, Confinement, Process
-from taskyard_node.environment.commands import TAIL_LENGTH, Owner, shell
+from taskyard_node.environment.commands import TAIL_LENGTH, AttemptContext, shell
 from taskyard_node.environment.rules import Service
 from taskyard_node.storage.folders import discard, in_thread, try_lock
 from taskyard_node.task_io.pipes import Tail, communicate, describe_exit
@@ -22,10 +22,10 @@ _SECONDS_TO_BIND = 5
 
 
 class Services:
-    """One attempt's. `logs` holds the end of each one's output, over all the times that it was started."""
+    """One attempt's services. `logs` holds the tail of each one's output, across restarts."""
 
-    def __init__(self, owner: Owner, services: Mapping[str, Service]) -> None:
-        self._owner, self._services = owner, services
+    def __init__(self, attempt: AttemptContext, services: Mapping[str, Service]) -> None:
+        self._attempt, self._services = attempt, services
         self.logs: dict[str, Tail] = {}
         #: What has gone wrong with them, until someone takes it to tell the agent.
         self.news: list[str] = []
@@ -39,7 +39,7 @@ class Services:
     async def running(
         self, confinement: Confinement, access: Access, env: Mapping[str, str], suffix: str = ""
     ) -> AsyncIterator[CheckRun | None]:
-        """Starts each once the one before is ready. Gives the failure of one that never was."""
+        """Starts each once the one before is ready. Returns the failure of one that never was."""
         if data := self._data.get(access.tmp):
             async with self._start(confinement, access, env, suffix) as failure:
                 if not failure:
@@ -58,12 +58,12 @@ class Services:
     ) -> AsyncIterator[CheckRun | None]:
         async with AsyncExitStack() as stack:
             for name, service in self._services.items():
-                self._owner.notice(f"Starting the service {name}: {service.run}")
+                self._attempt.notice(f"Starting the service {name}: {service.run}")
                 argv = [*shell(_WRAPPER), "sh", service.run]
                 log = self.logs.setdefault(name + suffix, Tail(LOG_LENGTH))
-                watched = _Watched(self._owner, name, log, self.news)
+                watched = _Watched(self._attempt, name, log, self.news)
                 # Outside the sandbox another program may have the port, and answer in the service's place.
-                is_doubtful = not access.shown_at and await watched.seems_ready(confinement, service, env)
+                is_doubtful = not access.mount_points and await watched.seems_ready(confinement, service, env)
                 process = await stack.enter_async_context(confinement.spawn(argv, env=env))
                 stack.callback(asyncio.create_task(watched.follow(process)).cancel)
                 if is_doubtful:
@@ -76,9 +76,9 @@ class Services:
 
 
 class _Watched:
-    def __init__(self, owner: Owner, name: str, log: Tail, news: list[str]) -> None:
-        self._owner, self._name, self._log, self._news = owner, name, log, news
-        self._output = owner.secrets.redactor.stream()
+    def __init__(self, attempt: AttemptContext, name: str, log: Tail, news: list[str]) -> None:
+        self._attempt, self._name, self._log, self._news = attempt, name, log, news
+        self._output = attempt.secrets.redactor.stream()
         self._status: int | None = None
         self._is_up = False
         self.ended = asyncio.Event()
@@ -92,7 +92,7 @@ class _Watched:
 
         async def ended(text: str) -> None:
             if text.strip().isdecimal():
-                await asyncio.sleep(0)  # Its last words are on the other stream.
+                await asyncio.sleep(0)  # Its last output may still be on the other stream.
                 self._end(int(text))
 
         try:
@@ -103,14 +103,14 @@ class _Watched:
     async def until_ready(
         self, confinement: Confinement, service: Service, env: Mapping[str, str]
     ) -> CheckRun | None:
-        deadline, pause = self._owner.elapsed() + service.ready_seconds, _FIRST_PAUSE
+        deadline, pause = self._attempt.elapsed() + service.ready_seconds, _FIRST_PAUSE
         said = Tail(TAIL_LENGTH // 4)
         while service.ready and not await self._passes(confinement, service.ready, env, said, deadline):
             if self._status:
                 return self._failure(self._status, "")
-            if self._owner.elapsed() > deadline:
+            if self._attempt.elapsed() > deadline:
                 why = f"`{service.ready}` did not pass in {service.ready_seconds:g} s (ready_seconds)"
-                return self._failure(1, f"\n{why}: {self._owner.secrets.redactor.text(said.text)}")
+                return self._failure(1, f"\n{why}: {self._attempt.secrets.redactor.text(said.text)}")
             await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
         if self._status:
             return self._failure(self._status, "")
@@ -126,7 +126,7 @@ class _Watched:
         said.text = ""
         try:
             async with (
-                asyncio.timeout(max(1, deadline - self._owner.elapsed())),
+                asyncio.timeout(max(1, deadline - self._attempt.elapsed())),
                 confinement.spawn(shell(command), env=env) as process,
             ):
                 return await communicate(process, "", keep, keep) == 0
@@ -137,7 +137,7 @@ class _Watched:
         if self._status is None and self._is_up:
             self._log.add(self._output.flush())
             self._news.append(news := self._log.after(f"The service {self._name} {describe_exit(status)}"))
-            self._owner.note(news)
+            self._attempt.note(news)
         self._status = self._status or status
         self.ended.set()
 
@@ -154,14 +154,14 @@ class Ports:
         self._queue = asyncio.Lock()
 
     @asynccontextmanager
-    async def held(self, owner: Owner) -> AsyncIterator[None]:
+    async def held(self, attempt: AttemptContext) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             # This user's other nodes on the machine have it too.
             lock = os.open(Path("/tmp", f"taskyard-{os.getuid()}.ports"), os.O_CREAT | os.O_NOFOLLOW, 0o600)
             stack.callback(os.close, lock)
             if self._queue.locked():
-                owner.notice("Waiting for another task with services to end")
-            async with owner.waiting():
+                attempt.notice("Waiting for another task with services to end")
+            async with attempt.waiting():
                 await stack.enter_async_context(self._queue)
                 while not try_lock(lock):
                     await asyncio.sleep(_LONGEST_PAUSE)

@@ -120,8 +120,8 @@ class Endpoint(Executor):
         pieces, length, reason, used = [], 0, "", None
         try:
             opening = completions.create(**request, stream=True, stream_options={"include_usage": True})
-            async with await turn.hear(opening) as stream:
-                while chunk := await turn.hear(anext(stream, None)):
+            async with await turn.with_watchdog(opening) as stream:
+                while chunk := await turn.with_watchdog(anext(stream, None)):
                     used = chunk.usage or used
                     for choice in (chunk.choices or ())[:1]:
                         reason = choice.finish_reason or reason

@@ -20,7 +20,7 @@ from taskyard_node.contract import (
     Traits,
 )
 from taskyard_node.task_io.inputs import to_plain
-from taskyard_node.webhooks.posting import Poster, PostingExecutor
+from taskyard_node.webhooks.client import PostingExecutor, WebhookClient
 
 _ANSWER_SECONDS = 30
 
@@ -36,8 +36,8 @@ class Config(ExecutorConfig):
 class Webhook(PostingExecutor):
     traits = Traits(starts_processes=False, resumes=False)
 
-    def __init__(self, poster: Poster, own: WebhookTarget | None) -> None:
-        self.poster = poster
+    def __init__(self, client: WebhookClient, own: WebhookTarget | None) -> None:
+        self.client = client
         self._own = own
 
     def secrets(self) -> list[str]:
@@ -55,7 +55,7 @@ class Webhook(PostingExecutor):
         if spec.output_schema and spec.task_type != "vote_requested":
             message = "An outside agent's answer is not checked against a schema: leave output_schema out"
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
-        outcome = await self.poster.post(target, _body(assignment), {}, _ANSWER_SECONDS)
+        outcome = await self.client.post(target, _body(assignment), {}, _ANSWER_SECONDS)
         if outcome.error:
             raise AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, outcome.error)
         return AttemptResult(callback_lease=duration(seconds(spec.timeout) or DEFAULT_TIMEOUT_SECONDS))
@@ -91,4 +91,4 @@ def create(name: str, config: Config, folder: Path) -> Webhook:
         own = WebhookTarget(url=check_url(config.url), secret=secret)
     # A setting too, so that a node with no config file can be given entries.
     more = load_settings(Home(), "node").webhook_allow_hosts
-    return Webhook(Poster([*config.allow_hosts, *more]), own)
+    return Webhook(WebhookClient([*config.allow_hosts, *more]), own)

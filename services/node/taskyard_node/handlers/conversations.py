@@ -23,7 +23,7 @@ class Conversations:
         self._saved = (b"", "")  # The digest and the artifact.
 
     async def restore(self) -> str | None:
-        """Take up the checkpoint's conversation if it is this executor's. Gives the cause if that fails."""
+        """Take up the checkpoint's conversation if it is this executor's. Returns the cause if that fails."""
         assignment, conversation = self._run.assignment, self._run.conversation
         checkpoint = assignment.checkpoint
         if checkpoint.executor != assignment.executor or not checkpoint.conversation_artifact_id:
@@ -39,7 +39,7 @@ class Conversations:
         return None
 
     async def save(self, checkpoint: Checkpoint) -> str | None:
-        """Add the conversation, if there is one, to the checkpoint. Gives the cause if that fails."""
+        """Add the conversation, if there is one, to the checkpoint. Returns the cause if that fails."""
         try:
             await self._save(checkpoint)
         except (AttemptFailed, TaskyardError, OSError) as error:

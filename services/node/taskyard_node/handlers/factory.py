@@ -17,14 +17,14 @@ from taskyard_common.landing import is_rebase
 from taskyard_common.pipelines import ENV_EXECUTOR
 from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.environment.prepare.preparer import Inputs
-from taskyard_node.handlers.environment_check import EnvironmentCheck
-from taskyard_node.handlers.land import Delivery
-from taskyard_node.handlers.opening import Opener
-from taskyard_node.handlers.pipeline import Merge, Plan, Review
-from taskyard_node.handlers.rebase import Rebase
-from taskyard_node.handlers.runtime import RepositoryWorkplace, Workplace
-from taskyard_node.handlers.task import TaskHandler, Work
-from taskyard_node.verification.named import Check
+from taskyard_node.handlers.environment_check import EnvironmentCheckHandler
+from taskyard_node.handlers.land import LandHandler
+from taskyard_node.handlers.pipeline import MergeHandler, PlanHandler, ReviewHandler
+from taskyard_node.handlers.rebase import RebaseHandler
+from taskyard_node.handlers.runtime import RepositoryRuntime, Runtime
+from taskyard_node.handlers.task import Handler, TaskHandler
+from taskyard_node.handlers.workdir_opener import WorkdirOpener
+from taskyard_node.verification.checks import Check
 from taskyard_node.workdir import RepositoryWorkdir, Workdir
 
 _TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -32,25 +32,27 @@ _TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 async def open_handler(
     attempt: ProcessAttempt, start: Assignment, folder: Path, checks: Sequence[Check], cleanup: AsyncExitStack
-) -> Work:
-    workdir = await Opener(attempt, start, folder).open(cleanup)
+) -> Handler:
+    workdir = await WorkdirOpener(attempt, start, folder).open(cleanup)
     runtime = await _open_runtime(attempt, workdir, folder, cleanup)
     return _handler_for(attempt.assignment.spec)(attempt, workdir, runtime, folder, checks)
 
 
-def _handler_for(spec: TaskSpec) -> type[Work]:
+def _handler_for(spec: TaskSpec) -> type[Handler]:
     if spec.executor == ENV_EXECUTOR:
-        return EnvironmentCheck
+        return EnvironmentCheckHandler
     if is_rebase(spec):
-        return Rebase
+        return RebaseHandler
     if spec.step.stage == STAGE_MERGE and spec.repo:
-        return Merge
-    return {STAGE_PLAN: Plan, STAGE_REVIEW: Review, STAGE_DELIVER: Delivery}.get(spec.step.stage, TaskHandler)
+        return MergeHandler
+    return {STAGE_PLAN: PlanHandler, STAGE_REVIEW: ReviewHandler, STAGE_DELIVER: LandHandler}.get(
+        spec.step.stage, TaskHandler
+    )
 
 
 async def _open_runtime(
     attempt: ProcessAttempt, workdir: Workdir, folder: Path, cleanup: AsyncExitStack
-) -> Workplace:
+) -> Runtime:
     assignment = attempt.assignment
     env = {
         "TASKYARD_TASK_ID": assignment.task_id,
@@ -64,6 +66,6 @@ async def _open_runtime(
         env["TRACEPARENT"] = assignment.spec.trace_parent
     inputs = Inputs(env, readable=[folder / "input"], writable=[folder / "artifacts"])
     if not isinstance(workdir, RepositoryWorkdir):
-        return Workplace(attempt, workdir, folder, inputs)
-    opening = attempt.services.environments.open(attempt, workdir, assignment.spec.repo, attempt.allow_hosts)
-    return RepositoryWorkplace(attempt, workdir, folder, inputs, await cleanup.enter_async_context(opening))
+        return Runtime(attempt, workdir, folder, inputs)
+    opening = attempt.resources.environments.open(attempt, workdir, assignment.spec.repo, attempt.allow_hosts)
+    return RepositoryRuntime(attempt, workdir, folder, inputs, await cleanup.enter_async_context(opening))

@@ -18,14 +18,14 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_common.landing import changed_check_files, changed_checks_reason, gains, gains_in_full, listed
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.handlers.opening import source_of
-from taskyard_node.handlers.task import Work
+from taskyard_node.handlers.task import Handler
+from taskyard_node.handlers.workdir_opener import source_of
 from taskyard_node.landing.branch import Branch
 from taskyard_node.landing.commits import read_commits
-from taskyard_node.landing.gains import Gains
+from taskyard_node.landing.delta import BranchDelta
 from taskyard_node.landing.merging import Merge, merge
 from taskyard_node.landing.signed_copies import on_landed_copies, signed
-from taskyard_node.verification.named import Check, resolve
+from taskyard_node.verification.checks import Check, resolve
 from taskyard_node.workdir import RepositoryWorkdir
 from taskyard_node.workdir.clones.remote import BranchCheckedOut
 from taskyard_node.workdir.failures import failing_as
@@ -33,12 +33,12 @@ from taskyard_node.workdir.failures import failing_as
 _LINES_IN_LOG = 60
 
 
-class Delivery(Work):
-    """A held delivery runs again only once it is approved, so its checkpoint says what was approved."""
+class LandHandler(Handler):
+    """A held landing runs again only once it is approved, so its checkpoint says what was approved."""
 
     _workdir: RepositoryWorkdir
 
-    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+    async def run(self, dependency_summary: str, cleanup: AsyncExitStack) -> None:
         assignment, step = self._attempt.assignment, self._spec.step
         asked = assignment.dependencies[0]
         if asked.result.commit_sha != step.commit_sha:
@@ -48,20 +48,22 @@ class Delivery(Work):
                 "merge the one in its result",
             )
         self._source, self._into = await source_of(self._attempt), quoted(step.into)
-        self._gains = Gains(self._workdir, self._attempt.artifacts, self._folder)
-        self._shown = Landing()
-        self._shown.CopyFrom(assignment.checkpoint.landing)
-        self._is_new_work = self._source.result.commit_sha not in (step.commit_sha, self._shown.work_sha)
-        if self._is_new_work or not self._shown.held:
-            del self._shown.check_files[:]
+        self._delta = BranchDelta(self._workdir, self._attempt.artifacts, self._folder)
+        self._previewed = Landing()
+        self._previewed.CopyFrom(assignment.checkpoint.landing)
+        self._is_new_work = self._source.result.commit_sha not in (step.commit_sha, self._previewed.work_sha)
+        if self._is_new_work or not self._previewed.held:
+            del self._previewed.check_files[:]
         try:
             with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot merge into {self._into}"):
-                await self._deliver()
+                await self._land()
         except BranchCheckedOut as refusal:
-            message = f"{refusal}, so it was not moved. To merge there by hand, run: {self._by_hand()}"
+            message = (
+                f"{refusal}, so it was not moved. To merge there by hand, run: {self._manual_merge_command()}"
+            )
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message) from None
 
-    async def _deliver(self) -> None:
+    async def _land(self) -> None:
         workdir, step, source = self._workdir, self._spec.step, self._source.result
         # A new branch is measured from where the work began.
         exists, tip = bool(workdir.start.target), workdir.start.target or workdir.began
@@ -73,27 +75,29 @@ class Delivery(Work):
             return
         if step.preview:
             self._receipt.CopyFrom(source.receipt)
-            self._answer.output = await self._show(merged)
+            self._answer.output = await self._preview(merged)
             return
         if exists:
             await self._refuse_lost_commits(merged)
-        elif self._shown.existed:
+        elif self._previewed.existed:
             message = f"Nothing landed, for {self._into} was deleted meanwhile: merge again to make it anew"
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
         if merged.conflicts:
-            raise AttemptFailed(FAILURE_CODE_MERGE_CONFLICT, self._conflicts(merged) + self._ways_on())
+            raise AttemptFailed(
+                FAILURE_CODE_MERGE_CONFLICT, self._conflicts(merged) + self._conflict_remedy()
+            )
         branch, lease = Branch(workdir, step.into), tip if exists else ""
         await branch.check_push(lease, merged.commit)
         await self._hold_unless_covered(merged)
-        await self._announce(merged)
+        await self._record_intent(merged)
         await self._verify(merged)
-        if not set(changed_check_files(self._receipt)) <= set(self._shown.check_files):
+        if not set(changed_check_files(self._receipt)) <= set(self._previewed.check_files):
             await self._hold(merged)
         commit = await self._sign(merged, start)
-        await self._gains.upload_patch()
-        await self._attempt.services.clock.until_running()
+        await self._delta.upload_patch()
+        await self._attempt.resources.clock.until_running()
         await branch.push(lease, commit)
-        self._answer = self._gains.result
+        self._answer = self._delta.result
         did = f"Moved {self._into} to" if exists else f"Created {self._into} at"
         self._answer.output = f"{did} {commit}: it gained {gains(self._answer)}"
 
@@ -104,19 +108,19 @@ class Delivery(Work):
         commit = await signed(self._workdir, signing, merged.commit, merged.work, start, merged.tip)
         self._attempt.note(f"Signed {merged.commit[:12]} as {commit[:12]}, which has the same files")
         self._receipt.commit_sha = commit
-        await self._gains.measure(merged.tip, commit)
+        await self._delta.measure(merged.tip, commit)
         return commit
 
     async def _report_landed(self, merged: Merge) -> None:
-        git, before = self._workdir.git, self._shown.tip_sha
+        git, before = self._workdir.git, self._previewed.tip_sha
         self._answer = Result(commit_sha=merged.work)
         if await self._has(merged, before):  # An earlier run crashed between its push and its report.
             merges = await read_commits(git, "--merges", merged.tip, f"^{before}")
             pushed = next((each.sha for each in merges if each.parents == (before, merged.work)), merged.work)
             if await git.is_ancestor(before, pushed):
-                await self._gains.measure(before, pushed)
-                await self._gains.upload_patch()
-                self._answer = self._gains.result
+                await self._delta.measure(before, pushed)
+                await self._delta.upload_patch()
+                self._answer = self._delta.result
         self._answer.output = f"{self._into} already has {merged.work}"
         self._receipt.CopyFrom(self._source.result.receipt)
 
@@ -127,7 +131,11 @@ class Delivery(Work):
     async def _refuse_lost_commits(self, merged: Merge) -> None:
         """Whoever took commits off the branch did not mean the work's history to bring them back."""
         git, step = self._workdir.git, self._spec.step
-        had = list(self._shown.base_shas) if self._shown.work_sha == self._source.result.commit_sha else []
+        had = (
+            list(self._previewed.base_shas)
+            if self._previewed.work_sha == self._source.result.commit_sha
+            else []
+        )
         # With an approval, someone sees what comes back.
         if not (had or self._spec.approval) and (earlier := await git.resolve(step.earlier_tip_sha)):
             had = (await git.text("merge-base", "--all", earlier, merged.work, ok=(0, 1))).split()
@@ -141,8 +149,8 @@ class Delivery(Work):
                 )
 
     async def _hold_unless_covered(self, merged: Merge) -> None:
-        """For what is known before any check has run."""
-        source, shown, why = self._source.result, self._shown, ""
+        """Wait for an approval if none covers the work, as far as is known before the checks run."""
+        source, shown, why = self._source.result, self._previewed, ""
         # An approval that came before any preview covers the work as its own task showed it.
         unseen = self._spec.approval and not shown.base_shas
         if self._is_new_work and shown.held:
@@ -154,16 +162,16 @@ class Delivery(Work):
             await self._hold(merged, why)
 
     async def _hold(self, merged: Merge, why: str = "") -> NoReturn:
-        raise AttemptFailed(FAILURE_CODE_APPROVAL_NEEDED, why + await self._show(merged))
+        raise AttemptFailed(FAILURE_CODE_APPROVAL_NEEDED, why + await self._preview(merged))
 
-    async def _show(self, merged: Merge) -> str:
+    async def _preview(self, merged: Merge) -> str:
         """Put what would land in the result, and give the words for its approver."""
         before = merged.tip if merged.commit else merged.bases[0]
-        await self._gains.measure(before, merged.commit or merged.work)
-        await self._gains.upload_patch()
-        await self._gains.upload_bundle()
-        result = self._answer = self._gains.result
-        named = {*self._shown.check_files, *changed_check_files(self._receipt)}
+        await self._delta.measure(before, merged.commit or merged.work)
+        await self._delta.upload_patch()
+        await self._delta.upload_bundle()
+        result = self._answer = self._delta.result
+        named = {*self._previewed.check_files, *changed_check_files(self._receipt)}
         landing = Landing(
             work_sha=self._source.result.commit_sha, base_shas=merged.bases, check_files=sorted(named)
         )
@@ -175,16 +183,16 @@ class Delivery(Work):
         conflicts = self._conflicts(merged) if merged.conflicts else ""
         return ". ".join(filter(None, [lands, conflicts, changed_checks_reason(self._receipt)]))
 
-    async def _announce(self, merged: Merge) -> None:
-        shown = self._shown
+    async def _record_intent(self, merged: Merge) -> None:
+        shown = self._previewed
         shown.work_sha, shown.base_shas[:] = self._source.result.commit_sha, merged.bases
         shown.tip_sha, shown.existed = merged.tip, bool(self._workdir.start.target)
         self._attempt.save(Checkpoint(landing=shown))
-        await self._gains.measure(merged.tip, merged.commit)
-        lines = gains_in_full(self._gains.result)
+        await self._delta.measure(merged.tip, merged.commit)
+        lines = gains_in_full(self._delta.result)
         if len(lines) > _LINES_IN_LOG:
             lines[_LINES_IN_LOG:] = ["and more, which `taskyard diff` shows afterwards"]
-        self._attempt.notice("\n  ".join([f"{self._into} is to gain {gains(self._gains.result)}:", *lines]))
+        self._attempt.notice("\n  ".join([f"{self._into} is to gain {gains(self._delta.result)}:", *lines]))
 
     async def _verify(self, merged: Merge) -> None:
         earlier, self._checks = self._source.result.receipt, self._all_checks()
@@ -204,22 +212,22 @@ class Delivery(Work):
 
     def _all_checks(self) -> list[Check]:
         """Those that came from taskyard.toml are only in the receipt, and the branch may have more by now."""
-        named, config = self._spec.verify, self._attempt.services.config
+        named, config = self._spec.verify, self._attempt.resources.config
         ran = [each.command for each in self._source.result.receipt.checks if REDACTED not in each.command]
         own_were_named = ran and set(ran) <= set(named)
-        defaults = {} if own_were_named else {check.name: check for check in self._place.default_checks()}
+        defaults = {} if own_were_named else {check.name: check for check in self._runtime.default_checks()}
         names = dict.fromkeys([*ran, *defaults, *named])
         return [defaults.get(name) or resolve(name, config) for name in names]
 
     def _conflicts(self, merged: Merge) -> str:
         return f"The commit conflicts with {self._into} in {listed(merged.conflicts)}"
 
-    def _ways_on(self) -> str:
+    def _conflict_remedy(self) -> str:
         if self._spec.step.resolve:
             return ""
-        return f". Merge with --resolve to have its agent mend that, or run: {self._by_hand()}"
+        return f". Merge with --resolve to have its agent fix that, or run: {self._manual_merge_command()}"
 
-    def _by_hand(self) -> str:
+    def _manual_merge_command(self) -> str:
         name = self._source.task_id[:8]
         return f"taskyard fetch {name} && git merge taskyard/{name}"
 

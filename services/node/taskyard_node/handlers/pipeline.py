@@ -1,4 +1,4 @@
-"""How the work of a pipeline's planner, reviewer and merger differs from any other task's."""
+"""The handlers of a pipeline's plan, review and merge stages."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from taskyard.v1.task_pb2 import (
     Result,
 )
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.handlers.task import Work
+from taskyard_node.handlers.task import Handler
 from taskyard_node.landing.branch import check_destination
 from taskyard_node.task_io import prompts
 from taskyard_node.task_io.results import set_data, storable
@@ -21,24 +21,24 @@ _DIFF_BYTES = 96 * KIB
 _FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
 
 
-class Plan(Work):
-    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+class PlanHandler(Handler):
+    async def run(self, dependency_summary: str, cleanup: AsyncExitStack) -> None:
         if self._spec.step.into and isinstance(self._workdir, RepositoryWorkdir):
             await check_destination(self._workdir, self._spec)
-        await super().do(digest, cleanup)
+        await super().run(dependency_summary, cleanup)
 
 
-class Review(Work):
-    async def _first_prompt(self, digest: str) -> str:
+class ReviewHandler(Handler):
+    async def _first_prompt(self, dependency_summary: str) -> str:
         workdir, base = self._workdir, self._spec.step.base_sha
         if base and isinstance(workdir, RepositoryWorkdir):
             patch, whole = await workdir.patch_since(base, _DIFF_BYTES)
-            digest += prompts.change(patch, "" if whole else base)
+            dependency_summary += prompts.change(patch, "" if whole else base)
             if not whole:
                 self._attempt.note(f"The reviewer was shown the first {_DIFF_BYTES // KIB} KiB of the diff")
-        return await super()._first_prompt(digest)
+        return await super()._first_prompt(dependency_summary)
 
-    async def _judge(self, rounds: int) -> None:
+    async def _commit_and_check(self, rounds: int) -> None:
         """JSON amid prose may be a quotation, or a verdict that the prose goes on to withdraw."""
         if not self._answer.HasField("data"):
             text = self._answer.output.strip().removeprefix("\ufeff")
@@ -48,30 +48,30 @@ class Review(Work):
             except (ValueError, RecursionError):
                 message = "The verdict is not one JSON object with nothing around it"
                 raise AttemptFailed(FAILURE_CODE_INVALID_OUTPUT, message) from None
-        await super()._judge(rounds)
+        await super()._commit_and_check(rounds)
 
 
-class Merge(Work):
+class MergeHandler(Handler):
     """The workdir opens with the commits merged, so the executor is needed only if that went wrong."""
 
     _asked = False
     _conflicts: list[str]
 
-    async def _first_prompt(self, digest: str) -> str:
+    async def _first_prompt(self, dependency_summary: str) -> str:
         self._asked, self._conflicts = True, [storable(path) for path in self._workdir.conflicts[:50]]
         if self._spec.step.round > 1:  # Its reviewer wants changes.
-            return await super()._first_prompt(digest)
+            return await super()._first_prompt(dependency_summary)
         try:
-            await self._judge(rounds=1)
+            await self._commit_and_check(rounds=1)
         except AttemptFailed as failed:
             if not (request := self._request_for_repair(failed)):
                 raise
-            prompt = await super()._first_prompt(digest)
+            prompt = await super()._first_prompt(dependency_summary)
             told = failed.failure.code == FAILURE_CODE_MERGE_CONFLICT
             return prompt if told else prompts.joined(prompt, request)
         # A checkpoint holds what the executor did in an earlier attempt.
         self._asked = bool(self._attempt.assignment.checkpoint.commit_sha)
-        how = "were merged and mended" if self._asked else "merged cleanly"
+        how = "were merged and fixed" if self._asked else "merged cleanly"
         self._answer = Result(output=f"The subtasks' commits {how}.")
         return ""
 
@@ -85,6 +85,6 @@ class Merge(Work):
             merged = "" if workdir.start.conflicted_parents else workdir.start.base
             set_data(result, {"merged_sha": merged, "conflicts": self._conflicts})
 
-    async def _save(self, ending: str, published: Result | None = None) -> None:
+    async def _save_checkpoint(self, ending: str, published: Result | None = None) -> None:
         """The result is measured from the pipeline's start, and a checkpoint must be from this task's."""
-        await super()._save(ending)
+        await super()._save_checkpoint(ending)

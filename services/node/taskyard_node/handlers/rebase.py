@@ -12,8 +12,8 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_common.landing import listed
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.handlers.task import Work
-from taskyard_node.landing.gains import Gains
+from taskyard_node.handlers.task import Handler
+from taskyard_node.landing.delta import BranchDelta
 from taskyard_node.landing.replay import Replay
 from taskyard_node.task_io import prompts
 from taskyard_node.workdir import RepositoryWorkdir
@@ -21,25 +21,25 @@ from taskyard_node.workdir.commits.history import trailer
 from taskyard_node.workdir.failures import failing_as
 
 
-class Rebase(Work):
-    """The workdir opens on the moved work, or on its conflicts. The executor is needed only for a fault."""
+class RebaseHandler(Handler):
+    """The workdir opens on the moved work, or on its conflicts. The executor runs only to fix a failure."""
 
     _workdir: RepositoryWorkdir
     _moved = ""
     _published: Result | None = None
 
-    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+    async def run(self, dependency_summary: str, cleanup: AsyncExitStack) -> None:
         self._tip, self._onto = self._workdir.start.target, quoted(self._spec.rebase.onto)
-        await super().do(digest, cleanup)
+        await super().run(dependency_summary, cleanup)
 
-    async def _first_prompt(self, digest: str) -> str:
+    async def _first_prompt(self, dependency_summary: str) -> str:
         assignment, start = self._attempt.assignment, self._workdir.start
         amendments = prompts.amended(assignment.amendments[assignment.checkpoint.amendments_seen :])
         is_empty = (start.work or start.base) == self._tip
         if is_empty and not amendments:
             self._checks = []
         try:
-            await self._judge(rounds=1)
+            await self._commit_and_check(rounds=1)
         except AttemptFailed as failed:
             if not self._is_agent:
                 raise self._with_no_agent(failed) from None
@@ -71,7 +71,7 @@ class Rebase(Work):
         failure, executor = failed.failure, quoted(self._attempt.assignment.executor)
         asked = self._spec.rebase
         again = f"taskyard rebase {asked.task_id[:8]} --onto {shlex.quote(asked.onto)} --executor AGENT"
-        remedy = f"{executor} is no agent, and cannot mend that. To have one do it, run: {again}"
+        remedy = f"{executor} is no agent, and cannot fix that. To have one do it, run: {again}"
         if failure.code == FAILURE_CODE_MERGE_CONFLICT:
             failure.message = f"{self._conflicts()}. {remedy}"
         elif failure.code == FAILURE_CODE_VERIFY_FAILED:
@@ -81,9 +81,9 @@ class Rebase(Work):
     def _conflicts(self) -> str:
         return f"The work conflicts with {self._onto} in {listed(self._workdir.conflicts)}"
 
-    async def _judge(self, rounds: int) -> None:
+    async def _commit_and_check(self, rounds: int) -> None:
         try:
-            await super()._judge(rounds)
+            await super()._commit_and_check(rounds)
         except AttemptFailed as failed:
             if failed.failure.code == FAILURE_CODE_MERGE_CONFLICT and self._workdir.conflicts:
                 failed.failure.message = self._conflicts()
@@ -107,7 +107,7 @@ class Rebase(Work):
         attempt, committed, self._committed = self._attempt, self._committed, False
         if committed and self._moved and not attempt.stopped:
             try:
-                gains = Gains(self._workdir, attempt.artifacts, self._folder)
+                gains = BranchDelta(self._workdir, attempt.artifacts, self._folder)
                 with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot pack the commit"):
                     await gains.measure(self._tip, self._moved)
                     await gains.upload_patch()
@@ -118,5 +118,5 @@ class Rebase(Work):
                 attempt.fail(error)
         await super().wrap_up()
 
-    async def _save(self, ending: str, published: Result | None = None) -> None:
-        await super()._save(ending, self._published)
+    async def _save_checkpoint(self, ending: str, published: Result | None = None) -> None:
+        await super()._save_checkpoint(ending, self._published)

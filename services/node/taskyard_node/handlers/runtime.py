@@ -21,31 +21,31 @@ from taskyard_node.environment.services import Services
 from taskyard_node.storage.folders import move_over
 from taskyard_node.task_io import prompts
 from taskyard_node.verification import feedback
+from taskyard_node.verification.checks import Check, resolve
 from taskyard_node.verification.differences import differences
-from taskyard_node.verification.named import Check, resolve
 from taskyard_node.verification.runner import CheckRunner, run_in_folder
 from taskyard_node.verification.verifier import Verifier
 from taskyard_node.workdir import RepositoryWorkdir, Workdir
 
 
-class Workplace:
+class Runtime:
     """For a task with no repository. `folder` is the attempt's own."""
 
     def __init__(self, attempt: ProcessAttempt, workdir: Workdir, folder: Path, inputs: Inputs) -> None:
         self._attempt, self._workdir, self._folder, self._inputs = attempt, workdir, folder, inputs
-        self._isolation = attempt.services.isolation
+        self._isolation = attempt.resources.isolation
         self.history = CheckHistory()
 
     def default_checks(self) -> list[Check]:
         return []
 
     async def open(self, stack: AsyncExitStack) -> str:
-        """Give the attempt its access and its confinement. The answer is for the agent's first prompt."""
+        """Give the attempt its access and its confinement. Returns text for the first prompt."""
         await self._confine(stack, await self._bare_access(stack))
         return ""
 
     async def before_turn(self) -> str:
-        """The answer is news for the agent."""
+        """Returns text to add to the agent's next prompt."""
         return ""
 
     async def check(self, commit: str, checks: Sequence[Check], receipt: Receipt, *, protect: bool) -> None:
@@ -70,16 +70,18 @@ class Workplace:
         cwd, home, inputs = self._workdir.path, self._folder / "home", self._inputs
         home.mkdir()
         tmp = await stack.enter_async_context(self._isolation.temporary_folder())
-        shown_at = self._isolation.fixed({"work": cwd, "home": home, "tmp": tmp})
+        mount_points = self._isolation.stable_paths({"work": cwd, "home": home, "tmp": tmp})
         hosts = self._attempt.allow_hosts
-        return Access(cwd, home, tmp, inputs.writable, inputs.readable, inputs.env, hosts, shown_at=shown_at)
+        return Access(
+            cwd, home, tmp, inputs.writable, inputs.readable, inputs.env, hosts, mount_points=mount_points
+        )
 
     async def _confine(self, stack: AsyncExitStack, access: Access) -> None:
         self._attempt.access = access
         self._attempt.confinement = await stack.enter_async_context(self._attempt.confine(access))
 
 
-class RepositoryWorkplace(Workplace):
+class RepositoryRuntime(Runtime):
     _workdir: RepositoryWorkdir
 
     def __init__(
@@ -101,7 +103,7 @@ class RepositoryWorkplace(Workplace):
 
     def default_checks(self) -> list[Check]:
         """The plan has left out those that this node would not run."""
-        config = self._attempt.services.config
+        config = self._attempt.resources.config
         return [resolve(check, config, is_allowed=True) for check in self.preparer.plan.rules.verify]
 
     async def open(self, stack: AsyncExitStack) -> str:
@@ -109,12 +111,12 @@ class RepositoryWorkplace(Workplace):
         if not attempt.executor.traits.starts_processes:
             return await super().open(stack)
         ready = self.preparer.ready(
-            workdir.worktree, start.work or start.base, self._inputs, for_checks=False
+            workdir.checkout, start.work or start.base, self._inputs, for_checks=False
         )
         prepared = await stack.enter_async_context(ready)
         self._services_env = dict(prepared.access.env)
         access = replace(prepared.access, shared_network=bool(self._services))
-        await self._confine(stack, self.preparer.surroundings.for_agent(access))
+        await self._confine(stack, self.preparer.access_policy.for_agent(access))
         stack.push_async_callback(_finish, asyncio.create_task(self.preparer.copy_ahead()))
         stack.push_async_callback(self.stop)
         if not prepared.failure:

@@ -1,4 +1,4 @@
-"""What happens in a workdir: turns, checks, checkpoints, and collecting the outcome."""
+"""The steps of a task in a workdir: turns, checks, checkpoints, and collecting the outcome."""
 
 import asyncio
 from collections.abc import Coroutine, Sequence
@@ -24,12 +24,12 @@ from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.handlers.artifact_folder import upload_folder
 from taskyard_node.handlers.conversations import Conversations
-from taskyard_node.handlers.runtime import Workplace
+from taskyard_node.handlers.runtime import Runtime
 from taskyard_node.task_io import prompts
 from taskyard_node.task_io.inputs import plain_input
 from taskyard_node.task_io.results import redacted
 from taskyard_node.verification import output_schema
-from taskyard_node.verification.named import Check
+from taskyard_node.verification.checks import Check
 from taskyard_node.workdir import Workdir
 
 Value = TypeVar("Value")
@@ -37,21 +37,21 @@ Value = TypeVar("Value")
 _DESCRIPTION_LENGTH = 8000
 
 
-class Work:
+class Handler:
     """The steps that every kind of task shares. A subclass replaces those that differ."""
 
     def __init__(
         self,
         attempt: ProcessAttempt,
         workdir: Workdir,
-        place: Workplace,
+        runtime: Runtime,
         folder: Path,
         checks: Sequence[Check],
     ) -> None:
-        self._attempt, self._workdir, self._place, self._folder = attempt, workdir, place, folder
+        self._attempt, self._workdir, self._runtime, self._folder = attempt, workdir, runtime, folder
         self._spec, self._secrets = attempt.assignment.spec, attempt.secrets
         self._only_reads = self._spec.step.stage in (STAGE_PLAN, STAGE_REVIEW)
-        self._checks = checks or ([] if self._only_reads else place.default_checks())
+        self._checks = checks or ([] if self._only_reads else runtime.default_checks())
         self._traits = attempt.executor.traits
         self._is_agent = self._traits.is_agent
         self._conversations = Conversations(
@@ -60,7 +60,7 @@ class Work:
         self._answer = Result()
         self._receipt = Receipt()
         self._amendments_held = 0
-        self._began = False
+        self._started = False
         # From a commit until the next turn.
         self._committed = False
         self._saving = asyncio.Lock()
@@ -71,25 +71,25 @@ class Work:
         """If so, the commit is uploaded while its checks run."""
         return False
 
-    async def do(self, digest: str, cleanup: AsyncExitStack) -> None:
+    async def run(self, dependency_summary: str, cleanup: AsyncExitStack) -> None:
         cleanup.push_async_callback(self._stop_publishing)
-        about_environment = await self._place.open(cleanup)
+        about_environment = await self._runtime.open(cleanup)
         if cause := await self._conversations.restore():
             self._attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
-        self._began = True
-        if (prompt := await self._first_prompt(digest)) and self._is_agent:
+        self._started = True
+        if (prompt := await self._first_prompt(dependency_summary)) and self._is_agent:
             prompt = prompts.joined(prompt, about_environment)
         await until_first_ends(self._take_turns(prompt), self._save_periodically())
 
-    async def _first_prompt(self, digest: str) -> str:
+    async def _first_prompt(self, dependency_summary: str) -> str:
         attempt, assignment = self._attempt, self._attempt.assignment
-        # A command that serves in a pipeline is written to, as an agent is.
+        # In a pipeline, a command gets the same prompt as an agent.
         if not self._is_agent and not self._spec.HasField("step"):
             return plain_input(assignment)
         if attempt.conversation.id:
             prompt = prompts.resuming(assignment)
         else:
-            prompt = prompts.opening(assignment, digest, self._folder / "input/dependencies.json")
+            prompt = prompts.opening(assignment, dependency_summary, self._folder / "input/dependencies.json")
         return prompts.joined(prompt, prompts.conflicts(self._workdir.conflicts))
 
     async def _take_turns(self, prompt: str) -> None:
@@ -101,7 +101,7 @@ class Work:
                 continue
             rounds += 1
             try:
-                await self._judge(rounds)
+                await self._commit_and_check(rounds)
             except AttemptFailed as failed:
                 if rounds >= allowed or not (prompt := self._request_for_repair(failed)):
                     raise
@@ -109,9 +109,9 @@ class Work:
 
     async def _turn(self, prompt: str) -> None:
         attempt = self._attempt
-        news = await self._place.before_turn()
+        news = await self._runtime.before_turn()
         self._committed, self._receipt = False, Receipt()
-        await attempt.services.clock.until_running()
+        await attempt.resources.clock.until_running()
         if self._is_agent:
             prompt = prompts.joined(prompt, news)
             await attempt.log(LogEntry(kind=LOG_KIND_PROMPT, text=prompt))
@@ -130,7 +130,7 @@ class Work:
         waiting = self._attempt.amendments
         return prompts.amended([waiting.get_nowait() for _ in range(waiting.qsize())])
 
-    async def _judge(self, rounds: int) -> None:
+    async def _commit_and_check(self, rounds: int) -> None:
         if self._spec.output_schema:
             await output_schema.fill_data(self._spec.output_schema, self._answer, self._secrets)
         answer = self._answer.output if self._is_agent and not self._spec.output_schema else ""
@@ -140,7 +140,7 @@ class Work:
             for text in (self._spec.prompt, answer)
         )
         async with self._saving:
-            commit = await _to_the_end(self._workdir.commit(*(text[:_DESCRIPTION_LENGTH] for text in texts)))
+            commit = await _shielded(self._workdir.commit(*(text[:_DESCRIPTION_LENGTH] for text in texts)))
             self._committed = True
         if self._first_commit_is_final:
             self._publishing = asyncio.create_task(self._workdir.publish())
@@ -148,7 +148,7 @@ class Work:
 
     async def _check(self, commit: str, rounds: int, *, protect: bool = False) -> None:
         self._receipt = Receipt(commit_sha=commit, rounds=rounds)
-        await self._place.check(commit, self._checks, self._receipt, protect=protect)
+        await self._runtime.check(commit, self._checks, self._receipt, protect=protect)
 
     def _request_for_repair(self, failed: AttemptFailed) -> str:
         if failed.repair:
@@ -160,14 +160,14 @@ class Work:
         return ""
 
     async def _save_periodically(self) -> None:
-        services = self._attempt.services
+        resources = self._attempt.resources
         while True:
-            await services.clock.sleep(services.config.checkpoint_seconds)
+            await resources.clock.sleep(resources.config.checkpoint_seconds)
             async with self._saving:
                 if not self._committed:
-                    await self._save("it was cut short.")
+                    await self._save_checkpoint("it was cut short.")
 
-    async def _save(self, ending: str, published: Result | None = None) -> None:
+    async def _save_checkpoint(self, ending: str, published: Result | None = None) -> None:
         """A checkpoint is a convenience, so failing to make one fails nothing."""
         attempt = self._attempt
         if not self._traits.resumes and published is None:
@@ -192,18 +192,18 @@ class Work:
             redact = self._secrets.exact.text
             checkpoint.executor = attempt.assignment.executor
             checkpoint.amendments_seen = self._amendments_held
-            if self._place.history.ByteSize():
-                checkpoint.check_history.CopyFrom(self._place.history)
-            checkpoint.note = prompts.handoff(attempt.assignment, ending, attempt.last_words, redact)
+            if self._runtime.history.ByteSize():
+                checkpoint.check_history.CopyFrom(self._runtime.history)
+            checkpoint.note = prompts.handoff(attempt.assignment, ending, attempt.last_message, redact)
             attempt.save(checkpoint)
 
     async def wrap_up(self) -> None:
         """Fill in the report, however the work ended."""
         attempt, report = self._attempt, self._attempt.report
         attempt.learn_secrets()
-        await self._place.stop()
+        await self._runtime.stop()
         self._describe(report.result)
-        if not self._began:
+        if not self._started:
             return
         published = None
         try:
@@ -214,14 +214,14 @@ class Work:
             await self._store_output(report.result)
             if not attempt.stopped or report.failure.code == FAILURE_CODE_TIMEOUT:
                 folder = self._folder / "artifacts"
-                await self._place.collect_artifacts()
+                await self._runtime.collect_artifacts()
                 await upload_folder(folder, self._folder, attempt.artifacts, self._secrets, attempt.note)
         except Exception as error:
             attempt.fail(error)
         failed = report.HasField("failure")
         if failed or self._is_agent or self._spec.repo:
             ending = f"it did not finish. {report.failure.message}" if failed else "it finished."
-            await self._save(ending, published if published and published.commit_sha else None)
+            await self._save_checkpoint(ending, published if published and published.commit_sha else None)
 
     async def _stop_publishing(self) -> None:
         if self._publishing:
@@ -235,7 +235,7 @@ class Work:
         result.MergeFrom(self._answer)
         self._answer.output = output
         if self._traits.starts_processes or self._checks:
-            result.evidence.isolation = self._attempt.services.isolation.mode
+            result.evidence.isolation = self._attempt.resources.isolation.mode
         if self._receipt.checks or self._receipt.verdict:
             result.receipt.CopyFrom(self._receipt)
 
@@ -247,7 +247,7 @@ class Work:
         await attempt.output.store(result, attempt.artifacts)
 
 
-class TaskHandler(Work):
+class TaskHandler(Handler):
     """An ordinary task, or a pipeline's subtask."""
 
     @property
@@ -255,7 +255,7 @@ class TaskHandler(Work):
         return not self._is_agent  # Only an agent gets another turn.
 
 
-async def _to_the_end(step: Coroutine[Any, Any, Value]) -> Value:
+async def _shielded(step: Coroutine[Any, Any, Value]) -> Value:
     """Let git finish even if the attempt is stopped meanwhile, for a checkpoint is made of what it leaves."""
     task = asyncio.create_task(step)
     try:

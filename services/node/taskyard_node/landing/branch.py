@@ -1,4 +1,4 @@
-"""The branch that a delivery moves."""
+"""The branch that a landing moves."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ class Branch:
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, "This node has no repository to push to")
         if not is_revision(name):
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, f"{quoted(name)} is not a branch name")
-        self._git, self._git_folder = workdir.git, workdir.worktree.tree.git_folder
+        self._git, self._git_folder = workdir.git, workdir.checkout.tree.git_folder
         self._remote, self._name, self._ref = remote, name, f"refs/heads/{name}"
         self._path: Path | None = local_path(remote.location)
 
@@ -35,7 +35,7 @@ class Branch:
         return next((line[:40] for line in listing.splitlines() if line[41:] == self._ref), "")
 
     async def check_push(self, tip: str, commit: str) -> None:
-        """Raise what a push is known to, before any checks are paid for."""
+        """Fail now if the push is sure to fail, before any checks run."""
         if self._path is None and self._remote.config.push is None:
             raise AttemptFailed(
                 FAILURE_CODE_INVALID_TASK,
@@ -58,7 +58,9 @@ class Branch:
         await self.check_push(tip, commit)
         remote = self._remote
         with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {remote}"):
-            assert not tip or await self._git.is_ancestor(tip, commit)  # A lease would allow anything.
+            assert not tip or await self._git.is_ancestor(
+                tip, commit
+            )  # --force-with-lease alone would allow a rewrite.
             git = remote.git(self._git_folder, remote.config.push or Credentials())
             if lfs := await new_lfs_objects(self._git, self._git_folder, commit, filter(None, [tip])):
                 await remote.lfs(git, "push", "--object-id", *lfs)
@@ -74,7 +76,7 @@ class Branch:
 
 
 async def check_destination(workdir: RepositoryWorkdir, spec: TaskSpec) -> None:
-    """For a pipeline's first step: fail now if its delivery would."""
+    """For a pipeline's first step: fail now if its landing would."""
     remote, step = workdir.repository.clone.remote, spec.step
     if remote is None or remote.location != spec.repo:
         return  # An upload or an origin does not have the branches of the submitter's folder.

@@ -19,7 +19,7 @@ from taskyard_node.workdir import RepositoryWorkdir
 
 @dataclass(frozen=True)
 class Replay:
-    """As `git rebase --onto tip start work`."""
+    """The equivalent of `git rebase --onto tip start work`."""
 
     tip: str
     start: str

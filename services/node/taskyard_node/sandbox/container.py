@@ -1,7 +1,7 @@
 """Tasks run as another user, in the container where `taskyard runner` listens.
 
 The two users have a group in common and pass files through it. Each opens its own files to that group:
-the node before a process starts, and the keeper after the process's tree has ended.
+the node before a process starts, and the supervisor after the process's tree has ended.
 """
 
 import asyncio
@@ -15,12 +15,12 @@ from pathlib import Path
 
 from taskyard._transport.channels import backoff
 from taskyard_node.contract import Access
-from taskyard_node.sandbox.process import KeeperLost, Launch
+from taskyard_node.sandbox.process import Launch, SupervisorLost
 from taskyard_node.sandbox.supervisor import share
 from taskyard_node.sandbox.variables import writable_paths
 
 WELCOME, REFUSED = b"1", b"!"
-_PATIENCE = 20
+_TIMEOUT_SECONDS = 20
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
@@ -44,7 +44,7 @@ class Container:
             try:
                 yield Launch(control, _trust_repositories(access.env), [str(group), *map(str, writable)])
             except (ConnectionError, EOFError):
-                raise KeeperLost("The runner dropped the connection: see the runner's log") from None
+                raise SupervisorLost("The runner dropped the connection: see the runner's log") from None
 
     async def sweep(self) -> None:
         await asyncio.to_thread(_close_to_others, self._state_dir)
@@ -55,31 +55,31 @@ class Container:
         return True
 
     async def _connect(self, control: socket.socket) -> int:
-        """Reach a new keeper in the runner's container. Gives the group that the two users share."""
+        """Reach a new supervisor in the runner's container. Returns the group that the two users share."""
         if self._socket is None:
-            raise KeeperLost(
+            raise SupervisorLost(
                 'isolation = "container" needs a runner: start `taskyard runner --socket PATH` as another '
                 "user, and set TASKYARD_NODE_RUNNER_SOCKET to that path"
             )
         loop = asyncio.get_running_loop()
         control.setblocking(False)
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 await self._dial(control)
                 if peer_uid(control) in (os.getuid(), 0):
-                    raise KeeperLost(
+                    raise SupervisorLost(
                         f"The runner has user id {peer_uid(control)}, so tasks could read the node's "
                         "secrets: run it as a user of its own"
                     )
                 greeting = await loop.sock_recv(control, 1)
             group = self._socket.stat().st_gid
         except OSError as error:
-            raise KeeperLost(
+            raise SupervisorLost(
                 f"No runner answers at {self._socket} ({error.strerror or 'timed out'}): start "
                 "`taskyard runner --socket PATH` there, as another user in the node's group"
             ) from None
         if greeting != WELCOME:
-            raise KeeperLost(f"The runner refuses this node: start it with --node-uid {os.getuid()}")
+            raise SupervisorLost(f"The runner refuses this node: start it with --node-uid {os.getuid()}")
         self._has_answered = True
         return group
 
@@ -116,7 +116,7 @@ def _close_to_others(state_dir: Path) -> None:
     """Kubernetes opens a whole volume to the pod's group when it mounts it, the node's clones included."""
     for folder, _, files in os.walk(state_dir):
         for path in (Path(folder, name) for name in (".", *files)):
-            with suppress(OSError, NotImplementedError):  # The latter for a link.
+            with suppress(OSError, NotImplementedError):  # The second error is for a symbolic link.
                 status = path.lstat()
                 if status.st_uid == os.getuid() and status.st_mode & _OTHERS:
                     path.chmod(stat.S_IMODE(status.st_mode) & ~_OTHERS, follow_symlinks=False)

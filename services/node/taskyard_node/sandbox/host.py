@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from taskyard_node.contract import Access
-from taskyard_node.sandbox.process import KEEPER_COMMAND, Launch, local_keeper
+from taskyard_node.sandbox.process import SUPERVISOR_COMMAND, Launch, local_supervisor
 
-# Finds a tree whose keeper was killed. Its value is the state folder's hash, the node's pid and a serial.
+# Finds a tree whose supervisor was killed. Its value is the state folder's hash, the node's pid and a serial.
 MARK = "TASKYARD_PROCESS_TREE"
 _serials = itertools.count()
 
@@ -29,10 +29,10 @@ class Host:
         mark = f"{self._folder} {self._node} {next(_serials)}"
         launch = None
         try:
-            async with local_keeper([*KEEPER_COMMAND, "host"], {MARK: mark}) as control:
+            async with local_supervisor([*SUPERVISOR_COMMAND, "host"], {MARK: mark}) as control:
                 yield (launch := Launch(control, {MARK: mark}))
         finally:
-            # Only on Linux does a keeper adopt orphans.
+            # Only on Linux does a supervisor adopt orphans.
             if launch and not (launch.ended_cleanly and sys.platform == "linux"):
                 await asyncio.to_thread(_kill_marked, lambda found: found == mark)
 

@@ -20,8 +20,8 @@ from taskyard_node.sandbox.bubblewrap.namespaces import Namespaces
 from taskyard_node.sandbox.container import Container
 from taskyard_node.sandbox.host import Host
 from taskyard_node.sandbox.network.egress import login_proxy, once_each
-from taskyard_node.sandbox.network.logins import Logins
-from taskyard_node.sandbox.process import KeeperLost, KeptProcess, Launcher
+from taskyard_node.sandbox.network.logins import MirrorLogins
+from taskyard_node.sandbox.process import Launcher, SupervisedProcess, SupervisorLost
 from taskyard_node.storage.folders import in_thread, remove_tree
 
 FIXED_ROOT = Path("/taskyard")
@@ -55,7 +55,7 @@ class Isolation:
         self._state_dir = state_dir.resolve()
         self._hidden = hidden
         self._host = Host(self._state_dir)
-        self._open: Callable[[Access, Logins | None], AbstractAsyncContextManager[Launcher]]
+        self._open: Callable[[Access, MirrorLogins | None], AbstractAsyncContextManager[Launcher]]
         self._sweep = self._host.sweep
         self.namespaces = Namespaces()
         self._container: Container | None = None
@@ -92,14 +92,14 @@ class Isolation:
             return f"Cannot use {error.filename or self._state_dir} ({error.strerror}): check its permissions"
 
     async def sweep(self) -> None:
-        """Call at start. Ends what a crashed node left, where its keepers were killed along with it."""
+        """Call at start. Ends what a crashed node left, where its supervisors were killed along with it."""
         await self._sweep()
         for left in self._tmp.glob(f"{self._tmp_prefix}*"):
             if not left.is_symlink():
                 await in_thread(remove_tree, left)
 
-    def fixed(self, folders: Mapping[str, Path]) -> dict[Path, Path]:
-        """For Access.shown_at: each folder under its name, at a path that is the same for every task."""
+    def stable_paths(self, folders: Mapping[str, Path]) -> dict[Path, Path]:
+        """For Access.mount_points: each folder under its name, at a path that is the same for every task."""
         return {path: FIXED_ROOT / name for name, path in folders.items()} if self.mode == "sandbox" else {}
 
     @asynccontextmanager
@@ -128,16 +128,16 @@ class Isolation:
                 access, logins = await self._complete(access, opening)
                 launch = await opening.enter_async_context(self._open(access, logins))
                 stack = opening.pop_all()
-        except KeeperLost as error:
+        except SupervisorLost as error:
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, str(error)) from None
         confinement = _Confinement(self.mode, launch, access)
         stack.push_async_callback(confinement.close)
         try:
             yield confinement
         finally:
-            await _to_the_end(stack)
+            await _shielded(stack)
 
-    async def _complete(self, access: Access, stack: AsyncExitStack) -> tuple[Access, Logins | None]:
+    async def _complete(self, access: Access, stack: AsyncExitStack) -> tuple[Access, MirrorLogins | None]:
         """Add what comes from the operator's shell."""
         found, logins = mirrors.current(), None
         write_settings(access.home, found.files)
@@ -145,7 +145,7 @@ class Isolation:
         readable = [*access.readable, *found.readable]
         if access.is_setup and found.logins:
             readable.append(folder := await stack.enter_async_context(self.temporary_folder()))
-            logins = await asyncio.to_thread(Logins, found, folder, env)
+            logins = await asyncio.to_thread(MirrorLogins, found, folder, env)
             env |= logins.env
             if self.mode != "sandbox":
                 env |= await stack.enter_async_context(login_proxy(env, logins))
@@ -185,7 +185,7 @@ class _Confinement:
         self.isolation = isolation
         self._launch = launch
         self._access = access
-        self._processes: set[KeptProcess] = set()
+        self._processes: set[SupervisedProcess] = set()
         self._running = asyncio.Event()
         self._running.set()
 
@@ -217,21 +217,21 @@ class _Confinement:
             yield process
         finally:
             self._processes.discard(process)
-            await _to_the_end(cleanup)
+            await _shielded(cleanup)
 
-    async def _start(self, argv: Sequence[str], access: Access) -> tuple[KeptProcess, AsyncExitStack]:
+    async def _start(self, argv: Sequence[str], access: Access) -> tuple[SupervisedProcess, AsyncExitStack]:
         try:
             async with AsyncExitStack() as stack:
                 launch = await stack.enter_async_context(self._launch(argv, access))
                 await self._running.wait()
-                process = KeptProcess(launch)
+                process = SupervisedProcess(launch)
                 stack.push_async_callback(process.end)
                 await process.start(argv, access.inside(access.cwd), access.env)
                 self._processes.add(process)
                 if not self._running.is_set():
                     process.order(supervisor.PAUSE)
                 return process, stack.pop_all()
-        except KeeperLost as error:
+        except SupervisorLost as error:
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, str(error)) from None
 
     def pause(self) -> None:
@@ -249,7 +249,7 @@ class _Confinement:
             await process.end()
 
 
-async def _to_the_end(cleanup: AsyncExitStack) -> None:
+async def _shielded(cleanup: AsyncExitStack) -> None:
     """Clean up even if cancelled meanwhile: the caller is about to commit or delete the tree's files."""
     closing = asyncio.create_task(cleanup.aclose())
     try:

@@ -1,4 +1,4 @@
-"""The node's end of a keeper: a process's streams, its exit, and the orders for its tree."""
+"""The node's end of a supervisor: a process's streams, its exit, and the orders for its tree."""
 
 import asyncio
 import os
@@ -16,21 +16,21 @@ from taskyard_node.contract import Access, AttemptFailed
 from taskyard_node.sandbox import supervisor
 
 PYTHON = Path(sys.executable).resolve()
-KEEPER = Path(supervisor.__file__).resolve()
-KEEPER_COMMAND = (str(PYTHON), "-I", "-S", str(KEEPER))
+SUPERVISOR = Path(supervisor.__file__).resolve()
+SUPERVISOR_COMMAND = (str(PYTHON), "-I", "-S", str(SUPERVISOR))
 # A stream that nobody reads buffers twice this, then blocks its writer.
 _BUFFER_BYTES = 2**18
 _PIPE_CAPACITY = 2**20
-_PATIENCE = 30
+_TIMEOUT_SECONDS = 30
 
 
-class KeeperLost(Exception):
-    """The keeper could not be started or reached. The message has the cause and the remedy."""
+class SupervisorLost(Exception):
+    """The supervisor could not be started or reached. The message has the cause and the remedy."""
 
 
 @dataclass
 class Launch:
-    """A keeper that waits for its request, and what the mode adds to that request."""
+    """A supervisor that waits for its request, and what the mode adds to that request."""
 
     control: socket.socket
     env: Mapping[str, str] = field(default_factory=dict)
@@ -42,8 +42,8 @@ Launcher = Callable[[Sequence[str], Access], AbstractAsyncContextManager[Launch]
 
 
 @asynccontextmanager
-async def local_keeper(command: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[socket.socket]:
-    """Run a command that leads to a keeper, and give the socket to that keeper."""
+async def local_supervisor(command: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[socket.socket]:
+    """Run a command that leads to a supervisor, and give the socket to that supervisor."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -71,7 +71,7 @@ async def local_keeper(command: Sequence[str], env: Mapping[str, str]) -> AsyncI
             assert child.stderr
             ours.close()
             complaint = (await child.stderr.read(2000)).decode(errors="replace")
-            raise KeeperLost(" ".join(complaint.split()) or "its supervising process ended") from None
+            raise SupervisorLost(" ".join(complaint.split()) or "its supervising process ended") from None
         finally:
             ours.close()
             try:
@@ -83,7 +83,7 @@ async def local_keeper(command: Sequence[str], env: Mapping[str, str]) -> AsyncI
 
 
 async def new_socket(control: socket.socket, family: socket.AddressFamily) -> socket.socket | None:
-    """A TCP socket in the keeper's network namespace. None if the kernel lacks the family."""
+    """A TCP socket in the supervisor's network namespace. None if the kernel lacks the family."""
     loop = asyncio.get_running_loop()
     await loop.sock_sendall(control, supervisor.NEW_SOCKET[family])
     answered = asyncio.Event()
@@ -141,8 +141,8 @@ class _Output(asyncio.ReadTransport):
         return bool(data)
 
 
-class KeptProcess:
-    """A process under a keeper. Death by signal N is the exit status -N."""
+class SupervisedProcess:
+    """A process under a supervisor. Death by signal N is the exit status -N."""
 
     stdin: asyncio.StreamWriter
 
@@ -165,7 +165,7 @@ class KeptProcess:
             )
             self.stdin = asyncio.StreamWriter(self._input, protocol, None, loop)
             for descriptor in theirs if self._launch.shared else ():
-                os.fchmod(descriptor, 0o666)  # Or the runner's user could not open /dev/stdout.
+                os.fchmod(descriptor, 0o666)  # Otherwise the runner's user could not open /dev/stdout.
             socket.send_fds(self._control, [supervisor.START], theirs)
         finally:
             for descriptor in theirs:
@@ -197,7 +197,7 @@ class KeptProcess:
         try:
             if self._exit:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._exit, _PATIENCE)
+                    await asyncio.wait_for(self._exit, _TIMEOUT_SECONDS)
         finally:
             self._close_streams()
 

@@ -1,4 +1,4 @@
-"""The other half of `isolation = "container"`: gives each of the node's connections to a new keeper."""
+"""The other half of `isolation = "container"`: gives each of the node's connections to a new supervisor."""
 
 import os
 import select
@@ -12,7 +12,7 @@ from pathlib import Path
 from taskyard.errors import invalid, not_now
 from taskyard_node.sandbox import supervisor
 from taskyard_node.sandbox.container import REFUSED, WELCOME, peer_uid
-from taskyard_node.sandbox.process import KEEPER_COMMAND
+from taskyard_node.sandbox.process import SUPERVISOR_COMMAND
 
 # A draining node starts a task's checks just after its agent ends.
 _LINGER_SECONDS = 1.0
@@ -32,7 +32,7 @@ class Runner:
         self._path = path
         self._node_uid = node_uid
         self._tell = tell
-        self._keepers: set[int] = set()
+        self._supervisors: set[int] = set()
 
     def serve(self) -> None:
         """Until SIGINT, or until it is idle after SIGTERM."""
@@ -48,7 +48,7 @@ class Runner:
             self._tell(f"Running tasks as user {os.getuid()} for the node at {self._path}")
             try:
                 while True:
-                    patience = _LINGER_SECONDS if stopping and not self._keepers else None
+                    patience = _LINGER_SECONDS if stopping and not self._supervisors else None
                     ready, _, _ = select.select([listener.fileno(), woken], [], [], patience)
                     if not ready:
                         return
@@ -89,15 +89,17 @@ class Runner:
                 self._node_uid = uid
                 connection.send(WELCOME)
                 actions = [(os.POSIX_SPAWN_DUP2, connection.fileno(), 0)]
-                command = [*KEEPER_COMMAND, "container"]
-                self._keepers.add(os.posix_spawn(command[0], command, {}, file_actions=actions, setsid=True))
+                command = [*SUPERVISOR_COMMAND, "container"]
+                self._supervisors.add(
+                    os.posix_spawn(command[0], command, {}, file_actions=actions, setsid=True)
+                )
         except ConnectionError:
             pass
         except OSError as error:
             self._tell(f"Cannot start a process ({error.strerror}): raise this container's limits")
 
     def _reap(self) -> None:
-        """A keeper that was killed or stopped cannot end its tree, which then falls to the runner."""
+        """A supervisor that was killed or stopped cannot end its tree, which then falls to the runner."""
         orphaned = False
         with suppress(ChildProcessError):
             while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
@@ -106,6 +108,6 @@ class Runner:
                     supervisor.send_signal(pid, signal.SIGKILL)
                 else:
                     orphaned |= status != 0
-                    self._keepers.discard(pid)
+                    self._supervisors.discard(pid)
         if orphaned:
-            supervisor.signal_tree(signal.SIGKILL, spare=self._keepers)
+            supervisor.signal_tree(signal.SIGKILL, spare=self._supervisors)

@@ -135,7 +135,7 @@ def _share_entry(name: str, parent: "int | None", group: int, bits: int) -> None
         return
 
 
-class _Keeper:
+class _Supervisor:
     def __init__(self, sandboxed: bool) -> None:
         self.sandboxed = sandboxed
         self.control = _socket.socket(fileno=0)
@@ -277,7 +277,7 @@ def _main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL if sandboxed else signal.default_int_handler)
     try:
-        _Keeper(sandboxed).serve()
+        _Supervisor(sandboxed).serve()
     except (EOFError, ConnectionError, KeyboardInterrupt):
         os._exit(1)
     os._exit(0)

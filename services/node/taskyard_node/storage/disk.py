@@ -61,7 +61,7 @@ class Disk:
             self._changed.set()
 
     def discard(self, folder: Path) -> None:
-        """Free its path at once, and its room soon."""
+        """Rename the folder now, and delete it in the background."""
         self._sizes.pop(folder, None)
         with suppress(FileNotFoundError):
             self._trash.mkdir(mode=0o700, exist_ok=True)
@@ -87,7 +87,7 @@ class Disk:
             await asyncio.sleep(min(60, 1 + _REST_PER_SECOND_MEASURED * measuring))
 
     async def trim(self) -> float:
-        """Gives the seconds that measuring took."""
+        """Returns the seconds that measuring took."""
         started, sizes = time.monotonic(), {}
         for folder in [folder for pattern in _EVICTABLE for folder in self.root.glob(pattern)]:
             if folder not in self._sizes:

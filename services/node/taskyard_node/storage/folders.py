@@ -56,7 +56,7 @@ def opened(folder: str | Path, parent: int | None = None) -> Iterator[int]:
 def copy_missing(
     source: Path, target: Path, edit: Callable[[bytes], bytes] | None = None, edited: Container[str] = ()
 ) -> set[str]:
-    """Copy what `target` lacks, with modes and times and never through a link. Gives the new paths.
+    """Copy what `target` lacks, with modes and times and never through a link. Returns the new paths.
 
     `edit` rewrites each link's target, and the content of the files in `edited`.
     """

@@ -9,7 +9,7 @@ from taskyard.v1.task_pb2 import CheckRun, TaskSpec
 from taskyard_node.task_io.inputs import to_json
 from taskyard_node.task_io.pipes import describe_exit
 
-_LAST_WORDS = "Its last message:"
+_LAST_MESSAGE = "Its last message:"
 
 
 def opening(assignment: Assignment, digest: str, dependencies: Path) -> str:
@@ -31,7 +31,7 @@ def resuming(assignment: Assignment) -> str:
         return joined(_task(spec), amended(assignment.amendments), _answer_form(spec))
     return joined(
         "Continue your earlier work. Your edits are in place; the working directory may have moved.",
-        checkpoint.note.partition(_LAST_WORDS)[0].strip(),
+        checkpoint.note.partition(_LAST_MESSAGE)[0].strip(),
         f"## The task\n{_task(spec)}",
         amended(assignment.amendments[checkpoint.amendments_seen :]),
         _answer_form(spec),
@@ -62,12 +62,12 @@ def wrong_answer(complaint: str) -> str:
     return joined(complaint, "Answer again, with only the corrected JSON.")
 
 
-def handoff(assignment: Assignment, ending: str, last_words: str, redact: Callable[[str], str]) -> str:
+def handoff(assignment: Assignment, ending: str, last_message: str, redact: Callable[[str], str]) -> str:
     """The note in a checkpoint. An agent reads it, so `redact` should not guess."""
-    ending, last_words, asked = map(redact, (ending, last_words, assignment.spec.prompt))
+    ending, last_message, asked = map(redact, (ending, last_message, assignment.spec.prompt))
     return joined(
         f"{_heading(assignment)}, run {assignment.run} by {assignment.executor}: {_excerpt(ending, 2000)}",
-        last_words and f"{_LAST_WORDS}\n{_excerpt(last_words, 1000)}",
+        last_message and f"{_LAST_MESSAGE}\n{_excerpt(last_message, 1000)}",
         asked and f"It was asked:\n{_excerpt(asked, 700)}",
     )
 

@@ -63,7 +63,7 @@ class Secrets:
         return any(value in data for value in self._encoded())
 
     def blank_out(self, path: Path) -> None:
-        """With as many bytes as they had, so that offsets in the file stay true."""
+        """Overwrite secrets with as many bytes as they had, so that offsets in the file stay valid."""
         with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
             for value in self._encoded():
                 end = 0

@@ -15,11 +15,11 @@ _MOST_COMPARED = 200
 async def differences(workdir: RepositoryWorkdir, commit: str) -> tuple[list[str], list[str]]:
     """The paths that the commit lacks, and those whose line endings it has otherwise."""
     tracked = set(await workdir.git.fields("ls-tree", "-r", "-t", "-z", "--name-only", commit))
-    written = await in_thread(list, workdir.worktree.folder.written())
+    written = await in_thread(list, workdir.checkout.folder.written())
     own = [path for path in written if path not in tracked and _LITTER.isdisjoint(path.split("/"))]
     lacking = sorted({_briefly(path) for path in own} - {"."})
     edited = [path for path in written if path in tracked][:_MOST_COMPARED]
-    return _fewer(lacking, tracked), await workdir.worktree.tree.converted(edited)
+    return _fewer(lacking, tracked), await workdir.checkout.tree.converted(edited)
 
 
 def _briefly(path: str) -> str:

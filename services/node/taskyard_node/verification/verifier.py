@@ -21,13 +21,13 @@ from taskyard.v1.task_pb2 import (
     Receipt,
 )
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.environment.commands import Owner
+from taskyard_node.environment.commands import AttemptContext
 from taskyard_node.environment.plan import Plan
 from taskyard_node.environment.source.patterns import Patterns
 from taskyard_node.environment.source.snapshot import GITLINK, GitSnapshot, Snapshot
 from taskyard_node.verification import feedback
 from taskyard_node.verification.check_files import Original, originals
-from taskyard_node.verification.named import Check
+from taskyard_node.verification.checks import Check
 from taskyard_node.verification.runner import CheckRunner
 from taskyard_node.workdir import RepositoryWorkdir
 from taskyard_node.workdir.failures import failing_as
@@ -40,14 +40,14 @@ class Verifier:
 
     def __init__(
         self,
-        owner: Owner,
+        attempt: AttemptContext,
         workdir: RepositoryWorkdir,
         plan: Plan,
         runner: CheckRunner,
         history: CheckHistory,
         scratch: Path,
     ) -> None:
-        self._owner, self._workdir, self._plan, self._runner = owner, workdir, plan, runner
+        self._attempt, self._workdir, self._plan, self._runner = attempt, workdir, plan, runner
         self._history, self._scratch = history, scratch
         #: Holds the files that the latest run on the work itself left.
         self.artifacts: Path | None = None
@@ -68,7 +68,7 @@ class Verifier:
             if not checks:
                 receipt.verdict = CHECK_VERDICT_UNCHECKED
                 return
-            self._owner.notice(f"Checking {commit[:12]} on a fresh checkout")
+            self._attempt.notice(f"Checking {commit[:12]} on a fresh checkout")
             self.artifacts = Path(mkdtemp(dir=self._scratch))
             receipt.checks.extend(await self._runner.run(commit, checks, self.artifacts))
             await self._mark_flaky(commit, receipt.checks)
@@ -88,7 +88,7 @@ class Verifier:
         for ran in checks:
             if not ran.exit_code and _name(ran.command) in history.failed:
                 ran.flaky = True
-                self._owner.note(
+                self._attempt.note(
                     f"The check {quoted(ran.command, 200)} is flaky: it failed on these same files"
                 )
         history.failed[:] = {*history.failed, *failed}
@@ -105,7 +105,7 @@ class Verifier:
             if await self._tree_of(before) == await self._tree_of(commit):
                 failing = set(unknown)
             else:
-                self._owner.notice(f"Finding out whether that also fails on {before[:12]}, before the work")
+                self._attempt.notice(f"Finding out whether that also fails on {before[:12]}, before the work")
                 again = [check for check in checks if check.name in unknown] or checks[:1]
                 failing = {ran.command for ran in await self._run_aside(before, again) if ran.exit_code}
             known.update({_name(command): command in failing for command in unknown})
@@ -134,7 +134,7 @@ class Verifier:
         receipt.changed_check_files.extend(
             name[:255] for name, _ in zip(names, range(MAX_FILES_LISTED), strict=False)
         )
-        self._owner.notice(
+        self._attempt.notice(
             f"The work changes the checks' own files ({feedback.listed(receipt.changed_check_files)}), "
             "so the checks run again with those as they were"
         )

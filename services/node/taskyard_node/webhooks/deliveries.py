@@ -11,21 +11,21 @@ from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard.errors import TaskyardError
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, DeliveryReport, ReportDeliveriesRequest
 from taskyard.v1.webhook_service_pb2_grpc import WebhookServiceStub
-from taskyard_node.connection.gateways import CALL_SECONDS, Gateway, Gateways
+from taskyard_node.connection.gateways import CALL_SECONDS, Gateway, GatewayPool
 from taskyard_node.task_io.inputs import to_plain
-from taskyard_node.webhooks.posting import PostingExecutor
+from taskyard_node.webhooks.client import PostingExecutor
 
 log = structlog.get_logger()
 
 _ANSWER_SECONDS = 10
 
 
-class Deliveries:
+class WebhookDeliveries:
     """It keeps nothing: the scheduler orders again whatever is not reported."""
 
-    def __init__(self, gateways: Gateways, executors: Iterable[object]) -> None:
+    def __init__(self, gateways: GatewayPool, executors: Iterable[object]) -> None:
         self._gateways = gateways
-        self._poster = next((each.poster for each in executors if isinstance(each, PostingExecutor)), None)
+        self._client = next((each.client for each in executors if isinstance(each, PostingExecutor)), None)
         self._posts: set[asyncio.Task[None]] = set()
         self._reports: asyncio.Queue[DeliveryReport] = asyncio.Queue()
 
@@ -35,9 +35,9 @@ class Deliveries:
             post.add_done_callback(self._posts.discard)
 
     async def _post(self, order: DeliveryOrder) -> None:
-        if self._poster is not None:
+        if self._client is not None:
             headers = {"X-Webhook-Event": order.event_name, "X-Webhook-Id": order.event_id}
-            outcome = await self._poster.post(order.target, _body(order), headers, _ANSWER_SECONDS)
+            outcome = await self._client.post(order.target, _body(order), headers, _ANSWER_SECONDS)
             self._reports.put_nowait(DeliveryReport(token=order.token, outcome=outcome))
 
     async def run(self) -> NoReturn:

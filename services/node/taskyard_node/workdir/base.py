@@ -21,11 +21,11 @@ class Workdir(ABC):
 
     @abstractmethod
     async def commit(self, prompt: str, answer: str = "") -> str:
-        """Record the task's commits and one more for what it left. Gives the last; "" in a plain folder."""
+        """Record the task's commits and one more for what it left. Returns the last; "" in a plain folder."""
 
     @abstractmethod
     async def publish(self) -> Result:
-        """Upload the latest commit's patch and bundle. Gives the fields of a Result that describe them."""
+        """Upload the latest commit's patch and bundle. Returns the fields of a Result that describe them."""
 
     @abstractmethod
     async def snapshot(self) -> Checkpoint:

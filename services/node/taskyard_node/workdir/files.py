@@ -71,7 +71,7 @@ def redacted(content: bytes, secrets: Sequence[bytes]) -> bytes:
 
 
 def named(names: Sequence[str], secrets: Sequence[bytes]) -> str:
-    """For a message. Redacting comes first, since a secret that is cut or escaped is no longer found."""
+    """Name paths in a message. Redact first, since a secret that is cut or escaped is no longer found."""
     shown = [quoted(os.fsdecode(redacted(os.fsencode(name), secrets)), 150) for name in names[:5]]
     return ", ".join(shown) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 

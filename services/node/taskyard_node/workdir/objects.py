@@ -67,7 +67,7 @@ class CommitObject:
 
 
 def parse_diff(fields: Sequence[str]) -> dict[str, Change]:
-    """Of --raw -z, without renames."""
+    """Parse the output of `git diff --raw -z`, without renames."""
     found = {}
     for facts, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, new_mode, old, new, _ = facts.removeprefix(":").split(" ")
@@ -90,7 +90,7 @@ async def changes(git: Git, parents: Sequence[str], tree: str) -> dict[str, Chan
 
 @asynccontextmanager
 async def contents(git: Git, shas: Iterable[str]) -> AsyncIterator[Mapping[str, memoryview]]:
-    """By way of a file, since they may not fit in memory."""
+    """Read objects through a file, since they may not fit in memory."""
     if not (asked := lines(set(shas))):
         yield {}
         return

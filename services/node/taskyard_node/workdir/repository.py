@@ -33,7 +33,7 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node.config.repositories import RepositoryConfig
 from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.workdir.base import Workdir
-from taskyard_node.workdir.checkouts.checkout import CloneOf, Worktree
+from taskyard_node.workdir.checkouts.checkout import Checkout, CloneOf
 from taskyard_node.workdir.checkouts.pool import CheckoutFolder, CheckoutPool
 from taskyard_node.workdir.clones.clone import Clone
 from taskyard_node.workdir.clones.refs import Refs, refs_for
@@ -49,7 +49,7 @@ from taskyard_node.workdir.files import Secrets, named, redacted, searchable
 
 @dataclass(frozen=True)
 class Repository:
-    """One project's way to a repository on this node."""
+    """A repository's clone, remote and settings, for one project."""
 
     project: str
     location: str
@@ -91,12 +91,12 @@ class RepositoryWorkdir(Workdir):
         super().__init__(checkout.work)
         self.repository = repository
         self._context = _with_author(assignment.spec.git, repository.config)
-        self.worktree = Worktree(checkout, folder, repository.clone, repository.config, self._context)
+        self.checkout = Checkout(checkout, folder, repository.clone, repository.config, self._context)
         self._folder = folder
         self._assignment = assignment
         self._artifacts = artifacts
         self._secrets = secrets
-        self._tree = self.worktree.tree
+        self._tree = self.checkout.tree
         self.git = self._tree.git
         self._history = History(self._tree, assignment, artifacts)
         self.start = Start("")
@@ -115,7 +115,7 @@ class RepositoryWorkdir(Workdir):
         start = self.start = await history.start(onto)
         learning = asyncio.create_task(self._learn_context(opened_at))
         try:
-            await self.worktree.check_out(start.head, sorted(history.upstream))
+            await self.checkout.check_out(start.head, sorted(history.upstream))
             await learning
         finally:
             learning.cancel()
@@ -139,8 +139,8 @@ class RepositoryWorkdir(Workdir):
             await tree.apply(start.work)
         if start.conflicted_parents:
             self.conflicts = await history.conflicts_in(start.work or start.base)
-        await self.worktree.hand_over(assignment.spec.source.origin, self.repository.clone_of, self.refs)
-        self.notes += [*history.notes, *self.worktree.notes]
+        await self.checkout.hand_over(assignment.spec.source.origin, self.repository.clone_of, self.refs)
+        self.notes += [*history.notes, *self.checkout.notes]
 
     async def _learn_context(self, since: float) -> None:
         clone, context, history = self.repository.clone, self._context, self._history
@@ -166,20 +166,20 @@ class RepositoryWorkdir(Workdir):
         return {work.line_start, work.draft.chain.fork} & {*self.repository.clone.refs.values()}
 
     @asynccontextmanager
-    async def fresh_checkout(self, commit: str) -> AsyncIterator[Worktree]:
+    async def fresh_checkout(self, commit: str) -> AsyncIterator[Checkout]:
         """Another folder, with nothing in it that this workdir's task has written but for the commit."""
         repository = self.repository
         async with AsyncExitStack() as stack:
             with failing_as(FAILURE_CODE_SETUP_FAILED, f"Cannot check out {commit[:12]}"):
                 folder = await stack.enter_async_context(repository.take_folder())
                 scratch = Path(mkdtemp(dir=self._folder))
-                worktree = Worktree(
+                checkout = Checkout(
                     folder, scratch, repository.clone, repository.config, self._context, self._tree.git_folder
                 )
-                worktree.tree.apply_ignore_rules()
-                await worktree.check_out(commit, sorted(self._history.upstream | self._merged(self._latest)))
-                await worktree.hand_over(self._assignment.spec.source.origin, repository.clone_of, self.refs)
-            yield worktree
+                checkout.tree.apply_ignore_rules()
+                await checkout.check_out(commit, sorted(self._history.upstream | self._merged(self._latest)))
+                await checkout.hand_over(self._assignment.spec.source.origin, repository.clone_of, self.refs)
+            yield checkout
 
     async def line_start(self) -> str:
         """What the latest commit's whole line of work is measured from."""
@@ -295,7 +295,7 @@ class RepositoryWorkdir(Workdir):
 
     async def _refuse_submodule_edits(self, secrets: list[bytes]) -> None:
         """The commit cannot hold them, and the task must not lose them."""
-        for submodule in self.worktree.present_submodules():
+        for submodule in self.checkout.present_submodules():
             path = str(submodule.path.relative_to(self.path))
             tree = (await capture(submodule)).tree
             if tree == submodule.base_tree:

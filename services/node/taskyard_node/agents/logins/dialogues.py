@@ -19,7 +19,7 @@ class Refused(Exception):
 
 @dataclass
 class Dialogues:
-    """Each public method is a whole one."""
+    """Each public method is one agent's complete exchange."""
 
     program: asyncio.subprocess.Process
     folder: Path

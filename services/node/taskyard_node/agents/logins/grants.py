@@ -28,7 +28,7 @@ def read_json(path: Path) -> Table:
 
 
 def grants_in(value: object, place: str = "") -> dict[str, Table]:
-    """Each grant, by its place."""
+    """Each grant, by its path in the JSON."""
     if isinstance(value, dict) and _refresh_names(value):
         return {place: value}
     inner = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()

@@ -1,4 +1,4 @@
-"""The node's side of a login: it lends the access tokens to attempts, and keeps them fresh."""
+"""The node's side of a login: it copies the access tokens to attempts, and keeps them fresh."""
 
 import asyncio
 import json
@@ -24,12 +24,12 @@ log = structlog.get_logger()
 
 # Before the last five minutes, in which the operator's own Codex would renew it too, under no lock.
 _SECONDS_AHEAD = 360
-_SECONDS_BETWEEN_LOOKS = 1
-_LONGEST_COMPLAINT = 300
+_POLL_SECONDS = 1
+_MAX_ERROR_LENGTH = 300
 
 
-class Loan:
-    """An attempt's own copy of a login, with no refresh token. Nothing is ever taken back from it."""
+class LoginCopy:
+    """An attempt's own copy of a login, with no refresh token. Changes to it never reach the real login."""
 
     def __init__(self, home: Path, login: Table) -> None:
         self._home, self.first = home, login
@@ -74,31 +74,31 @@ class Login:
         return {name: needed for name, table in login.items() if (needed := self._needed(table))}
 
     @asynccontextmanager
-    async def lend(self, home: Path) -> AsyncIterator[Loan]:
+    async def copy_into(self, home: Path) -> AsyncIterator[LoginCopy]:
         await self._renew_what_expires()
-        loan = Loan(home, self.read())
-        following = asyncio.create_task(self._keep_fresh(loan))
+        copy = LoginCopy(home, self.read())
+        following = asyncio.create_task(self._keep_fresh(copy))
         try:
-            yield loan
+            yield copy
         finally:
             following.cancel()
-            loan.end()
+            copy.end()
 
     async def replace(self, refused: Table) -> str:
-        """Have the login renewed, unless it has changed since. Gives the cause if that fails."""
+        """Have the login renewed, unless it has changed since. Returns the cause if that fails."""
         if self._renewing:
             await asyncio.shield(self._renewing)
         return await self._renew(grants_in(refused)) if self.read() == refused else ""
 
-    async def _keep_fresh(self, loan: Loan) -> None:
+    async def _keep_fresh(self, copy: LoginCopy) -> None:
         while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            await asyncio.sleep(_POLL_SECONDS)
             await self._renew_what_expires()
             with suppress(OSError):  # The task has put something in the way.
-                loan.update(self.read())
+                copy.update(self.read())
 
     async def _renew_what_expires(self) -> None:
-        """Once for each token, since a file may hold dead logins. After that it takes a refusal."""
+        """Try each token once, since a file may hold dead logins. Only a 401 causes another try."""
         if self._renewing:
             await asyncio.shield(self._renewing)
         if due := {at: grant for at, grant in self._expiring().items() if grant != self._tried.get(at)}:
@@ -129,7 +129,7 @@ class Login:
             cause = str(error)
         finally:
             self._renewing, self._tried = None, self._expiring()
-        cause = Redactor(self.secrets).text(cause.strip())[:_LONGEST_COMPLAINT]
+        cause = Redactor(self.secrets).text(cause.strip())[:_MAX_ERROR_LENGTH]
         if cause:
             log.warning("cannot renew a login", files=list(map(str, self.files.values())), cause=cause)
         return cause

@@ -54,7 +54,7 @@ class Renewer:
             if self._is_renewed():
                 return ""
             shutil.rmtree(self._home, ignore_errors=True)
-            self._furnish_home()
+            self._populate_home()
             complaint = asyncio.run(self._run_program())
             shutil.rmtree(self._home, ignore_errors=True)
             # Claude Code deletes a grant that its provider has refused.
@@ -68,7 +68,7 @@ class Renewer:
         now = self._grants()
         return any(now.get(place) != grant for place, grant in self._stale.items())
 
-    def _furnish_home(self) -> None:
+    def _populate_home(self) -> None:
         texts = dict(self._renewal.files)
         if not self._renewal.in_place:
             login = {name: table for name, file in self._files.items() if (table := read_json(file))}

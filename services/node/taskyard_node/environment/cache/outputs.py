@@ -62,7 +62,7 @@ class Outputs:
         return not is_empty_folder(self.path / part)
 
     def copy(self, part: str, folder: Path) -> set[str]:
-        """`part` is such as "layer/work". Gives the new paths, from the checkout folder."""
+        """`part` is such as "layer/work". Returns the new paths, from the checkout folder."""
         area, old, new = Path(part).name, os.fsencode(self.manifest.made_in), os.fsencode(folder)
         edited = {path.removeprefix(f"{part}/") for path in self.manifest.relocated}
         made = copy_missing(self.path / part, folder / area, lambda data: data.replace(old, new), edited)
@@ -75,7 +75,7 @@ class Outputs:
                 (home / path).symlink_to("../" * (1 + path.count("/")) + f"tools/{path}")
 
     def apply_edits(self, work: Path, differing: Collection[str]) -> dict[str, int]:
-        """Repeat the setup's edits to tracked files that are as it found them. Gives their ctimes."""
+        """Repeat the setup's edits to tracked files that are as it found them. Returns their ctimes."""
         paths = [path for path in self.manifest.edited if path not in differing]
         paths = [path for path in paths if _is_plain_file(work / path)]
         for path in paths:
@@ -92,7 +92,7 @@ def collect(
     portable: Patterns | None,
     relocates: bool,
 ) -> Outputs:
-    """Move what a setup made out of its checkout. It blocks."""
+    """Move what a setup made out of its checkout. Blocking."""
     for part in (f"{LAYER}/work", f"{LAYER}/tools", f"{SMALL}/work", f"{BUILT}/work"):
         (into / part).mkdir(parents=True)
     room, kept = _MOST_SMALL_ENTRIES, []

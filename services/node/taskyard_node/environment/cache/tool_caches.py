@@ -32,8 +32,8 @@ class Caches:
             file.write_text(uuid.uuid4().hex)
         self.generation = file.read_text()
 
-    def pass_on(self, environment: Path) -> None:
-        """Give agents what this environment's setup has cached. It blocks."""
+    def share_with_agents(self, environment: Path) -> None:
+        """Give agents what this environment's setup has cached. Blocking."""
         if self.of_agents and not (mark := self._agents / f".has-{environment.name}").exists():
             for name, folder in self.of_setup.items():
                 copy_missing(folder, self.of_agents[name])

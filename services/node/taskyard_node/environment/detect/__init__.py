@@ -80,7 +80,7 @@ def _written(setup: str, tree: Tree, found: list[Project]) -> Recipe:
             known.append(project)
         else:
             understood = False
-    around = written.surroundings(setup, tree, [*known, *found])
+    around = written.access_policy(setup, tree, [*known, *found])
     recipe = replace(_combine([*known, *found, around]), setup="\n".join([*around.steps, setup]), detected="")
     if not written.runs(setup, "uv sync"):
         recipe = replace(recipe, env={k: v for k, v in recipe.env.items() if k != python.NO_SYNC})

@@ -52,7 +52,7 @@ def runs(setup: str, program: str) -> bool:
     return re.search(rf"{start}(?:{program})(?![\w./-])", setup) is not None
 
 
-def surroundings(setup: str, tree: Tree, projects: Sequence[Project]) -> Project:
+def access_policy(setup: str, tree: Tree, projects: Sequence[Project]) -> Project:
     """Steps to run first, so that the managers are there and what they install is kept."""
     around = Project("", "sh")
     needed = {each.manager: each.bootstrap for each in reversed(projects) if runs(setup, each.manager)}

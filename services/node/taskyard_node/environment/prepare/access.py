@@ -13,7 +13,7 @@ from taskyard_node.environment.prepare.own_code import OwnCode
 from taskyard_node.environment.prepare.toolchain import Toolchain
 from taskyard_node.sandbox import Isolation
 from taskyard_node.sandbox.variables import inherited
-from taskyard_node.workdir.checkouts.checkout import Worktree
+from taskyard_node.workdir.checkouts.checkout import Checkout
 
 _REFERENCE = re.compile(r"\$(?:(PATH|HOME|PWD|TMPDIR)\b|\{(PATH|HOME|PWD|TMPDIR)\})")
 # A project that calls a model gives these for its own tests. They would take over the agent's login.
@@ -21,28 +21,30 @@ _AGENTS_SETTINGS = re.compile(r"(ANTHROPIC|CLAUDE|CODEX|GEMINI|OPENAI|OPENCODE|O
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What all checkouts of one attempt have in common."""
+class AccessPolicy:
+    """Builds the Access for each checkout of one attempt."""
 
     isolation: Isolation
     table: RepositoryConfig
     allow_hosts: tuple[str, ...]
     #: The submitter's own checkout, if it is on this machine.
-    checkout: Path | None
+    operator_checkout: Path | None
 
     def access(
-        self, worktree: Worktree, tmp: Path, plan: Plan, toolchain: Toolchain, caches: Mapping[str, Path]
+        self, checkout: Checkout, tmp: Path, plan: Plan, toolchain: Toolchain, caches: Mapping[str, Path]
     ) -> Access:
-        folder, home = worktree.folder, worktree.folder.path / "home"
+        folder, home = checkout.folder, checkout.folder.path / "home"
         own = {"work": folder.work, "home": home, "tmp": tmp, "tools": folder.tools}
         access = Access(
             cwd=folder.work,
             home=home,
             tmp=tmp,
             writable=[folder.tools, *caches.values()],
-            readable=[*worktree.readable, *self.table.mounts],
+            readable=[*checkout.readable, *self.table.mounts],
             allow_hosts=self.allow_hosts,
-            shown_at=self.isolation.fixed(own | {f"caches/{name}": path for name, path in caches.items()}),
+            mount_points=self.isolation.stable_paths(
+                own | {f"caches/{name}": path for name, path in caches.items()}
+            ),
         )
         known = {"PWD": folder.work, "HOME": home, "TMPDIR": tmp}
         values = {name: str(access.inside(path)) for name, path in known.items()}
@@ -52,7 +54,7 @@ class Surroundings:
 
         first = [*map(placed, plan.recipe.path), *toolchain.path]
         path = (toolchain.env.get("PATH") or inherited()["PATH"]).split(os.pathsep)
-        code = OwnCode(plan.snapshot, self.checkout, self.table.mounts, path)
+        code = OwnCode(plan.snapshot, self.operator_checkout, self.table.mounts, path)
         path = code.search_path(access)
         values["PATH"] = os.pathsep.join([*first, *path])
         env = {

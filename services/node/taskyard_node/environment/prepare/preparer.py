@@ -13,16 +13,16 @@ from taskyard_node.environment.cache import outputs
 from taskyard_node.environment.cache.outputs import BUILT, LAYER, SMALL, Outputs
 from taskyard_node.environment.cache.store import Environment, Store
 from taskyard_node.environment.cache.tool_caches import Caches
-from taskyard_node.environment.commands import Owner, for_people, run_command, shell
+from taskyard_node.environment.commands import AttemptContext, for_people, run_command, shell
 from taskyard_node.environment.plan import Plan
 from taskyard_node.environment.prepare import toolchain
-from taskyard_node.environment.prepare.access import Surroundings
+from taskyard_node.environment.prepare.access import AccessPolicy
 from taskyard_node.environment.prepare.copied_files import File, write_copies
 from taskyard_node.environment.source.patterns import Patterns
 from taskyard_node.environment.source.snapshot import GitSnapshot
 from taskyard_node.storage.folders import copy_missing, in_thread
 from taskyard_node.workdir import RepositoryWorkdir
-from taskyard_node.workdir.checkouts.checkout import Worktree
+from taskyard_node.workdir.checkouts.checkout import Checkout
 from taskyard_node.workdir.failures import failing_as
 
 # What a written setup may find of an earlier one. Anything else in HOME could be an install that is stale.
@@ -68,20 +68,20 @@ class Preparer:
 
     def __init__(
         self,
-        owner: Owner,
+        attempt: AttemptContext,
         workdir: RepositoryWorkdir,
         plan: Plan,
         tools: toolchain.Toolchain,
-        surroundings: Surroundings,
+        access_policy: AccessPolicy,
         store: Store,
         caches: Caches,
         copies: Mapping[str, File],
         stack: AsyncExitStack,
     ) -> None:
-        self.plan, self.surroundings, self.copies = plan, surroundings, copies
-        self._owner, self._workdir, self._toolchain = owner, workdir, tools
+        self.plan, self.access_policy, self.copies = plan, access_policy, copies
+        self._attempt, self._workdir, self._toolchain = attempt, workdir, tools
         self._store, self._caches, self._stack = store, caches, stack
-        self._isolation = surroundings.isolation
+        self._isolation = access_policy.isolation
         self._shared: Environment | None = None
         self._sharing = asyncio.Lock()
         repository, recipe = workdir.repository, plan.recipe
@@ -89,38 +89,38 @@ class Preparer:
             *(repository.project, repository.location, self._isolation.mode, tools.fingerprint),
             *(recipe.setup, recipe.path, recipe.env, recipe.portable, plan.inputs_digest, plan.rules.env),
             *(repository.config.mounts, sorted(caches.of_setup), caches.generation, copies),
-            len(bytes(workdir.worktree.folder.path)),  # A path is rewritten only by one as long.
+            len(bytes(workdir.checkout.folder.path)),  # A path is rewritten only by one as long.
         )
         self.key = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
     @asynccontextmanager
     async def ready(
-        self, worktree: Worktree, commit: str, inputs: Inputs, *, for_checks: bool
+        self, checkout: Checkout, commit: str, inputs: Inputs, *, for_checks: bool
     ) -> AsyncIterator[Prepared]:
-        """`commit` has the files as they are in the worktree."""
+        """`commit` has the files as they are in the checkout."""
         async with self._isolation.temporary_folder() as tmp:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot prepare the environment"):
-                prepared = await self._prepare(worktree, commit, tmp, inputs, for_checks)
+                prepared = await self._prepare(checkout, commit, tmp, inputs, for_checks)
             yield prepared
 
     async def copy_ahead(self) -> None:
-        """Without overlays, have a furnished checkout wait for the checks or the next task."""
+        """Without overlays, provision a spare checkout for the checks or the next task."""
         repository, shared = self._workdir.repository, self._shared
         if not shared or shared.failure or await self._isolation.has_overlays():
             return
         if repository.lasting and not repository.pool.has_idle(repository.project, repository.clone.path):
-            async with self._workdir.fresh_checkout(self._workdir.began) as worktree:
+            async with self._workdir.fresh_checkout(self._workdir.began) as checkout:
                 parts = tuple(
                     filter(shared.outputs.has, (f"{LAYER}/tools", f"{LAYER}/work", f"{SMALL}/work"))
                 )
                 contents = _Copies(
                     shared.outputs, parts, self._caches.trusted if self._caches.of_setup else None
                 )
-                await in_thread(worktree.folder.hold, contents)
-                await worktree.settle(self._isolation.share)
+                await in_thread(checkout.folder.hold, contents)
+                await checkout.finish_setup(self._isolation.share)
 
     async def _prepare(
-        self, worktree: Worktree, commit: str, tmp: Path, inputs: Inputs, for_checks: bool
+        self, checkout: Checkout, commit: str, tmp: Path, inputs: Inputs, for_checks: bool
     ) -> Prepared:
         plan, tools = await self._plan_for(commit)
         recipe, is_shared = plan.recipe, plan.has_same_setup(self.plan) and tools == self._toolchain
@@ -135,8 +135,8 @@ class Preparer:
             message = f"The repository's setup command {for_people(shared.failure, 1000)}"
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, message)
 
-        layers, caches, is_built = await self._furnish(worktree, commit, shared, is_shared, for_checks)
-        access = self.surroundings.access(worktree, tmp, plan, tools, caches)
+        layers, caches, is_built = await self._provision(checkout, commit, shared, is_shared, for_checks)
+        access = self.access_policy.access(checkout, tmp, plan, tools, caches)
         access = replace(
             access,
             layers=layers,
@@ -147,9 +147,9 @@ class Preparer:
         failure = shared.failure if shared and is_shared else None
         if command := recipe.setup if not is_shared else "" if is_built or failure else recipe.rebuild:
             if not is_shared:
-                self._owner.notice("The work has changed what the setup depends on, so it runs again")
+                self._attempt.notice("The work has changed what the setup depends on, so it runs again")
             name = f"setup for {recipe.detected}" if recipe.detected and not is_shared else command
-            failure = await self._run_in_place(worktree, access, name, command)
+            failure = await self._run_in_place(checkout, access, name, command)
         return Prepared(access, failure, is_required=not recipe.detected)
 
     async def _plan_for(self, commit: str) -> tuple[Plan, toolchain.Toolchain]:
@@ -161,7 +161,7 @@ class Preparer:
             return plan, self._toolchain
         select = toolchain.select
         return plan, await asyncio.to_thread(
-            select, plan.snapshot, plan.recipe.tools, self.surroundings.checkout
+            select, plan.snapshot, plan.recipe.tools, self.access_policy.operator_checkout
         )
 
     async def _share(self) -> Environment:
@@ -169,11 +169,11 @@ class Preparer:
             if not self._shared:
                 recipe, is_ready = self.plan.recipe, self._store.find(self.key)
                 if recipe.detected:
-                    self._owner.notice(f"Detected {recipe.detected}")
+                    self._attempt.notice(f"Detected {recipe.detected}")
                 if is_ready:
-                    self._owner.notice("Using the prepared environment")
+                    self._attempt.notice("Using the prepared environment")
                 elif self._store.is_being_made(self.key):
-                    self._owner.notice("Waiting for the setup that another task has begun")
+                    self._attempt.notice("Waiting for the setup that another task has begun")
                 self._shared = await self._stack.enter_async_context(self._store.use(self.key, self._make))
             return self._shared
 
@@ -181,32 +181,32 @@ class Preparer:
         """In a checkout of its own, where no task has written."""
         recipe, caches = self.plan.recipe, self._caches.of_setup
         async with (
-            self._workdir.fresh_checkout(self._workdir.began) as worktree,
+            self._workdir.fresh_checkout(self._workdir.began) as checkout,
             self._isolation.temporary_folder() as tmp,
         ):
-            folder, tree = worktree.folder, worktree.tree
+            folder, tree = checkout.folder, checkout.tree
             await in_thread(folder.hold, None)
             (folder.path / "home").mkdir()
             write_copies(self.copies, folder.work)
-            await worktree.settle(self._isolation.share)
-            access = self.surroundings.access(worktree, tmp, self.plan, self._toolchain, caches)
+            await checkout.finish_setup(self._isolation.share)
+            access = self.access_policy.access(checkout, tmp, self.plan, self._toolchain, caches)
             name = f"setup for {recipe.detected}" if recipe.detected else recipe.setup
-            async with self._owner.confine(replace(access, is_setup=True)) as confinement:
-                ran = await run_command(self._owner, confinement, name, shell(recipe.setup))
-            added, edited = await worktree.additions()
+            async with self._attempt.confine(replace(access, is_setup=True)) as confinement:
+                ran = await run_command(self._attempt, confinement, name, shell(recipe.setup))
+            added, edited = await checkout.additions()
             portable = None if recipe.portable is None else Patterns(recipe.portable)
             added = [path for path in added if path not in self.copies]
-            relocates = not access.shown_at
+            relocates = not access.mount_points
             made = await in_thread(
                 outputs.collect, folder, into, tree.base_tree, added, edited, portable, relocates
             )
         return Environment(made, ran if ran.exit_code else None)
 
-    async def _furnish(
-        self, worktree: Worktree, commit: str, shared: Environment | None, is_whole: bool, for_checks: bool
+    async def _provision(
+        self, checkout: Checkout, commit: str, shared: Environment | None, is_whole: bool, for_checks: bool
     ) -> tuple[list[Layer], Mapping[str, Path], bool]:
-        """Gives the layers to mount, the caches, and whether what is built from the source is there too."""
-        folder, tree, made = worktree.folder, worktree.tree, shared.outputs if shared else None
+        """Returns the layers to mount, the caches, and whether what is built from the source is there too."""
+        folder, tree, made = checkout.folder, checkout.tree, shared.outputs if shared else None
         overlays = bool(made or self._caches.of_setup) and await self._isolation.has_overlays()
         big = [] if not made else ["tools", "work"] if is_whole else ["tools"]
         big = [area for area in big if made and made.has(f"{LAYER}/{area}")]
@@ -228,7 +228,7 @@ class Preparer:
         if made:
             made.link_home(home, None if is_whole or self.plan.recipe.detected else _DOWNLOADS)
         if made and is_whole:
-            is_built = commit == worktree.commit and tree.base_tree == made.manifest.tree
+            is_built = commit == checkout.commit and tree.base_tree == made.manifest.tree
             differing = [] if is_built else await made.differing(self._workdir.git, commit)
             if is_built:
                 await in_thread(made.copy, f"{BUILT}/work", folder.path)
@@ -246,21 +246,21 @@ class Preparer:
                 path.mkdir(parents=True, exist_ok=True)
                 layers += [Layer(self._caches.of_setup[name], path, folder.path)] if overlays else []
         elif made and caches:
-            await in_thread(self._caches.pass_on, made.path)
-        await worktree.settle(self._isolation.share)
+            await in_thread(self._caches.share_with_agents, made.path)
+        await checkout.finish_setup(self._isolation.share)
         return layers, caches, is_built
 
     async def _run_in_place(
-        self, worktree: Worktree, access: Access, name: str, command: str
+        self, checkout: Checkout, access: Access, name: str, command: str
     ) -> CheckRun | None:
         """It is the task's own code, so all that it writes goes when the attempt ends."""
-        added_before, edited_before = await worktree.additions()
-        async with self._owner.confine(replace(access, is_setup=True)) as confinement:
-            ran = await run_command(self._owner, confinement, name, shell(command))
-        added, edited = await worktree.additions()
+        added_before, edited_before = await checkout.additions()
+        async with self._attempt.confine(replace(access, is_setup=True)) as confinement:
+            ran = await run_command(self._attempt, confinement, name, shell(command))
+        added, edited = await checkout.additions()
         new = set(added) - set(added_before)
-        worktree.tree.ignore(path for path in new if not outputs.is_empty_folder(worktree.path / path))
+        checkout.tree.ignore(path for path in new if not outputs.is_empty_folder(checkout.path / path))
         for path in set(edited) - set(edited_before):
-            if (worktree.path / path).exists():
-                worktree.tree.edited_by_setup[path] = (worktree.path / path).lstat().st_ctime_ns
+            if (checkout.path / path).exists():
+                checkout.tree.edited_by_setup[path] = (checkout.path / path).lstat().st_ctime_ns
         return ran if ran.exit_code else None

@@ -14,7 +14,7 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_QUOTA_EXCEEDED,
 )
 from taskyard_node.agents import history
-from taskyard_node.agents.agent import Agent, Launch
+from taskyard_node.agents.agent import Agent, Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import model_failure
 from taskyard_node.agents.logins.login import Login
@@ -47,17 +47,17 @@ class AcpAgent(Agent[Config]):
 
     def renewal(self, home: Path) -> Renewal:
         env = {"OPENCODE_PERMISSION": _ASK} | self._variables()
-        return Renewal(*self.on_the_node(self.config.args, env), "acp", self.config.model)
+        return Renewal(*self.unconfined_command(self.config.args, env), "acp", self.config.model)
 
     def resumable(self, run: Run) -> bool:
         return bool(history.load(run))
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Run) -> Invocation:
         if not self.config.repository_plugins:
             refuse_plugins(run.access.cwd, agents_behind([*self.config.command, *self.config.args]))
         # Otherwise OpenCode asks no permission, so the node would have none to refuse.
         asking = {"OPENCODE_PERMISSION": _ASK} if self.keeps_own_sandbox(run) else {}
-        return Launch(self.config.args, asking | self._variables())
+        return Invocation(self.config.args, asking | self._variables())
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         client = Client(turn, channel, cautious=self.keeps_own_sandbox(turn.run))

@@ -39,7 +39,7 @@ class Client:
     async def end_message(self) -> None:
         if (text := "".join(self._pieces)).strip():
             self._pieces, self._length = [], 0
-            await self._turn.say(text)
+            await self._turn.log_message(text)
             if sum(len(message["content"]) for message in self._messages) < 8 * MIB:
                 self._messages.append({"role": "assistant", "content": text})
                 history.store(self._turn.run, self._messages)
@@ -101,7 +101,7 @@ class Client:
                     total.output_tokens = tokens.output_tokens or 0
                     total.input_tokens = tokens.total_tokens - total.output_tokens
                     total.cached_input_tokens = tokens.cached_read_tokens or 0
-                self._turn.reach(total)
+                self._turn.charge_up_to(total)
 
     async def _tool(self, update: schema.ToolCallStart | schema.ToolCallProgress) -> None:
         """A call is announced before its input is known, so it is logged once it runs."""
@@ -113,7 +113,7 @@ class Client:
             )
         if call_id in self._unlogged and update.status not in (None, "pending"):
             tool, given = self._unlogged.pop(call_id)
-            await self._turn.call(call_id, tool, update.raw_input or given)
+            await self._turn.log_tool_call(call_id, tool, update.raw_input or given)
         if update.status in ("completed", "failed"):
             blocks = (
                 each.content
@@ -121,4 +121,6 @@ class Client:
                 if isinstance(each, schema.ContentToolCallContent)
             )
             text = "\n".join(block.text for block in blocks if isinstance(block, schema.TextContentBlock))
-            await self._turn.returned(call_id, text or update.raw_output, failed=update.status == "failed")
+            await self._turn.log_tool_result(
+                call_id, text or update.raw_output, failed=update.status == "failed"
+            )

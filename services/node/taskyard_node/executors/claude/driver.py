@@ -9,7 +9,7 @@ from pydantic import Field
 
 from taskyard._support.limits import KIB
 from taskyard_node.agents import files
-from taskyard_node.agents.agent import Launch
+from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli, instructions
 from taskyard_node.agents.logins.grants import read_json
@@ -80,13 +80,13 @@ class Claude(Cli):
         }
         args = ["--print", "--tools=", "--setting-sources=user", "--strict-mcp-config", *self._model(env)]
         files = {".claude/settings.json": json.dumps({"env": self.config.settings.get("env", {})})}
-        return Renewal(*self.on_the_node(args, env), files=files, in_place=True)
+        return Renewal(*self.unconfined_command(args, env), files=files, in_place=True)
 
     def lacks_login(self) -> bool:
         given = (name in _KEYS or name.startswith("CLAUDE_CODE_USE_") for name in self._variables())
         return not (any(given) or self.login.read() or "apiKeyHelper" in self.config.settings)
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Run) -> Invocation:
         home, inside, config = run.access.home, run.access.inside, self.config
         env = self._variables()
         self.keep_secret(env)
@@ -104,7 +104,7 @@ class Claude(Cli):
             env["TMPDIR"] = "/tmp"  # Its sandbox makes sockets there, and their paths must be short.
         else:
             args.append("--permission-mode=bypassPermissions")
-            env["IS_SANDBOX"] = "1"  # Or it refuses that mode to root.
+            env["IS_SANDBOX"] = "1"  # Without this, Claude Code refuses that permission mode to root.
         args += self._model(env)
         if run.conversation.id:
             args.append(f"--resume={run.conversation.id}")
@@ -119,7 +119,7 @@ class Claude(Cli):
             "CLAUDE_CODE_TMPDIR": str(inside(run.access.tmp)),
             "CLAUDE_ENV_FILE": str(inside(shell)),
         }
-        return Launch([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
+        return Invocation([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         await Session(self, turn, channel).take_turn(prompt)

@@ -47,7 +47,7 @@ class Session:
                     await self._handle(event)
                     continue
                 await self._conclude(event)
-                if not self._steering.unconfirmed:  # Or Claude is about to start a turn for them.
+                if not self._steering.unconfirmed:  # Otherwise Claude is about to start a turn for them.
                     return
 
     def _tell(self, message_id: str, text: str) -> None:
@@ -63,7 +63,7 @@ class Session:
         while (event := await self._channel.receive()) and event.get("type") != "result":
             if event.get("type") == "control_response":
                 if session := _session(event):
-                    self._turn.rebase(_totals(session["model_usage"], session["total_cost_usd"]))
+                    self._turn.reset_baseline(_totals(session["model_usage"], session["total_cost_usd"]))
                 return
         raise ConversationRefused
 
@@ -77,7 +77,7 @@ class Session:
             case "stream_event", _:
                 self._meter(event["event"])
             case "control_response", _ if session := _session(event):
-                self._turn.reach(_totals(session["model_usage"], session["total_cost_usd"]))
+                self._turn.charge_up_to(_totals(session["model_usage"], session["total_cost_usd"]))
             case "rate_limit_event", _:
                 limit = event["rate_limit_info"]
                 self._resets_at = limit.get("resetsAt") if limit["status"] == "rejected" else None
@@ -91,13 +91,13 @@ class Session:
 
     async def _block(self, block: Json, role: str) -> None:
         if block["type"] == "text" and role == "assistant":
-            await self._turn.say(block["text"])
+            await self._turn.log_message(block["text"])
         elif block["type"] == "tool_use":
-            await self._turn.call(block["id"], block["name"], block["input"])
+            await self._turn.log_tool_call(block["id"], block["name"], block["input"])
         elif block["type"] == "tool_result":
             if isinstance(output := block.get("content"), list):
                 output = "\n".join(part.get("text", f"[{part['type']}]") for part in output)
-            await self._turn.returned(block["tool_use_id"], output, failed=bool(block.get("is_error")))
+            await self._turn.log_tool_result(block["tool_use_id"], output, failed=bool(block.get("is_error")))
 
     def _meter(self, event: Json) -> None:
         if event["type"] == "message_start":
@@ -133,7 +133,7 @@ class Session:
         await self._claude.allow_retry(self._turn, failure, event["attempt"], delay)
 
     async def _conclude(self, result: Json) -> None:
-        self._turn.reach(_totals(result.get("modelUsage", {}), result.get("total_cost_usd", 0)))
+        self._turn.charge_up_to(_totals(result.get("modelUsage", {}), result.get("total_cost_usd", 0)))
         if result["is_error"] or result["subtype"] != "success":
             raise self._failure(result)
         if denied := sorted({each["tool_name"] for each in result.get("permission_denials", ())}):

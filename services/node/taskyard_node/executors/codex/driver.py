@@ -12,7 +12,7 @@ from pydantic import Field
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_CREDENTIAL_REJECTED
 from taskyard_node.agents import files
-from taskyard_node.agents.agent import Launch
+from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli
 from taskyard_node.agents.logins.login import Login
@@ -71,7 +71,7 @@ class Codex(Cli):
         if backend := self._model_settings().get("chatgpt_base_url"):
             settings["chatgpt_base_url"] = backend
         args = ["app-server", *(f"--config={key}={_toml(value)}" for key, value in settings.items())]
-        return Renewal(*self.on_the_node(args, self._variables() | own), "codex", in_place=True)
+        return Renewal(*self.unconfined_command(args, self._variables() | own), "codex", in_place=True)
 
     def lacks_login(self) -> bool:
         try:
@@ -81,7 +81,7 @@ class Codex(Cli):
         needs_one = provider.get("requires_openai_auth", settings.get("model_provider", "openai") == "openai")
         return needs_one and not (self._api_key() or self.login.read())
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Run) -> Invocation:
         if self.lacks_login():
             raise AttemptFailed(FAILURE_CODE_CREDENTIAL_REJECTED, "Codex has no login")
         model = self._model_settings()
@@ -112,7 +112,7 @@ class Codex(Cli):
             "NO_COLOR": "1",
             "RUST_LOG": "off,codex_core::responses_retry=warn",
         }
-        return Launch(["app-server", *self.config.args], env)
+        return Invocation(["app-server", *self.config.args], env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         thread = Thread(self, turn, channel)

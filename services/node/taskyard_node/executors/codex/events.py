@@ -159,11 +159,13 @@ class Thread:
             tool, given, output = _TOOLS[item["type"]]
             if done:
                 failed = item.get("status", "completed") != "completed"
-                await self._turn.returned(item["id"], item.get("error") or item.get(output), failed=failed)
+                await self._turn.log_tool_result(
+                    item["id"], item.get("error") or item.get(output), failed=failed
+                )
             else:
-                await self._turn.call(item["id"], item.get("tool") or tool, item.get(given))
+                await self._turn.log_tool_call(item["id"], item.get("tool") or tool, item.get(given))
         elif item["type"] == "agentMessage" and done:
-            await self._turn.say(item["text"])
+            await self._turn.log_message(item["text"])
         elif item["type"] == "userMessage" and done:
             await self._steering.confirm(item.get("clientId") or "")
 

@@ -17,7 +17,7 @@ from taskyard.v1.task_pb2 import (
     Usage,
 )
 from taskyard_node.agents import files
-from taskyard_node.agents.agent import Launch
+from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli, instructions
 from taskyard_node.agents.failures import ConversationRefused, model_failure, retry_after
@@ -84,9 +84,9 @@ class OpenCode(Cli):
         settings = {key: value for key, value in chosen.items() if key in _INHERITED}
         files = _config_files(settings | {"permission": "deny", "share": "disabled"})
         args = ["run", "--pure", "--title=Taskyard"]
-        return Renewal(*self.on_the_node(args, self._variables(home)), files=files)
+        return Renewal(*self.unconfined_command(args, self._variables(home)), files=files)
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Run) -> Invocation:
         if not self._repository_plugins:
             refuse_plugins(run.access.cwd, ["opencode"])
         home = run.access.home
@@ -99,7 +99,7 @@ class OpenCode(Cli):
         args.append(f"--session={run.conversation.id}" if run.conversation.id else "--title=Taskyard")
         if not self.keeps_own_sandbox(run):
             args.append("--auto")
-        return Launch([*args, *self.config.args], self._variables(run.access.inside(home)))
+        return Invocation([*args, *self.config.args], self._variables(run.access.inside(home)))
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         conversation, reason, failure = turn.run.conversation, "", None
@@ -115,7 +115,7 @@ class OpenCode(Cli):
             part = event.get("part", {})
             match event.get("type"):
                 case "text":
-                    await turn.say(part["text"])
+                    await turn.log_message(part["text"])
                 case "tool_use":
                     await _log_tool(turn, part)
                 case "step_finish" | "usage":
@@ -149,7 +149,7 @@ class OpenCode(Cli):
         await self._run(run, ["import", str(run.access.inside(run.access.home / _EXPORT))])
 
     async def _run(self, run: Run, args: list[str], wrapper: Sequence[str] = ()) -> bool:
-        launch = Launch([*args, "--pure"], self.launch(run).env)
+        launch = Invocation([*args, "--pure"], self.launch(run).env)
         errors = Tail()
 
         async def keep(text: str) -> None:
@@ -213,7 +213,7 @@ class OpenCode(Cli):
 
 
 def _config_files(settings: Json) -> dict[str, str]:
-    # Or each run downloads an SDK that nothing here uses, under a lock that outlives a killed run.
+    # Otherwise each run downloads an SDK that nothing here uses, under a lock that outlives a killed run.
     installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
     return {
         f"{_CONFIG}/package-lock.json": json.dumps(installed),
@@ -225,8 +225,8 @@ def _config_files(settings: Json) -> dict[str, str]:
 async def _log_tool(turn: Turn, part: Json) -> None:
     state = part["state"]
     failed = state["status"] == "error" or bool(state.get("metadata", {}).get("exit"))
-    await turn.call(part["callID"], part["tool"], state.get("input"))
-    await turn.returned(part["callID"], state.get("error") or state.get("output"), failed=failed)
+    await turn.log_tool_call(part["callID"], part["tool"], state.get("input"))
+    await turn.log_tool_result(part["callID"], state.get("error") or state.get("output"), failed=failed)
 
 
 def _usage(step: Json) -> Usage:

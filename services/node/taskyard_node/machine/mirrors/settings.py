@@ -134,7 +134,7 @@ class Mirrors:
         return [Path(each) for each in (self.variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
 
     def source(self, tool: str, location: str, header: str = "", *, folder: str = "") -> str:
-        """Take note of a URL or a local path that packages come from. Gives it without its credentials.
+        """Take note of a URL or a local path that packages come from. Returns it without its credentials.
 
         `header` is an Authorization from elsewhere in the tool's settings, and `folder` a pattern for an end
         of the path that the login is not limited to.

@@ -17,7 +17,7 @@ def rustup_home() -> Path:
 
 
 def rust(shell: Shell, pins: Sequence[Pin], checkout: Path | None) -> list[Path]:
-    """Gives the compiler that rustup will run."""
+    """Returns the compiler that rustup will run."""
     root = Path(shell.env.get("RUSTUP_HOME") or rustup_home())
     if not (installed := names_in(root / "toolchains")):
         return []
@@ -61,7 +61,7 @@ def go(shell: Shell, module: str, mode: str) -> None:
 
 
 def corepack(shell: Shell, package: str, programs: Sequence[str]) -> list[Path]:
-    """Gives the manager that Corepack will run, if the operator has it. A setup downloads any other."""
+    """Returns the manager that Corepack will run, if the operator has it. A setup downloads any other."""
     cache = folder("COREPACK_HOME", folder("XDG_CACHE_HOME", home() / ".cache") / "node/corepack")
     for name in ("pnpm", "yarn"):
         if name in programs and "/corepack/" in os.path.realpath(shell.which(name) or "/"):

@@ -37,9 +37,9 @@ def is_public(status: os.stat_result) -> bool:
     return status.st_mode & needed == needed
 
 
-def mirror_etc(copy: str, hidden: Container[str], uid: int, gid: int) -> None:
+def sync_etc(copy: str, hidden: Container[str], uid: int, gid: int) -> None:
     """Bring the copy up to date, in place, since sandboxes may be using it."""
-    mirror("/etc", copy, hidden)
+    sync_folder("/etc", copy, hidden)
     shell = (
         "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
     )  # Agents write their commands for bash.
@@ -59,7 +59,7 @@ def _ssh_config() -> str:
     return f"{own}\nMatch host *,!localhost,!127.0.0.1,!::1\n  ProxyCommand {tunnel} '%h' %p\n"
 
 
-def mirror(source: str, copy: str, hidden: Container[str]) -> None:
+def sync_folder(source: str, copy: str, hidden: Container[str]) -> None:
     os.makedirs(copy, exist_ok=True)
     stale = {entry.name: entry for entry in entries(copy)}
     for entry in entries(source):
@@ -67,13 +67,13 @@ def mirror(source: str, copy: str, hidden: Container[str]) -> None:
             stale.pop(entry.name, None)
         elif entry.path not in hidden and entry.name not in _LEFT_OUT:
             with suppress(FileNotFoundError, PermissionError):
-                if _mirror_entry(entry, f"{copy}/{entry.name}", stale.get(entry.name), hidden):
+                if _sync_entry(entry, f"{copy}/{entry.name}", stale.get(entry.name), hidden):
                     stale.pop(entry.name, None)
     for entry in stale.values():
         _remove(entry)
 
 
-def _mirror_entry(
+def _sync_entry(
     entry: os.DirEntry[str], copy: str, old: os.DirEntry[str] | None, hidden: Container[str]
 ) -> bool:
     status = entry.stat(follow_symlinks=False)
@@ -85,7 +85,7 @@ def _mirror_entry(
     if stat.S_ISDIR(status.st_mode):
         if os.path.lexists(f"{entry.path}/..data"):  # A volume that Kubernetes filled, perhaps from a Secret.
             return False
-        mirror(entry.path, copy, hidden)
+        sync_folder(entry.path, copy, hidden)
     elif not (entry.is_symlink() or entry.is_file()) or status.st_size > _LARGEST:
         return False
     elif not before or (before.st_mtime_ns, before.st_size) != (status.st_mtime_ns, status.st_size):

@@ -32,7 +32,7 @@ _CREDENTIALS = re.compile(r"\.(env(\..*)?|npmrc|netrc|pypirc|git|git-credentials
 _SHEBANG = re.compile(rb"#!\s*(/\S+)")
 
 
-class Toolchain:
+class Installations:
     """Collects `paths` to show, `links` that lead to them, and `secrets` among them to cover.
 
     Nothing under `avoid` is shown or followed. That includes all that a task can write.

@@ -12,12 +12,18 @@ from pathlib import Path
 
 from taskyard_node.contract import Access
 from taskyard_node.machine import mirrors
-from taskyard_node.sandbox.bubblewrap.etc import USER, mirror_etc
+from taskyard_node.sandbox.bubblewrap.etc import USER, sync_etc
 from taskyard_node.sandbox.bubblewrap.namespaces import Namespaces
 from taskyard_node.sandbox.bubblewrap.view import View, tool_locations
-from taskyard_node.sandbox.network.egress import allow_more_descriptors, pointers, way_out
-from taskyard_node.sandbox.network.logins import Logins
-from taskyard_node.sandbox.process import KEEPER_COMMAND, KeeperLost, Launch, Launcher, local_keeper
+from taskyard_node.sandbox.network.egress import allow_more_descriptors, proxy_variables, serve_egress
+from taskyard_node.sandbox.network.logins import MirrorLogins
+from taskyard_node.sandbox.process import (
+    SUPERVISOR_COMMAND,
+    Launch,
+    Launcher,
+    SupervisorLost,
+    local_supervisor,
+)
 
 _OR_HOST = 'or set isolation = "host" to run tasks unconfined'
 _FLAGS = (
@@ -42,7 +48,7 @@ class Bubblewrap:
         allow_more_descriptors()
 
     @asynccontextmanager
-    async def open(self, access: Access, logins: Logins | None) -> AsyncIterator[Launcher]:
+    async def open(self, access: Access, logins: MirrorLogins | None) -> AsyncIterator[Launcher]:
         if not (access.layers or access.shared_network):
             yield partial(self._launch, logins=logins)
             return
@@ -53,7 +59,7 @@ class Bubblewrap:
                     control, enter = await opening.enter_async_context(
                         self._namespaces.open(bwrap, access.layers)
                     )
-                    port = await opening.enter_async_context(way_out(control, access, logins))
+                    port = await opening.enter_async_context(serve_egress(control, access, logins))
                     stack.push_async_callback(opening.pop_all().aclose)
             yield partial(self._launch, enter=enter, proxy_port=port)
 
@@ -64,23 +70,23 @@ class Bubblewrap:
         access: Access,
         enter: Sequence[str] = (),
         proxy_port: int = 0,
-        logins: Logins | None = None,
+        logins: MirrorLogins | None = None,
     ) -> AsyncIterator[Launch]:
         files = (await self._view(tool_locations(access))).arguments(argv[0], access)
         own = ("--uid", str(self._uid), "--gid", str(self._gid), *(() if enter else ("--unshare-net",)))
-        command = [*enter, _find_bwrap(), *_FLAGS, *own, *files, "--", *KEEPER_COMMAND, "sandbox"]
+        command = [*enter, _find_bwrap(), *_FLAGS, *own, *files, "--", *SUPERVISOR_COMMAND, "sandbox"]
         with _explained():
             async with AsyncExitStack() as stack:
-                # The task's variables go to the keeper, inside: LD_PRELOAD must not reach bubblewrap itself.
-                control = await stack.enter_async_context(local_keeper(command, {}))
-                port = proxy_port or await stack.enter_async_context(way_out(control, access, logins))
-                yield Launch(control, {"USER": USER, "LOGNAME": USER, **pointers(port, access.env)})
+                # The task's variables go to the supervisor: LD_PRELOAD must not reach bubblewrap itself.
+                control = await stack.enter_async_context(local_supervisor(command, {}))
+                port = proxy_port or await stack.enter_async_context(serve_egress(control, access, logins))
+                yield Launch(control, {"USER": USER, "LOGNAME": USER, **proxy_variables(port, access.env)})
 
     async def _view(self, env: Mapping[str, str]) -> View:
         async with self._refreshing:
             if time.monotonic() - self._refreshed > _REFRESH_SECONDS:
                 self._hidden = [*self._private, *mirrors.current().private]
-                await asyncio.to_thread(mirror_etc, self._etc, self._hidden, self._uid, self._gid)
+                await asyncio.to_thread(sync_etc, self._etc, self._hidden, self._uid, self._gid)
                 self._views.clear()
                 self._refreshed = time.monotonic()
             key = tuple(env.items())
@@ -93,16 +99,16 @@ class Bubblewrap:
 def _explained() -> Iterator[None]:
     try:
         yield
-    except KeeperLost as error:
-        raise KeeperLost(f"The sandbox cannot start ({error}): {_remedy(str(error))}") from None
+    except SupervisorLost as error:
+        raise SupervisorLost(f"The sandbox cannot start ({error}): {_remedy(str(error))}") from None
 
 
 def _find_bwrap() -> str:
     if sys.platform != "linux":
-        raise KeeperLost(f"The sandbox needs Linux: run the node in a Linux machine, {_OR_HOST}")
+        raise SupervisorLost(f"The sandbox needs Linux: run the node in a Linux machine, {_OR_HOST}")
     if found := shutil.which("bwrap"):
         return found
-    raise KeeperLost(f"bubblewrap is not installed: install it (`apt install bubblewrap`), {_OR_HOST}")
+    raise SupervisorLost(f"bubblewrap is not installed: install it (`apt install bubblewrap`), {_OR_HOST}")
 
 
 def _remedy(complaint: str) -> str:

@@ -1,6 +1,6 @@
 """Namespaces that all of one confinement's sandboxes start from: a network and overlay mounts in common.
 
-A keeper that runs nothing holds them open. It mounts the overlays itself, since few bubblewraps can, and
+A supervisor that runs nothing holds them open. It mounts the overlays itself, since few bubblewraps can, and
 since a mount for each process would give two processes different views of one folder.
 """
 
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from taskyard_node.contract import Layer
 from taskyard_node.sandbox import supervisor
-from taskyard_node.sandbox.process import KEEPER_COMMAND, KeeperLost, local_keeper
+from taskyard_node.sandbox.process import SUPERVISOR_COMMAND, SupervisorLost, local_supervisor
 
 _FLAGS = ("--unshare-user", "--unshare-net", "--cap-add", "ALL", "--die-with-parent", "--dev-bind", "/", "/")
 
@@ -30,8 +30,8 @@ class Namespaces:
         self._spare: asyncio.Task[_Holder] | None = None
 
     @asynccontextmanager
-    async def keeping_a_spare(self) -> AsyncIterator[None]:
-        """From their first use on, have the next ones ready, for their keeper takes 20 ms to start."""
+    async def prewarming(self) -> AsyncIterator[None]:
+        """From their first use on, have the next ones ready, for their supervisor takes 20 ms to start."""
         self._keeps_spare = True
         try:
             yield
@@ -44,9 +44,9 @@ class Namespaces:
     async def open(
         self, bwrap: str, layers: Sequence[Layer]
     ) -> AsyncIterator[tuple[socket.socket, list[str]]]:
-        """Gives the socket to their keeper, and the start of a command that runs in them."""
+        """Returns the socket to their supervisor, and the start of a command that runs in them."""
         if not (nsenter := shutil.which("nsenter")):
-            raise KeeperLost("nsenter is not installed: install util-linux")
+            raise SupervisorLost("nsenter is not installed: install util-linux")
         # The kernel refuses a work folder that a volatile mount has used.
         folders = [
             str(path) for each in layers for path in (each.lower, each.upper, mkdtemp(dir=each.scratch))
@@ -58,7 +58,7 @@ class Namespaces:
             if not (answer := (await loop.sock_recv(control, 1024)).decode().strip()):
                 raise EOFError
             if not answer.isdecimal():
-                raise KeeperLost(f"an overlay cannot be mounted: {answer}")
+                raise SupervisorLost(f"an overlay cannot be mounted: {answer}")
             if self._keeps_spare and not self._spare:
                 self._spare = asyncio.create_task(_start(bwrap))
             yield (
@@ -71,7 +71,7 @@ class Namespaces:
         with suppress(OSError):
             if spare and (holder := await spare):
                 with suppress(BlockingIOError):
-                    holder.control.recv(1, socket.MSG_PEEK)  # It answers only if the keeper has died.
+                    holder.control.recv(1, socket.MSG_PEEK)  # It answers only if the supervisor has died.
                     await holder.stack.aclose()
                     return None
                 return holder
@@ -79,5 +79,5 @@ class Namespaces:
 
 
 async def _start(bwrap: str) -> _Holder:
-    stack, command = AsyncExitStack(), [bwrap, *_FLAGS, "--", *KEEPER_COMMAND, "host"]
-    return _Holder(stack, await stack.enter_async_context(local_keeper(command, {})))
+    stack, command = AsyncExitStack(), [bwrap, *_FLAGS, "--", *SUPERVISOR_COMMAND, "host"]
+    return _Holder(stack, await stack.enter_async_context(local_supervisor(command, {})))

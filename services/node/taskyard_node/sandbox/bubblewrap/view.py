@@ -12,8 +12,8 @@ import psutil
 
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.bubblewrap.etc import HOME_LINK, NO_SETTINGS, TUNNEL, is_public
-from taskyard_node.sandbox.bubblewrap.installations import SYSTEM, Toolchain
-from taskyard_node.sandbox.process import KEEPER, PYTHON
+from taskyard_node.sandbox.bubblewrap.installations import SYSTEM, Installations
+from taskyard_node.sandbox.process import PYTHON, SUPERVISOR
 from taskyard_node.sandbox.variables import CERTIFICATE_VARIABLES, operator_home, writable_paths
 from taskyard_node.storage.paths import entries, is_within, lineage, trace
 
@@ -32,7 +32,7 @@ class View:
         self._etc = etc
         self._hidden = {*hidden, *(os.path.realpath(operator_home() / name) for name in _KEYS)}
         self._hidden |= {*_private_files(_LOCAL_CONFIG), *_kubernetes_volumes()}
-        tools = Toolchain(self._hidden)
+        tools = Installations(self._hidden)
         for folder in env["PATH"].split(os.pathsep):
             tools.add_search_folder(folder)
         for name in (*CERTIFICATE_VARIABLES, "COREPACK_HOME"):
@@ -46,8 +46,8 @@ class View:
         for name in ("JAVA_HOME", "GOROOT"):
             if env.get(name):
                 tools.add_search_folder(f"{env[name]}/bin")
-        own = Toolchain((), tools.paths)
-        for part in (PYTHON, KEEPER, TUNNEL, sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib"):
+        own = Installations((), tools.paths)
+        for part in (PYTHON, SUPERVISOR, TUNNEL, sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib"):
             own.add(str(part))
         self._shown = {*tools.paths, *own.paths, *_LIMITS}
         self._links = tools.links | own.links
@@ -62,9 +62,9 @@ class View:
         self._secrets = tools.secrets | own.secrets
 
     def arguments(self, program: str, access: Access) -> list[str]:
-        writable = [str(path) for path in writable_paths(access) if path not in access.shown_at]
+        writable = [str(path) for path in writable_paths(access) if path not in access.mount_points]
         untrusted = _untrusted(access)
-        tools = Toolchain(untrusted, self._shown)
+        tools = Installations(untrusted, self._shown)
         for found in filter(None, [shutil.which(program, path=access.env["PATH"]), *access.programs]):
             tools.add_program(str(found))
         shown = {path for path in self._shown | tools.paths if not is_within(path, untrusted)}
@@ -82,7 +82,7 @@ class View:
                     if not (how == _READ and self._is_copied(real) and os.path.isfile(real)):
                         mounts[real] = how
         # A task that works on Taskyard, or on its executor's program, does not get to run in their place.
-        spared = {os.path.realpath(each) for each in (KEEPER, TUNNEL, *access.spared)}
+        spared = {os.path.realpath(each) for each in (SUPERVISOR, TUNNEL, *access.spared)}
         for root, is_code in access.checkouts.items():
             _stand_in(root, is_code, spared, str(access.inside(access.cwd)), mounts, links)
         for path in sorted(self._hidden | self._secrets | tools.secrets):
@@ -91,7 +91,9 @@ class View:
             is_own = path in untrusted if path in self._hidden else is_within(path, untrusted)
             if is_shown and not is_own and os.path.realpath(path) == path:
                 mounts[path] = _COVER
-        moved = [word for own, shown in access.shown_at.items() for word in (_WRITE, str(own), str(shown))]
+        moved = [
+            word for own, shown in access.mount_points.items() for word in (_WRITE, str(own), str(shown))
+        ]
         return [*moved, *self._render(mounts, links)]
 
     def _is_shown(self, path: str, shown: set[str]) -> bool:
@@ -196,7 +198,9 @@ def _stand_in(
 
 
 def _untrusted(access: Access) -> set[str]:
-    return {os.path.realpath(path) for path in writable_paths(access)} | {*map(str, access.shown_at.values())}
+    return {os.path.realpath(path) for path in writable_paths(access)} | {
+        *map(str, access.mount_points.values())
+    }
 
 
 def _private_files(folder: str) -> Iterator[str]:
@@ -208,6 +212,6 @@ def _private_files(folder: str) -> Iterator[str]:
 
 
 def _kubernetes_volumes() -> list[str]:
-    # Only in memory, as Secrets are: a look at a dead network mount would hang.
+    # Only tmpfs mounts, which hold Secrets: a stat on a dead network mount would hang.
     mounts = [mount.mountpoint for mount in psutil.disk_partitions(all=True) if mount.fstype == "tmpfs"]
     return [path for path in mounts if os.path.lexists(f"{path}/..data")]

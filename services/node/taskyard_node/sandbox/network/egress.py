@@ -1,6 +1,6 @@
-"""A sandbox's only ways out of its empty network namespace.
+"""The only connections out of a sandbox's empty network namespace.
 
-The keeper makes sockets inside the namespace and the node listens on them from outside. One is an HTTP
+The supervisor makes sockets inside the namespace and the node listens on them from outside. One is an HTTP
 proxy. The others stand in for the loopback ports of the host that allow_hosts lists.
 """
 
@@ -19,7 +19,7 @@ from urllib.parse import quote, urlsplit
 from taskyard_common.addresses import Address, AllowList, entry_for, parse_address
 from taskyard_node.contract import Access
 from taskyard_node.machine.mirrors.settings import origin_of
-from taskyard_node.sandbox.network.logins import Logins
+from taskyard_node.sandbox.network.logins import MirrorLogins
 from taskyard_node.sandbox.network.proxy import PROXY_USER, Proxy, forward
 from taskyard_node.sandbox.network.routes import Routes, Stream
 from taskyard_node.sandbox.process import new_socket
@@ -43,41 +43,43 @@ def allow_more_descriptors() -> None:
 
 
 @asynccontextmanager
-async def way_out(control: socket.socket, access: Access, logins: Logins | None) -> AsyncIterator[int]:
-    """Serve the keeper's namespace. Gives the proxy's port there."""
+async def serve_egress(
+    control: socket.socket, access: Access, logins: MirrorLogins | None
+) -> AsyncIterator[int]:
+    """Serve the supervisor's namespace. Returns the proxy's port there."""
     allowed = AllowList(access.allow_hosts)
     ports = await asyncio.to_thread(_host_ports, allowed)  # The kernel's table can take 15 ms to read.
-    doors: dict[tuple[Address, int], Handler] = {
+    handlers: dict[tuple[Address, int], Handler] = {
         (address, port): partial(forward, str(address), port) for address, port in ports
     }
-    proxy_port = next(port for port in _PROXY_PORTS if (_LOOPBACK[0], port) not in doors)
+    proxy_port = next(port for port in _PROXY_PORTS if (_LOOPBACK[0], port) not in handlers)
     proxy = Proxy(Routes(allowed, access.env), partial(_report, access.on_refused), logins)
-    doors[_LOOPBACK[0], proxy_port] = proxy.serve
+    handlers[_LOOPBACK[0], proxy_port] = proxy.serve
     contexts = {}
     # Programs go to no proxy for a mirror on loopback.
     for address, port in ports:
         if logins and (mirror := logins.origin_at(str(address), port) or logins.origin_at("localhost", port)):
-            doors[address, port] = partial(proxy.serve_as, mirror)
+            handlers[address, port] = partial(proxy.serve_as, mirror)
             contexts[address, port] = logins.server_context(mirror)
-    switchboard = _Switchboard()
+    listeners = _Listeners()
     try:
-        for (address, port), handler in doors.items():
+        for (address, port), handler in handlers.items():
             if listener := await new_socket(
                 control, socket.AF_INET if address.version == 4 else socket.AF_INET6
             ):
-                switchboard.listen(listener, (str(address), port), handler, contexts.get((address, port)))
+                listeners.listen(listener, (str(address), port), handler, contexts.get((address, port)))
         yield proxy_port
     finally:
-        await switchboard.close()
+        await listeners.close()
 
 
 @asynccontextmanager
-async def login_proxy(env: Mapping[str, str], logins: Logins) -> AsyncIterator[dict[str, str]]:
-    """For a setup outside the sandbox, where others share loopback. Gives the variables that lead to it."""
+async def login_proxy(env: Mapping[str, str], logins: MirrorLogins) -> AsyncIterator[dict[str, str]]:
+    """For a setup outside the sandbox, where others share loopback. Returns the variables that lead to it."""
     password = secrets.token_hex(16)
-    switchboard, listener = _Switchboard(), socket.socket()
+    listeners, listener = _Listeners(), socket.socket()
     try:
-        switchboard.listen(
+        listeners.listen(
             listener, ("127.0.0.1", 0), Proxy(Routes(None, env), logins=logins, password=password).serve
         )
         port = listener.getsockname()[1]
@@ -93,7 +95,7 @@ async def login_proxy(env: Mapping[str, str], logins: Logins) -> AsyncIterator[d
             variables["GRADLE_OPTS"] = f"{env.get('GRADLE_OPTS', '')} {options} -Dhttp.nonProxyHosts="
         yield variables
     finally:
-        await switchboard.close()
+        await listeners.close()
 
 
 def how_to_allow(*entries: str) -> str:
@@ -123,7 +125,7 @@ def _report(tell: Callable[[str], None], host: str, port: int) -> None:
     )
 
 
-def pointers(port: int, env: Mapping[str, str]) -> dict[str, str]:
+def proxy_variables(port: int, env: Mapping[str, str]) -> dict[str, str]:
     """The variables that send programs to the proxy."""
     # The JVM reads none of the usual ones.
     java = [
@@ -148,7 +150,7 @@ def _java(**settings: object) -> str:
     )
 
 
-class _Switchboard:
+class _Listeners:
     def __init__(self) -> None:
         self._sockets: set[socket.socket] = set()
         self._tasks: set[asyncio.Task[None]] = set()

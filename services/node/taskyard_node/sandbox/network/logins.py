@@ -22,8 +22,8 @@ _SYSTEM_BUNDLES = (
 )
 
 
-class Logins:
-    """`folder` is empty, and lasts as long as the setup. `env` is the setup's. It blocks."""
+class MirrorLogins:
+    """`folder` is empty, and lasts as long as the setup. `env` is the setup's. Blocking."""
 
     def __init__(self, mirrors: Mirrors, folder: Path, env: Mapping[str, str]) -> None:
         self._logins = sorted(mirrors.logins, key=lambda each: -len(each.folder))

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from taskyard.errors import Code, TaskyardError, quoted, unavailable
 from taskyard_common.addresses import entry_for
 from taskyard_node.machine.mirrors.settings import Origin
-from taskyard_node.sandbox.network.logins import Logins
+from taskyard_node.sandbox.network.logins import MirrorLogins
 from taskyard_node.sandbox.network.routes import END_OF_HEAD, Route, Routes, Stream
 
 PROXY_USER = "setup"
@@ -65,7 +65,7 @@ class Proxy:
         self,
         routes: Routes,
         on_refused: Callable[[str, int], None] = lambda *_: None,
-        logins: Logins | None = None,
+        logins: MirrorLogins | None = None,
         password: str = "",
     ) -> None:
         self._routes, self._on_refused, self._logins, self._password = routes, on_refused, logins, password

@@ -8,9 +8,9 @@ from taskyard_node.contract import AttemptFailed
 from taskyard_node.task_io.inputs import to_json
 from taskyard_node.task_io.results import over_limit, refuse_secret_data, set_data, storable
 from taskyard_node.task_io.secrets import Secrets
-from taskyard_node.verification.output_schema.pool import Validators
+from taskyard_node.verification.output_schema.pool import ValidatorPool
 
-_validators = Validators()
+_validators = ValidatorPool()
 
 
 async def check(schema: str) -> None:

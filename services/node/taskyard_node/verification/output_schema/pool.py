@@ -22,7 +22,7 @@ _IDLE_SECONDS = 30
 _QUEUE_SECONDS = 2
 
 
-class Validators:
+class ValidatorPool:
     def __init__(self) -> None:
         self._turns = asyncio.Semaphore(min(os.cpu_count() or 1, 4))
         # Each with the task that ends it if it stays idle, or when the node stops.

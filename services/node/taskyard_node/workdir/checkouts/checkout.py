@@ -12,7 +12,7 @@ from taskyard_node.contract import AttemptFailed
 from taskyard_node.storage.folders import in_thread
 from taskyard_node.workdir.checkouts.pool import CheckoutFolder
 from taskyard_node.workdir.checkouts.submodules import submodule_locations
-from taskyard_node.workdir.checkouts.working_tree import Tree
+from taskyard_node.workdir.checkouts.working_tree import WorkingTree
 from taskyard_node.workdir.clones.clone import Clone
 from taskyard_node.workdir.clones.refs import Refs, refs_of
 
@@ -22,7 +22,7 @@ MAX_SUBMODULES = 200
 CloneOf = Callable[[str], Clone | None]
 
 
-class Worktree:
+class Checkout:
     """`scratch` gets the node's git folders. `borrow` is another git folder, whose objects it can read."""
 
     def __init__(
@@ -35,11 +35,11 @@ class Worktree:
         borrow: Path | None = None,
     ) -> None:
         self.folder, self.path = folder, folder.work
-        self.tree = Tree(self.path, scratch / "git", clone, config, context, folder.index, borrow)
+        self.tree = WorkingTree(self.path, scratch / "git", clone, config, context, folder.index, borrow)
         self.commit = ""
         self.notes: list[str] = []
         self._scratch = scratch
-        self._submodules: list[Tree] = []
+        self._submodules: list[WorkingTree] = []
 
     @property
     def readable(self) -> list[Path]:
@@ -77,24 +77,24 @@ class Worktree:
             await tree.restore()
 
     async def additions(self) -> tuple[list[str], list[str]]:
-        """As Tree.additions, with those of the submodules."""
+        """As WorkingTree.additions, with those of the submodules."""
         added, edited = await self.tree.additions()
         for tree in self.present_submodules():
             added += [str(tree.path.relative_to(self.path) / path) for path in (await tree.additions())[0]]
         return added, edited
 
-    async def settle(self, share: Callable[[Path], bool]) -> None:
+    async def finish_setup(self, share: Callable[[Path], bool]) -> None:
         """Call it between the node's last write and a task's first."""
         if await in_thread(self.folder.open_up, share):
             await self.tree.refresh()
         self.folder.seal()
 
-    def present_submodules(self) -> list[Tree]:
+    def present_submodules(self) -> list[WorkingTree]:
         return [
             each for each in self._submodules if self.tree.is_folder(str(each.path.relative_to(self.path)))
         ]
 
-    async def _add_submodules(self, parent: Tree, origin: str, clone_of: CloneOf) -> None:
+    async def _add_submodules(self, parent: WorkingTree, origin: str, clone_of: CloneOf) -> None:
         if not (parent.gitlinks and self.tree.config.submodules):
             return
         for path, locations in (await submodule_locations(parent, origin)).items():
@@ -114,7 +114,7 @@ class Worktree:
             if not clone.refs:
                 await clone.list_refs()
             git_folder = self._scratch / f"git-{len(self._submodules)}"
-            tree = Tree(parent.path / path, git_folder, clone, self.tree.config, self.tree.context)
+            tree = WorkingTree(parent.path / path, git_folder, clone, self.tree.config, self.tree.context)
             self._submodules.append(tree)
             tree.apply_ignore_rules()
             await tree.check_out(commit)
@@ -122,7 +122,7 @@ class Worktree:
             await self._add_submodules(tree, locations[-1], clone_of)
 
 
-async def _add_lfs_content(tree: Tree, upstream: Sequence[str]) -> None:
+async def _add_lfs_content(tree: WorkingTree, upstream: Sequence[str]) -> None:
     if tree.wants_lfs and tree.config.lfs:
         if not shutil.which("git-lfs"):
             raise AttemptFailed(

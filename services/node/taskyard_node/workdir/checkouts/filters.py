@@ -34,7 +34,7 @@ async def filters_of(git: Git, paths: Collection[str], *options: str) -> dict[st
 
 
 def is_required(name: str, context: GitContext) -> bool:
-    """Only a clone's config says, so without word from one any filter may be."""
+    """Only the submitter's git config says so. Without it, every filter counts as required."""
     return bool(_ENCRYPTS.search(name)) or context.filters.get(name, name == "lfs" or not context.from_clone)
 
 

@@ -47,7 +47,7 @@ class CheckoutFolder:
         self._is_shared = False
 
     def hold(self, contents: Contents | None) -> None:
-        """Have these untracked files, and no others of an earlier use. It blocks."""
+        """Make these the only untracked files that are kept. Blocking."""
         if contents == self.contents:
             return
         with opened(self.path) as top:
@@ -61,7 +61,7 @@ class CheckoutFolder:
         self._sealed_at = self._now()
 
     def written(self) -> Iterator[str]:
-        """The files and empty folders in `work` that have changed since the seal. It blocks."""
+        """The files and empty folders in `work` that have changed since the seal. Blocking."""
         for folder, subfolders, files, parent in os.fwalk(self.work):
             if ".git" in subfolders:
                 subfolders.remove(".git")
@@ -71,7 +71,7 @@ class CheckoutFolder:
                     yield os.path.relpath(f"{folder}/{name}", self.work)
 
     def empty(self) -> None:
-        """It blocks."""
+        """Blocking."""
         for folder in (self.work, self.tools):
             remove_tree(folder)
             folder.mkdir()
@@ -91,7 +91,7 @@ class CheckoutFolder:
     def open_up(self, share: Callable[[Path], bool]) -> bool:
         """Change the files' rights now if the first process would, since that looks like a task's edit.
 
-        Whether it did. It blocks.
+        Whether it did. Blocking.
         """
         needed, self._is_shared = not self._is_shared, True
         return needed and share(self.work) and share(self.tools)
@@ -146,19 +146,19 @@ class CheckoutFolder:
                     os.unlink(entry.name, dir_fd=folder)
 
     def refill(self) -> None:
-        """Put back what is missing of the contents. It blocks."""
+        """Put back what is missing of the contents. Blocking."""
         for path in self.contents.copy_into(self.path) if self.contents else ():
             self._held[path], self._is_shared = _identity(os.lstat(f"{self.path}/{path}")), False
 
     def _now(self) -> int:
-        """By the file system's clock, which is coarser than the process's."""
+        """The time by the file system's clock, which is coarser than the process's."""
         (stamp := self.path / "stamp").touch()
         return stamp.stat().st_ctime_ns
 
 
 class CheckoutPool:
     def __init__(self, disk: Disk) -> None:
-        #: Isolation.share.
+        #: Set to Isolation.share, which gives the runner's user access to a folder.
         self.share: Callable[[Path], bool] = lambda _: False
         self._disk, self._root = disk, disk.root / "checkouts"
         self._idle: dict[tuple[str, Path], list[asyncio.Task[CheckoutFolder | None]]] = {}
@@ -171,7 +171,7 @@ class CheckoutPool:
 
     @asynccontextmanager
     async def take(self, project: str, clone: Path, *, lasting: bool = True) -> AsyncIterator[CheckoutFolder]:
-        """Projects share none. Every process in it must have ended when the block does."""
+        """A checkout for one project's use. Every process in it must have ended when the block does."""
         idle = self._idle.setdefault((project, clone), []) if lasting else []
         folder = await _first_usable(idle)
         if folder is None:
@@ -202,7 +202,7 @@ class CheckoutPool:
 
 
 async def _first_usable(idle: list[asyncio.Task[CheckoutFolder | None]]) -> CheckoutFolder | None:
-    """The latest that is ready, so that those which are not needed grow old and make way."""
+    """The most recently used ready checkout, so that surplus ones age and are evicted."""
     while idle:
         if not (ready := [task for task in idle if task.done()]):
             await asyncio.wait(idle, return_when=asyncio.FIRST_COMPLETED)

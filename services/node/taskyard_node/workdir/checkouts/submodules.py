@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from taskyard._git.command import is_url
-from taskyard_node.workdir.checkouts.working_tree import Tree
+from taskyard_node.workdir.checkouts.working_tree import WorkingTree
 
 
-async def submodule_locations(tree: Tree, origin: str) -> dict[str, list[str]]:
+async def submodule_locations(tree: WorkingTree, origin: str) -> dict[str, list[str]]:
     """For each submodule's path, the places that may have it, nearest first."""
     entries = await tree.git.fields(
         "config", "-z", "--blob", f"{tree.base}:.gitmodules", "--list", ok=(0, 128)

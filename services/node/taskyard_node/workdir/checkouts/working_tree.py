@@ -33,7 +33,7 @@ _MOST_PATHSPECS = 1000
 _LAYOUTS_KEPT = 32
 
 
-class Tree:
+class WorkingTree:
     """`index` may describe files that an earlier use left in `path`. `context` has the author."""
 
     layout: Layout
@@ -58,7 +58,7 @@ class Tree:
         self.gitlinks: dict[str, str] = {}
         self.attributes: frozenset[bytes] = frozenset()
         self.wants_lfs = False
-        #: Tells the index that the task was given, if that is the base's.
+        #: Identifies the index file that the task was given, if that is the base commit's.
         self.handed_index: tuple[int, ...] = ()
         #: Untracked paths that no commit may hold, whatever the task does to the ignore rules.
         self.withheld: set[str] = set()
@@ -112,7 +112,7 @@ class Tree:
         return bool(await self.git_for(self.index).run("diff-index", *options, commit))
 
     async def move_index(self, index: Path, tree: str) -> set[str]:
-        """Have a copy of the index describe another tree. Gives that tree's submodules."""
+        """Have a copy of the index describe another tree. Returns that tree's submodules."""
         git = self.git_for(index)
         await git.run("read-tree", "--reset", tree)
         gitlinks = _gitlinks(await git.run("ls-files", "--stage", "-z"))
@@ -164,7 +164,7 @@ class Tree:
         self._forced = [entry for entry in ignored if entry.partition("\t")[2] in self._restored]
 
     def apply_ignore_rules(self) -> None:
-        """Those of the context."""
+        """Apply the ignore rules that came with the task's git context."""
         self._ignored.write_text(f"{self.context.ignore}\n", encoding="utf-8")
 
     async def hand_over(self, refs: Refs) -> None:
@@ -246,7 +246,7 @@ class Tree:
         return [path.removesuffix("/") for path in added], [*filterfalse(self.gitlinks.get, edited)]
 
     def ignore(self, paths: Iterable[str]) -> None:
-        """For what the setup made."""
+        """Make git ignore the paths that the setup created."""
         paths = list(paths)
         patterns = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?") + "\n" for path in paths)
         with self._ignored.open("ab") as file:
@@ -316,13 +316,13 @@ def _gitlinks(listing: bytes) -> dict[str, str]:
 
 
 async def _pass_over(git: Git, gitlinks: Iterable[str]) -> None:
-    """Keeps git from looking into their git folders."""
+    """Keep git from looking into the submodules' git folders."""
     if paths := nul_separated(gitlinks):
         await git.run("update-index", "--assume-unchanged", "-z", "--stdin", input=paths)
 
 
 def _value(text: str | Path) -> str:
-    """For a git config file."""
+    """Quote a value for a git config file."""
     return '"' + re.sub(r'(["\\])', r"\\\1", str(text)) + '"'
 
 

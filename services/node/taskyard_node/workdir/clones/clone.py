@@ -107,7 +107,7 @@ class Clone:
         return bool(await self._git.present([sha]))
 
     async def refresh(self, since: float) -> str:
-        """Have the refs be no older than that. If they cannot be, the answer says why."""
+        """Fetch unless the refs are recent enough. Returns the cause if that fails."""
         if not self.remote:
             return ""
         try:

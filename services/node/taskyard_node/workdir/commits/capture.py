@@ -17,7 +17,7 @@ from taskyard._support.limits import KIB
 from taskyard_node.storage.folders import in_thread, remove_tree
 from taskyard_node.storage.paths import lineage
 from taskyard_node.workdir.checkouts.filters import LFS_POINTER, filters_of, is_required, unfiltered
-from taskyard_node.workdir.checkouts.working_tree import Tree, is_attributes, link_index
+from taskyard_node.workdir.checkouts.working_tree import WorkingTree, is_attributes, link_index
 from taskyard_node.workdir.commits.task_git import Staged
 from taskyard_node.workdir.files import Copied, copy_out, status_inside
 from taskyard_node.workdir.objects import Change, changes
@@ -36,7 +36,7 @@ class Captured:
 
 
 async def capture(
-    tree: Tree,
+    tree: WorkingTree,
     secrets: Sequence[bytes] = (),
     on: str = "",
     staging: Awaitable[Staged] | None = None,
@@ -88,7 +88,7 @@ async def capture(
         )
 
 
-async def phantom_changes(tree: Tree, paths: Collection[str], *, converted: bool) -> dict[str, Change]:
+async def phantom_changes(tree: WorkingTree, paths: Collection[str], *, converted: bool) -> dict[str, Change]:
     """What the task's own git takes for changes among these files, though the task never touched them."""
     async with _scratch(tree) as scratch:
         edited = set(await tree.changed(scratch.index))
@@ -104,7 +104,7 @@ async def phantom_changes(tree: Tree, paths: Collection[str], *, converted: bool
 class _Scratch:
     """An index that starts as the base's, and copies of the task's files."""
 
-    def __init__(self, tree: Tree, folder: Path) -> None:
+    def __init__(self, tree: WorkingTree, folder: Path) -> None:
         self._tree, self._folder = tree, folder
         self.index, self._files = folder / "index", folder / "files"
         link_index(tree.index, self.index)
@@ -142,7 +142,7 @@ class _Scratch:
 
 
 @asynccontextmanager
-async def _scratch(tree: Tree) -> AsyncIterator[_Scratch]:
+async def _scratch(tree: WorkingTree) -> AsyncIterator[_Scratch]:
     folder = Path(mkdtemp(dir=tree.git_folder))
     try:
         yield _Scratch(tree, folder)
@@ -160,7 +160,7 @@ def _same_files(ours: Path, theirs: Path, paths: Collection[str]) -> set[str]:
     return {path for path in paths if is_same(ours / path, theirs / path)}
 
 
-async def _untracked(tree: Tree, index: Path) -> tuple[list[str], list[str]]:
+async def _untracked(tree: WorkingTree, index: Path) -> tuple[list[str], list[str]]:
     """New files, those of nested repositories included, and the placeholders put into the index."""
     git = tree.git_for(index)
     placeholders: list[str] = []

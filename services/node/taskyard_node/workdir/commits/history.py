@@ -14,7 +14,7 @@ from taskyard.errors import quoted
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Checkpoint, Result, TaskSpec
 from taskyard_node.contract import Artifacts, AttemptFailed
-from taskyard_node.workdir.checkouts.working_tree import Tree
+from taskyard_node.workdir.checkouts.working_tree import WorkingTree
 from taskyard_node.workdir.clones.refs import joins_own_ref
 from taskyard_node.workdir.objects import read_commit
 
@@ -38,7 +38,7 @@ class Start:
     committed: str = ""
     #: If the base has conflict markers, the commits that it merges. The result replaces it in the history.
     conflicted_parents: list[str] = field(default_factory=list)
-    #: For a delivery, the tip of the branch that the work is to land on.
+    #: For a landing, the tip of the branch that the work is to land on.
     target: str = ""
     #: Where the whole line of work began.
     began: str = ""
@@ -53,7 +53,7 @@ def trailer(task_id: str) -> str:
 
 
 class History:
-    def __init__(self, tree: Tree, assignment: Assignment, artifacts: Artifacts) -> None:
+    def __init__(self, tree: WorkingTree, assignment: Assignment, artifacts: Artifacts) -> None:
         self._tree = tree
         self._git = tree.git
         self._assignment = assignment
@@ -63,7 +63,7 @@ class History:
         #: Commits that came from the repository itself.
         self.upstream: set[str] = set()
         self.notes: list[str] = []
-        #: A delivery's branch, or the one that was checked out at submission if another is by now.
+        #: A landing's branch, or the one that was checked out at submission if another is by now.
         self.branch = ""
         self._own = ""
         self._bundled_refs: dict[str, str] = {}
@@ -314,7 +314,7 @@ class History:
 
 
 def _did_work(result: Result) -> bool:
-    """A delivery has no bundle, since its commit is in the repository."""
+    """A landing has no bundle, since its commit is in the repository."""
     return bool(result.bundle_artifact_id) or result.commit_sha != result.base_sha
 
 

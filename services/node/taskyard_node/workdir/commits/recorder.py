@@ -9,7 +9,7 @@ from taskyard._git.command import revisions
 from taskyard.v1.task_pb2 import FAILURE_CODE_MERGE_CONFLICT
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.storage.folders import in_thread
-from taskyard_node.workdir.checkouts.working_tree import Tree
+from taskyard_node.workdir.checkouts.working_tree import WorkingTree
 from taskyard_node.workdir.commits.capture import capture
 from taskyard_node.workdir.commits.history import History, Start
 from taskyard_node.workdir.commits.messages import squashed, with_trailers
@@ -48,7 +48,12 @@ class Recorder:
     """`known` are commits that the task did not make."""
 
     def __init__(
-        self, tree: Tree, history: History, start: Start, known: Collection[str], trailers: Sequence[str]
+        self,
+        tree: WorkingTree,
+        history: History,
+        start: Start,
+        known: Collection[str],
+        trailers: Sequence[str],
     ) -> None:
         self._tree, self._git, self._history, self._start = tree, tree.git, history, start
         self._known, self._trailers = {*known, start.base}, trailers

@@ -14,7 +14,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.storage.folders import in_thread
 from taskyard_node.workdir.checkouts.filters import LFS_POINTER, filters_of, is_required, unfiltered
-from taskyard_node.workdir.checkouts.working_tree import Tree, is_attributes
+from taskyard_node.workdir.checkouts.working_tree import WorkingTree, is_attributes
 from taskyard_node.workdir.commits.capture import phantom_changes
 from taskyard_node.workdir.commits.task_git import TaskGit
 from taskyard_node.workdir.files import named, secret_found
@@ -24,7 +24,7 @@ from taskyard_node.workdir.objects import ABSENT, GITLINK, Change, Entry, change
 class Screen:
     """For one pass over a task's commits, oldest first."""
 
-    def __init__(self, tree: Tree, task_git: TaskGit, secrets: Sequence[bytes]) -> None:
+    def __init__(self, tree: WorkingTree, task_git: TaskGit, secrets: Sequence[bytes]) -> None:
         self._tree, self._git, self._task_git, self._secrets = tree, tree.git, task_git, secrets
         self._changed_rules = False
         #: Whether the commits have only the attributes of the checkout.

@@ -19,7 +19,7 @@ from taskyard._support.limits import MIB
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_LIMIT_EXCEEDED
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.storage.folders import in_thread
-from taskyard_node.workdir.checkouts.working_tree import Tree, file_identity
+from taskyard_node.workdir.checkouts.working_tree import WorkingTree, file_identity
 from taskyard_node.workdir.files import MAX_CHANGED_BYTES, copy_out, list_inside, read_inside, status_inside
 from taskyard_node.workdir.objects import GITLINK, contents
 
@@ -64,7 +64,7 @@ class Staged:
 
 
 class TaskGit:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: WorkingTree) -> None:
         self._tree, self._work = tree, tree.path
         self._folder = tree.git_folder / "quarantine/.git"
         self._git = Git(self._folder, tree.git.env, timeout=600).with_env(GIT_DIR=self._folder)
@@ -72,7 +72,7 @@ class TaskGit:
         self._taken: set[str] = set()
 
     def state(self) -> State:
-        """It blocks."""
+        """Blocking."""
         packed = self._read("packed-refs", 64 * MIB)
         refs = {name: sha for sha, name in re.findall(r"^([0-9a-f]{40}) (\S+)$", packed, re.MULTILINE)}
         for name in list_inside(self._work, ".git/refs"):
@@ -216,7 +216,7 @@ class TaskGit:
         self._copied.update(await self._copy(names - self._copied))
 
     async def _copy(self, names: Iterable[str]) -> list[str]:
-        """Gives those that are files."""
+        """Returns those that are files."""
         if not self._folder.exists():
             create_git_folder(self._folder, borrow=[self._tree.git_folder / "objects"])
             copy_shallow_marks(self._tree.git_folder, self._folder)

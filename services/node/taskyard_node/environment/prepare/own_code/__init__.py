@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from taskyard_node.contract import Access
-from taskyard_node.environment.prepare.own_code.checkouts import Checkout, checkout_around
+from taskyard_node.environment.prepare.own_code.checkouts import OperatorCheckout, checkout_around
 from taskyard_node.environment.prepare.own_code.installs import installs_on
 from taskyard_node.environment.source.snapshot import Snapshot
 from taskyard_node.machine.toolchains.shell import is_environment
@@ -26,7 +26,7 @@ class OwnCode:
     ) -> None:
         self._snapshot, self._path = snapshot, path
         self._installs = installs_on(path)
-        self._found: dict[str, Checkout] = {}
+        self._found: dict[str, OperatorCheckout] = {}
         local = local and local.resolve()
         places = [*map(os.path.realpath, [*map(str, mounts), *path]), *self._installs.places]
         if local and any(local.is_relative_to(mount.resolve()) for mount in mounts):

@@ -21,7 +21,7 @@ _PLACEHOLDER = re.compile(r"(?i).*/(\.gitkeep|\.keep|\.gitignore|readme(\.\w+)?)
 
 
 @dataclass(frozen=True)
-class Checkout:
+class OperatorCheckout:
     root: str
     #: The tracked files and their folders.
     tracked: frozenset[str]
@@ -35,7 +35,7 @@ class Checkout:
         return parts[at] in _BUILT and not any(part in _INSTALLED for part in parts)
 
 
-def checkout_around(path: str, snapshot: Snapshot, local: Path | None) -> Checkout | None:
+def checkout_around(path: str, snapshot: Snapshot, local: Path | None) -> OperatorCheckout | None:
     """`path` is a real one. Another clone counts if a manifest above the path names the same package."""
     steps = list(lineage(path))
     root = str(local) if str(local) in steps else next((s for s in steps if os.path.lexists(f"{s}/.git")), "")
@@ -45,7 +45,7 @@ def checkout_around(path: str, snapshot: Snapshot, local: Path | None) -> Checko
     if root != str(local) and not any(_has_same_name(root, folder, snapshot) for folder in folders):
         return None
     tracked = _tracked(root, stamp(f"{root}/.git/index") or stamp(f"{root}/.git"))
-    return Checkout(root, tracked or _with_folders(list(snapshot.entries)))
+    return OperatorCheckout(root, tracked or _with_folders(list(snapshot.entries)))
 
 
 def _has_same_name(root: str, folder: str, snapshot: Snapshot) -> bool:

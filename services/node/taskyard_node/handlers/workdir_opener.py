@@ -1,4 +1,4 @@
-"""Where the workdir of a delivery or a rebase starts."""
+"""Where the workdir of a landing or a rebase starts."""
 
 import asyncio
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -26,7 +26,7 @@ _LOCAL_BUNDLE = "rebased"
 
 
 async def source_of(attempt: ProcessAttempt) -> Dependency:
-    """The work to land or to move. With --resolve, each rebase is one more dependency of the delivery."""
+    """The work to land or to move. With --resolve, each rebase is one more dependency of the landing."""
     spec = attempt.assignment.spec
     if spec.rebase.HasField("work"):
         saved = spec.rebase.work
@@ -36,7 +36,7 @@ async def source_of(attempt: ProcessAttempt) -> Dependency:
     return [each async for page in attempt.dependency_pages() for each in page][-1]
 
 
-class Opener:
+class WorkdirOpener:
     """`start` is the assignment with all of its dependencies' commits. `scratch` is the attempt's folder."""
 
     def __init__(self, attempt: ProcessAttempt, start: Assignment, scratch: Path) -> None:
@@ -45,21 +45,21 @@ class Opener:
 
     async def open(self, cleanup: AsyncExitStack) -> Workdir:
         if self._start.spec.step.stage == STAGE_DELIVER:
-            return await self._for_delivery(cleanup)
+            return await self._for_landing(cleanup)
         if is_rebase(self._start.spec):
             return await self._for_rebase(cleanup)
         return await cleanup.enter_async_context(self._opening())
 
     def _opening(self, onto: str = "") -> AbstractAsyncContextManager[Workdir]:
         attempt = self._attempt
-        workdirs = attempt.services.workdirs
+        workdirs = attempt.resources.workdirs
         return workdirs.open(self._start, self._artifacts, lambda: list(attempt.learn_secrets()), onto=onto)
 
     def _start_from(self, source: Dependency) -> None:
         del self._start.dependencies[:]
         self._start.dependencies.append(source)
 
-    async def _for_delivery(self, cleanup: AsyncExitStack) -> Workdir:
+    async def _for_landing(self, cleanup: AsyncExitStack) -> Workdir:
         spec = self._start.spec
         self._start_from(source := await source_of(self._attempt))
         try:
@@ -86,13 +86,13 @@ class Opener:
         return workdir
 
     async def _move_work(self) -> str:
-        """Start from the moved work, or else from the two sides of its conflict. Gives the branch's tip."""
+        """Start from the moved work, or else from the two sides of its conflict. Returns the branch's tip."""
         start, spec = self._start, self._start.spec
         self._start_from(await source_of(self._attempt))
         async with self._opening() as workdir:
             assert isinstance(workdir, RepositoryWorkdir)
             with failing_as(FAILURE_CODE_REPOSITORY_ERROR, "Cannot rebase the work"):
-                git, folder = workdir.git, workdir.worktree.tree.git_folder
+                git, folder = workdir.git, workdir.checkout.tree.git_folder
                 is_uploaded = spec.source.bundle_artifact_id
                 tip = spec.ref if is_uploaded else await workdir.repository.clone.commit_of(spec.ref)
                 if sides := await self._sides(workdir, tip):

@@ -12,7 +12,7 @@ from taskyard_node.workdir import RepositoryWorkdir
 from taskyard_node.workdir.commits.summary import list_commits, summarise
 
 
-class Gains:
+class BranchDelta:
     """`result` describes the way from one commit to a later one."""
 
     def __init__(self, workdir: RepositoryWorkdir, artifacts: Artifacts, scratch: Path) -> None:
@@ -35,7 +35,7 @@ class Gains:
 
     async def upload_bundle(self) -> None:
         """For a commit that has not been pushed."""
-        result, folder = self.result, self._workdir.worktree.tree.git_folder
+        result, folder = self.result, self._workdir.checkout.tree.git_folder
         lfs = await new_lfs_objects(self._git, folder, result.commit_sha, [result.base_sha])
         written = await write_bundle(
             self._bundle, folder, {WORK_REF: result.commit_sha}, [result.base_sha], lfs

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 4
 
 
-class Poster:
+class WebhookClient:
     def __init__(self, allow_hosts: Iterable[str]) -> None:
         self._allowed = AllowList(allow_hosts)
         self._lookups: dict[tuple[str, int], asyncio.Task[list[str]]] = {}
@@ -131,4 +131,4 @@ def _cause(error: Exception, connecting: bool) -> str:
 class PostingExecutor(InProcessExecutor):
     """An executor whose client also posts the node's event deliveries."""
 
-    poster: Poster
+    client: WebhookClient
