@@ -12,7 +12,7 @@ import psutil
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
-from taskyard import (
+from taskyard import TaskPhase, (
     AsyncClient,
     Client,
     Code,
@@ -220,3 +220,9 @@ async def test_closing_ends_the_connection_without_the_garbage_collector(tenant,
         return not opened & connections()
 
     await eventually(closed, "the connection to close")
+
+
+async def test_a_submitted_task_has_its_phase(client):
+    specs = [TaskSpec(executor="absent", prompt="x", approval=held) for held in (False, True)]
+    phases = [TaskPhase.Name(task.phase) for task in await client.submit_many(specs)]
+    assert phases == ["TASK_PHASE_QUEUED", "TASK_PHASE_AWAITING_APPROVAL"]

@@ -17,7 +17,7 @@ from taskyard._transport.caller import Caller
 from taskyard._transport.gateways import Retrier, closed, in_doubt
 from taskyard.errors import Code, TaskyardError, invalid, unavailable
 from taskyard.v1.fleet_service_pb2 import GetStatusRequest
-from taskyard.v1.task_pb2 import TASK_STATUS_PENDING, Task, TaskSpec
+from taskyard.v1.task_pb2 import TASK_PHASE_QUEUED, TASK_STATUS_PENDING, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import (
     ListTasksResponse,
     StreamSubmissionsRequest,
@@ -186,12 +186,19 @@ class Submissions:
 
     def _answer(self, request: _Request, response: StreamSubmissionsResponse) -> None:
         # Parsing copies of what they share takes half the time of constructing each task.
-        shared = Task(project=self._project, status=TASK_STATUS_PENDING, created_at=response.created_at)
+        shared = Task(
+            project=self._project,
+            status=TASK_STATUS_PENDING,
+            phase=TASK_PHASE_QUEUED,
+            created_at=response.created_at,
+        )
         copies = ListTasksResponse(tasks=[shared]).SerializeToString() * len(request.specs)
         tasks = ListTasksResponse.FromString(copies).tasks[:]
         for task, task_id, spec in zip(tasks, response.task_ids[:], request.specs[:], strict=True):
             task.id = task_id
             task.spec.CopyFrom(spec)
+        for index, phase in response.phases.items():
+            tasks[index].phase = phase
         for index, refusal in response.refusals.items():
             if not request.callers[index].done():
                 request.callers[index].set_exception(SpecRefused.from_refusal(refusal))

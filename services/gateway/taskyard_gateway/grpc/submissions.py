@@ -95,5 +95,7 @@ async def _finish(submission: _Submission) -> bytes:
         response.task_ids.extend(passed.task_ids[place : place + 1])
         if place in passed.refusals:
             response.refusals[index].CopyFrom(passed.refusals[place])
+        if place in passed.phases:
+            response.phases[index] = passed.phases[place]
         place += 1
     return response.SerializeToString()
