@@ -12,13 +12,14 @@ import psutil
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
-from taskyard import TaskPhase, (
+from taskyard import (
     AsyncClient,
     Client,
     Code,
     EventType,
     Schedule,
     TaskFilter,
+    TaskPhase,
     TaskSpec,
     TaskStatus,
     TaskyardError,
