@@ -13,6 +13,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, Failure
 from taskyard_common.internal.v1.link_pb2 import Call, NodeFrame
 from taskyard_scheduler.core.dispatch import placement
 from taskyard_scheduler.core.features.pipelines.running import PIPELINES, RunningPipeline
+from taskyard_scheduler.core.model.changes import Connection
 from taskyard_scheduler.core.model.record import Row, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
@@ -89,7 +90,8 @@ class SafeApplyStage(ApplyStage):
         if self._is_over or frame.closed:
             await super()._apply_frame(link, frame)
             return
-        connection, request = (link.number, frame.connection), ConnectRequest.FromString(frame.message)
+        connection = Connection(link.number, frame.connection)
+        request = ConnectRequest.FromString(frame.message)
         node = self._state.connections.get(connection)
         sender = Suspect("node", node.id if node else request.register.offer.id)
         if sender in self._quarantine.suspended:
