@@ -39,11 +39,12 @@ class Reports:
 
     def add_result(self, task_id: str, token: str, size: int) -> AttemptResult:
         """A result to fill in before the next await. The claim for its slot travels with it."""
-        batch = self.batch(size)
-        batch.claim += self.claiming
+        outbox = self.outbox
+        batch = ConnectRequest() if outbox is None else outbox.batch(size)
+        claim = batch.claim = batch.claim + self.claiming
         result = self.unacknowledged[token] = batch.results.add(task_id=task_id, attempt_token=token)
-        if batch.claim >= self._wave and self.outbox is not None:
-            self.outbox.seal()
+        if claim >= self._wave and outbox is not None:
+            outbox.seal()
         return result
 
     def free_slot(self) -> None:
