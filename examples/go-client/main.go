@@ -1,4 +1,4 @@
-// Submits one task, follows it, and prints its output. See docs/other-languages.md.
+// Submits one task, follows it, and prints its output. See docs/how-to/other-languages.md.
 package main
 
 import (

@@ -18,7 +18,7 @@ from taskyard._support.enums import word
 from taskyard._support.protojson import to_dict
 from taskyard._support.times import duration
 from taskyard.checkout import pin
-from taskyard.errors import Code, TaskyardError, invalid, not_now
+from taskyard.errors import Code, TaskyardError, failed_precondition, invalid
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard.v1.log_pb2 import LOG_KIND_USAGE, LogPosition
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
@@ -270,7 +270,7 @@ class Tools:
         """Read a page of a task's change as a patch. To apply it, run `taskyard diff ID | git apply`."""
         result = (await self._client.get(task_id)).result
         if not result.commit_sha:
-            raise not_now("The task has made no commit: it needs a repository, and must have run")
+            raise failed_precondition("The task has made no commit: it needs a repository, and must have run")
         if not result.patch_artifact_id:
             return {"patch": ""}
         page, request = b"", DownloadArtifactRequest(id=result.patch_artifact_id, offset=offset)

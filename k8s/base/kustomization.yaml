@@ -1,4 +1,4 @@
-# Not complete without a database: apply an overlay. docs/kubernetes.md explains both.
+# Not complete without a database: apply an overlay. docs/how-to/kubernetes.md explains both.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: taskyard

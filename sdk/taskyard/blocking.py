@@ -8,7 +8,7 @@ from functools import cache, wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from taskyard.client import AsyncClient
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.home import Home
 
 Arguments = ParamSpec("Arguments")
@@ -32,7 +32,9 @@ def _run(awaitable: Awaitable[Value]) -> Value:
     with _starting:
         loop, owner = _loop()
     if owner != os.getpid():
-        raise not_now("gRPC cannot work in a fork of a process that has used it: start workers with spawn")
+        raise failed_precondition(
+            "gRPC cannot work in a fork of a process that has used it: start workers with spawn"
+        )
     future = asyncio.run_coroutine_threadsafe(result(), loop)
     try:
         return future.result()

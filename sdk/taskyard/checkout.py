@@ -13,7 +13,7 @@ from taskyard._git.command import Git, GitError, is_url, revisions, without_cred
 from taskyard._git.context import MAX_REFS, read_refs, read_submitter
 from taskyard._git.repos import repo_allowed
 from taskyard._support.limits import MAX_ARTIFACT_BYTES, MIB
-from taskyard.errors import TaskyardError, invalid, not_found, not_now, quoted
+from taskyard.errors import TaskyardError, failed_precondition, invalid, not_found, quoted
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.node_service_pb2 import NodeOffer
 from taskyard.v1.task_pb2 import Source, TaskSpec
@@ -135,7 +135,9 @@ async def _pin(client: "AsyncClient", spec: TaskSpec, nodes: list[NodeOffer], mo
     if not commit:
         if spec.ref:
             raise not_found(f"{checkout} has no branch, tag or commit {quoted(spec.ref)}: check the name")
-        raise not_now(f"{checkout} has no commits yet: commit the files that the task should start from")
+        raise failed_precondition(
+            f"{checkout} has no commits yet: commit the files that the task should start from"
+        )
     refs, is_dirty = await asyncio.gather(
         read_refs(git, spec.ref, remote, most_refs), _is_dirty(checkout, spec.ref)
     )

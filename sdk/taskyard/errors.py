@@ -82,7 +82,7 @@ def denied(message: str) -> TaskyardError:
     return TaskyardError(Code.PERMISSION_DENIED, message)
 
 
-def not_now(message: str) -> TaskyardError:
+def failed_precondition(message: str) -> TaskyardError:
     """The request is sound, but the thing that it names is in the wrong state for it."""
     return TaskyardError(Code.FAILED_PRECONDITION, message)
 

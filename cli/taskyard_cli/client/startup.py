@@ -8,7 +8,7 @@ import os
 import socket
 import time
 
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.home import DEFAULT_ADDRESS, Home
 from taskyard_cli.output.printing import note
 
@@ -23,7 +23,7 @@ class StartupLock:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._file = os.open(home.path / "up.lock", os.O_RDWR | os.O_CREAT, 0o600)
         if not _lock(self._file, _RUNNING, os.F_TLOCK):
-            raise not_now(
+            raise failed_precondition(
                 f"`taskyard up` is already running in {home.path}: use that one, or set another TASKYARD_HOME"
             )
 

@@ -11,7 +11,7 @@ from taskyard._support.limits import MAX_AMENDMENT_BYTES
 from taskyard.v1 import task_service_pb2 as api
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.output.formatting import short
-from taskyard_cli.output.printing import show
+from taskyard_cli.output.printing import note, show
 from taskyard_cli.parsing.flags import argument, task_id_argument
 from taskyard_cli.parsing.inputs import read_text
 
@@ -35,3 +35,5 @@ async def amend(client: AsyncClient, task_id: str, text: str) -> None:
         lines.append(f"Going on from {short(newest)}, the newest follow-up of {short(task_id)}.")
     lines.append(_DELIVERIES.get(answer.delivery, "Amended {}.").format(short(answer.task.id)))
     show(answer, "\n".join(lines))
+    if answer.delivery == api.AMEND_DELIVERY_FOLLOW_UP:
+        note(f"Next: taskyard wait {short(answer.task.id)}", "dim")

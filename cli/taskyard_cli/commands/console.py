@@ -6,7 +6,7 @@ The link lasts ten minutes, and the browser then acts with your token.
 import click
 
 from taskyard import AsyncClient
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.home import Home
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.local.setup import console_url
@@ -21,7 +21,9 @@ from taskyard_cli.shared_flags import shared
 @with_client
 async def console(client: AsyncClient, url: str | None) -> None:
     if not (url := url or console_url(Home())):
-        raise not_now("The console is off: give the setting http_listen an address, or name one with --url")
+        raise failed_precondition(
+            "The console is off: give the setting http_listen an address, or name one with --url"
+        )
     link = await sign_in_link(client, url)
     if shared.json:
         print_json({"url": link})

@@ -12,7 +12,7 @@ import click
 
 from taskyard import AsyncClient
 from taskyard._git.command import Git
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.output.formatting import short
 from taskyard_cli.output.printing import note, print_json, say
@@ -31,9 +31,13 @@ async def diff(client: AsyncClient, task_id: str, stat: bool, whole: bool) -> No
     task = await client.get(task_id)
     name = short(task.id)
     if not task.spec.repo:
-        raise not_now(f"Task {name} has no repository, and so no patch: see `taskyard artifacts {name}`")
+        raise failed_precondition(
+            f"Task {name} has no repository, and so no patch: see `taskyard artifacts {name}`"
+        )
     if not task.result.commit_sha:
-        raise not_now(f"Task {name} has made no commit: `taskyard get {name}` shows where it stands")
+        raise failed_precondition(
+            f"Task {name} has made no commit: `taskyard get {name}` shows where it stands"
+        )
     if shared.json:
         print_json(task.result)
         return
@@ -41,7 +45,7 @@ async def diff(client: AsyncClient, task_id: str, stat: bool, whole: bool) -> No
     if whole and task.result.HasField("line"):
         patch_id = line.patch_artifact_id
     elif whole and (task.spec.follows or task.spec.after):
-        raise not_now(
+        raise failed_precondition(
             f"The node of task {name} kept only its own change: `taskyard fetch {name}` brings it all"
         )
     elif line.patch_artifact_id not in ("", patch_id):

@@ -15,7 +15,7 @@ from taskyard._git.command import is_url
 from taskyard._support.protojson import to_dict
 from taskyard._support.times import seconds
 from taskyard.checkout import Checkout
-from taskyard.errors import not_found, not_now, quoted
+from taskyard.errors import failed_precondition, not_found, quoted
 from taskyard.home import Home
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.client.connection import with_client
@@ -109,15 +109,15 @@ async def _starting_point(repo: str, ref: str, is_quiet: bool) -> tuple[TaskSpec
 async def _write(checkout: Checkout, commit: str, verify: Sequence[str]) -> int:
     snapshot, file = GitSnapshot(checkout.git, commit), checkout.top / RULES_FILE
     if checkout.bare:
-        raise not_now(f"{checkout} is a bare repository: run this in a clone")
+        raise failed_precondition(f"{checkout} is a bare repository: run this in a clone")
     try:
         text = to_toml(recipe_for(Rules(), snapshot), verify or suggested_checks(snapshot))
         with file.open("x", encoding="utf-8") as new:
             new.write(text)
     except FileExistsError:
-        raise not_now(f"{file} exists: edit it, or delete it and run this again") from None
+        raise failed_precondition(f"{file} exists: edit it, or delete it and run this again") from None
     except AttemptFailed as failed:
-        raise not_now(failed.failure.message) from None
+        raise failed_precondition(failed.failure.message) from None
     show({"path": str(file), "text": text}, f"Wrote {file}. Tasks use it once it is committed.")
     return 0
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from taskyard import AsyncClient
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.output.formatting import short
 from taskyard_cli.output.printing import note, show, warn
@@ -24,10 +24,14 @@ async def fetch(client: AsyncClient, task_id: str, branch: str) -> None:
     task = await client.get(task_id)
     name = short(task.id)
     if not task.spec.repo:
-        raise not_now(f"Task {name} has no repository, and so no commit: see `taskyard artifacts {name}`")
+        raise failed_precondition(
+            f"Task {name} has no repository, and so no commit: see `taskyard artifacts {name}`"
+        )
     work = task.result if task.result.commit_sha else task.checkpoint
     if not work.commit_sha:
-        raise not_now(f"Task {name} has made no commit: `taskyard get {name}` shows where it stands")
+        raise failed_precondition(
+            f"Task {name} has made no commit: `taskyard get {name}` shows where it stands"
+        )
     if not task.result.commit_sha:
         warn(f"Task {name} has no result: this is its latest checkpoint")
     branch = branch or f"taskyard/{name}"

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import click
 
 from taskyard import AsyncClient
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard_cli.client.connection import with_client
 
 
@@ -13,7 +13,7 @@ from taskyard_cli.client.connection import with_client
 @with_client
 async def mcp(client: AsyncClient) -> None:
     if find_spec("mcp") is None:
-        raise not_now("The MCP SDK is not installed: run `pip install 'taskyard[mcp]'`")
+        raise failed_precondition("The MCP SDK is not installed: run `pip install 'taskyard[mcp]'`")
     from taskyard_integrations.mcp_server import server
 
     await server(client).run_stdio_async()

@@ -7,14 +7,14 @@ from contextlib import suppress
 import click
 
 from taskyard import AsyncClient
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.redaction import guesser
 from taskyard.v1.pipeline_service_pb2 import MergeTaskRequest
 from taskyard.v1.task_pb2 import BLOCKER_KIND_APPROVAL, BLOCKER_KIND_NO_NODE, TASK_STATUS_COMPLETED, Task
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.output.formatting import short
-from taskyard_cli.output.printing import note, one_line, show
+from taskyard_cli.output.printing import note, one_line, show, warn
 from taskyard_cli.parsing.flags import NON_EMPTY, option, switch, task_id_argument
 from taskyard_cli.tasks.following import Follower
 from taskyard_common.landing import DELIVERY_LABEL, gains, gains_in_full
@@ -51,11 +51,13 @@ async def merge(
     task = await client.get(task_id)
     name, found = short(task.id), task.result.commit_sha
     if task.status != TASK_STATUS_COMPLETED or not found:
-        raise not_now(
+        raise failed_precondition(
             f"Task {name} has not completed with a commit: `taskyard get {name}` shows where it stands"
         )
     if commit and not found.startswith(commit.strip().lower()):
-        raise not_now(f"The commit of task {name} is {found}: read it with `taskyard diff {name}`")
+        raise failed_precondition(
+            f"The commit of task {name} is {found}: read it with `taskyard diff {name}`"
+        )
     request = MergeTaskRequest(
         id=task.id,
         into=into or "",
@@ -66,7 +68,10 @@ async def merge(
         dry_run=dry_run,
         resolve=resolve,
     )
-    delivery = (await client.call(request)).task
+    answer = await client.call(request)
+    delivery = answer.task
+    if newer := answer.newer_follow_up:
+        warn(f"Task {name} has the follow-up {short(newer)}, whose work this leaves out: merge that too")
     if not (detach or dry_run):
         branch = one_line(delivery.spec.step.into)
         note(f"Task {delivery.id} lands {found[:12]} on {branch}. Ctrl-C leaves it queued.", "dim")

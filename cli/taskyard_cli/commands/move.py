@@ -8,7 +8,7 @@ import os
 
 import click
 
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.home import Home
 from taskyard_cli.local.database import report
 from taskyard_cli.local.setup import LISTENERS, InitOptions, set_up
@@ -25,7 +25,9 @@ def move(url: str) -> None:
     if sqlite_path(url) is not None:
         raise WrongUsage("URL is not a PostgreSQL URL: write postgresql://USER@HOST/NAME")
     if (path := sqlite_path(database_of(Home()))) is None:
-        raise not_now("The database is on PostgreSQL already: use `taskyard backup` and `taskyard restore`")
+        raise failed_precondition(
+            "The database is on PostgreSQL already: use `taskyard backup` and `taskyard restore`"
+        )
     asyncio.run(copying.move(path, url))
     set_up(InitOptions(dict.fromkeys(LISTENERS), url))
     report(f"Moved to PostgreSQL. {path} is no longer used, and can be deleted", path)

@@ -7,7 +7,7 @@ from pathlib import Path
 from taskyard import AsyncClient
 from taskyard._support.enums import UNFINISHED, word
 from taskyard._support.protojson import from_json, to_json
-from taskyard.errors import not_found, not_now, quoted
+from taskyard.errors import failed_precondition, not_found, quoted
 from taskyard.redaction import guesser
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.artifact_service_pb2 import Artifact
@@ -168,7 +168,9 @@ async def plan(client: AsyncClient, pipeline_id: str) -> None:
     pipeline = await watching.get(client, pipeline_id)
     name, manifest = short(pipeline.id), pipeline.manifest
     if not manifest.version:
-        raise not_now(f"Pipeline {name} has no plan: `taskyard pipeline get {name}` shows where it stands")
+        raise failed_precondition(
+            f"Pipeline {name} has no plan: `taskyard pipeline get {name}` shows where it stands"
+        )
     if shared.json:
         print_json(manifest)
         return

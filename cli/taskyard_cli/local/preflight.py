@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 
-from taskyard.errors import TaskyardError, not_now
+from taskyard.errors import TaskyardError, failed_precondition
 from taskyard.home import Home, read_toml
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.output.printing import note
@@ -36,7 +36,7 @@ def check_ports(home: Home) -> None:
     for flag, address in listeners.items():
         if address != "off" and _is_in_use(address):
             remedy = f"stop the program that has it, or choose another with `taskyard up {flag} N`"
-            raise not_now(f"The port {address} is in use: {remedy}")
+            raise failed_precondition(f"The port {address} is in use: {remedy}")
 
 
 def _is_in_use(address: str) -> bool:

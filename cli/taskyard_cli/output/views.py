@@ -77,7 +77,11 @@ def outcome(task: Task) -> list[str]:
     facts = [f"Task {name} completed in {took(task)}", changed, checks(task), amount(task.usage)]
     # An outside agent names files, but sends no patch.
     has_patch = result.files_changed and result.patch_artifact_id and task.spec.step.stage != STAGE_DELIVER
-    steps = [f"Next: taskyard diff {name}, or taskyard fetch {name}"] if has_patch else []
+    steps = (
+        [f"Next: taskyard diff {name}, then taskyard merge {name} or taskyard fetch {name}"]
+        if has_patch
+        else []
+    )
     return [", ".join(filter(None, facts)) + ".", *steps, *verdict_lines(task)]
 
 

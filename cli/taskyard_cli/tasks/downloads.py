@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from taskyard import AsyncClient
 from taskyard._support.concurrency import overlapped
-from taskyard.errors import invalid, not_now, quoted
+from taskyard.errors import failed_precondition, invalid, quoted
 from taskyard.v1.artifact_service_pb2 import Artifact
 
 
@@ -40,7 +40,9 @@ def safe_path(artifact: Artifact, folder: Path, force: bool) -> Path:
                 f"{quoted(artifact.name)} is not a safe name for a file: download the others by name"
             )
         if (path := path / part).is_symlink():
-            raise not_now(f"{quoted(str(path))} is a link, which is not followed: choose an empty folder")
+            raise failed_precondition(
+                f"{quoted(str(path))} is a link, which is not followed: choose an empty folder"
+            )
     if path.exists() and not force:
-        raise not_now(f"{quoted(str(path))} exists: choose an empty folder, or add --force")
+        raise failed_precondition(f"{quoted(str(path))} exists: choose an empty folder, or add --force")
     return path

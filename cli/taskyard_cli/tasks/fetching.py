@@ -8,7 +8,7 @@ from taskyard._git.bundles import read_header, unpack_bundle
 from taskyard._git.command import Git, GitError, is_revision, is_sha
 from taskyard.checkout import Checkout
 from taskyard.client import AsyncClient
-from taskyard.errors import invalid, not_now, quoted
+from taskyard.errors import failed_precondition, invalid, quoted
 from taskyard.v1.task_pb2 import Task
 
 
@@ -46,7 +46,9 @@ async def make_branch(
     elif await git.is_ancestor(existing, commit):
         await _move_forward(git, branch, commit)
     else:
-        raise not_now(f"The branch {quoted(branch)} exists with other commits: choose another with --branch")
+        raise failed_precondition(
+            f"The branch {quoted(branch)} exists with other commits: choose another with --branch"
+        )
 
 
 async def _move_forward(git: Git, branch: str, commit: str) -> None:
@@ -57,7 +59,7 @@ async def _move_forward(git: Git, branch: str, commit: str) -> None:
     except GitError as error:
         if "refusing to fetch into" not in error.stderr.lower():
             raise
-        raise not_now(
+        raise failed_precondition(
             f"The branch {quoted(branch)} exists and is checked out, so it was not moved: "
             f"there, run `git merge --ff-only {commit[:12]}`"
         ) from None
@@ -79,7 +81,7 @@ async def _require(checkout: Checkout, commit: str) -> None:
                 "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--", remote, commit
             )
     if not await checkout.git.resolve(commit):
-        raise not_now(
+        raise failed_precondition(
             f"{checkout} lacks the commit {commit[:12]} that the task built on: "
             "run this in an up-to-date clone of the task's repository"
         )

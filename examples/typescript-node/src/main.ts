@@ -1,4 +1,4 @@
-// A node with one executor, "shout". See docs/other-languages.md.
+// A node with one executor, "shout". See docs/how-to/other-languages.md.
 import { readFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";

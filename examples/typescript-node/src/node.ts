@@ -1,4 +1,4 @@
-// The node's side of docs/node-protocol.md. Its headings are quoted where they apply.
+// The node's side of docs/reference/node-protocol.md. Its headings are quoted where they apply.
 import { EventEmitter, once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ClientDuplexStream, Metadata, type ServiceError, status } from "@grpc/grpc-js";

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import httpx
 
 from taskyard._support.limits import MIB
-from taskyard.errors import invalid, not_now, unavailable
+from taskyard.errors import failed_precondition, invalid, unavailable
 from taskyard_integrations.bridge.http import HttpClient
 from taskyard_integrations.bridge.retrying import Backoff
 
@@ -88,7 +88,9 @@ class Ledger:
         except httpx.RequestError as error:
             raise self._http.unreachable(error) from None
         if missing:
-            raise not_now(f"There is no {PATH}/events there: give DSH's address, or update its task board")
+            raise failed_precondition(
+                f"There is no {PATH}/events there: give DSH's address, or update its task board"
+            )
         await self.read()
 
     def invalidate(self) -> None:
@@ -168,7 +170,9 @@ class Ledger:
             if not sum(edit(draft) for edit in edits):
                 return
             if len(content := encoded(draft.document)) > MAX_BYTES:
-                raise not_now(f"The board would pass its {MAX_BYTES // MIB} MiB: delete some finished cards")
+                raise failed_precondition(
+                    f"The board would pass its {MAX_BYTES // MIB} MiB: delete some finished cards"
+                )
             headers = {"If-Match": f'"{self._revision}"', "Content-Type": "application/json"}
             response = await self._http.send("PUT", self._url, headers, content=content)
             if response.status_code != 409:

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from taskyard._support.limits import MAX_SPEC_BYTES
 from taskyard._transport.channels import split_address
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.webhooks import SIGNATURE_HEADER, verify
 from taskyard_integrations.bridge.http import Secret
 
@@ -30,7 +30,9 @@ class Receiver:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self._socket = socket.create_server((host, port), family=family)
         except OSError as error:
-            raise not_now(f"Cannot listen on {address} ({error.strerror}): choose another --listen") from None
+            raise failed_precondition(
+                f"Cannot listen on {address} ({error.strerror}): choose another --listen"
+            ) from None
 
     async def serve(self) -> None:
         config = uvicorn.Config(

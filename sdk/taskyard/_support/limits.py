@@ -1,4 +1,4 @@
-"""The stated limits. docs/limits.md gives the reason for each."""
+"""The stated limits. docs/reference/limits.md gives the reason for each."""
 
 KIB = 1024
 MIB = 1024 * KIB

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from taskyard._transport.channels import backoff, error_from, open_channel, split_address
-from taskyard.errors import Code, TaskyardError, invalid, not_now
+from taskyard.errors import Code, TaskyardError, failed_precondition, invalid
 from taskyard.home import Home
 
 import grpc  # isort: skip  # After transport, which sets its environment.
@@ -99,7 +99,7 @@ class GatewayPool:
 
 
 def closed() -> TaskyardError:
-    return not_now("The client is closed: make a new one")
+    return failed_precondition("The client is closed: make a new one")
 
 
 def _link_failure(cause: str) -> grpc.aio.AioRpcError:
@@ -118,7 +118,7 @@ def failure_of(error: grpc.aio.AioRpcError, address: str = "") -> TaskyardError:
     return error_from(_link_failure("the connection broke"), peer) if broke else failure
 
 
-def is_passing(error: TaskyardError) -> bool:
+def is_retryable(error: TaskyardError) -> bool:
     """Whether the same request may well succeed later."""
     return error.code is Code.UNAVAILABLE or (
         error.code is Code.RESOURCE_EXHAUSTED and error.retry_after is not None
@@ -172,7 +172,7 @@ class Retrier:
 
     def delay(self, error: TaskyardError) -> float:
         """How long to wait before the next try. Raises the error if there is to be none."""
-        if not is_passing(error) or (error.retry_after or 0) > _LONGEST_HINT_SECONDS:
+        if not is_retryable(error) or (error.retry_after or 0) > _LONGEST_HINT_SECONDS:
             raise error from None
         now = time.monotonic()
         if self._failing_since is None:

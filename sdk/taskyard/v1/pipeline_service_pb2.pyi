@@ -1151,6 +1151,9 @@ class MergeTaskResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TASK_FIELD_NUMBER: _builtins.int
+    NEWER_FOLLOW_UP_FIELD_NUMBER: _builtins.int
+    newer_follow_up: _builtins.str
+    """The id of the newest follow-up of the task that was named, whose work this leaves out."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task that lands the commit. Its result's commit_sha is the commit that it pushed."""
@@ -1159,10 +1162,11 @@ class MergeTaskResponse(_message.Message):
         self,
         *,
         task: _task_pb2.Task | None = ...,
+        newer_follow_up: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["newer_follow_up", b"newer_follow_up", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import structlog
 
 from taskyard._support.concurrency import until_first_ends
-from taskyard.errors import invalid, not_now
+from taskyard.errors import failed_precondition, invalid
 from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
 from taskyard.v1.task_service_pb2 import AmendDelivery
 from taskyard_common.features import FEATURES
@@ -147,7 +147,7 @@ async def _usable(executors: Executors, resources: NodeResources) -> Executors:
     if not confined or not (problem := await resources.isolation.problem()):
         return executors
     if len(confined) == len(executors):
-        raise not_now(f"None of this node's executors can run. {problem}")
+        raise failed_precondition(f"None of this node's executors can run. {problem}")
     log.warning("executors are off", executors=confined, problem=problem)
     return {name: executor for name, executor in executors.items() if name not in confined}
 

@@ -2,8 +2,6 @@
 
 import asyncio
 import hmac
-import importlib
-import pkgutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
@@ -13,12 +11,11 @@ import structlog
 from taskyard._support.concurrency import until_first_ends
 from taskyard._support.limits import MIB, PROTOCOL_VERSION
 from taskyard._transport.uploading import refusing_in_order
-from taskyard.errors import Code, TaskyardError, not_now, overloaded, unavailable
+from taskyard.errors import Code, TaskyardError, failed_precondition, overloaded, unavailable
 from taskyard.v1.node_service_pb2 import AppendLogsRequest
 from taskyard_common.internal.v1 import link_pb2 as link_api
 from taskyard_common.internal.v1.link_pb2_grpc import SchedulerServiceServicer
 from taskyard_common.service.grpc_server import Context, abort, bearer_token
-from taskyard_scheduler import queries
 from taskyard_scheduler.leader.links import Link
 from taskyard_scheduler.leader.loop import Leader
 from taskyard_scheduler.queries import QUERIES
@@ -30,9 +27,6 @@ _MOST_UNSENT_BYTES = 64 * MIB
 _MOST_LOG_BYTES = 16 * MIB
 _MOST_WAITING_READS = 1000
 _APPEND_LOGS = AppendLogsRequest.DESCRIPTOR.full_name
-
-for _module in pkgutil.iter_modules(queries.__path__):
-    importlib.import_module(f"{queries.__name__}.{_module.name}")
 
 
 class SchedulerService(SchedulerServiceServicer):
@@ -63,7 +57,7 @@ class SchedulerService(SchedulerServiceServicer):
         hello = await anext(requests, link_api.LinkRequest())
         async with self._serving(context):
             if abs(hello.protocol_version - PROTOCOL_VERSION) > 1 or not hello.protocol_version:
-                raise not_now(
+                raise failed_precondition(
                     f"The gateway speaks link protocol {hello.protocol_version} and the scheduler "
                     f"{PROTOCOL_VERSION}: upgrade one release at a time"
                 )

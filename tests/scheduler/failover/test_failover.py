@@ -173,13 +173,13 @@ async def test_nothing_is_acknowledged_while_the_disk_is_full(new_yard, tmp_path
     await rides_out(yard, fill, lambda: process.rlimit(psutil.RLIMIT_FSIZE, limits))
 
 
-async def rides_out(yard, fail, mend):
+async def rides_out(yard, fail, repair):
     async with yard.client() as client, yard.client(retry_for=0) as impatient:
         before = await client.submit(echo())
         fail()
         with pytest.raises(TaskyardError, match=r"database"):
             await impatient.submit(echo())
         during = asyncio.create_task(client.submit(echo()))
-        await asyncio.to_thread(mend)
+        await asyncio.to_thread(repair)
         expected = {before.id, (await during).id}
         assert {task.id async for task in client.export()} == expected

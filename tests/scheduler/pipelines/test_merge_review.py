@@ -18,7 +18,7 @@ async def reach_the_merge(played, **fields):
     await played.complete("a")
 
 
-async def mend(played, merged=MERGED, conflicts=(), **parts):
+async def resolve(played, merged=MERGED, conflicts=(), **parts):
     result = checked(tasks.CHECK_VERDICT_CHECKS_CHANGED)
     ParseDict({"merged_sha": merged, "conflicts": list(conflicts)}, result.data)
     return await played.finish("merge", result=result, **parts)
@@ -42,13 +42,13 @@ async def test_a_reviewer_sees_the_verdict_with_its_files_and_failure(played):
 
 async def test_a_mergers_change_goes_back_until_it_is_approved_and_only_then_lands(played):
     await reach_the_merge(played, into="main")
-    first = await mend(played, checkpoint=tasks.Checkpoint(conversation_id="c"))
+    first = await resolve(played, checkpoint=tasks.Checkpoint(conversation_id="c"))
     await played.restart()
     review = await judge(played, "request_changes", "Put the test back")
     assert (review.spec.step.base_sha, review.spec.after) == (MERGED, [first.id])
     assert "Verdict: checks_changed" in review.spec.prompt
 
-    second = await mend(played, merged="", conflicts=["sum.js"])
+    second = await resolve(played, merged="", conflicts=["sum.js"])
     assert "Put the test back" in second.spec.prompt and second.checkpoint.conversation_id == "c"
     assert (await played.get()).stage == tasks.STAGE_MERGE
     review = await judge(played)
@@ -62,17 +62,17 @@ async def test_a_mergers_change_goes_back_until_it_is_approved_and_only_then_lan
 @pytest.mark.parametrize("asked", [False, True])
 async def test_a_merge_that_the_merger_did_not_change_is_not_reviewed(played, asked):
     await reach_the_merge(played)
-    await (mend(played, merged=COMMIT) if asked else played.finish("merge"))
+    await (resolve(played, merged=COMMIT) if asked else played.finish("merge"))
     assert (await played.get()).task.status == tasks.TASK_STATUS_COMPLETED
 
 
 async def test_a_merge_that_is_never_approved_fails_and_can_be_retried_or_planned_anew(played, sim):
     await reach_the_merge(played, review_rounds=1)
-    await mend(played)
+    await resolve(played)
     await judge(played, "request_changes", "No")
     assert (await played.get()).task.failure.code == tasks.FAILURE_CODE_CHANGES_REQUESTED
     await sim.call(task_api.RetryTasksRequest(ids=[played.id]))
-    await mend(played)
+    await resolve(played)
     await sim.call(task_api.AmendTaskRequest(id=played.id, text="More"))
     await played.plan(subtask("b"))
     await played.complete("b")

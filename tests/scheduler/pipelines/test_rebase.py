@@ -74,6 +74,7 @@ async def test_rebased_work_is_an_ordinary_task_that_shows_only_the_work(queue, 
     assert (
         f"has the follow-up {again.id[:8]}" in tenant.cli("rebase", second.id, "-d", "--onto", "main").stderr
     )
+    assert "has the follow-up" in tenant.cli("merge", second.id, "--dry-run", "--into", "main").stderr
     for landed in (again, second):
         result = (await queue.rebase(landed, "main")).result
         assert "already has the work" in result.output and not result.files_changed

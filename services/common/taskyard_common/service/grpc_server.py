@@ -10,7 +10,7 @@ from grpc_status import rpc_status
 from taskyard._support.times import duration
 from taskyard._transport.channels import KEEPALIVE_MS, KEEPALIVE_OPTIONS, require_loopback, split_address
 from taskyard._transport.tls import Certificates, Pems
-from taskyard.errors import TaskyardError, not_now
+from taskyard.errors import TaskyardError, failed_precondition
 from taskyard_common.service.tls import server_certificates
 from taskyard_common.settings import ServiceHome
 
@@ -66,7 +66,7 @@ def listen(server: grpc.aio.Server, address: str, home: ServiceHome) -> None:
 
 
 def cannot_listen(address: str) -> TaskyardError:
-    return not_now(
+    return failed_precondition(
         f"Cannot listen on {address}: stop the program that has the port, "
         "or choose another with `taskyard init --port N --http-port N --scheduler-port N`"
     )

@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 
 from taskyard import __version__
 from taskyard._transport.channels import split_address
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.home import Home
 
 log = structlog.get_logger()
@@ -85,7 +85,7 @@ def serve_metrics(address: str, service: str, home: Home, measure: Measure) -> N
     try:
         server, _ = start_http_server(port, host, registry)
     except (OSError, UnicodeError) as error:
-        raise not_now(
+        raise failed_precondition(
             f"Cannot serve metrics on {address} ({error}): give this process an address of its own "
             f"with the setting {service}_metrics_listen"
         ) from None

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from taskyard._support.limits import KIB
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard_common.service.grpc_server import NOT_SERVING, SERVING, Context, new_server
 from taskyard_common.settings import ServiceHome
 
@@ -37,7 +37,9 @@ async def answering_probes(home: ServiceHome, is_ready: Callable[[], object]) ->
     try:
         server.add_insecure_port(address)
     except RuntimeError:
-        raise not_now(f"Cannot listen on {address}: give this process a health_listen of its own") from None
+        raise failed_precondition(
+            f"Cannot listen on {address}: give this process a health_listen of its own"
+        ) from None
     await server.start()
     try:
         yield

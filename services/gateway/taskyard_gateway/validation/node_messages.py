@@ -5,7 +5,7 @@ import re
 from google.protobuf.duration_pb2 import Duration
 
 from taskyard._support.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES, PROTOCOL_VERSION
-from taskyard.errors import TaskyardError, invalid, not_now, quoted
+from taskyard.errors import TaskyardError, failed_precondition, invalid, quoted
 from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate, ConnectRequest, Register
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, Failure, Progress
@@ -20,7 +20,7 @@ def check_register(request: ConnectRequest) -> None:
         raise invalid("The stream's first message must have `register`")
     register: Register = request.register
     if not register.protocol_version or abs(register.protocol_version - PROTOCOL_VERSION) > 1:
-        raise not_now(
+        raise failed_precondition(
             f"The node speaks protocol {register.protocol_version} and the gateway {PROTOCOL_VERSION}: "
             "run releases that are at most one apart"
         )

@@ -231,7 +231,7 @@ class Agent(Executor, Generic[Settings]):
             raise AttemptFailed(
                 FAILURE_CODE_EXECUTOR_FAILED,
                 f"{self.name} sent an event that Taskyard cannot read ({as_text(repr(error))}); "
-                "docs/agents.md lists the versions that are known to work",
+                "docs/reference/agents.md lists the versions that are known to work",
             ) from error
 
     def _find(self, program: str) -> Path | None:

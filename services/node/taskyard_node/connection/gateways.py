@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from taskyard._transport.channels import backoff, bearer, open_channel, split_address
-from taskyard._transport.gateways import failure_of, is_passing
+from taskyard._transport.gateways import failure_of, is_retryable
 from taskyard.errors import Code, TaskyardError
 from taskyard.home import Home
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
@@ -52,7 +52,7 @@ class GatewayPool:
                 return await ask(gateway)
             except (grpc.aio.AioRpcError, TaskyardError) as raised:
                 error = gateway.explain(raised)
-            if not is_passing(error) and error.code is not Code.DEADLINE_EXCEEDED:
+            if not is_retryable(error) and error.code is not Code.DEADLINE_EXCEEDED:
                 raise error
             await asyncio.sleep(max(next(waits), error.retry_after or 0))
 

@@ -12,7 +12,7 @@ from taskyard._support.concurrency import until_first_ends
 from taskyard._support.limits import PROTOCOL_VERSION
 from taskyard._support.times import seconds
 from taskyard._transport.channels import backoff
-from taskyard.errors import Code, TaskyardError, not_now, unavailable
+from taskyard.errors import Code, TaskyardError, failed_precondition, unavailable
 from taskyard.v1.node_service_pb2 import (
     ConnectRequest,
     ConnectResponse,
@@ -77,7 +77,7 @@ class ControlStream:
         if error.code is Code.ABORTED:
             self._evictions.append(monotonic())
             if len(self._evictions) == _DUPLICATE_EVICTIONS and monotonic() - self._evictions[0] < 60:
-                raise not_now(
+                raise failed_precondition(
                     f"Another node has the id {self._offer.id}: if its state folder was copied, "
                     "delete the file `id` in the copy"
                 )

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, NoReturn
 
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.home import Home
 from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment
@@ -123,7 +123,7 @@ async def open_local_environment(
             folder = state if config.isolation == "container" else disk.root
             isolation = Isolation(config.isolation, folder, hidden, runner_socket=settings.node_runner_socket)
             if problem := await isolation.problem():
-                raise not_now(problem)
+                raise failed_precondition(problem)
             workdirs.pool.share = isolation.share
             environments = Environments(config, Disk(state / "workdirs"), isolation)
             stack.push_async_callback(environments.store.close)
@@ -139,7 +139,7 @@ async def open_local_environment(
             )
             yield LocalEnvironment(config, terminal, workdir, preparer, environments, disk.root)
     except AttemptFailed as failed:
-        raise not_now(failed.failure.message) from None
+        raise failed_precondition(failed.failure.message) from None
 
 
 class _NoArtifacts:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from taskyard.errors import invalid, not_now
+from taskyard.errors import failed_precondition, invalid
 from taskyard_node.sandbox import supervisor
 from taskyard_node.sandbox.container import REFUSED, WELCOME, peer_uid
 from taskyard_node.sandbox.process import SUPERVISOR_COMMAND
@@ -67,7 +67,9 @@ class Runner:
             if self._path.is_socket():
                 with socket.socket(socket.AF_UNIX) as probe:
                     if probe.connect_ex(str(self._path)) == 0:
-                        raise not_now(f"A runner already listens at {self._path}: stop it, or use that one")
+                        raise failed_precondition(
+                            f"A runner already listens at {self._path}: stop it, or use that one"
+                        )
                 self._path.unlink()
             os.umask(0o117)
             listener.bind(str(self._path))

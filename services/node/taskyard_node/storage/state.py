@@ -10,7 +10,7 @@ import structlog
 from google.protobuf.message import DecodeError
 
 from taskyard._support.durable import DRAFT_SUFFIX, write_private
-from taskyard.errors import invalid, not_now
+from taskyard.errors import failed_precondition, invalid
 from taskyard.v1.node_service_pb2 import AttemptResult
 
 log = structlog.get_logger()
@@ -33,7 +33,7 @@ class StateFolder:
                 write_private(id_file, f"{uuid.uuid4()}\n")
             self.node_id = id_file.read_text().strip()
         except BlockingIOError:
-            raise not_now(
+            raise failed_precondition(
                 f"Another node is using {self.path}: stop it, or give this one its own --state-dir"
             ) from None
         except OSError as error:

@@ -3,7 +3,7 @@
 import hmac
 from typing import Any
 
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.v1 import node_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.model.record import PROCESSING
@@ -22,7 +22,7 @@ def is_latest(summary: Any, token: str, caller: Caller) -> bool:
 async def running_attempt(replica: Replica, task_id: str, token: str, caller: Caller) -> Any:
     summary = (await summaries(replica.store, [task_id])).get(task_id)
     if summary is None or summary.status != PROCESSING or not is_latest(summary, token, caller):
-        raise not_now("That attempt has ended or been superseded: stop it")
+        raise failed_precondition("That attempt has ended or been superseded: stop it")
     return summary
 
 

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import select
 
 from taskyard._support.durable import publish
-from taskyard.errors import invalid, not_found, not_now
+from taskyard.errors import failed_precondition, invalid, not_found
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.backends.postgres import PostgresStore
 from taskyard_scheduler.store.backends.sqlite import SqliteStore, lock
@@ -26,7 +26,7 @@ _BATCH_ROWS = {"artifact_chunks": 16, "log_chunks": 64, "specs": 250, "tasks": 2
 async def back_up(database: str, file: Path) -> None:
     """One moment of a database that may be in use."""
     if file.exists():
-        raise not_now(f"{file} exists: choose another name, or delete it")
+        raise failed_precondition(f"{file} exists: choose another name, or delete it")
     with _draft_of(file) as draft:
         if path := sqlite_path(database):
             _require(path)
@@ -49,7 +49,7 @@ async def restore(file: Path, database: str) -> None:
             return
         with lock(path, if_in_use="stop it, and move the database away with its -wal and -shm files"):
             if any(Path(f"{path}{ending}").exists() for ending in ("", "-wal")):
-                raise not_now(
+                raise failed_precondition(
                     f"There is a database at {path}: move it away first, with its -wal and -shm files"
                 )
             shutil.copyfile(file, draft)
@@ -85,7 +85,9 @@ async def _contents(store: Store) -> AsyncGenerator[Write]:
     with store.translating():
         async with store.snapshot() as connection:
             if not await connection.run_sync(is_current):
-                raise not_now("The database is empty or from an older release: use the release that runs it")
+                raise failed_precondition(
+                    "The database is empty or from an older release: use the release that runs it"
+                )
             for table in schema.metadata.tables.values():
                 if table is not schema.leader:
                     insert, rows = every_column(Mode.INSERT, table), await connection.stream(select(table))
@@ -127,6 +129,6 @@ def _draft_of(file: Path | None) -> Iterator[Path]:
             yield Path(folder, "draft.db")
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
-        raise not_now(
+        raise failed_precondition(
             f"Cannot write {file or 'a scratch copy'} ({cause}): check the folder and its room"
         ) from None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -18,7 +18,7 @@ def revisions() -> list[str]:
 
 def refuse_newer(revision: str) -> None:
     if revision not in revisions():
-        raise not_now(
+        raise failed_precondition(
             f"The database has format {revision}, from a newer release; this one knows up to "
             f"{revisions()[-1]}: upgrade Taskyard, or restore a backup from before the upgrade"
         )

@@ -1,4 +1,4 @@
-"""The scheduler's metrics. docs/monitoring.md describes them."""
+"""The scheduler's metrics. docs/reference/monitoring.md describes them."""
 
 from collections import Counter, defaultdict
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from starlette.responses import Response
 
 from taskyard._support.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.v1 import artifact_service_pb2 as api
 from taskyard_gateway.http.plumbing import bodies
 from taskyard_gateway.http.plumbing.exchange import Exchange
@@ -25,7 +25,7 @@ async def diff(exchange: Exchange) -> None:
     request = exchange.from_url()
     task = await tasks.get(exchange, request.id, request.project)
     if not task.result.commit_sha:
-        raise not_now(f"Task {task.id[:8]} has made no commit, and so no patch: see its status")
+        raise failed_precondition(f"Task {task.id[:8]} has made no commit, and so no patch: see its status")
     name = f"{task.id[:8]}.patch"
     if id := task.result.patch_artifact_id:
         await _download(exchange, api.DownloadArtifactRequest(id=id, project=task.project), name)

@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from taskyard._support.enums import enum_word
-from taskyard.errors import TaskyardError, not_now
+from taskyard.errors import TaskyardError, failed_precondition
 from taskyard.v1.task_pb2 import (
     TASK_STATUS_CANCELLED,
     TASK_STATUS_COMPLETED,
@@ -141,4 +141,4 @@ def status_name(status: Status) -> str:
 
 
 def wrong_status(task: TaskRecord, remedy: str) -> TaskyardError:
-    return not_now(f"Task {task.short_id} is {status_name(task.status)}: {remedy}")
+    return failed_precondition(f"Task {task.short_id} is {status_name(task.status)}: {remedy}")

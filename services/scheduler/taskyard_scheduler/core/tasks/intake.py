@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from taskyard.errors import Code, TaskyardError, invalid, not_now, quoted
+from taskyard.errors import Code, TaskyardError, failed_precondition, invalid, quoted
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.project import Project
@@ -95,7 +95,7 @@ class _Batch:
             followed = self._stored(spec.follows)
             if not follow_ups.can_follow(followed):
                 status = status_name(followed.status)
-                raise not_now(
+                raise failed_precondition(
                     f"Task {followed.short_id} is {status}: "
                     "only a completed task can be followed, or one that failed its checks"
                 )

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from taskyard._support.limits import CHUNK_BYTES, MIB
-from taskyard.errors import Code, TaskyardError, not_now
+from taskyard.errors import Code, TaskyardError, failed_precondition
 from taskyard_scheduler.store.artifacts.blobs import Blobs
 
 _PART_BYTES = 8 * MIB  # S3 takes no part under 5 MiB but the last.
@@ -20,7 +20,7 @@ class S3Blobs:
             import boto3
             from botocore import config, exceptions
         except ImportError:
-            raise not_now(
+            raise failed_precondition(
                 "The setting artifact_store needs boto3: run `pip install 'taskyard[s3]'`"
             ) from None
         self._url, self._earlier = url, earlier
@@ -47,7 +47,7 @@ class S3Blobs:
                 raise self._unusable(error) from None
 
     def _unusable(self, error: Exception) -> TaskyardError:
-        return not_now(
+        return failed_precondition(
             f"The artifact store {self._url} cannot be used ({' '.join(str(error).split())}): "
             "check the bucket, the settings artifact_store and s3_endpoint, and the credentials"
         )

@@ -12,7 +12,7 @@ from sqlalchemy import event, select, update
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from taskyard.errors import TaskyardError, invalid, not_now
+from taskyard.errors import TaskyardError, failed_precondition, invalid
 from taskyard_scheduler.store.backends.election import FAILURES, LOCK_CLASS, Election
 from taskyard_scheduler.store.backends.postgres_sql import MOST_STATEMENTS, bulk
 from taskyard_scheduler.store.base import Store, StoreFailed
@@ -65,7 +65,9 @@ class PostgresStore(Store):
             while cause is not None and not isinstance(cause, asyncpg.PostgresError):
                 cause = cause.__cause__
             if cause is not None and cause.sqlstate.startswith(_MISCONFIGURED):
-                raise not_now(f"PostgreSQL refuses ({cause.message}): fix the setting `database`") from None
+                raise failed_precondition(
+                    f"PostgreSQL refuses ({cause.message}): fix the setting `database`"
+                ) from None
             raise
 
     def leadership(self) -> AbstractAsyncContextManager[int]:
@@ -88,7 +90,9 @@ class PostgresStore(Store):
                 # Holds off any scheduler until the end, and deposes one that has begun with nothing.
                 await connection.execute(update(leader).values(epoch=leader.c.epoch + 1))
                 if await connection.scalar(select(documents.c.key).limit(1)) is not None:
-                    raise not_now("That database is in use already: make an empty one with `createdb`")
+                    raise failed_precondition(
+                        "That database is in use already: make an empty one with `createdb`"
+                    )
                 async for write in writes:
                     sql, arguments, _ = bulk([write])
                     await connection.exec_driver_sql(sql, tuple(arguments))
@@ -147,7 +151,7 @@ class PostgresStore(Store):
             raise
         if connection.get_settings().server_encoding != "UTF8":
             connection.terminate()
-            raise not_now(
+            raise failed_precondition(
                 "The database's encoding is not UTF8: make one with `createdb -E UTF8 -T template0`"
             )
         return connection

@@ -15,7 +15,7 @@ from sqlalchemy import URL, Executable, create_engine
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard_scheduler.core.model.record import Row
 from taskyard_scheduler.store.base import SHARED_CONNECTIONS, Store, StoreFailed
 from taskyard_scheduler.store.migrate import migrate
@@ -51,7 +51,9 @@ class SqliteStore(Store):
                 self._writer.execute(f"PRAGMA {pragma}")
             _migrate(path)
         except (OSError, sqlite3.Error, DatabaseError) as error:
-            raise not_now(f"Cannot open the database {path} ({error}): fix the setting `database`") from None
+            raise failed_precondition(
+                f"Cannot open the database {path} ({error}): fix the setting `database`"
+            ) from None
         super().__init__(partial(_reading_engine, path))
         self._turn = asyncio.Lock()
         self._readers = create_engine(
@@ -126,7 +128,7 @@ def lock(path: Path, if_in_use: str) -> TextIO:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         file.close()
-        raise not_now(f"A scheduler is using {path}: {if_in_use}") from None
+        raise failed_precondition(f"A scheduler is using {path}: {if_in_use}") from None
     return file
 
 

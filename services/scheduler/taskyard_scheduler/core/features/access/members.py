@@ -1,6 +1,6 @@
 """Roles in projects, and the people and bots who hold them."""
 
-from taskyard.errors import denied, not_found, not_now
+from taskyard.errors import denied, failed_precondition, not_found
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.features.access import principals
@@ -27,7 +27,9 @@ def check_change(
     if before == api.ROLE_OWNER != role and not caller.system_admin:
         owners = [each for each in _members(state, project).values() if each.roles[project] == api.ROLE_OWNER]
         if len(owners) == 1:
-            raise not_now(f"{principal.name} is the last owner of {project}: appoint another first")
+            raise failed_precondition(
+                f"{principal.name} is the last owner of {project}: appoint another first"
+            )
 
 
 def set_member(state: State, request: api.SetMemberRequest, caller: Caller) -> api.SetMemberResponse:

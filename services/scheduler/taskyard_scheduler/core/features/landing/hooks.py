@@ -1,6 +1,6 @@
 """How the commands on tasks treat a delivery."""
 
-from taskyard.errors import TaskyardError, denied, invalid, not_now
+from taskyard.errors import TaskyardError, denied, failed_precondition, invalid
 from taskyard.v1.access_service_pb2 import PRINCIPAL_KIND_BOT
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_MERGE_CONFLICT, STAGE_DELIVER
 from taskyard_common.internal.v1.link_pb2 import Caller
@@ -31,7 +31,9 @@ def check_follow(task: TaskRecord) -> None:
 
 def check_amend(state: State, task: TaskRecord) -> None:
     if is_delivery(task):
-        raise not_now(f"Task {task.short_id} lands one commit and takes no instructions: cancel it instead")
+        raise failed_precondition(
+            f"Task {task.short_id} lands one commit and takes no instructions: cancel it instead"
+        )
 
 
 def check_approve(state: State, task: TaskRecord, caller: Caller) -> None:

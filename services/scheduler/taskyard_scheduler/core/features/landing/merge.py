@@ -1,6 +1,6 @@
 """Putting a completed task's commit in the merge queue."""
 
-from taskyard.errors import invalid, not_now
+from taskyard.errors import failed_precondition, invalid
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.task_pb2 import Result
 from taskyard_common.internal.v1.link_pb2 import Caller
@@ -13,7 +13,7 @@ from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
-from taskyard_scheduler.core.tasks import backlog, spec_edits
+from taskyard_scheduler.core.tasks import backlog, follow_ups, spec_edits
 from taskyard_scheduler.core.tasks.lifecycle import create_step
 
 
@@ -23,10 +23,10 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
     task = yield from reads.find_task(state, request.project, request.id)
     if task.status != COMPLETED:
         status = status_name(task.status)
-        raise not_now(f"Task {task.short_id} is {status}: only a completed task can be merged")
+        raise failed_precondition(f"Task {task.short_id} is {status}: only a completed task can be merged")
     made_by = (yield from spec_edits.load_specs([task]))[0]
     if not made_by.repo:
-        raise not_now(f"Task {task.short_id} has no repository, and so no commit to merge")
+        raise failed_precondition(f"Task {task.short_id} has no repository, and so no commit to merge")
     if not (into := request.into or default_branch(made_by)):
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --into")
     receipt = Result.FromString((yield StoreRead(results=[task.seq])).results[task.seq] or b"").receipt
@@ -43,6 +43,7 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         spec = preview_of(spec)
     elif request.resolve:
         origin, spec.step.resolve = (yield from rebases.origin_of(state, task, made_by)), True
+    newest, _ = yield from follow_ups.newest(state, task)
     backlog.require_room(state, 1 + spec.approval)
     source = StepOutput(seq=task.seq, task_id=task.id)
     delivery = create_step(state, task.project, spec, [source], caller.actor)
@@ -52,4 +53,4 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         landing = delivery.edit_notes().task.checkpoint.landing
         landing.held, landing.check_files[:] = True, changed_check_files(receipt)
         previews.start(state, delivery, spec, source)
-    return WithTask(api.MergeTaskResponse(), delivery.seq)
+    return WithTask(api.MergeTaskResponse(newer_follow_up="" if newest is task else newest.id), delivery.seq)

@@ -1,6 +1,6 @@
 """Moving finished work onto a branch as it is now."""
 
-from taskyard.errors import invalid, not_now, quoted
+from taskyard.errors import failed_precondition, invalid, quoted
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.landing import default_onto, is_rebase
@@ -19,7 +19,7 @@ def rebase(state: State, request: api.RebaseTaskRequest, caller: Caller) -> Read
     task = yield from reads.find_task(state, request.project, request.id)
     made_by = (yield from spec_edits.load_specs([task]))[0]
     if not made_by.repo:
-        raise not_now(f"Task {task.short_id} has no repository, and so no commit to rebase")
+        raise failed_precondition(f"Task {task.short_id} has no repository, and so no commit to rebase")
     holder, spec, conversation = yield from rebases.origin_of(state, task, made_by)
     if not (onto := request.onto or request.commit_sha or default_onto(made_by)):
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --onto")

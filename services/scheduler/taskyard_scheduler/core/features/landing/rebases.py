@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Checkpoint, Rebase, TaskSpec
 from taskyard_common.pipelines import OWN_PREFIX
 from taskyard_scheduler.core.features.landing.deliveries import as_of_now
@@ -85,14 +85,14 @@ def create(
 def _with_work(task: TaskRecord) -> TaskRecord:
     name = task.short_id
     if task.noted.step.stage == STAGE_DELIVER:
-        raise not_now(f"Task {name} is a delivery: rebase the task whose work it lands")
+        raise failed_precondition(f"Task {name} is a delivery: rebase the task whose work it lands")
     if not follow_ups.can_follow(task):
-        raise not_now(
+        raise failed_precondition(
             f"Task {name} is {status_name(task.status)}: "
             "only a completed task can be rebased, or one that failed its checks"
         )
     if not task.noted.task.checkpoint.commit_sha:
-        raise not_now(f"Task {name} has made no commit, and so there is nothing to rebase")
+        raise failed_precondition(f"Task {name} has made no commit, and so there is nothing to rebase")
     return task
 
 

@@ -6,7 +6,7 @@ from google.protobuf.struct_pb2 import Struct
 
 from taskyard._support.limits import MAX_INLINE_OUTPUT_BYTES, MAX_NAME_LENGTH, MAX_NOTE_BYTES
 from taskyard._support.times import duration
-from taskyard.errors import Code, TaskyardError, denied, invalid, not_now
+from taskyard.errors import Code, TaskyardError, denied, failed_precondition, invalid
 from taskyard.redaction import guesser, start_of
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.node_service_pb2 import AttemptResult
@@ -52,7 +52,9 @@ def _require_open(state: State, task: TaskRecord, token: str) -> None:
         message = f"Task {task.short_id} {how}: stop, and wait for a new dispatch"
         raise TaskyardError(Code.FAILED_PRECONDITION, message, reason="ATTEMPT_OVER")
     if not task.noted.callback_seconds and not _is_being_dispatched(state, task):
-        raise not_now(f"Task {task.short_id} runs on a node, which reports its result: cancel it to stop it")
+        raise failed_precondition(
+            f"Task {task.short_id} runs on a node, which reports its result: cancel it to stop it"
+        )
 
 
 def _is_being_dispatched(state: State, task: TaskRecord) -> bool:

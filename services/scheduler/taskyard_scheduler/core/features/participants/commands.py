@@ -1,6 +1,6 @@
 """Registering participants, and giving them work."""
 
-from taskyard.errors import Code, TaskyardError, invalid, not_now, quoted
+from taskyard.errors import Code, TaskyardError, failed_precondition, invalid, quoted
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.access_service_pb2 import PRINCIPAL_KIND_BOT, ROLE_MEMBER
 from taskyard.v1.event_pb2 import EVENT_TYPE_ASSIGNED, Event
@@ -157,7 +157,7 @@ def assign(state: State, request: api.AssignParticipantRequest, caller: Caller) 
     yield StoreRead(after_commit=True)
     task = yield from reads.find_task(state, request.project, request.id)
     if task.noted.HasField("step"):
-        raise not_now(
+        raise failed_precondition(
             f"Task {task.short_id} belongs to a pipeline or a merge queue, which chooses its executor: "
             "submit a task of its own to the participant"
         )
@@ -165,9 +165,11 @@ def assign(state: State, request: api.AssignParticipantRequest, caller: Caller) 
     if spec.participant_id != request.participant_id:
         if task.status != PENDING:
             status = status_name(task.status)
-            raise not_now(f"Task {task.short_id} is {status}: only a pending task can be assigned")
+            raise failed_precondition(
+                f"Task {task.short_id} is {status}: only a pending task can be assigned"
+            )
         if spec.task_type == VOTE:
-            raise not_now(
+            raise failed_precondition(
                 f"Task {task.short_id} is the vote of {spec.participant_id}: nobody else can cast it"
             )
         spec.participant_id, spec.executor = request.participant_id, ""

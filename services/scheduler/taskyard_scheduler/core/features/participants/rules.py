@@ -3,7 +3,7 @@
 import json
 
 from taskyard._support.enums import word
-from taskyard.errors import invalid, not_found, not_now, quoted
+from taskyard.errors import failed_precondition, invalid, not_found, quoted
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import BACKOFF_LINEAR, FAILURE_CODE_INVALID_OUTPUT, Failure, Result, TaskSpec
 from taskyard_common.internal.v1.webhooks_pb2 import StoredParticipant
@@ -44,7 +44,9 @@ def find(state: State, project: str, id: str) -> StoredParticipant:
 def find_active(state: State, project: str, id: str) -> api.Participant:
     participant = find(state, project, id).participant
     if not participant.settings.is_active:
-        raise not_now(f"Participant {id} is not active: run `taskyard participant set {id} --active`")
+        raise failed_precondition(
+            f"Participant {id} is not active: run `taskyard participant set {id} --active`"
+        )
     return participant
 
 

@@ -1,6 +1,6 @@
 """Starting pipelines, and deciding on their plans."""
 
-from taskyard.errors import invalid, not_now
+from taskyard.errors import failed_precondition, invalid
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard.v1.task_pb2 import STAGE_PLAN
 from taskyard.v1.task_service_pb2 import ApproveTaskRequest
@@ -41,13 +41,13 @@ def _held_plan(state: State, project: str, prefix: str, version: int) -> Reading
     parent = yield from reads.find_task(state, project, prefix)
     stored = state.documents(PIPELINES).get(parent.id)
     if stored is None or not stored.plan_held:
-        raise not_now(
+        raise failed_precondition(
             f"No plan of {parent.short_id} waits for approval: `taskyard amend` changes a running pipeline"
         )
     if stored.version != version:
         made = (each for each in parent.noted.revisions if each.version == stored.held_at_version)
         cause = "".join(f", since {each.description}" for each in made)
-        raise not_now(
+        raise failed_precondition(
             f"The plan is at version {stored.version}, not {version}{cause}: "
             f"read it again with `taskyard pipeline plan {parent.short_id}`"
         )

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from taskyard.errors import TaskyardError, not_now
+from taskyard.errors import TaskyardError, failed_precondition
 from taskyard.v1.pipeline_service_pb2 import SUBTASK_STATE_WAITING
 from taskyard.v1.task_pb2 import STAGE_DELIVER, STAGE_PLAN, STAGE_WORK
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_NEW_PLAN, AmendDelivery
@@ -30,23 +30,27 @@ def check_follow(task: TaskRecord) -> None:
 
 def check_assign(task: TaskRecord) -> None:
     if task.is_pipeline:
-        raise not_now(f"Task {task.short_id} is a pipeline, which runs on no node: assign one of its steps")
+        raise failed_precondition(
+            f"Task {task.short_id} is a pipeline, which runs on no node: assign one of its steps"
+        )
 
 
 def check_amend(state: State, task: TaskRecord) -> None:
     if not task.noted.pipeline:
         return
     if not task.is_pipeline:
-        raise not_now(
+        raise failed_precondition(
             f"Task {task.short_id} is a step of a pipeline: amend the pipeline, whose id is in its labels"
         )
     if task.status == COMPLETED:
-        raise not_now(f"Pipeline {task.short_id} has completed: start another from its outcome")
+        raise failed_precondition(f"Pipeline {task.short_id} has completed: start another from its outcome")
     if task.status not in FINISHED:
         stored = RunningPipeline(state, task).stored
         step = state.tasks.get(stored.chain.step)
         if stored.stage == STAGE_DELIVER and step is not None and step.status == PROCESSING:
-            raise not_now(f"Pipeline {task.short_id} is landing its commit: wait, then start another")
+            raise failed_precondition(
+                f"Pipeline {task.short_id} is landing its commit: wait, then start another"
+            )
 
 
 def amended(state: State, task: TaskRecord, text: str, caller: Caller) -> AmendDelivery.ValueType | None:
@@ -91,8 +95,10 @@ def merge_step(state: State, parent: TaskRecord) -> Reading[TaskRecord | None]:
         return None
     stored = yield from reads.find_document(state, PIPELINES, parent.id)
     if parent.status not in FINISHED or stored is None or not (stored.done or stored.stage == STAGE_DELIVER):
-        raise not_now(f"Pipeline {parent.short_id} has not ended with an outcome, and so cannot be rebased")
+        raise failed_precondition(
+            f"Pipeline {parent.short_id} has not ended with an outcome, and so cannot be rebased"
+        )
     yield from reads.load_tasks(state, [seq := stored.chain.output.seq])
     if seq not in state.tasks:
-        raise not_now(f"Steps of pipeline {parent.short_id} have been deleted: run it anew")
+        raise failed_precondition(f"Steps of pipeline {parent.short_id} have been deleted: run it anew")
     return state.tasks[seq]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.v1.task_pb2 import Budget
 from taskyard_common.internal.v1.pipelines_pb2 import StoredPipeline
 from taskyard_scheduler.core.features.pipelines import flow
@@ -51,23 +51,27 @@ def _find_stopped(
             continue
         stored = None if parent is None else (yield from reads.find_document(state, PIPELINES, parent.id))
         if parent is None or stored is None:
-            raise not_now(f"The pipeline of task {task.short_id} has been deleted: run it anew")
+            raise failed_precondition(f"The pipeline of task {task.short_id} has been deleted: run it anew")
         if parent.status in FINISHED:
             chains = [stored.chain, *(each.chain for each in stored.subtasks)]
         else:
             chains = list(RunningPipeline(state, parent).chains())
             if not any(chain.HasField("failure") for chain in chains):
-                raise not_now(f"Pipeline {parent.short_id} is running, and nothing in it has stopped")
+                raise failed_precondition(
+                    f"Pipeline {parent.short_id} is running, and nothing in it has stopped"
+                )
             if budget is not None:
-                raise not_now(f"Pipeline {parent.short_id} is running: change its budget once it has ended")
+                raise failed_precondition(
+                    f"Pipeline {parent.short_id} is running: change its budget once it has ended"
+                )
         if parent.status == COMPLETED:
-            raise not_now(
+            raise failed_precondition(
                 f"Pipeline {parent.short_id} is {status_name(parent.status)}: nothing is left to retry"
             )
         needed = {seq for chain in chains for seq in (chain.step, chain.output.seq) if seq}
         yield from reads.load_tasks(state, needed)
         if not all(seq in state.tasks for seq in needed):
-            raise not_now(f"Steps of pipeline {parent.short_id} have been deleted: run it anew")
+            raise failed_precondition(f"Steps of pipeline {parent.short_id} have been deleted: run it anew")
         steps = [state.tasks[chain.step] for chain in chains if chain.step]
         stopped[parent] = Stopped(stored, [step for step in steps if step.status in (FAILED, CANCELLED)])
     return stopped

@@ -2,7 +2,7 @@
 
 from taskyard._support.limits import KIB, MAX_AMENDMENTS_BYTES
 from taskyard._support.times import timestamp
-from taskyard.errors import TaskyardError, denied, invalid, not_now, quoted
+from taskyard.errors import TaskyardError, denied, failed_precondition, invalid, quoted
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
@@ -102,7 +102,7 @@ def _live_delivery(state: State, task: TaskRecord) -> api.AmendDelivery.ValueTyp
     for offer in offers:
         if offer.name == task.executor and offer.amend:
             return offer.amend
-    raise not_now(
+    raise failed_precondition(
         f"The executor {task.executor} takes no instructions while it runs: amend it when it has completed"
     )
 

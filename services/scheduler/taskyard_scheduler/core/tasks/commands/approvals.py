@@ -1,7 +1,7 @@
 """Approving and rejecting a held task."""
 
 from taskyard._support.times import timestamp
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
@@ -25,7 +25,7 @@ from taskyard_scheduler.core.tasks import (
 def _find_held(state: State, project: str, prefix: str) -> Reading[TaskRecord]:
     task = yield from reads.find_task(state, project, prefix)
     if not task.held:
-        raise not_now(
+        raise failed_precondition(
             f"Task {task.short_id} is not waiting for approval: see `taskyard explain {task.short_id}`"
         )
     return task

@@ -1,6 +1,6 @@
 """Requeueing failed and cancelled tasks, and reviving what failed through them."""
 
-from taskyard.errors import not_now
+from taskyard.errors import failed_precondition
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Budget, TaskSpec
@@ -61,7 +61,9 @@ def _retry_tasks(
     orphans = {seq for seq, dependency in edges if dependency not in state.tasks}
     for task in messages:
         if task.seq in orphans:
-            raise not_now(f"A dependency of task {task.short_id} has been deleted: submit it anew")
+            raise failed_precondition(
+                f"A dependency of task {task.short_id} has been deleted: submit it anew"
+            )
     for seq, dependency in edges:
         if seq not in orphans:
             dependencies.setdefault(state.tasks[seq], []).append(state.tasks[dependency])
@@ -69,7 +71,7 @@ def _retry_tasks(
     for task in asked:
         if task in stuck:
             cause = stuck[task]
-            raise not_now(
+            raise failed_precondition(
                 f"Task {task.short_id} depends on {cause.short_id}, which is {status_name(cause.status)}: "
                 f"run `taskyard retry {cause.short_id}`"
             )
@@ -105,10 +107,12 @@ def _set_budget(state: State, task: TaskRecord, spec: TaskSpec, budget: Budget, 
 def _check(task: TaskRecord, new_budget: Budget | None) -> None:
     if task.status not in (FAILED, CANCELLED):
         status = status_name(task.status)
-        raise not_now(f"Task {task.short_id} is {status}: only a failed or cancelled task can be retried")
+        raise failed_precondition(
+            f"Task {task.short_id} is {status}: only a failed or cancelled task can be retried"
+        )
     budget, usage = new_budget or task.scheduling.fields.budget, task.noted.task.usage
     if used_up(budget, usage):
-        raise not_now(
+        raise failed_precondition(
             f"Task {task.short_id} has used {spending(budget, usage)}: retry it with a larger budget"
         )
 
