@@ -118,8 +118,10 @@ def _remedy(complaint: str) -> str:
         return "check that the path exists, and that the node's user owns it or may read it"
     apparmor = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
     if apparmor.exists() and apparmor.read_text().strip() == "1":
-        return "give bwrap an AppArmor profile that allows user namespaces "
+        return (
+            "give bwrap an AppArmor profile that allows user namespaces "
             f"(see docs/how-to/add-a-node.md), {_OR_HOST}"
+        )
     return (
         "allow unprivileged user namespaces (`sysctl user.max_user_namespaces`), "
         f'use isolation = "container" in Docker or Kubernetes, {_OR_HOST}'
