@@ -138,15 +138,17 @@ async def test_commits_on_conflicting_dependencies_hold_no_markers(rig, repo):
         ("git bisect start HEAD HEAD~2", "git bisect"),
     ],
 )
-async def test_an_unfinished_operation_goes_back_and_is_never_saved(rig, repo, start, command, cause):
+async def test_an_unfinished_operation_goes_back_and_is_not_in_the_saved_work(
+    rig, repo, start, command, cause
+):
     async with rig.open(repo, task_id="one") as workdir:
         shell(workdir.path, f"echo mine > app.py; git commit -qam Mine; touch note; {command} || true")
         with fails(FAILURE_CODE_MERGE_CONFLICT, cause) as caught:
             await workdir.commit("Too soon")
         assert caught.value.repair
         checkpoint = await workdir.snapshot()
-    result = await rig.work(repo, "grep -qx mine app.py", task_id="one", checkpoint=checkpoint)
-    assert result.files_changed == ["app.py", "note"]
+    result = await rig.work(repo, "grep -qx mine app.py", task_id="next", checkpoint=checkpoint)
+    assert result.line.files_changed == ["app.py", "note"]
 
 
 async def test_a_stash_and_a_side_branch_are_reported(rig, repo):

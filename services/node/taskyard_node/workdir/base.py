@@ -16,6 +16,8 @@ class Workdir(ABC):
         self.path = path
         #: For Evidence.notes.
         self.notes: list[str] = []
+        #: For an agent that goes on from a checkpoint: what became of the git work that was under way.
+        self.resumed = ""
         #: Files with conflict markers from merging the dependencies. `commit` refuses while any remain.
         self.conflicts: list[str] = []
 

@@ -39,6 +39,7 @@ from taskyard_node.workdir.clones.clone import Clone
 from taskyard_node.workdir.clones.refs import Refs, refs_for
 from taskyard_node.workdir.commits.capture import capture
 from taskyard_node.workdir.commits.history import COMMITTED_REF, History, Start, require_sha, trailer
+from taskyard_node.workdir.commits.loose_ends import LOOSE_ENDS_REF, LooseEnds
 from taskyard_node.workdir.commits.messages import describe
 from taskyard_node.workdir.commits.recorder import Chain, Draft, Recorder
 from taskyard_node.workdir.commits.screening import submodule_edited
@@ -135,12 +136,24 @@ class RepositoryWorkdir(Workdir):
         if tree.wants_lfs and tree.config.lfs and not onto:
             await self._fetch_base_lfs()
         tree.apply_ignore_rules()
-        if start.work not in ("", start.head):
-            await tree.apply(start.work)
+        ends = await LooseEnds.read(self.git, start.loose_ends) if start.loose_ends else LooseEnds()
+        is_own = ends.task_id == assignment.task_id
+        merge = await ends.merge_index(self.git) if is_own and start.head in ends.sides[:1] else None
+        if (files := start.work if merge is None else ends.files) not in ("", start.head):
+            await tree.apply(files)
         if start.conflicted_parents:
             self.conflicts = await history.conflicts_in(start.work or start.base)
         await self.checkout.hand_over(assignment.spec.source.origin, self.repository.clone_of, self.refs)
-        self.notes += [*history.notes, *self.checkout.notes]
+        resumed = await ends.restore_refs(tree)
+        if merge is not None:
+            await ends.resume_merge(tree, merge)
+            resumed.append(
+                "The earlier run stopped in the middle of `git merge`, which this one has to finish"
+            )
+        elif ends.unfinished:
+            resumed.append(ends.undone(start.loose_ends))
+        self.resumed = "\n".join(f"{note}." for note in resumed)
+        self.notes += [*history.notes, *self.checkout.notes, *resumed]
 
     async def _learn_context(self, since: float) -> None:
         clone, context, history = self.repository.clone, self._context, self._history
@@ -236,7 +249,7 @@ class RepositoryWorkdir(Workdir):
                 result.line.CopyFrom(line)
                 result.commit_sha, result.base_sha = work.commit, measured_from
                 result.bundle_artifact_id = bundle_id
-                self._saved = (work.content, self._checkpoint(work, bundle_id))
+                self._saved = ((*work.content, ""), self._checkpoint(work, bundle_id))
                 return result
 
     async def snapshot(self) -> Checkpoint:
@@ -245,15 +258,24 @@ class RepositoryWorkdir(Workdir):
                 draft = await self._recorder.draft(
                     searchable(self._secrets()), squash=self.squash, final=False
                 )
-                if _content(draft) != self._saved[0]:
+                ends = replace(draft.loose_ends, task_id=self._assignment.task_id)
+                if (content := (*_content(draft), ends.as_message())) != self._saved[0]:
                     work = self._latest
                     if _content(draft) != work.content:
                         work = _Work(
                             draft, await self._recorder.commit(draft, "Save work in progress"), self.began
                         )
                     known = self._history.known(to_this_task=True)
-                    bundle_id = await self._bundle(work, self.start.base, known, ARTIFACT_KIND_CHECKPOINT)
-                    self._saved = (work.content, self._checkpoint(work, bundle_id))
+                    loose = ""
+                    if ends:
+                        parents = list(dict.fromkeys([work.commit, *ends.tips]))
+                        loose = await self._history.commit(
+                            ends.files or draft.tree, parents, ends.as_message()
+                        )
+                    bundle_id = await self._bundle(
+                        work, self.start.base, known, ARTIFACT_KIND_CHECKPOINT, loose
+                    )
+                    self._saved = (content, self._checkpoint(work, bundle_id))
                 return Checkpoint.FromString(self._saved[1].SerializeToString())
 
     async def patch_since(self, base: str, most_bytes: int) -> tuple[str, bool]:
@@ -332,14 +354,16 @@ class RepositoryWorkdir(Workdir):
             result.patch_artifact_id = await self._upload(patch, ARTIFACT_KIND_PATCH)
         return result
 
-    async def _bundle(self, work: _Work, base: str, known: set[str], kind: ArtifactKind.ValueType) -> str:
+    async def _bundle(
+        self, work: _Work, base: str, known: set[str], kind: ArtifactKind.ValueType, loose_ends: str = ""
+    ) -> str:
         start, chain, commit = self.start, work.draft.chain, work.commit
         if self._tree.wants_lfs:  # Whoever gets the bundle fetches the content of what it leaves out.
             known = known | self._merged(work)
-        if commit in known and base in known:
+        if commit in known and base in known and not loose_ends:
             return ""
         tree, bundle = self._tree, self._folder / "commits.bundle"
-        refs = {WORK_REF: commit}
+        refs = {WORK_REF: commit} | ({LOOSE_ENDS_REF: loose_ends} if loose_ends else {})
         if chain.parents != [start.base]:  # These may not be in the commit's history.
             refs |= {
                 "refs/taskyard/base": base,
@@ -348,7 +372,7 @@ class RepositoryWorkdir(Workdir):
             }
             if len(chain.parents) == 1:
                 refs[COMMITTED_REF + self._assignment.task_id] = chain.parents[0]
-        lfs = await new_lfs_objects(tree.git, tree.git_folder, commit, known)
+        lfs = await new_lfs_objects(tree.git, tree.git_folder, loose_ends or commit, known)
         written = await write_bundle(bundle, tree.git_folder, refs, known, lfs)
         return await self._upload(bundle, kind) if written else ""
 

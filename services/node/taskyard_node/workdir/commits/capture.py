@@ -42,10 +42,11 @@ async def capture(
     staging: Awaitable[Staged] | None = None,
     *,
     aborting: bool = False,
+    as_is: bool = False,
 ) -> Captured:
     """What `git add --all` would make of the files, from the tree `on` and what the task has staged.
 
-    Where an operation is unfinished, the paths that it staged stay as in `on`.
+    Where an operation is unfinished, the paths that it staged stay as in `on`, unless `as_is`.
     """
     async with _scratch(tree) as scratch:
         on, index, gitlinks = on or tree.base_tree, scratch.index, set(tree.gitlinks)
@@ -66,7 +67,7 @@ async def capture(
         paths = {*edited, *new, *placeholders} - gone
         hidden = {path for path in staged.hidden & paths if not status_inside(tree.path, path)}
         paths -= hidden
-        if aborting or staged.unmerged:
+        if (aborting or staged.unmerged) and not as_is:
             paths, gone = paths - staged.paths, gone - staged.paths
         left_out = sorted(forced - new)
         if not paths and not gone:

@@ -16,6 +16,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Checkpoint, Result, 
 from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.workdir.checkouts.working_tree import WorkingTree
 from taskyard_node.workdir.clones.refs import joins_own_ref
+from taskyard_node.workdir.commits.loose_ends import LOOSE_ENDS_REF
 from taskyard_node.workdir.objects import read_commit
 
 MAX_REPEATED_SOURCE_BYTES = 8 * MIB
@@ -42,6 +43,8 @@ class Start:
     target: str = ""
     #: Where the whole line of work began.
     began: str = ""
+    #: The commit with the checkpoint's loose ends.
+    loose_ends: str = ""
 
     @property
     def head(self) -> str:
@@ -87,6 +90,7 @@ class History:
             await self._obtain(checkpoint.commit_sha, checkpoint.bundle_artifact_id)
             start = await self._resume(checkpoint)
             start.began = await self._began(checkpoint.start_sha, start.base)
+            start.loose_ends = self._bundled_refs.get(LOOSE_ENDS_REF, "")
             if self._spec.follows and not self._spec.HasField("step") and not start.work:
                 return await self._join_own_ref(start)
             return start
@@ -241,7 +245,7 @@ class History:
         if not joins_own_ref(spec) and (is_sha(spec.ref) or await self._git.is_ancestor(shared, start.began)):
             return start
         joined = await self._merge({spec.follows: start.base, "ref": own})
-        return replace(joined, began=start.began)
+        return replace(joined, began=start.began, loose_ends=start.loose_ends)
 
     async def _resume(self, checkpoint: Checkpoint) -> Start:
         commit, task_id = checkpoint.commit_sha, self._assignment.task_id

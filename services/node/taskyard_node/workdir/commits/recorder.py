@@ -3,22 +3,26 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from taskyard._git.command import revisions
+from taskyard._git.command import GitError, revisions
 from taskyard.v1.task_pb2 import FAILURE_CODE_MERGE_CONFLICT
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.storage.folders import in_thread
 from taskyard_node.workdir.checkouts.working_tree import WorkingTree
+from taskyard_node.workdir.clones.refs import HEADS
 from taskyard_node.workdir.commits.capture import capture
 from taskyard_node.workdir.commits.history import History, Start
+from taskyard_node.workdir.commits.loose_ends import LooseEnds
 from taskyard_node.workdir.commits.messages import squashed, with_trailers
 from taskyard_node.workdir.commits.screening import Screen, submodule_edited
 from taskyard_node.workdir.commits.task_git import State, TaskGit
-from taskyard_node.workdir.files import named, redacted
+from taskyard_node.workdir.files import holds, named, redacted
 from taskyard_node.workdir.objects import CommitObject, contents
 
 _COMMIT_ID = re.compile(rb"\b[0-9a-f]{7,40}\b")
+_MOST_ASIDE = 20
 
 
 @dataclass
@@ -42,6 +46,7 @@ class Draft:
     tree: str
     chain: Chain
     notes: Sequence[str] = ()
+    loose_ends: LooseEnds = field(default_factory=LooseEnds)
 
 
 class Recorder:
@@ -66,7 +71,7 @@ class Recorder:
         self._trees = {tree.base: tree.base_tree}
 
     async def draft(self, secrets: Sequence[bytes], *, squash: bool, final: bool) -> Draft:
-        """Unless it is final, an unfinished operation counts as aborted."""
+        """Unless it is final, an unfinished operation counts as aborted, and is among the loose ends."""
         state, notes = await in_thread(self._task_git.state), list[str]()
         if final and state.operation:
             raise _unfinished(state.operation)
@@ -100,7 +105,14 @@ class Recorder:
                         f"Left out {named(lost, secrets)}, which the task wrote among the setup's files: "
                         "have it run `git add --force` on those that belong to its work"
                     )
-        return Draft(captured.tree, chain, notes)
+            return Draft(captured.tree, chain, notes)
+        ends = LooseEnds()
+        if state.operation or captured.staged.unmerged:
+            ends.unfinished = f"`git {state.operation}`" if state.operation else "resolving a conflict"
+            with suppress(AttemptFailed, GitError):  # The rest of the work is still worth saving.
+                await self._keep_unfinished(ends, state, chain, secrets)
+        await self._keep_aside(ends, state, secrets)
+        return Draft(captured.tree, chain, notes, ends)
 
     async def commit(self, draft: Draft, description: str) -> str:
         parents = draft.chain.parents
@@ -110,6 +122,49 @@ class Recorder:
             description = squashed(description, draft.chain.messages)
         message = with_trailers(description.encode(errors="replace"), self._trailers)
         return await self._history.commit(draft.tree, parents, message.decode())
+
+    async def _keep_unfinished(
+        self, ends: LooseEnds, state: State, chain: Chain, secrets: Sequence[bytes]
+    ) -> None:
+        heads, message = self._task_git.merging() if state.operation == "merge" else ([], "")
+        other = await self._screened(state, heads[0], secrets) if len(heads) == 1 else ""
+        sides = [*chain.parents, other] if other else chain.parents
+        captured = await capture(
+            self._tree, secrets, chain.tree, self._task_git.staged(chain.tree), as_is=True
+        )
+        if captured.saw_secret or chain.is_folded:
+            await Screen(self._tree, self._task_git, secrets).refuse_secrets(captured.tree, sides)
+        ends.files, staged = captured.tree, captured.staged
+        # Folded commits come back as edits, which `git merge --abort` would then throw away.
+        if not other or chain.is_folded or staged.has_submodules or captured.left_out:
+            return
+        if not any(holds(os.fsencode(path), secrets) for path in staged.paths):
+            ends.sides, ends.message = sides, os.fsdecode(redacted(os.fsencode(message), secrets))
+            ends.staged, ends.unmerged = sorted(staged.paths), sorted(staged.unmerged)
+
+    async def _keep_aside(self, ends: LooseEnds, state: State, secrets: Sequence[bytes]) -> None:
+        for age, sha in enumerate(reversed(self._task_git.stashes(state))):
+            if age < _MOST_ASIDE and (kept := await self._screened(state, sha, secrets)):
+                ends.stashes.insert(0, kept)
+            else:
+                ends.lost.append(f"stash@{{{age}}}")
+        branches = await self._task_git.side_branches(state, self._known)
+        for number, name in enumerate(branches):
+            shown = os.fsdecode(redacted(os.fsencode(name), secrets))
+            fits = number < _MOST_ASIDE and shown == name
+            if fits and (kept := await self._screened(state, state.refs[HEADS + name], secrets)):
+                ends.branches[name] = kept
+            else:
+                ends.lost.append(shown)
+
+    async def _screened(self, state: State, tip: str, secrets: Sequence[bytes]) -> str:
+        """What a commit that HEAD lacks becomes. Empty if it cannot be kept."""
+        with suppress(AttemptFailed, GitError):
+            state = replace(state, head=await self._git.resolve(tip) or tip)
+            screen = Screen(self._tree, self._task_git, secrets)
+            if chain := await self._chain(state, screen, secrets, squash=False, final=False):
+                return chain.parents[0]
+        return ""
 
     async def _chain(
         self, state: State, screen: Screen, secrets: Sequence[bytes], squash: bool, final: bool
@@ -131,7 +186,8 @@ class Recorder:
         if not outside:
             return None
         screen.has_same_rules = outside == {start.base}
-        earlier = set(await self._new_commits(start.head)) if start.head != start.base else set()
+        saved = start.loose_ends or start.head
+        earlier = set(await self._new_commits(saved)) - {start.loose_ends} if saved != start.base else set()
         fetched = await self._task_git.fetched(state, self._known)
         copies = await self._copies(commits)
         chain, renamed = Chain("", []), dict[bytes, bytes]()

@@ -39,6 +39,7 @@ _OPERATIONS = (
     ("cherry-pick", "sequencer/todo", ""),
     ("bisect", "BISECT_START", "BISECT_START"),
 )
+_AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Staged:
     removed: set[str] = field(default_factory=set)
     unmerged: set[str] = field(default_factory=set)
     moved_submodules: set[str] = field(default_factory=set)
+    has_submodules: bool = False
     paths: set[str] = field(default_factory=set)
     #: Not differences, but the files that a sparse checkout hides.
     hidden: set[str] = field(default_factory=set)
@@ -97,6 +99,16 @@ class TaskGit:
                 )
         return State(commit_in("HEAD"), refs)
 
+    def merging(self) -> tuple[list[str], str]:
+        """The commits that an unfinished merge brings in, and its message."""
+        return [*filter(is_sha, self._read("MERGE_HEAD").split())], self._read("MERGE_MSG", MIB)
+
+    def stashes(self, state: State) -> list[str]:
+        """Oldest first, and last the one that an unfinished operation made with --autostash."""
+        logged = re.findall(r"^\w{40} (\w{40}) ", self._read("logs/refs/stash", MIB), re.MULTILINE)
+        automatic = map(self._read, _AUTOSTASHES if state.operation else ())
+        return list(dict.fromkeys(filter(is_sha, [*logged, state.refs.get("refs/stash", ""), *automatic])))
+
     async def staged(self, tree: str) -> Staged:
         staged, status = Staged(), status_inside(self._work, ".git/index")
         if not status or (file_identity(status) == self._tree.handed_index and tree == self._tree.base_tree):
@@ -124,6 +136,7 @@ class TaskGit:
         kinds = {"A": staged.added, "D": staged.removed, "U": staged.unmerged}
         for facts, path in zip(fields[::2], fields[1::2], strict=True):
             is_gitlink = facts.split()[1] == GITLINK
+            staged.has_submodules |= is_gitlink or facts.startswith(f":{GITLINK}")
             # Anything can be written into an index.
             if {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/")):
                 staged.paths.add(path)
