@@ -7,6 +7,7 @@ from http.server import SimpleHTTPRequestHandler
 import pytest
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR
+from tests.node.helpers import completed, script, shell_config
 from tests.node.workdir.rig import fails
 from tests.support.http_server import LocalServer
 from tests.support.repos import commit, git, make_repo, write_files
@@ -161,3 +162,15 @@ async def test_submodules_come_only_from_listed_repositories(rig, superproject, 
         shutil.rmtree(library)
         await workdir.commit("Drop the library")
         assert (await workdir.publish()).files_changed == ["a.txt", "vendor/library"]
+
+
+@pytest.mark.parametrize("prompt", ["true", "touch vendor/library/mine"])
+async def test_only_the_tasks_own_files_in_a_submodule_get_a_note(tenant, client, superproject, prompt):
+    setup = 'setup = "cd vendor/library; mkdir build; touch build/lib.o inner/made"'
+    tables = f'[repositories."{superproject}"]\n{setup}'
+    tenant.start_node(shell_config(superproject.parent, 'isolation = "host"', tables))
+    task = await completed(
+        client, script(f"{prompt}; test -f vendor/library/inner/made", repo=str(superproject))
+    )
+    notes = [note for note in task.result.evidence.notes if "left out" in note.lower()]
+    assert notes == ["New files in the submodule 'vendor/library' were left out"] * (prompt != "true")

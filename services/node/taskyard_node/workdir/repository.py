@@ -32,6 +32,7 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_node.config.repositories import RepositoryConfig
 from taskyard_node.contract import Artifacts, AttemptFailed
+from taskyard_node.storage.folders import in_thread
 from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.checkouts.checkout import Checkout, CloneOf
 from taskyard_node.workdir.checkouts.pool import CheckoutFolder, CheckoutPool
@@ -324,9 +325,9 @@ class RepositoryWorkdir(Workdir):
                 continue
             if await submodule.differing(tree, "--diff-filter=a"):
                 raise submodule_edited(path, secrets)
-            if (
-                note := f"New files in the submodule {named([path], secrets)} were left out"
-            ) not in self.notes:
+            added = (f"{path}/{each}" for each in await submodule.differing(tree))
+            note = f"New files in the submodule {named([path], secrets)} were left out"
+            if note not in self.notes and not await in_thread(all, map(self._tree.is_withheld, added)):
                 self.notes.append(note)
 
     async def _list_commits(self, work: _Work) -> LineOfWork:
