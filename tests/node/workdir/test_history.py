@@ -165,6 +165,18 @@ async def test_a_stash_and_a_side_branch_are_reported(rig, repo):
         assert not workdir.notes
 
 
+async def test_commits_left_on_a_detached_head_are_reported(rig, repo):
+    async with rig.open(repo) as workdir:
+        tip = shell(
+            workdir.path, f"git switch -qd; {TWO_COMMITS}; git rev-parse HEAD; git switch -q taskyard"
+        )
+        await workdir.commit("Work")
+        assert f"detached HEAD at '{tip[:12]}'" in workdir.notes[0]
+        shell(workdir.path, f"git merge -q {tip}")
+        await workdir.commit("Work")
+        assert not workdir.notes
+
+
 async def test_commits_fetched_from_elsewhere_stay_as_they_are(rig, repo):
     git(repo.parent, "clone", "-q", repo, "fork")
     theirs = commit(repo.with_name("fork"), {"theirs.txt": ""})

@@ -307,6 +307,8 @@ class Recorder:
             notes.append("The task left changes in a git stash, outside its work")
         if branches := await self._task_git.side_branches(state, {*self._known, self._start.head}):
             notes.append(f"The task left commits on the branch {named(branches, secrets)}, outside its work")
+        if tips := [sha[:12] for sha in await self._task_git.abandoned(state, self._known)]:
+            notes.append(f"The task left commits on a detached HEAD at {named(tips, ())}, outside its work")
         return notes
 
     async def _tree_of(self, commit: str) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 from taskyard._git.bundles import copy_shallow_marks, lfs_path, store_lfs_object
@@ -192,6 +193,20 @@ class TaskGit:
             name.removeprefix("refs/heads/")
             for name, sha in branches.items()
             if sha in lost and is_ref_name(name)
+        )
+
+    async def abandoned(self, state: State, known: Collection[str]) -> list[str]:
+        """The commits that the task made on a detached HEAD and then switched away from."""
+        rows = re.findall(r"^(\w{40}) (\w{40}) [^\t\n]*\t(.*)", self._read("logs/HEAD", MIB), re.MULTILINE)
+        tips = {
+            old
+            for (_, _, before), (old, new, action) in pairwise(rows)
+            if action.startswith(f"checkout: moving from {old} ")
+            and old != new
+            and not before.startswith(("checkout", "reset"))
+        }
+        return sorted(
+            tips.intersection(await self._commits(tips, {state.head, *state.refs.values(), *known} - {""}))
         )
 
     async def _commits(self, tips: Collection[str], known: Collection[str]) -> list[str]:
