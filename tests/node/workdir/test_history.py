@@ -290,3 +290,13 @@ async def test_a_fast_forward_is_work_that_survives_a_checkpoint(rig, repo, star
         repo, "true", ref=start, task_id="one", checkpoint=checkpoint, node=rig.new_node()
     )
     assert (result.base_sha, result.commit_sha) == (start, git(repo, "rev-parse", "side"))
+
+
+async def test_a_reset_is_work_that_survives_a_checkpoint(rig, repo, start):
+    async with rig.open(repo, task_id="one") as workdir:
+        shell(workdir.path, "git reset --hard HEAD~")
+        checkpoint = await workdir.snapshot()
+    result = await rig.work(repo, "touch a", task_id="one", checkpoint=checkpoint, node=rig.new_node())
+    assert (result.base_sha, result.files_changed) == (git(repo, "rev-parse", "main"), ["a", "main.txt"])
+    assert git(repo, "rev-parse", f"{result.commit_sha}~") == start
+    assert "rewrote history" in result.evidence.notes[0]

@@ -223,7 +223,7 @@ class RepositoryWorkdir(Workdir):
                 if commit not in parents:
                     self._descriptions[parents] = description
                 line_start = await self._line_start_of(draft, commit)
-                if parents[0] != self.start.head and not await self.git.is_ancestor(line_start, commit):
+                if parents[0] != self.start.base and not await self.git.is_ancestor(line_start, commit):
                     note = f"The work rewrote history: it lacks its starting commit {line_start[:12]}"
                     draft = replace(draft, notes=[*draft.notes, note])
                 self.notes[:] = [

@@ -255,11 +255,19 @@ class History:
         own = trailer(task_id).encode() in tip.message or COMMITTED_REF + task_id in committed
         # But a subtask's next round goes on with the work of the last, so its reviewer sees the whole.
         own |= self._spec.HasField("step") and bool(self._spec.follows)
-        start = Start(await self._at_hand(checkpoint.base_sha), commit) if own else Start(commit)
+        # A task that only reset to an older commit has left no mark of its own.
+        went_back = (
+            not (own or self._spec.follows)
+            and checkpoint.base_sha not in ("", commit)
+            and await self._git.is_ancestor(commit, await self._at_hand(checkpoint.base_sha))
+        )
+        start = Start(await self._at_hand(checkpoint.base_sha), commit) if own or went_back else Start(commit)
         base = tip if start.base == commit else await read_commit(self._git, start.base)
         if base.message == _CONFLICTED.encode():
             start.conflicted_parents = list(base.parents)
-        if own and commit != start.base and list(tip.parents) != start.conflicted_parents:
+        if went_back:
+            start.committed = commit
+        elif own and commit != start.base and list(tip.parents) != start.conflicted_parents:
             # The node's own commit comes back as uncommitted edits, unless it is a merge.
             start.committed = next(
                 iter(committed.values()), tip.parents[0] if len(tip.parents) == 1 else commit
