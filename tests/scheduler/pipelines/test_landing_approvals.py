@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from taskyard import TaskSpec
 from taskyard.errors import TaskyardError
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.git_pb2 import GitContext, Identity
@@ -150,3 +151,28 @@ async def test_an_approved_pipeline_still_waits_with_changed_checks_and_creates_
     assert not git(repo, "branch", "--list", "new")
     await client.approve(delivery)
     assert (await client.wait(id)).result.commit_sha == git(repo, "rev-parse", "new")
+
+
+@pytest.mark.parametrize("link", ["follows", "after"])
+async def test_a_later_task_s_weaker_checks_hide_no_verdict(queue, client, link):
+    before, task = queue.tip(), await queue.work(GAME)
+    for name in ("one", "two"):
+        on = {link: task.id if link == "follows" else [task.id]}
+        task = await queue.work(f"touch {name}", verify=["true"], **on)
+    held = await queue.held(await queue.merge(task))
+    assert "checks_changed" in held.blocker.message and queue.tip() == before
+    await client.approve(held.id)
+    assert (await client.wait(held.id)).result.commit_sha == queue.tip()
+    approved_before = await queue.work("touch three", verify=["true"], follows=task.id)
+    assert (await queue.land(approved_before)).result.files_changed == ["three"]
+
+
+async def test_a_follow_up_with_no_checks_lands_no_work_that_failed_them(queue, client, repo):
+    commit(repo, {"taskyard.toml": None})
+    spec = TaskSpec(executor="sh", repo=str(repo), prompt="touch mine", verify=["test -e typo"])
+    failed = await client.wait((await client.submit(spec)).id)
+    refused = await queue.land(await queue.work("touch more", follows=failed.id), "main")
+    assert refused.failure.code == tasks.FAILURE_CODE_VERIFY_FAILED
+    corrected = await queue.work("true", follows=failed.id, verify=["test -e mine"])
+    landed = await queue.land(await queue.work("touch more", follows=corrected.id), "main")
+    assert landed.result.files_changed == ["mine", "more"]

@@ -24,11 +24,15 @@ def as_of_now(git: GitContext) -> GitContext:
     )
 
 
+def plain_address(repo: str) -> str:
+    return repo.removeprefix("file://").rstrip("/").removesuffix(".git")
+
+
 def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, create: bool = False) -> TaskSpec:
     """The caller makes it depend on the task that holds the commit."""
     repo = made_by.repo
     what = f"commit {commit} on the branch {quoted(into, 255)} of {quoted(repo, 200)}"
-    place = f"{repo.removeprefix('file://').rstrip('/').removesuffix('.git')}\n{into}"
+    place = f"{plain_address(repo)}\n{into}"
     spec = TaskSpec(
         prompt=f"Land {commit[:12]} on {into}",
         executor=LAND_EXECUTOR if repo.startswith(("/", "file://")) else PUSH_EXECUTOR,

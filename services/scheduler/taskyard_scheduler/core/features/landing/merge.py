@@ -6,7 +6,7 @@ from taskyard.v1.task_pb2 import Result
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
 from taskyard_common.landing import changed_check_files, changed_checks_reason, default_branch
-from taskyard_scheduler.core.features.landing import previews, rebases, resolving
+from taskyard_scheduler.core.features.landing import inherited_checks, previews, rebases, resolving
 from taskyard_scheduler.core.features.landing.deliveries import delivery_of, preview_of
 from taskyard_scheduler.core.model.record import COMPLETED, status_name
 from taskyard_scheduler.core.model.state import State
@@ -31,7 +31,9 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --into")
     receipt = Result.FromString((yield StoreRead(results=[task.seq])).results[task.seq] or b"").receipt
     changed_checks = changed_checks_reason(receipt)
-    made_by.verify[:] = list(dict.fromkeys([*made_by.verify, *request.verify]))
+    earlier = yield from inherited_checks.inherited(state, made_by, receipt)
+    made_by.verify[:] = list(dict.fromkeys([*made_by.verify, *earlier.verify, *request.verify]))
+    made_by.needs[:] = list(dict.fromkeys([*made_by.needs, *earlier.needs]))
     approval = request.approval or not caller.may_approve or bool(changed_checks)
     spec = delivery_of(made_by, request.commit_sha, into, approval, request.create)
     if changed_checks:
