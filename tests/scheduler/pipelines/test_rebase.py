@@ -227,3 +227,14 @@ async def test_resolve_lands_what_the_agent_mended_and_asks_again_if_it_had_to_a
     landed = await client.wait(id)
     assert (landed.status, landed.attempts) == (COMPLETED, 1), landed.failure
     assert git(repo, "rev-parse", "main^@") == tip and (repo / "greeting").read_text() == "Hello, world\n"
+
+
+@pytest.mark.parametrize("rules_come", ["before", "after"])
+async def test_resolve_with_one_more_check_keeps_those_of_taskyard_toml(queue, repo, rules_come):
+    rules = {"taskyard.toml": 'verify = ["! test -e mine -a -e theirs"]'}
+    commit(repo, rules if rules_come == "before" else {})
+    task = await queue.work("touch mine")
+    tip = commit(repo, {"theirs": "", **rules})
+    ended = await queue.land(task, "main", resolve=True, verify=["true"])
+    assert "-e theirs` exited" in ended.failure.message and queue.tip("main") == tip
+    assert ("is no agent" in ended.failure.message) == (rules_come == "before")

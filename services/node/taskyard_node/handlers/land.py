@@ -213,10 +213,14 @@ class LandHandler(Handler):
     def _all_checks(self) -> list[Check]:
         """Those that came from taskyard.toml are only in the receipt, and the branch may have more by now."""
         named, config = self._spec.verify, self._attempt.resources.config
-        ran = [each.command for each in self._source.result.receipt.checks if REDACTED not in each.command]
-        own_were_named = ran and set(ran) <= set(named)
+        asked = self._attempt.assignment.dependencies[0]
+        own, rebased = (
+            [each.command for each in task.result.receipt.checks if REDACTED not in each.command]
+            for task in (asked, self._source)
+        )
+        own_were_named = own and set(own) <= set(named)
         defaults = {} if own_were_named else {check.name: check for check in self._runtime.default_checks()}
-        names = dict.fromkeys([*ran, *defaults, *named])
+        names = dict.fromkeys([*own, *rebased, *defaults, *named])
         return [defaults.get(name) or resolve(name, config) for name in names]
 
     def _conflicts(self, merged: Merge) -> str:

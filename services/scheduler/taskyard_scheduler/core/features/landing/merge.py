@@ -31,6 +31,7 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --into")
     receipt = Result.FromString((yield StoreRead(results=[task.seq])).results[task.seq] or b"").receipt
     changed_checks = changed_checks_reason(receipt)
+    own = inherited_checks.commands(made_by, receipt)
     earlier = yield from inherited_checks.inherited(state, made_by, receipt)
     made_by.verify[:] = list(dict.fromkeys([*made_by.verify, *earlier.verify, *request.verify]))
     made_by.needs[:] = list(dict.fromkeys([*made_by.needs, *earlier.needs]))
@@ -45,6 +46,8 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         spec = preview_of(spec)
     elif request.resolve:
         origin, spec.step.resolve = (yield from rebases.origin_of(state, task, made_by)), True
+        if made_by.verify:  # Naming any check turns off those of taskyard.toml.
+            origin.spec.verify[:] = list(dict.fromkeys([*own, *made_by.verify]))
     newest, _ = yield from follow_ups.newest(state, task)
     backlog.require_room(state, 1 + spec.approval)
     source = StepOutput(seq=task.seq, task_id=task.id)
