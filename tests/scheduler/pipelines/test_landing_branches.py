@@ -109,3 +109,16 @@ async def test_what_keeps_a_checked_out_branch_in_place(repo, script, added, exp
     subprocess.run(["sh", "-c", script], cwd=repo, check=True, capture_output=True)
     cause = await obstacle(repo, "main", [added], [])
     assert expected in cause and bool(cause) == bool(expected)
+
+
+async def test_a_file_does_not_replace_a_submodule_s_checkout(tenant, client, repo, tmp_path):
+    make_repo(repo / "sub")
+    commit(repo, {})
+    git(repo, "worktree", "add", linked := tmp_path / "linked", "-b", "side")
+    git(linked, "rm", "sub")
+    commit(linked, {"sub": "A file now"})
+    write_files(repo, {"sub/notes": "mine"})
+    tenant.start_node(f'repos = ["{repo}"]\n{SH}')
+    queue = Queue(client, repo)
+    refused = await queue.land(await queue.work("touch work", ref="side"), "main")
+    assert (repo / "sub/notes").read_text() == "mine" and "would overwrite" in refused.failure.message

@@ -49,7 +49,8 @@ class Branch:
             return
         with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {self._remote}"):
             diff = ("diff-tree", "-r", "-z", "--name-only", tip or EMPTY_TREE, commit or EMPTY_TREE)
-            added, removed = [await self._git.fields(*diff, f"--diff-filter={kind}") for kind in "AD"]
+            # A path that changes its type is both: git deletes a submodule's folder to put a file there.
+            added, removed = [await self._git.fields(*diff, f"--diff-filter={kind}T") for kind in "AD"]
             if cause := await obstacle(self._path, self._name, added, removed):
                 raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, cause)
 
