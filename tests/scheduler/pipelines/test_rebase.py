@@ -238,3 +238,17 @@ async def test_resolve_with_one_more_check_keeps_those_of_taskyard_toml(queue, r
     ended = await queue.land(task, "main", resolve=True, verify=["true"])
     assert "-e theirs` exited" in ended.failure.message and queue.tip("main") == tip
     assert ("is no agent" in ended.failure.message) == (rules_come == "before")
+
+
+async def test_an_amendment_goes_on_from_a_failed_rebase_only_if_that_moved_the_work(queue, client, repo):
+    clashing = await queue.work("echo mine > greeting")
+    failing = await queue.work("touch mine", verify=["! test -e mine -a -e theirs"])
+    commit(repo, {"greeting": "theirs\n", "theirs": ""})
+    for onto in ("main", "mian"):
+        assert (await queue.rebase(clashing, onto)).status == tasks.TASK_STATUS_FAILED
+    amended = await client.wait((await client.amend(clashing.id, "grep mine greeting")).task.id)
+    assert (amended.status, amended.spec.follows) == (COMPLETED, clashing.id)
+
+    moved = await queue.rebase(failing, "main")
+    amended = await client.wait((await client.amend(failing.id, "rm theirs")).task.id)
+    assert (amended.status, amended.spec.follows) == (COMPLETED, moved.id)

@@ -1,10 +1,12 @@
 """Tasks that go on from another's commit and conversation."""
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_PROTECTED_PATH, FAILURE_CODE_VERIFY_FAILED
+from taskyard_common.landing import is_rebase
 from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, FINISHED, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.reads import Reading
+from taskyard_scheduler.core.tasks import spec_edits
 
 # After these the work is whole, and was only found wanting.
 _FAILED_CHECKS = (FAILURE_CODE_VERIFY_FAILED, FAILURE_CODE_PROTECTED_PATH)
@@ -31,7 +33,8 @@ def inherit(state: State, task: TaskRecord, followed: TaskRecord) -> None:
 
 def newest(state: State, task: TaskRecord) -> Reading[tuple[TaskRecord, list[TaskRecord]]]:
     """Where a task's work has got to: its newest follow-up at any remove that was not cancelled, or else
-    the task itself. Also gives the cancelled ones that are newer."""
+    the task itself. A rebase that failed with no work to go on from has left the work where it was.
+    Also gives the cancelled ones that are newer."""
     found: list[TaskRecord] = []
     # A task that was retried after it was followed is where the work is again.
     generation = [task] if task.status in FINISHED else []
@@ -39,5 +42,9 @@ def newest(state: State, task: TaskRecord) -> Reading[tuple[TaskRecord, list[Tas
         yield from reads.load_tasks(state, seqs)
         generation = [state.tasks[seq] for seq in seqs if seq in state.tasks]
         found += generation
-    latest = max([task, *(each for each in found if each.status != CANCELLED)], key=lambda each: each.seq)
+    stuck = [each for each in found if each.status == FAILED and not can_follow(each)]
+    specs = (yield from spec_edits.load_specs(stuck)) if stuck else []
+    unmoved = {each for each, spec in zip(stuck, specs, strict=True) if is_rebase(spec)}
+    standing = (each for each in found if each.status != CANCELLED and each not in unmoved)
+    latest = max([task, *standing], key=lambda each: each.seq)
     return latest, [each for each in found if each.status == CANCELLED and each.seq > latest.seq][-_KEPT:]
