@@ -9,7 +9,7 @@ import pytest
 from taskyard import TaskSpec
 from taskyard.errors import TaskyardError
 from taskyard.v1 import task_pb2 as tasks
-from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
+from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec, RebaseTaskRequest
 from tests.scheduler.pipelines.landing import SH, Queue
 from tests.scheduler.pipelines.played import subtask
 from tests.support.agents import executor_config
@@ -252,3 +252,13 @@ async def test_an_amendment_goes_on_from_a_failed_rebase_only_if_that_moved_the_
     moved = await queue.rebase(failing, "main")
     amended = await client.wait((await client.amend(failing.id, "rm theirs")).task.id)
     assert (amended.status, amended.spec.follows) == (COMPLETED, moved.id)
+
+
+async def test_a_command_gets_only_the_text_that_was_added_to_its_rebase(queue, tenant, client, repo):
+    task = await queue.work("true\necho once >> count\n")
+    commit(repo, {"theirs": ""})
+    tenant.nodes[0].stop()
+    rebase = await client.call(RebaseTaskRequest(id=task.id, onto="main"))
+    await client.amend(task.id, "cat count")
+    tenant.nodes[0].start()
+    assert (await client.wait(rebase.task.id)).result.output == "once\n"

@@ -34,7 +34,8 @@ class RebaseHandler(Handler):
 
     async def _first_prompt(self, dependency_summary: str) -> str:
         assignment, start = self._attempt.assignment, self._workdir.start
-        amendments = prompts.amended(assignment.amendments[assignment.checkpoint.amendments_seen :])
+        texts = assignment.amendments[assignment.checkpoint.amendments_seen :]
+        amendments = prompts.amended(texts)
         is_empty = (start.work or start.base) == self._tip
         if is_empty and not amendments:
             self._checks = []
@@ -48,6 +49,8 @@ class RebaseHandler(Handler):
             return prompts.joined(self._situation(), request, amendments)
         output = f"{self._onto} already has the work" if is_empty else f"Rebased the work onto {self._onto}"
         self._answer = Result(output=f"{output}, at {self._tip[:12]}")
+        if not self._is_agent:
+            return "\n\n".join(texts)
         return amendments and prompts.joined(self._situation(), amendments)
 
     def _situation(self) -> str:
