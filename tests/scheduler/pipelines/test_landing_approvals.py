@@ -176,3 +176,22 @@ async def test_a_follow_up_with_no_checks_lands_no_work_that_failed_them(queue, 
     corrected = await queue.work("true", follows=failed.id, verify=["test -e mine"])
     landed = await queue.land(await queue.work("touch more", follows=corrected.id), "main")
     assert landed.result.files_changed == ["mine", "more"]
+
+
+async def test_what_a_writer_adds_to_a_delivery_s_rebase_needs_an_approval(queue, tenant, client, repo):
+    task = await queue.work("touch mine", verify=["test -e moved -o ! -e theirs"])
+    commit(repo, {"theirs": ""})
+    tenant.nodes[0].stop()
+    tenant.start_node(f'repos = ["{repo}"]\n{SH.replace(".sh]", ".other]")}')
+    id = await queue.merge(task, "main", resolve=True)
+
+    async def waited_for():
+        return (await client.get(id)).blocker.task_ids
+
+    (rebase,) = await eventually(waited_for, "the rebase")
+    token = tenant.cli("token", "create", "--permission", "write").stdout.strip()
+    tenant.cli("amend", rebase, "touch unasked", env={"TASKYARD_TOKEN": token})
+    tip = commit(repo, {"moved": ""})
+    tenant.nodes[0].start()
+    held = await queue.held(id, runs=2)
+    assert "unasked" in held.result.files_changed and queue.tip("main") == tip

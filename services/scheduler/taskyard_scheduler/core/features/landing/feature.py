@@ -13,6 +13,7 @@ FEATURE = Feature(
     check_follow=[hooks.check_follow],
     check_amend=[hooks.check_amend],
     check_approve=[hooks.check_approve],
+    on_amend=[hooks.hold_amended],
     recover=[resolving.start],
     on_unapproved_retry=[hooks.hold_retried],
     adapt_remedy=[hooks.adapt_remedy],

@@ -36,6 +36,16 @@ def check_amend(state: State, task: TaskRecord) -> None:
         )
 
 
+def hold_amended(state: State, task: TaskRecord, text: str, caller: Caller) -> None:
+    """Only a rebase keeps a delivery waiting. What it makes of a writer's words needs an approval."""
+    if caller.may_approve:
+        return
+    for seq in state.dependents.get(task.seq, ()):
+        if task.seq in state.waiting_on.get(seq, ()) and is_delivery(delivery := state.tasks[seq]):
+            delivery.edit_notes().task.checkpoint.landing.held = True
+            state.touch(delivery)
+
+
 def check_approve(state: State, task: TaskRecord, caller: Caller) -> None:
     if task.noted.task.checkpoint.landing.check_files and _is_bot(state, caller):
         raise denied(f"Task {task.short_id} lands changed checks, which only a person may approve")
