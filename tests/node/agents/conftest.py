@@ -26,6 +26,8 @@ def operator(tmp_path, monkeypatch):
     home.mkdir()
     monkeypatch.setenv("HOME", str(home))
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "CLAUDE_", "CODEX_", "OPENAI_", "OPENROUTER_", "XDG_")):
+        if name.startswith(
+            ("ANTHROPIC_", "AWS_", "CLAUDE_", "CODEX_", "OPENAI_", "OPENCODE_", "OPENROUTER_", "XDG_")
+        ):
             monkeypatch.delenv(name)
     return home

@@ -141,7 +141,7 @@ def test_the_remedy_for_a_missing_login_fits_the_executor(tmp_path):
     said = {check["name"]: check["message"] for check in json.loads(ran.stdout)["checks"]}
     assert "~/yard/.credentials.json" in said["executor own"]
     assert "ANTHROPIC_API_KEY" in said["executor endpoint"] and "pass_env" in said["executor endpoint"]
-    assert said["executor cured"] == "Ready (claude)"
+    assert said["executor cured"] == "Ready (claude; provider: 127.0.0.1:81; model: its default)"
 
 
 def said(folder, config, **env):
@@ -161,6 +161,20 @@ def test_a_registry_that_the_sandbox_blocks_is_named_with_the_line_to_add(tmp_pa
     found = said(tmp_path, config, GOPROXY="http://127.0.0.3", TASKYARD_NODE_ALLOW_HOSTS="127.0.0.2:81")
     assert found["registries"] == ("ok", "Tasks may connect to 127.0.0.3, 127.0.0.2")
     assert "blocks" not in found["executor a"][1]
+
+
+def test_the_remedy_for_a_blocked_model_serves_a_node_with_no_config_file(tmp_path):
+    write(tmp_path / ".codex/config.toml", 'model_provider = "ollama"\nmodel = "small"')
+    script(tmp_path / "bin/codex", "")
+    (tmp_path / "bin/bwrap").symlink_to(need("bwrap"))
+
+    def codex(hosts):
+        checks = json.loads(doctor(tmp_path, "--json", TASKYARD_NODE_ALLOW_HOSTS=hosts).stdout)["checks"]
+        return next(check["message"] for check in checks if check["name"] == "executor codex")
+
+    hosts = codex("127.0.0.2:81").partition("TASKYARD_NODE_ALLOW_HOSTS=")[2]
+    assert hosts == "127.0.0.2:81,localhost:11434"
+    assert codex(hosts) == "Ready (codex; provider: ollama at localhost:11434; model: small)"
 
 
 def test_what_a_mode_cannot_enforce_is_named(tmp_path):

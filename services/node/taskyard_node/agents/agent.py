@@ -42,6 +42,8 @@ _CONVERSATION_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
 _ENV_SHEBANG = re.compile(rb"#!\s*/(?:usr/)?bin/env +(?:-S +)?(\w[\w.-]*)((?: [^\n'\"$]*)?)\n")
 # The first refusal may only show that someone else has renewed the login, so a second one is retried too.
 _REFUSALS_IN_A_ROW = 2
+# The last three come of a config whose values have the wrong types.
+_CONFIG_FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
 _GO_ON = "You were interrupted while your login was renewed. Go on with the task from where you stopped."
 
 
@@ -83,6 +85,10 @@ class Agent(Executor, Generic[Settings]):
     def model_url(self) -> str | None:
         """Where the model is, if the node's config or the operator's own names the place."""
         return None
+
+    def model_choice(self) -> tuple[str, str]:
+        """The provider and the model, each empty if the agent chooses. A faulty config is a ValueError."""
+        return "", self.config.model
 
     def uses_login(self) -> bool:
         return True
@@ -136,8 +142,12 @@ class Agent(Executor, Generic[Settings]):
     async def diagnose(self) -> str | None:
         if not await asyncio.to_thread(self._find, self.config.command[0]):
             return self._not_installed()
-        if await asyncio.to_thread(self.lacks_login):
-            return f"{self.name} has no login: {self.login_remedy()}"
+        try:
+            await asyncio.to_thread(self.model_choice)
+            if await asyncio.to_thread(self.lacks_login):
+                return f"{self.name} has no login: {self.login_remedy()}"
+        except _CONFIG_FAULTS as error:
+            return f"Cannot configure {self.name}: {error}"
         return None
 
     async def blocked_model(self, allow_hosts: Sequence[str]) -> str | None:
@@ -146,7 +156,7 @@ class Agent(Executor, Generic[Settings]):
                 return None
             parts = urlsplit(url)
             host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
-        except ValueError as error:
+        except _CONFIG_FAULTS as error:
             raise invalid(f"Cannot tell where {self.name}'s model is: {error}") from None
         allowed = AllowList([*allow_hosts, *self.config.allow_hosts, *mirrors.current().hosts])
         try:
@@ -184,7 +194,7 @@ class Agent(Executor, Generic[Settings]):
                         launch = self.launch(run)
                         if self.uses_login():
                             copy = await stack.enter_async_context(self.login.copy_into(run.access.home))
-                    except (OSError, ValueError) as error:
+                    except _CONFIG_FAULTS as error:
                         raise AttemptFailed(
                             FAILURE_CODE_SETUP_FAILED, f"Cannot configure {self.name}: {error}"
                         ) from error

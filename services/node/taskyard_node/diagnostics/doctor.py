@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -10,19 +11,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from taskyard import AsyncClient
 from taskyard.errors import Code, TaskyardError, quoted
-from taskyard.home import Home
+from taskyard.home import Home, read_toml
 from taskyard.v1.node_service_pb2 import AppendLogsRequest
 from taskyard_common.settings import Settings, load_settings
+from taskyard_node.agents.agent import Agent
+from taskyard_node.agents.settings import ModelConfig
 from taskyard_node.config.node import NodeConfig
 from taskyard_node.config_file import load_config, state_folder
-from taskyard_node.contract import AnyExecutor
+from taskyard_node.contract import AnyExecutor, ExecutorConfig
 from taskyard_node.diagnostics import registries
 from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executor
 from taskyard_node.hidden_paths import hidden_paths
 from taskyard_node.sandbox import Isolation
+from taskyard_node.sandbox.network.egress import how_to_allow
 from taskyard_node.storage.disk import Disk
 from taskyard_node.workdir import Workdirs
 
@@ -53,7 +58,7 @@ async def diagnose(
     except TaskyardError as error:
         checks["node config"] = _known("broken", error.message)
     else:
-        executors, executor_checks = _create_executors(config, state)
+        executors, executor_checks = _create_executors(config, state, settings.node_config)
         checks["node config"] = _config(config, settings.node_config)
         checks["isolation"] = _isolation(config, home, settings, executors.values())
         checks["limits"] = _limits(config, state)
@@ -185,7 +190,9 @@ async def _registries(config: NodeConfig) -> Verdict:
     return "ok", hosts and f"Tasks may connect to {hosts}"
 
 
-def _create_executors(config: NodeConfig, state: Path) -> tuple[dict[str, AnyExecutor], dict[str, Check]]:
+def _create_executors(
+    config: NodeConfig, state: Path, source: Path | None
+) -> tuple[dict[str, AnyExecutor], dict[str, Check]]:
     """Those that can be created, and a check for each. A broken one does not hide the others."""
     executors, checks = {}, {}
     for name, settings in config.executors.items():
@@ -193,27 +200,45 @@ def _create_executors(config: NodeConfig, state: Path) -> tuple[dict[str, AnyExe
             state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             state.mkdir(mode=0o700, exist_ok=True)
             executors[name] = create_executor(name, settings, state)
-            checks[f"executor {name}"] = _executor(config, name, executors[name])
+            checks[f"executor {name}"] = _executor(config, name, executors[name], source)
         except (TaskyardError, OSError) as error:
             checks[f"executor {name}"] = _known("broken", _explain(error))
     return executors, checks
 
 
-async def _executor(config: NodeConfig, name: str, executor: AnyExecutor) -> Verdict:
+async def _executor(config: NodeConfig, name: str, executor: AnyExecutor, source: Path | None) -> Verdict:
     settings = config.executors[name]
     permissions = settings.permissions()
     problem = await executor.diagnose()
     is_sandboxed = config.isolation == "sandbox"
     if not problem and is_sandboxed and (entry := await executor.blocked_model(config.allow_hosts)):
-        fix = f"allow_hosts = {json.dumps([*permissions.hosts, entry])}"
-        problem = f"The sandbox blocks its model at {entry}: set {fix} under [executors.{name}]"
+        # A table for one executor would turn off all the others that a node finds by itself.
+        if source and "executors" in read_toml(source):
+            fix = f"set allow_hosts = {json.dumps([*permissions.hosts, entry])} under [executors.{name}]"
+        else:
+            fix = how_to_allow(*config.allow_hosts, entry)
+        problem = f"The sandbox blocks its model at {entry}: {fix}"
     if problem:
         return "broken", problem
     if absent := _absent(config, permissions.writable):
         return "broken", f"{absent} does not exist: make it, or take it out of writable"
     if absent := _absent(config, permissions.readable):
         return "warning", f"{absent} does not exist: make it, or take it out of readable"
-    return "ok", f"Ready ({settings.kind})"
+    return "ok", f"Ready ({settings.kind}{_model(settings, executor)})"
+
+
+def _model(settings: ExecutorConfig, executor: AnyExecutor) -> str:
+    """Where a task's code goes."""
+    if isinstance(executor, Agent):
+        (provider, model), url = executor.model_choice(), executor.model_url()
+    elif isinstance(settings, ModelConfig) and settings.kind == "openai":
+        url = settings.model_dump()["base_url"] or os.environ.get("OPENAI_BASE_URL")
+        provider, model = "" if url else "OpenAI", settings.model
+    else:
+        return ""
+    host = urlsplit(url or "").netloc.rpartition("@")[2]  # The rest of a URL may hold a key.
+    place = " at ".join(filter(None, (provider, host))) or "the agent's choice"
+    return f"; provider: {place}; model: {model or 'its default'}"
 
 
 async def _connection(home: Home, project: str | None) -> Verdict:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 from pathlib import Path, PurePath
 
@@ -12,13 +13,13 @@ from taskyard_node.agents import files
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli, instructions
-from taskyard_node.agents.logins.grants import read_json
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.schemas import object_schema
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import Run
+from taskyard_node.executors.claude import providers
 from taskyard_node.executors.claude.events import Session
 
 _LOGIN = ".claude/.credentials.json"
@@ -61,14 +62,24 @@ class Claude(Cli):
         super().__init__(config)
         self._folder = self.operators_folder("CLAUDE_CONFIG_DIR", "~/.claude")
         file = config.login or self._folder / config.login_name
+        self._is_on_cloud = False
         self.login = Login({_LOGIN: file}, folder, self.renewal, _in_use, _SECONDS_AHEAD)
 
     def uses_login(self) -> bool:
-        return bool(self.config.login or not (self.config.base_url or self.env.keys() & set(_KEYS)))
+        has_another = self.config.base_url or self._is_on_cloud or self.env.keys() & set(_KEYS)
+        return bool(self.config.login or not has_another)
+
+    def model_choice(self) -> tuple[str, str]:
+        env = self._in_effect()
+        providers.require_credentials(env, self._own_variables())
+        cloud = providers.cloud_of(env)
+        provider = cloud.name if cloud else "" if providers.url_of(env) else "Anthropic"
+        return provider, self._model(env) or env.get("ANTHROPIC_MODEL") or self.config.settings.get(
+            "model", ""
+        )
 
     def model_url(self) -> str | None:
-        env: dict[str, str] = self._variables() | self.config.settings.get("env", {})
-        return env.get("ANTHROPIC_BASE_URL")
+        return providers.url_of(self._in_effect())
 
     def renewal(self, home: Path) -> Renewal:
         """It renews a token that is about to expire or is refused, so it is given one small question."""
@@ -78,20 +89,29 @@ class Claude(Cli):
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_MAX_RETRIES": "1",
         }
-        args = ["--print", "--tools=", "--setting-sources=user", "--strict-mcp-config", *self._model(env)]
+        args = ["--print", "--tools=", "--setting-sources=user", "--strict-mcp-config"]
+        if model := self._model(env):
+            args.append(f"--model={model}")
         files = {".claude/settings.json": json.dumps({"env": self.config.settings.get("env", {})})}
         return Renewal(*self.unconfined_command(args, env), files=files, in_place=True)
 
     def lacks_login(self) -> bool:
-        given = (name in _KEYS or name.startswith("CLAUDE_CODE_USE_") for name in self._variables())
-        return not (any(given) or self.login.read() or "apiKeyHelper" in self.config.settings)
+        env = self._in_effect()
+        given = env.keys() & set(_KEYS) or providers.cloud_of(env)
+        return not (given or self.login.read() or "apiKeyHelper" in self.config.settings)
 
     def launch(self, run: Run) -> Invocation:
         home, inside, config = run.access.home, run.access.inside, self.config
         env = self._variables()
         self.keep_secret(env)
+        in_effect, own = self._in_effect(), self._own_variables()
+        providers.require_credentials(in_effect, own)
+        providers.refuse_another(run, in_effect, own)
+        self._is_on_cloud = bool(providers.cloud_of(in_effect))
         args = list(_ARGUMENTS)
         settings = config.settings
+        if overrides := self._operators_settings().get("modelOverrides"):
+            settings = merged({"modelOverrides": overrides}, settings)
         if self.keeps_own_sandbox(run):
             args += ["--permission-mode=acceptEdits", *(f"--add-dir={path}" for path in run.access.writable)]
             settings = merged(
@@ -105,7 +125,8 @@ class Claude(Cli):
         else:
             args.append("--permission-mode=bypassPermissions")
             env["IS_SANDBOX"] = "1"  # Without this, Claude Code refuses that permission mode to root.
-        args += self._model(env)
+        if model := self._model(env):
+            args.append(f"--model={model}")
         if run.conversation.id:
             args.append(f"--resume={run.conversation.id}")
         if (schema := object_schema(run)) and len(text := json.dumps(schema)) < _LONGEST_ARGUMENT:
@@ -113,7 +134,8 @@ class Claude(Cli):
         found = instructions(run, "CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
         args += (f"--append-system-prompt-file={inside(path)}" for path in found)
         files.write(home, PurePath(".claude/settings.json"), json.dumps(settings))
-        shell = files.write(home, PurePath(".claude/shell.sh"), f"unset {' '.join(_KEYS)}\n")
+        keys = " ".join([*_KEYS, *providers.CLOUD_KEYS])
+        shell = files.write(home, PurePath(".claude/shell.sh"), f"unset {keys}\n")
         env |= {
             "CLAUDE_CONFIG_DIR": str(inside(home / ".claude")),
             "CLAUDE_CODE_TMPDIR": str(inside(run.access.tmp)),
@@ -135,27 +157,40 @@ class Claude(Cli):
             path = PurePath(".claude/projects", project, f"{run.conversation.id}.jsonl")
             await asyncio.to_thread(files.copy_in, saved, run.access.home, path)
 
-    def _model(self, env: dict[str, str]) -> list[str]:
-        model = self.config.model or (
-            "ANTHROPIC_MODEL" not in env and self._operators_settings().get("model")
-        )
-        return [f"--model={model}"] if model else []
+    def _model(self, env: dict[str, str]) -> str:
+        inherited = "" if "ANTHROPIC_MODEL" in env else self._operators_settings().get("model")
+        return self.config.model or str(inherited or "")
 
     def _operators_settings(self) -> Json:
-        return {} if self.config.base_url or self.config.login else read_json(self._folder / "settings.json")
+        if self.config.base_url or self.config.login:
+            return {}
+        return merged(providers.settings_in(self._folder / "settings.json"), providers.managed_settings())
+
+    def _own_variables(self) -> dict[str, str]:
+        """Those that the executor's config gives."""
+        endpoint = {"ANTHROPIC_BASE_URL": self.config.base_url} if self.config.base_url else {}
+        return self.config.environment() | endpoint | providers.variables_of(self.config.settings)
+
+    def _in_effect(self) -> dict[str, str]:
+        """Claude Code lays its settings' variables over those that it is started with."""
+        settings = merged(self.config.settings, providers.managed_settings())
+        return self._variables() | providers.variables_of(settings)
 
     def _variables(self) -> dict[str, str]:
-        """Of the operator's own settings, a task gets the endpoint and key, but no hooks."""
+        """Of the operator's own settings, a task gets the provider and its key, but no hooks."""
         if self.config.base_url:
             return self.env | {"ANTHROPIC_BASE_URL": self.config.base_url}
-        inherited = self._operators_settings().get("env", {})
-        env = {
-            name: str(value) for name, value in inherited.items() if name.startswith("ANTHROPIC_")
-        } | self.env
-        if not (env.keys() & set(_KEYS) or self.config.login or self.login.read()):
-            state = self.operators_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
-            if key := read_json(state).get("primaryApiKey"):  # Where a Console login keeps its key.
-                env["ANTHROPIC_API_KEY"] = key
+        if self.config.login:
+            return dict(self.env)
+        state = providers.settings_in(self.operators_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json")
+        usual = (
+            os.environ | providers.variables_of(state) | providers.variables_of(self._operators_settings())
+        )
+        cloud = providers.cloud_of(usual | self._own_variables())
+        env = providers.passed_on(usual, cloud) | self.config.environment()
+        key = state.get("primaryApiKey")  # Where a Console login keeps its key.
+        if key and not (cloud or env.keys() & set(_KEYS) or self.login.read()):
+            env["ANTHROPIC_API_KEY"] = key
         return env
 
 

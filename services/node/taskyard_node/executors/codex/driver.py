@@ -15,6 +15,7 @@ from taskyard_node.agents import files
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli
+from taskyard_node.agents.config_files import read_text, table_at
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.settings import CliConfig, merged
@@ -60,6 +61,11 @@ class Codex(Cli):
     def profile(self, run: Run) -> str:
         return _OWN_SANDBOX if self.keeps_own_sandbox(run) else ":danger-full-access"
 
+    def model_choice(self) -> tuple[str, str]:
+        settings = self._model_settings()
+        provider = settings.get("model_provider", "openai")
+        return "" if provider == "taskyard" else provider, settings.get("model", "")
+
     def model_url(self) -> str | None:
         settings = self._model_settings()
         built_in = {"openai": settings.get("openai_base_url")} | _LOCAL_PROVIDERS
@@ -74,10 +80,7 @@ class Codex(Cli):
         return Renewal(*self.unconfined_command(args, self._variables() | own), "codex", in_place=True)
 
     def lacks_login(self) -> bool:
-        try:
-            provider = _provider(settings := self._model_settings())
-        except (OSError, ValueError):
-            return False  # The first task names the fault in the file.
+        provider = _provider(settings := self._model_settings())
         needs_one = provider.get("requires_openai_auth", settings.get("model_provider", "openai") == "openai")
         return needs_one and not (self._api_key() or self.login.read())
 
@@ -138,9 +141,25 @@ class Codex(Cli):
         usual = None if self.login.read() else self.env.get("OPENAI_API_KEY")
         return self.env.get("CODEX_API_KEY") or given or usual
 
+    def _operators_settings(self) -> Json:
+        file = self._folder / "config.toml"
+        try:
+            operators = tomllib.loads(read_text(file))
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"{file} is not valid TOML: {error}") from error
+        if profile := operators.get("profile"):
+            if profile not in table_at(operators, "profiles"):
+                raise ValueError(f"{file} chooses the profile {profile}, which it does not define")
+            operators = merged(operators, table_at(operators, "profiles", profile))
+        return {key: value for key, value in operators.items() if _INHERITED.fullmatch(key)}
+
     def _model_settings(self) -> Json:
         own: Json = {"model": self.config.model} if self.config.model else {}
-        if base_url := self.config.base_url or self.env.get("OPENAI_BASE_URL"):
+        inherited = {} if self.config.base_url else self._operators_settings()
+        # An OPENAI_BASE_URL that happens to be set does not displace what the operator's config chose.
+        is_chosen = inherited.get("model_provider", "openai") != "openai" or "openai_base_url" in inherited
+        variables = self.config.environment() if is_chosen else self.env
+        if base_url := self.config.base_url or variables.get("OPENAI_BASE_URL"):
             provider = {
                 "name": "Taskyard",
                 "base_url": base_url,
@@ -149,13 +168,6 @@ class Codex(Cli):
                 "request_max_retries": 0,
             }
             own |= {"model_provider": "taskyard", "model_providers": {"taskyard": provider}}
-        file = self._folder / "config.toml"
-        try:
-            inherits = not self.config.base_url and file.exists()
-            operators = tomllib.loads(file.read_text("utf-8-sig")) if inherits else {}
-        except ValueError as error:
-            raise ValueError(f"{file} is not valid TOML: {error}") from error
-        inherited = {key: value for key, value in operators.items() if _INHERITED.fullmatch(key)}
         settings = merged(inherited, own, self.config.settings)
         # A task has no business with the keys of providers that it does not use.
         chosen = {settings["model_provider"]: _provider(settings)} if _provider(settings) else {}

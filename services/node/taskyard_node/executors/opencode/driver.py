@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,14 +21,15 @@ from taskyard_node.agents import files
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli, instructions
+from taskyard_node.agents.config_files import parse, read_text, table_at
 from taskyard_node.agents.failures import ConversationRefused, model_failure, retry_after
-from taskyard_node.agents.logins.grants import read_json
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.repository_config import refuse_plugins
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
+from taskyard_node.executors.opencode import providers
 from taskyard_node.task_io.pipes import Tail, communicate
 
 _PROVIDERS = {
@@ -35,7 +37,7 @@ _PROVIDERS = {
     "OPENAI_API_KEY": "openai",
     "OPENROUTER_API_KEY": "openrouter",
 }
-_INHERITED = ("model", "small_model", "provider", "enabled_providers", "disabled_providers")
+_URLS = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL"}
 _CONFIG = PurePath(".config/opencode")
 _EXPORT = PurePath(".opencode-session.json")
 _SECONDS_TO_MOVE = 120
@@ -54,34 +56,34 @@ class Config(CliConfig):
 
 
 class OpenCode(Cli):
-    usual_variables = tuple(_PROVIDERS)
+    usual_variables = (*_PROVIDERS, *_URLS.values())
     how_to_log_in = "run `opencode auth login` as the node's user, or set the provider's API key"
 
     def __init__(self, config: Config, folder: Path) -> None:
         super().__init__(config)
         self._repository_plugins = config.repository_plugins
-        self._operators_config = (
-            self.operators_folder("XDG_CONFIG_HOME", "~/.config") / "opencode/opencode.json"
-        )
         file = config.login or self.operators_folder("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
+        self._login_file = file.expanduser()
         self.login = Login({".local/share/opencode/auth.json": file}, folder, self.renewal)
 
     def uses_login(self) -> bool:
         return not self.config.base_url
 
+    def model_choice(self) -> tuple[str, str]:
+        if self.config.base_url:
+            return "", self.config.model
+        return providers.choice(self._model_settings())
+
     def model_url(self) -> str | None:
-        settings = merged(self._model_settings(), self.config.settings)
-        providers = settings.get("provider", {})
-        only = next(iter(providers)) if len(providers) == 1 else ""
-        options: dict[str, str] = providers.get(settings.get("model", only).partition("/")[0], {}).get(
-            "options", {}
-        )
-        return None if "{" in options.get("baseURL", "") else options.get("baseURL")  # As in {env:NAME}.
+        settings = self._model_settings()
+        provider = providers.choice(settings)[0]
+        url = table_at(settings, "provider", provider, "options").get("baseURL")
+        url = url or self.env.get(_URLS.get(provider, ""))
+        return None if not url or "{" in url else str(url)  # As in {env:NAME}.
 
     def renewal(self, home: Path) -> Renewal:
         """It renews a token only on its way to the model, so it is given one small question."""
-        chosen = merged(self._model_settings(), self.config.settings)
-        settings = {key: value for key, value in chosen.items() if key in _INHERITED}
+        settings = {key: value for key, value in self._model_settings().items() if key in providers.CHOICES}
         files = _config_files(settings | {"permission": "deny", "share": "disabled"})
         args = ["run", "--pure", "--title=Taskyard"]
         return Renewal(*self.unconfined_command(args, self._variables(home)), files=files)
@@ -89,6 +91,8 @@ class OpenCode(Cli):
     def launch(self, run: Run) -> Invocation:
         if not self._repository_plugins:
             refuse_plugins(run.access.cwd, ["opencode"])
+        if not (self.config.model or "model" in self.config.settings):
+            providers.refuse_another(run, self._model_settings())
         home = run.access.home
         plugin = package_files("taskyard_node.executors.opencode").joinpath("plugin.js").read_text("utf-8")
         files.write(home, _CONFIG / "plugins/taskyard.js", plugin)
@@ -177,22 +181,23 @@ class OpenCode(Cli):
         if config.base_url:
             options = {"baseURL": config.base_url, "apiKey": self.env.get("OPENAI_API_KEY", "")}
             endpoint = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {config.model: {}}}
-            return {
+            own = {
                 "model": f"taskyard/{config.model}",
                 "enabled_providers": ["taskyard"],
                 "provider": {"taskyard": endpoint},
             }
-        keys = {
-            _PROVIDERS[name]: {"options": {"apiKey": self.env[name]}}
-            for name in _PROVIDERS
-            if name in self.env
-        }
-        inherited = {
-            key: value for key, value in read_json(self._operators_config).items() if key in _INHERITED
-        }
-        model = merged({"provider": keys}, inherited, {"model": config.model} if config.model else {})
-        self.keep_secret(model)
-        return model
+            return merged(own, config.settings)
+        env = os.environ | config.environment()
+        keys = {name: self.env[variable] for variable, name in _PROVIDERS.items() if variable in self.env}
+        settings = merged(
+            providers.operators_choices(env), {"model": config.model} if config.model else {}, config.settings
+        )
+        logins = parse(read_text(self._login_file), self._login_file)
+        settings |= providers.pinned(settings, env, list(keys), logins)
+        with_keys = {name: {"options": {"apiKey": key}} for name, key in keys.items()}
+        settings = providers.without_unused(merged({"provider": with_keys}, settings))
+        self.keep_secret(settings)
+        return settings
 
     def _settings(self, run: Run) -> Json:
         own: Json = {
@@ -209,7 +214,7 @@ class OpenCode(Cli):
             allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}
             outside = {"*": "deny"} | allowed
             own["permission"] = {"external_directory": outside, "bash": "deny", "webfetch": "deny"}
-        return merged(self._model_settings(), own, self.config.settings)
+        return merged(own, self._model_settings())
 
 
 def _config_files(settings: Json) -> dict[str, str]:
