@@ -108,12 +108,12 @@ class Claude(Cli):
         providers.require_credentials(in_effect, own)
         providers.refuse_another(run, in_effect, own)
         self._is_on_cloud = bool(providers.cloud_of(in_effect))
-        args = list(_ARGUMENTS)
+        args = [*_ARGUMENTS, f"--permission-mode={self._permission_mode(run)}"]
         settings = config.settings
         if overrides := self._operators_settings().get("modelOverrides"):
             settings = merged({"modelOverrides": overrides}, settings)
         if self.keeps_own_sandbox(run):
-            args += ["--permission-mode=acceptEdits", *(f"--add-dir={path}" for path in run.access.writable)]
+            args += (f"--add-dir={path}" for path in run.access.writable)
             settings = merged(
                 {"sandbox": _OWN_SANDBOX, "permissions": {"allow": ["Bash", "WebSearch"]}}, settings
             )
@@ -123,8 +123,7 @@ class Claude(Cli):
             )
             env["TMPDIR"] = "/tmp"  # Its sandbox makes sockets there, and their paths must be short.
         else:
-            args.append("--permission-mode=bypassPermissions")
-            env["IS_SANDBOX"] = "1"  # Without this, Claude Code refuses that permission mode to root.
+            env["IS_SANDBOX"] = "1"  # Without this, Claude Code refuses bypassPermissions to root.
         if model := self._model(env):
             args.append(f"--model={model}")
         if run.conversation.id:
@@ -144,7 +143,7 @@ class Claude(Cli):
         return Invocation([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
-        await Session(self, turn, channel).take_turn(prompt)
+        await Session(self, turn, channel, self._permission_mode(turn.run)).take_turn(prompt)
         return await channel.finish()
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
@@ -156,6 +155,14 @@ class Claude(Cli):
             project = re.sub(r"[^A-Za-z0-9]", "-", str(run.access.inside(run.access.cwd)))[:200]
             path = PurePath(".claude/projects", project, f"{run.conversation.id}.jsonl")
             await asyncio.to_thread(files.copy_in, saved, run.access.home, path)
+
+    def _permission_mode(self, run: Run) -> str:
+        """The executor's own `args` have the last word."""
+        if "--dangerously-skip-permissions" in self.config.args:
+            return "bypassPermissions"
+        if named := re.findall(r"(?:^|\0)--permission-mode[=\0](\w+)", "\0".join(self.config.args)):
+            return "default" if named[-1] == "manual" else str(named[-1])
+        return "acceptEdits" if self.keeps_own_sandbox(run) else "bypassPermissions"
 
     def _model(self, env: dict[str, str]) -> str:
         inherited = "" if "ANTHROPIC_MODEL" in env else self._operators_settings().get("model")

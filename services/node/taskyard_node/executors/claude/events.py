@@ -7,6 +7,7 @@ import uuid
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_CREDENTIAL_REJECTED,
     FAILURE_CODE_QUOTA_EXCEEDED,
+    FAILURE_CODE_SETUP_FAILED,
     FAILURE_CODE_TRANSIENT,
     Usage,
 )
@@ -28,9 +29,10 @@ _SECONDS_BETWEEN_COSTS = 15
 
 
 class Session:
-    def __init__(self, claude: Cli, turn: Turn, channel: Channel) -> None:
+    def __init__(self, claude: Cli, turn: Turn, channel: Channel, mode: str) -> None:
         self._claude, self._turn, self._channel = claude, turn, channel
         self._steering = Steering(turn, self._tell)
+        self._unchecked_mode = mode
         self._call: Json = {}
         self._error = ""
         self._resets_at: float | None = None
@@ -71,6 +73,7 @@ class Session:
         kind = event.get("type"), event.get("subtype")
         match kind:
             case "system", "init":
+                self._check_mode(event["permissionMode"])
                 self._turn.run.conversation.id = event["session_id"]
             case "system", "api_retry":
                 await self._retrying(event)
@@ -88,6 +91,17 @@ class Session:
             case "assistant" | "user", _ if isinstance(blocks := event["message"]["content"], list):
                 for block in blocks:
                     await self._block(block, event["type"])
+
+    def _check_mode(self, mode: str) -> None:
+        """Under a policy it starts in another mode, is denied every write, and still reports success."""
+        asked, self._unchecked_mode = self._unchecked_mode, ""  # Later the model may change the mode itself.
+        if asked and mode != asked:
+            raise AttemptFailed(
+                FAILURE_CODE_SETUP_FAILED,
+                f"Claude Code started in the permission mode {mode}, not {asked}, and would be denied its "
+                "work: allow that mode in its policy, or give the executor one that is allowed, as with "
+                'args = ["--permission-mode=acceptEdits", "--allowedTools=Bash"]',
+            )
 
     async def _block(self, block: Json, role: str) -> None:
         if block["type"] == "text" and role == "assistant":
