@@ -5,7 +5,8 @@ import pytest
 from taskyard_node.contract import AttemptFailed
 from tests.node.agents.attempt import attempt, code_of, create
 from tests.support.agents import executor_settings
-from tests.support.model_server import say, shell
+from tests.support.model_server import Handler, fail, say, shell
+from tests.support.programs import need
 
 pytestmark = pytest.mark.usefixtures("provider")
 
@@ -24,3 +25,29 @@ async def test_claude_does_not_work_in_a_mode_that_denies_its_writes(tmp_path, m
     async with attempt(tmp_path) as run:
         await create(settings | {"args": remedy}).turn(run, "case-allowed")
         assert (run.access.cwd / "made").exists()
+
+
+@pytest.mark.parametrize(("status", "answer"), [(403, say("Over HTTPS.")), (502, fail(500))])
+async def test_codex_falls_back_from_websockets(status, answer, tmp_path, model):
+    upgrades = []
+
+    class NoWebSockets(Handler):
+        def do_GET(self):
+            upgrades.append(self.headers.get("upgrade"))
+            self.send(status, "{}")
+
+    model.RequestHandlerClass = NoWebSockets
+    model.script(answer)
+    local = {"name": "local", "base_url": f"{model.url}/v1", "supports_websockets": True}
+    local |= {"stream_max_retries": 4, "request_max_retries": 0}
+    own = {"model": "scripted", "model_provider": "local", "model_providers": {"local": local}}
+    agent = create({"kind": "codex", "command": [need("codex")], "settings": own, "retries": 1})
+    async with attempt(tmp_path) as run:
+        if "text" in answer:
+            assert (await agent.turn(run, "Go")).output == "Over HTTPS."
+        else:
+            with pytest.raises(AttemptFailed) as caught:
+                await agent.turn(run, "Go")
+            assert code_of(caught.value) == "TRANSIENT"
+            assert 1 <= len(model.requests) <= 3, "`retries` still bounds the calls over HTTPS"
+    assert upgrades.count("websocket") >= 5

@@ -44,6 +44,9 @@ _TOOLS = {
 }
 # After a 401 Codex tries to renew its login, even with no refresh token. Sent here, it fails in a known way.
 NO_TOKEN_SERVICE = "taskyard:renews-the-login"
+# Another transport would not cure these.
+_ACCOUNT_CODES = (FAILURE_CODE_CREDENTIAL_REJECTED, FAILURE_CODE_QUOTA_EXCEEDED)
+_FIRST_RETRY = re.compile(r"Reconnecting\.\.\. (1/|\D)")
 _LOGGED_DELAY = re.compile(r"retrying .*? delay=([\d.]+m?s)")
 _RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.IGNORECASE)
 
@@ -57,6 +60,7 @@ class Thread:
         self._turn_id = ""
         self._outcome: Json | None = None
         self._retries = 0
+        self._may_fall_back = True
         self._started = False
         self._totals = {self._conversation.id: _count(self._conversation.usage)}
 
@@ -150,7 +154,7 @@ class Thread:
             for each in (usage["total"], usage["last"])
         )
         if self._started and _count(total) != self._totals.get(thread):
-            self._retries = 0
+            self._retries, self._may_fall_back = 0, True
             self._turn.charge(last)
         self._totals[thread] = _count(total)
 
@@ -173,6 +177,12 @@ class Thread:
         failed = _failure(error)
         if NO_TOKEN_SERVICE in as_text(error):
             raise failed
+        # Over a WebSocket Codex keeps its first retry to itself, and after its last it turns to HTTPS.
+        if _FIRST_RETRY.match(error["message"]):
+            self._may_fall_back = False
+        if self._may_fall_back and failed.failure.code not in _ACCOUNT_CODES:
+            await self._turn.notice(f"{self._codex.name} is retrying its WebSocket: {failed.failure.message}")
+            return
         self._retries += 1
         delay = None
         if failed.failure.code == FAILURE_CODE_QUOTA_EXCEEDED and (delay := await self._delay()) is None:
