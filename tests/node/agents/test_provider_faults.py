@@ -1,5 +1,7 @@
 """The real CLIs under a policy, behind a proxy that blocks WebSockets, and at a plan's limit."""
 
+import time
+
 import pytest
 
 from taskyard_node.contract import AttemptFailed
@@ -51,3 +53,24 @@ async def test_codex_falls_back_from_websockets(status, answer, tmp_path, model)
             assert code_of(caught.value) == "TRANSIENT"
             assert 1 <= len(model.requests) <= 3, "`retries` still bounds the calls over HTTPS"
     assert upgrades.count("websocket") >= 5
+
+
+async def test_claudes_weekly_limit_keeps_its_time_and_words(tmp_path, operator, model, provider):
+    provider.log_in("claude", operator)
+    wait = 3 * 86400
+    limit = {"status": "rejected", "reset": int(time.time()) + wait, "representative-claim": "seven_day"}
+    headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limit.items()}
+    model.script(fail(429, headers, message="The provider's own words"))
+    async with attempt(tmp_path) as run:
+        with pytest.raises(AttemptFailed, match="weekly limit") as caught:
+            await create(provider.executor("claude", model)).turn(run, "Go")
+    assert code_of(caught.value) == "QUOTA_EXCEEDED"
+    assert caught.value.failure.retry_after.seconds == pytest.approx(wait, abs=600)
+
+
+async def test_a_limit_on_claudes_api_key_keeps_the_providers_words(tmp_path, model):
+    model.script(fail(429, {"retry-after": 3 * 86400}, message="Resets on Tuesday"))
+    async with attempt(tmp_path) as run:
+        with pytest.raises(AttemptFailed, match="Resets on Tuesday; the wait is six hours or more") as caught:
+            await create(executor_settings("claude", model)).turn(run, "Go")
+    assert code_of(caught.value) == "QUOTA_EXCEEDED"

@@ -19,7 +19,7 @@ from taskyard_node.agents.schemas import object_schema
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import Run
-from taskyard_node.executors.claude import providers
+from taskyard_node.executors.claude import providers, transcript
 from taskyard_node.executors.claude.events import Session
 
 _LOGIN = ".claude/.credentials.json"
@@ -36,7 +36,6 @@ _SWITCHES = (
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
     "DISABLE_AUTOUPDATER",
-    "CLAUDE_CODE_RETRY_WATCHDOG",  # Announces even a long wait, which is how the node learns its length.
 )
 _OWN_SANDBOX = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
 _SECONDS_AHEAD = 240  # It renews a token only in the last five minutes.
@@ -140,6 +139,10 @@ class Claude(Cli):
             "CLAUDE_CODE_TMPDIR": str(inside(run.access.tmp)),
             "CLAUDE_ENV_FILE": str(inside(shell)),
         }
+        # This announces even a long wait, which is how the node learns its length. But it cuts the wait to
+        # six hours, and at a plan's limit Claude Code gives the real one by itself.
+        if not self._is_on_a_plan(in_effect):
+            env.setdefault("CLAUDE_CODE_RETRY_WATCHDOG", "1")
         return Invocation([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
@@ -147,14 +150,18 @@ class Claude(Cli):
         return await channel.finish()
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
-        pattern = f".claude/projects/*/{run.conversation.id}.jsonl"
-        return await self.save_file(run, pattern, into)
+        return await self.save_file(run, transcript.pattern(run), into)
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:
         if self.resumable(run):
             project = re.sub(r"[^A-Za-z0-9]", "-", str(run.access.inside(run.access.cwd)))[:200]
             path = PurePath(".claude/projects", project, f"{run.conversation.id}.jsonl")
             await asyncio.to_thread(files.copy_in, saved, run.access.home, path)
+
+    def _is_on_a_plan(self, env: dict[str, str]) -> bool:
+        if providers.cloud_of(env) or env.keys() & {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}:
+            return False
+        return "CLAUDE_CODE_OAUTH_TOKEN" in env or bool(self.uses_login() and self.login.read())
 
     def _permission_mode(self, run: Run) -> str:
         """The executor's own `args` have the last word."""

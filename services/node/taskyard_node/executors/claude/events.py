@@ -17,6 +17,7 @@ from taskyard_node.agents.failures import ConversationRefused, model_failure
 from taskyard_node.agents.steering import Steering
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.executors.claude import transcript
 
 _CODES = {
     "authentication_failed": FAILURE_CODE_CREDENTIAL_REJECTED,
@@ -26,6 +27,7 @@ _CODES = {
 }
 # Asking for the cost can make Claude Code call its provider, so only a cost budget asks at every call.
 _SECONDS_BETWEEN_COSTS = 15
+_LONGEST_ANNOUNCED_WAIT = 6 * 3600
 
 
 class Session:
@@ -141,6 +143,11 @@ class Session:
         message = (
             f"Claude's API answered {status} ({event['error']})" if status else "Claude's API is unreachable"
         )
+        run = self._turn.run
+        if status and self._claude.resumable(run) and (words := await transcript.error_behind(run, event)):
+            message = f"Claude's API answered {words}"
+        if delay >= _LONGEST_ANNOUNCED_WAIT:
+            message += "; the wait is six hours or more"
         failure = model_failure(
             message, status=status, code=None if status else FAILURE_CODE_TRANSIENT, wait=delay
         )
