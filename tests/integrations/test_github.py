@@ -29,8 +29,8 @@ def site(bridge, client, tmp_path):
         env = {"GITHUB_TOKEN": TOKEN, "GIT_SSL_CAINFO": str(server.ca_file)}
         with GitHubServer(bare) as github:
 
-            def start(*more):
-                own = ("--repo", bare, "--push-url", url, "--executor", "script", "--poll", "0.1")
+            def start(*more, executor="script"):
+                own = ("--repo", bare, "--push-url", url, "--executor", executor, "--poll", "0.1")
                 return bridge(*github.flags, *own, *more, env=env)
 
             async def tasks(number):
@@ -93,7 +93,7 @@ async def test_the_other_label_runs_a_pipeline(site):
     github = site.github
     number = github.new_issue("Add both files")
     github.label(number, "taskyard:pipeline")
-    site.start("--executor", "team", "--verify", "test -f README.md")
+    site.start("--verify", "test -f README.md", executor="team")
     until(lambda: github.settled(number), "the pipeline")
     (task,), (pull,) = await site.tasks(number), github.pulls
     assert git(site.bare, "rev-parse", pull["head"]) == task.result.commit_sha

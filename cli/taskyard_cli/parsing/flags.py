@@ -120,6 +120,20 @@ def parsed(flag: str, parse: Callable[[Any], Any], text: str | Sequence[str] | N
         raise WrongUsage(f"{flag}: {error}") from None
 
 
+def _refuse_repeats(command: click.Command, name: str | None, ctx: click.Context, args: list[str]) -> None:
+    """Click would keep the last value. `ctx` is the command's own or its group's."""
+    if ctx.resilient_parsing:  # A shell is completing the line.
+        return
+    parent = ctx.parent if ctx.command is command else ctx
+    context = click.Context(command, parent, name, resilient_parsing=True, **command.context_settings)
+    seen = ctx.meta.setdefault(__name__, set())  # A shared flag may also have come before the name.
+    for flag in command.make_parser(context).parse_args(list(args))[2]:
+        if isinstance(flag, click.Option) and not (flag.is_flag or flag.multiple):
+            if flag in seen:
+                raise click.UsageError(f"{flag.opts[0]} takes one value, but is given twice", context)
+            seen.add(flag)
+
+
 class Group(click.Group):
     """Lists its subcommands in the order of their definition, and treats a missing one as wrong usage."""
 
@@ -133,13 +147,21 @@ class Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.parent is None:
+            _refuse_repeats(self, ctx.info_name, ctx, args)
+        return super().parse_args(ctx, args)
+
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         try:
-            return super().resolve_command(ctx, args)
+            name, command, rest = super().resolve_command(ctx, args)
         except click.NoSuchCommand as error:  # Click suggests only commands that are already loaded.
             raise click.NoSuchCommand(
                 error.command_name, possibilities=self.list_commands(ctx), ctx=ctx
             ) from None
+        if command:
+            _refuse_repeats(command, name, ctx, rest)
+        return name, command, rest
 
 
 def list_by_default(group: Group) -> Callable[[Callback], click.Command]:
