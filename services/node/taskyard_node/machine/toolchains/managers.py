@@ -1,6 +1,7 @@
 """Where each version manager keeps its tools, and which versions it gives by default."""
 
 import os
+from abc import ABC, abstractmethod
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,7 +13,7 @@ from taskyard_node.machine.toolchains.pins import READERS, Requests, tool_name
 _MOST_ALIASES = 5
 
 
-class Manager:
+class Manager(ABC):
     #: The folder on PATH whose programs pick a version each time that they run.
     shims: Path | None = None
     #: Whether those work under another HOME.
@@ -23,9 +24,9 @@ class Manager:
     def __init__(self, root: Path) -> None:
         self.root = root
 
+    @abstractmethod
     def installed(self, tool: str) -> Mapping[str, Path]:
         """Each version's folder."""
-        raise NotImplementedError
 
     def defaults(self) -> Requests:
         return {}
