@@ -162,6 +162,9 @@ async def test_submodules_come_only_from_listed_repositories(rig, superproject, 
         shutil.rmtree(library)
         await workdir.commit("Drop the library")
         assert (await workdir.publish()).files_changed == ["a.txt", "vendor/library"]
+        library.write_text("A file now\n")
+        sha = await workdir.commit("Replace the library")
+        assert git(workdir.path, "show", f"{sha}:vendor/library") == "A file now"
 
 
 @pytest.mark.parametrize("prompt", ["true", "touch vendor/library/mine"])

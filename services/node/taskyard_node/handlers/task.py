@@ -90,7 +90,7 @@ class Handler:
             prompt = prompts.resuming(assignment)
         else:
             prompt = prompts.opening(assignment, dependency_summary, self._folder / "input/dependencies.json")
-        return prompts.joined(prompt, prompts.conflicts(self._workdir.conflicts))
+        return prompts.joined(prompt, self._workdir.resumed, prompts.conflicts(self._workdir.conflicts))
 
     async def _take_turns(self, prompt: str) -> None:
         allowed = (self._spec.verify_rounds or DEFAULT_VERIFY_ROUNDS) if self._is_agent else 1

@@ -1,8 +1,8 @@
 """Where each version manager keeps its tools, and which versions it gives by default."""
 
 import os
-from abc import ABC, abstractmethod
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 

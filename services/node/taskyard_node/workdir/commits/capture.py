@@ -65,6 +65,7 @@ async def capture(
             )
             gone |= staged.removed.intersection(ignored) - gitlinks
         paths = {*edited, *new, *placeholders} - gone
+        paths |= gone & gitlinks  # A file or a link may have taken a submodule's place.
         hidden = {path for path in staged.hidden & paths if not status_inside(tree.path, path)}
         paths -= hidden
         if (aborting or staged.unmerged) and not as_is:
