@@ -138,7 +138,8 @@ async def test_a_dead_letter_is_requeued_and_its_long_log_stays_light(page, tena
     await expect(log).to_contain_text("99999 100000")
     assert len((await log.inner_text()).split()) < 500
 
-    await log.evaluate("(element) => (element.scrollTop = element.scrollHeight / 2)")
+    # The made-up event asks for a redraw, which comes before the browser reports the real scroll.
+    await log.evaluate("(e) => { e.dispatchEvent(new Event('scroll')); e.scrollTop = e.scrollHeight / 2; }")
     await expect(log).to_contain_text("50000 50001")
     await button(page, "Latest").click()
     await expect(log).to_contain_text("99999 100000")

@@ -16,6 +16,9 @@ export function Virtual({ rows, draw, estimate, label, tail = false }) {
   const view = useRef({ top: 0, height: innerHeight, pinned: tail }).current;
   const redraw = useRedraw();
 
+  // A scroll is reported only with the next frame, and a redraw before that must not undo it.
+  if (scroller.current?.clientHeight && scroller.current.scrollTop !== view.top) follow(scroller.current);
+
   const heightOf = (row) => row.height ?? estimate(row);
   let total = 0;
   for (const row of rows) total += heightOf(row);
@@ -57,10 +60,14 @@ export function Virtual({ rows, draw, estimate, label, tail = false }) {
     return () => observer.disconnect();
   }, []);
 
-  function onScroll({ currentTarget: { scrollTop, scrollHeight, clientHeight } }) {
+  function follow({ scrollTop, scrollHeight, clientHeight }) {
     const atEnd = scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
     view.pinned = tail && (atEnd || (view.pinned && scrollTop >= view.top));
     view.top = scrollTop;
+  }
+
+  function onScroll({ currentTarget }) {
+    follow(currentTarget);
     redraw();
   }
 
