@@ -118,6 +118,10 @@ class Agent(Executor, Generic[Settings]):
     def keep_secret(self, table: object) -> None:
         self._secrets |= dict.fromkeys(secrets_in(table))
 
+    def keeps_key_outside(self, run: Run) -> bool:
+        """Whether this attempt's processes get no model credential, only a placeholder. For `launch`."""
+        return False
+
     def keeps_own_sandbox(self, run: Run) -> bool:
         return run.confinement.isolation == "host" and self.config.own_sandbox
 
