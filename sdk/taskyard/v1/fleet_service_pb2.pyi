@@ -64,6 +64,7 @@ class Node(_message.Message):
     COMPLETED_FIELD_NUMBER: _builtins.int
     LAST_SEEN_AT_FIELD_NUMBER: _builtins.int
     PARKED_EXECUTORS_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Its id."""
     online: _builtins.bool
@@ -74,6 +75,8 @@ class Node(_message.Message):
     """Attempts that it runs now, for any project."""
     completed: _builtins.int
     """Tasks that it has completed."""
+    fault: _builtins.str
+    """Why it takes no work for now, such as a full disk. It returns by itself."""
     @_builtins.property
     def offer(self) -> _node_service_pb2.NodeOffer:
         """What it said of itself."""
@@ -97,10 +100,11 @@ class Node(_message.Message):
         completed: _builtins.int = ...,
         last_seen_at: _timestamp_pb2.Timestamp | None = ...,
         parked_executors: _abc.Iterable[Global___ParkedExecutor] | None = ...,
+        fault: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["last_seen_at", b"last_seen_at", "offer", b"offer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["completed", b"completed", "id", b"id", "last_seen_at", b"last_seen_at", "mode", b"mode", "offer", b"offer", "online", b"online", "parked_executors", b"parked_executors", "running", b"running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["completed", b"completed", "fault", b"fault", "id", b"id", "last_seen_at", b"last_seen_at", "mode", b"mode", "offer", b"offer", "online", b"online", "parked_executors", b"parked_executors", "running", b"running"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,10 +35,15 @@ class ConnectRequest(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     CLAIM_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
     claim: _builtins.int
     """Asks for this many more assignments. Claims add up, and start from zero on each stream."""
     leaving: _builtins.bool
     """The node is shutting down: its open claims are void and it gets nothing more."""
+    fault: _builtins.str
+    """What keeps the node from working, such as a full disk. It gets nothing more, and its claims wait,
+    until it sends an empty one or registers again.
+    """
     @_builtins.property
     def register(self) -> Global___Register:
         """Who the node is. In the first message, and only there."""
@@ -64,12 +69,15 @@ class ConnectRequest(_message.Message):
         heartbeat: Global___Heartbeat | None = ...,
         claim: _builtins.int = ...,
         leaving: _builtins.bool = ...,
+        fault: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "register", b"register"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_fault", b"_fault", "fault", b"fault", "heartbeat", b"heartbeat", "register", b"register"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "heartbeat", b"heartbeat", "leaving", b"leaving", "register", b"register", "results", b"results", "updates", b"updates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fault", b"_fault", "claim", b"claim", "fault", b"fault", "heartbeat", b"heartbeat", "leaving", b"leaving", "register", b"register", "results", b"results", "updates", b"updates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__fault: _TypeAlias = _typing.Literal["fault"]  # noqa: Y015
+    _WhichOneofArgType__fault: _TypeAlias = _typing.Literal["_fault", b"_fault"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fault) -> _WhichOneofReturnType__fault | None: ...
 
 Global___ConnectRequest: _TypeAlias = ConnectRequest  # noqa: Y015
 

@@ -240,7 +240,7 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     FAILURE_CODE_SECRET_IN_COMMIT: _FailureCode.ValueType  # 13
     """The commit holds a secret that the node knows, and was not uploaded. Not retried."""
     FAILURE_CODE_LIMIT_EXCEEDED: _FailureCode.ValueType  # 14
-    """The task produced more than a stated limit allows. Not retried."""
+    """The task produced or used more than a stated limit allows. Not retried."""
     FAILURE_CODE_NODE_LOST: _FailureCode.ValueType  # 15
     """The node vanished. No attempt is spent, but the fifth loss fails the task."""
     FAILURE_CODE_HANDED_BACK: _FailureCode.ValueType  # 16
@@ -263,6 +263,8 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     """The work still changed a protected path after the last round. Not retried."""
     FAILURE_CODE_APPROVAL_NEEDED: _FailureCode.ValueType  # 25
     """A delivery found something that no approval covers, and waits for one. No attempt is spent."""
+    FAILURE_CODE_NODE_FAULT: _FailureCode.ValueType  # 26
+    """The node itself was at fault, as with a full disk. No attempt is spent, but it counts as a lost node."""
 
 class FailureCode(_FailureCode, metaclass=_FailureCodeEnumTypeWrapper):
     """The kinds of failure."""
@@ -296,7 +298,7 @@ FAILURE_CODE_INVALID_OUTPUT: FailureCode.ValueType  # 12
 FAILURE_CODE_SECRET_IN_COMMIT: FailureCode.ValueType  # 13
 """The commit holds a secret that the node knows, and was not uploaded. Not retried."""
 FAILURE_CODE_LIMIT_EXCEEDED: FailureCode.ValueType  # 14
-"""The task produced more than a stated limit allows. Not retried."""
+"""The task produced or used more than a stated limit allows. Not retried."""
 FAILURE_CODE_NODE_LOST: FailureCode.ValueType  # 15
 """The node vanished. No attempt is spent, but the fifth loss fails the task."""
 FAILURE_CODE_HANDED_BACK: FailureCode.ValueType  # 16
@@ -319,6 +321,8 @@ FAILURE_CODE_PROTECTED_PATH: FailureCode.ValueType  # 24
 """The work still changed a protected path after the last round. Not retried."""
 FAILURE_CODE_APPROVAL_NEEDED: FailureCode.ValueType  # 25
 """A delivery found something that no approval covers, and waits for one. No attempt is spent."""
+FAILURE_CODE_NODE_FAULT: FailureCode.ValueType  # 26
+"""The node itself was at fault, as with a full disk. No attempt is spent, but it counts as a lost node."""
 Global___FailureCode: _TypeAlias = FailureCode  # noqa: Y015
 
 class _BlockerKind:
@@ -355,6 +359,8 @@ class _BlockerKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BlockerKi
     """The account is at its cap on running tasks."""
     BLOCKER_KIND_PIPELINE: _BlockerKind.ValueType  # 13
     """It stands for a pipeline whose steps have not all ended."""
+    BLOCKER_KIND_NODE_FAULT: _BlockerKind.ValueType  # 14
+    """Each node that could run it has a fault, such as a full disk."""
 
 class BlockerKind(_BlockerKind, metaclass=_BlockerKindEnumTypeWrapper):
     """The kinds of blocker."""
@@ -387,6 +393,8 @@ BLOCKER_KIND_ACCOUNT_CAP: BlockerKind.ValueType  # 12
 """The account is at its cap on running tasks."""
 BLOCKER_KIND_PIPELINE: BlockerKind.ValueType  # 13
 """It stands for a pipeline whose steps have not all ended."""
+BLOCKER_KIND_NODE_FAULT: BlockerKind.ValueType  # 14
+"""Each node that could run it has a fault, such as a full disk."""
 Global___BlockerKind: _TypeAlias = BlockerKind  # noqa: Y015
 
 @_typing.final
@@ -1009,6 +1017,8 @@ class Evidence(_message.Message):
     DURATION_FIELD_NUMBER: _builtins.int
     ISOLATION_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    CPU_TIME_FIELD_NUMBER: _builtins.int
     node_id: _builtins.str
     """The node that ran it."""
     executor: _builtins.str
@@ -1017,6 +1027,8 @@ class Evidence(_message.Message):
     """The process's exit status; negative for a signal."""
     isolation: _builtins.str
     """"sandbox", "container" or "host"; empty if no process ran."""
+    peak_memory_bytes: _builtins.int
+    """The most memory that its processes held at once, in bytes. Zero if no process ran."""
     @_builtins.property
     def duration(self) -> _duration_pb2.Duration:
         """How long it ran, pauses excluded."""
@@ -1024,6 +1036,10 @@ class Evidence(_message.Message):
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Anything unusual, such as a plain clone in place of a worktree."""
+
+    @_builtins.property
+    def cpu_time(self) -> _duration_pb2.Duration:
+        """The processor time of its processes, with set-up, services and checks."""
 
     def __init__(
         self,
@@ -1034,10 +1050,12 @@ class Evidence(_message.Message):
         duration: _duration_pb2.Duration | None = ...,
         isolation: _builtins.str = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        peak_memory_bytes: _builtins.int = ...,
+        cpu_time: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cpu_time", b"cpu_time", "duration", b"duration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "executor", b"executor", "exit_code", b"exit_code", "isolation", b"isolation", "node_id", b"node_id", "notes", b"notes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_time", b"cpu_time", "duration", b"duration", "executor", b"executor", "exit_code", b"exit_code", "isolation", b"isolation", "node_id", b"node_id", "notes", b"notes", "peak_memory_bytes", b"peak_memory_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

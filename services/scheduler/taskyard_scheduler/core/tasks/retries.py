@@ -78,10 +78,13 @@ FAILURES: dict[FailureCode.ValueType, FailurePolicy] = {
         "Rotate the secret, and keep it out of the workdir",
     ),
     tasks.FAILURE_CODE_LIMIT_EXCEEDED: FailurePolicy(
-        Action.GIVE_UP, "Have the task produce less, and submit it again"
+        Action.GIVE_UP, f"Have the task use less, or give it more room, {_AGAIN}"
     ),
     tasks.FAILURE_CODE_NODE_LOST: FailurePolicy(
         Action.REQUEUE, f"Check whether it exhausts its nodes' memory, {_AGAIN}"
+    ),
+    tasks.FAILURE_CODE_NODE_FAULT: FailurePolicy(
+        Action.REQUEUE, f"See what is wrong in `taskyard nodes`, and whether the task causes it, {_AGAIN}"
     ),
     tasks.FAILURE_CODE_HANDED_BACK: FailurePolicy(Action.REQUEUE, "Nothing: another node continues it"),
     tasks.FAILURE_CODE_GUARD_HELD: FailurePolicy(
@@ -154,7 +157,7 @@ def attempt_failed(state: State, task: TaskRecord, failure: Failure) -> None:
             readiness.set_held(state, task, True)
             if failure.code == tasks.FAILURE_CODE_APPROVAL_NEEDED:
                 notes.task.checkpoint.landing.held = True
-        case tasks.FAILURE_CODE_NODE_LOST:
+        case tasks.FAILURE_CODE_NODE_LOST | tasks.FAILURE_CODE_NODE_FAULT:
             notes.losses += 1
             if notes.losses >= MAX_LOSSES:
                 failure.message += f", and the task has now lost {MAX_LOSSES} nodes"
