@@ -37,7 +37,7 @@ class _ArtifactKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Artifact
     ARTIFACT_KIND_CHECKPOINT: _ArtifactKind.ValueType  # 4
     """Work in progress or a conversation. It is deleted when a newer checkpoint no longer names it."""
     ARTIFACT_KIND_SOURCE: _ArtifactKind.ValueType  # 5
-    """A submitter's commits that a node may lack."""
+    """A submitter's upload: commits that a node may lack, or an attachment."""
 
 class ArtifactKind(_ArtifactKind, metaclass=_ArtifactKindEnumTypeWrapper):
     """What an artifact is for."""
@@ -53,7 +53,7 @@ ARTIFACT_KIND_BUNDLE: ArtifactKind.ValueType  # 3
 ARTIFACT_KIND_CHECKPOINT: ArtifactKind.ValueType  # 4
 """Work in progress or a conversation. It is deleted when a newer checkpoint no longer names it."""
 ARTIFACT_KIND_SOURCE: ArtifactKind.ValueType  # 5
-"""A submitter's commits that a node may lack."""
+"""A submitter's upload: commits that a node may lack, or an attachment."""
 Global___ArtifactKind: _TypeAlias = ArtifactKind  # noqa: Y015
 
 @_typing.final
@@ -74,7 +74,7 @@ class Artifact(_message.Message):
     id: _builtins.str
     """Its id."""
     task_id: _builtins.str
-    """The task that made it; empty for a source bundle."""
+    """The task that made it; empty for a submitter's upload."""
     run: _builtins.int
     """The run that made it."""
     name: _builtins.str

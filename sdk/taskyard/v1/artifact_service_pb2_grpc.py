@@ -57,7 +57,7 @@ class ArtifactServiceServicer:
     """
 
     def UploadArtifact(self, request_iterator, context):
-        """Stores one file. A node uploads for an attempt that it holds; a submitter uploads a source bundle.
+        """Stores one file. A node uploads for an attempt that it holds; a submitter, a source bundle or an attachment.
         FAILED_PRECONDITION if the attempt is superseded. OUT_OF_RANGE past 1 GiB a file.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -34,7 +34,7 @@ class ArtifactServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ArtifactServiceAsyncStub: ...
     UploadArtifact: _grpc.StreamUnaryMultiCallable[_artifact_service_pb2.UploadArtifactRequest, _artifact_service_pb2.UploadArtifactResponse]
-    """Stores one file. A node uploads for an attempt that it holds; a submitter uploads a source bundle.
+    """Stores one file. A node uploads for an attempt that it holds; a submitter, a source bundle or an attachment.
     FAILED_PRECONDITION if the attempt is superseded. OUT_OF_RANGE past 1 GiB a file.
     """
     DownloadArtifact: _grpc.UnaryStreamMultiCallable[_artifact_service_pb2.DownloadArtifactRequest, _artifact_service_pb2.DownloadArtifactResponse]
@@ -48,7 +48,7 @@ class ArtifactServiceAsyncStub(ArtifactServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     UploadArtifact: _aio.StreamUnaryMultiCallable[_artifact_service_pb2.UploadArtifactRequest, _artifact_service_pb2.UploadArtifactResponse]  # type: ignore[assignment]
-    """Stores one file. A node uploads for an attempt that it holds; a submitter uploads a source bundle.
+    """Stores one file. A node uploads for an attempt that it holds; a submitter, a source bundle or an attachment.
     FAILED_PRECONDITION if the attempt is superseded. OUT_OF_RANGE past 1 GiB a file.
     """
     DownloadArtifact: _aio.UnaryStreamMultiCallable[_artifact_service_pb2.DownloadArtifactRequest, _artifact_service_pb2.DownloadArtifactResponse]  # type: ignore[assignment]
@@ -65,7 +65,7 @@ class ArtifactServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_artifact_service_pb2.UploadArtifactRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_artifact_service_pb2.UploadArtifactResponse, _abc.Awaitable[_artifact_service_pb2.UploadArtifactResponse]]:
-        """Stores one file. A node uploads for an attempt that it holds; a submitter uploads a source bundle.
+        """Stores one file. A node uploads for an attempt that it holds; a submitter, a source bundle or an attachment.
         FAILED_PRECONDITION if the attempt is superseded. OUT_OF_RANGE past 1 GiB a file.
         """
 

@@ -49,6 +49,8 @@ class _EventTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventType.V
     """Instructions were added."""
     EVENT_TYPE_ASSIGNED: _EventType.ValueType  # 11
     """It was given to a named node."""
+    EVENT_TYPE_PICK_NEEDED: _EventType.ValueType  # 12
+    """Its candidates have ended, and someone has to pick one. The message says how many passed."""
 
 class EventType(_EventType, metaclass=_EventTypeEnumTypeWrapper):
     """What can happen to a task."""
@@ -77,6 +79,8 @@ EVENT_TYPE_AMENDED: EventType.ValueType  # 10
 """Instructions were added."""
 EVENT_TYPE_ASSIGNED: EventType.ValueType  # 11
 """It was given to a named node."""
+EVENT_TYPE_PICK_NEEDED: EventType.ValueType  # 12
+"""Its candidates have ended, and someone has to pick one. The message says how many passed."""
 Global___EventType: _TypeAlias = EventType  # noqa: Y015
 
 @_typing.final

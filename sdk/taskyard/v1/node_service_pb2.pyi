@@ -211,6 +211,8 @@ class ExecutorOffer(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     ACCOUNT_FIELD_NUMBER: _builtins.int
     AMEND_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    EFFORTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name that tasks ask for."""
     kind: _builtins.str
@@ -219,6 +221,14 @@ class ExecutorOffer(_message.Message):
     """Executors that share a quota share this name, across the fleet. The default is the executor's name."""
     amend: _task_service_pb2.AmendDelivery.ValueType
     """How it takes instructions while it runs: live, at the next turn, or not at all."""
+    @_builtins.property
+    def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Patterns for the models that a task may ask for. A star matches any characters."""
+
+    @_builtins.property
+    def efforts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The efforts that a task may ask for, as patterns too."""
+
     def __init__(
         self,
         *,
@@ -226,10 +236,12 @@ class ExecutorOffer(_message.Message):
         kind: _builtins.str = ...,
         account: _builtins.str = ...,
         amend: _task_service_pb2.AmendDelivery.ValueType = ...,
+        models: _abc.Iterable[_builtins.str] | None = ...,
+        efforts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "amend", b"amend", "kind", b"kind", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "amend", b"amend", "efforts", b"efforts", "kind", b"kind", "models", b"models", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -82,6 +82,27 @@ class PipelineSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class RoleModelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _task_pb2.ModelChoice: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _task_pb2.ModelChoice | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     GOAL_FIELD_NUMBER: _builtins.int
     EXECUTOR_FIELD_NUMBER: _builtins.int
     PLANNER_FIELD_NUMBER: _builtins.int
@@ -112,6 +133,11 @@ class PipelineSpec(_message.Message):
     TRACE_PARENT_FIELD_NUMBER: _builtins.int
     GIT_FIELD_NUMBER: _builtins.int
     CREATE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    EFFORT_FIELD_NUMBER: _builtins.int
+    ROLE_MODELS_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    UNCOMMITTED_FIELD_NUMBER: _builtins.int
     goal: _builtins.str
     """What to achieve, at most 64 KiB."""
     executor: _builtins.str
@@ -154,6 +180,12 @@ class PipelineSpec(_message.Message):
     """See TaskSpec."""
     create: _builtins.bool
     """Whether to make the branch `into` if it does not exist."""
+    model: _builtins.str
+    """The model of each step that `executor` runs."""
+    effort: _builtins.str
+    """The effort of each step that `executor` runs."""
+    uncommitted: _builtins.bool
+    """See TaskSpec."""
     @_builtins.property
     def workers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the planner may give subtasks to besides `executor`. The default is the fleet's agents."""
@@ -190,6 +222,14 @@ class PipelineSpec(_message.Message):
     def git(self) -> _git_pb2.GitContext:
         """As in TaskSpec."""
 
+    @_builtins.property
+    def role_models(self) -> _containers.MessageMap[_builtins.str, _task_pb2.ModelChoice]:
+        """By "planner", "worker", "reviewer", "merger" or an executor's name. A role counts for more than an executor."""
+
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Attachment]:
+        """See TaskSpec. Each step with an agent gets them."""
+
     def __init__(
         self,
         *,
@@ -223,10 +263,15 @@ class PipelineSpec(_message.Message):
         trace_parent: _builtins.str = ...,
         git: _git_pb2.GitContext | None = ...,
         create: _builtins.bool = ...,
+        model: _builtins.str = ...,
+        effort: _builtins.str = ...,
+        role_models: _abc.Mapping[_builtins.str, _task_pb2.ModelChoice] | None = ...,
+        attachments: _abc.Iterable[_task_pb2.Attachment] | None = ...,
+        uncommitted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "git", b"git", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "approve_delivery", b"approve_delivery", "approve_plan", b"approve_plan", "automatic", b"automatic", "budget", b"budget", "create", b"create", "executor", b"executor", "git", b"git", "goal", b"goal", "idempotency_key", b"idempotency_key", "into", b"into", "labels", b"labels", "max_attempts", b"max_attempts", "max_subtasks", b"max_subtasks", "merger", b"merger", "needs", b"needs", "plan_rounds", b"plan_rounds", "planner", b"planner", "priority", b"priority", "ref", b"ref", "repo", b"repo", "review_rounds", b"review_rounds", "reviewer", b"reviewer", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "approve_delivery", b"approve_delivery", "approve_plan", b"approve_plan", "attachments", b"attachments", "automatic", b"automatic", "budget", b"budget", "create", b"create", "effort", b"effort", "executor", b"executor", "git", b"git", "goal", b"goal", "idempotency_key", b"idempotency_key", "into", b"into", "labels", b"labels", "max_attempts", b"max_attempts", "max_subtasks", b"max_subtasks", "merger", b"merger", "model", b"model", "needs", b"needs", "plan_rounds", b"plan_rounds", "planner", b"planner", "priority", b"priority", "ref", b"ref", "repo", b"repo", "review_rounds", b"review_rounds", "reviewer", b"reviewer", "role_models", b"role_models", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

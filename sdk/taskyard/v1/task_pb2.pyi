@@ -147,6 +147,8 @@ class _TaskPhaseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskPhase.V
     """As TASK_STATUS_FAILED."""
     TASK_PHASE_CANCELLED: _TaskPhase.ValueType  # 9
     """As TASK_STATUS_CANCELLED."""
+    TASK_PHASE_AWAITING_PICK: _TaskPhase.ValueType  # 10
+    """Its candidates have ended, and it waits for PickCandidate."""
 
 class TaskPhase(_TaskPhase, metaclass=_TaskPhaseEnumTypeWrapper):
     """What a task is doing now: its status, with PENDING split by what the task waits for. The server works it out.
@@ -175,6 +177,8 @@ TASK_PHASE_FAILED: TaskPhase.ValueType  # 8
 """As TASK_STATUS_FAILED."""
 TASK_PHASE_CANCELLED: TaskPhase.ValueType  # 9
 """As TASK_STATUS_CANCELLED."""
+TASK_PHASE_AWAITING_PICK: TaskPhase.ValueType  # 10
+"""Its candidates have ended, and it waits for PickCandidate."""
 Global___TaskPhase: _TypeAlias = TaskPhase  # noqa: Y015
 
 class _CheckVerdict:
@@ -361,6 +365,10 @@ class _BlockerKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BlockerKi
     """It stands for a pipeline whose steps have not all ended."""
     BLOCKER_KIND_NODE_FAULT: _BlockerKind.ValueType  # 14
     """Each node that could run it has a fault, such as a full disk."""
+    BLOCKER_KIND_CANDIDATES: _BlockerKind.ValueType  # 15
+    """Its candidates have not all ended."""
+    BLOCKER_KIND_PICK: _BlockerKind.ValueType  # 16
+    """Someone has to pick one of its candidates."""
 
 class BlockerKind(_BlockerKind, metaclass=_BlockerKindEnumTypeWrapper):
     """The kinds of blocker."""
@@ -395,6 +403,10 @@ BLOCKER_KIND_PIPELINE: BlockerKind.ValueType  # 13
 """It stands for a pipeline whose steps have not all ended."""
 BLOCKER_KIND_NODE_FAULT: BlockerKind.ValueType  # 14
 """Each node that could run it has a fault, such as a full disk."""
+BLOCKER_KIND_CANDIDATES: BlockerKind.ValueType  # 15
+"""Its candidates have not all ended."""
+BLOCKER_KIND_PICK: BlockerKind.ValueType  # 16
+"""Someone has to pick one of its candidates."""
 Global___BlockerKind: _TypeAlias = BlockerKind  # noqa: Y015
 
 @_typing.final
@@ -420,6 +432,27 @@ class TaskSpec(_message.Message):
             value: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ExecutorModelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___ModelChoice: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___ModelChoice | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
@@ -460,6 +493,13 @@ class TaskSpec(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     GIT_FIELD_NUMBER: _builtins.int
     REBASE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    EFFORT_FIELD_NUMBER: _builtins.int
+    EXECUTOR_MODELS_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    UNCOMMITTED_FIELD_NUMBER: _builtins.int
+    BEST_OF_FIELD_NUMBER: _builtins.int
+    CANDIDATE_EXECUTORS_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """The instructions. A process executor gets them on standard input."""
     executor: _builtins.str
@@ -504,6 +544,14 @@ class TaskSpec(_message.Message):
     """The kind of thing that the task is about: work_item, proposal or comment."""
     reference_id: _builtins.str
     """The id of that thing in the system that owns it."""
+    model: _builtins.str
+    """The model for `executor`, among those that it allows. The default is the executor's own."""
+    effort: _builtins.str
+    """How hard that model thinks, such as "low" or "high". It also applies to candidate_executors."""
+    uncommitted: _builtins.bool
+    """Whether to start from the working tree with its edits. The CLI, or the SDK's `pin`, uploads those."""
+    best_of: _builtins.int
+    """How many candidates do the task side by side, from 2 to 8. The task ends with the work of one."""
     @_builtins.property
     def payload(self) -> _struct_pb2.Struct:
         """Structured input, at most 20 levels deep. Its numbers are doubles: send large integers as strings."""
@@ -556,6 +604,18 @@ class TaskSpec(_message.Message):
     def rebase(self) -> Global___Rebase:
         """Set if the task moves another's work onto its own ref. Only the scheduler sets this."""
 
+    @_builtins.property
+    def executor_models(self) -> _containers.MessageMap[_builtins.str, Global___ModelChoice]:
+        """The model and effort by executor. A fallback gets only what stands here."""
+
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]:
+        """Files for the agent, which stay out of the commit; at most 10."""
+
+    @_builtins.property
+    def candidate_executors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With best_of, more executors. The candidates go to `executor` and these in turn."""
+
     def __init__(
         self,
         *,
@@ -594,14 +654,105 @@ class TaskSpec(_message.Message):
         step: Global___Step | None = ...,
         git: _git_pb2.GitContext | None = ...,
         rebase: Global___Rebase | None = ...,
+        model: _builtins.str = ...,
+        effort: _builtins.str = ...,
+        executor_models: _abc.Mapping[_builtins.str, Global___ModelChoice] | None = ...,
+        attachments: _abc.Iterable[Global___Attachment] | None = ...,
+        uncommitted: _builtins.bool = ...,
+        best_of: _builtins.int = ...,
+        candidate_executors: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "git", b"git", "payload", b"payload", "rebase", b"rebase", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "name", b"name", "needs", b"needs", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "rebase", b"rebase", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "candidate_executors", b"candidate_executors", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "model", b"model", "name", b"name", "needs", b"needs", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "rebase", b"rebase", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskSpec: _TypeAlias = TaskSpec  # noqa: Y015
+
+@_typing.final
+class ModelChoice(_message.Message):
+    """A model and how hard it thinks. What is left out is the executor's own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    EFFORT_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """As the executor's provider names it."""
+    effort: _builtins.str
+    """Such as "low" or "high"."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        effort: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effort", b"effort", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelChoice: _TypeAlias = ModelChoice  # noqa: Y015
+
+@_typing.final
+class Attachment(_message.Message):
+    """A file that comes with a task, of at most 20 MiB."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ARTIFACT_ID_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its file name, with no folder."""
+    artifact_id: _builtins.str
+    """From UploadArtifact."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        artifact_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_id", b"artifact_id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attachment: _TypeAlias = Attachment  # noqa: Y015
+
+@_typing.final
+class Candidates(_message.Message):
+    """The candidates of a task with best_of."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_IDS_FIELD_NUMBER: _builtins.int
+    WINNER_ID_FIELD_NUMBER: _builtins.int
+    PICKED_BY_FIELD_NUMBER: _builtins.int
+    winner_id: _builtins.str
+    """The one whose work the task has, once it has completed."""
+    picked_by: _builtins.str
+    """Who picked it. Empty if it won as the only one to pass."""
+    @_builtins.property
+    def task_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Their task ids, in order. One that was retried or amended after it ended has its successor's."""
+
+    def __init__(
+        self,
+        *,
+        task_ids: _abc.Iterable[_builtins.str] | None = ...,
+        winner_id: _builtins.str = ...,
+        picked_by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["picked_by", b"picked_by", "task_ids", b"task_ids", "winner_id", b"winner_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Candidates: _TypeAlias = Candidates  # noqa: Y015
 
 @_typing.final
 class Rebase(_message.Message):
@@ -814,6 +965,7 @@ class Task(_message.Message):
     CREATED_BY_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     PHASE_FIELD_NUMBER: _builtins.int
+    CANDIDATES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A UUID. Calls that take a task id also take a unique prefix of one."""
     project: _builtins.str
@@ -886,6 +1038,10 @@ class Task(_message.Message):
     def blocker(self) -> Global___Blocker:
         """What a pending task waits for."""
 
+    @_builtins.property
+    def candidates(self) -> Global___Candidates:
+        """For a task with best_of, from when it starts."""
+
     def __init__(
         self,
         *,
@@ -912,10 +1068,11 @@ class Task(_message.Message):
         created_by: _builtins.str = ...,
         version: _builtins.int = ...,
         phase: Global___TaskPhase.ValueType = ...,
+        candidates: Global___Candidates | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "checkpoint", b"checkpoint", "created_at", b"created_at", "decision", b"decision", "failure", b"failure", "finished_at", b"finished_at", "next_retry_at", b"next_retry_at", "progress", b"progress", "result", b"result", "spec", b"spec", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "decision", b"decision", "failure", b"failure", "finished_at", b"finished_at", "next_retry_at", b"next_retry_at", "progress", b"progress", "result", b"result", "spec", b"spec", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempts", b"attempts", "blocker", b"blocker", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "phase", b"phase", "progress", b"progress", "project", b"project", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempts", b"attempts", "blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "phase", b"phase", "progress", b"progress", "project", b"project", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1307,6 +1464,7 @@ class Checkpoint(_message.Message):
     START_SHA_FIELD_NUMBER: _builtins.int
     CHECK_HISTORY_FIELD_NUMBER: _builtins.int
     LANDING_FIELD_NUMBER: _builtins.int
+    IMAGES_SEEN_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """The executor that made it. Another executor gets the commit and the note, not the conversation."""
     commit_sha: _builtins.str
@@ -1337,6 +1495,10 @@ class Checkpoint(_message.Message):
     def landing(self) -> Global___Landing:
         """For a delivery, what it may land."""
 
+    @_builtins.property
+    def images_seen(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The artifact ids of the attached images that the conversation holds."""
+
     def __init__(
         self,
         *,
@@ -1352,10 +1514,11 @@ class Checkpoint(_message.Message):
         start_sha: _builtins.str = ...,
         check_history: Global___CheckHistory | None = ...,
         landing: Global___Landing | None = ...,
+        images_seen: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["check_history", b"check_history", "conversation_usage", b"conversation_usage", "landing", b"landing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "images_seen", b"images_seen", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -130,6 +130,16 @@ class TaskServiceStub:
                 request_serializer=taskyard_dot_v1_dot_task__service__pb2.AssignTaskRequest.SerializeToString,
                 response_deserializer=taskyard_dot_v1_dot_task__service__pb2.AssignTaskResponse.FromString,
                 _registered_method=True)
+        self.CompareCandidates = channel.unary_unary(
+                '/taskyard.v1.TaskService/CompareCandidates',
+                request_serializer=taskyard_dot_v1_dot_task__service__pb2.CompareCandidatesRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_task__service__pb2.CompareCandidatesResponse.FromString,
+                _registered_method=True)
+        self.PickCandidate = channel.unary_unary(
+                '/taskyard.v1.TaskService/PickCandidate',
+                request_serializer=taskyard_dot_v1_dot_task__service__pb2.PickCandidateRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_task__service__pb2.PickCandidateResponse.FromString,
+                _registered_method=True)
 
 
 class TaskServiceServicer:
@@ -271,6 +281,21 @@ class TaskServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CompareCandidates(self, request, context):
+        """Reads a task with best_of and its candidates. FAILED_PRECONDITION for any other task.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PickCandidate(self, request, context):
+        """Completes a task with best_of with the work of a completed candidate, and cancels those that still run.
+        FAILED_PRECONDITION if the task has ended in another way.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TaskServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -363,6 +388,16 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.AssignTask,
                     request_deserializer=taskyard_dot_v1_dot_task__service__pb2.AssignTaskRequest.FromString,
                     response_serializer=taskyard_dot_v1_dot_task__service__pb2.AssignTaskResponse.SerializeToString,
+            ),
+            'CompareCandidates': grpc.unary_unary_rpc_method_handler(
+                    servicer.CompareCandidates,
+                    request_deserializer=taskyard_dot_v1_dot_task__service__pb2.CompareCandidatesRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_task__service__pb2.CompareCandidatesResponse.SerializeToString,
+            ),
+            'PickCandidate': grpc.unary_unary_rpc_method_handler(
+                    servicer.PickCandidate,
+                    request_deserializer=taskyard_dot_v1_dot_task__service__pb2.PickCandidateRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_task__service__pb2.PickCandidateResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -857,6 +892,60 @@ class TaskService:
             '/taskyard.v1.TaskService/AssignTask',
             taskyard_dot_v1_dot_task__service__pb2.AssignTaskRequest.SerializeToString,
             taskyard_dot_v1_dot_task__service__pb2.AssignTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompareCandidates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.TaskService/CompareCandidates',
+            taskyard_dot_v1_dot_task__service__pb2.CompareCandidatesRequest.SerializeToString,
+            taskyard_dot_v1_dot_task__service__pb2.CompareCandidatesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PickCandidate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.TaskService/PickCandidate',
+            taskyard_dot_v1_dot_task__service__pb2.PickCandidateRequest.SerializeToString,
+            taskyard_dot_v1_dot_task__service__pb2.PickCandidateResponse.FromString,
             options,
             channel_credentials,
             insecure,

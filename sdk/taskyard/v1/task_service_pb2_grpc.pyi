@@ -83,6 +83,12 @@ class TaskServiceStub:
     """
     AssignTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.AssignTaskRequest, _task_service_pb2.AssignTaskResponse]
     """Ties a pending task to one node. FAILED_PRECONDITION if it is not pending."""
+    CompareCandidates: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.CompareCandidatesRequest, _task_service_pb2.CompareCandidatesResponse]
+    """Reads a task with best_of and its candidates. FAILED_PRECONDITION for any other task."""
+    PickCandidate: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.PickCandidateRequest, _task_service_pb2.PickCandidateResponse]
+    """Completes a task with best_of with the work of a completed candidate, and cancels those that still run.
+    FAILED_PRECONDITION if the task has ended in another way.
+    """
 
 @_typing.type_check_only
 class TaskServiceAsyncStub(TaskServiceStub):
@@ -139,6 +145,12 @@ class TaskServiceAsyncStub(TaskServiceStub):
     """
     AssignTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.AssignTaskRequest, _task_service_pb2.AssignTaskResponse]  # type: ignore[assignment]
     """Ties a pending task to one node. FAILED_PRECONDITION if it is not pending."""
+    CompareCandidates: _aio.UnaryUnaryMultiCallable[_task_service_pb2.CompareCandidatesRequest, _task_service_pb2.CompareCandidatesResponse]  # type: ignore[assignment]
+    """Reads a task with best_of and its candidates. FAILED_PRECONDITION for any other task."""
+    PickCandidate: _aio.UnaryUnaryMultiCallable[_task_service_pb2.PickCandidateRequest, _task_service_pb2.PickCandidateResponse]  # type: ignore[assignment]
+    """Completes a task with best_of with the work of a completed candidate, and cancels those that still run.
+    FAILED_PRECONDITION if the task has ended in another way.
+    """
 
 class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
     """Submits tasks, follows them and acts on them.
@@ -300,5 +312,23 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_task_service_pb2.AssignTaskResponse, _abc.Awaitable[_task_service_pb2.AssignTaskResponse]]:
         """Ties a pending task to one node. FAILED_PRECONDITION if it is not pending."""
+
+    @_abc_1.abstractmethod
+    def CompareCandidates(
+        self,
+        request: _task_service_pb2.CompareCandidatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.CompareCandidatesResponse, _abc.Awaitable[_task_service_pb2.CompareCandidatesResponse]]:
+        """Reads a task with best_of and its candidates. FAILED_PRECONDITION for any other task."""
+
+    @_abc_1.abstractmethod
+    def PickCandidate(
+        self,
+        request: _task_service_pb2.PickCandidateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.PickCandidateResponse, _abc.Awaitable[_task_service_pb2.PickCandidateResponse]]:
+        """Completes a task with best_of with the work of a completed candidate, and cancels those that still run.
+        FAILED_PRECONDITION if the task has ended in another way.
+        """
 
 def add_TaskServiceServicer_to_server(servicer: TaskServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -14,6 +14,7 @@ from taskyard._support.limits import (
     KIB,
     MAX_ATTEMPTS,
     MAX_BATCH_TASKS,
+    MAX_CANDIDATES,
     MAX_SPEC_BYTES,
     MAX_VERIFY_ROUNDS,
 )
@@ -22,7 +23,7 @@ from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_pb2 import Backoff, Source, TaskSpec
 from taskyard_common.pipelines import ENV_EXECUTOR, OWN_PREFIX
-from taskyard_gateway.validation import fields
+from taskyard_gateway.validation import controls, fields
 
 _LOCATION = re.compile(r"/|[a-z][a-z0-9+.-]*://|\w[\w.-]*(@[\w.-]+)?:(?!:)")
 _URL_SECRET = re.compile(r"[a-z+]+://[^/@]*:[^/@]*@|https?://[^/@]{20,}@")
@@ -34,16 +35,20 @@ def check_spec(spec: TaskSpec, project: Project) -> None:
             f"The task is {size:,} bytes and the limit is {MAX_SPEC_BYTES:,}: "
             "put large inputs in the repository"
         )
-    prompt = ""
+    prompt, has_controls = "", False
     for field, value in spec.ListFields():
         if (field_name := field.name) == "prompt":
             prompt = value
         elif check := _CHECKS[field_name]:
             check(field_name, value)
+            has_controls |= field_name in _CONTROLS
     if (not prompt or prompt.isspace()) and not (spec.payload.fields or spec.task_type):
         raise invalid("The task is empty: give it a prompt or a payload")
     if not spec.executor and not spec.participant_id:
         raise invalid("The task names no executor: choose one from `taskyard nodes`")
+    if has_controls:
+        controls.check_together(spec)
+        check_executors("executor", [spec.executor, *spec.candidate_executors] if spec.best_of else [], 8)
     if spec.ref and not spec.repo:
         raise invalid("The task has a ref but no repo: give both")
     if spec.repo:
@@ -134,6 +139,8 @@ def _git(field: str, value: GitContext) -> None:
     fields.names("git.filters", list(value.filters), MAX_FILTERS)
     fields.timestamp("git.as_of", value.as_of)
     fields.line("git.joins", value.joins)
+    if value.uncommitted_sha and not is_sha(value.uncommitted_sha):
+        raise invalid("git.uncommitted_sha is not a full commit id: leave it to the SDK's `pin`")
 
 
 def check_labels(field: str, labels: Mapping[str, str]) -> None:
@@ -167,9 +174,20 @@ def _schema(field: str, value: str) -> None:
         raise invalid("output_schema is not a JSON object: give a JSON Schema")
 
 
+_CONTROLS: dict[str, Callable[[str, Any], None]] = {
+    "model": controls.check_model,
+    "effort": controls.check_effort,
+    "executor_models": controls.check_choices,
+    "attachments": controls.check_attachments,
+    "uncommitted": partial(fields.between, least=0, most=1),
+    "best_of": partial(fields.between, least=2, most=MAX_CANDIDATES),
+    "candidate_executors": partial(check_executors, most=MAX_CANDIDATES),
+}
+
 # Every field of TaskSpec, so that a new one cannot pass unchecked. None means that any value will do.
 _CHECKS: dict[str, Callable[[str, Any], None] | None] = {
     **dict.fromkeys(("prompt", "priority", "approval", "automatic")),
+    **_CONTROLS,
     "executor": lru_cache(256)(check_executor),
     "payload": fields.json_value,
     "needs": partial(fields.names, most=64),

@@ -26,25 +26,29 @@ from taskyard.v1 import fleet_service_pb2 as taskyard_dot_v1_dot_fleet__service_
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!taskyard/internal/v1/stored.proto\x12\x14taskyard.internal.v1\x1a\x1ftaskyard/v1/fleet_service.proto\x1a\x16taskyard/v1/task.proto\"\xc5\x03\n\x10SchedulingFields\x12\x10\n\x08\x65xecutor\x18\x03 \x01(\t\x12\r\n\x05needs\x18\x04 \x03(\t\x12\x0c\n\x04repo\x18\x05 \x01(\t\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12\x14\n\x0cmax_attempts\x18\x08 \x01(\r\x12\x10\n\x08\x61pproval\x18\r \x01(\x08\x12\x17\n\x0f\x61pproval_reason\x18\x0e \x01(\t\x12%\n\x07\x62\x61\x63koff\x18\x10 \x01(\x0e\x32\x14.taskyard.v1.Backoff\x12\x0c\n\x04node\x18\x11 \x01(\t\x12\x1a\n\x12\x66\x61llback_executors\x18\x12 \x03(\t\x12\x17\n\x0f\x63oncurrency_key\x18\x13 \x01(\t\x12#\n\x06\x62udget\x18\x14 \x01(\x0b\x32\x13.taskyard.v1.Budget\x12\x0e\n\x06verify\x18\x16 \x03(\t\x12#\n\x06source\x18\x19 \x01(\x0b\x32\x13.taskyard.v1.Source\x12\x11\n\tautomatic\x18\x1b \x01(\x08\x12\x16\n\x0eparticipant_id\x18\x1d \x01(\t\x12\x11\n\ttask_type\x18\x1e \x01(\t\x12-\n\x06rebase\x18# \x01(\x0b\x32\x1d.taskyard.internal.v1.Present\"\t\n\x07Present\"\x83\x03\n\tTaskNotes\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Task\x12%\n\trun_usage\x18\x02 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12\x17\n\x0f\x61\x63\x63\x65pted_tokens\x18\x03 \x03(\t\x12\x0e\n\x06losses\x18\x04 \x01(\r\x12\x12\n\navoid_node\x18\x05 \x01(\t\x12\x18\n\x10has_dependencies\x18\x06 \x01(\x08\x12\x18\n\x10\x63\x61llback_seconds\x18\x07 \x01(\x01\x12\x13\n\x0bhold_reason\x18\x08 \x01(\t\x12\x10\n\x08pipeline\x18\t \x01(\x04\x12\x1f\n\x04step\x18\n \x01(\x0b\x32\x11.taskyard.v1.Step\x12\x16\n\x0e\x61mended_in_run\x18\x0b \x01(\x08\x12\x31\n\trevisions\x18\x0c \x03(\x0b\x32\x1e.taskyard.internal.v1.Revision\x12\x16\n\x0e\x63ounted_reason\x18\r \x01(\t\x12\x12\n\nfollow_ups\x18\x0e \x03(\x04\"B\n\x08Revision\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08known_to\x18\x03 \x01(\t\"<\n\tSequences\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12\r\n\x05\x65vent\x18\x02 \x01(\x04\x12\x12\n\nfirst_task\x18\x03 \x01(\x04\"w\n\nStoredNode\x12\x1f\n\x04node\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Node\x12\x10\n\x08projects\x18\x02 \x03(\t\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\x12\x0c\n\x04gone\x18\x04 \x01(\x08\x12\x11\n\tworkspace\x18\x05 \x01(\t\"\x83\x01\n\rProjectTotals\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x1b\n\x13\x64\x65pendency_failures\x18\x03 \x01(\x04\x12\x0b\n\x03\x64\x61y\x18\x04 \x01(\r\x12\'\n\x0busage_today\x18\x05 \x01(\x0b\x32\x12.taskyard.v1.Usageb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!taskyard/internal/v1/stored.proto\x12\x14taskyard.internal.v1\x1a\x1ftaskyard/v1/fleet_service.proto\x1a\x16taskyard/v1/task.proto\"\xe4\x05\n\x10SchedulingFields\x12\x10\n\x08\x65xecutor\x18\x03 \x01(\t\x12\r\n\x05needs\x18\x04 \x03(\t\x12\x0c\n\x04repo\x18\x05 \x01(\t\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12\x14\n\x0cmax_attempts\x18\x08 \x01(\r\x12\x10\n\x08\x61pproval\x18\r \x01(\x08\x12\x17\n\x0f\x61pproval_reason\x18\x0e \x01(\t\x12%\n\x07\x62\x61\x63koff\x18\x10 \x01(\x0e\x32\x14.taskyard.v1.Backoff\x12\x0c\n\x04node\x18\x11 \x01(\t\x12\x1a\n\x12\x66\x61llback_executors\x18\x12 \x03(\t\x12\x17\n\x0f\x63oncurrency_key\x18\x13 \x01(\t\x12#\n\x06\x62udget\x18\x14 \x01(\x0b\x32\x13.taskyard.v1.Budget\x12\x0e\n\x06verify\x18\x16 \x03(\t\x12#\n\x06source\x18\x19 \x01(\x0b\x32\x13.taskyard.v1.Source\x12\x11\n\tautomatic\x18\x1b \x01(\x08\x12\x16\n\x0eparticipant_id\x18\x1d \x01(\t\x12\x11\n\ttask_type\x18\x1e \x01(\t\x12-\n\x06rebase\x18# \x01(\x0b\x32\x1d.taskyard.internal.v1.Present\x12\r\n\x05model\x18\x32 \x01(\t\x12\x0e\n\x06\x65\x66\x66ort\x18\x33 \x01(\t\x12S\n\x0f\x65xecutor_models\x18\x34 \x03(\x0b\x32:.taskyard.internal.v1.SchedulingFields.ExecutorModelsEntry\x12\x32\n\x0b\x61ttachments\x18\x35 \x01(\x0b\x32\x1d.taskyard.internal.v1.Present\x12\x13\n\x0buncommitted\x18\x36 \x01(\x08\x12\x0f\n\x07\x62\x65st_of\x18\x37 \x01(\r\x1aO\n\x13\x45xecutorModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.taskyard.v1.ModelChoice:\x02\x38\x01\"\t\n\x07Present\"\x94\x03\n\tTaskNotes\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Task\x12%\n\trun_usage\x18\x02 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12\x17\n\x0f\x61\x63\x63\x65pted_tokens\x18\x03 \x03(\t\x12\x0e\n\x06losses\x18\x04 \x01(\r\x12\x12\n\navoid_node\x18\x05 \x01(\t\x12\x18\n\x10has_dependencies\x18\x06 \x01(\x08\x12\x18\n\x10\x63\x61llback_seconds\x18\x07 \x01(\x01\x12\x13\n\x0bhold_reason\x18\x08 \x01(\t\x12\x10\n\x08pipeline\x18\t \x01(\x04\x12\x1f\n\x04step\x18\n \x01(\x0b\x32\x11.taskyard.v1.Step\x12\x16\n\x0e\x61mended_in_run\x18\x0b \x01(\x08\x12\x31\n\trevisions\x18\x0c \x03(\x0b\x32\x1e.taskyard.internal.v1.Revision\x12\x16\n\x0e\x63ounted_reason\x18\r \x01(\t\x12\x12\n\nfollow_ups\x18\x0e \x03(\x04\x12\x0f\n\x07\x62\x65st_of\x18\x1e \x01(\x04\"B\n\x08Revision\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08known_to\x18\x03 \x01(\t\"<\n\tSequences\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12\r\n\x05\x65vent\x18\x02 \x01(\x04\x12\x12\n\nfirst_task\x18\x03 \x01(\x04\"w\n\nStoredNode\x12\x1f\n\x04node\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Node\x12\x10\n\x08projects\x18\x02 \x03(\t\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\x12\x0c\n\x04gone\x18\x04 \x01(\x08\x12\x11\n\tworkspace\x18\x05 \x01(\t\"\x83\x01\n\rProjectTotals\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x1b\n\x13\x64\x65pendency_failures\x18\x03 \x01(\x04\x12\x0b\n\x03\x64\x61y\x18\x04 \x01(\r\x12\'\n\x0busage_today\x18\x05 \x01(\x0b\x32\x12.taskyard.v1.Usageb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'taskyard_common.internal.v1.stored_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._loaded_options = None
+  _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._serialized_options = b'8\001'
   _globals['_SCHEDULINGFIELDS']._serialized_start=117
-  _globals['_SCHEDULINGFIELDS']._serialized_end=570
-  _globals['_PRESENT']._serialized_start=572
-  _globals['_PRESENT']._serialized_end=581
-  _globals['_TASKNOTES']._serialized_start=584
-  _globals['_TASKNOTES']._serialized_end=971
-  _globals['_REVISION']._serialized_start=973
-  _globals['_REVISION']._serialized_end=1039
-  _globals['_SEQUENCES']._serialized_start=1041
-  _globals['_SEQUENCES']._serialized_end=1101
-  _globals['_STOREDNODE']._serialized_start=1103
-  _globals['_STOREDNODE']._serialized_end=1222
-  _globals['_PROJECTTOTALS']._serialized_start=1225
-  _globals['_PROJECTTOTALS']._serialized_end=1356
+  _globals['_SCHEDULINGFIELDS']._serialized_end=857
+  _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._serialized_start=778
+  _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._serialized_end=857
+  _globals['_PRESENT']._serialized_start=859
+  _globals['_PRESENT']._serialized_end=868
+  _globals['_TASKNOTES']._serialized_start=871
+  _globals['_TASKNOTES']._serialized_end=1275
+  _globals['_REVISION']._serialized_start=1277
+  _globals['_REVISION']._serialized_end=1343
+  _globals['_SEQUENCES']._serialized_start=1345
+  _globals['_SEQUENCES']._serialized_end=1405
+  _globals['_STOREDNODE']._serialized_start=1407
+  _globals['_STOREDNODE']._serialized_end=1526
+  _globals['_PROJECTTOTALS']._serialized_start=1529
+  _globals['_PROJECTTOTALS']._serialized_end=1660
 # @@protoc_insertion_point(module_scope)

@@ -28,6 +28,27 @@ class SchedulingFields(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ExecutorModelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _task_pb2.ModelChoice: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _task_pb2.ModelChoice | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     EXECUTOR_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
     REPO_FIELD_NUMBER: _builtins.int
@@ -46,6 +67,12 @@ class SchedulingFields(_message.Message):
     PARTICIPANT_ID_FIELD_NUMBER: _builtins.int
     TASK_TYPE_FIELD_NUMBER: _builtins.int
     REBASE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    EFFORT_FIELD_NUMBER: _builtins.int
+    EXECUTOR_MODELS_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    UNCOMMITTED_FIELD_NUMBER: _builtins.int
+    BEST_OF_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """See TaskSpec."""
     repo: _builtins.str
@@ -69,6 +96,14 @@ class SchedulingFields(_message.Message):
     participant_id: _builtins.str
     """See TaskSpec."""
     task_type: _builtins.str
+    """See TaskSpec."""
+    model: _builtins.str
+    """See TaskSpec."""
+    effort: _builtins.str
+    """See TaskSpec."""
+    uncommitted: _builtins.bool
+    """See TaskSpec."""
+    best_of: _builtins.int
     """See TaskSpec."""
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -94,6 +129,14 @@ class SchedulingFields(_message.Message):
     def rebase(self) -> Global___Present:
         """Whether the TaskSpec has one."""
 
+    @_builtins.property
+    def executor_models(self) -> _containers.MessageMap[_builtins.str, _task_pb2.ModelChoice]:
+        """See TaskSpec."""
+
+    @_builtins.property
+    def attachments(self) -> Global___Present:
+        """Whether the TaskSpec has any."""
+
     def __init__(
         self,
         *,
@@ -115,10 +158,16 @@ class SchedulingFields(_message.Message):
         participant_id: _builtins.str = ...,
         task_type: _builtins.str = ...,
         rebase: Global___Present | None = ...,
+        model: _builtins.str = ...,
+        effort: _builtins.str = ...,
+        executor_models: _abc.Mapping[_builtins.str, _task_pb2.ModelChoice] | None = ...,
+        attachments: Global___Present | None = ...,
+        uncommitted: _builtins.bool = ...,
+        best_of: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "rebase", b"rebase", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "budget", b"budget", "rebase", b"rebase", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "automatic", b"automatic", "backoff", b"backoff", "budget", b"budget", "concurrency_key", b"concurrency_key", "executor", b"executor", "fallback_executors", b"fallback_executors", "max_attempts", b"max_attempts", "needs", b"needs", "node", b"node", "participant_id", b"participant_id", "priority", b"priority", "rebase", b"rebase", "repo", b"repo", "source", b"source", "task_type", b"task_type", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "max_attempts", b"max_attempts", "model", b"model", "needs", b"needs", "node", b"node", "participant_id", b"participant_id", "priority", b"priority", "rebase", b"rebase", "repo", b"repo", "source", b"source", "task_type", b"task_type", "uncommitted", b"uncommitted", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -161,6 +210,7 @@ class TaskNotes(_message.Message):
     REVISIONS_FIELD_NUMBER: _builtins.int
     COUNTED_REASON_FIELD_NUMBER: _builtins.int
     FOLLOW_UPS_FIELD_NUMBER: _builtins.int
+    BEST_OF_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -177,6 +227,8 @@ class TaskNotes(_message.Message):
     """Whether an amendment has come since the running attempt was assigned."""
     counted_reason: _builtins.str
     """The hold_reason that its version has counted."""
+    best_of: _builtins.int
+    """For a candidate, the sequence number of its task with best_of. That task names itself."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task's failure, usage, progress, decision, amendments, checkpoint and version."""
@@ -218,10 +270,11 @@ class TaskNotes(_message.Message):
         revisions: _abc.Iterable[Global___Revision] | None = ...,
         counted_reason: _builtins.str = ...,
         follow_ups: _abc.Iterable[_builtins.int] | None = ...,
+        best_of: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
