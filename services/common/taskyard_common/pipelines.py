@@ -3,7 +3,7 @@
 from taskyard._support.enums import enum_word
 from taskyard._support.limits import KIB, MIB
 from taskyard.v1.pipeline_service_pb2 import PipelineSpec
-from taskyard.v1.task_pb2 import Stage, TaskSpec
+from taskyard.v1.task_pb2 import STAGE_MERGE, STAGE_PLAN, STAGE_REVIEW, STAGE_WORK, Stage, TaskSpec
 
 # Labels and executors that start with this are not for submitters.
 OWN_PREFIX = "taskyard/"
@@ -19,6 +19,8 @@ LAND_EXECUTOR = "taskyard/land"
 PUSH_EXECUTOR = "taskyard/push"
 # The one that any submitter may name. It prepares a repository and runs its checks.
 ENV_EXECUTOR = "taskyard/env"
+
+ROLES = {STAGE_PLAN: "planner", STAGE_WORK: "worker", STAGE_REVIEW: "reviewer", STAGE_MERGE: "merger"}
 
 MAX_GOAL_BYTES = 64 * KIB
 MAX_SUBTASKS = 200

@@ -10,7 +10,7 @@ from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_common import pipelines
 from taskyard_gateway.access.grants import ADMIN, APPROVE, READ, WRITE
 from taskyard_gateway.rules.rule import Admission, Via, rule
-from taskyard_gateway.validation import fields
+from taskyard_gateway.validation import controls, fields
 from taskyard_gateway.validation.specs import check_commands, check_executor, check_executors, check_spec
 
 # What git-check-ref-format refuses, and names that would be read as an option or as another ref.
@@ -36,6 +36,9 @@ def _create(request: api.CreatePipelineRequest, admission: Admission) -> None:
         if name := getattr(spec, field):
             check_executor(field, name)
     check_executors("workers", spec.workers, 64)
+    controls.check_choices("role_models", spec.role_models)
+    named = (spec.executor, spec.planner, spec.reviewer, spec.merger, *spec.workers)
+    controls.require_known(spec.role_models, [*pipelines.ROLES.values(), *named])
     if not spec.repo and (spec.into or spec.verify):
         raise invalid(f"The pipeline has {'a branch' if spec.into else 'checks'} but no repo: give both")
     if spec.into:

@@ -18,6 +18,7 @@ from taskyard_scheduler.store.schema import documents
 # A test compares these two lists with the protos and with the core's kinds of document.
 ARTIFACT_ID_FIELDS = frozenset(
     {
+        "taskyard.v1.Attachment.artifact_id",
         "taskyard.v1.Checkpoint.bundle_artifact_id",
         "taskyard.v1.Checkpoint.conversation_artifact_id",
         "taskyard.v1.LineOfWork.patch_artifact_id",
