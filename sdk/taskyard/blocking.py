@@ -103,6 +103,7 @@ class Client:
     reject = _blocking(AsyncClient.reject)
     retry = _blocking(AsyncClient.retry)
     amend = _blocking(AsyncClient.amend)
+    answer = _blocking(AsyncClient.answer)
     merge = _blocking(AsyncClient.merge)
     rebase = _blocking(AsyncClient.rebase)
     assign = _blocking(AsyncClient.assign)

@@ -69,15 +69,17 @@ class AsyncClient(Caller):
     async def get(self, task_id: str) -> Task:
         return await self._task(tasks.GetTaskRequest(id=task_id))
 
-    async def wait(self, task_id: str, timeout: float | None = None) -> Task:
-        """The task once it has completed, failed or been cancelled. DEADLINE_EXCEEDED after `timeout`."""
+    async def wait(self, task_id: str, timeout: float | None = None, *, until_question: bool = False) -> Task:
+        """The task once it has completed, failed or been cancelled or, with `until_question`, once it
+        needs input. DEADLINE_EXCEEDED after `timeout`."""
+        request = tasks.WaitTaskRequest(id=task_id, until_question=until_question)
         if timeout is None:
-            return await self._task(tasks.WaitTaskRequest(id=task_id))
-        request = tasks.WaitTaskRequest(id=task_id, timeout=duration(max(timeout, 0.001)))
+            return await self._task(request)
+        request.timeout.CopyFrom(duration(max(timeout, 0.001)))
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout + _WAIT_GRACE_SECONDS):
                 task = await self._task(request)
-            if task.status not in UNFINISHED:
+            if task.status not in UNFINISHED or (until_question and task.HasField("question")):
                 return task
         raise TaskyardError(
             Code.DEADLINE_EXCEEDED,
@@ -132,6 +134,11 @@ class AsyncClient(Caller):
 
     async def amend(self, task_id: str, text: str) -> tasks.AmendTaskResponse:
         return cast(tasks.AmendTaskResponse, await self.call(tasks.AmendTaskRequest(id=task_id, text=text)))
+
+    async def answer(self, task_id: str, text: str, question_id: str = "") -> tasks.AnswerTaskResponse:
+        """Answer Task.question. With `question_id`, the text answers no other question than that."""
+        request = tasks.AnswerTaskRequest(id=task_id, text=text, question_id=question_id)
+        return cast(tasks.AnswerTaskResponse, await self.call(request))
 
     async def merge(self, /, task_id: str, into: str = "", **options: Any) -> Task:
         """Queue a completed task's commit for a branch, and give the delivery. `options` are the other

@@ -23,10 +23,11 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from taskyard.v1 import question_pb2 as taskyard_dot_v1_dot_question__pb2
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17taskyard/v1/event.proto\x12\x0btaskyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16taskyard/v1/task.proto\"\xf5\x02\n\x05\x45vent\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12$\n\x04type\x18\x04 \x01(\x0e\x32\x16.taskyard.v1.EventType\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x06status\x18\x06 \x01(\x0e\x32\x17.taskyard.v1.TaskStatus\x12\x0b\n\x03run\x18\x07 \x01(\r\x12\x0f\n\x07node_id\x18\x08 \x01(\t\x12\r\n\x05\x61\x63tor\x18\t \x01(\t\x12\x0f\n\x07message\x18\n \x01(\t\x12%\n\x07\x66\x61ilure\x18\x0b \x01(\x0b\x32\x14.taskyard.v1.Failure\x12\'\n\x08progress\x18\x0c \x01(\x0b\x32\x15.taskyard.v1.Progress\x12\x31\n\rnext_retry_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\xd4\x02\n\tEventType\x12\x1a\n\x16\x45VENT_TYPE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45VENT_TYPE_CREATED\x10\x01\x12\x18\n\x14\x45VENT_TYPE_PICKED_UP\x10\x02\x12\x17\n\x13\x45VENT_TYPE_PROGRESS\x10\x03\x12\x18\n\x14\x45VENT_TYPE_COMPLETED\x10\x04\x12\x16\n\x12\x45VENT_TYPE_RETRIED\x10\x05\x12\x15\n\x11\x45VENT_TYPE_FAILED\x10\x06\x12\x18\n\x14\x45VENT_TYPE_CANCELLED\x10\x07\x12\x17\n\x13\x45VENT_TYPE_APPROVED\x10\x08\x12\x17\n\x13\x45VENT_TYPE_REJECTED\x10\t\x12\x16\n\x12\x45VENT_TYPE_AMENDED\x10\n\x12\x17\n\x13\x45VENT_TYPE_ASSIGNED\x10\x0b\x12\x1a\n\x16\x45VENT_TYPE_PICK_NEEDED\x10\x0c\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17taskyard/v1/event.proto\x12\x0btaskyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ataskyard/v1/question.proto\x1a\x16taskyard/v1/task.proto\"\x9e\x03\n\x05\x45vent\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12$\n\x04type\x18\x04 \x01(\x0e\x32\x16.taskyard.v1.EventType\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x06status\x18\x06 \x01(\x0e\x32\x17.taskyard.v1.TaskStatus\x12\x0b\n\x03run\x18\x07 \x01(\r\x12\x0f\n\x07node_id\x18\x08 \x01(\t\x12\r\n\x05\x61\x63tor\x18\t \x01(\t\x12\x0f\n\x07message\x18\n \x01(\t\x12%\n\x07\x66\x61ilure\x18\x0b \x01(\x0b\x32\x14.taskyard.v1.Failure\x12\'\n\x08progress\x18\x0c \x01(\x0b\x32\x15.taskyard.v1.Progress\x12\x31\n\rnext_retry_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x08question\x18\x0e \x01(\x0b\x32\x15.taskyard.v1.Question*\x83\x03\n\tEventType\x12\x1a\n\x16\x45VENT_TYPE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45VENT_TYPE_CREATED\x10\x01\x12\x18\n\x14\x45VENT_TYPE_PICKED_UP\x10\x02\x12\x17\n\x13\x45VENT_TYPE_PROGRESS\x10\x03\x12\x18\n\x14\x45VENT_TYPE_COMPLETED\x10\x04\x12\x16\n\x12\x45VENT_TYPE_RETRIED\x10\x05\x12\x15\n\x11\x45VENT_TYPE_FAILED\x10\x06\x12\x18\n\x14\x45VENT_TYPE_CANCELLED\x10\x07\x12\x17\n\x13\x45VENT_TYPE_APPROVED\x10\x08\x12\x17\n\x13\x45VENT_TYPE_REJECTED\x10\t\x12\x16\n\x12\x45VENT_TYPE_AMENDED\x10\n\x12\x17\n\x13\x45VENT_TYPE_ASSIGNED\x10\x0b\x12\x1a\n\x16\x45VENT_TYPE_PICK_NEEDED\x10\x0c\x12\x14\n\x10\x45VENT_TYPE_ASKED\x10\r\x12\x17\n\x13\x45VENT_TYPE_ANSWERED\x10\x0e\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,8 +35,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'taskyard.v1.event_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.taskyard.v1P\001Z#taskyard/gen/taskyard/v1;taskyardv1\252\002\013Taskyard.V1'
-  _globals['_EVENTTYPE']._serialized_start=474
-  _globals['_EVENTTYPE']._serialized_end=814
-  _globals['_EVENT']._serialized_start=98
-  _globals['_EVENT']._serialized_end=471
+  _globals['_EVENTTYPE']._serialized_start=543
+  _globals['_EVENTTYPE']._serialized_end=930
+  _globals['_EVENT']._serialized_start=126
+  _globals['_EVENT']._serialized_end=540
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from taskyard.v1 import question_pb2 as _question_pb2
 from taskyard.v1 import task_pb2 as _task_pb2
 import builtins as _builtins
 import sys
@@ -51,6 +52,10 @@ class _EventTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventType.V
     """It was given to a named node."""
     EVENT_TYPE_PICK_NEEDED: _EventType.ValueType  # 12
     """Its candidates have ended, and someone has to pick one. The message says how many passed."""
+    EVENT_TYPE_ASKED: _EventType.ValueType  # 13
+    """It asked its user a question."""
+    EVENT_TYPE_ANSWERED: _EventType.ValueType  # 14
+    """Its question was answered."""
 
 class EventType(_EventType, metaclass=_EventTypeEnumTypeWrapper):
     """What can happen to a task."""
@@ -81,6 +86,10 @@ EVENT_TYPE_ASSIGNED: EventType.ValueType  # 11
 """It was given to a named node."""
 EVENT_TYPE_PICK_NEEDED: EventType.ValueType  # 12
 """Its candidates have ended, and someone has to pick one. The message says how many passed."""
+EVENT_TYPE_ASKED: EventType.ValueType  # 13
+"""It asked its user a question."""
+EVENT_TYPE_ANSWERED: EventType.ValueType  # 14
+"""Its question was answered."""
 Global___EventType: _TypeAlias = EventType  # noqa: Y015
 
 @_typing.final
@@ -102,6 +111,7 @@ class Event(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     NEXT_RETRY_AT_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Its place in the record. Numbers only grow; those of other projects are skipped."""
     task_id: _builtins.str
@@ -136,6 +146,12 @@ class Event(_message.Message):
     def next_retry_at(self) -> _timestamp_pb2.Timestamp:
         """When the backoff ends, for EVENT_TYPE_RETRIED."""
 
+    @_builtins.property
+    def question(self) -> _question_pb2.Question:
+        """The question, for EVENT_TYPE_ASKED, and with its answer for EVENT_TYPE_ANSWERED. A pipeline repeats these
+        events of its steps; the question's task_id then differs from the event's.
+        """
+
     def __init__(
         self,
         *,
@@ -152,10 +168,11 @@ class Event(_message.Message):
         failure: _task_pb2.Failure | None = ...,
         progress: _task_pb2.Progress | None = ...,
         next_retry_at: _timestamp_pb2.Timestamp | None = ...,
+        question: _question_pb2.Question | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "next_retry_at", b"next_retry_at", "progress", b"progress", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "next_retry_at", b"next_retry_at", "progress", b"progress", "question", b"question", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "failure", b"failure", "message", b"message", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "progress", b"progress", "project", b"project", "run", b"run", "sequence", b"sequence", "status", b"status", "task_id", b"task_id", "time", b"time", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "failure", b"failure", "message", b"message", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "progress", b"progress", "project", b"project", "question", b"question", "run", b"run", "sequence", b"sequence", "status", b"status", "task_id", b"task_id", "time", b"time", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

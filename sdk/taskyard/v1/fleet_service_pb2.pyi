@@ -283,6 +283,7 @@ class GetStatusResponse(_message.Message):
     RUNNABLE_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    NEEDS_INPUT_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project."""
     awaiting_approval: _builtins.int
@@ -297,6 +298,8 @@ class GetStatusResponse(_message.Message):
     """The latest event. Watch from here to miss no change to these figures."""
     version: _builtins.str
     """The scheduler's release."""
+    needs_input: _builtins.int
+    """Tasks that wait for an answer."""
     @_builtins.property
     def tasks(self) -> Global___TaskCounts:
         """Its tasks."""
@@ -327,10 +330,11 @@ class GetStatusResponse(_message.Message):
         runnable: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         sequence: _builtins.int = ...,
         version: _builtins.str = ...,
+        needs_input: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tasks", b"tasks", "usage_today", b"usage_today"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "awaiting_approval", b"awaiting_approval", "dead_letter", b"dead_letter", "nodes_online", b"nodes_online", "project", b"project", "runnable", b"runnable", "sequence", b"sequence", "slots", b"slots", "tasks", b"tasks", "usage_today", b"usage_today", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "awaiting_approval", b"awaiting_approval", "dead_letter", b"dead_letter", "needs_input", b"needs_input", "nodes_online", b"nodes_online", "project", b"project", "runnable", b"runnable", "sequence", b"sequence", "slots", b"slots", "tasks", b"tasks", "usage_today", b"usage_today", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

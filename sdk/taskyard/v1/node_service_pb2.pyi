@@ -9,6 +9,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from taskyard.v1 import log_pb2 as _log_pb2
+from taskyard.v1 import question_pb2 as _question_pb2
 from taskyard.v1 import task_pb2 as _task_pb2
 from taskyard.v1 import task_service_pb2 as _task_service_pb2
 from taskyard.v1 import webhook_service_pb2 as _webhook_service_pb2
@@ -352,6 +353,7 @@ class AttemptUpdate(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     CHECKPOINT_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task."""
     attempt_token: _builtins.str
@@ -368,6 +370,10 @@ class AttemptUpdate(_message.Message):
     def checkpoint(self) -> _task_pb2.Checkpoint:
         """Replaces the task's checkpoint."""
 
+    @_builtins.property
+    def question(self) -> _question_pb2.Question:
+        """Asks the user while the run goes on. One is open at a time. Send it again on a new stream."""
+
     def __init__(
         self,
         *,
@@ -376,10 +382,11 @@ class AttemptUpdate(_message.Message):
         progress: _task_pb2.Progress | None = ...,
         usage: _task_pb2.Usage | None = ...,
         checkpoint: _task_pb2.Checkpoint | None = ...,
+        question: _question_pb2.Question | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "progress", b"progress", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "progress", b"progress", "question", b"question", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_token", b"attempt_token", "checkpoint", b"checkpoint", "progress", b"progress", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_token", b"attempt_token", "checkpoint", b"checkpoint", "progress", b"progress", "question", b"question", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -399,6 +406,7 @@ class AttemptResult(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     AMENDMENTS_SEEN_FIELD_NUMBER: _builtins.int
     CALLBACK_LEASE_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task."""
     attempt_token: _builtins.str
@@ -429,6 +437,10 @@ class AttemptResult(_message.Message):
         is retried if the agent is silent for this long.
         """
 
+    @_builtins.property
+    def question(self) -> _question_pb2.Question:
+        """With FAILURE_CODE_NEEDS_INPUT, what the task waits for, whether or not an update has asked it."""
+
     def __init__(
         self,
         *,
@@ -440,10 +452,11 @@ class AttemptResult(_message.Message):
         checkpoint: _task_pb2.Checkpoint | None = ...,
         amendments_seen: _builtins.int = ...,
         callback_lease: _duration_pb2.Duration | None = ...,
+        question: _question_pb2.Question | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["callback_lease", b"callback_lease", "checkpoint", b"checkpoint", "failure", b"failure", "result", b"result", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["callback_lease", b"callback_lease", "checkpoint", b"checkpoint", "failure", b"failure", "question", b"question", "result", b"result", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "attempt_token", b"attempt_token", "callback_lease", b"callback_lease", "checkpoint", b"checkpoint", "failure", b"failure", "result", b"result", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "attempt_token", b"attempt_token", "callback_lease", b"callback_lease", "checkpoint", b"checkpoint", "failure", b"failure", "question", b"question", "result", b"result", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -464,6 +477,7 @@ class ConnectResponse(_message.Message):
     LEASE_FIELD_NUMBER: _builtins.int
     HAND_BACK_FIELD_NUMBER: _builtins.int
     DELIVERIES_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     hand_back: _builtins.bool
     """An operator drains the node: checkpoint each running attempt and hand it back."""
     @_builtins.property
@@ -498,6 +512,10 @@ class ConnectResponse(_message.Message):
     def deliveries(self) -> _containers.RepeatedCompositeFieldContainer[_webhook_service_pb2.DeliveryOrder]:
         """Events to post, for a node with an executor of kind "webhook". Answer with ReportDeliveries."""
 
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptAnswer]:
+        """Answers to running attempts' questions."""
+
     def __init__(
         self,
         *,
@@ -510,10 +528,11 @@ class ConnectResponse(_message.Message):
         lease: Global___Lease | None = ...,
         hand_back: _builtins.bool = ...,
         deliveries: _abc.Iterable[_webhook_service_pb2.DeliveryOrder] | None = ...,
+        answers: _abc.Iterable[Global___AttemptAnswer] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "registered", b"registered"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "amends", b"amends", "assignments", b"assignments", "cancels", b"cancels", "deliveries", b"deliveries", "hand_back", b"hand_back", "lease", b"lease", "refused", b"refused", "registered", b"registered"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "amends", b"amends", "answers", b"answers", "assignments", b"assignments", "cancels", b"cancels", "deliveries", b"deliveries", "hand_back", b"hand_back", "lease", b"lease", "refused", b"refused", "registered", b"registered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -595,6 +614,7 @@ class Assignment(_message.Message):
     GUARD_FIELD_NUMBER: _builtins.int
     EARLIER_USAGE_FIELD_NUMBER: _builtins.int
     WEBHOOK_FIELD_NUMBER: _builtins.int
+    ANSWERED_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task."""
     attempt_token: _builtins.str
@@ -635,6 +655,10 @@ class Assignment(_message.Message):
     def webhook(self) -> _webhook_service_pb2.WebhookTarget:
         """Where to post the task, if its participant has a webhook."""
 
+    @_builtins.property
+    def answered(self) -> _containers.RepeatedCompositeFieldContainer[_question_pb2.Question]:
+        """The task's answered questions, oldest first."""
+
     def __init__(
         self,
         *,
@@ -652,10 +676,11 @@ class Assignment(_message.Message):
         guard: _builtins.bool = ...,
         earlier_usage: _task_pb2.Usage | None = ...,
         webhook: _webhook_service_pb2.WebhookTarget | None = ...,
+        answered: _abc.Iterable[_question_pb2.Question] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "earlier_usage", b"earlier_usage", "spec", b"spec", "webhook", b"webhook"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempt_token", b"attempt_token", "attempts", b"attempts", "checkpoint", b"checkpoint", "dependencies", b"dependencies", "dependencies_page_token", b"dependencies_page_token", "earlier_usage", b"earlier_usage", "executor", b"executor", "guard", b"guard", "project", b"project", "run", b"run", "spec", b"spec", "task_id", b"task_id", "webhook", b"webhook"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "answered", b"answered", "attempt_token", b"attempt_token", "attempts", b"attempts", "checkpoint", b"checkpoint", "dependencies", b"dependencies", "dependencies_page_token", b"dependencies_page_token", "earlier_usage", b"earlier_usage", "executor", b"executor", "guard", b"guard", "project", b"project", "run", b"run", "spec", b"spec", "task_id", b"task_id", "webhook", b"webhook"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -726,6 +751,34 @@ class Amend(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Amend: _TypeAlias = Amend  # noqa: Y015
+
+@_typing.final
+class AttemptAnswer(_message.Message):
+    """The answer to a running attempt's question. One may arrive twice."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_TOKEN_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    attempt_token: _builtins.str
+    """The attempt."""
+    @_builtins.property
+    def question(self) -> _question_pb2.Question:
+        """The question, with its answer."""
+
+    def __init__(
+        self,
+        *,
+        attempt_token: _builtins.str = ...,
+        question: _question_pb2.Question | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_token", b"attempt_token", "question", b"question"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttemptAnswer: _TypeAlias = AttemptAnswer  # noqa: Y015
 
 @_typing.final
 class AppendLogsRequest(_message.Message):

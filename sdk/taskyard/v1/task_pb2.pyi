@@ -12,6 +12,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from taskyard.v1 import git_pb2 as _git_pb2
+from taskyard.v1 import question_pb2 as _question_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -149,6 +150,10 @@ class _TaskPhaseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskPhase.V
     """As TASK_STATUS_CANCELLED."""
     TASK_PHASE_AWAITING_PICK: _TaskPhase.ValueType  # 10
     """Its candidates have ended, and it waits for PickCandidate."""
+    TASK_PHASE_NEEDS_INPUT: _TaskPhase.ValueType  # 11
+    """It, or a step of this pipeline, has asked Task.question. This comes before every other phase but
+    TASK_PHASE_AWAITING_APPROVAL. For a short grace its status is still PROCESSING, and then PENDING.
+    """
 
 class TaskPhase(_TaskPhase, metaclass=_TaskPhaseEnumTypeWrapper):
     """What a task is doing now: its status, with PENDING split by what the task waits for. The server works it out.
@@ -179,6 +184,10 @@ TASK_PHASE_CANCELLED: TaskPhase.ValueType  # 9
 """As TASK_STATUS_CANCELLED."""
 TASK_PHASE_AWAITING_PICK: TaskPhase.ValueType  # 10
 """Its candidates have ended, and it waits for PickCandidate."""
+TASK_PHASE_NEEDS_INPUT: TaskPhase.ValueType  # 11
+"""It, or a step of this pipeline, has asked Task.question. This comes before every other phase but
+TASK_PHASE_AWAITING_APPROVAL. For a short grace its status is still PROCESSING, and then PENDING.
+"""
 Global___TaskPhase: _TypeAlias = TaskPhase  # noqa: Y015
 
 class _CheckVerdict:
@@ -269,6 +278,12 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     """A delivery found something that no approval covers, and waits for one. No attempt is spent."""
     FAILURE_CODE_NODE_FAULT: _FailureCode.ValueType  # 26
     """The node itself was at fault, as with a full disk. No attempt is spent, but it counts as a lost node."""
+    FAILURE_CODE_NEEDS_INPUT: _FailureCode.ValueType  # 27
+    """From a node: the run ended to wait for an answer to AttemptResult.question. No attempt is spent."""
+    FAILURE_CODE_UNANSWERED: _FailureCode.ValueType  # 28
+    """Nobody answered its question in time. Not retried, but an answer revives it."""
+    FAILURE_CODE_GAVE_UP: _FailureCode.ValueType  # 29
+    """The agent gave up, and the message is its reason. Not retried."""
 
 class FailureCode(_FailureCode, metaclass=_FailureCodeEnumTypeWrapper):
     """The kinds of failure."""
@@ -327,6 +342,12 @@ FAILURE_CODE_APPROVAL_NEEDED: FailureCode.ValueType  # 25
 """A delivery found something that no approval covers, and waits for one. No attempt is spent."""
 FAILURE_CODE_NODE_FAULT: FailureCode.ValueType  # 26
 """The node itself was at fault, as with a full disk. No attempt is spent, but it counts as a lost node."""
+FAILURE_CODE_NEEDS_INPUT: FailureCode.ValueType  # 27
+"""From a node: the run ended to wait for an answer to AttemptResult.question. No attempt is spent."""
+FAILURE_CODE_UNANSWERED: FailureCode.ValueType  # 28
+"""Nobody answered its question in time. Not retried, but an answer revives it."""
+FAILURE_CODE_GAVE_UP: FailureCode.ValueType  # 29
+"""The agent gave up, and the message is its reason. Not retried."""
 Global___FailureCode: _TypeAlias = FailureCode  # noqa: Y015
 
 class _BlockerKind:
@@ -369,6 +390,8 @@ class _BlockerKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BlockerKi
     """Its candidates have not all ended."""
     BLOCKER_KIND_PICK: _BlockerKind.ValueType  # 16
     """Someone has to pick one of its candidates."""
+    BLOCKER_KIND_QUESTION: _BlockerKind.ValueType  # 17
+    """It has asked a question."""
 
 class BlockerKind(_BlockerKind, metaclass=_BlockerKindEnumTypeWrapper):
     """The kinds of blocker."""
@@ -407,6 +430,8 @@ BLOCKER_KIND_CANDIDATES: BlockerKind.ValueType  # 15
 """Its candidates have not all ended."""
 BLOCKER_KIND_PICK: BlockerKind.ValueType  # 16
 """Someone has to pick one of its candidates."""
+BLOCKER_KIND_QUESTION: BlockerKind.ValueType  # 17
+"""It has asked a question."""
 Global___BlockerKind: _TypeAlias = BlockerKind  # noqa: Y015
 
 @_typing.final
@@ -500,6 +525,8 @@ class TaskSpec(_message.Message):
     UNCOMMITTED_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
     CANDIDATE_EXECUTORS_FIELD_NUMBER: _builtins.int
+    NO_QUESTIONS_FIELD_NUMBER: _builtins.int
+    ANSWER_TIMEOUT_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """The instructions. A process executor gets them on standard input."""
     executor: _builtins.str
@@ -552,6 +579,8 @@ class TaskSpec(_message.Message):
     """Whether to start from the working tree with its edits. The CLI, or the SDK's `pin`, uploads those."""
     best_of: _builtins.int
     """How many candidates do the task side by side, from 2 to 8. The task ends with the work of one."""
+    no_questions: _builtins.bool
+    """Whether nobody is there to answer. The agent is told to decide or give up, and cannot ask."""
     @_builtins.property
     def payload(self) -> _struct_pb2.Struct:
         """Structured input, at most 20 levels deep. Its numbers are doubles: send large integers as strings."""
@@ -616,6 +645,10 @@ class TaskSpec(_message.Message):
     def candidate_executors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """With best_of, more executors. The candidates go to `executor` and these in turn."""
 
+    @_builtins.property
+    def answer_timeout(self) -> _duration_pb2.Duration:
+        """How long a question may stay unanswered before the task fails. The default is one day."""
+
     def __init__(
         self,
         *,
@@ -661,10 +694,12 @@ class TaskSpec(_message.Message):
         uncommitted: _builtins.bool = ...,
         best_of: _builtins.int = ...,
         candidate_executors: _abc.Iterable[_builtins.str] | None = ...,
+        no_questions: _builtins.bool = ...,
+        answer_timeout: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "git", b"git", "payload", b"payload", "rebase", b"rebase", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "budget", b"budget", "git", b"git", "payload", b"payload", "rebase", b"rebase", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "candidate_executors", b"candidate_executors", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "model", b"model", "name", b"name", "needs", b"needs", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "rebase", b"rebase", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "answer_timeout", b"answer_timeout", "approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "candidate_executors", b"candidate_executors", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "model", b"model", "name", b"name", "needs", b"needs", "no_questions", b"no_questions", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "rebase", b"rebase", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -966,6 +1001,8 @@ class Task(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     PHASE_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    ANSWERED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A UUID. Calls that take a task id also take a unique prefix of one."""
     project: _builtins.str
@@ -1042,6 +1079,14 @@ class Task(_message.Message):
     def candidates(self) -> Global___Candidates:
         """For a task with best_of, from when it starts."""
 
+    @_builtins.property
+    def question(self) -> _question_pb2.Question:
+        """The question that AnswerTask would answer. A task that failed for want of an answer keeps it."""
+
+    @_builtins.property
+    def answered(self) -> _containers.RepeatedCompositeFieldContainer[_question_pb2.Question]:
+        """The questions that have been answered, oldest first. Lists leave them out."""
+
     def __init__(
         self,
         *,
@@ -1069,10 +1114,12 @@ class Task(_message.Message):
         version: _builtins.int = ...,
         phase: Global___TaskPhase.ValueType = ...,
         candidates: Global___Candidates | None = ...,
+        question: _question_pb2.Question | None = ...,
+        answered: _abc.Iterable[_question_pb2.Question] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "decision", b"decision", "failure", b"failure", "finished_at", b"finished_at", "next_retry_at", b"next_retry_at", "progress", b"progress", "result", b"result", "spec", b"spec", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "decision", b"decision", "failure", b"failure", "finished_at", b"finished_at", "next_retry_at", b"next_retry_at", "progress", b"progress", "question", b"question", "result", b"result", "spec", b"spec", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "attempts", b"attempts", "blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "phase", b"phase", "progress", b"progress", "project", b"project", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "answered", b"answered", "attempts", b"attempts", "blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "phase", b"phase", "progress", b"progress", "project", b"project", "question", b"question", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1465,6 +1512,7 @@ class Checkpoint(_message.Message):
     CHECK_HISTORY_FIELD_NUMBER: _builtins.int
     LANDING_FIELD_NUMBER: _builtins.int
     IMAGES_SEEN_FIELD_NUMBER: _builtins.int
+    ANSWERS_SEEN_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """The executor that made it. Another executor gets the commit and the note, not the conversation."""
     commit_sha: _builtins.str
@@ -1483,6 +1531,8 @@ class Checkpoint(_message.Message):
     """How many of the task's amendments the conversation holds."""
     start_sha: _builtins.str
     """The commit where the line of work began, whose taskyard.toml applies."""
+    answers_seen: _builtins.int
+    """How many of the task's answered questions the conversation holds."""
     @_builtins.property
     def conversation_usage(self) -> Global___Usage:
         """What the conversation has used so far, for agents whose totals carry over a resume."""
@@ -1515,10 +1565,11 @@ class Checkpoint(_message.Message):
         check_history: Global___CheckHistory | None = ...,
         landing: Global___Landing | None = ...,
         images_seen: _abc.Iterable[_builtins.str] | None = ...,
+        answers_seen: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["check_history", b"check_history", "conversation_usage", b"conversation_usage", "landing", b"landing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "images_seen", b"images_seen", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "answers_seen", b"answers_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "images_seen", b"images_seen", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,6 +12,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from taskyard.v1 import event_pb2 as _event_pb2
 from taskyard.v1 import log_pb2 as _log_pb2
+from taskyard.v1 import question_pb2 as _question_pb2
 from taskyard.v1 import task_pb2 as _task_pb2
 import builtins as _builtins
 import sys
@@ -426,10 +427,13 @@ class WaitTaskRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     PROJECT_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
+    UNTIL_QUESTION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id, or a unique prefix of it."""
     project: _builtins.str
     """The project. The default is the token's own."""
+    until_question: _builtins.bool
+    """Whether to answer also when the task needs input."""
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """How long to wait at most. The default is no limit."""
@@ -440,10 +444,11 @@ class WaitTaskRequest(_message.Message):
         id: _builtins.str = ...,
         project: _builtins.str = ...,
         timeout: _duration_pb2.Duration | None = ...,
+        until_question: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "project", b"project", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "project", b"project", "timeout", b"timeout", "until_question", b"until_question"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1300,6 +1305,70 @@ class AmendTaskResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AmendTaskResponse: _TypeAlias = AmendTaskResponse  # noqa: Y015
+
+@_typing.final
+class AnswerTaskRequest(_message.Message):
+    """The request of AnswerTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    QUESTION_ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id, or a unique prefix of it."""
+    project: _builtins.str
+    """The project. The default is the token's own."""
+    text: _builtins.str
+    """The answer, at most 16 KiB. A choice's number, counted from 1, stands for it unless a choice is a number."""
+    question_id: _builtins.str
+    """The question that was shown. If set, the text answers no other, and the call is safe to repeat."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        project: _builtins.str = ...,
+        text: _builtins.str = ...,
+        question_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "project", b"project", "question_id", b"question_id", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerTaskRequest: _TypeAlias = AnswerTaskRequest  # noqa: Y015
+
+@_typing.final
+class AnswerTaskResponse(_message.Message):
+    """The answer of AnswerTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> _task_pb2.Task:
+        """The task that was named."""
+
+    @_builtins.property
+    def question(self) -> _question_pb2.Question:
+        """The question, with its answer."""
+
+    def __init__(
+        self,
+        *,
+        task: _task_pb2.Task | None = ...,
+        question: _question_pb2.Question | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question", "task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["question", b"question", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerTaskResponse: _TypeAlias = AnswerTaskResponse  # noqa: Y015
 
 @_typing.final
 class AssignTaskRequest(_message.Message):

@@ -125,6 +125,11 @@ class TaskServiceStub:
                 request_serializer=taskyard_dot_v1_dot_task__service__pb2.AmendTaskRequest.SerializeToString,
                 response_deserializer=taskyard_dot_v1_dot_task__service__pb2.AmendTaskResponse.FromString,
                 _registered_method=True)
+        self.AnswerTask = channel.unary_unary(
+                '/taskyard.v1.TaskService/AnswerTask',
+                request_serializer=taskyard_dot_v1_dot_task__service__pb2.AnswerTaskRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_task__service__pb2.AnswerTaskResponse.FromString,
+                _registered_method=True)
         self.AssignTask = channel.unary_unary(
                 '/taskyard.v1.TaskService/AssignTask',
                 request_serializer=taskyard_dot_v1_dot_task__service__pb2.AssignTaskRequest.SerializeToString,
@@ -274,6 +279,14 @@ class TaskServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AnswerTask(self, request, context):
+        """Answers a task's question, or that of a pipeline's step. The task goes on with no attempt spent, even
+        if it has failed for want of the answer. FAILED_PRECONDITION if it has no such question.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AssignTask(self, request, context):
         """Ties a pending task to one node. FAILED_PRECONDITION if it is not pending.
         """
@@ -383,6 +396,11 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.AmendTask,
                     request_deserializer=taskyard_dot_v1_dot_task__service__pb2.AmendTaskRequest.FromString,
                     response_serializer=taskyard_dot_v1_dot_task__service__pb2.AmendTaskResponse.SerializeToString,
+            ),
+            'AnswerTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnswerTask,
+                    request_deserializer=taskyard_dot_v1_dot_task__service__pb2.AnswerTaskRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_task__service__pb2.AnswerTaskResponse.SerializeToString,
             ),
             'AssignTask': grpc.unary_unary_rpc_method_handler(
                     servicer.AssignTask,
@@ -865,6 +883,33 @@ class TaskService:
             '/taskyard.v1.TaskService/AmendTask',
             taskyard_dot_v1_dot_task__service__pb2.AmendTaskRequest.SerializeToString,
             taskyard_dot_v1_dot_task__service__pb2.AmendTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnswerTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.TaskService/AnswerTask',
+            taskyard_dot_v1_dot_task__service__pb2.AnswerTaskRequest.SerializeToString,
+            taskyard_dot_v1_dot_task__service__pb2.AnswerTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,

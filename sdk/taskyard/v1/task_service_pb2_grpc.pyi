@@ -81,6 +81,10 @@ class TaskServiceStub:
     """Adds instructions to a task, or starts a follow-up of one that completed or failed its checks.
     A task that has follow-ups passes them on to the newest.
     """
+    AnswerTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.AnswerTaskRequest, _task_service_pb2.AnswerTaskResponse]
+    """Answers a task's question, or that of a pipeline's step. The task goes on with no attempt spent, even
+    if it has failed for want of the answer. FAILED_PRECONDITION if it has no such question.
+    """
     AssignTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.AssignTaskRequest, _task_service_pb2.AssignTaskResponse]
     """Ties a pending task to one node. FAILED_PRECONDITION if it is not pending."""
     CompareCandidates: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.CompareCandidatesRequest, _task_service_pb2.CompareCandidatesResponse]
@@ -142,6 +146,10 @@ class TaskServiceAsyncStub(TaskServiceStub):
     AmendTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.AmendTaskRequest, _task_service_pb2.AmendTaskResponse]  # type: ignore[assignment]
     """Adds instructions to a task, or starts a follow-up of one that completed or failed its checks.
     A task that has follow-ups passes them on to the newest.
+    """
+    AnswerTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.AnswerTaskRequest, _task_service_pb2.AnswerTaskResponse]  # type: ignore[assignment]
+    """Answers a task's question, or that of a pipeline's step. The task goes on with no attempt spent, even
+    if it has failed for want of the answer. FAILED_PRECONDITION if it has no such question.
     """
     AssignTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.AssignTaskRequest, _task_service_pb2.AssignTaskResponse]  # type: ignore[assignment]
     """Ties a pending task to one node. FAILED_PRECONDITION if it is not pending."""
@@ -303,6 +311,16 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_task_service_pb2.AmendTaskResponse, _abc.Awaitable[_task_service_pb2.AmendTaskResponse]]:
         """Adds instructions to a task, or starts a follow-up of one that completed or failed its checks.
         A task that has follow-ups passes them on to the newest.
+        """
+
+    @_abc_1.abstractmethod
+    def AnswerTask(
+        self,
+        request: _task_service_pb2.AnswerTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.AnswerTaskResponse, _abc.Awaitable[_task_service_pb2.AnswerTaskResponse]]:
+        """Answers a task's question, or that of a pipeline's step. The task goes on with no attempt spent, even
+        if it has failed for want of the answer. FAILED_PRECONDITION if it has no such question.
         """
 
     @_abc_1.abstractmethod

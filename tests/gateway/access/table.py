@@ -50,6 +50,7 @@ TABLE = {
     "RejectTask": (APPROVERS, ABSENT),
     "RetryTasks": (WRITERS, {"ids": [TASK]}),
     "AmendTask": (WRITERS, {**ABSENT, "text": "More"}),
+    "AnswerTask": (WRITERS, {**ABSENT, "text": "Yes"}),
     "AssignTask": (WRITERS, ABSENT),
     "CreateSchedule": (WRITERS, {"schedule": {"name": "yearly", "cron": "0 0 29 2 *", "spec": SPEC}}),
     "ListSchedules": (READERS, {}),

@@ -1,7 +1,13 @@
 """TaskService and ScheduleService."""
 
 from taskyard import guard
-from taskyard._support.limits import KIB, MAX_AMENDMENT_BYTES, MAX_BATCH_TASKS, MAX_PAGE_SIZE
+from taskyard._support.limits import (
+    KIB,
+    MAX_AMENDMENT_BYTES,
+    MAX_ANSWER_BYTES,
+    MAX_BATCH_TASKS,
+    MAX_PAGE_SIZE,
+)
 from taskyard.errors import denied, invalid
 from taskyard.v1 import schedule_service_pb2 as schedules
 from taskyard.v1 import task_service_pb2 as api
@@ -54,9 +60,21 @@ def check_amendment(text: str, admission: Admission) -> None:
     if not text.strip():
         raise invalid("The amendment is empty: say what to change")
     fields.text("The amendment", text, MAX_AMENDMENT_BYTES)
+    _guard("The amendment", text, admission)
+
+
+def _guard(what: str, text: str, admission: Admission) -> None:
     guarded = admission.project.settings.guard_all and not admission.grant.caller.may_approve
     if guarded and (reason := guard.inspect(text)):
-        raise denied(f"The amendment needs someone who may approve. {reason}")
+        raise denied(f"{what} needs someone who may approve. {reason}")
+
+
+def _answer(request: api.AnswerTaskRequest, admission: Admission) -> None:
+    if not request.text.strip():
+        raise invalid("The answer is empty: give a text, or a choice's number")
+    fields.text("The answer", request.text, MAX_ANSWER_BYTES)
+    fields.line("question_id", request.question_id)
+    _guard("The answer", request.text, admission)
 
 
 def _amend(request: api.AmendTaskRequest, admission: Admission) -> None:
@@ -99,6 +117,7 @@ RULES = [
     rule(api.RejectTaskRequest, APPROVE, via=Via.LEADER, check=_reason),
     rule(api.RetryTasksRequest, WRITE, via=Via.LEADER, check=_retry),
     rule(api.AmendTaskRequest, WRITE, via=Via.LEADER, check=_amend),
+    rule(api.AnswerTaskRequest, WRITE, via=Via.LEADER, check=_answer),
     rule(api.AssignTaskRequest, WRITE, via=Via.LEADER, check=_assign),
     rule(schedules.CreateScheduleRequest, WRITE, via=Via.LEADER, check=_schedule),
     rule(schedules.ListSchedulesRequest, READ, via=Via.LEADER),

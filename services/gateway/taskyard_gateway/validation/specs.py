@@ -195,6 +195,8 @@ _CHECKS: dict[str, Callable[[str, Any], None] | None] = {
     "ref": _ref,
     "max_attempts": partial(fields.between, least=1, most=MAX_ATTEMPTS),
     "timeout": fields.duration,
+    "no_questions": None,
+    "answer_timeout": fields.duration,
     "labels": _own_labels,
     "after": partial(fields.names, most=MAX_BATCH_TASKS),
     "approval_reason": fields.text,

@@ -86,6 +86,7 @@ ROUTES: list[Route] = [
     Route("POST /api/tasks/{id}/reject", task.RejectTaskRequest, "task"),
     Route("POST /api/tasks/{id}/retry", task.RetryTasksRequest),
     Route("POST /api/tasks/{id}/amend", task.AmendTaskRequest),
+    Route("POST /api/tasks/{id}/answer", task.AnswerTaskRequest),
     Route("POST /api/tasks/{id}/merge", pipeline.MergeTaskRequest, "task", status=201),
     Route("POST /api/tasks/{id}/rebase", pipeline.RebaseTaskRequest, "task", status=201),
     Route("POST /api/tasks/{id}/assign", task.AssignTaskRequest, "task"),

@@ -117,6 +117,13 @@ FAILURES: dict[FailureCode.ValueType, FailurePolicy] = {
         Action.REQUEUE,
         "Read `taskyard get ID` and `taskyard diff ID`, then approve or reject it",
     ),
+    tasks.FAILURE_CODE_NEEDS_INPUT: FailurePolicy(Action.REQUEUE, "Run `taskyard answer ID TEXT`"),
+    tasks.FAILURE_CODE_UNANSWERED: FailurePolicy(
+        Action.GIVE_UP, "`taskyard answer ID TEXT` still works, and the task then goes on"
+    ),
+    tasks.FAILURE_CODE_GAVE_UP: FailurePolicy(
+        Action.GIVE_UP, "Remove the obstacle and `taskyard retry ID`, or reply with `taskyard amend ID TEXT`"
+    ),
 }
 # These say nothing about whether the account's limit has lifted.
 _NO_MODEL_REACHED = (
