@@ -56,6 +56,14 @@ class _EventTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventType.V
     """It asked its user a question."""
     EVENT_TYPE_ANSWERED: _EventType.ValueType  # 14
     """Its question was answered."""
+    EVENT_TYPE_PULL_REQUEST_READY: _EventType.ValueType  # 30
+    """Its pull request was opened, or is green again, and waits for people to review or merge it."""
+    EVENT_TYPE_PULL_REQUEST_STUCK: _EventType.ValueType  # 31
+    """Its pull request was not opened, or cannot go on without a person, as at a cap. The message says why."""
+    EVENT_TYPE_PULL_REQUEST_MERGED: _EventType.ValueType  # 32
+    """Its pull request was merged."""
+    EVENT_TYPE_PULL_REQUEST_CHANGED: _EventType.ValueType  # 33
+    """Its pull request was asked for or closed, or has another head, CI state or review state."""
 
 class EventType(_EventType, metaclass=_EventTypeEnumTypeWrapper):
     """What can happen to a task."""
@@ -90,6 +98,14 @@ EVENT_TYPE_ASKED: EventType.ValueType  # 13
 """It asked its user a question."""
 EVENT_TYPE_ANSWERED: EventType.ValueType  # 14
 """Its question was answered."""
+EVENT_TYPE_PULL_REQUEST_READY: EventType.ValueType  # 30
+"""Its pull request was opened, or is green again, and waits for people to review or merge it."""
+EVENT_TYPE_PULL_REQUEST_STUCK: EventType.ValueType  # 31
+"""Its pull request was not opened, or cannot go on without a person, as at a cap. The message says why."""
+EVENT_TYPE_PULL_REQUEST_MERGED: EventType.ValueType  # 32
+"""Its pull request was merged."""
+EVENT_TYPE_PULL_REQUEST_CHANGED: EventType.ValueType  # 33
+"""Its pull request was asked for or closed, or has another head, CI state or review state."""
 Global___EventType: _TypeAlias = EventType  # noqa: Y015
 
 @_typing.final
@@ -112,6 +128,7 @@ class Event(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     NEXT_RETRY_AT_FIELD_NUMBER: _builtins.int
     QUESTION_FIELD_NUMBER: _builtins.int
+    PULL_REQUEST_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Its place in the record. Numbers only grow; those of other projects are skipped."""
     task_id: _builtins.str
@@ -152,6 +169,10 @@ class Event(_message.Message):
         events of its steps; the question's task_id then differs from the event's.
         """
 
+    @_builtins.property
+    def pull_request(self) -> _task_pb2.PullRequest:
+        """How the pull request stands, for the events of one. Their task is the one that it was asked for."""
+
     def __init__(
         self,
         *,
@@ -169,10 +190,11 @@ class Event(_message.Message):
         progress: _task_pb2.Progress | None = ...,
         next_retry_at: _timestamp_pb2.Timestamp | None = ...,
         question: _question_pb2.Question | None = ...,
+        pull_request: _task_pb2.PullRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "next_retry_at", b"next_retry_at", "progress", b"progress", "question", b"question", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "next_retry_at", b"next_retry_at", "progress", b"progress", "pull_request", b"pull_request", "question", b"question", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "failure", b"failure", "message", b"message", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "progress", b"progress", "project", b"project", "question", b"question", "run", b"run", "sequence", b"sequence", "status", b"status", "task_id", b"task_id", "time", b"time", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "failure", b"failure", "message", b"message", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "progress", b"progress", "project", b"project", "pull_request", b"pull_request", "question", b"question", "run", b"run", "sequence", b"sequence", "status", b"status", "task_id", b"task_id", "time", b"time", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

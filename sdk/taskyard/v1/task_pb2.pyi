@@ -434,6 +434,102 @@ BLOCKER_KIND_QUESTION: BlockerKind.ValueType  # 17
 """It has asked a question."""
 Global___BlockerKind: _TypeAlias = BlockerKind  # noqa: Y015
 
+class _PullRequestState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PullRequestStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PullRequestState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PULL_REQUEST_STATE_UNSPECIFIED: _PullRequestState.ValueType  # 0
+    """Not used by a pull request."""
+    PULL_REQUEST_STATE_REQUESTED: _PullRequestState.ValueType  # 1
+    """Asked for. It waits for the work, or for a bridge."""
+    PULL_REQUEST_STATE_OPEN: _PullRequestState.ValueType  # 2
+    """Open, and followed."""
+    PULL_REQUEST_STATE_MERGED: _PullRequestState.ValueType  # 3
+    """Merged."""
+    PULL_REQUEST_STATE_CLOSED: _PullRequestState.ValueType  # 4
+    """Closed without a merge."""
+    PULL_REQUEST_STATE_NOT_OPENED: _PullRequestState.ValueType  # 5
+    """The work changed nothing, or the forge refused it."""
+
+class PullRequestState(_PullRequestState, metaclass=_PullRequestStateEnumTypeWrapper):
+    """Where a pull request is in its life."""
+
+PULL_REQUEST_STATE_UNSPECIFIED: PullRequestState.ValueType  # 0
+"""Not used by a pull request."""
+PULL_REQUEST_STATE_REQUESTED: PullRequestState.ValueType  # 1
+"""Asked for. It waits for the work, or for a bridge."""
+PULL_REQUEST_STATE_OPEN: PullRequestState.ValueType  # 2
+"""Open, and followed."""
+PULL_REQUEST_STATE_MERGED: PullRequestState.ValueType  # 3
+"""Merged."""
+PULL_REQUEST_STATE_CLOSED: PullRequestState.ValueType  # 4
+"""Closed without a merge."""
+PULL_REQUEST_STATE_NOT_OPENED: PullRequestState.ValueType  # 5
+"""The work changed nothing, or the forge refused it."""
+Global___PullRequestState: _TypeAlias = PullRequestState  # noqa: Y015
+
+class _CiState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CiStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CiState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CI_STATE_UNSPECIFIED: _CiState.ValueType  # 0
+    """No job has reported."""
+    CI_STATE_PENDING: _CiState.ValueType  # 1
+    """None has failed, and some have not ended."""
+    CI_STATE_PASSING: _CiState.ValueType  # 2
+    """All have passed."""
+    CI_STATE_FAILING: _CiState.ValueType  # 3
+    """One has failed that does not fail on the base."""
+    CI_STATE_FAILING_ON_BASE: _CiState.ValueType  # 4
+    """Those that have failed also fail on the base."""
+
+class CiState(_CiState, metaclass=_CiStateEnumTypeWrapper):
+    """What CI says of a commit."""
+
+CI_STATE_UNSPECIFIED: CiState.ValueType  # 0
+"""No job has reported."""
+CI_STATE_PENDING: CiState.ValueType  # 1
+"""None has failed, and some have not ended."""
+CI_STATE_PASSING: CiState.ValueType  # 2
+"""All have passed."""
+CI_STATE_FAILING: CiState.ValueType  # 3
+"""One has failed that does not fail on the base."""
+CI_STATE_FAILING_ON_BASE: CiState.ValueType  # 4
+"""Those that have failed also fail on the base."""
+Global___CiState: _TypeAlias = CiState  # noqa: Y015
+
+class _ReviewState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReviewStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReviewState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REVIEW_STATE_UNSPECIFIED: _ReviewState.ValueType  # 0
+    """Nobody has reviewed it."""
+    REVIEW_STATE_COMMENTED: _ReviewState.ValueType  # 1
+    """There are only comments."""
+    REVIEW_STATE_CHANGES_REQUESTED: _ReviewState.ValueType  # 2
+    """Someone asks for changes."""
+    REVIEW_STATE_APPROVED: _ReviewState.ValueType  # 3
+    """Someone approves, and nobody asks for changes."""
+
+class ReviewState(_ReviewState, metaclass=_ReviewStateEnumTypeWrapper):
+    """What a pull request's reviewers have said, each in their latest review that approved or asked for changes."""
+
+REVIEW_STATE_UNSPECIFIED: ReviewState.ValueType  # 0
+"""Nobody has reviewed it."""
+REVIEW_STATE_COMMENTED: ReviewState.ValueType  # 1
+"""There are only comments."""
+REVIEW_STATE_CHANGES_REQUESTED: ReviewState.ValueType  # 2
+"""Someone asks for changes."""
+REVIEW_STATE_APPROVED: ReviewState.ValueType  # 3
+"""Someone approves, and nobody asks for changes."""
+Global___ReviewState: _TypeAlias = ReviewState  # noqa: Y015
+
 @_typing.final
 class TaskSpec(_message.Message):
     """What to run, where, and under which limits. It needs an executor, and a prompt or a payload.
@@ -527,6 +623,7 @@ class TaskSpec(_message.Message):
     CANDIDATE_EXECUTORS_FIELD_NUMBER: _builtins.int
     NO_QUESTIONS_FIELD_NUMBER: _builtins.int
     ANSWER_TIMEOUT_FIELD_NUMBER: _builtins.int
+    PULL_REQUEST_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """The instructions. A process executor gets them on standard input."""
     executor: _builtins.str
@@ -581,6 +678,8 @@ class TaskSpec(_message.Message):
     """How many candidates do the task side by side, from 2 to 8. The task ends with the work of one."""
     no_questions: _builtins.bool
     """Whether nobody is there to answer. The agent is told to decide or give up, and cannot ask."""
+    pull_request: _builtins.bool
+    """Whether a bridge opens a pull request with the work once it has completed. It needs a repo."""
     @_builtins.property
     def payload(self) -> _struct_pb2.Struct:
         """Structured input, at most 20 levels deep. Its numbers are doubles: send large integers as strings."""
@@ -696,10 +795,11 @@ class TaskSpec(_message.Message):
         candidate_executors: _abc.Iterable[_builtins.str] | None = ...,
         no_questions: _builtins.bool = ...,
         answer_timeout: _duration_pb2.Duration | None = ...,
+        pull_request: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "budget", b"budget", "git", b"git", "payload", b"payload", "rebase", b"rebase", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "answer_timeout", b"answer_timeout", "approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "candidate_executors", b"candidate_executors", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "model", b"model", "name", b"name", "needs", b"needs", "no_questions", b"no_questions", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "rebase", b"rebase", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "answer_timeout", b"answer_timeout", "approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "candidate_executors", b"candidate_executors", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "model", b"model", "name", b"name", "needs", b"needs", "no_questions", b"no_questions", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "pull_request", b"pull_request", "rebase", b"rebase", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1003,6 +1103,7 @@ class Task(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     QUESTION_FIELD_NUMBER: _builtins.int
     ANSWERED_FIELD_NUMBER: _builtins.int
+    PULL_REQUEST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A UUID. Calls that take a task id also take a unique prefix of one."""
     project: _builtins.str
@@ -1087,6 +1188,10 @@ class Task(_message.Message):
     def answered(self) -> _containers.RepeatedCompositeFieldContainer[_question_pb2.Question]:
         """The questions that have been answered, oldest first. Lists leave them out."""
 
+    @_builtins.property
+    def pull_request(self) -> Global___PullRequest:
+        """The pull request of its line of work, if one was asked for. Lists have it too."""
+
     def __init__(
         self,
         *,
@@ -1116,10 +1221,11 @@ class Task(_message.Message):
         candidates: Global___Candidates | None = ...,
         question: _question_pb2.Question | None = ...,
         answered: _abc.Iterable[_question_pb2.Question] | None = ...,
+        pull_request: Global___PullRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "decision", b"decision", "failure", b"failure", "finished_at", b"finished_at", "next_retry_at", b"next_retry_at", "progress", b"progress", "question", b"question", "result", b"result", "spec", b"spec", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "decision", b"decision", "failure", b"failure", "finished_at", b"finished_at", "next_retry_at", b"next_retry_at", "progress", b"progress", "pull_request", b"pull_request", "question", b"question", "result", b"result", "spec", b"spec", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "answered", b"answered", "attempts", b"attempts", "blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "phase", b"phase", "progress", b"progress", "project", b"project", "question", b"question", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "answered", b"answered", "attempts", b"attempts", "blocker", b"blocker", "candidates", b"candidates", "checkpoint", b"checkpoint", "created_at", b"created_at", "created_by", b"created_by", "decision", b"decision", "executor", b"executor", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "next_retry_at", b"next_retry_at", "node_id", b"node_id", "phase", b"phase", "progress", b"progress", "project", b"project", "pull_request", b"pull_request", "question", b"question", "result", b"result", "runs", b"runs", "spec", b"spec", "started_at", b"started_at", "status", b"status", "usage", b"usage", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1720,3 +1826,101 @@ class Blocker(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Blocker: _TypeAlias = Blocker  # noqa: Y015
+
+@_typing.final
+class PullRequest(_message.Message):
+    """A pull request. A task and its follow-ups share one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    INTO_FIELD_NUMBER: _builtins.int
+    HEAD_SHA_FIELD_NUMBER: _builtins.int
+    CI_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
+    CONFLICT_FIELD_NUMBER: _builtins.int
+    READY_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    NO_BRIDGE_FIELD_NUMBER: _builtins.int
+    ROUNDS_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    LATEST_TASK_ID_FIELD_NUMBER: _builtins.int
+    ENDED_AT_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    DRAFT_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    """The task that it was asked for. To count pull requests, count the tasks whose own id this is."""
+    state: Global___PullRequestState.ValueType
+    """Where it is in its life."""
+    url: _builtins.str
+    """Its page on the forge."""
+    number: _builtins.int
+    """Its number there."""
+    branch: _builtins.str
+    """Its branch."""
+    into: _builtins.str
+    """Its base branch."""
+    head_sha: _builtins.str
+    """The head of its branch."""
+    ci: Global___CiState.ValueType
+    """What CI says of that commit."""
+    review: Global___ReviewState.ValueType
+    """What the people with write access have said."""
+    conflict: _builtins.bool
+    """Whether it conflicts with its base."""
+    ready: _builtins.bool
+    """Whether it is open and only waits for people to review or merge it."""
+    problem: _builtins.str
+    """Why it cannot go on without a person, and what to do; or why it was not opened."""
+    no_bridge: _builtins.bool
+    """Whether no bridge serves its repository now, so that nothing happens to it. `problem` then has the remedy."""
+    rounds: _builtins.int
+    """The follow-ups that CI, reviews, mentions and conflicts have caused."""
+    latest_task_id: _builtins.str
+    """Its newest task."""
+    title: _builtins.str
+    """Its title."""
+    draft: _builtins.bool
+    """Whether it was asked for as a draft."""
+    @_builtins.property
+    def usage(self) -> Global___Usage:
+        """The sum over its tasks."""
+
+    @_builtins.property
+    def ended_at(self) -> _timestamp_pb2.Timestamp:
+        """When it was merged or closed."""
+
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        state: Global___PullRequestState.ValueType = ...,
+        url: _builtins.str = ...,
+        number: _builtins.int = ...,
+        branch: _builtins.str = ...,
+        into: _builtins.str = ...,
+        head_sha: _builtins.str = ...,
+        ci: Global___CiState.ValueType = ...,
+        review: Global___ReviewState.ValueType = ...,
+        conflict: _builtins.bool = ...,
+        ready: _builtins.bool = ...,
+        problem: _builtins.str = ...,
+        no_bridge: _builtins.bool = ...,
+        rounds: _builtins.int = ...,
+        usage: Global___Usage | None = ...,
+        latest_task_id: _builtins.str = ...,
+        ended_at: _timestamp_pb2.Timestamp | None = ...,
+        title: _builtins.str = ...,
+        draft: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "ci", b"ci", "conflict", b"conflict", "draft", b"draft", "ended_at", b"ended_at", "head_sha", b"head_sha", "into", b"into", "latest_task_id", b"latest_task_id", "no_bridge", b"no_bridge", "number", b"number", "problem", b"problem", "ready", b"ready", "review", b"review", "rounds", b"rounds", "state", b"state", "task_id", b"task_id", "title", b"title", "url", b"url", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PullRequest: _TypeAlias = PullRequest  # noqa: Y015

@@ -53,6 +53,8 @@ def check_spec(spec: TaskSpec, project: Project) -> None:
         raise invalid("The task has a ref but no repo: give both")
     if spec.repo:
         _pin_start(spec)
+    elif spec.pull_request:
+        raise invalid("The task asks for a pull request but has no repo: give both")
     if not spec.max_attempts:
         spec.max_attempts = DEFAULT_MAX_ATTEMPTS
     if (spec.automatic or project.settings.guard_all) and (reason := guard.inspect_spec(spec)):
@@ -188,6 +190,7 @@ _CONTROLS: dict[str, Callable[[str, Any], None]] = {
 _CHECKS: dict[str, Callable[[str, Any], None] | None] = {
     **dict.fromkeys(("prompt", "priority", "approval", "automatic")),
     **_CONTROLS,
+    "pull_request": None,
     "executor": lru_cache(256)(check_executor),
     "payload": fields.json_value,
     "needs": partial(fields.names, most=64),
