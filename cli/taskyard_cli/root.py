@@ -18,7 +18,7 @@ _SECTIONS = {
     "Look at a task": "get wait logs events explain diff fetch artifacts",
     "Act on a task": "cancel approve reject retry amend assign rebase merge",
     "Look at the project": "list status nodes deadletter export",
-    "Connect other systems": "bridge mcp participant webhook",
+    "Connect other systems": "bridge mcp notify participant webhook",
     "Run one process": "scheduler gateway node runner",
 }
 

@@ -11,10 +11,22 @@ from taskyard.v1.event_pb2 import EventType
 
 EXECUTOR_KIND = "webhook"
 SIGNATURE_HEADER = "X-Webhook-Signature"
-EVENT_NAMES = {
-    type: f"ai.task_{enum_word(EventType.DESCRIPTOR, type)}" for type in EventType.values() if type
-}
-DEFAULT_EVENTS = ("ai.task_completed", "ai.task_failed")
+PREFIX = "ai.task_"
+EVENT_NAMES = {type: PREFIX + enum_word(EventType.DESCRIPTOR, type) for type in EventType.values() if type}
+COMPLETED = "ai.task_completed"
+FAILED = "ai.task_failed"
+
+# Each of these is sent beside the task's event that showed it.
+NEEDS_APPROVAL = "ai.task_needs_approval"
+CHECKS_CHANGED = "ai.task_checks_changed"
+LOGIN_REFUSED = "ai.task_login_refused"
+ACCOUNT_PARKED = "ai.task_account_parked"
+BUDGET_SPENT = "ai.task_budget_spent"
+_NOTICES = (NEEDS_APPROVAL, CHECKS_CHANGED, LOGIN_REFUSED, ACCOUNT_PARKED, BUDGET_SPENT)
+
+ALL_EVENTS = (*EVENT_NAMES.values(), *_NOTICES)
+CHAT_EVENTS = (FAILED, *_NOTICES)
+DEFAULT_EVENTS = (COMPLETED, *CHAT_EVENTS)
 PING = "ping"
 
 _LONGEST_URL = 2 * KIB

@@ -10,7 +10,7 @@ from cryptography import x509
 
 from taskyard.home import Home
 from taskyard_cli.credentials.authority import alternative_names
-from taskyard_cli.local.setup import console_url
+from taskyard_common.console import console_url
 from tests.support.yard import Yard
 
 KEY = "dummy-agent-key"

@@ -31,18 +31,20 @@ class _Handler(QuietHandler):
         self.server.answering.wait(PATIENCE)
         self.send_response(status)
         self.send_header("Location", "/moved")
+        self.send_header("Content-Length", str(len(self.server.answer)))
         self.end_headers()
+        self.wfile.write(self.server.answer)
 
 
 class Receiver(LocalServer):
-    """Answers with `status`, once `answering` is set."""
+    """Answers with `status` and `answer`, once `answering` is set."""
 
     def __init__(self, **options):
         super().__init__(_Handler, **options)
         self.port, self.url = self.server_port, f"{self.url}/private-path"
         self.posts, self.status, self.answering = [], 200, threading.Event()
         self.answering.set()
-        self._taken = 0
+        self.answer, self._taken = b"", 0
 
     async def next(self):
         await eventually(lambda: len(self.posts) > self._taken, "a POST")

@@ -9,11 +9,11 @@ from taskyard import AsyncClient
 from taskyard.errors import failed_precondition
 from taskyard.home import Home
 from taskyard_cli.client.connection import with_client
-from taskyard_cli.local.setup import console_url
 from taskyard_cli.local.sign_in import sign_in_link
 from taskyard_cli.output.printing import note, print_json, say
 from taskyard_cli.parsing.flags import option
 from taskyard_cli.shared_flags import shared
+from taskyard_common.console import console_url
 
 
 @click.command(help=__doc__)

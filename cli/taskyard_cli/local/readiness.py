@@ -10,9 +10,9 @@ from taskyard.errors import Code, TaskyardError
 from taskyard.home import Home
 from taskyard.v1.fleet_service_pb2 import ListNodesRequest, Node
 from taskyard_cli.local.preflight import in_background, sandbox_problem
-from taskyard_cli.local.setup import console_url
 from taskyard_cli.local.sign_in import sign_in_link
 from taskyard_cli.output.printing import note
+from taskyard_common.console import console_url
 from taskyard_common.offers import online_executors
 
 log = structlog.get_logger()

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from taskyard._support.durable import write_private
-from taskyard._transport.channels import is_loopback
 from taskyard.errors import invalid
 from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDULER_ADDRESS, Home
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.parsing.flags import Bounded, Decorator, WrongUsage, flag_group, option
+from taskyard_common.console import dialled
 
 LISTENERS = {
     "gateway_listen": DEFAULT_ADDRESS,
@@ -92,34 +92,16 @@ def _addresses(home: Home, options: InitOptions) -> dict[str, Any]:
             "Two listeners have one port: give --port, --http-port and --scheduler-port each its own"
         )
     if port := options.ports["gateway_listen"]:
-        found["address"] = _with_port(str(config.get("address", _dialled(found["gateway_listen"]))), port)
+        found["address"] = _with_port(str(config.get("address", dialled(found["gateway_listen"]))), port)
     elif "address" not in config:
-        found["address"] = _dialled(found["gateway_listen"])
+        found["address"] = dialled(found["gateway_listen"])
     if options.ports["scheduler_listen"] or "schedulers" not in config:
-        former = _dialled(config.get("scheduler_listen", DEFAULT_SCHEDULER_ADDRESS))
+        former = dialled(config.get("scheduler_listen", DEFAULT_SCHEDULER_ADDRESS))
         named = config.get("schedulers")
         others = [other for other in named if other != former] if isinstance(named, list) else []
-        found["schedulers"] = list(dict.fromkeys([_dialled(found["scheduler_listen"]), *others]))
+        found["schedulers"] = list(dict.fromkeys([dialled(found["scheduler_listen"]), *others]))
     return found
 
 
 def _with_port(address: str, port: int) -> str:
     return f"{address.rpartition(':')[0] or '127.0.0.1'}:{port}"
-
-
-def _dialled(listener: object) -> str:
-    return re.sub(r"^(0\.0\.0\.0|\[::\]):", "127.0.0.1:", str(listener))
-
-
-def console_url(home: Home) -> str:
-    """Empty if the console is off."""
-    if url := home.get("http_url"):
-        return str(url)
-    if home.get("http_listen") == "off":
-        return ""
-    address = str(home.get("address", "")).split(",")[0]
-    if home.get("http_listen") or not address or is_loopback(address):
-        place = _dialled(home.get("http_listen", DEFAULT_HTTP_ADDRESS))
-    else:  # Of a gateway on another machine, only the host is known.
-        place = f"{address.rpartition(':')[0]}:{DEFAULT_HTTP_ADDRESS.rpartition(':')[2]}"
-    return f"{'https' if home.uses_tls else 'http'}://{place}"

@@ -23,6 +23,38 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _WebhookFormat:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WebhookFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WebhookFormat.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WEBHOOK_FORMAT_UNSPECIFIED: _WebhookFormat.ValueType  # 0
+    """Signed JSON, for a program."""
+    WEBHOOK_FORMAT_SLACK: _WebhookFormat.ValueType  # 1
+    """A message for an incoming webhook of Slack."""
+    WEBHOOK_FORMAT_DISCORD: _WebhookFormat.ValueType  # 2
+    """A message for a webhook of Discord."""
+    WEBHOOK_FORMAT_FEISHU: _WebhookFormat.ValueType  # 3
+    """A message for a custom bot of Feishu or Lark."""
+    WEBHOOK_FORMAT_NTFY: _WebhookFormat.ValueType  # 4
+    """A message for the ntfy topic that the URL ends in."""
+
+class WebhookFormat(_WebhookFormat, metaclass=_WebhookFormatEnumTypeWrapper):
+    """What a webhook's receiver is sent. A chat gets short messages for people, and one for a flood of events."""
+
+WEBHOOK_FORMAT_UNSPECIFIED: WebhookFormat.ValueType  # 0
+"""Signed JSON, for a program."""
+WEBHOOK_FORMAT_SLACK: WebhookFormat.ValueType  # 1
+"""A message for an incoming webhook of Slack."""
+WEBHOOK_FORMAT_DISCORD: WebhookFormat.ValueType  # 2
+"""A message for a webhook of Discord."""
+WEBHOOK_FORMAT_FEISHU: WebhookFormat.ValueType  # 3
+"""A message for a custom bot of Feishu or Lark."""
+WEBHOOK_FORMAT_NTFY: WebhookFormat.ValueType  # 4
+"""A message for the ntfy topic that the URL ends in."""
+Global___WebhookFormat: _TypeAlias = WebhookFormat  # noqa: Y015
+
 class _DeliveryStatus:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -34,7 +66,7 @@ class _DeliveryStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Delive
     DELIVERY_STATUS_PENDING: _DeliveryStatus.ValueType  # 1
     """It waits for its turn, a node or its next try."""
     DELIVERY_STATUS_DELIVERED: _DeliveryStatus.ValueType  # 2
-    """The receiver answered 2xx."""
+    """The receiver took it."""
     DELIVERY_STATUS_FAILED: _DeliveryStatus.ValueType  # 3
     """Every try failed. Redeliver sends it again."""
 
@@ -46,7 +78,7 @@ DELIVERY_STATUS_UNSPECIFIED: DeliveryStatus.ValueType  # 0
 DELIVERY_STATUS_PENDING: DeliveryStatus.ValueType  # 1
 """It waits for its turn, a node or its next try."""
 DELIVERY_STATUS_DELIVERED: DeliveryStatus.ValueType  # 2
-"""The receiver answered 2xx."""
+"""The receiver took it."""
 DELIVERY_STATUS_FAILED: DeliveryStatus.ValueType  # 3
 """Every try failed. Redeliver sends it again."""
 Global___DeliveryStatus: _TypeAlias = DeliveryStatus  # noqa: Y015
@@ -63,6 +95,7 @@ class Webhook(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name in the project."""
     project: _builtins.str
@@ -73,6 +106,8 @@ class Webhook(_message.Message):
     """While it is paused, deliveries wait."""
     pending: _builtins.int
     """How many deliveries have not finished."""
+    format: Global___WebhookFormat.ValueType
+    """What its receiver is sent."""
     @_builtins.property
     def events(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it is sent, such as "ai.task_completed"."""
@@ -86,10 +121,11 @@ class Webhook(_message.Message):
         events: _abc.Iterable[_builtins.str] | None = ...,
         paused: _builtins.bool = ...,
         pending: _builtins.int = ...,
+        format: Global___WebhookFormat.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "host", b"host", "name", b"name", "paused", b"paused", "pending", b"pending", "project", b"project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "format", b"format", "host", b"host", "name", b"name", "paused", b"paused", "pending", b"pending", "project", b"project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -109,6 +145,7 @@ class Delivery(_message.Message):
     CREATED_AT_FIELD_NUMBER: _builtins.int
     NEXT_TRY_AT_FIELD_NUMBER: _builtins.int
     TRIES_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Its place among the webhook's deliveries, counted from 1."""
     event_id: _builtins.str
@@ -119,6 +156,8 @@ class Delivery(_message.Message):
     """The task that it is about."""
     status: Global___DeliveryStatus.ValueType
     """How it stands."""
+    count: _builtins.int
+    """For a chat, how many events of this name it stands for. The other fields tell of the first."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp:
         """When it was queued."""
@@ -142,10 +181,11 @@ class Delivery(_message.Message):
         created_at: _timestamp_pb2.Timestamp | None = ...,
         next_try_at: _timestamp_pb2.Timestamp | None = ...,
         tries: _abc.Iterable[Global___DeliveryTry] | None = ...,
+        count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "next_try_at", b"next_try_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "event", b"event", "event_id", b"event_id", "next_try_at", b"next_try_at", "number", b"number", "status", b"status", "task_id", b"task_id", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "created_at", b"created_at", "event", b"event", "event_id", b"event_id", "next_try_at", b"next_try_at", "number", b"number", "status", b"status", "task_id", b"task_id", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -227,12 +267,21 @@ class DeliveryOrder(_message.Message):
     EVENT_NAME_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    LINK_FIELD_NUMBER: _builtins.int
     token: _builtins.str
     """Random, and new for each try. The report carries it."""
     event_id: _builtins.str
     """See Delivery."""
     event_name: _builtins.str
     """The event's name."""
+    format: Global___WebhookFormat.ValueType
+    """What to post. A chat's orders go only to nodes with the feature "notices"."""
+    count: _builtins.int
+    """See Delivery."""
+    link: _builtins.str
+    """The place in the console to act on it. Empty if the console is off."""
     @_builtins.property
     def target(self) -> Global___WebhookTarget:
         """Where to post."""
@@ -254,10 +303,13 @@ class DeliveryOrder(_message.Message):
         event_name: _builtins.str = ...,
         event: _event_pb2.Event | None = ...,
         task: _task_pb2.Task | None = ...,
+        format: Global___WebhookFormat.ValueType = ...,
+        count: _builtins.int = ...,
+        link: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "target", b"target", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "event_id", b"event_id", "event_name", b"event_name", "target", b"target", "task", b"task", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "event", b"event", "event_id", b"event_id", "event_name", b"event_name", "format", b"format", "link", b"link", "target", b"target", "task", b"task", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -301,15 +353,21 @@ class CreateWebhookRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     URL_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    SECRET_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project. The default is the token's own."""
     name: _builtins.str
     """Its name: up to 63 lower-case letters, digits and dashes."""
     url: _builtins.str
     """Where to POST. Only its host is shown again."""
+    format: Global___WebhookFormat.ValueType
+    """What the receiver is sent."""
+    secret: _builtins.str
+    """For Feishu, the bot's signing secret, if it has one."""
     @_builtins.property
     def events(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What to send. The default is ai.task_completed and ai.task_failed."""
+        """What to send. The default is failures, all that needs a person and, except to a chat, completions."""
 
     def __init__(
         self,
@@ -318,10 +376,12 @@ class CreateWebhookRequest(_message.Message):
         name: _builtins.str = ...,
         url: _builtins.str = ...,
         events: _abc.Iterable[_builtins.str] | None = ...,
+        format: Global___WebhookFormat.ValueType = ...,
+        secret: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "name", b"name", "project", b"project", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "format", b"format", "name", b"name", "project", b"project", "secret", b"secret", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -336,7 +396,7 @@ class CreateWebhookResponse(_message.Message):
     WEBHOOK_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
     secret: _builtins.str
-    """What its deliveries are signed with. It is never shown again."""
+    """What its deliveries are signed with. It is never shown again. A chat has none."""
     @_builtins.property
     def webhook(self) -> Global___Webhook:
         """The new webhook."""

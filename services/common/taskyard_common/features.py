@@ -4,5 +4,7 @@
 LANDING = "landing"
 # It acts on TaskSpec.rebase.
 REBASE = "rebase"
+# It posts webhook deliveries in the formats of chats.
+NOTICES = "notices"
 
-FEATURES = frozenset({LANDING, REBASE})
+FEATURES = frozenset({NOTICES, LANDING, REBASE})

@@ -181,8 +181,9 @@ class Settings(BaseModel):
     )
     http_url: Annotated[Text, AfterValidator(_origin)] = _setting(
         "",
-        _GATEWAY,
-        "Where browsers reach the gateway, for sign-in links. Its host is answered too. It has no path",
+        _SERVERS,
+        "Where browsers reach the gateway, for the links in notices and to sign in. Its host is answered "
+        "too. It has no path",
         "from `http_listen`",
     )
     drain_seconds: Number = _setting(

@@ -14,6 +14,7 @@ from taskyard._support.concurrency import until_first_ends
 from taskyard._support.limits import MAX_REQUEST_BYTES
 from taskyard._transport.channels import backoff
 from taskyard.v1.access_service_pb2 import PERMISSION_ADMIN, PERMISSION_NODE
+from taskyard_common.console import console_url
 from taskyard_common.internal.v1.link_pb2_grpc import add_SchedulerServiceServicer_to_server
 from taskyard_common.service.grpc_server import SERVING, add_health, listen, new_server, stop_server
 from taskyard_common.service.probes import answering_probes
@@ -62,7 +63,7 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
         try:
             async with answering_probes(home, prepared.is_set):
                 await until_first_ends(
-                    _lead_when_able(replica, service, settings, prepared, stopping), _stop(service, stopping)
+                    _lead_when_able(replica, service, home, prepared, stopping), _stop(service, stopping)
                 )
         finally:
             await stop_server(server, _GRACE_SECONDS)
@@ -96,7 +97,7 @@ async def _stop(service: SchedulerService, stopping: asyncio.Event) -> None:
 async def _lead_when_able(
     replica: Replica,
     service: SchedulerService,
-    settings: Settings,
+    home: ServiceHome,
     prepared: asyncio.Event,
     stopping: asyncio.Event,
 ) -> None:
@@ -109,7 +110,7 @@ async def _lead_when_able(
                 prepared.set()
             async with replica.store.leadership() as epoch:
                 complaint = ""
-                await _lead(replica, service, settings, epoch, quarantine)
+                await _lead(replica, service, home, epoch, quarantine)
         except StoreFailed as error:
             if error.message != complaint:
                 log.error("not leading", cause=(complaint := error.message))
@@ -119,9 +120,11 @@ async def _lead_when_able(
 
 
 async def _lead(
-    replica: Replica, service: SchedulerService, settings: Settings, epoch: int, quarantine: Quarantine
+    replica: Replica, service: SchedulerService, home: ServiceHome, epoch: int, quarantine: Quarantine
 ) -> None:
-    state = State(Policy(settings.lease_seconds, settings.max_backlog), time.time(), _entropy())
+    settings = home.settings
+    policy = Policy(settings.lease_seconds, settings.max_backlog, console_url=console_url(home))
+    state = State(policy, time.time(), _entropy())
     await load(replica, state)
     for setting, secret, name, permission in (
         ("token", settings.token, "admin", PERMISSION_ADMIN),

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     import httpx
 
 _CONNECT_SECONDS = 4
+_ANSWER_BYTES = 4096
+
+# Takes the body of a 2xx answer, and says why the message was refused all the same.
+Refusal = Callable[[bytes], str]
 
 
 class WebhookClient:
@@ -32,22 +36,28 @@ class WebhookClient:
         self, target: WebhookTarget, body: Mapping[str, Any], headers: Mapping[str, str], limit: float
     ) -> DeliveryTry:
         """The timestamp is in the body, so that the signature covers it."""
+        now = int(time.time())
+        content = dumps({**body, "timestamp": now}).encode()
+        signed = {**headers, "X-Webhook-Timestamp": str(now), SIGNATURE_HEADER: sign(target.secret, content)}
+        return await self.post_json(target.url, content, signed, limit)
+
+    async def post_json(
+        self,
+        url: str,
+        content: bytes,
+        headers: Mapping[str, str],
+        limit: float,
+        refusal: Refusal | None = None,
+    ) -> DeliveryTry:
         import httpx  # Most nodes never post, and start sooner and smaller without it.
 
-        started, now = time.monotonic(), int(time.time())
-        content = dumps({**body, "timestamp": now}).encode()
-        signed = {
-            **headers,
-            "Content-Type": "application/json",
-            "User-Agent": f"taskyard/{__version__}",
-            "X-Webhook-Timestamp": str(now),
-            SIGNATURE_HEADER: sign(target.secret, content),
-        }
+        started = time.monotonic()
+        sent = {**headers, "Content-Type": "application/json", "User-Agent": f"taskyard/{__version__}"}
         outcome = DeliveryTry()
         try:
             async with asyncio.timeout(limit):
-                outcome.status_code = await self._send(httpx.URL(target.url), content, signed)
-            outcome.error = _objection(outcome.status_code)
+                outcome.status_code, answer = await self._send(httpx.URL(url), content, sent, bool(refusal))
+            outcome.error = _objection(outcome.status_code) or (refusal(answer) if refusal else "")
         except TimeoutError:
             outcome.error = f"No answer within {limit:g} s: have the receiver answer first and work after"
         except TaskyardError as error:
@@ -65,8 +75,10 @@ class WebhookClient:
         outcome.duration.CopyFrom(duration(time.monotonic() - started))
         return outcome
 
-    async def _send(self, url: "httpx.URL", content: bytes, headers: dict[str, str]) -> int:
-        """Connects to the very address that was checked. It follows no redirect and reads no body."""
+    async def _send(
+        self, url: "httpx.URL", content: bytes, headers: dict[str, str], read: bool
+    ) -> tuple[int, bytes]:
+        """Connects to the very address that was checked, and follows no redirect."""
         import httpx
 
         host = url.raw_host.decode()
@@ -77,12 +89,17 @@ class WebhookClient:
             )
         extensions = {"sni_hostname": host, "timeout": {"connect": _CONNECT_SECONDS}}
 
-        async def send_to(address: str) -> int:
+        async def send_to(address: str) -> tuple[int, bytes]:
             pinned = url.copy_with(host=address, userinfo=b"")
             request = httpx.Request("POST", pinned, content=content, headers=headers, extensions=extensions)
             # A pool would know a connection by its address, and reuse it for a name that it never verified.
             async with httpx.AsyncHTTPTransport(verify=self._tls) as transport:
-                return (await transport.handle_async_request(request)).status_code
+                response, answer = await transport.handle_async_request(request), b""
+                if read:
+                    async for chunk in response.aiter_raw():
+                        if len(answer := answer + chunk) > _ANSWER_BYTES:
+                            break
+                return response.status_code, answer
 
         *others, last = await self._resolve(host, url.port or (443 if url.scheme == "https" else 80))
         for address in others:
@@ -117,6 +134,8 @@ def _objection(status: int) -> str:
     if 200 <= status < 300:
         return ""
     advice = "redirects are not followed, so give the final URL" if status // 100 == 3 else "see its log"
+    if status in (401, 403, 404, 410):
+        advice = "check the URL, and that the receiver still takes it"
     return f"The receiver answered {status}: {advice}"
 
 

@@ -8,11 +8,13 @@ import structlog
 
 from taskyard._support.enums import word
 from taskyard._support.limits import MAX_PAGE_SIZE
+from taskyard._support.protojson import dumps
 from taskyard.errors import TaskyardError
 from taskyard.v1.webhook_service_pb2 import DeliveryOrder, DeliveryReport, ReportDeliveriesRequest
 from taskyard.v1.webhook_service_pb2_grpc import WebhookServiceStub
 from taskyard_node.connection.gateways import CALL_SECONDS, Gateway, GatewayPool
 from taskyard_node.task_io.inputs import to_plain
+from taskyard_node.webhooks import chat
 from taskyard_node.webhooks.client import PostingExecutor
 
 log = structlog.get_logger()
@@ -35,10 +37,15 @@ class WebhookDeliveries:
             post.add_done_callback(self._posts.discard)
 
     async def _post(self, order: DeliveryOrder) -> None:
-        if self._client is not None:
+        if self._client is None:
+            return
+        if order.format:
+            url, body, refusal = chat.post_for(order)
+            outcome = await self._client.post_json(url, dumps(body).encode(), {}, _ANSWER_SECONDS, refusal)
+        else:
             headers = {"X-Webhook-Event": order.event_name, "X-Webhook-Id": order.event_id}
             outcome = await self._client.post(order.target, _body(order), headers, _ANSWER_SECONDS)
-            self._reports.put_nowait(DeliveryReport(token=order.token, outcome=outcome))
+        self._reports.put_nowait(DeliveryReport(token=order.token, outcome=outcome))
 
     async def run(self) -> NoReturn:
         request = ReportDeliveriesRequest()
@@ -65,6 +72,7 @@ def _body(order: DeliveryOrder) -> dict[str, Any]:
         "event_id": order.event_id,
         "project_id": event.project,
         "occurred_at": event.time.ToJsonString(),
+        "url": order.link or None,
     }
     if not task.id:
         return body
@@ -78,6 +86,7 @@ def _body(order: DeliveryOrder) -> dict[str, Any]:
         "task_type": spec.task_type or None,
         "reference_type": spec.reference_type or None,
         "reference_id": spec.reference_id or None,
+        "approval": spec.approval,
         "name": spec.name or None,
         "labels": dict(spec.labels),
         "actor": event.actor or None,

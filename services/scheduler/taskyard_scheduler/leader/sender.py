@@ -6,6 +6,7 @@ from copy import copy
 from typing import NamedTuple
 
 from taskyard._support.limits import KIB, MIB
+from taskyard.redaction import start_of
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED
 from taskyard.v1.node_service_pb2 import Assignment, ConnectResponse
 from taskyard.v1.task_pb2 import Result, Task, TaskSpec
@@ -15,6 +16,7 @@ from taskyard_scheduler.core.features.participants.rules import PARTICIPANTS, ke
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.changes import Changes, Outbound
 from taskyard_scheduler.core.shared.reads import StoreRead
+from taskyard_scheduler.core.tasks.briefs import BRIEF_CHARACTERS
 from taskyard_scheduler.leader.links import Link
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.loading import answer, load_specs
@@ -190,6 +192,8 @@ def _take_orders(message: ConnectResponse) -> list[DeliveryOrder]:
 def _event_spec(spec: TaskSpec) -> TaskSpec:
     return TaskSpec(
         name=spec.name,
+        prompt=start_of(spec.prompt, BRIEF_CHARACTERS),
+        approval=spec.approval,
         labels=spec.labels,
         max_attempts=spec.max_attempts,
         participant_id=spec.participant_id,

@@ -66,4 +66,6 @@ class Changes:
     outbound: dict[Connection, Outbound] = field(default_factory=dict)
     # Pairs of a task and a checkpoint artifact that it no longer names.
     superseded: list[tuple[int, str]] = field(default_factory=list)
+    # The tasks that have begun to wait for approval.
+    holds: set[int] = field(default_factory=set)
     directory_changed: bool = False

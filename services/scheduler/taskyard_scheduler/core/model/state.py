@@ -43,6 +43,7 @@ ACCOUNTS = Kind("account", fleet_service_pb2.Account)
 class Policy:
     lease_seconds: float = 12.0
     max_backlog: int = 2_000_000
+    console_url: str = ""
 
 
 class State:

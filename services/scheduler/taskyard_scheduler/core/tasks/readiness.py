@@ -49,6 +49,8 @@ def set_held(state: State, task: TaskRecord, held: bool) -> None:
     """To hold it for a new reason, set its hold_reason first."""
     if held:
         versions.record_hold(task)
+        if not task.held:
+            state.changes.holds.add(task.seq)
     task.project.awaiting_approval += held - task.held
     task.held = held
     state.queue.remove(task)

@@ -4,7 +4,7 @@ from taskyard._support.times import timestamp
 from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
-from taskyard.webhooks import DEFAULT_EVENTS, PING, host_of
+from taskyard.webhooks import CHAT_EVENTS, DEFAULT_EVENTS, PING, host_of
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery, StoredWebhook
 from taskyard_scheduler.core.features.access.principals import new_signing_secret
@@ -50,18 +50,22 @@ def create(state: State, request: api.CreateWebhookRequest, caller: Caller) -> a
         name=request.name,
         project=request.project,
         host=host_of(request.url),
-        events=request.events or DEFAULT_EVENTS,
+        events=request.events or (CHAT_EVENTS if request.format else DEFAULT_EVENTS),
+        format=request.format,
     )
-    target = api.WebhookTarget(url=request.url, secret=new_signing_secret(state))
+    secret = "" if request.format else new_signing_secret(state)
+    target = api.WebhookTarget(url=request.url, secret=secret or request.secret)
     stored = StoredWebhook(id=state.entropy(8).hex(), webhook=webhook, target=target)
     state.save(WEBHOOKS, stored.id, stored)
     _audit(state, caller, "webhook.create", outboxes.add_outbox(state, stored))
-    return api.CreateWebhookResponse(webhook=webhook, secret=target.secret)
+    return api.CreateWebhookResponse(webhook=webhook, secret=secret)
 
 
 def update(state: State, request: api.UpdateWebhookRequest, caller: Caller) -> api.UpdateWebhookResponse:
     outbox, secret = _find(state, request.project, request.name), ""
     stored = outbox.stored
+    if request.rotate_secret and stored.webhook.format:
+        raise invalid("A chat has no secret of Taskyard's to rotate: delete it and add it again")
     if request.url:
         stored.target.url, stored.webhook.host = request.url, host_of(request.url)
     if request.events:
@@ -86,7 +90,9 @@ def delete(state: State, request: api.DeleteWebhookRequest, caller: Caller) -> a
 
 def list_webhooks(state: State, request: api.ListWebhooksRequest, caller: Caller) -> api.ListWebhooksResponse:
     found, token = page(_of_project(state, request.project), request)
-    senders = sum(outboxes.can_send(node, request.project) for node in state.connections.values())
+    senders = sum(
+        outboxes.can_send(node, api.Webhook(project=request.project)) for node in state.connections.values()
+    )
     return api.ListWebhooksResponse(webhooks=map(_view, found), next_page_token=token, senders=senders)
 
 

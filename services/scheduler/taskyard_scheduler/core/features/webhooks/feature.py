@@ -1,7 +1,7 @@
 """The calls, deadlines and hooks of event webhooks."""
 
 from taskyard.v1 import webhook_service_pb2
-from taskyard_scheduler.core.features.webhooks import commands, outboxes
+from taskyard_scheduler.core.features.webhooks import commands, intake, outboxes
 from taskyard_scheduler.core.shared.feature import Feature
 
 FEATURE = Feature(
@@ -19,5 +19,5 @@ FEATURE = Feature(
         "deliveries": outboxes.check_timeouts,
     },
     on_restore=[outboxes.restore],
-    on_events=[outboxes.enqueue_events],
+    on_events=[intake.enqueue_events],
 )

@@ -8,15 +8,14 @@ import heapq
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from taskyard._support.limits import MAX_NOTE_BYTES
 from taskyard._support.times import seconds, timestamp
-from taskyard.redaction import start_of
 from taskyard.v1 import webhook_service_pb2 as api
-from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
-from taskyard.webhooks import EVENT_NAMES, EXECUTOR_KIND
+from taskyard.webhooks import EXECUTOR_KIND
+from taskyard_common.features import NOTICES
 from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery, StoredWebhook
-from taskyard_scheduler.core.model.changes import EVENT_PROJECT, EVENT_TYPE, Connection, EventRow
+from taskyard_scheduler.core.features.webhooks.links import link_to
+from taskyard_scheduler.core.model.changes import Connection
 from taskyard_scheduler.core.model.nodes import Node
 from taskyard_scheduler.core.model.project import DAY
 from taskyard_scheduler.core.model.state import Kind, State
@@ -54,6 +53,8 @@ class Outbox:
     due: list[tuple[float, int]] = field(default_factory=list)
     in_flight: dict[str, InFlight] = field(default_factory=dict)
     sender: Node | None = None
+    # For a chat, by event name, the delivery that has not been tried and so can take in more events.
+    gathering: dict[str, StoredDelivery] = field(default_factory=dict)
 
     @property
     def pending(self) -> int:
@@ -88,32 +89,7 @@ def restore(state: State) -> None:
     for each in state.documents(DELIVERIES).values():
         outbox = state.extension(Outboxes).by_id[each.webhook_id]
         outbox.open[each.delivery.number] = each
-        _schedule(outbox, each)
-
-
-def enqueue_events(state: State, rows: list[EventRow]) -> None:
-    if not state.documents(WEBHOOKS):
-        return
-    by_project, fed = state.extension(Outboxes).by_project, {}
-    for row in rows:
-        if row[EVENT_PROJECT] in by_project:
-            for outbox in by_project[row[EVENT_PROJECT]].values():
-                if EVENT_NAMES[row[EVENT_TYPE]] in outbox.stored.webhook.events:
-                    enqueue(state, outbox, _delivery_of(state, row))
-                    fed[outbox.stored.id] = outbox
-    for outbox in fed.values():
-        send_due(state, outbox)
-
-
-def _delivery_of(state: State, row: EventRow) -> StoredDelivery:
-    sequence, seq, project, type, status, time, run, node_id, detail = row
-    task, event = state.changes.tasks[seq], Event.FromString(detail or b"")
-    event.sequence, event.task_id, event.project, event.type = sequence, task.id, project, type
-    event.status, event.run, event.node_id = status, run, node_id
-    event.time.CopyFrom(timestamp(time))
-    event.message = start_of(event.message, MAX_NOTE_BYTES)
-    delivery = api.Delivery(event_id=f"{task.id}.{sequence}", event=EVENT_NAMES[type], task_id=task.id)
-    return StoredDelivery(delivery=delivery, event=event, attempts=task.attempts)
+        schedule(outbox, each)
 
 
 def enqueue(state: State, outbox: Outbox, new: StoredDelivery) -> None:
@@ -132,11 +108,15 @@ def enqueue(state: State, outbox: Outbox, new: StoredDelivery) -> None:
 
 def keep_open(state: State, outbox: Outbox, each: StoredDelivery) -> None:
     outbox.open[each.delivery.number] = each
+    save(state, each)
+    schedule(outbox, each)
+
+
+def save(state: State, each: StoredDelivery) -> None:
     state.save(DELIVERIES, numbered.key_of(each.webhook_id, each.delivery.number), each)
-    _schedule(outbox, each)
 
 
-def _schedule(outbox: Outbox, each: StoredDelivery) -> None:
+def schedule(outbox: Outbox, each: StoredDelivery) -> None:
     heapq.heappush(outbox.due, (_due_at(each), each.delivery.number))
 
 
@@ -155,7 +135,7 @@ def finish_try(state: State, outbox: Outbox, token: str, outcome: api.DeliveryTr
     outcome.time.CopyFrom(timestamp(state.now))
     delivery.tries.append(outcome)
     delivery.ClearField("next_try_at")
-    succeeded = 200 <= outcome.status_code < 300
+    succeeded = 200 <= outcome.status_code < 300 and not outcome.error
     if not succeeded:
         outbox.sender = None  # Another node may have the route or the allow-list entry that this one lacks.
     if succeeded or len(delivery.tries) > len(WAITS):
@@ -183,19 +163,20 @@ def refill(state: State, outbox: Outbox) -> Reading[None]:
         state.save(WEBHOOKS, stored.id, stored)
 
 
-def can_send(node: Node, project: str) -> bool:
+def can_send(node: Node, webhook: api.Webhook) -> bool:
     return (
         node.connection is not None
         and node.takes_work
-        and node.abilities.serves(project)
+        and node.abilities.serves(webhook.project)
+        and (not webhook.format or NOTICES in node.abilities.features)
         and any(offer.kind == EXECUTOR_KIND for offer in node.stored.node.offer.executors)
     )
 
 
 def _sender(state: State, outbox: Outbox) -> Connection | None:
-    project = outbox.stored.webhook.project
-    if outbox.sender is None or not can_send(outbox.sender, project):
-        able = [node for node in state.connections.values() if can_send(node, project)]
+    webhook = outbox.stored.webhook
+    if outbox.sender is None or not can_send(outbox.sender, webhook):
+        able = [node for node in state.connections.values() if can_send(node, webhook)]
         outbox.sender = able[int(state.random() * len(able))] if able else None
     return None if outbox.sender is None else outbox.sender.connection
 
@@ -209,6 +190,8 @@ def send_due(state: State, outbox: Outbox) -> None:
         each = outbox.open.get(number)
         if each is None or _due_at(each) != time or any(one.number == number for one in in_flight.values()):
             continue
+        if outbox.gathering.get(each.delivery.event) is each:
+            del outbox.gathering[each.delivery.event]
         token = f"{stored.id}/{state.entropy(12).hex()}"
         in_flight[token] = InFlight(number, connection, state.now + _REPORT_SECONDS)
         state.outbound(connection).message.deliveries.add(
@@ -218,6 +201,9 @@ def send_due(state: State, outbox: Outbox) -> None:
             event_name=each.delivery.event,
             event=each.event,
             task=Task(id=each.delivery.task_id, attempts=each.attempts),
+            format=stored.webhook.format,
+            count=each.delivery.count,
+            link=link_to(state.policy.console_url, each),
         )
     if in_flight:
         state.deadlines.set("deliveries", stored.id, state.now + _CHECK_SECONDS)
@@ -232,5 +218,5 @@ def check_timeouts(state: State, webhook_id: str) -> None:
             if sent.connection not in state.connections or sent.overdue_at <= state.now:
                 del outbox.in_flight[token]
                 outbox.sender = None
-                _schedule(outbox, outbox.open[sent.number])
+                schedule(outbox, outbox.open[sent.number])
         send_due(state, outbox)
