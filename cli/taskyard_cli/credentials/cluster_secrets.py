@@ -11,6 +11,7 @@ from taskyard.errors import invalid
 from taskyard.home import Home
 from taskyard_cli.credentials.authority import CA_CERT, Authority
 from taskyard_cli.local.config_file import update_config
+from taskyard_common.secret_keys import new_key
 
 Manifest = dict[str, Any]
 
@@ -69,6 +70,7 @@ class ClusterSecrets:
         )
         for name in _TOKENS_OF["scheduler"]:
             write_private(self.home.secrets / name, f"opr_{secrets.token_hex(32)}", replace=False)
+        write_private(self.home.secrets / "secret_key", new_key(), replace=False)
         write_private(self.home.secrets / "postgres_password", secrets.token_hex(32), replace=False)
         for place, text in given.items():
             write_private(self._folder / place, text)
@@ -78,6 +80,7 @@ class ClusterSecrets:
         namespace = {"name": self._namespace, "labels": levels}
         made = self._files_in("secrets")
         data = {service: {name: made[name] for name in names} for service, names in _TOKENS_OF.items()}
+        data["scheduler"]["secret_key"] = made["secret_key"]
         data["gateway"]["http_hosts"] = ",".join(self._gateway_names())
         data |= {name: self._files_in(name) for name in ("agent-keys", "git")}
         if self.has_own_database:

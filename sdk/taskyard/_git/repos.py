@@ -17,6 +17,18 @@ def repo_allowed(patterns: Iterable[str], repo: str) -> bool:
     return any(_matches(_plain(repo), _plain(pattern)) for pattern in patterns)
 
 
+def is_granted(patterns: Iterable[str], repo: str) -> bool:
+    """As `repo_allowed`, but a repository's SSH and HTTPS addresses are one."""
+    return repo_allowed(["*"], repo) and repo_allowed(map(_as_https, patterns), _as_https(repo))
+
+
+def _as_https(location: str) -> str:
+    if not (authority := _authority(location)):
+        return location.removeprefix("file://")
+    path = location.partition(authority)[2][1:] if "://" not in location else location.split("/", 3)[-1]
+    return f"https://{authority.rpartition('@')[2].lower()}/{path.lstrip('/')}"
+
+
 def _plain(location: str) -> str:
     return location.rstrip("/").removesuffix(".git")
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from taskyard_scheduler.core.model.changes import Changes
+from taskyard_scheduler.core.model.keyring import Keyring
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.store.artifacts.index import Artifacts
 from taskyard_scheduler.store.base import Store
@@ -31,5 +32,6 @@ class Replica:
     artifacts: Artifacts
     watchers: Watchers = field(default_factory=Watchers)
     observers: list[Observer] = field(default_factory=list)
+    keyring: Keyring = field(default_factory=Keyring)
     # The live state while this replica leads. It may be ahead of the store, so it only advises.
     state: State | None = None

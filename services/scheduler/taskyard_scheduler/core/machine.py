@@ -16,6 +16,7 @@ from taskyard_scheduler.core.features.landing.feature import FEATURE as LANDING
 from taskyard_scheduler.core.features.participants.feature import FEATURE as PARTICIPANTS
 from taskyard_scheduler.core.features.pipelines.feature import FEATURE as PIPELINES
 from taskyard_scheduler.core.features.schedules import FEATURE as SCHEDULES
+from taskyard_scheduler.core.features.secrets import FEATURE as SECRETS
 from taskyard_scheduler.core.features.stats.feature import FEATURE as STATS
 from taskyard_scheduler.core.features.webhooks.feature import FEATURE as WEBHOOKS
 from taskyard_scheduler.core.fleet.feature import FEATURE as FLEET
@@ -33,7 +34,19 @@ from taskyard_scheduler.core.tasks.feature import FEATURE as TASKS
 DEFAULT_PROJECT = "default"
 
 # Hooks run in this order. Landing and pipelines act on events before statistics and webhooks report them.
-FEATURES = (TASKS, FLEET, DISPATCH, ACCESS, PARTICIPANTS, SCHEDULES, LANDING, PIPELINES, STATS, WEBHOOKS)
+FEATURES = (
+    TASKS,
+    FLEET,
+    DISPATCH,
+    ACCESS,
+    SECRETS,
+    PARTICIPANTS,
+    SCHEDULES,
+    LANDING,
+    PIPELINES,
+    STATS,
+    WEBHOOKS,
+)
 
 _ALL = combine(FEATURES)
 _COMMANDS = {request.DESCRIPTOR.full_name: (request, handler) for request, handler in _ALL.commands.items()}

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from taskyard.errors import Code, TaskyardError, unavailable
 from taskyard_common.internal.v1.link_pb2 import LinkRequest
 from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared.sealing import Keys
 from taskyard_scheduler.leader.apply import ApplyStage
 from taskyard_scheduler.leader.commit import CommitStage
 from taskyard_scheduler.leader.inbox import Inbox
@@ -32,6 +33,7 @@ Transaction = Callable[[Store, State], Awaitable[list[Write]]]
 
 async def load(replica: Replica, state: State) -> None:
     """Fill a new state from the store."""
+    state.extension(Keys).ring = replica.keyring
     for observer in replica.observers:
         observer.loading(state)
     gc.disable()  # A large backlog would otherwise be scanned many times over while it loads.

@@ -62,6 +62,9 @@ class Store(ABC):
     def snapshot(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """A connection whose reads all see the same moment, and hold up no writer."""
 
+    async def scrub(self) -> None:  # noqa: B027  # A server's own vacuum sees to its files.
+        """Remove what deleted and rewritten rows have left in the database's files. For the leader only."""
+
     def reserved(self) -> Self:
         """The same store through a connection of its own, so that the leader never queues behind readers."""
         twin = copy(self)

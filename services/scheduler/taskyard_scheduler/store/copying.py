@@ -89,7 +89,7 @@ async def _contents(store: Store) -> AsyncGenerator[Write]:
                     "The database is empty or from an older release: use the release that runs it"
                 )
             for table in schema.metadata.tables.values():
-                if table is not schema.leader:
+                if table not in (schema.leader, schema.schedulers):
                     insert, rows = every_column(Mode.INSERT, table), await connection.stream(select(table))
                     async for batch in rows.partitions(_BATCH_ROWS.get(table.name, 2000)):
                         yield insert, [tuple(row) for row in batch]

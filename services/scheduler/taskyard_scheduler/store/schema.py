@@ -126,6 +126,15 @@ documents = Table(
     Index("documents_by_expiry", "expires_at"),
 )
 
+# See roll_call.py.
+schedulers = Table(
+    "schedulers",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("key_ids", Name, nullable=False),
+    Column("doubted", Boolean, nullable=False),
+)
+
 log_chunks = Table(
     "log_chunks",
     metadata,

@@ -22,22 +22,23 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from taskyard_common.internal.v1 import secrets_pb2 as taskyard_dot_internal_dot_v1_dot_secrets__pb2
 from taskyard.v1 import event_pb2 as taskyard_dot_v1_dot_event__pb2
 from taskyard.v1 import participant_service_pb2 as taskyard_dot_v1_dot_participant__service__pb2
 from taskyard.v1 import webhook_service_pb2 as taskyard_dot_v1_dot_webhook__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#taskyard/internal/v1/webhooks.proto\x12\x14taskyard.internal.v1\x1a\x17taskyard/v1/event.proto\x1a%taskyard/v1/participant_service.proto\x1a!taskyard/v1/webhook_service.proto\"n\n\x11StoredParticipant\x12-\n\x0bparticipant\x18\x01 \x01(\x0b\x32\x18.taskyard.v1.Participant\x12*\n\x06target\x18\x02 \x01(\x0b\x32\x1a.taskyard.v1.WebhookTarget\"\x8c\x01\n\rStoredWebhook\x12%\n\x07webhook\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Webhook\x12*\n\x06target\x18\x02 \x01(\x0b\x32\x1a.taskyard.v1.WebhookTarget\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0c\n\x04last\x18\x04 \x01(\x04\x12\x0e\n\x06opened\x18\x05 \x01(\x04\"\x82\x01\n\x0eStoredDelivery\x12\'\n\x08\x64\x65livery\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Delivery\x12\x12\n\nwebhook_id\x18\x02 \x01(\t\x12!\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x12.taskyard.v1.Event\x12\x10\n\x08\x61ttempts\x18\x04 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#taskyard/internal/v1/webhooks.proto\x12\x14taskyard.internal.v1\x1a\"taskyard/internal/v1/secrets.proto\x1a\x17taskyard/v1/event.proto\x1a%taskyard/v1/participant_service.proto\x1a!taskyard/v1/webhook_service.proto\"\x9c\x01\n\x11StoredParticipant\x12-\n\x0bparticipant\x18\x01 \x01(\x0b\x32\x18.taskyard.v1.Participant\x12*\n\x06target\x18\x02 \x01(\x0b\x32\x1a.taskyard.v1.WebhookTarget\x12,\n\x06sealed\x18\x03 \x01(\x0b\x32\x1c.taskyard.internal.v1.Sealed\"\xba\x01\n\rStoredWebhook\x12%\n\x07webhook\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Webhook\x12*\n\x06target\x18\x02 \x01(\x0b\x32\x1a.taskyard.v1.WebhookTarget\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0c\n\x04last\x18\x04 \x01(\x04\x12\x0e\n\x06opened\x18\x05 \x01(\x04\x12,\n\x06sealed\x18\x06 \x01(\x0b\x32\x1c.taskyard.internal.v1.Sealed\"\x82\x01\n\x0eStoredDelivery\x12\'\n\x08\x64\x65livery\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Delivery\x12\x12\n\nwebhook_id\x18\x02 \x01(\t\x12!\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x12.taskyard.v1.Event\x12\x10\n\x08\x61ttempts\x18\x04 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'taskyard_common.internal.v1.webhooks_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STOREDPARTICIPANT']._serialized_start=160
-  _globals['_STOREDPARTICIPANT']._serialized_end=270
-  _globals['_STOREDWEBHOOK']._serialized_start=273
-  _globals['_STOREDWEBHOOK']._serialized_end=413
-  _globals['_STOREDDELIVERY']._serialized_start=416
-  _globals['_STOREDDELIVERY']._serialized_end=546
+  _globals['_STOREDPARTICIPANT']._serialized_start=197
+  _globals['_STOREDPARTICIPANT']._serialized_end=353
+  _globals['_STOREDWEBHOOK']._serialized_start=356
+  _globals['_STOREDWEBHOOK']._serialized_end=542
+  _globals['_STOREDDELIVERY']._serialized_start=545
+  _globals['_STOREDDELIVERY']._serialized_end=675
 # @@protoc_insertion_point(module_scope)

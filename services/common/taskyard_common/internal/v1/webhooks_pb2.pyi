@@ -5,6 +5,7 @@ isort:skip_file
 
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from taskyard_common.internal.v1 import secrets_pb2 as _secrets_pb2
 from taskyard.v1 import event_pb2 as _event_pb2
 from taskyard.v1 import participant_service_pb2 as _participant_service_pb2
 from taskyard.v1 import webhook_service_pb2 as _webhook_service_pb2
@@ -27,23 +28,29 @@ class StoredParticipant(_message.Message):
 
     PARTICIPANT_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def participant(self) -> _participant_service_pb2.Participant:
         """What users see."""
 
     @_builtins.property
     def target(self) -> _webhook_service_pb2.WebhookTarget:
-        """Its webhook, if it has one."""
+        """Its webhook, if it has one and that is not encrypted yet."""
+
+    @_builtins.property
+    def sealed(self) -> _secrets_pb2.Sealed:
+        """The same, encrypted."""
 
     def __init__(
         self,
         *,
         participant: _participant_service_pb2.Participant | None = ...,
         target: _webhook_service_pb2.WebhookTarget | None = ...,
+        sealed: _secrets_pb2.Sealed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["participant", b"participant", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["participant", b"participant", "sealed", b"sealed", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["participant", b"participant", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["participant", b"participant", "sealed", b"sealed", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -60,6 +67,7 @@ class StoredWebhook(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     LAST_FIELD_NUMBER: _builtins.int
     OPENED_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Random, so that a webhook of the same name starts a new log."""
     last: _builtins.int
@@ -72,7 +80,11 @@ class StoredWebhook(_message.Message):
 
     @_builtins.property
     def target(self) -> _webhook_service_pb2.WebhookTarget:
-        """Where its deliveries go."""
+        """Where its deliveries go, until that is encrypted."""
+
+    @_builtins.property
+    def sealed(self) -> _secrets_pb2.Sealed:
+        """Its target, encrypted."""
 
     def __init__(
         self,
@@ -82,10 +94,11 @@ class StoredWebhook(_message.Message):
         id: _builtins.str = ...,
         last: _builtins.int = ...,
         opened: _builtins.int = ...,
+        sealed: _secrets_pb2.Sealed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target", "webhook", b"webhook"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed", "target", b"target", "webhook", b"webhook"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "last", b"last", "opened", b"opened", "target", b"target", "webhook", b"webhook"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "last", b"last", "opened", b"opened", "sealed", b"sealed", "target", b"target", "webhook", b"webhook"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

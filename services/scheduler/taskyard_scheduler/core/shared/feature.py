@@ -12,7 +12,7 @@ from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.model.changes import EventRow
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import TaskRecord
-from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.model.state import Kind, State
 from taskyard_scheduler.core.shared.reads import Reading
 
 Explain = Callable[[TaskRecord], Iterator[Blocker]]
@@ -47,6 +47,8 @@ class Feature:
     on_restore: Sequence[Callable[[State], None]] = ()
     # Each sees every event once, and acts in the same commit.
     on_events: Sequence[Callable[[State, list[EventRow]], None]] = ()
+    # Its documents that hold something encrypted, which a change of key rewrites. See sealing.py.
+    sealed_kinds: Sequence[Kind[Any]] = ()
 
     # May edit or refuse the spec of a new task that has a participant or a task type.
     check_spec: Sequence[Callable[[State, Project, TaskSpec], None]] = ()

@@ -93,6 +93,13 @@ class SqliteStore(Store):
             await asyncio.sleep(0)
             self._write(writes)
 
+    async def scrub(self) -> None:
+        try:
+            self._writer.execute("VACUUM")
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.Error as error:
+            raise StoreFailed(error) from error
+
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[AsyncConnection]:
         async with self.engine.connect() as connection:

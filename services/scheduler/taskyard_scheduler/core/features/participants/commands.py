@@ -5,6 +5,7 @@ from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.access_service_pb2 import PRINCIPAL_KIND_BOT, ROLE_MEMBER
 from taskyard.v1.event_pb2 import EVENT_TYPE_ASSIGNED, Event
 from taskyard.v1.task_pb2 import TaskSpec
+from taskyard.v1.webhook_service_pb2 import WebhookTarget
 from taskyard.webhooks import EXECUTOR_KIND, host_of
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.webhooks_pb2 import StoredParticipant
@@ -15,7 +16,7 @@ from taskyard_scheduler.core.features.participants.rules import PARTICIPANTS, VO
 from taskyard_scheduler.core.model.record import PENDING, status_name
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
-from taskyard_scheduler.core.shared import audit, reads
+from taskyard_scheduler.core.shared import audit, reads, sealing
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.paging import page
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
@@ -31,7 +32,7 @@ def _save(
     caller: Caller,
     action: str,
 ) -> None:
-    stored.participant.has_webhook = stored.HasField("target")
+    stored.participant.has_webhook = sealing.has_target(stored)
     key = key_of(request.project, request.id)
     state.save(PARTICIPANTS, key, stored)
     detail = type(request)()
@@ -62,36 +63,39 @@ def create(
     stored = StoredParticipant(
         participant=api.Participant(id=request.id, project=project.name, settings=settings)
     )
-    if request.webhook_url:
-        stored.target.url, stored.target.secret = request.webhook_url, new_signing_secret(state)
+    secret = new_signing_secret(state) if request.webhook_url else ""
+    if secret:
+        sealing.set_target(state, stored, WebhookTarget(url=request.webhook_url, secret=secret))
     if project.name not in bot.roles:
         bot.roles[project.name] = ROLE_MEMBER
         principals.save(state, bot)
     _save(state, stored, request, caller, "participant.create")
-    return api.CreateParticipantResponse(participant=stored.participant, webhook_secret=stored.target.secret)
+    return api.CreateParticipantResponse(participant=stored.participant, webhook_secret=secret)
 
 
 def update(
     state: State, request: api.UpdateParticipantRequest, caller: Caller
 ) -> api.UpdateParticipantResponse:
     stored, changes = rules.find(state, request.project, request.id), request.settings
-    had_webhook, settings = stored.HasField("target"), stored.participant.settings
+    had_webhook, settings = sealing.has_target(stored), stored.participant.settings
     moves = bool(changes.executor) and changes.executor != settings.executor
     has_webhook = bool(request.webhook_url) or (had_webhook and not moves)
     if request.rotate_secret and not has_webhook:
         raise invalid(f"Participant {request.id} has no webhook, and so no secret: give it a URL")
 
+    secret = new_signing_secret(state) if request.rotate_secret or (has_webhook and not had_webhook) else ""
+    if not has_webhook:
+        stored.ClearField("target")
+        stored.ClearField("sealed")
+    elif request.webhook_url or secret:
+        target = sealing.target_to_edit(state, stored, request.webhook_url, request.rotate_secret)
+        target.url, target.secret = request.webhook_url or target.url, secret or target.secret
+        sealing.set_target(state, stored, target)
     executor = changes.executor or (EXECUTOR_KIND if has_webhook and not had_webhook else settings.executor)
     if changes.HasField("capabilities"):
         settings.ClearField("capabilities")
     settings.MergeFrom(changes)
-    settings.executor, secret = executor, ""
-    if not has_webhook:
-        stored.ClearField("target")
-    else:
-        stored.target.url = request.webhook_url or stored.target.url
-        if request.rotate_secret or not had_webhook:
-            secret = stored.target.secret = new_signing_secret(state)
+    settings.executor = executor
     _save(state, stored, request, caller, "participant.update")
     return api.UpdateParticipantResponse(participant=stored.participant, webhook_secret=secret)
 

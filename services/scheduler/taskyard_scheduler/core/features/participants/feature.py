@@ -17,6 +17,7 @@ FEATURE = Feature(
         participant_service_pb2.OpenVoteRequest: commands.open_vote,
         participant_service_pb2.AssignParticipantRequest: commands.assign,
     },
+    sealed_kinds=[rules.PARTICIPANTS],
     check_spec=[rules.prepare],
     check_result=[rules.check_vote],
     check_amend=[rules.check_amend],
