@@ -15,6 +15,10 @@ PREFIX = "ai.task_"
 EVENT_NAMES = {type: PREFIX + enum_word(EventType.DESCRIPTOR, type) for type in EventType.values() if type}
 COMPLETED = "ai.task_completed"
 FAILED = "ai.task_failed"
+ASKED = "ai.task_asked"
+PICK_NEEDED = "ai.task_pick_needed"
+PULL_REQUEST_READY = "ai.task_pull_request_ready"
+PULL_REQUEST_STUCK = "ai.task_pull_request_stuck"
 
 # Each of these is sent beside the task's event that showed it.
 NEEDS_APPROVAL = "ai.task_needs_approval"
@@ -25,7 +29,7 @@ BUDGET_SPENT = "ai.task_budget_spent"
 _NOTICES = (NEEDS_APPROVAL, CHECKS_CHANGED, LOGIN_REFUSED, ACCOUNT_PARKED, BUDGET_SPENT)
 
 ALL_EVENTS = (*EVENT_NAMES.values(), *_NOTICES)
-CHAT_EVENTS = (FAILED, *_NOTICES)
+CHAT_EVENTS = (FAILED, ASKED, PICK_NEEDED, PULL_REQUEST_READY, PULL_REQUEST_STUCK, *_NOTICES)
 DEFAULT_EVENTS = (COMPLETED, *CHAT_EVENTS)
 PING = "ping"
 

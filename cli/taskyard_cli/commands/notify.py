@@ -60,7 +60,7 @@ async def add(
     request = api.CreateWebhookRequest(
         name=name or service,
         url=url,
-        format=f"WEBHOOK_FORMAT_{service.upper()}",
+        format=api.WebhookFormat.Value(f"WEBHOOK_FORMAT_{service.upper()}"),
         events=values.split_commas(event),
         secret=read_text(secret_file, KIB).strip() if secret_file else "",
     )
@@ -96,7 +96,7 @@ async def _test(client: AsyncClient, name: str) -> str:
             if each.number == number and each.tries:
                 if not (error := each.tries[-1].error):
                     note("A test message was sent.", "dim")
-                return error
+                return str(error)
         await asyncio.sleep(0.1)
     warn('Notices wait until a node of this release is online with an executor of kind = "webhook"')
     return ""

@@ -24,6 +24,10 @@ _LOOKALIKES = str.maketrans({"<": "\u2039", ">": "\u203a", "`": "'"})
 _HEADLINES = {
     names.COMPLETED: ("Task {id} completed", "{count} tasks completed"),
     names.FAILED: ("Task {id} failed", "{count} tasks failed"),
+    names.ASKED: ("Task {id} has a question", "{count} tasks have questions"),
+    names.PICK_NEEDED: ("Task {id} needs a candidate picked", "{count} tasks need candidates picked"),
+    names.PULL_REQUEST_READY: ("The pull request of task {id} is ready", "{count} pull requests are ready"),
+    names.PULL_REQUEST_STUCK: ("The pull request of task {id} is stuck", "{count} pull requests are stuck"),
     names.NEEDS_APPROVAL: ("Task {id} needs approval", "{count} tasks need approval"),
     names.CHECKS_CHANGED: ("Task {id} changed its checks", "{count} tasks changed their checks"),
     names.LOGIN_REFUSED: ("An agent's login was refused", "{count} agents' logins were refused"),

@@ -10,6 +10,15 @@ import { ACTIVE, Do, Listing, Named, PAUSED, Remove, SLUG } from "./listing.js";
 
 const TONES = { Pending: "idle", Retrying: "warn", Delivered: "good", Failed: "bad" };
 
+const FORMATS = [
+  ["WEBHOOK_FORMAT_UNSPECIFIED", "A program (signed JSON)"],
+  ["WEBHOOK_FORMAT_SLACK", "Slack"],
+  ["WEBHOOK_FORMAT_DISCORD", "Discord"],
+  ["WEBHOOK_FORMAT_FEISHU", "Feishu or Lark"],
+  ["WEBHOOK_FORMAT_NTFY", "ntfy"],
+];
+
+const chatOf = (webhook) => FORMATS.slice(1).find(([format]) => format === webhook.format)?.[1];
 const eventName = (event) => event.replace("ai.task_", "");
 
 function edit(known) {
@@ -17,6 +26,7 @@ function edit(known) {
     title: known ? `Edit ${known.name}` : "New webhook",
     fields: [
       !known && { name: "name", label: "Name", ...SLUG },
+      !known && { name: "format", label: "Receiver", type: "select", options: FORMATS },
       {
         name: "url",
         label: "URL",
@@ -27,10 +37,17 @@ function edit(known) {
       {
         name: "events",
         label: "Events",
-        initial: known?.events.map(eventName).join(", ") ?? "completed, failed",
-        hint: "Such as created, picked_up, retried and approved, or all.",
+        initial: known?.events.map(eventName).join(", "),
+        required: Boolean(known),
+        hint: "Such as failed, asked and needs_approval, or all. The default is failures and all that needs a person, and for a program completions too.",
       },
-      known && { name: "rotate", type: "checkbox", label: "Sign with a new secret" },
+      !known && {
+        name: "secret",
+        label: "Feishu's signing secret",
+        type: "password",
+        hint: "If the bot has one.",
+      },
+      known && !chatOf(known) && { name: "rotate", type: "checkbox", label: "Sign with a new secret" },
     ].filter(Boolean),
     verb: known ? "Save" : "Create",
     async submit({ events, rotate, ...given }) {
@@ -57,8 +74,11 @@ function controls(webhook) {
 const COLUMNS = [
   [
     "Webhook",
-    ({ name, host }) =>
-      html`<${Named} name=${html`<a href=${hrefTo(`webhooks/${name}`)}>${name}</a>`} note=${host} />`,
+    (webhook) =>
+      html`<${Named}
+        name=${html`<a href=${hrefTo(`webhooks/${webhook.name}`)}>${webhook.name}</a>`}
+        note=${[chatOf(webhook), webhook.host].filter(Boolean).join(" · ")}
+      />`,
   ],
   ["Events", ({ events }) => events.map((event) => html`<span class="tag">${eventName(event)}</span> `)],
   ["State", ({ paused }) => html`<${Badge} ...${paused ? PAUSED : ACTIVE} />`],
@@ -69,7 +89,7 @@ const COLUMNS = [
 function List() {
   const { data, error } = useLive(inProject("webhooks"), { all: "webhooks", gap: 2000 });
   const empty = html`<${Empty} icon="webhooks" title="No webhooks">
-    A webhook tells another system when tasks complete or fail. Add one with New webhook.
+    A webhook tells a chat or a program when a task fails or needs a person. Add one with New webhook.
   <//>`;
   return html`<${Listing}
     title="Webhooks"
@@ -89,7 +109,14 @@ function Deliveries({ name, page }) {
     gap: 2000,
   });
   const columns = [
-    ["Delivery", (each) => html`<${Named} name=${eventName(each.event)} note="number ${each.number}" />`],
+    [
+      "Delivery",
+      (each) =>
+        html`<${Named}
+          name=${eventName(each.event)}
+          note="number ${each.number}${each.count > 1 ? `, for ${exact(each.count)} tasks` : ""}"
+        />`,
+    ],
     [
       "Task",
       ({ task_id }) => task_id && html`<a href=${taskHref(task_id)}><code>${shortId(task_id)}</code></a>`,

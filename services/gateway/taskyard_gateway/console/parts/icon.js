@@ -3,6 +3,7 @@ import { html } from "../lib/ui.js";
 export const LOGO = import.meta.resolve("../icon.svg");
 
 const RING = "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2z";
+const BELL = "M3 11.5h10c-1-1-1.3-2.5-1.3-5a3.7 3.7 0 0 0-7.4 0c0 2.5-.3 4-1.3 5zM6.8 13.8h2.4";
 const PATHS = {
   tasks: "M2.5 4h11M2.5 8h11M2.5 12h7",
   overview: "M3 13.5v-5M8 13.5v-11M13 13.5v-8",
@@ -18,6 +19,8 @@ const PATHS = {
   tokens: "M5 8a2.75 2.75 0 1 0 0 5.5A2.75 2.75 0 0 0 5 8zM7 8.8L13 3M11 5l2 2",
   participants: "M8 2.5a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM3 13.5c.5-4.5 9.5-4.5 10 0",
   webhooks: "M14 2L2 7l5 2 2 5zM14 2L7 9",
+  bell: BELL,
+  muted: `${BELL}M2.5 2.5l11 11`,
   plus: "M8 3v10M3 8h10",
   close: "M4 4l8 8M12 4l-8 8",
   menu: "M2.5 4h11M2.5 8h11M2.5 12h11",

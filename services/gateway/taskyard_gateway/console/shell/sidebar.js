@@ -11,6 +11,7 @@ import { Meter } from "../parts/bits.js";
 import { Icon, IconButton, LOGO } from "../parts/icon.js";
 import { attempt } from "../parts/toasts.js";
 import { phaseOf, PIPELINES } from "../tasks/facts.js";
+import { NotificationSwitch } from "./notifications.js";
 import { VIEWS } from "./views.js";
 
 const MOST_NODES = 12;
@@ -86,6 +87,7 @@ export function Sidebar({ view }) {
     </div>
     <footer>
       <span title="Signed in as">${token.principal || token.name}</span>
+      <${NotificationSwitch} />
       <${IconButton} name="keyboard" label="Keyboard shortcuts" onClick=${showKeys} />
       <${IconButton} name="theme" label="Switch between light and dark" onClick=${switchTheme} />
       <${IconButton} name="leave" label="Sign out" onClick=${() => attempt(signOut)} />
