@@ -41,6 +41,8 @@ def _create(request: api.CreatePipelineRequest, admission: Admission) -> None:
     controls.require_known(spec.role_models, [*pipelines.ROLES.values(), *named])
     if not spec.repo and (spec.into or spec.verify):
         raise invalid(f"The pipeline has {'a branch' if spec.into else 'checks'} but no repo: give both")
+    if spec.into and spec.pull_request:
+        raise invalid("The pipeline would both land its work and open a pull request: choose one")
     if spec.into:
         _branch(spec.into)
     elif spec.create:

@@ -15,6 +15,7 @@ from taskyard_scheduler.core.features.access.feature import FEATURE as ACCESS
 from taskyard_scheduler.core.features.landing.feature import FEATURE as LANDING
 from taskyard_scheduler.core.features.participants.feature import FEATURE as PARTICIPANTS
 from taskyard_scheduler.core.features.pipelines.feature import FEATURE as PIPELINES
+from taskyard_scheduler.core.features.pull_requests.feature import FEATURE as PULL_REQUESTS
 from taskyard_scheduler.core.features.schedules import FEATURE as SCHEDULES
 from taskyard_scheduler.core.features.secrets import FEATURE as SECRETS
 from taskyard_scheduler.core.features.stats.feature import FEATURE as STATS
@@ -44,6 +45,7 @@ FEATURES = (
     SCHEDULES,
     LANDING,
     PIPELINES,
+    PULL_REQUESTS,
     STATS,
     WEBHOOKS,
 )

@@ -11,6 +11,7 @@ from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.dispatch.blockers import Explainer
+from taskyard_scheduler.core.features.pull_requests.leases import note_missing_bridge
 from taskyard_scheduler.core.model.record import FINISHED, PENDING
 from taskyard_scheduler.core.shared.paging import count_within, cursor, page_size
 from taskyard_scheduler.replica import Replica
@@ -26,6 +27,8 @@ def explained(replica: Replica, rows: list[Any], brief: bool = False) -> list[Ta
             record = state.tasks.get(row.seq)
             if record is not None and record.status == task.status == PENDING:
                 task.blocker.CopyFrom(next(explainer.blockers(record)))
+            if task.HasField("pull_request"):
+                note_missing_bridge(state, task)
     return tasks
 
 

@@ -12,6 +12,7 @@ from sqlalchemy import bindparam, select
 
 from taskyard._support.enums import enum_word
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event, EventType
+from taskyard_common import pull_requests
 from taskyard_common.service.tracing import Tracer, nanoseconds, set_error, set_failure, set_usage
 from taskyard_scheduler.core.model.changes import Changes
 from taskyard_scheduler.core.model.record import COMPLETED, FINISHED, PROCESSING, status_name
@@ -41,7 +42,9 @@ class Traces(Observer):
         self._worker: asyncio.Task[None] | None = None
 
     def committed(self, changes: Changes, seconds: float) -> None:
-        finished = [row[:2] for row in changes.events if row[4] in FINISHED]
+        finished = [
+            row[:2] for row in changes.events if row[4] in FINISHED and row[3] not in pull_requests.EVENTS
+        ]
         room = _MOST_WAITING - len(self._waiting)
         self._waiting.update(finished[:room])
         self._dropped += len(finished[room:])
@@ -64,6 +67,8 @@ class Traces(Observer):
         rows = {row.seq: row for row in await read_rows(self._store, seqs, brief=True)}
         histories = defaultdict(list)
         for event in unpacked(await self._store.rows(_HISTORIES, keys=[*rows, *set(map(page_key, rows))])):
+            if event.type in pull_requests.EVENTS:
+                continue
             histories[event.task_seq].append(event)
             if event.status in FINISHED:  # If the task is retried, that gets a span of its own.
                 history = histories.pop(event.task_seq)

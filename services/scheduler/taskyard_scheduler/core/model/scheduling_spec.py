@@ -31,6 +31,7 @@ class SchedulingSpec:
         "fields",
         "for_participant",
         "priority_key",
+        "pull_request",
         "requirement",
     )
 
@@ -40,6 +41,7 @@ class SchedulingSpec:
         self.approval = fields.approval
         self.for_participant = bool(fields.participant_id or fields.task_type)
         self.automatic = fields.automatic
+        self.pull_request = fields.pull_request
         self.concurrency_key = fields.concurrency_key
         # Added to a sequence number, this orders tasks by priority and then by age.
         self.priority_key = -fields.priority << 48

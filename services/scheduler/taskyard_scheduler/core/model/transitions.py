@@ -3,6 +3,7 @@
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.task_pb2 import TASK_STATUS_UNSPECIFIED
+from taskyard_common import pull_requests
 from taskyard_scheduler.core.model.record import (
     CANCELLED,
     COMPLETED,
@@ -28,6 +29,10 @@ TRANSITIONS: dict[EventType.ValueType, dict[Status, Status]] = {
     events.EVENT_TYPE_RETRIED: {PROCESSING: PENDING, FAILED: PENDING, CANCELLED: PENDING},
     events.EVENT_TYPE_FAILED: {PROCESSING: FAILED, PENDING: FAILED},
     events.EVENT_TYPE_CANCELLED: {PROCESSING: CANCELLED, PENDING: CANCELLED},
+    **{
+        event: {status: status for status in (PENDING, PROCESSING, COMPLETED, FAILED, CANCELLED)}
+        for event in pull_requests.EVENTS
+    },
 }
 
 

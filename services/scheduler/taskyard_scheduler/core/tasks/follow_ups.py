@@ -26,6 +26,8 @@ def inherit(state: State, task: TaskRecord, followed: TaskRecord) -> None:
         checkpoint = task.edit_notes().task.checkpoint
         checkpoint.CopyFrom(notes.task.checkpoint)
         checkpoint.amendments_seen = 0
+    if notes.task.HasField("pull_request"):
+        task.edit_notes().task.pull_request.CopyFrom(notes.task.pull_request)
     notes.follow_ups.append(task.seq)
     del notes.follow_ups[:-_KEPT]
     state.touch(followed)

@@ -41,7 +41,8 @@ def rebase(state: State, request: api.RebaseTaskRequest, caller: Caller) -> Read
         spec.executor, spec.fallback_executors[:] = request.executor, []
     spec.approval = readiness.needs_approval(task) and not caller.may_approve
     made = rebases.create(state, task.project, spec, (holder.seq, holder.id), conversation, caller.actor)
-    if spec.follows and not is_behind:  # So that an amendment goes on from the rebased work.
+    # So that an amendment, or a pipeline's pull request, goes on from the rebased work.
+    if (spec.follows or task.noted.task.HasField("pull_request")) and not is_behind:
         follow_ups.inherit(state, made, task)
         made.edit_notes().task.checkpoint.CopyFrom(conversation)
     return WithTask(api.RebaseTaskResponse(newer_follow_up=newest.id if is_behind else ""), made.seq)

@@ -17,6 +17,7 @@ from taskyard_scheduler.core.tasks import follow_ups, lifecycle, readiness
 _NOT_INHERITED = (
     *("after", "approval", "approval_reason", "idempotency_key", "name", "start_at", "trace_parent", "step"),
     *("follows", "output_schema", "participant_id", "task_type", "reference_type", "reference_id"),
+    "pull_request",
 )
 
 

@@ -1,0 +1,1 @@
+"""What bridges know of pull requests, and the leases that let one bridge at a time act."""

@@ -1,0 +1,101 @@
+"""Which bridge holds which name. A lease is written when it changes hands, and a renewal costs no write."""
+
+from collections.abc import Collection
+
+from taskyard._support.times import seconds
+from taskyard.errors import Code, TaskyardError, invalid
+from taskyard.v1 import pull_request_service_pb2 as api
+from taskyard.v1.task_pb2 import Task
+from taskyard_common import pull_requests
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.pull_requests_pb2 import StoredLease
+from taskyard_scheduler.core.model.state import Kind, State
+
+# By project and name.
+LEASES = Kind("bridge-lease", StoredLease)
+_MOST_IN_PROJECT = 1000
+
+
+class _Ends(dict[str, float]):
+    """When each lease ends."""
+
+
+class _Revisions(dict[str, int]):
+    """By project. Each starts at random, so that a new leader's differs from the old one's."""
+
+
+def note_change(state: State, project: str) -> None:
+    """Have the project's bridges list their pull requests again."""
+    state.extension(_Revisions)[project] = _revision(state, project) + 1
+
+
+def _revision(state: State, project: str) -> int:
+    revisions = state.extension(_Revisions)
+    if project not in revisions:
+        revisions[project] = int.from_bytes(state.entropy(6))
+    return revisions[project]
+
+
+def lease(state: State, request: api.LeaseBridgeRequest, caller: Caller) -> api.LeaseBridgeResponse:
+    project = state.project(request.project).name
+    key, asked = f"{project}/{request.lease.name}", request.lease.holder
+    current = state.documents(LEASES).get(key)
+    if current is not None and current.holder != asked:
+        return api.LeaseBridgeResponse()
+    if not request.HasField("duration"):
+        if current is not None:
+            state.delete(LEASES, key)
+        return api.LeaseBridgeResponse()
+    if current is None and len(_of_project(state, project)) >= _MOST_IN_PROJECT:
+        raise invalid(f"A project has at most {_MOST_IN_PROJECT:,} leases of bridges: stop a bridge")
+    repos = pull_requests.addresses(request.repos)
+    if (wanted := StoredLease(holder=asked, seconds=seconds(request.duration), repos=repos)) != current:
+        state.save(LEASES, key, wanted)
+    _extend(state, key, wanted)
+    return api.LeaseBridgeResponse(held=True, revision=_revision(state, project))
+
+
+def _extend(state: State, key: str, held: StoredLease) -> None:
+    state.extension(_Ends)[key] = end = state.now + held.seconds
+    state.deadlines.set("bridge-lease", key, end)
+
+
+def expire(state: State, key: str) -> None:
+    ends = state.extension(_Ends)
+    if ends[key] > state.now:
+        state.deadlines.set("bridge-lease", key, ends[key])
+        return
+    del ends[key]
+    if key in state.documents(LEASES):
+        state.delete(LEASES, key)
+
+
+def restore(state: State) -> None:
+    for key, held in state.documents(LEASES).items():
+        _extend(state, key, held)
+
+
+def require(state: State, project: str, claimed: api.BridgeLease) -> StoredLease:
+    held = state.documents(LEASES).get(f"{project}/{claimed.name}")
+    if held is None or held.holder != claimed.holder:
+        message = "This bridge does not hold the lease: take it with LeaseBridge"
+        raise TaskyardError(Code.FAILED_PRECONDITION, message, reason=pull_requests.LEASE_LOST)
+    return held
+
+
+def _of_project(state: State, project: str) -> dict[str, StoredLease]:
+    return {key: each for key, each in state.documents(LEASES).items() if key.startswith(f"{project}/")}
+
+
+def server_of(state: State, project: str, repos: Collection[str]) -> StoredLease | None:
+    """The one lease that a task's pull request falls to. Its repository counts before that one's remote."""
+    held = [each for _, each in sorted(_of_project(state, project).items())]
+    return next((each for repo in repos for each in held if repo in each.repos), None)
+
+
+def note_missing_bridge(state: State, task: Task) -> None:
+    """For a task on its way to a reader, since bridges come and go."""
+    pull = task.pull_request
+    repos = pull_requests.addresses((task.spec.repo, task.spec.source.origin))
+    if pull.state in pull_requests.LIVE and server_of(state, task.project, repos) is None:
+        pull.no_bridge, pull.problem = True, pull_requests.no_bridge(repos, task.project)
