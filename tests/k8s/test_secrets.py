@@ -38,7 +38,7 @@ def test_a_second_run_keeps_what_the_first_made_and_was_given(yard, tmp_path):
     assert first["git"] == {"ssh_key": "line one\nline two\n"}
     assert first["node"] == {"node_token": first["scheduler"]["node_token"]}
     assert first["gateway"].keys() == {"link_token", "http_hosts"}
-    assert len({*first["scheduler"].values(), yard.token}) == 4
+    assert len({*first["scheduler"].values(), yard.token}) == 5
     assert not any("ca.key" in keys for keys in first.values())
     folder = yard.home / "k8s/taskyard"
     assert not any(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in folder.rglob("*"))

@@ -99,7 +99,8 @@ class Yard:
         (self.home / "secrets").mkdir(parents=True)
         self.address, self.http_address, self.scheduler_address = (free_address() for _ in range(3))
         self.token, self.node_token, self.link_token = (f"opr_{secrets.token_hex(32)}" for _ in range(3))
-        for name in ("token", "node_token", "link_token"):
+        self.secret_key = f"tyk_{secrets.token_hex(32)}"
+        for name in ("token", "node_token", "link_token", "secret_key"):
             (self.home / "secrets" / name).write_text(getattr(self, name))
         config = {
             "address": self.address,

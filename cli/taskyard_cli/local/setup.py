@@ -13,6 +13,7 @@ from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDUL
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.parsing.flags import Bounded, Decorator, WrongUsage, flag_group, option
 from taskyard_common.console import dialled
+from taskyard_common.secret_keys import new_key
 
 LISTENERS = {
     "gateway_listen": DEFAULT_ADDRESS,
@@ -79,6 +80,8 @@ def set_up(options: InitOptions) -> Home:
     for name in ("link_token", "node_token", "token"):
         if not (home.secrets / name).exists():
             write_private(home.secrets / name, f"opr_{secrets.token_hex(32)}\n", replace=False)
+    if not (home.secrets / "secret_key").exists():
+        write_private(home.secrets / "secret_key", f"{new_key()}\n", replace=False)
     return Home()
 
 

@@ -140,6 +140,7 @@ class PipelineSpec(_message.Message):
     UNCOMMITTED_FIELD_NUMBER: _builtins.int
     NO_QUESTIONS_FIELD_NUMBER: _builtins.int
     ANSWER_TIMEOUT_FIELD_NUMBER: _builtins.int
+    NETWORK_FIELD_NUMBER: _builtins.int
     PULL_REQUEST_FIELD_NUMBER: _builtins.int
     goal: _builtins.str
     """What to achieve, at most 64 KiB."""
@@ -190,6 +191,8 @@ class PipelineSpec(_message.Message):
     uncommitted: _builtins.bool
     """See TaskSpec."""
     no_questions: _builtins.bool
+    """See TaskSpec. It applies to each step."""
+    network: _task_pb2.Network.ValueType
     """See TaskSpec. It applies to each step."""
     pull_request: _builtins.bool
     """See TaskSpec. It cannot go with `into`."""
@@ -281,11 +284,12 @@ class PipelineSpec(_message.Message):
         uncommitted: _builtins.bool = ...,
         no_questions: _builtins.bool = ...,
         answer_timeout: _duration_pb2.Duration | None = ...,
+        network: _task_pb2.Network.ValueType = ...,
         pull_request: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "budget", b"budget", "git", b"git", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "approval", b"approval", "approval_reason", b"approval_reason", "approve_delivery", b"approve_delivery", "approve_plan", b"approve_plan", "attachments", b"attachments", "automatic", b"automatic", "budget", b"budget", "create", b"create", "effort", b"effort", "executor", b"executor", "git", b"git", "goal", b"goal", "idempotency_key", b"idempotency_key", "into", b"into", "labels", b"labels", "max_attempts", b"max_attempts", "max_subtasks", b"max_subtasks", "merger", b"merger", "model", b"model", "needs", b"needs", "no_questions", b"no_questions", "plan_rounds", b"plan_rounds", "planner", b"planner", "priority", b"priority", "pull_request", b"pull_request", "ref", b"ref", "repo", b"repo", "review_rounds", b"review_rounds", "reviewer", b"reviewer", "role_models", b"role_models", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "approval", b"approval", "approval_reason", b"approval_reason", "approve_delivery", b"approve_delivery", "approve_plan", b"approve_plan", "attachments", b"attachments", "automatic", b"automatic", "budget", b"budget", "create", b"create", "effort", b"effort", "executor", b"executor", "git", b"git", "goal", b"goal", "idempotency_key", b"idempotency_key", "into", b"into", "labels", b"labels", "max_attempts", b"max_attempts", "max_subtasks", b"max_subtasks", "merger", b"merger", "model", b"model", "needs", b"needs", "network", b"network", "no_questions", b"no_questions", "plan_rounds", b"plan_rounds", "planner", b"planner", "priority", b"priority", "pull_request", b"pull_request", "ref", b"ref", "repo", b"repo", "review_rounds", b"review_rounds", "reviewer", b"reviewer", "role_models", b"role_models", "source", b"source", "stall_timeout", b"stall_timeout", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

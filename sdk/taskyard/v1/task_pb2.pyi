@@ -24,6 +24,30 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Network:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _NetworkEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Network.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    NETWORK_UNSPECIFIED: _Network.ValueType  # 0
+    """NETWORK_NARROW for a task on a repository, and otherwise the internet."""
+    NETWORK_NARROW: _Network.ValueType  # 1
+    """The model, the operator's mirrors, what the repository's setup has reached, and its `hosts`."""
+    NETWORK_OPEN: _Network.ValueType  # 2
+    """Any. The task goes only to a node that permits this."""
+
+class Network(_Network, metaclass=_NetworkEnumTypeWrapper):
+    """Which public hosts a task's agent, services and checks may reach. Private ones always need the node's list."""
+
+NETWORK_UNSPECIFIED: Network.ValueType  # 0
+"""NETWORK_NARROW for a task on a repository, and otherwise the internet."""
+NETWORK_NARROW: Network.ValueType  # 1
+"""The model, the operator's mirrors, what the repository's setup has reached, and its `hosts`."""
+NETWORK_OPEN: Network.ValueType  # 2
+"""Any. The task goes only to a node that permits this."""
+Global___Network: _TypeAlias = Network  # noqa: Y015
+
 class _Stage:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -623,6 +647,7 @@ class TaskSpec(_message.Message):
     CANDIDATE_EXECUTORS_FIELD_NUMBER: _builtins.int
     NO_QUESTIONS_FIELD_NUMBER: _builtins.int
     ANSWER_TIMEOUT_FIELD_NUMBER: _builtins.int
+    NETWORK_FIELD_NUMBER: _builtins.int
     PULL_REQUEST_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """The instructions. A process executor gets them on standard input."""
@@ -678,6 +703,8 @@ class TaskSpec(_message.Message):
     """How many candidates do the task side by side, from 2 to 8. The task ends with the work of one."""
     no_questions: _builtins.bool
     """Whether nobody is there to answer. The agent is told to decide or give up, and cannot ask."""
+    network: Global___Network.ValueType
+    """Which public hosts its processes may reach. An automatic task cannot have NETWORK_OPEN."""
     pull_request: _builtins.bool
     """Whether a bridge opens a pull request with the work once it has completed. It needs a repo."""
     @_builtins.property
@@ -795,11 +822,12 @@ class TaskSpec(_message.Message):
         candidate_executors: _abc.Iterable[_builtins.str] | None = ...,
         no_questions: _builtins.bool = ...,
         answer_timeout: _duration_pb2.Duration | None = ...,
+        network: Global___Network.ValueType = ...,
         pull_request: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "budget", b"budget", "git", b"git", "payload", b"payload", "rebase", b"rebase", "source", b"source", "start_at", b"start_at", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "answer_timeout", b"answer_timeout", "approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "candidate_executors", b"candidate_executors", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "model", b"model", "name", b"name", "needs", b"needs", "no_questions", b"no_questions", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "pull_request", b"pull_request", "rebase", b"rebase", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "answer_timeout", b"answer_timeout", "approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "candidate_executors", b"candidate_executors", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "follows", b"follows", "git", b"git", "idempotency_key", b"idempotency_key", "labels", b"labels", "max_attempts", b"max_attempts", "model", b"model", "name", b"name", "needs", b"needs", "network", b"network", "no_questions", b"no_questions", "node", b"node", "output_schema", b"output_schema", "participant_id", b"participant_id", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "pull_request", b"pull_request", "rebase", b"rebase", "ref", b"ref", "reference_id", b"reference_id", "reference_type", b"reference_type", "repo", b"repo", "source", b"source", "start_at", b"start_at", "step", b"step", "task_type", b"task_type", "timeout", b"timeout", "trace_parent", b"trace_parent", "uncommitted", b"uncommitted", "verify", b"verify", "verify_rounds", b"verify_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

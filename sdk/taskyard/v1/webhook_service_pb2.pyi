@@ -96,6 +96,7 @@ class Webhook(_message.Message):
     PAUSED_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
+    LOCKED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name in the project."""
     project: _builtins.str
@@ -108,6 +109,8 @@ class Webhook(_message.Message):
     """How many deliveries have not finished."""
     format: Global___WebhookFormat.ValueType
     """What its receiver is sent."""
+    locked: _builtins.bool
+    """Whether the scheduler lacks the key that its URL and secret are encrypted under. Deliveries then wait."""
     @_builtins.property
     def events(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it is sent, such as "ai.task_completed"."""
@@ -122,10 +125,11 @@ class Webhook(_message.Message):
         paused: _builtins.bool = ...,
         pending: _builtins.int = ...,
         format: Global___WebhookFormat.ValueType = ...,
+        locked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "format", b"format", "host", b"host", "name", b"name", "paused", b"paused", "pending", b"pending", "project", b"project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "format", b"format", "host", b"host", "locked", b"locked", "name", b"name", "paused", b"paused", "pending", b"pending", "project", b"project"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

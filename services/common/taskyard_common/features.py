@@ -6,5 +6,9 @@ LANDING = "landing"
 REBASE = "rebase"
 # It posts webhook deliveries in the formats of chats.
 NOTICES = "notices"
+# It acts on TaskSpec.network.
+NARROW_NETWORK = "narrow_network"
+# Its operator lets a task ask for the whole internet.
+OPEN_NETWORK = "open_network"
 
-FEATURES = frozenset({NOTICES, LANDING, REBASE})
+FEATURES = frozenset({NARROW_NETWORK, OPEN_NETWORK, NOTICES, LANDING, REBASE})

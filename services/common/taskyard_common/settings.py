@@ -21,6 +21,7 @@ from taskyard.home import (
     Home,
     parse_switch,
 )
+from taskyard_common.secret_keys import split_keys
 
 Process = Literal["client", "gateway", "scheduler", "node", "bridge", "up"]
 
@@ -54,6 +55,10 @@ def _origin(url: str) -> str:
 
 def _split(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _words(value: object) -> object:
+    return _visible(" ".join(value.split())) if isinstance(value, str) else value
 
 
 def _not_a_switch(value: object) -> object:
@@ -208,6 +213,13 @@ class Settings(BaseModel):
     database: str = _setting(
         "", _SCHEDULER, "A path, or a `postgresql://` URL", "SQLite in the home", repr=False
     )
+    secret_key: Annotated[str, BeforeValidator(_words), Field(repr=False)] = _setting(
+        "",
+        _SCHEDULER,
+        "The key that secrets and webhooks' URLs are encrypted under, of at least 32 random characters, and "
+        "after it any older keys. Every scheduler needs the same. No backup holds it",
+        "from `init`",
+    )
     lease_seconds: Number = _setting(
         12,
         _SCHEDULER,
@@ -295,6 +307,10 @@ def _check_secrets(home: Home, settings: Settings) -> None:
     for name in ("link_token", "token", "node_token"):
         if 0 < len(getattr(settings, name)) < _SHORTEST_SECRET:
             raise home.wrong_setting(name, "", f"it should have at least {_SHORTEST_SECRET} characters")
+    if any(len(key) < _SHORTEST_SECRET for key in split_keys(settings.secret_key)):
+        raise home.wrong_setting(
+            "secret_key", "", f"each key should have at least {_SHORTEST_SECRET} characters"
+        )
 
 
 class ServiceHome(Home):

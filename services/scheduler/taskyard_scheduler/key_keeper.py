@@ -71,7 +71,7 @@ class KeyKeeper:
     def _read_setting(self) -> None:
         """The file may have changed: a rotation needs no restart."""
         with suppress(TaskyardError):  # Half written, or wrong. The next start says so.
-            if str(self._home.get("secret_key", "")).strip() not in ("", self._setting):
+            if split_keys(str(self._home.get("secret_key", ""))) not in ([], split_keys(self._setting)):
                 self._setting = ServiceHome("scheduler", path=self._home.path).settings.secret_key
                 self._ring.replace(split_keys(self._setting))
 

@@ -22,6 +22,7 @@ from taskyard_common.service.running import run_service
 from taskyard_common.settings import ServiceHome, Settings
 from taskyard_scheduler.core.features.access.tokens import install_token
 from taskyard_scheduler.core.model.state import Policy, State
+from taskyard_scheduler.key_keeper import KeyKeeper
 from taskyard_scheduler.leader.loop import Leader, load
 from taskyard_scheduler.leader.quarantine import Quarantine
 from taskyard_scheduler.replica import Replica
@@ -59,11 +60,13 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
         listen(server, settings.scheduler_listen, home)
         await server.start()
         log.info("listening", address=settings.scheduler_listen)
-        prepared = asyncio.Event()
+        prepared, keys = asyncio.Event(), KeyKeeper(home, replica)
         try:
             async with answering_probes(home, prepared.is_set):
                 await until_first_ends(
-                    _lead_when_able(replica, service, home, prepared, stopping), _stop(service, stopping)
+                    _lead_when_able(replica, service, home, keys, prepared, stopping),
+                    keys.keep_answering(prepared),
+                    _stop(service, stopping),
                 )
         finally:
             await stop_server(server, _GRACE_SECONDS)
@@ -98,6 +101,7 @@ async def _lead_when_able(
     replica: Replica,
     service: SchedulerService,
     home: ServiceHome,
+    keys: KeyKeeper,
     prepared: asyncio.Event,
     stopping: asyncio.Event,
 ) -> None:
@@ -107,10 +111,11 @@ async def _lead_when_able(
         try:
             if not prepared.is_set():
                 await replica.store.prepare()
+                await keys.answer()
                 prepared.set()
             async with replica.store.leadership() as epoch:
                 complaint = ""
-                await _lead(replica, service, home, epoch, quarantine)
+                await _lead(replica, service, home, keys, epoch, quarantine)
         except StoreFailed as error:
             if error.message != complaint:
                 log.error("not leading", cause=(complaint := error.message))
@@ -120,7 +125,12 @@ async def _lead_when_able(
 
 
 async def _lead(
-    replica: Replica, service: SchedulerService, home: ServiceHome, epoch: int, quarantine: Quarantine
+    replica: Replica,
+    service: SchedulerService,
+    home: ServiceHome,
+    keys: KeyKeeper,
+    epoch: int,
+    quarantine: Quarantine,
 ) -> None:
     settings = home.settings
     policy = Policy(settings.lease_seconds, settings.max_backlog, console_url=console_url(home))
@@ -132,13 +142,16 @@ async def _lead(
     ):
         if secret and not install_token(state, name, permission, secret):
             log.warning("setting ignored", setting=setting, cause="It holds another token's secret")
+    await keys.start_leading(state)
     leader = Leader(replica, state, epoch, quarantine)
     replica.state = state
     service.set_leader(leader)
     replica.watchers.set_leading(True)
     log.info("leading", epoch=epoch, unfinished=len(state.tasks))
     try:
-        await until_first_ends(leader.run(), run_retention(replica, leader, Periods.of(settings)))
+        await until_first_ends(
+            leader.run(), run_retention(replica, leader, Periods.of(settings)), keys.lead(leader, state)
+        )
     except StoreFailed:
         raise
     except Exception:

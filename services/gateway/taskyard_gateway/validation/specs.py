@@ -21,7 +21,7 @@ from taskyard._support.limits import (
 from taskyard.errors import TaskyardError, invalid, quoted
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.project_service_pb2 import Project
-from taskyard.v1.task_pb2 import Backoff, Source, TaskSpec
+from taskyard.v1.task_pb2 import NETWORK_OPEN, Backoff, Network, Source, TaskSpec
 from taskyard_common.pipelines import ENV_EXECUTOR, OWN_PREFIX
 from taskyard_gateway.validation import controls, fields
 
@@ -51,6 +51,11 @@ def check_spec(spec: TaskSpec, project: Project) -> None:
         check_executors("executor", [spec.executor, *spec.candidate_executors] if spec.best_of else [], 8)
     if spec.ref and not spec.repo:
         raise invalid("The task has a ref but no repo: give both")
+    if spec.automatic and spec.network == NETWORK_OPEN:
+        raise invalid(
+            "A task whose text is someone else's cannot have an open network: "
+            "list what it needs under `hosts` in taskyard.toml"
+        )
     if spec.repo:
         _pin_start(spec)
     elif spec.pull_request:
@@ -204,6 +209,7 @@ _CHECKS: dict[str, Callable[[str, Any], None] | None] = {
     "after": partial(fields.names, most=MAX_BATCH_TASKS),
     "approval_reason": fields.text,
     "backoff": partial(fields.between, least=0, most=max(Backoff.values())),
+    "network": partial(fields.between, least=0, most=max(Network.values())),
     "fallback_executors": partial(check_executors, most=8),
     "budget": fields.budget,
     "start_at": fields.timestamp,

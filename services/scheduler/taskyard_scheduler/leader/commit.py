@@ -40,7 +40,7 @@ class CommitStage:
     def __init__(self, replica: Replica) -> None:
         self.store = replica.store.reserved()
         self._replica = replica
-        self._sender = NodeSender(self.store)
+        self._sender = NodeSender(self.store, replica.keyring)
         self._idle = asyncio.Event()
         self._idle.set()
         self._background: set[asyncio.Task[None]] = set()

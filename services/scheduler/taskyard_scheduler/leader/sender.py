@@ -15,6 +15,8 @@ from taskyard_common.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard_scheduler.core.features.participants.rules import PARTICIPANTS, key_of
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.changes import Changes, Outbound
+from taskyard_scheduler.core.model.keyring import Keyring
+from taskyard_scheduler.core.shared import sealing
 from taskyard_scheduler.core.shared.reads import StoreRead
 from taskyard_scheduler.core.tasks.briefs import BRIEF_CHARACTERS
 from taskyard_scheduler.leader.links import Link
@@ -50,8 +52,8 @@ class NodeMessage(NamedTuple):
 
 
 class NodeSender:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, keyring: Keyring) -> None:
+        self._store, self._keyring = store, keyring
         # New specs wait here for their first assignment, so that it costs no read.
         self._specs: OrderedDict[int, bytes] = OrderedDict()
         self._cached_bytes = 0
@@ -144,8 +146,8 @@ class NodeSender:
         if key not in known:
             found = await answer(self._store, StoreRead(documents=[(PARTICIPANTS.name, key)]))
             stored = StoredParticipant.FromString(found.documents.get((PARTICIPANTS.name, key), b""))
-            serves = stored.HasField("target") and stored.participant.settings.is_active
-            known[key] = stored.target if serves else None
+            serves = sealing.has_target(stored) and stored.participant.settings.is_active
+            known[key] = sealing.open_target(self._keyring, stored) if serves else None
         if (target := known[key]) is not None:
             assignment.webhook.CopyFrom(target)
 

@@ -73,6 +73,7 @@ class SchedulingFields(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     UNCOMMITTED_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
+    NETWORK_FIELD_NUMBER: _builtins.int
     PULL_REQUEST_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """See TaskSpec."""
@@ -105,6 +106,8 @@ class SchedulingFields(_message.Message):
     uncommitted: _builtins.bool
     """See TaskSpec."""
     best_of: _builtins.int
+    """See TaskSpec."""
+    network: _task_pb2.Network.ValueType
     """See TaskSpec."""
     pull_request: _builtins.bool
     """See TaskSpec."""
@@ -167,11 +170,12 @@ class SchedulingFields(_message.Message):
         attachments: Global___Present | None = ...,
         uncommitted: _builtins.bool = ...,
         best_of: _builtins.int = ...,
+        network: _task_pb2.Network.ValueType = ...,
         pull_request: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "budget", b"budget", "rebase", b"rebase", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "max_attempts", b"max_attempts", "model", b"model", "needs", b"needs", "node", b"node", "participant_id", b"participant_id", "priority", b"priority", "pull_request", b"pull_request", "rebase", b"rebase", "repo", b"repo", "source", b"source", "task_type", b"task_type", "uncommitted", b"uncommitted", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "max_attempts", b"max_attempts", "model", b"model", "needs", b"needs", "network", b"network", "node", b"node", "participant_id", b"participant_id", "priority", b"priority", "pull_request", b"pull_request", "rebase", b"rebase", "repo", b"repo", "source", b"source", "task_type", b"task_type", "uncommitted", b"uncommitted", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,6 +17,7 @@ from taskyard.v1 import participant_service_pb2 as participant
 from taskyard.v1 import pipeline_service_pb2 as pipeline
 from taskyard.v1 import project_service_pb2 as project
 from taskyard.v1 import schedule_service_pb2 as schedule
+from taskyard.v1 import secret_service_pb2 as secret
 from taskyard.v1 import session_service_pb2 as session
 from taskyard.v1 import stats_service_pb2 as stats
 from taskyard.v1 import task_service_pb2 as task
@@ -166,6 +167,11 @@ ROUTES: list[Route] = [
     _ai_task(f"POST {_AI_TASKS}/{{task_id}}/progress", participant.ReportProgressRequest,
              serve=ai_tasks.progress, takes=http.AiTaskProgress),
 
+    Route("GET /api/secrets", secret.ListSecretsRequest),
+    Route("PUT /api/secrets/{name}", secret.SetSecretRequest, "secret"),
+    Route("DELETE /api/secrets/{name}", secret.DeleteSecretRequest),
+    Route("GET /api/encryption", secret.GetEncryptionRequest),
+
     Route("GET /api/webhooks", webhook.ListWebhooksRequest),
     Route("POST /api/webhooks", webhook.CreateWebhookRequest, status=201, keep="secret"),
     Route("PATCH /api/webhooks/{name}", webhook.UpdateWebhookRequest, keep="secret"),
@@ -180,6 +186,7 @@ ROUTES: list[Route] = [
     _node_call("POST /node/result", serve=nodes.report, about="Ends attempts."),
     Route("POST /node/logs", node.AppendLogsRequest, serve=nodes.append_logs, exact=True),
     Route("POST /node/dependencies", node.ListDependenciesRequest, exact=True),
+    Route("POST /node/secrets", secret.FetchSecretsRequest, exact=True),
     Route("POST /node/deliveries", webhook.ReportDeliveriesRequest),
     _upload("POST /node/artifacts", serve=files.upload,
             queried=(*_UPLOADED, "task_id", "attempt_token", "kind"), about="Stores a file of an attempt."),

@@ -11,7 +11,7 @@ from taskyard_scheduler.core.features.access.principals import new_signing_secre
 from taskyard_scheduler.core.features.webhooks import outboxes
 from taskyard_scheduler.core.features.webhooks.outboxes import DELIVERIES, WEBHOOKS, Outbox, Outboxes
 from taskyard_scheduler.core.model.state import State
-from taskyard_scheduler.core.shared import audit, numbered
+from taskyard_scheduler.core.shared import audit, numbered, sealing
 from taskyard_scheduler.core.shared.paging import page
 from taskyard_scheduler.core.shared.reads import Reading
 
@@ -28,8 +28,8 @@ def _find(state: State, project: str, name: str) -> Outbox:
     raise not_found(f"No webhook {quoted(name)} in project {project}: see `taskyard webhook list`")
 
 
-def _view(outbox: Outbox) -> api.Webhook:
-    view = api.Webhook(pending=outbox.pending)
+def _view(state: State, outbox: Outbox) -> api.Webhook:
+    view = api.Webhook(pending=outbox.pending, locked=sealing.target_of(state, outbox.stored) is None)
     view.MergeFrom(outbox.stored.webhook)
     return view
 
@@ -55,7 +55,8 @@ def create(state: State, request: api.CreateWebhookRequest, caller: Caller) -> a
     )
     secret = "" if request.format else new_signing_secret(state)
     target = api.WebhookTarget(url=request.url, secret=secret or request.secret)
-    stored = StoredWebhook(id=state.entropy(8).hex(), webhook=webhook, target=target)
+    stored = StoredWebhook(id=state.entropy(8).hex(), webhook=webhook)
+    sealing.set_target(state, stored, target)
     state.save(WEBHOOKS, stored.id, stored)
     _audit(state, caller, "webhook.create", outboxes.add_outbox(state, stored))
     return api.CreateWebhookResponse(webhook=webhook, secret=secret)
@@ -66,19 +67,21 @@ def update(state: State, request: api.UpdateWebhookRequest, caller: Caller) -> a
     stored = outbox.stored
     if request.rotate_secret and stored.webhook.format:
         raise invalid("A chat has no secret of Taskyard's to rotate: delete it and add it again")
-    if request.url:
-        stored.target.url, stored.webhook.host = request.url, host_of(request.url)
+    if request.url or request.rotate_secret:
+        target = sealing.target_to_edit(state, stored, request.url, request.rotate_secret)
+        secret = new_signing_secret(state) if request.rotate_secret else ""
+        target.url, target.secret = request.url or target.url, secret or target.secret
+        sealing.set_target(state, stored, target)
+        stored.webhook.host = host_of(target.url)
     if request.events:
         stored.webhook.events[:] = request.events
     if request.HasField("paused"):
         stored.webhook.paused = request.paused
-    if request.rotate_secret:
-        secret = stored.target.secret = new_signing_secret(state)
     state.save(WEBHOOKS, stored.id, stored)
     changed = ("; new URL" if request.url else "") + ("; new secret" if secret else "")
     _audit(state, caller, "webhook.update", outbox, changed)
     outboxes.send_due(state, outbox)
-    return api.UpdateWebhookResponse(webhook=_view(outbox), secret=secret)
+    return api.UpdateWebhookResponse(webhook=_view(state, outbox), secret=secret)
 
 
 def delete(state: State, request: api.DeleteWebhookRequest, caller: Caller) -> api.DeleteWebhookResponse:
@@ -93,7 +96,8 @@ def list_webhooks(state: State, request: api.ListWebhooksRequest, caller: Caller
     senders = sum(
         outboxes.can_send(node, api.Webhook(project=request.project)) for node in state.connections.values()
     )
-    return api.ListWebhooksResponse(webhooks=map(_view, found), next_page_token=token, senders=senders)
+    views = [_view(state, outbox) for outbox in found]
+    return api.ListWebhooksResponse(webhooks=views, next_page_token=token, senders=senders)
 
 
 def ping(state: State, request: api.PingWebhookRequest, caller: Caller) -> api.PingWebhookResponse:

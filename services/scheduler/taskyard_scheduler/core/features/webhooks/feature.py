@@ -18,6 +18,7 @@ FEATURE = Feature(
     deadlines={
         "deliveries": outboxes.check_timeouts,
     },
+    sealed_kinds=[outboxes.WEBHOOKS],
     on_restore=[outboxes.restore],
     on_events=[intake.enqueue_events],
 )

@@ -19,7 +19,7 @@ from taskyard_scheduler.core.model.changes import Connection
 from taskyard_scheduler.core.model.nodes import Node
 from taskyard_scheduler.core.model.project import DAY
 from taskyard_scheduler.core.model.state import Kind, State
-from taskyard_scheduler.core.shared import numbered
+from taskyard_scheduler.core.shared import numbered, sealing
 from taskyard_scheduler.core.shared.reads import Reading
 
 WEBHOOKS = Kind("webhook", StoredWebhook)
@@ -186,6 +186,8 @@ def send_due(state: State, outbox: Outbox) -> None:
     while due and due[0][0] <= state.now and len(in_flight) < MOST_IN_FLIGHT and not stored.webhook.paused:
         if (connection := _sender(state, outbox)) is None:
             break
+        if (target := sealing.target_of(state, stored)) is None:
+            break
         time, number = heapq.heappop(due)
         each = outbox.open.get(number)
         if each is None or _due_at(each) != time or any(one.number == number for one in in_flight.values()):
@@ -196,7 +198,7 @@ def send_due(state: State, outbox: Outbox) -> None:
         in_flight[token] = InFlight(number, connection, state.now + _REPORT_SECONDS)
         state.outbound(connection).message.deliveries.add(
             token=token,
-            target=stored.target,
+            target=target,
             event_id=each.delivery.event_id,
             event_name=each.delivery.event,
             event=each.event,
