@@ -10,5 +10,13 @@ NOTICES = "notices"
 NARROW_NETWORK = "narrow_network"
 # Its operator lets a task ask for the whole internet.
 OPEN_NETWORK = "open_network"
+# It acts on a task's model and effort.
+MODELS = "models"
+# It gives a task its attachments.
+ATTACHMENTS = "attachments"
+# It starts from a submitter's uncommitted edits, and lands work that did.
+UNCOMMITTED = "uncommitted"
 
-FEATURES = frozenset({NARROW_NETWORK, OPEN_NETWORK, NOTICES, LANDING, REBASE})
+FEATURES = frozenset(
+    {MODELS, ATTACHMENTS, UNCOMMITTED, NARROW_NETWORK, OPEN_NETWORK, NOTICES, LANDING, REBASE}
+)

@@ -12,6 +12,7 @@ from taskyard_common.internal.v1.stored_pb2 import Sequences
 from taskyard_scheduler.core.dispatch import leases, placement
 from taskyard_scheduler.core.dispatch.feature import FEATURE as DISPATCH
 from taskyard_scheduler.core.features.access.feature import FEATURE as ACCESS
+from taskyard_scheduler.core.features.best_of.feature import FEATURE as BEST_OF
 from taskyard_scheduler.core.features.landing.feature import FEATURE as LANDING
 from taskyard_scheduler.core.features.participants.feature import FEATURE as PARTICIPANTS
 from taskyard_scheduler.core.features.pipelines.feature import FEATURE as PIPELINES
@@ -45,6 +46,7 @@ FEATURES = (
     SCHEDULES,
     LANDING,
     PIPELINES,
+    BEST_OF,
     PULL_REQUESTS,
     STATS,
     WEBHOOKS,

@@ -10,13 +10,14 @@ from typing import Any
 from google.protobuf.message import Message
 
 from taskyard.v1 import artifact_service_pb2, node_service_pb2, pipeline_service_pb2, task_service_pb2
-from taskyard_scheduler.queries import artifacts, attempts, events, logs, pipelines, tasks
+from taskyard_scheduler.queries import artifacts, attempts, candidates, events, logs, pipelines, tasks
 
 _HANDLERS: dict[type[Message], Callable[..., Any]] = {
     task_service_pb2.GetTaskRequest: tasks.get,
     task_service_pb2.WaitTaskRequest: tasks.wait,
     task_service_pb2.ListTasksRequest: tasks.list_tasks,
     task_service_pb2.ExportTasksRequest: tasks.export,
+    task_service_pb2.CompareCandidatesRequest: candidates.compare,
     task_service_pb2.ListEventsRequest: events.list_events,
     task_service_pb2.WatchEventsRequest: events.watch_events,
     task_service_pb2.WatchTaskRequest: events.watch_task,

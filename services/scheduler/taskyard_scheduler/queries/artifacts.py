@@ -11,6 +11,7 @@ from taskyard.v1 import artifact_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.shared.paging import page
 from taskyard_scheduler.queries.attempts import running_attempt
+from taskyard_scheduler.queries.candidates import doer_of
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store.tasks import find_summary
 
@@ -81,5 +82,6 @@ async def list_artifacts(
     replica: Replica, request: api.ListArtifactsRequest, caller: Caller
 ) -> api.ListArtifactsResponse:
     summary = await find_summary(replica.store, request.project, request.task_id)
+    summary = await doer_of(replica.store, summary)
     found, token = page(await replica.artifacts.of_run(summary.seq, summary.runs), request)
     return api.ListArtifactsResponse(artifacts=found, next_page_token=token)

@@ -8,6 +8,7 @@ from taskyard.v1.task_service_pb2 import ReadLogsRequest, ReadLogsResponse
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.model.record import FINISHED
 from taskyard_scheduler.queries.attempts import is_latest
+from taskyard_scheduler.queries.candidates import doer_of
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import logs
 from taskyard_scheduler.store.tasks import find_summary, summaries
@@ -30,7 +31,7 @@ async def append(replica: Replica, request: AppendLogsRequest, caller: Caller) -
 
 async def read(replica: Replica, request: ReadLogsRequest, caller: Caller) -> AsyncIterator[ReadLogsResponse]:
     store = replica.store
-    summary = await find_summary(store, request.project, request.id)
+    summary = await doer_of(store, await find_summary(store, request.project, request.id))
     position = LogPosition(run=min(request.start.run, summary.runs + 1), index=request.start.index)
     with replica.watchers.subscribe(summary.seq, log_of(summary.seq)) as subscription:
         while True:

@@ -12,6 +12,7 @@ from taskyard_scheduler.core.features.landing.resolving import RESOLVERS
 from taskyard_scheduler.core.features.pipelines.running import DEFINITIONS, PIPELINES, SUBTASKS
 from taskyard_scheduler.core.features.schedules import SCHEDULES
 from taskyard_scheduler.core.model.state import Kind
+from taskyard_scheduler.core.tasks.candidates import BEST_OF
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import documents
 
@@ -29,7 +30,7 @@ ARTIFACT_ID_FIELDS = frozenset(
     }
 )
 # While such a document is live, tasks may yet be made from it.
-TEMPLATE_KINDS: tuple[Kind[Any], ...] = (SCHEDULES, PIPELINES, DEFINITIONS, SUBTASKS, RESOLVERS)
+TEMPLATE_KINDS: tuple[Kind[Any], ...] = (SCHEDULES, PIPELINES, DEFINITIONS, SUBTASKS, BEST_OF, RESOLVERS)
 
 
 def artifact_ids(message: Message) -> Iterator[str]:

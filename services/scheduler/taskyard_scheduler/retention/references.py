@@ -7,6 +7,7 @@ from sqlalchemy import func, select, true
 from taskyard._support.enums import UNFINISHED
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED
 from taskyard.v1.task_pb2 import Result, TaskSpec
+from taskyard_common.candidates import BEST_OF_LABEL
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_common.pipelines import PIPELINE_LABEL
 from taskyard_scheduler.core.model import ids
@@ -71,7 +72,23 @@ class LiveReferences:
         current = await _current_pipelines(store, set(pipelines.values()), before)
         # A pipeline's result names artifacts of its steps, so whatever needs it needs them.
         current |= {id for id in pipelines.values() if not self._dependencies.isdisjoint(_parent_of(id))}
+        unused -= await self._needed_candidates(store, unused, before)
         return {seq for seq in unused if pipelines.get(seq) not in current}
+
+    async def _needed_candidates(self, store: Store, seqs: set[int], before: float) -> set[int]:
+        """A task with best_of has its winner's artifacts, so its candidates last as long as it does."""
+        owners = await _labelled(store, BEST_OF_LABEL, seqs)
+        current = select(tasks.c.id).where(
+            (tasks.c.status + 0).in_(UNFINISHED) | (tasks.c.finished_at >= before)
+        )
+        numbers = {seq for id in owners.values() for seq in _parent_of(id)}
+        rows = await store.rows_among(lambda some: current.where(tasks.c.seq.in_(some)), numbers)
+        needed = {row[0] for row in rows} | self._followed
+        return {
+            seq
+            for seq, id in owners.items()
+            if id in needed or not self._dependencies.isdisjoint(_parent_of(id))
+        }
 
 
 def _parent_of(pipeline: str) -> range:
@@ -79,7 +96,11 @@ def _parent_of(pipeline: str) -> range:
 
 
 async def pipelines_of(store: Store, seqs: Collection[int]) -> dict[int, str]:
-    labelled = select(labels.c.task_seq, labels.c.value).where(labels.c.key == PIPELINE_LABEL)
+    return await _labelled(store, PIPELINE_LABEL, seqs)
+
+
+async def _labelled(store: Store, key: str, seqs: Collection[int]) -> dict[int, str]:
+    labelled = select(labels.c.task_seq, labels.c.value).where(labels.c.key == key)
     return dict(await store.rows_among(lambda some: labelled.where(labels.c.task_seq.in_(some)), seqs))
 
 

@@ -86,6 +86,7 @@ def _pending_groups(wanted: Sequence[phases.Phase], now: float) -> Iterator[_Gro
         has_unmet_dependency=HAS_UNMET_DEPENDENCY,
         is_early=tasks.c.wake_at > now,
         runs=tasks.c.runs,
+        executor=tasks.c.executor,
     )
     none_before: list[ColumnElement[bool]] = []
     for wait in phases.WAITS:

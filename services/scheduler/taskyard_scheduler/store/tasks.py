@@ -113,7 +113,9 @@ async def read_briefs(store: Store, seqs: list[int]) -> list[Any]:
 def _phase(row: Any, now: float | None) -> phases.Phase:
     if row.status == PENDING:
         is_early = row.wake_at > (time.time() if now is None else now)
-        facts = phases.Facts(row.held, row.executor == PIPELINE_EXECUTOR, row.blocked, is_early, row.runs)
+        facts = phases.Facts(
+            row.held, row.executor == PIPELINE_EXECUTOR, row.blocked, is_early, row.runs, row.executor
+        )
         if wait := phases.first_wait(facts):
             return wait.phase
     return phases.PHASE_OF_STATUS[row.status]

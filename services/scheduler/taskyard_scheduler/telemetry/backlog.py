@@ -6,6 +6,7 @@ from itertools import islice
 from time import thread_time
 
 from taskyard._support.enums import word
+from taskyard_common.candidates import PICK_EXECUTOR
 from taskyard_scheduler.core.dispatch.blockers import fleet_blocker, project_blockers
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.queue import Lane, Queue
@@ -54,6 +55,8 @@ class Backlog(Queue):
             return "pipeline"
         if task.seq in self._state.waiting_on:
             return "dependency"
+        if task.has_candidates and task.started_at:
+            return "pick" if task.executor == PICK_EXECUTOR else "candidates"
         return "backoff" if task.runs else "delay"
 
     async def count(self) -> tuple[Counter[tuple[Project, str]], Counter[str]]:

@@ -90,7 +90,7 @@ class Totals:
             if type == EVENT_TYPE_PICKED_UP:
                 task = tasks[seq]
                 if task.notes is not None:
-                    if task.notes.pipeline == seq:  # A pipeline's own task completes without a node.
+                    if seq in (task.notes.pipeline, task.notes.best_of):  # These complete without a node.
                         backlog.review(task)
                         continue
                     self._counted[seq] = task.notes.task.usage.SerializeToString()

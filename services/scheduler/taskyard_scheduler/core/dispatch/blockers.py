@@ -12,6 +12,7 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Blocker, BlockerKind
 from taskyard_common.landing import PREVIEW_EXECUTOR
 from taskyard_common.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
+from taskyard_scheduler.core.dispatch.model_blockers import has_model, no_model
 from taskyard_scheduler.core.model import phases
 from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.nodes import FILTERS, Abilities, Node
@@ -44,6 +45,11 @@ class Explainer:
             if wait is phases.STEPS:  # It needs no node, so nothing below can hold it up.
                 yield from own
                 for explain in hooks(state).explain_steps:
+                    yield from explain(state, task, self.blockers)
+                return
+            if wait in (phases.CANDIDATES, phases.PICK):
+                yield from own
+                for explain in hooks(state).explain_candidates:
                     yield from explain(state, task, self.blockers)
                 return
             own.append(_DESCRIPTIONS[wait](state, task))
@@ -203,6 +209,7 @@ def _tests(wanted: Requirement) -> list[_Test]:
     return [
         (lambda node: any(name in node.accounts for name in wanted.executors), no_executor),
         *((filter_test(passes), complaints[passes]) for passes in FILTERS),
+        (partial(has_model, wanted), partial(no_model, wanted)),
         (lambda node: node.takes_work, none_active),
     ]
 
@@ -210,7 +217,7 @@ def _tests(wanted: Requirement) -> list[_Test]:
 def _capacity_blocker(state: State, wanted: Requirement, nodes: list[Node]) -> Blocker:
     pools = dict.fromkeys(node.pool for node in nodes if node.pool is not None)
     tiers = [
-        (name, {pool: pool.accounts[name] for pool in pools if name in pool.accounts})
+        (name, {pool: pool.accounts[name] for pool in pools if pool.runs(name, wanted)})
         for name in wanted.executors
     ]
     if tier := first_open_tier(tiers):

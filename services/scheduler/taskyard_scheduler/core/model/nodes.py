@@ -9,6 +9,7 @@ from taskyard_common.features import FEATURES
 from taskyard_common.internal.v1.stored_pb2 import StoredNode
 from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.changes import Connection
+from taskyard_scheduler.core.model.model_offers import ModelOffer, model_offers
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import Requirement
 
@@ -28,6 +29,7 @@ class Abilities(NamedTuple):
     checks: frozenset[str] | None  # None: any.
     projects: frozenset[str]
     features: frozenset[str] = FEATURES  # A pool that has no node yet is assumed to have all.
+    models: frozenset[ModelOffer] | None = None  # None: any.
 
     def serves(self, project: str) -> bool:
         return not self.projects or project in self.projects
@@ -43,6 +45,11 @@ class Abilities(NamedTuple):
 
     def has_checks(self, requirement: Requirement) -> bool:
         return self.checks is None or requirement.checks <= self.checks
+
+    def has_model(self, executor: str, requirement: Requirement) -> bool:
+        if self.models is None or (choice := dict(requirement.choices).get(executor)) is None:
+            return True
+        return any(each.executor == executor and each.allows(choice) for each in self.models)
 
     def meet(self, project: str, requirement: Requirement) -> bool:
         """Whether all but the executor fits."""
@@ -83,6 +90,7 @@ class Node:
             checks=None if offer.free_form_checks else frozenset(offer.checks),
             projects=frozenset(self.stored.projects),
             features=FEATURES.intersection(offer.features),
+            models=model_offers(offer.executors),
         )
 
     @property
@@ -98,6 +106,9 @@ class Pool:
         self.nodes: dict[str, Node] = {}
         # A heap of the nodes with a free slot. An entry is stale unless it is its node's current rank.
         self._free: list[Rank] = []
+
+    def runs(self, executor: str, requirement: Requirement) -> bool:
+        return executor in self.accounts and self.abilities.has_model(executor, requirement)
 
     def update_rank(self, node: Node) -> None:
         """Take in a change to the node's load or claims."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import BlockerKind, TaskPhase
+from taskyard_common.candidates import BEST_OF_EXECUTOR, PICK_EXECUTOR
 from taskyard_scheduler.core.model.record import (
     CANCELLED,
     COMPLETED,
@@ -30,6 +31,7 @@ class Facts(NamedTuple):
     has_unmet_dependency: Any
     is_early: Any  # Its wake_at has not come.
     runs: Any
+    executor: Any
 
 
 class Wait(NamedTuple):
@@ -50,9 +52,15 @@ START_TIME = Wait(
 BACKOFF = Wait(
     tasks.BLOCKER_KIND_BACKOFF, tasks.TASK_PHASE_RETRYING, lambda task: task.is_early & (task.runs > 0)
 )
+CANDIDATES = Wait(
+    tasks.BLOCKER_KIND_CANDIDATES, tasks.TASK_PHASE_RUNNING, lambda task: task.executor == BEST_OF_EXECUTOR
+)
+PICK = Wait(
+    tasks.BLOCKER_KIND_PICK, tasks.TASK_PHASE_AWAITING_PICK, lambda task: task.executor == PICK_EXECUTOR
+)
 
 # The first that applies gives the phase. A task that none applies to is in the queue.
-WAITS = (APPROVAL, STEPS, DEPENDENCY, START_TIME, BACKOFF)
+WAITS = (APPROVAL, STEPS, DEPENDENCY, START_TIME, BACKOFF, CANDIDATES, PICK)
 
 PHASE_OF_STATUS: dict[Status, Phase] = {
     PENDING: tasks.TASK_PHASE_QUEUED,
@@ -65,7 +73,12 @@ PHASE_OF_STATUS: dict[Status, Phase] = {
 
 def facts_of(state: State, task: TaskRecord) -> Facts:
     return Facts(
-        task.held, task.is_pipeline, task.seq in state.waiting_on, task.wake_at > state.now, task.runs
+        task.held,
+        task.is_pipeline,
+        task.seq in state.waiting_on,
+        task.wake_at > state.now,
+        task.runs,
+        task.executor,
     )
 
 

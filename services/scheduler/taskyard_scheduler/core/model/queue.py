@@ -45,7 +45,8 @@ class Lane:
         offered = [(name, pools) for name, pools in self.tiers if name in pool.accounts]
         if offered and pool.abilities.meet(self.project.name, self.requirement):
             for name, pools in offered:
-                pools[pool] = pool.accounts[name]
+                if pool.abilities.has_model(name, self.requirement):
+                    pools[pool] = pool.accounts[name]
 
     @property
     def has_pools(self) -> bool:

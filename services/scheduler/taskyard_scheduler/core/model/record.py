@@ -106,6 +106,11 @@ class TaskRecord:
         return self.notes is not None and self.notes.pipeline == self.seq
 
     @property
+    def has_candidates(self) -> bool:
+        """Whether it has best_of, and so stands for its candidates and runs on no node."""
+        return self.notes is not None and self.notes.best_of == self.seq
+
+    @property
     def noted(self) -> TaskNotes:
         """The notes, to read only."""
         return _NO_NOTES if self.notes is None else self.notes

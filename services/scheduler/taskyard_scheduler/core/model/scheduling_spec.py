@@ -4,8 +4,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
-from taskyard_common.features import LANDING, REBASE
+from taskyard_common.features import ATTACHMENTS, LANDING, MODELS, REBASE, UNCOMMITTED
 from taskyard_common.internal.v1 import stored_pb2
+from taskyard_common.models import Choice, choice_for
 from taskyard_common.pipelines import LAND_EXECUTOR, PUSH_EXECUTOR
 
 
@@ -18,6 +19,8 @@ class Requirement(NamedTuple):
     checks: frozenset[str]
     node: str
     features: frozenset[str] = frozenset()
+    # The executors that are asked for a model or an effort.
+    choices: tuple[tuple[str, Choice], ...] = ()
 
 
 class SchedulingSpec:
@@ -26,6 +29,7 @@ class SchedulingSpec:
     __slots__ = (
         "approval",
         "automatic",
+        "best_of",
         "concurrency_key",
         "encoded",
         "fields",
@@ -41,6 +45,7 @@ class SchedulingSpec:
         self.approval = fields.approval
         self.for_participant = bool(fields.participant_id or fields.task_type)
         self.automatic = fields.automatic
+        self.best_of = fields.best_of
         self.pull_request = fields.pull_request
         self.concurrency_key = fields.concurrency_key
         # Added to a sequence number, this orders tasks by priority and then by age.
@@ -52,6 +57,7 @@ class SchedulingSpec:
             checks=frozenset(fields.verify),
             node=fields.node,
             features=_features(fields),
+            choices=_choices(fields),
         )
 
     @property
@@ -59,8 +65,18 @@ class SchedulingSpec:
         return self.fields.max_attempts or DEFAULT_MAX_ATTEMPTS
 
 
+def _choices(fields: stored_pb2.SchedulingFields) -> tuple[tuple[str, Choice], ...]:
+    pairs = ((name, choice_for(fields, name)) for name in (fields.executor, *fields.fallback_executors))
+    return tuple(pair for pair in pairs if any(pair[1]))
+
+
 def _features(fields: stored_pb2.SchedulingFields) -> frozenset[str]:
     needed = {LANDING: fields.executor in (LAND_EXECUTOR, PUSH_EXECUTOR), REBASE: fields.HasField("rebase")}
+    needed |= {
+        MODELS: bool(_choices(fields)),
+        ATTACHMENTS: fields.HasField("attachments"),
+        UNCOMMITTED: fields.uncommitted,
+    }
     return frozenset(name for name, is_needed in needed.items() if is_needed)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from google.protobuf.message import Message
 
 from taskyard.v1.task_pb2 import Blocker, Budget, Failure, Result, TaskSpec
-from taskyard.v1.task_service_pb2 import AmendDelivery
+from taskyard.v1.task_service_pb2 import AmendDelivery, AmendTaskRequest
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.model.changes import EventRow
 from taskyard_scheduler.core.model.project import Project
@@ -16,6 +16,8 @@ from taskyard_scheduler.core.model.state import Kind, State
 from taskyard_scheduler.core.shared.reads import Reading
 
 Explain = Callable[[TaskRecord], Iterator[Blocker]]
+# How an amendment arrives, and the task that has it.
+Amended = tuple[AmendDelivery.ValueType, TaskRecord]
 
 
 @dataclass
@@ -60,12 +62,16 @@ class Feature:
     check_amend: Sequence[Callable[[State, TaskRecord], None]] = ()
     check_approve: Sequence[Callable[[State, TaskRecord, Caller], None]] = ()
 
+    # Takes over the amendment of a task that is its own.
+    take_amendment: Sequence[Callable[[State, TaskRecord, AmendTaskRequest, Caller], Amended | None]] = ()
     # Called once an amendment is added. It may give another way in which that takes effect.
     on_amend: Sequence[Callable[[State, TaskRecord, str, Caller], AmendDelivery.ValueType | None]] = ()
     # Called when an attempt has failed. True has the task requeued with no attempt spent.
     recover: Sequence[Callable[[State, TaskRecord, Failure], bool]] = ()
     # Takes over the retry of those of the tasks that are its own.
     plan_retry: Sequence[Callable[[State, list[TaskRecord], Budget | None], Reading[RetryPlan]]] = ()
+    # Reads what it needs for the tasks that a retry will revive. What it gives is called just before that.
+    plan_revival: Sequence[Callable[[State, list[TaskRecord]], Reading[Callable[[], None]]]] = ()
     # Called when someone who may not approve has retried a cancelled task.
     on_unapproved_retry: Sequence[Callable[[TaskRecord], None]] = ()
     # For a task whose commit another task made, that other task.
@@ -73,6 +79,8 @@ class Feature:
 
     # What holds up a task that waits for its steps. The last argument gives the blockers of a step.
     explain_steps: Sequence[Callable[[State, TaskRecord, Explain], Iterator[Blocker]]] = ()
+    # The same for a task that waits for its candidates, or for a pick.
+    explain_candidates: Sequence[Callable[[State, TaskRecord, Explain], Iterator[Blocker]]] = ()
     # Takes the usual remedy for a task's failure, and gives it back or a better one.
     adapt_remedy: Sequence[Callable[[TaskRecord, str], str]] = ()
 

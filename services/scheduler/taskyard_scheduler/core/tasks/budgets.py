@@ -17,7 +17,7 @@ def charge(state: State, task: TaskRecord, run_total: Usage) -> None:
     """Take in a run's total so far. Totals, not increments, make a repeated report harmless."""
     notes = task.edit_notes()
     accounts = [notes.run_usage, notes.task.usage, task.project.usage_today(state.now)]
-    if parent := state.tasks.get(notes.pipeline):
+    if parent := state.tasks.get(notes.pipeline or notes.best_of):
         accounts.append(parent.edit_notes().task.usage)
         state.touch(parent)
     for amount in _AMOUNTS:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from taskyard_scheduler.core.model import phases
 from taskyard_scheduler.core.model.record import COMPLETED, PENDING, TaskRecord
 from taskyard_scheduler.core.model.state import State
-from taskyard_scheduler.core.tasks import versions
+from taskyard_scheduler.core.tasks import candidates, versions
 
 _ENDED_BY_TIME = (phases.START_TIME, phases.BACKOFF)
 
@@ -18,6 +18,8 @@ def enqueue_if_ready(state: State, task: TaskRecord) -> None:
         state.queue.add(task)
     elif wait in _ENDED_BY_TIME:
         state.deadlines.set("wake", task.seq, task.wake_at)
+    elif wait is phases.CANDIDATES:
+        state.deadlines.set(candidates.START, task.seq, state.now)
 
 
 def admit(state: State, task: TaskRecord) -> None:

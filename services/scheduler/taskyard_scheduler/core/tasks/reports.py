@@ -51,9 +51,18 @@ def _enforce_budgets(state: State, task: TaskRecord) -> None:
     if payer.status not in FINISHED and (failure := budgets.overspent(payer)):
         lifecycle.interrupt(state, payer)
         lifecycle.give_up(state, payer, failure)
+    elif failure := _shared_budget_spent(state, task):
+        lifecycle.interrupt(state, task)
+        lifecycle.give_up(state, task, failure)
     elif task.project.over_budget(state.now):
         lifecycle.interrupt(state, task)
         retries.requeue(state, task, Event(message="Stopped: the project has used up today's budget"))
+
+
+def _shared_budget_spent(state: State, task: TaskRecord) -> Failure | None:
+    """A task with best_of outlasts its budget, for a candidate that has completed can still win."""
+    owner = state.tasks.get(task.noted.best_of)
+    return None if owner is None or owner.status in FINISHED else budgets.overspent(owner)
 
 
 def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:

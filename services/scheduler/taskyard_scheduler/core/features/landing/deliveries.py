@@ -50,6 +50,7 @@ def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, creat
         approval_reason=f"It lands {what}" if approval else "",
         step=Step(stage=STAGE_DELIVER, round=1, commit_sha=commit, into=into, create=create),
         git=as_of_now(made_by.git),
+        uncommitted=made_by.uncommitted,
     )
     tips = (each.commit_sha or each.sha for each in made_by.git.refs if each.name == f"refs/heads/{into}")
     spec.step.earlier_tip_sha = next(tips, "")
@@ -71,6 +72,7 @@ def preview_of(delivery: TaskSpec) -> TaskSpec:
         ref=delivery.ref,
         source=delivery.source if delivery.HasField("source") else None,
         git=delivery.git,
+        uncommitted=delivery.uncommitted,
         priority=delivery.priority,
         max_attempts=DEFAULT_MAX_ATTEMPTS,
         labels={KIND_LABEL: "preview"},

@@ -4,6 +4,7 @@ from taskyard.errors import failed_precondition, invalid, quoted
 from taskyard.v1 import pipeline_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.landing import default_onto, is_rebase
+from taskyard_common.models import hand_to
 from taskyard_scheduler.core.features.landing import rebases
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
@@ -38,7 +39,8 @@ def rebase(state: State, request: api.RebaseTaskRequest, caller: Caller) -> Read
     elif request.onto:  # Only a clone can tell whether that is a branch.
         spec.git.ClearField("branch")
     if request.executor:
-        spec.executor, spec.fallback_executors[:] = request.executor, []
+        hand_to(spec, request.executor, spec)
+        del spec.fallback_executors[:]
     spec.approval = readiness.needs_approval(task) and not caller.may_approve
     made = rebases.create(state, task.project, spec, (holder.seq, holder.id), conversation, caller.actor)
     # So that an amendment, or a pipeline's pull request, goes on from the rebased work.

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from taskyard.errors import failed_precondition
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Checkpoint, Rebase, TaskSpec
+from taskyard_common.models import hand_to
 from taskyard_common.pipelines import OWN_PREFIX
 from taskyard_scheduler.core.features.landing.deliveries import as_of_now
 from taskyard_scheduler.core.model.project import Project
@@ -44,14 +45,13 @@ def origin_of(state: State, task: TaskRecord, made_by: TaskSpec) -> Reading[Orig
             break
     else:
         holder, spec.follows = _with_work(task), task.id
-    if holder.executor != spec.executor:  # The conversation is the fallback's, or the merger's.
-        others = [name for name in holder.scheduling.requirement.executors if name != holder.executor]
-        spec.executor, spec.fallback_executors[:] = holder.executor, others
+    # The conversation may be a fallback's, a candidate's or the merger's.
+    hand_to(spec, holder.executor, holder.scheduling.fields)
     saved = holder.noted.task.checkpoint
     if holder.status != COMPLETED:
         spec.rebase.work.CopyFrom(_part(saved, "commit_sha", "base_sha", "bundle_artifact_id", "start_sha"))
     talk = ("executor", "conversation_id", "conversation_artifact_id", "conversation_usage", "note")
-    return Origin(holder, spec, _part(saved, *talk))
+    return Origin(holder, spec, _part(saved, *talk, "images_seen"))
 
 
 def aim(spec: TaskSpec, onto: str, ref: str) -> None:

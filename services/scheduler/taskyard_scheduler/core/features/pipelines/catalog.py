@@ -37,6 +37,8 @@ def reviewers(pipeline: RunningPipeline, worker: str) -> list[str]:
     """The reviewer and its fallbacks. The worker's own executor comes last."""
     if pipeline.spec.reviewer:
         return [pipeline.spec.reviewer]
+    if "reviewer" in pipeline.spec.role_models:  # Another agent would not know the model.
+        return [pipeline.spec.executor]
     agents = {offer.name: offer for offer, _ in _online(pipeline, ()) if offer.amend and offer.name != worker}
     ranked = sorted(
         agents, key=lambda name: (name != pipeline.spec.executor, agents[name].kind == _TOOLLESS_KIND, name)

@@ -9,7 +9,7 @@ from taskyard_common.internal.v1.pipelines_pb2 import StepChain, StepOutput, Sto
 from taskyard_common.pipelines import DEFAULT_STALL_SECONDS, PIPELINE_LABEL
 from taskyard_scheduler.core.features.landing import previews
 from taskyard_scheduler.core.features.landing.deliveries import delivery_of
-from taskyard_scheduler.core.features.pipelines import catalog, plans, prompts
+from taskyard_scheduler.core.features.pipelines import catalog, models, plans, prompts
 from taskyard_scheduler.core.features.pipelines.running import RunningPipeline
 from taskyard_scheduler.core.shared.schemas import strict_object
 from taskyard_scheduler.core.tasks import lifecycle
@@ -93,6 +93,8 @@ def _spec(
         max_attempts=asked.max_attempts,
         timeout=asked.timeout if asked.HasField("timeout") else None,
         automatic=asked.automatic,
+        attachments=asked.attachments,
+        uncommitted=asked.uncommitted,
         trace_parent=asked.trace_parent,
         step=Step(stage=stage, round=chain.rounds + 1, stall_timeout=patience),
     )
@@ -107,6 +109,7 @@ def _launch(
 ) -> None:
     parent, earlier = pipeline.parent, chain.output
     spec.labels[PIPELINE_LABEL] = parent.id
+    models.choose(spec, pipeline.spec)
     if resume:
         spec.follows = earlier.task_id
     task = lifecycle.create_step(pipeline.state, parent.project, spec, after, f"pipeline {parent.short_id}")

@@ -77,6 +77,9 @@ def _retry_tasks(
             )
     revived = [task for task in dependencies if task not in stuck]
     backlog.require_room(state, len(revived))
+    preparations = []
+    for plan_revival in hooks(state).plan_revival:
+        preparations.append((yield from plan_revival(state, revived)))
 
     for task, spec in zip(asked, specs, strict=False):
         if budget is not None and budget != spec.budget:
@@ -84,6 +87,8 @@ def _retry_tasks(
     for task, cause in stuck.items():
         task.edit_notes().task.failure.CopyFrom(lifecycle.dependency_failure(cause))
         state.touch(task)
+    for prepare in preparations:
+        prepare()
     for task in revived:
         message = messages.get(task, "Its dependency was retried")
         lifecycle.revive(state, task, Event(actor=caller.actor, message=message))
