@@ -16,8 +16,10 @@ spec:
         url: https://gateway.taskyard.svc:7421/api/demand?executors=echo&executors=codex&executors=claude
         valueLocation: slots
         targetValue: "4"
-        # KEDA uses a private CA only in its tls mode, which also wants a client certificate.
-        authMode: bearer,tls
+        # KEDA 2.17 reads only authMode, and takes one mode. Later ones read authModes first, and use a
+        # private CA only in their tls mode, which also wants a client certificate.
+        authMode: bearer
+        authModes: bearer,tls
 ---
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication
