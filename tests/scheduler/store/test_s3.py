@@ -32,6 +32,8 @@ def s3(tmp_path_factory):
     folder = tmp_path_factory.mktemp("s3")
     keys = [{"accessKey": AWS["AWS_ACCESS_KEY_ID"], "secretKey": AWS["AWS_SECRET_ACCESS_KEY"]}]
     identities = [{"name": "yard", "credentials": keys, "actions": ["Admin"]}]
+    reader = [{**keys[0], "accessKey": "reader"}]
+    identities.append({"name": "reader", "credentials": reader, "actions": ["Read", "List"]})
     (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     ports = {
         f"{part}.port{kind}": free_port()
@@ -140,6 +142,7 @@ async def test_deleting_leaves_no_object_and_no_part(s3, store):
     ("wrong", "cause"),
     [
         ({"TASKYARD_ARTIFACT_STORE": "s3://absent"}, "NoSuchBucket"),
+        ({"AWS_ACCESS_KEY_ID": "reader"}, "PutObject"),
         ({"AWS_SECRET_ACCESS_KEY": "another"}, "SignatureDoesNotMatch"),
         ({"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "Unable to locate credentials"),
         ({"AWS_SECRET_ACCESS_KEY": ""}, "missing: AWS_SECRET_ACCESS_KEY"),
@@ -151,6 +154,21 @@ def test_a_scheduler_that_could_never_store_an_artifact_exits(s3, new_yard, wron
     place = {"TASKYARD_ARTIFACT_STORE": "s3://yard", "TASKYARD_S3_ENDPOINT": s3.meta.endpoint_url}
     done = new_yard().cli("scheduler", env=AWS | place | wrong, check=False)
     assert done.returncode == EXIT_MISCONFIGURED and cause in only_line(done)
+
+
+async def test_requests_carry_no_optional_checksum_and_the_check_leaves_nothing(s3, store):
+    blobs, sent = S3Blobs("s3://yard/plain", s3.meta.endpoint_url, DatabaseBlobs(store)), []
+    blobs._client.meta.events.register("before-send.s3", lambda request, **_: sent.append(request))
+    await blobs.check()
+    assert [each.method for each in sent] == ["GET", "PUT", "GET", "DELETE"] and not stored(s3, "plain/")
+
+    async def chunks():
+        for _ in range(10):
+            yield bytes(MIB)
+
+    await blobs.put("parts", chunks())
+    assert not [name for each in sent for name in each.headers if "checksum" in name.lower()]
+    await blobs.delete(["parts"])
 
 
 def test_a_scheduler_starts_while_s3_is_down(new_yard):

@@ -1,6 +1,7 @@
 """Artifacts' bytes in an S3-compatible store. Credentials come from wherever boto3 looks for them."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
 from contextlib import closing
 from typing import Any
@@ -10,7 +11,7 @@ from taskyard.errors import Code, TaskyardError, failed_precondition
 from taskyard_scheduler.store.artifacts.blobs import Blobs
 
 _PART_BYTES = 8 * MIB  # S3 takes no part under 5 MiB but the last.
-_REFUSALS = (400, 401, 403, 404)
+_REFUSALS = (400, 401, 403, 404, 405, 411, 501)
 
 
 class S3Blobs:
@@ -27,9 +28,16 @@ class S3Blobs:
         self._bucket, _, folder = url.removeprefix("s3://").partition("/")
         self._prefix = f"{folder.strip('/')}/".lstrip("/")
         self._failures = (exceptions.BotoCoreError, exceptions.ClientError)
-        patience = config.Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 2})
+        options = config.Config(
+            connect_timeout=5,
+            read_timeout=30,
+            retries={"total_max_attempts": 2},
+            # Google's and other stores refuse boto3's own checksums. Downloads are checked against SHA-256.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
         try:
-            self._client = boto3.client("s3", endpoint_url=endpoint or None, config=patience)
+            self._client = boto3.client("s3", endpoint_url=endpoint or None, config=options)
         except (exceptions.BotoCoreError, ValueError) as error:
             raise self._unusable(error) from None
 
@@ -37,14 +45,23 @@ class S3Blobs:
         """Refuse settings that no waiting would cure. A store that is down may be back in time."""
         from botocore import exceptions
 
-        listing = self._client.list_multipart_uploads
         try:
-            await asyncio.to_thread(listing, Bucket=self._bucket, Prefix=self._prefix, MaxUploads=1)
+            await asyncio.to_thread(self._try_out)
         except self._failures as error:
             status = _answer(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
             unsendable = (exceptions.NoCredentialsError, exceptions.ParamValidationError)
             if status in _REFUSALS or isinstance(error, unsendable):
                 raise self._unusable(error) from None
+
+    def _try_out(self) -> None:
+        self._client.list_multipart_uploads(Bucket=self._bucket, Prefix=self._prefix, MaxUploads=1)
+        # No artifact's id has a dash.
+        place = {"Bucket": self._bucket, "Key": f"{self._prefix}check-{secrets.token_hex(8)}"}
+        self._client.put_object(**place, Body=b"taskyard")
+        try:
+            self._client.get_object(**place, Range="bytes=0-")["Body"].close()
+        finally:
+            self._client.delete_object(**place)
 
     def _unusable(self, error: Exception) -> TaskyardError:
         return failed_precondition(
