@@ -56,7 +56,11 @@ async def cost_of_a_task(yard, client, count):
 
 def waiting(what, fields):
     async def scenario(yard, client, scale):
-        alone, size, numbers = await cost_of_a_task(yard, client, 100 // scale), 40_000 // scale, itertools.count()
+        alone, size, numbers = (
+            await cost_of_a_task(yard, client, 100 // scale),
+            40_000 // scale,
+            itertools.count(),
+        )
         # It takes the project's one turn, so that the rest wait beside free slots.
         await submit(client, [TaskSpec(executor="sleep", prompt="x")])
         for _ in range(0, size, BATCH):

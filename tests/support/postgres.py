@@ -39,11 +39,11 @@ class Postgres:
         # Not under pytest's folder, which only its owner may enter.
         self.folder = Path(tempfile.mkdtemp(prefix="taskyard-postgres-"))
         self.data, self.log = self.folder / "data", self.folder / "server.log"
-        self._as_owner = {"cwd": self.folder, "env": {"LC_ALL": "C"}, "stdin": subprocess.DEVNULL}
+        self.as_owner = {"cwd": self.folder, "env": {"LC_ALL": "C"}, "stdin": subprocess.DEVNULL}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-            self._as_owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            self.as_owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
     def __enter__(self):
         try:
@@ -70,7 +70,7 @@ class Postgres:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                **self._as_owner,
+                **self.as_owner,
             )
         until(self._is_ready, "PostgreSQL to accept connections")
         return self
@@ -102,10 +102,10 @@ class Postgres:
     def _is_ready(self):
         assert self.process.poll() is None, f"PostgreSQL exited:\n{self.log.read_text()[-3000:]}"
         probe = [self.programs / "pg_isready", "-q", "-d", self.url()]
-        return subprocess.run(probe, **self._as_owner).returncode == 0
+        return subprocess.run(probe, **self.as_owner).returncode == 0
 
     def _run(self, program, *arguments):
         command = [self.programs / program, *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **self._as_owner)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **self.as_owner)
         assert done.returncode == 0, f"{program} failed:\n{done.stderr}"
         return done.stdout

@@ -7,12 +7,13 @@ on the epoch. The rest only decides when to take over, and needs no agreement be
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 import asyncpg
 import structlog
 
+from taskyard_scheduler.store.backends.pooled import PooledConnection
 from taskyard_scheduler.store.backends.postgres_sql import FENCE, bulk
 from taskyard_scheduler.store.base import StoreFailed
 from taskyard_scheduler.store.migrate import refuse_newer
@@ -44,12 +45,20 @@ _LOOK = f"""
 """
 # A link that stalled within the last bytes of a commit leaves the row locked.
 _EVICT = f"""
-    SELECT pg_terminate_backend(pid) FROM leader, pg_locks JOIN pg_stat_activity USING (pid)
+    SELECT count(pg_terminate_backend(pid)) FROM leader, pg_locks JOIN pg_stat_activity USING (pid)
     WHERE id = 1 AND epoch = $1 AND beat = $2 AND wait_event = 'ClientRead' AND {_LOCK}
 """
-_TAKE = f"""
-    UPDATE leader SET epoch = epoch + 1 WHERE id = 1 AND epoch = $1 AND beat = $2
-    RETURNING epoch, pg_try_advisory_lock_shared({LOCK_CLASS}, (epoch % 2147483647)::int)
+_TAKE = "UPDATE leader SET epoch = epoch + 1 WHERE id = 1 AND epoch = $1 AND beat = $2 RETURNING epoch"
+_TAKE_AND_LOCK = f"{_TAKE}, pg_try_advisory_lock_shared({LOCK_CLASS}, (epoch % 2147483647)::int)"
+# Behind a pooler the leader has no session, so a transaction that it keeps open holds the lock. That one is
+# begun in plain text, which leaves it no snapshot to hold back vacuuming.
+_HOLD = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED; {{configure}}; SET LOCAL idle_in_transaction_session_timeout = 0;
+    SELECT pg_try_advisory_xact_lock_shared({LOCK_CLASS}, ({{epoch}} % 2147483647)::int)
+"""
+# There the row also stays locked until the leader says COMMIT, so _EVICT must find those transactions too.
+_MARK = f"""
+    SELECT pg_try_advisory_xact_lock_shared({LOCK_CLASS}, (epoch % 2147483647)::int) FROM leader WHERE id = 1
 """
 # A beat that a crash loses does no harm, so it spares the disk a flush.
 _BEAT = f"{FENCE}, set_config('synchronous_commit', 'off', true)"
@@ -70,6 +79,7 @@ class Election:
     def __init__(self, connect: Callable[[], Awaitable[Any]]) -> None:
         self._connect = connect
         self._connection: Any = None
+        self._holder: Any = None  # Behind a pooler, the connection of _HOLD.
         self._turn = asyncio.Lock()
         self._epoch = -1
         self._confirmed_at = 0.0
@@ -111,10 +121,20 @@ class Election:
                 if alive:
                     await self._ask(_EVICT, epoch, beat)
                 asked_at = time.monotonic()
-                if won := await self._ask(_TAKE, epoch, beat):
+                if won := await self._take(epoch, beat):
                     self._epoch, self._confirmed_at = won["epoch"], asked_at
                     return
             await asyncio.sleep(_POLL_SECONDS)
+
+    async def _take(self, epoch: int, beat: int) -> Any:
+        if type(self._connection) is not PooledConnection:
+            return await self._ask(_TAKE_AND_LOCK, epoch, beat)
+        self._holder = await self._connect()
+        async with self._asking():
+            await self._holder.execute(_HOLD.format(configure=self._holder.configure, epoch=epoch + 1))
+        if not (won := await self._ask(_TAKE, epoch, beat)):
+            self._holder.terminate()
+        return won
 
     async def _beat(self) -> None:
         """Apart from the leader's loop, so that loading a large backlog does not look like silence."""
@@ -123,6 +143,9 @@ class Election:
                 await asyncio.sleep(max(_BEAT_SECONDS - self._age(), 0.01))
                 if self._age() >= _BEAT_SECONDS:
                     await self._fenced(_BEAT, self._epoch)
+                if self._holder is not None:  # A pooler may end a transaction that stays idle.
+                    async with self._asking():
+                        await self._holder.execute("SELECT")
 
     def _age(self) -> float:
         return time.monotonic() - self._confirmed_at
@@ -136,15 +159,28 @@ class Election:
             self._confirmed_at = asked_at
 
     async def _ask(self, sql: str, *arguments: Any, seconds: float = 0) -> Any:
+        async with self._asking(seconds):
+            try:
+                async with self._marked(sql):
+                    return await self._connection.fetchrow(sql, *arguments)
+            except asyncpg.InsufficientPrivilegeError:
+                if sql is not _EVICT:
+                    raise
+                return None
+
+    def _marked(self, sql: str) -> AbstractAsyncContextManager[None]:
+        if self._holder is None or sql is _LOOK or sql is _EVICT:
+            return nullcontext()
+        marked: AbstractAsyncContextManager[None] = self._connection.one_session(_MARK)
+        return marked
+
+    @asynccontextmanager
+    async def _asking(self, seconds: float = 0) -> AsyncIterator[None]:
         if self._lost:
             raise self._lost
         try:
             async with _answered_within(_ANSWER_SECONDS + seconds):
-                return await self._connection.fetchrow(sql, *arguments)
-        except asyncpg.InsufficientPrivilegeError as error:
-            if sql is _EVICT:
-                return None
-            raise self._lose(error) from error
+                yield
         except (asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
             raise self._lose("the connection broke") from error
         except FAILURES as error:
@@ -153,4 +189,6 @@ class Election:
     def _lose(self, cause: object) -> StoreFailed:
         self._lost = self._lost or StoreFailed(cause)
         self._connection.terminate()
+        if self._holder is not None:
+            self._holder.terminate()
         return self._lost

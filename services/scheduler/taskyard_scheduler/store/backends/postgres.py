@@ -1,39 +1,45 @@
 """The PostgreSQL store: any number of schedulers, of which one leads."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 import asyncpg
 from sqlalchemy import event, select, update
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from taskyard.errors import TaskyardError, failed_precondition, invalid
+from taskyard.errors import failed_precondition, invalid
 from taskyard_scheduler.store.backends.election import FAILURES, LOCK_CLASS, Election
+from taskyard_scheduler.store.backends.pooled import PooledConnection, is_pooled
 from taskyard_scheduler.store.backends.postgres_sql import MOST_STATEMENTS, bulk
+from taskyard_scheduler.store.backends.postgres_url import bad_url, read_url
 from taskyard_scheduler.store.base import Store, StoreFailed
 from taskyard_scheduler.store.migrate import is_current, migrate
 from taskyard_scheduler.store.schema import documents, leader, metadata
 from taskyard_scheduler.store.writes import Write
 
-_CONNECT_SECONDS = 5
 _WRITE_SECONDS = 10
 _CONCURRENT_WRITES = 3
 
-_SESSION = """
-    SET jit = off;
-    SET idle_in_transaction_session_timeout = '60s';
-    SET tcp_keepalives_idle = 30;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+_SESSION = {
+    "jit": "off",
+    "idle_in_transaction_session_timeout": "60s",
+    "tcp_keepalives_idle": "30",
+    # Taskyard has deadlines of its own, which grow with a batch. A host's would depose the leader.
+    "statement_timeout": "0",
+    "lock_timeout": "0",
+}
+_DURABLE = """
+    CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', {}) END
 """
 # Tables grow a thousandfold between two analyses, so reads are planned afresh each time.
-_READING = "SET plan_cache_mode = force_custom_plan; SET enable_seqscan = off"
+_READING = {"plan_cache_mode": "force_custom_plan", "enable_seqscan": "off"}
 # The leader's statements keep one plan, and must reach every row through an index.
-_LEADING = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off"
+_LEADING = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "enable_bitmapscan": "off"}
 
 # Authorisation, an unknown database, schema or parameter, and a missing privilege.
 _MISCONFIGURED = ("28", "3D", "3F", "42501", "42704", "42P07")
@@ -44,8 +50,8 @@ class PostgresStore(Store):
     read_seconds = 15
 
     def __init__(self, url: str) -> None:
-        _check(url)
-        self._url = url
+        self._address = read_url(url)
+        self._pooled = False
         self._election = Election(partial(self._connect, _LEADING))
         # Fewer than the pool holds, so that logs and uploads leave room for reads.
         self._writers = asyncio.Semaphore(_CONCURRENT_WRITES)
@@ -105,6 +111,10 @@ class PostgresStore(Store):
     async def _transaction(self, isolation: str) -> AsyncIterator[AsyncConnection]:
         async with self.engine.connect() as connection:
             await connection.execution_options(isolation_level=isolation)
+            driver = (await connection.get_raw_connection()).driver_connection
+            if type(driver) is PooledConnection:  # To isinstance, asyncpg's classes are all alike.
+                async with asyncio.timeout(self.read_seconds):
+                    await connection.exec_driver_sql(driver.configure)
             yield connection
             async with asyncio.timeout(self.read_seconds):
                 await connection.commit()
@@ -123,17 +133,20 @@ class PostgresStore(Store):
         event.listen(engine.sync_engine, "checkout", _discard_if_closed)
         return engine
 
-    async def _connect(self, settings: str) -> Any:
+    async def _connect(self, settings: dict[str, str]) -> Any:
         connection = None
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                connection = await asyncpg.connect(
-                    self._url,
-                    server_settings={"application_name": "taskyard"},
-                    statement_cache_size=MOST_STATEMENTS,
-                    max_cached_statement_lifetime=0,
-                )
-                await connection.execute(_SESSION + settings)
+            async with asyncio.timeout(self._address.connect_seconds):
+                if not self._pooled:
+                    connection = await self._open(statement_cache_size=MOST_STATEMENTS)
+                    if await is_pooled(connection):
+                        self._pooled = True
+                        await connection.close()
+                    else:
+                        await connection.execute(_configuring(connection, settings, local=False))
+                if connection is None or connection.is_closed():
+                    connection = await self._open(statement_cache_size=0, connection_class=PooledConnection)
+                    connection.configure = _configuring(connection, settings, local=True)
         except BaseException as error:
             if connection is not None:
                 connection.terminate()
@@ -144,8 +157,12 @@ class PostgresStore(Store):
                     "The setting `database` asks to check the server's certificate, and names no CA: "
                     "add &sslrootcert=FILE"
                 ) from None
+            if isinstance(error, ssl.SSLCertVerificationError):
+                raise StoreFailed(
+                    f"its certificate is refused: {error.verify_message}; name its CA with sslrootcert=FILE"
+                ) from error
             if isinstance(error, ValueError) and not isinstance(error, OSError):  # It may quote the URL.
-                raise _bad_url() from None
+                raise bad_url() from None
             if isinstance(error, FAILURES):
                 raise StoreFailed(error) from error
             raise
@@ -156,26 +173,27 @@ class PostgresStore(Store):
             )
         return connection
 
+    async def _open(self, **options: Any) -> Any:
+        return await asyncpg.connect(
+            self._address.url,
+            ssl=self._address.tls,
+            timeout=self._address.connect_seconds,
+            server_settings={"application_name": "taskyard"},
+            max_cached_statement_lifetime=0,
+            **options,
+        )
+
+
+def _configuring(connection: Any, settings: dict[str, str], local: bool) -> str:
+    """One statement that makes the settings: for the session, or if `local` for the transaction."""
+    settings = _SESSION | settings
+    if connection.get_server_version().major >= 17:
+        settings["transaction_timeout"] = "0"
+    calls = (f"set_config('{name}', '{value}', {local})" for name, value in settings.items())
+    return f"SELECT {', '.join(calls)}, {_DURABLE.format(local)}"
+
 
 def _discard_if_closed(connection: Any, *_: object) -> None:
     """After a restart of the server, this spares a failed read and costs no round trip."""
     if connection.driver_connection.is_closed():
         raise DisconnectionError
-
-
-def _check(url: str) -> None:
-    """A password with a bare / ? # or @ would be read as a host or a name, and then shown in errors."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        raise _bad_url() from None
-    if parts.netloc.count("@") > 1 or parts.fragment or ("@" in url and "@" not in parts.netloc):
-        raise _bad_url()
-
-
-def _bad_url() -> TaskyardError:
-    return invalid(
-        "The setting `database` is not a valid PostgreSQL URL: "
-        "write postgresql://USER:PASSWORD@HOST:PORT/NAME, "
-        "percent-encode any / ? # @ in its parts, and check options such as sslmode"
-    )
