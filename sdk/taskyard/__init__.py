@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from taskyard.v1.event_pb2 import Event as Event
     from taskyard.v1.event_pb2 import EventType as EventType
     from taskyard.v1.fleet_service_pb2 import NodeMode as NodeMode
+    from taskyard.v1.guidance_service_pb2 import Skill as Skill
     from taskyard.v1.log_pb2 import LogEntry as LogEntry
     from taskyard.v1.log_pb2 import LogKind as LogKind
     from taskyard.v1.schedule_service_pb2 import Schedule as Schedule
@@ -41,6 +42,7 @@ else:
         "LogKind": "v1.log_pb2",
         "NodeMode": "v1.fleet_service_pb2",
         "Schedule": "v1.schedule_service_pb2",
+        "Skill": "v1.guidance_service_pb2",
         "Task": "v1.task_pb2",
         "TaskFilter": "v1.task_service_pb2",
         "TaskPhase": "v1.task_pb2",

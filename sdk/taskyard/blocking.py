@@ -115,6 +115,10 @@ class Client:
     create_schedule = _blocking(AsyncClient.create_schedule)
     pause_schedule = _blocking(AsyncClient.pause_schedule)
     delete_schedule = _blocking(AsyncClient.delete_schedule)
+    guidance = _blocking(AsyncClient.guidance)
+    set_instructions = _blocking(AsyncClient.set_instructions)
+    set_skill = _blocking(AsyncClient.set_skill)
+    delete_skill = _blocking(AsyncClient.delete_skill)
 
     stream = _iterating(AsyncClient.stream)
     pages = _iterating(AsyncClient.pages)

@@ -20,6 +20,7 @@ from taskyard._transport.submissions import SpecRefused, Submissions
 from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.v1 import artifact_service_pb2 as files
 from taskyard.v1 import fleet_service_pb2 as fleet
+from taskyard.v1 import guidance_service_pb2 as guide
 from taskyard.v1 import pipeline_service_pb2 as pipelines
 from taskyard.v1 import schedule_service_pb2 as timetable
 from taskyard.v1 import task_service_pb2 as tasks
@@ -203,6 +204,20 @@ class AsyncClient(Caller):
 
     async def delete_schedule(self, name: str) -> None:
         await self.call(timetable.DeleteScheduleRequest(name=name))
+
+    async def guidance(self) -> guide.Guidance:
+        """The instructions and skills that every agent of the project gets."""
+        return cast(guide.Guidance, (await self.call(guide.GetGuidanceRequest())).guidance)
+
+    async def set_instructions(self, text: str) -> str:
+        """Empty text removes them. This and the next two give the guidance's new version."""
+        return str((await self.call(guide.SetInstructionsRequest(instructions=text))).version)
+
+    async def set_skill(self, skill: guide.Skill) -> str:
+        return str((await self.call(guide.SetSkillRequest(skill=skill))).version)
+
+    async def delete_skill(self, name: str) -> str:
+        return str((await self.call(guide.DeleteSkillRequest(name=name))).version)
 
     async def _task(self, request: Message) -> Task:
         return cast(Task, (await self.call(request)).task)

@@ -23,6 +23,7 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from taskyard.v1 import guidance_service_pb2 as taskyard_dot_v1_dot_guidance__service__pb2
 from taskyard.v1 import log_pb2 as taskyard_dot_v1_dot_log__pb2
 from taskyard.v1 import question_pb2 as taskyard_dot_v1_dot_question__pb2
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
@@ -30,7 +31,7 @@ from taskyard.v1 import task_service_pb2 as taskyard_dot_v1_dot_task__service__p
 from taskyard.v1 import webhook_service_pb2 as taskyard_dot_v1_dot_webhook__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etaskyard/v1/node_service.proto\x12\x0btaskyard.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15taskyard/v1/log.proto\x1a\x1ataskyard/v1/question.proto\x1a\x16taskyard/v1/task.proto\x1a\x1etaskyard/v1/task_service.proto\x1a!taskyard/v1/webhook_service.proto\"\xfc\x01\n\x0e\x43onnectRequest\x12\'\n\x08register\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Register\x12+\n\x07updates\x18\x02 \x03(\x0b\x32\x1a.taskyard.v1.AttemptUpdate\x12+\n\x07results\x18\x03 \x03(\x0b\x32\x1a.taskyard.v1.AttemptResult\x12)\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.taskyard.v1.Heartbeat\x12\r\n\x05\x63laim\x18\x05 \x01(\r\x12\x0f\n\x07leaving\x18\x06 \x01(\x08\x12\x12\n\x05\x66\x61ult\x18\x07 \x01(\tH\x00\x88\x01\x01\x42\x08\n\x06_fault\"\x87\x01\n\x08Register\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12%\n\x05offer\x18\x02 \x01(\x0b\x32\x16.taskyard.v1.NodeOffer\x12%\n\x04held\x18\x03 \x03(\x0b\x32\x17.taskyard.v1.AttemptRef\x12\x13\n\x0breconnected\x18\x04 \x01(\x08\"\xf3\x01\n\tNodeOffer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12-\n\texecutors\x18\x04 \x03(\x0b\x32\x1a.taskyard.v1.ExecutorOffer\x12\x14\n\x0c\x63\x61pabilities\x18\x05 \x03(\t\x12\r\n\x05slots\x18\x06 \x01(\r\x12\x0c\n\x04\x63ost\x18\x07 \x01(\x01\x12\r\n\x05repos\x18\x08 \x03(\t\x12\x11\n\tisolation\x18\t \x01(\t\x12\x0e\n\x06\x63hecks\x18\n \x03(\t\x12\x18\n\x10\x66ree_form_checks\x18\x0b \x01(\x08\x12\x10\n\x08\x66\x65\x61tures\x18\x0c \x03(\t\"\x88\x01\n\rExecutorOffer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x03 \x01(\t\x12)\n\x05\x61mend\x18\x04 \x01(\x0e\x32\x1a.taskyard.v1.AmendDelivery\x12\x0e\n\x06models\x18\n \x03(\t\x12\x0f\n\x07\x65\x66\x66orts\x18\x0b \x03(\t\"4\n\nAttemptRef\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\"\x9e\x01\n\tHeartbeat\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12%\n\x04held\x18\x02 \x03(\x0b\x32\x17.taskyard.v1.AttemptRef\x12\x1c\n\x14\x61ssignments_received\x18\x03 \x01(\x04\x12\x11\n\tcompleted\x18\x04 \x01(\x04\x12)\n\x04warm\x18\x05 \x03(\x0b\x32\x1b.taskyard.v1.WarmRepository\"/\n\x0eWarmRepository\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04repo\x18\x02 \x01(\t\"\xd9\x01\n\rAttemptUpdate\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12\'\n\x08progress\x18\x03 \x01(\x0b\x32\x15.taskyard.v1.Progress\x12!\n\x05usage\x18\x04 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12+\n\ncheckpoint\x18\x05 \x01(\x0b\x32\x17.taskyard.v1.Checkpoint\x12\'\n\x08question\x18\x06 \x01(\x0b\x32\x15.taskyard.v1.Question\"\xc8\x02\n\rAttemptResult\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12#\n\x06result\x18\x03 \x01(\x0b\x32\x13.taskyard.v1.Result\x12%\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x14.taskyard.v1.Failure\x12!\n\x05usage\x18\x05 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12+\n\ncheckpoint\x18\x06 \x01(\x0b\x32\x17.taskyard.v1.Checkpoint\x12\x17\n\x0f\x61mendments_seen\x18\x07 \x01(\r\x12\x31\n\x0e\x63\x61llback_lease\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\x08question\x18\t \x01(\x0b\x32\x15.taskyard.v1.Question\"\xd7\x02\n\x0f\x43onnectResponse\x12+\n\nregistered\x18\x01 \x01(\x0b\x32\x17.taskyard.v1.Registered\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x03(\t\x12\x0f\n\x07refused\x18\x03 \x03(\t\x12\x0f\n\x07\x63\x61ncels\x18\x04 \x03(\t\x12,\n\x0b\x61ssignments\x18\x05 \x03(\x0b\x32\x17.taskyard.v1.Assignment\x12\"\n\x06\x61mends\x18\x06 \x03(\x0b\x32\x12.taskyard.v1.Amend\x12!\n\x05lease\x18\x07 \x01(\x0b\x32\x12.taskyard.v1.Lease\x12\x11\n\thand_back\x18\x08 \x01(\x08\x12.\n\ndeliveries\x18\t \x03(\x0b\x32\x1a.taskyard.v1.DeliveryOrder\x12+\n\x07\x61nswers\x18\n \x03(\x0b\x32\x1a.taskyard.v1.AttemptAnswer\"]\n\nRegistered\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x35\n\x12heartbeat_interval\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"N\n\x05Lease\x12\x18\n\x10heartbeat_number\x18\x01 \x01(\x04\x12+\n\x08\x64uration\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xbc\x03\n\nAssignment\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\x0b\n\x03run\x18\x04 \x01(\r\x12\x10\n\x08\x61ttempts\x18\x05 \x01(\r\x12\x10\n\x08\x65xecutor\x18\x06 \x01(\t\x12#\n\x04spec\x18\x07 \x01(\x0b\x32\x15.taskyard.v1.TaskSpec\x12-\n\x0c\x64\x65pendencies\x18\x08 \x03(\x0b\x32\x17.taskyard.v1.Dependency\x12\x1f\n\x17\x64\x65pendencies_page_token\x18\t \x01(\t\x12+\n\ncheckpoint\x18\n \x01(\x0b\x32\x17.taskyard.v1.Checkpoint\x12\x12\n\namendments\x18\x0b \x03(\t\x12\r\n\x05guard\x18\x0c \x01(\x08\x12)\n\rearlier_usage\x18\r \x01(\x0b\x32\x12.taskyard.v1.Usage\x12+\n\x07webhook\x18\x0e \x01(\x0b\x32\x1a.taskyard.v1.WebhookTarget\x12\'\n\x08\x61nswered\x18\x0f \x03(\x0b\x32\x15.taskyard.v1.Question\"^\n\nDependency\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12#\n\x06result\x18\x03 \x01(\x0b\x32\x13.taskyard.v1.Result\x12\x0c\n\x04repo\x18\x04 \x01(\t\";\n\x05\x41mend\x12\x15\n\rattempt_token\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0c\n\x04text\x18\x03 \x01(\t\"O\n\rAttemptAnswer\x12\x15\n\rattempt_token\x18\x01 \x01(\t\x12\'\n\x08question\x18\x02 \x01(\x0b\x32\x15.taskyard.v1.Question\":\n\x11\x41ppendLogsRequest\x12%\n\x06\x63hunks\x18\x01 \x03(\x0b\x32\x15.taskyard.v1.LogChunk\"o\n\x08LogChunk\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12\x13\n\x0b\x66irst_index\x18\x03 \x01(\r\x12&\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x15.taskyard.v1.LogEntry\"%\n\x12\x41ppendLogsResponse\x12\x0f\n\x07refused\x18\x01 \x03(\t\"U\n\x17ListDependenciesRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12\x12\n\npage_token\x18\x03 \x01(\t\"b\n\x18ListDependenciesResponse\x12-\n\x0c\x64\x65pendencies\x18\x01 \x03(\x0b\x32\x17.taskyard.v1.Dependency\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\x91\x02\n\x0bNodeService\x12H\n\x07\x43onnect\x12\x1b.taskyard.v1.ConnectRequest\x1a\x1c.taskyard.v1.ConnectResponse(\x01\x30\x01\x12R\n\nAppendLogs\x12\x1e.taskyard.v1.AppendLogsRequest\x1a\x1f.taskyard.v1.AppendLogsResponse\"\x03\x90\x02\x02\x12\x64\n\x10ListDependencies\x12$.taskyard.v1.ListDependenciesRequest\x1a%.taskyard.v1.ListDependenciesResponse\"\x03\x90\x02\x01\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etaskyard/v1/node_service.proto\x12\x0btaskyard.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\"taskyard/v1/guidance_service.proto\x1a\x15taskyard/v1/log.proto\x1a\x1ataskyard/v1/question.proto\x1a\x16taskyard/v1/task.proto\x1a\x1etaskyard/v1/task_service.proto\x1a!taskyard/v1/webhook_service.proto\"\xfc\x01\n\x0e\x43onnectRequest\x12\'\n\x08register\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Register\x12+\n\x07updates\x18\x02 \x03(\x0b\x32\x1a.taskyard.v1.AttemptUpdate\x12+\n\x07results\x18\x03 \x03(\x0b\x32\x1a.taskyard.v1.AttemptResult\x12)\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.taskyard.v1.Heartbeat\x12\r\n\x05\x63laim\x18\x05 \x01(\r\x12\x0f\n\x07leaving\x18\x06 \x01(\x08\x12\x12\n\x05\x66\x61ult\x18\x07 \x01(\tH\x00\x88\x01\x01\x42\x08\n\x06_fault\"\x87\x01\n\x08Register\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12%\n\x05offer\x18\x02 \x01(\x0b\x32\x16.taskyard.v1.NodeOffer\x12%\n\x04held\x18\x03 \x03(\x0b\x32\x17.taskyard.v1.AttemptRef\x12\x13\n\x0breconnected\x18\x04 \x01(\x08\"\xf3\x01\n\tNodeOffer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12-\n\texecutors\x18\x04 \x03(\x0b\x32\x1a.taskyard.v1.ExecutorOffer\x12\x14\n\x0c\x63\x61pabilities\x18\x05 \x03(\t\x12\r\n\x05slots\x18\x06 \x01(\r\x12\x0c\n\x04\x63ost\x18\x07 \x01(\x01\x12\r\n\x05repos\x18\x08 \x03(\t\x12\x11\n\tisolation\x18\t \x01(\t\x12\x0e\n\x06\x63hecks\x18\n \x03(\t\x12\x18\n\x10\x66ree_form_checks\x18\x0b \x01(\x08\x12\x10\n\x08\x66\x65\x61tures\x18\x0c \x03(\t\"\x88\x01\n\rExecutorOffer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x03 \x01(\t\x12)\n\x05\x61mend\x18\x04 \x01(\x0e\x32\x1a.taskyard.v1.AmendDelivery\x12\x0e\n\x06models\x18\n \x03(\t\x12\x0f\n\x07\x65\x66\x66orts\x18\x0b \x03(\t\"4\n\nAttemptRef\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\"\x9e\x01\n\tHeartbeat\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12%\n\x04held\x18\x02 \x03(\x0b\x32\x17.taskyard.v1.AttemptRef\x12\x1c\n\x14\x61ssignments_received\x18\x03 \x01(\x04\x12\x11\n\tcompleted\x18\x04 \x01(\x04\x12)\n\x04warm\x18\x05 \x03(\x0b\x32\x1b.taskyard.v1.WarmRepository\"/\n\x0eWarmRepository\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0c\n\x04repo\x18\x02 \x01(\t\"\xd9\x01\n\rAttemptUpdate\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12\'\n\x08progress\x18\x03 \x01(\x0b\x32\x15.taskyard.v1.Progress\x12!\n\x05usage\x18\x04 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12+\n\ncheckpoint\x18\x05 \x01(\x0b\x32\x17.taskyard.v1.Checkpoint\x12\'\n\x08question\x18\x06 \x01(\x0b\x32\x15.taskyard.v1.Question\"\xc8\x02\n\rAttemptResult\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12#\n\x06result\x18\x03 \x01(\x0b\x32\x13.taskyard.v1.Result\x12%\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x14.taskyard.v1.Failure\x12!\n\x05usage\x18\x05 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12+\n\ncheckpoint\x18\x06 \x01(\x0b\x32\x17.taskyard.v1.Checkpoint\x12\x17\n\x0f\x61mendments_seen\x18\x07 \x01(\r\x12\x31\n\x0e\x63\x61llback_lease\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\x08question\x18\t \x01(\x0b\x32\x15.taskyard.v1.Question\"\xd7\x02\n\x0f\x43onnectResponse\x12+\n\nregistered\x18\x01 \x01(\x0b\x32\x17.taskyard.v1.Registered\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x03(\t\x12\x0f\n\x07refused\x18\x03 \x03(\t\x12\x0f\n\x07\x63\x61ncels\x18\x04 \x03(\t\x12,\n\x0b\x61ssignments\x18\x05 \x03(\x0b\x32\x17.taskyard.v1.Assignment\x12\"\n\x06\x61mends\x18\x06 \x03(\x0b\x32\x12.taskyard.v1.Amend\x12!\n\x05lease\x18\x07 \x01(\x0b\x32\x12.taskyard.v1.Lease\x12\x11\n\thand_back\x18\x08 \x01(\x08\x12.\n\ndeliveries\x18\t \x03(\x0b\x32\x1a.taskyard.v1.DeliveryOrder\x12+\n\x07\x61nswers\x18\n \x03(\x0b\x32\x1a.taskyard.v1.AttemptAnswer\"]\n\nRegistered\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x35\n\x12heartbeat_interval\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"N\n\x05Lease\x12\x18\n\x10heartbeat_number\x18\x01 \x01(\x04\x12+\n\x08\x64uration\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xe5\x03\n\nAssignment\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\x0b\n\x03run\x18\x04 \x01(\r\x12\x10\n\x08\x61ttempts\x18\x05 \x01(\r\x12\x10\n\x08\x65xecutor\x18\x06 \x01(\t\x12#\n\x04spec\x18\x07 \x01(\x0b\x32\x15.taskyard.v1.TaskSpec\x12-\n\x0c\x64\x65pendencies\x18\x08 \x03(\x0b\x32\x17.taskyard.v1.Dependency\x12\x1f\n\x17\x64\x65pendencies_page_token\x18\t \x01(\t\x12+\n\ncheckpoint\x18\n \x01(\x0b\x32\x17.taskyard.v1.Checkpoint\x12\x12\n\namendments\x18\x0b \x03(\t\x12\r\n\x05guard\x18\x0c \x01(\x08\x12)\n\rearlier_usage\x18\r \x01(\x0b\x32\x12.taskyard.v1.Usage\x12+\n\x07webhook\x18\x0e \x01(\x0b\x32\x1a.taskyard.v1.WebhookTarget\x12\'\n\x08\x61nswered\x18\x0f \x03(\x0b\x32\x15.taskyard.v1.Question\x12\'\n\x08guidance\x18\x10 \x01(\x0b\x32\x15.taskyard.v1.Guidance\"^\n\nDependency\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12#\n\x06result\x18\x03 \x01(\x0b\x32\x13.taskyard.v1.Result\x12\x0c\n\x04repo\x18\x04 \x01(\t\";\n\x05\x41mend\x12\x15\n\rattempt_token\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0c\n\x04text\x18\x03 \x01(\t\"O\n\rAttemptAnswer\x12\x15\n\rattempt_token\x18\x01 \x01(\t\x12\'\n\x08question\x18\x02 \x01(\x0b\x32\x15.taskyard.v1.Question\":\n\x11\x41ppendLogsRequest\x12%\n\x06\x63hunks\x18\x01 \x03(\x0b\x32\x15.taskyard.v1.LogChunk\"o\n\x08LogChunk\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12\x13\n\x0b\x66irst_index\x18\x03 \x01(\r\x12&\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x15.taskyard.v1.LogEntry\"%\n\x12\x41ppendLogsResponse\x12\x0f\n\x07refused\x18\x01 \x03(\t\"U\n\x17ListDependenciesRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x15\n\rattempt_token\x18\x02 \x01(\t\x12\x12\n\npage_token\x18\x03 \x01(\t\"b\n\x18ListDependenciesResponse\x12-\n\x0c\x64\x65pendencies\x18\x01 \x03(\x0b\x32\x17.taskyard.v1.Dependency\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\x91\x02\n\x0bNodeService\x12H\n\x07\x43onnect\x12\x1b.taskyard.v1.ConnectRequest\x1a\x1c.taskyard.v1.ConnectResponse(\x01\x30\x01\x12R\n\nAppendLogs\x12\x1e.taskyard.v1.AppendLogsRequest\x1a\x1f.taskyard.v1.AppendLogsResponse\"\x03\x90\x02\x02\x12\x64\n\x10ListDependencies\x12$.taskyard.v1.ListDependenciesRequest\x1a%.taskyard.v1.ListDependenciesResponse\"\x03\x90\x02\x01\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,48 +43,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODESERVICE'].methods_by_name['AppendLogs']._serialized_options = b'\220\002\002'
   _globals['_NODESERVICE'].methods_by_name['ListDependencies']._loaded_options = None
   _globals['_NODESERVICE'].methods_by_name['ListDependencies']._serialized_options = b'\220\002\001'
-  _globals['_CONNECTREQUEST']._serialized_start=222
-  _globals['_CONNECTREQUEST']._serialized_end=474
-  _globals['_REGISTER']._serialized_start=477
-  _globals['_REGISTER']._serialized_end=612
-  _globals['_NODEOFFER']._serialized_start=615
-  _globals['_NODEOFFER']._serialized_end=858
-  _globals['_EXECUTOROFFER']._serialized_start=861
-  _globals['_EXECUTOROFFER']._serialized_end=997
-  _globals['_ATTEMPTREF']._serialized_start=999
-  _globals['_ATTEMPTREF']._serialized_end=1051
-  _globals['_HEARTBEAT']._serialized_start=1054
-  _globals['_HEARTBEAT']._serialized_end=1212
-  _globals['_WARMREPOSITORY']._serialized_start=1214
-  _globals['_WARMREPOSITORY']._serialized_end=1261
-  _globals['_ATTEMPTUPDATE']._serialized_start=1264
-  _globals['_ATTEMPTUPDATE']._serialized_end=1481
-  _globals['_ATTEMPTRESULT']._serialized_start=1484
-  _globals['_ATTEMPTRESULT']._serialized_end=1812
-  _globals['_CONNECTRESPONSE']._serialized_start=1815
-  _globals['_CONNECTRESPONSE']._serialized_end=2158
-  _globals['_REGISTERED']._serialized_start=2160
-  _globals['_REGISTERED']._serialized_end=2253
-  _globals['_LEASE']._serialized_start=2255
-  _globals['_LEASE']._serialized_end=2333
-  _globals['_ASSIGNMENT']._serialized_start=2336
-  _globals['_ASSIGNMENT']._serialized_end=2780
-  _globals['_DEPENDENCY']._serialized_start=2782
-  _globals['_DEPENDENCY']._serialized_end=2876
-  _globals['_AMEND']._serialized_start=2878
-  _globals['_AMEND']._serialized_end=2937
-  _globals['_ATTEMPTANSWER']._serialized_start=2939
-  _globals['_ATTEMPTANSWER']._serialized_end=3018
-  _globals['_APPENDLOGSREQUEST']._serialized_start=3020
-  _globals['_APPENDLOGSREQUEST']._serialized_end=3078
-  _globals['_LOGCHUNK']._serialized_start=3080
-  _globals['_LOGCHUNK']._serialized_end=3191
-  _globals['_APPENDLOGSRESPONSE']._serialized_start=3193
-  _globals['_APPENDLOGSRESPONSE']._serialized_end=3230
-  _globals['_LISTDEPENDENCIESREQUEST']._serialized_start=3232
-  _globals['_LISTDEPENDENCIESREQUEST']._serialized_end=3317
-  _globals['_LISTDEPENDENCIESRESPONSE']._serialized_start=3319
-  _globals['_LISTDEPENDENCIESRESPONSE']._serialized_end=3417
-  _globals['_NODESERVICE']._serialized_start=3420
-  _globals['_NODESERVICE']._serialized_end=3693
+  _globals['_CONNECTREQUEST']._serialized_start=258
+  _globals['_CONNECTREQUEST']._serialized_end=510
+  _globals['_REGISTER']._serialized_start=513
+  _globals['_REGISTER']._serialized_end=648
+  _globals['_NODEOFFER']._serialized_start=651
+  _globals['_NODEOFFER']._serialized_end=894
+  _globals['_EXECUTOROFFER']._serialized_start=897
+  _globals['_EXECUTOROFFER']._serialized_end=1033
+  _globals['_ATTEMPTREF']._serialized_start=1035
+  _globals['_ATTEMPTREF']._serialized_end=1087
+  _globals['_HEARTBEAT']._serialized_start=1090
+  _globals['_HEARTBEAT']._serialized_end=1248
+  _globals['_WARMREPOSITORY']._serialized_start=1250
+  _globals['_WARMREPOSITORY']._serialized_end=1297
+  _globals['_ATTEMPTUPDATE']._serialized_start=1300
+  _globals['_ATTEMPTUPDATE']._serialized_end=1517
+  _globals['_ATTEMPTRESULT']._serialized_start=1520
+  _globals['_ATTEMPTRESULT']._serialized_end=1848
+  _globals['_CONNECTRESPONSE']._serialized_start=1851
+  _globals['_CONNECTRESPONSE']._serialized_end=2194
+  _globals['_REGISTERED']._serialized_start=2196
+  _globals['_REGISTERED']._serialized_end=2289
+  _globals['_LEASE']._serialized_start=2291
+  _globals['_LEASE']._serialized_end=2369
+  _globals['_ASSIGNMENT']._serialized_start=2372
+  _globals['_ASSIGNMENT']._serialized_end=2857
+  _globals['_DEPENDENCY']._serialized_start=2859
+  _globals['_DEPENDENCY']._serialized_end=2953
+  _globals['_AMEND']._serialized_start=2955
+  _globals['_AMEND']._serialized_end=3014
+  _globals['_ATTEMPTANSWER']._serialized_start=3016
+  _globals['_ATTEMPTANSWER']._serialized_end=3095
+  _globals['_APPENDLOGSREQUEST']._serialized_start=3097
+  _globals['_APPENDLOGSREQUEST']._serialized_end=3155
+  _globals['_LOGCHUNK']._serialized_start=3157
+  _globals['_LOGCHUNK']._serialized_end=3268
+  _globals['_APPENDLOGSRESPONSE']._serialized_start=3270
+  _globals['_APPENDLOGSRESPONSE']._serialized_end=3307
+  _globals['_LISTDEPENDENCIESREQUEST']._serialized_start=3309
+  _globals['_LISTDEPENDENCIESREQUEST']._serialized_end=3394
+  _globals['_LISTDEPENDENCIESRESPONSE']._serialized_start=3396
+  _globals['_LISTDEPENDENCIESRESPONSE']._serialized_end=3494
+  _globals['_NODESERVICE']._serialized_start=3497
+  _globals['_NODESERVICE']._serialized_end=3770
 # @@protoc_insertion_point(module_scope)

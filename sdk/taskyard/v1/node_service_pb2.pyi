@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from taskyard.v1 import guidance_service_pb2 as _guidance_service_pb2
 from taskyard.v1 import log_pb2 as _log_pb2
 from taskyard.v1 import question_pb2 as _question_pb2
 from taskyard.v1 import task_pb2 as _task_pb2
@@ -615,6 +616,7 @@ class Assignment(_message.Message):
     EARLIER_USAGE_FIELD_NUMBER: _builtins.int
     WEBHOOK_FIELD_NUMBER: _builtins.int
     ANSWERED_FIELD_NUMBER: _builtins.int
+    GUIDANCE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task."""
     attempt_token: _builtins.str
@@ -659,6 +661,10 @@ class Assignment(_message.Message):
     def answered(self) -> _containers.RepeatedCompositeFieldContainer[_question_pb2.Question]:
         """The task's answered questions, oldest first."""
 
+    @_builtins.property
+    def guidance(self) -> _guidance_service_pb2.Guidance:
+        """If the project has instructions or skills, their version alone. FetchGuidance gives the rest."""
+
     def __init__(
         self,
         *,
@@ -677,10 +683,11 @@ class Assignment(_message.Message):
         earlier_usage: _task_pb2.Usage | None = ...,
         webhook: _webhook_service_pb2.WebhookTarget | None = ...,
         answered: _abc.Iterable[_question_pb2.Question] | None = ...,
+        guidance: _guidance_service_pb2.Guidance | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "earlier_usage", b"earlier_usage", "spec", b"spec", "webhook", b"webhook"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "earlier_usage", b"earlier_usage", "guidance", b"guidance", "spec", b"spec", "webhook", b"webhook"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "answered", b"answered", "attempt_token", b"attempt_token", "attempts", b"attempts", "checkpoint", b"checkpoint", "dependencies", b"dependencies", "dependencies_page_token", b"dependencies_page_token", "earlier_usage", b"earlier_usage", "executor", b"executor", "guard", b"guard", "project", b"project", "run", b"run", "spec", b"spec", "task_id", b"task_id", "webhook", b"webhook"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "answered", b"answered", "attempt_token", b"attempt_token", "attempts", b"attempts", "checkpoint", b"checkpoint", "dependencies", b"dependencies", "dependencies_page_token", b"dependencies_page_token", "earlier_usage", b"earlier_usage", "executor", b"executor", "guard", b"guard", "guidance", b"guidance", "project", b"project", "run", b"run", "spec", b"spec", "task_id", b"task_id", "webhook", b"webhook"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -16,7 +16,9 @@ MODELS = "models"
 ATTACHMENTS = "attachments"
 # It starts from a submitter's uncommitted edits, and lands work that did.
 UNCOMMITTED = "uncommitted"
+# Its agents get the project's instructions and skills.
+GUIDANCE = "guidance"
 
 FEATURES = frozenset(
-    {MODELS, ATTACHMENTS, UNCOMMITTED, NARROW_NETWORK, OPEN_NETWORK, NOTICES, LANDING, REBASE}
+    {GUIDANCE, MODELS, ATTACHMENTS, UNCOMMITTED, NARROW_NETWORK, OPEN_NETWORK, NOTICES, LANDING, REBASE}
 )

@@ -306,6 +306,9 @@ class Traits:
     starts_processes: bool = True
     #: Whether unfinished work is checkpointed, for the next attempt to go on from.
     resumes: bool = True
+    #: Whether an agent takes the project's instructions and skills from Assignment.guidance, which the node
+    #: fills in. If not, they are added to its first prompt.
+    loads_guidance: bool = False
     #: Whether a task could get it to print any of the node's secrets, so that all must be redacted.
     sees_node_secrets: bool = False
 

@@ -74,6 +74,14 @@ def write(home: Path, path: PurePath, text: str) -> Path:
     return home / path
 
 
+def write_bytes(home: Path, path: PurePath, data: bytes, *, executable: bool) -> None:
+    with _new_file(home, path) as file:
+        file.write(data)
+        if executable:
+            mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode)
+            os.fchmod(file.fileno(), mode | mode >> 2 & 0o110)
+
+
 def remove(home: Path, path: PurePath) -> None:
     with suppress(OSError), _parent(home, path) as folder:
         os.unlink(path.name, dir_fd=folder)

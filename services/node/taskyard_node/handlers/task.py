@@ -24,6 +24,7 @@ from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.handlers.artifact_folder import upload_folder
 from taskyard_node.handlers.conversations import Conversations
+from taskyard_node.handlers.guidance import give_guidance
 from taskyard_node.handlers.runtime import Runtime
 from taskyard_node.task_io import prompts
 from taskyard_node.task_io.inputs import plain_input
@@ -60,6 +61,7 @@ class Handler:
         self._answer = Result()
         self._receipt = Receipt()
         self._amendments_held = 0
+        self._is_guided = False
         self._started = False
         # From a commit until the next turn.
         self._committed = False
@@ -114,6 +116,8 @@ class Handler:
         await attempt.resources.clock.until_running()
         if self._is_agent:
             prompt = prompts.joined(prompt, news)
+            if not self._is_guided:
+                prompt, self._is_guided = prompts.joined(prompt, await give_guidance(attempt)), True
             await attempt.log(LogEntry(kind=LOG_KIND_PROMPT, text=prompt))
         try:
             self._answer = await attempt.executor.turn(attempt, prompt)

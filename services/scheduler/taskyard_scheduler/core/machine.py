@@ -13,6 +13,7 @@ from taskyard_scheduler.core.dispatch import leases, placement
 from taskyard_scheduler.core.dispatch.feature import FEATURE as DISPATCH
 from taskyard_scheduler.core.features.access.feature import FEATURE as ACCESS
 from taskyard_scheduler.core.features.best_of.feature import FEATURE as BEST_OF
+from taskyard_scheduler.core.features.guidance import FEATURE as GUIDANCE
 from taskyard_scheduler.core.features.landing.feature import FEATURE as LANDING
 from taskyard_scheduler.core.features.participants.feature import FEATURE as PARTICIPANTS
 from taskyard_scheduler.core.features.pipelines.feature import FEATURE as PIPELINES
@@ -41,6 +42,7 @@ FEATURES = (
     FLEET,
     DISPATCH,
     ACCESS,
+    GUIDANCE,
     SECRETS,
     PARTICIPANTS,
     SCHEDULES,

@@ -109,6 +109,8 @@ class NodeSender:
             size += len(spec) + _ENTRY_BYTES
             if task.scheduling.automatic or task.project.guard_all:
                 assignment.guard = not task.noted.task.decision.approved
+            if task.project.guidance:
+                assignment.guidance.version = task.project.guidance
             if task.notes is not None:
                 _add_history(assignment, task.notes.task)
             if not spec or task.notes is not None or task.scheduling.for_participant:

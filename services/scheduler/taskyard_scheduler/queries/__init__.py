@@ -9,8 +9,23 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from taskyard.v1 import artifact_service_pb2, node_service_pb2, pipeline_service_pb2, task_service_pb2
-from taskyard_scheduler.queries import artifacts, attempts, candidates, events, logs, pipelines, tasks
+from taskyard.v1 import (
+    artifact_service_pb2,
+    guidance_service_pb2,
+    node_service_pb2,
+    pipeline_service_pb2,
+    task_service_pb2,
+)
+from taskyard_scheduler.queries import (
+    artifacts,
+    attempts,
+    candidates,
+    events,
+    guidance,
+    logs,
+    pipelines,
+    tasks,
+)
 
 _HANDLERS: dict[type[Message], Callable[..., Any]] = {
     task_service_pb2.GetTaskRequest: tasks.get,
@@ -24,6 +39,7 @@ _HANDLERS: dict[type[Message], Callable[..., Any]] = {
     node_service_pb2.AppendLogsRequest: logs.append,
     task_service_pb2.ReadLogsRequest: logs.read,
     node_service_pb2.ListDependenciesRequest: attempts.list_dependencies,
+    guidance_service_pb2.FetchGuidanceRequest: guidance.fetch_guidance,
     artifact_service_pb2.UploadArtifactRequest: artifacts.upload,
     artifact_service_pb2.DownloadArtifactRequest: artifacts.download,
     artifact_service_pb2.ListArtifactsRequest: artifacts.list_artifacts,

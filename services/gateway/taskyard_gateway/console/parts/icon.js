@@ -21,6 +21,7 @@ const PATHS = {
   webhooks: "M14 2L2 7l5 2 2 5zM14 2L7 9",
   bell: BELL,
   muted: `${BELL}M2.5 2.5l11 11`,
+  guidance: "M8 4.5c-1.5-1.3-3.5-1.5-6-1.5v9c2.5 0 4.5.2 6 1.5 1.5-1.3 3.5-1.5 6-1.5V3c-2.5 0-4.5.2-6 1.5zv9",
   plus: "M8 3v10M3 8h10",
   close: "M4 4l8 8M12 4l-8 8",
   menu: "M2.5 4h11M2.5 8h11M2.5 12h11",

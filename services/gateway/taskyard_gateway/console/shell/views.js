@@ -89,6 +89,7 @@ export const VIEWS = [
     needs: "admin",
     Page: page("../pages/tokens.js", "Tokens"),
   },
+  { id: "guidance", name: "Skills", group: "manage", Page: page("../pages/guidance.js", "Guidance") },
   {
     id: "participants",
     name: "Participants",

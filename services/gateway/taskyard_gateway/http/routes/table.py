@@ -11,6 +11,7 @@ from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import artifact_service_pb2 as artifact
 from taskyard.v1 import demand_service_pb2 as demand
 from taskyard.v1 import fleet_service_pb2 as fleet
+from taskyard.v1 import guidance_service_pb2 as guidance
 from taskyard.v1 import http_pb2 as http
 from taskyard.v1 import node_service_pb2 as node
 from taskyard.v1 import participant_service_pb2 as participant
@@ -131,6 +132,11 @@ ROUTES: list[Route] = [
     Route("PATCH /api/schedules/{name}", schedule.PauseScheduleRequest, "schedule"),
     Route("DELETE /api/schedules/{name}", schedule.DeleteScheduleRequest),
 
+    Route("GET /api/guidance", guidance.GetGuidanceRequest, "guidance"),
+    Route("PUT /api/guidance/instructions", guidance.SetInstructionsRequest),
+    Route("POST /api/guidance/skills", guidance.SetSkillRequest, body="skill"),
+    Route("DELETE /api/guidance/skills/{name}", guidance.DeleteSkillRequest),
+
     Route("GET /api/workspaces", project.ListWorkspacesRequest),
     Route("POST /api/workspaces", project.CreateWorkspaceRequest, "workspace", status=201),
     Route("GET /api/projects", project.ListProjectsRequest),
@@ -187,6 +193,7 @@ ROUTES: list[Route] = [
     Route("POST /node/logs", node.AppendLogsRequest, serve=nodes.append_logs, exact=True),
     Route("POST /node/dependencies", node.ListDependenciesRequest, exact=True),
     Route("POST /node/secrets", secret.FetchSecretsRequest, exact=True),
+    Route("POST /node/guidance", guidance.FetchGuidanceRequest, exact=True),
     Route("POST /node/deliveries", webhook.ReportDeliveriesRequest),
     _upload("POST /node/artifacts", serve=files.upload,
             queried=(*_UPLOADED, "task_id", "attempt_token", "kind"), about="Stores a file of an attempt."),

@@ -148,6 +148,17 @@ def fleet_blocker(state: State, project: Project, wanted: Requirement) -> Blocke
         if not fitting:
             return _blocker(tasks.BLOCKER_KIND_NO_NODE, *complain(serving))
         serving = fitting
+    if project.guidance:
+        guided = [
+            node
+            for node in serving
+            if any(name in node.accounts and name not in node.abilities.unguided for name in wanted.executors)
+        ]
+        if not guided:
+            message = "No node that could run it has the feature 'guidance', which this project needs"
+            remedy = f"Upgrade Taskyard on one of them: {_listed(node.name or node.id for node in serving)}"
+            return _blocker(tasks.BLOCKER_KIND_NO_NODE, message, remedy)
+        serving = guided
     return _capacity_blocker(state, wanted, serving)
 
 

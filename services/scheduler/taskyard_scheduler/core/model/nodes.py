@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from taskyard._git.repos import repo_allowed
 from taskyard.v1 import fleet_service_pb2
-from taskyard_common.features import FEATURES
+from taskyard_common.features import FEATURES, GUIDANCE
 from taskyard_common.internal.v1.stored_pb2 import StoredNode
 from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.changes import Connection
@@ -30,6 +30,7 @@ class Abilities(NamedTuple):
     projects: frozenset[str]
     features: frozenset[str] = FEATURES  # A pool that has no node yet is assumed to have all.
     models: frozenset[ModelOffer] | None = None  # None: any.
+    unguided: frozenset[str] = frozenset()  # Its agents, if they would not get a project's guidance.
 
     def serves(self, project: str) -> bool:
         return not self.projects or project in self.projects
@@ -90,6 +91,9 @@ class Node:
             checks=None if offer.free_form_checks else frozenset(offer.checks),
             projects=frozenset(self.stored.projects),
             features=FEATURES.intersection(offer.features),
+            unguided=frozenset(
+                each.name for each in offer.executors if each.amend and GUIDANCE not in offer.features
+            ),
             models=model_offers(offer.executors),
         )
 

@@ -24,6 +24,7 @@ class Project:
         # As in weighted fair queueing: it grows by 1 / weight with each start, and the lowest goes first
         # among projects that run equally much.
         self.virtual_time = 0.0
+        self.guidance = ""  # The version of its instructions and skills, if it has any.
         self.read_settings()
 
     def read_settings(self) -> None:

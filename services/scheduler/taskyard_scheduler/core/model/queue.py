@@ -42,7 +42,8 @@ class Lane:
         self.tiers: list[Tier] = [(name, {}) for name in requirement.executors]
 
     def consider(self, pool: Pool) -> None:
-        offered = [(name, pools) for name, pools in self.tiers if name in pool.accounts]
+        unfit = pool.abilities.unguided if self.project.guidance else ()
+        offered = [(name, pools) for name, pools in self.tiers if name in pool.accounts and name not in unfit]
         if offered and pool.abilities.meet(self.project.name, self.requirement):
             for name, pools in offered:
                 if pool.abilities.has_model(name, self.requirement):
@@ -117,6 +118,18 @@ class Queue:
             lane.consider(pool)
             if lane.size and lane.has_pools:
                 self.placeable[lane] = None
+
+    def reconsider(self, project: Project) -> None:
+        """Take in a change to what the project asks of nodes."""
+        for lane in self.lanes.values():
+            if lane.project is project:
+                lane.tiers = [(name, {}) for name in lane.requirement.executors]
+                for pool in self._pools:
+                    lane.consider(pool)
+                if lane.size and lane.has_pools:
+                    self.placeable[lane] = None
+                else:
+                    self.placeable.pop(lane, None)
 
     def remove_pool(self, pool: Pool) -> None:
         del self._pools[pool]

@@ -1,0 +1,1 @@
+"""The instructions, skills, subagents, commands, hooks and MCP servers that an agent starts with."""
