@@ -12,7 +12,9 @@ from taskyard._git.bundles import WORK_REF, add_prerequisite, new_lfs_objects, w
 from taskyard._git.command import Git, GitError, is_url, revisions, without_credentials
 from taskyard._git.context import MAX_REFS, read_refs, read_submitter
 from taskyard._git.repos import repo_allowed
+from taskyard._git.uncommitted import commit_edits
 from taskyard._support.limits import MAX_ARTIFACT_BYTES, MIB
+from taskyard.attachments import local_file
 from taskyard.errors import TaskyardError, failed_precondition, invalid, not_found, quoted
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.node_service_pb2 import NodeOffer
@@ -84,28 +86,34 @@ async def pin(client: "AsyncClient", spec: TaskSpec) -> list[str]:
 
 async def pin_all(client: "AsyncClient", specs: Iterable[TaskSpec]) -> list[str]:
     """Like `pin`. Specs with the same repository and ref share the work and the upload."""
-    groups: dict[tuple[str, str], list[TaskSpec]] = {}
+    groups: dict[tuple[str, str, bool], list[TaskSpec]] = {}
     for spec in specs:
+        if spec.uncommitted and (not spec.repo or is_url(spec.repo)):
+            raise invalid(
+                "Only a repository on this machine has uncommitted edits: give its path as the repo"
+            )
         if spec.repo and not spec.HasField("source"):
-            groups.setdefault((spec.repo, spec.ref), []).append(spec)
+            groups.setdefault((spec.repo, spec.ref, spec.uncommitted), []).append(spec)
     local = [key for key in groups if not is_url(key[0])]
     warnings = [
         "The repository's URL holds a login, which is stored with the task: give it to the node instead"
-        for repo, _ in groups
+        for repo, *_ in groups
         if without_credentials(repo) != repo
     ]
     nodes = [node.offer async for node in client.nodes() if node.online] if local else []
     most_refs = max(_FEWEST_REFS, min(MAX_REFS, _REFS_IN_A_BATCH // max(1, sum(map(len, groups.values())))))
-    for (repo, ref), group in groups.items():
-        pinned = TaskSpec(repo=repo, ref=ref)
+    for (repo, ref, uncommitted), group in groups.items():
+        pinned = TaskSpec(repo=repo, ref=ref, uncommitted=uncommitted)
         if not is_url(repo):
-            warnings += await _pin(client, pinned, nodes, most_refs)
+            files = filter(None, (local_file(each) for spec in group for each in spec.attachments))
+            warnings += await _pin(client, pinned, nodes, most_refs, {each.resolve() for each in files})
         if not pinned.HasField("git") and (user := await read_submitter(Git.as_user(Path()))).ByteSize():
             pinned.git.CopyFrom(user)
         for spec in group:
             given = GitContext()
             given.CopyFrom(spec.git)
             spec.MergeFrom(pinned)
+            spec.uncommitted = pinned.uncommitted
             if spec.follows:
                 await _continue_line(client, spec)
             if given.ByteSize():
@@ -123,7 +131,9 @@ async def _continue_line(client: "AsyncClient", spec: TaskSpec) -> None:
         spec.git.branch = followed.spec.git.branch
 
 
-async def _pin(client: "AsyncClient", spec: TaskSpec, nodes: list[NodeOffer], most_refs: int) -> list[str]:
+async def _pin(
+    client: "AsyncClient", spec: TaskSpec, nodes: list[NodeOffer], most_refs: int, attached: set[Path]
+) -> list[str]:
     path = Path(spec.repo).expanduser()
     if not path.exists() and any(repo_allowed(node.repos, spec.repo) for node in nodes if not _is_here(node)):
         return []  # A path on another machine.
@@ -143,13 +153,25 @@ async def _pin(client: "AsyncClient", spec: TaskSpec, nodes: list[NodeOffer], mo
     )
     context.MergeFrom(refs)
     warnings = []
-    if is_dirty:
+    head = commit
+    if spec.uncommitted:
+        if checkout.bare or commit != await git.resolve("HEAD"):
+            raise invalid(
+                "Uncommitted edits lie on the HEAD of a working tree: leave out the ref, or the edits"
+            )
+        commit, warnings = await commit_edits(git, head, context.author, attached)
+        spec.uncommitted = commit != head
+        context.uncommitted_sha = commit * spec.uncommitted
+    elif is_dirty:
         warnings.append(
-            f"{checkout} has uncommitted changes, which the task will not see: it starts from {commit[:12]}"
+            f"{checkout} has uncommitted changes, which the task will not see: it starts from {commit[:12]}. "
+            "To include them, add --uncommitted"
         )
     spec.repo, spec.ref = str(checkout.top), commit
     spec.git.CopyFrom(context)
     spec.source.CopyFrom(await _source(client, checkout, spec, remote, origin, nodes))
+    if spec.uncommitted and not spec.source.bundle_artifact_id:  # No ref leads a node to that commit.
+        spec.source.bundle_artifact_id = await _upload(client, checkout, {WORK_REF: commit}, [head])
     return warnings
 
 
@@ -187,14 +209,22 @@ async def _source(
     others = await _unpushed_refs(git, spec.git, [commit, *pushed])
     if is_pushed and not others:
         return bare
+    refs = {WORK_REF: commit, **{f"refs/taskyard/refs/{sha}": sha for sha in others}}
+    return Source(
+        origin=origin, bundle_artifact_id=await _upload(client, checkout, refs, pushed, bool(is_pushed))
+    )
+
+
+async def _upload(
+    client: "AsyncClient", checkout: Checkout, refs: dict[str, str], known: list[str], is_pushed: bool = False
+) -> str:
     with TemporaryDirectory(prefix="taskyard-") as scratch:
         bundle = Path(scratch, "source.bundle")
-        lfs = await new_lfs_objects(git, checkout.git_folder, commit, pushed)
-        refs = {WORK_REF: commit, **{f"refs/taskyard/refs/{sha}": sha for sha in others}}
-        await write_bundle(bundle, checkout.git_folder, refs, pushed, lfs)
+        lfs = await new_lfs_objects(checkout.git, checkout.git_folder, refs[WORK_REF], known)
+        await write_bundle(bundle, checkout.git_folder, refs, known, lfs)
         if is_pushed:
-            add_prerequisite(bundle, commit)
-        return Source(origin=origin, bundle_artifact_id=(await client.upload(bundle)).id)
+            add_prerequisite(bundle, refs[WORK_REF])
+        return (await client.upload(bundle)).id
 
 
 async def _unpushed_refs(git: Git, context: GitContext, known: list[str]) -> set[str]:

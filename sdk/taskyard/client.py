@@ -17,6 +17,7 @@ from taskyard._transport import artifacts
 from taskyard._transport.caller import Caller
 from taskyard._transport.gateways import Retrier
 from taskyard._transport.submissions import SpecRefused, Submissions
+from taskyard.attachments import upload_all
 from taskyard.errors import Code, TaskyardError, quoted
 from taskyard.v1 import artifact_service_pb2 as files
 from taskyard.v1 import fleet_service_pb2 as fleet
@@ -29,7 +30,7 @@ from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.log_pb2 import LogEntry, LogPosition
 from taskyard.v1.schedule_service_pb2 import Schedule
-from taskyard.v1.task_pb2 import Budget, Task, TaskSpec
+from taskyard.v1.task_pb2 import Attachment, Budget, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
 
 # How long after its timeout a wait still hopes for the gateway's own answer.
@@ -133,8 +134,25 @@ class AsyncClient(Caller):
         request = tasks.RetryTasksRequest(ids=task_ids, budget=budget)
         return cast(tasks.RetryTasksResponse, await self.call(request))
 
-    async def amend(self, task_id: str, text: str) -> tasks.AmendTaskResponse:
-        return cast(tasks.AmendTaskResponse, await self.call(tasks.AmendTaskRequest(id=task_id, text=text)))
+    async def amend(
+        self, task_id: str, text: str, attachments: Iterable[Attachment] = ()
+    ) -> tasks.AmendTaskResponse:
+        request = tasks.AmendTaskRequest(id=task_id, text=text, attachments=attachments)
+        return cast(tasks.AmendTaskResponse, await self.call(request))
+
+    async def compare(self, task_id: str) -> tasks.CompareCandidatesResponse:
+        """A task with best_of and its candidates."""
+        request = tasks.CompareCandidatesRequest(id=task_id)
+        return cast(tasks.CompareCandidatesResponse, await self.call(request))
+
+    async def pick(self, task_id: str, candidate: str | int = "") -> Task:
+        """Complete a task with best_of. Give a candidate's id, or the task's and the candidate's number."""
+        return await self._task(tasks.PickCandidateRequest(id=task_id, candidate=str(candidate)))
+
+    async def attach(self, path: str | PathLike[str]) -> Attachment:
+        """Upload a file, for a spec's or an amendment's `attachments`."""
+        await upload_all(self, [attachment := Attachment(name=str(path))])
+        return attachment
 
     async def answer(self, task_id: str, text: str, question_id: str = "") -> tasks.AnswerTaskResponse:
         """Answer Task.question. With `question_id`, the text answers no other question than that."""

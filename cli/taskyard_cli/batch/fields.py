@@ -19,7 +19,12 @@ from taskyard_cli.batch.document import Bare
 from taskyard_cli.parsing import values
 
 # The flags' names work in files too.
-_ALIASES = {"key": "idempotency_key", "label": "labels", "fallback": "fallback_executors"}
+_ALIASES = {
+    "key": "idempotency_key",
+    "label": "labels",
+    "fallback": "fallback_executors",
+    "attach": "attachments",
+}
 _TRUTHS = {
     **dict.fromkeys(["true", "yes", "y", "on", "1"], True),
     **dict.fromkeys(["false", "no", "n", "off", "0"], False),
@@ -66,6 +71,9 @@ def _field(value: Any, field: Any, path: FieldPath) -> Any:
     if isinstance(value, str):
         value = _split(value, field)
     if is_map(field):
+        if field.name == "executor_models" and isinstance(value, dict):
+            choice = field.message_type.fields_by_name["value"].message_type
+            return {key: convert(item, choice, (*path, key)) for key, item in value.items()}
         if isinstance(value, list) and all(isinstance(pair, str) for pair in value):
             value = values.parse_labels(value)
         return {key: _text(item) for key, item in value.items()} if isinstance(value, dict) else value
@@ -88,6 +96,8 @@ def _single(value: Any, field: Any, path: FieldPath) -> Any:
         return dumps(_free_form(value, path))
     if field.type == field.TYPE_STRING:
         return _text(value)
+    if kind == "Attachment" and isinstance(value, str):
+        return {"name": str(value)}
     if kind == "Duration":
         return values.parse_duration(str(value)).ToJsonString()
     if kind == "Timestamp":

@@ -4,14 +4,18 @@ It says whether they arrive live, at the next turn, at the start or in a follow-
 follow-ups goes on from the newest.
 """
 
+from collections.abc import Sequence
+
 import click
 
 from taskyard import AsyncClient
 from taskyard._support.limits import MAX_AMENDMENT_BYTES
+from taskyard.attachments import upload_all
 from taskyard.v1 import task_service_pb2 as api
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.output.formatting import short
 from taskyard_cli.output.printing import note, show
+from taskyard_cli.parsing.control_flags import attach_option, attachments
 from taskyard_cli.parsing.flags import argument, task_id_argument
 from taskyard_cli.parsing.inputs import read_text
 
@@ -27,9 +31,11 @@ _DELIVERIES = {
 @click.command(help=__doc__)
 @task_id_argument
 @argument("text", "TEXT", "The instructions. - reads standard input.")
+@attach_option
 @with_client
-async def amend(client: AsyncClient, task_id: str, text: str) -> None:
-    answer = await client.amend(task_id, read_text("-", MAX_AMENDMENT_BYTES) if text == "-" else text)
+async def amend(client: AsyncClient, task_id: str, text: str, attach: Sequence[str]) -> None:
+    await upload_all(client, files := attachments(attach))
+    answer = await client.amend(task_id, read_text("-", MAX_AMENDMENT_BYTES) if text == "-" else text, files)
     lines = [f"Passed over the cancelled follow-up {short(each)}." for each in answer.cancelled_follow_ups]
     if newest := answer.newest_follow_up:
         lines.append(f"Going on from {short(newest)}, the newest follow-up of {short(task_id)}.")

@@ -18,6 +18,7 @@ from taskyard_cli.output.formatting import short
 from taskyard_cli.output.printing import note, print_json, say
 from taskyard_cli.parsing.flags import switch, task_id_argument
 from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.picking import require_pick
 
 _STYLES = {"diff ": "bold", "+++ ": "bold", "--- ": "bold", "@@": "cyan", "+": "green", "-": "red"}
 
@@ -34,6 +35,7 @@ async def diff(client: AsyncClient, task_id: str, stat: bool, whole: bool) -> No
         raise failed_precondition(
             f"Task {name} has no repository, and so no patch: see `taskyard artifacts {name}`"
         )
+    require_pick(task)
     if not task.result.commit_sha:
         raise failed_precondition(
             f"Task {name} has made no commit: `taskyard get {name}` shows where it stands"

@@ -55,8 +55,15 @@ def _state(task: Task) -> Rows:
     is_reason_for_hold = _is_held(task) and task.failure.message in task.blocker.message
     yield "Failure", "" if is_reason_for_hold else views.failure(task.failure)
     yield "Executor", task.executor or task.spec.executor
+    yield "Model", views.model(task)
+    yield (
+        "Best of",
+        " ".join(filter(None, [str(task.spec.best_of or ""), *map(short, task.candidates.task_ids)])),
+    )
+    yield "Winner", views.winner(task)
     yield "Node", task.node_id
-    yield "Attempts", f"{task.attempts} of {task.spec.max_attempts or DEFAULT_MAX_ATTEMPTS}"
+    if not task.spec.best_of:
+        yield "Attempts", f"{task.attempts} of {task.spec.max_attempts or DEFAULT_MAX_ATTEMPTS}"
     yield "Submitted", " by ".join(filter(None, [when(task.created_at), task.created_by]))
     yield "Finished", ", after ".join(filter(None, [when(task.finished_at), views.took(task)]))
     yield "Next retry", when(task.next_retry_at)
@@ -75,6 +82,8 @@ def _request(task: Task) -> Rows:
     began = task.result.line.start_sha or task.checkpoint.start_sha
     resolved = f" ({began[:12]})" if began and began != spec.ref else ""
     yield "Repository", " at ".join(filter(None, [spec.repo, spec.ref])) + resolved
+    yield "Starts from", "uncommitted edits" * spec.uncommitted
+    yield "Attached", "\n".join(each.name for each in spec.attachments)
     yield "Priority", spec.priority or ""
     yield "Not before", when(spec.start_at)
     yield "Needs", ", ".join(spec.needs)

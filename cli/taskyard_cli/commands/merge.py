@@ -17,6 +17,7 @@ from taskyard_cli.output.formatting import short
 from taskyard_cli.output.printing import note, one_line, show, warn
 from taskyard_cli.parsing.flags import NON_EMPTY, option, switch, task_id_argument
 from taskyard_cli.tasks.following import Follower
+from taskyard_cli.tasks.picking import require_pick
 from taskyard_common.landing import DELIVERY_LABEL, gains, gains_in_full
 
 _PREVIEW_SECONDS = 30
@@ -49,6 +50,7 @@ async def merge(
 ) -> int:
     """Land a completed task's or pipeline's commit on a branch. The exit status is 0 only if it landed."""
     task = await client.get(task_id)
+    require_pick(task)
     name, found = short(task.id), task.result.commit_sha
     if task.status != TASK_STATUS_COMPLETED or not found:
         raise failed_precondition(

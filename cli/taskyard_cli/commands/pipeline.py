@@ -89,10 +89,18 @@ def run(spec: api.PipelineSpec, goal: str, detach: bool) -> int:
 
 
 async def _start(client: AsyncClient, spec: api.PipelineSpec) -> Task:
-    place = TaskSpec(executor=spec.executor, repo=spec.repo, ref=spec.ref)
+    place = TaskSpec(
+        executor=spec.executor,
+        repo=spec.repo,
+        ref=spec.ref,
+        uncommitted=spec.uncommitted,
+        attachments=spec.attachments,
+    )
     await require_executor(client, place)
     await resolve_local_references(client, [place])
-    spec.repo, spec.ref = place.repo, place.ref
+    spec.repo, spec.ref, spec.uncommitted = place.repo, place.ref, place.uncommitted
+    del spec.attachments[:]
+    spec.attachments.extend(place.attachments)
     if place.HasField("git"):
         spec.git.CopyFrom(place.git)
     if place.HasField("source"):

@@ -4,13 +4,14 @@ from functools import partial
 from pathlib import Path
 
 from taskyard import AsyncClient
+from taskyard.attachments import upload_all
 from taskyard.v1.schedule_service_pb2 import DeleteScheduleResponse, ListSchedulesResponse, Overlap, Schedule
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.client.nodes import node_id
 from taskyard_cli.output.formatting import short, when
 from taskyard_cli.output.printing import show, table
-from taskyard_cli.parsing.flags import Group, argument, list_by_default, option, parsed
+from taskyard_cli.parsing.flags import Group, WrongUsage, argument, list_by_default, option, parsed
 from taskyard_cli.parsing.task_flags import prompt_argument, set_prompt, with_task_flags
 from taskyard_cli.parsing.values import parse_enum
 from taskyard_cli.tasks.submission import require_executor
@@ -53,6 +54,9 @@ async def create(
     """
     policy = parsed("--overlap", partial(parse_enum, Overlap.DESCRIPTOR), overlap)
     set_prompt(spec, prompt)
+    if spec.uncommitted:
+        raise WrongUsage("A schedule starts from commits: leave out --uncommitted")
+    await upload_all(client, spec.attachments)
     await require_executor(client, spec)
     spec.node = await node_id(client, spec.node)
     # The commit is not pinned: each task starts from the repository as it is then.

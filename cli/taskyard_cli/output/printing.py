@@ -21,7 +21,10 @@ _STATE_STYLES = {
     "completed (checks_changed)": "yellow",
     **dict.fromkeys(["completed", "online", "active"], "green"),
     **dict.fromkeys(["failed", "offline"], "red"),
-    **dict.fromkeys(["pending", "awaiting_approval", "blocked", "scheduled", "retrying", "queued"], "yellow"),
+    **dict.fromkeys(
+        ["pending", "awaiting_approval", "awaiting_pick", "blocked", "scheduled", "retrying", "queued"],
+        "yellow",
+    ),
     **dict.fromkeys(["cordoned", "drained", "paused"], "yellow"),
     **dict.fromkeys(["cancelled", "revoked", "expired"], "dim"),
     **dict.fromkeys(["processing", "running"], "cyan"),
@@ -126,7 +129,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str 
     for number, line in enumerate(lines):
         cells = [
             styled(
-                _fit(cell, width),
+                fit(cell, width),
                 _STATE_STYLES.get(cell.partition(" (")[0], "") if number else "bold",
                 sys.stdout,
             )
@@ -136,7 +139,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str 
 
 
 def cut(text: str, width: int) -> str:
-    return text if _width(text) <= width else _fit(text, width)
+    return text if _width(text) <= width else fit(text, width)
 
 
 def _width(text: str) -> int:
@@ -147,7 +150,7 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def _fit(text: str, width: int) -> str:
+def fit(text: str, width: int) -> str:
     if (spare := width - _width(text)) >= 0:
         return text + " " * spare
     from rich.cells import set_cell_size

@@ -2,6 +2,8 @@
 
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from taskyard._support.limits import MAX_INLINE_OUTPUT_BYTES
@@ -54,6 +56,16 @@ class Transcript:
 
     def end_line(self) -> None:
         self._write("\n" if self._mid_line else "")
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """No status line is drawn while something else writes to the terminal."""
+        self.end_line()
+        self._mid_line = True
+        try:
+            yield
+        finally:
+            self._mid_line = False
 
     def status(self, text: str) -> None:
         """A last line on a terminal, which whatever comes next replaces."""

@@ -5,6 +5,7 @@ from taskyard._support.times import seconds
 from taskyard.v1.fleet_service_pb2 import Account
 from taskyard.v1.git_pb2 import LineOfWork
 from taskyard.v1.task_pb2 import (
+    BLOCKER_KIND_CANDIDATES,
     BLOCKER_KIND_PIPELINE,
     BLOCKER_KIND_UNSPECIFIED,
     CHECK_VERDICT_CHECKS_CHANGED,
@@ -21,6 +22,7 @@ from taskyard.v1.task_service_pb2 import ExplainTaskResponse
 from taskyard_cli.output.formatting import amount, count, short, span, when
 from taskyard_cli.output.printing import one_line
 from taskyard_common.landing import gains
+from taskyard_common.models import choice_for
 from taskyard_common.verdicts import meaning, verdict_of
 
 
@@ -33,7 +35,7 @@ def phase(task: Task) -> str:
 
 def is_blocked(task: Task) -> bool:
     """A pipeline that only waits for its own steps is not."""
-    return task.blocker.kind not in (BLOCKER_KIND_UNSPECIFIED, BLOCKER_KIND_PIPELINE)
+    return task.blocker.kind not in (BLOCKER_KIND_UNSPECIFIED, BLOCKER_KIND_PIPELINE, BLOCKER_KIND_CANDIDATES)
 
 
 def state_rows(task: Task | ExplainTaskResponse) -> list[tuple[str, str]]:
@@ -65,6 +67,20 @@ def took(task: Task) -> str:
     return span(round(seconds(task.finished_at) - seconds(task.started_at), 2)) if known else ""
 
 
+def model(task: Task) -> str:
+    """What was asked of the executor that has it."""
+    choice = choice_for(
+        task.spec, task.executor if task.runs or task.result.ByteSize() else task.spec.executor
+    )
+    return ", ".join(filter(None, [choice.model, choice.effort and f"{choice.effort} effort"]))
+
+
+def winner(task: Task) -> str:
+    known = task.candidates
+    how = f"was picked by {known.picked_by}" if known.picked_by else "won as the only one to pass"
+    return known.winner_id and f"Candidate {short(known.winner_id)} {how}"
+
+
 def outcome(task: Task) -> list[str]:
     """A headline for a finished task, then what to do next and the verdict."""
     name, result = short(task.id), task.result
@@ -75,6 +91,7 @@ def outcome(task: Task) -> list[str]:
         verb = "would gain" if task.spec.step.preview else "gained"
         changed = f"{one_line(task.spec.step.into)} {verb} {gains(result)}" * result.HasField("line")
     facts = [f"Task {name} completed in {took(task)}", changed, checks(task), amount(task.usage)]
+    facts.append(winner(task).replace("C", "c", 1))
     # An outside agent names files, but sends no patch.
     has_patch = result.files_changed and result.patch_artifact_id and task.spec.step.stage != STAGE_DELIVER
     steps = (

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from taskyard._support.limits import MAX_ATTEMPTS
 from taskyard.v1.pipeline_service_pb2 import PipelineSpec
 from taskyard_cli.parsing import values
+from taskyard_cli.parsing.control_flags import control_flags, set_controls
 from taskyard_cli.parsing.flags import NON_EMPTY, Bounded, flag_group, option, parsed, switch
 from taskyard_common.pipelines import MAX_ROUNDS, MAX_SUBTASKS
 
@@ -35,8 +36,12 @@ def _spec(
     key: str | None,
     label: Sequence[str],
     automatic: bool,
+    model: Sequence[str],
+    effort: Sequence[str],
+    attach: Sequence[str],
+    uncommitted: bool,
 ) -> PipelineSpec:
-    return PipelineSpec(
+    spec = PipelineSpec(
         executor=executor or "",
         repo=repo or "",
         ref=ref or "",
@@ -63,6 +68,8 @@ def _spec(
         labels=parsed("--label", values.parse_labels, label),
         automatic=automatic,
     )
+    set_controls(spec, model, effort, attach, uncommitted)
+    return spec
 
 
 with_pipeline_flags = flag_group(
@@ -78,6 +85,7 @@ with_pipeline_flags = flag_group(
     option("--worker", "NAME", "One that may get subtasks; all agents if absent. Repeatable.", multiple=True),
     option("--reviewer", "NAME", "The one that reviews; another agent if absent."),
     option("--merger", "NAME", "The one that resolves conflicts or combines texts."),
+    *control_flags("planner, worker, reviewer, merger or an executor"),
     switch("--approve-plan", "Hold each plan for approval."),
     switch("--approve-delivery", "Hold the final commit for approval before it lands."),
     switch("--approval", "Wait for approval before planning."),

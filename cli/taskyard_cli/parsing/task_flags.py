@@ -6,10 +6,11 @@ from typing import Any
 
 from google.protobuf.struct_pb2 import Struct
 
-from taskyard._support.limits import MAX_ATTEMPTS, MAX_SPEC_BYTES, MAX_VERIFY_ROUNDS
+from taskyard._support.limits import MAX_ATTEMPTS, MAX_CANDIDATES, MAX_SPEC_BYTES, MAX_VERIFY_ROUNDS
 from taskyard.errors import TaskyardError
 from taskyard.v1.task_pb2 import Backoff, TaskSpec
 from taskyard_cli.parsing import values
+from taskyard_cli.parsing.control_flags import control_flags, set_controls
 from taskyard_cli.parsing.flags import (
     NON_EMPTY,
     Bounded,
@@ -60,8 +61,14 @@ def _spec(
     task_type: str | None,
     reference_type: str | None,
     reference_id: str | None,
+    model: Sequence[str],
+    effort: Sequence[str],
+    attach: Sequence[str],
+    uncommitted: bool,
+    best_of: int | None,
 ) -> TaskSpec:
-    return TaskSpec(
+    spec = TaskSpec(
+        best_of=best_of or 0,
         executor=executor or "",
         repo=repo or "",
         ref=ref or "",
@@ -92,6 +99,8 @@ def _spec(
         reference_type=reference_type or "",
         reference_id=reference_id or "",
     )
+    set_controls(spec, model, effort, attach, uncommitted)
+    return spec
 
 
 with_task_flags = flag_group(
@@ -105,6 +114,13 @@ with_task_flags = flag_group(
         type=NON_EMPTY,
     ),
     option("--ref", "REF", "The branch, tag or commit to start from; HEAD if absent.", type=NON_EMPTY),
+    *control_flags("a fallback or a candidate's executor"),
+    option(
+        "--best-of",
+        "N",
+        "Run N candidates and keep one. --executor may then list several, with commas.",
+        type=Bounded(2, MAX_CANDIDATES),
+    ),
     option(
         "--verify",
         "CMD",

@@ -12,13 +12,22 @@ from taskyard._support.enums import word
 from taskyard.redaction import guesser
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
-from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, TASK_STATUS_PENDING, Blocker, Result, Task
+from taskyard.v1.task_pb2 import (
+    BLOCKER_KIND_CANDIDATES,
+    BLOCKER_KIND_PICK,
+    TASK_STATUS_COMPLETED,
+    TASK_STATUS_PENDING,
+    Blocker,
+    Result,
+    Task,
+)
 from taskyard.v1.task_service_pb2 import WatchTaskRequest
 from taskyard_cli.output import views
 from taskyard_cli.output.formatting import short, span
 from taskyard_cli.output.printing import in_project, note, one_line, plain, print_json
 from taskyard_cli.output.transcript import Transcript
 from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.picking import offer_pick
 
 # A task that can run is picked up well within this, and needs no word on why it waits.
 _QUIET_SECONDS = 0.1
@@ -85,10 +94,13 @@ class Follower:
             # Digits are ignored, so that a countdown or a place in the queue is not printed at each change.
             current = {re.sub(r"\d+", "", blocker.message): blocker for blocker in blockers}
             for text, blocker in current.items():
-                if text not in printed:
+                if text not in printed and blocker.kind != BLOCKER_KIND_CANDIDATES:
                     self._view.line(f"Waiting: {one_line(blocker.message)}", "yellow")
                     if blocker.remedy:
                         self._view.line(f"  {one_line(in_project(blocker.remedy))}")
+                    if blocker.kind == BLOCKER_KIND_PICK:
+                        with self._view.paused():
+                            await offer_pick(self._client, self._id)
             printed = set(current)
             await asyncio.sleep(_EXPLAIN_EVERY_SECONDS)
 

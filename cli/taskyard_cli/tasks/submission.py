@@ -1,6 +1,7 @@
 """What `submit` and `run` do before and after a task is stored."""
 
 from taskyard import AsyncClient
+from taskyard.attachments import upload_all
 from taskyard.v1.task_pb2 import BLOCKER_KIND_CREDENTIAL, BLOCKER_KIND_NO_NODE, Task, TaskSpec
 from taskyard_cli.client.nodes import describe_executors, node_id
 from taskyard_cli.output.formatting import short
@@ -21,15 +22,16 @@ async def require_executor(client: AsyncClient, spec: TaskSpec) -> None:
 
 
 async def resolve_local_references(client: AsyncClient, specs: list[TaskSpec]) -> None:
-    """Spell out what means something only here: a local repository's commit, and a shortened node id."""
+    """Spell out what means something only here: a local repository's commit, files, and a short node id."""
     nodes = {name: await node_id(client, name) for name in {spec.node for spec in specs}}
     for spec in specs:
         spec.node = nodes[spec.node]
-    if any(spec.repo for spec in specs):
+    if any(spec.repo or spec.uncommitted for spec in specs):
         from taskyard.checkout import pin_all
 
         for warning in await pin_all(client, specs):
             warn(warning)
+    await upload_all(client, (each for spec in specs for each in spec.attachments))
 
 
 async def submit_one(client: AsyncClient, spec: TaskSpec) -> Task:
@@ -48,4 +50,4 @@ async def warn_if_unschedulable(client: AsyncClient, tasks: list[Task]) -> None:
 
 
 def _demands(spec: TaskSpec) -> tuple[object, ...]:
-    return spec.executor, spec.repo, spec.node, tuple(spec.needs), tuple(spec.verify)
+    return spec.executor, spec.model, spec.effort, spec.repo, spec.node, tuple(spec.needs), tuple(spec.verify)

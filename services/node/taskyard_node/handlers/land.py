@@ -24,6 +24,7 @@ from taskyard_node.landing.branch import Branch
 from taskyard_node.landing.commits import read_commits
 from taskyard_node.landing.delta import BranchDelta
 from taskyard_node.landing.merging import Merge, merge
+from taskyard_node.landing.replay import onto_committed_edits
 from taskyard_node.landing.signed_copies import on_landed_copies, signed
 from taskyard_node.verification.checks import Check, resolve
 from taskyard_node.workdir import RepositoryWorkdir
@@ -68,7 +69,8 @@ class LandHandler(Handler):
         # A new branch is measured from where the work began.
         exists, tip = bool(workdir.start.target), workdir.start.target or workdir.began
         start = await workdir.git.resolve(source.line.start_sha or source.base_sha) or source.commit_sha
-        work = await on_landed_copies(workdir, source.commit_sha, start, tip)
+        work, start = await onto_committed_edits(workdir, source.commit_sha, start, tip)
+        work = await on_landed_copies(workdir, work, start, tip)
         merged = await merge(workdir.git, tip, work, step.into, self._source.task_id)
         if exists and merged.commit == tip:
             await self._report_landed(merged)

@@ -8,13 +8,15 @@ from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR, TaskSpec
 from taskyard_node.config.repositories import Credentials
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.landing.checkouts import obstacle
+from taskyard_node.landing.checkouts import checkouts_of, obstacle
 from taskyard_node.landing.commits import EMPTY_TREE
+from taskyard_node.landing.uncommitted import EditedCheckout, with_edits
 from taskyard_node.workdir import RepositoryWorkdir
 from taskyard_node.workdir.clones.remote import BranchCheckedOut, BranchMoved, local_path
 from taskyard_node.workdir.failures import failing_as
 
 _UPDATE_CHECKOUT = "--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"
+_LEAVE_CHECKOUT = "--receive-pack=git -c receive.denyCurrentBranch=ignore receive-pack"
 
 
 class Branch:
@@ -34,7 +36,7 @@ class Branch:
             listing = await git.text("ls-remote", "--", self._remote.location, self._ref)
         return next((line[:40] for line in listing.splitlines() if line[41:] == self._ref), "")
 
-    async def check_push(self, tip: str, commit: str) -> None:
+    async def check_push(self, tip: str, commit: str) -> EditedCheckout | None:
         """Fail now if the push is sure to fail, before any checks run."""
         if self._path is None and self._remote.config.push is None:
             raise AttemptFailed(
@@ -42,21 +44,32 @@ class Branch:
                 f"This node may not push to {self._remote}: "
                 "add `push` credentials to its [repositories] table",
             )
-        await self.check_checkout(tip, commit)
+        return await self.check_checkout(tip, commit)
 
-    async def check_checkout(self, tip: str = "", commit: str = "") -> None:
-        if self._path is None:
-            return
+    async def check_checkout(self, tip: str = "", commit: str = "") -> EditedCheckout | None:
+        """Gives the checkout if it has edits that the commit brings, for git would not move that one."""
+        if (path := self._path) is None:
+            return None
         with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {self._remote}"):
-            diff = ("diff-tree", "-r", "-z", "--name-only", tip or EMPTY_TREE, commit or EMPTY_TREE)
-            # A path that changes its type is both: git deletes a submodule's folder to put a file there.
-            added, removed = [await self._git.fields(*diff, f"--diff-filter={kind}T") for kind in "AD"]
-            if cause := await obstacle(self._path, self._name, added, removed):
-                raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, cause)
+            if not (cause := await obstacle(path, self._name, *await self._added_and_removed(tip, commit))):
+                return None
+            if tip and (before := await with_edits(self._git, tip, commit)):
+                folder, *_ = await checkouts_of(path, self._name)
+                edited = EditedCheckout(folder, self._git_folder / "objects", before, commit)
+                paths = await self._added_and_removed(before, commit)
+                if not (cause := await obstacle(path, self._name, *paths, lambda _: edited.obstacle())):
+                    return edited
+            raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, cause)
+
+    async def _added_and_removed(self, old: str, new: str) -> tuple[list[str], list[str]]:
+        diff = ("diff-tree", "-r", "-z", "--name-only", old or EMPTY_TREE, new or EMPTY_TREE)
+        # A path that changes its type is both: git deletes a submodule's folder to put a file there.
+        added, removed = [await self._git.fields(*diff, f"--diff-filter={kind}T") for kind in "AD"]
+        return added, removed
 
     async def push(self, tip: str, commit: str) -> None:
         """Move it forward, only if it is still at `tip`. With no tip, only if it does not exist."""
-        await self.check_push(tip, commit)
+        edited = await self.check_push(tip, commit)
         remote = self._remote
         with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot push to {remote}"):
             assert not tip or await self._git.is_ancestor(
@@ -66,7 +79,10 @@ class Branch:
             if lfs := await new_lfs_objects(self._git, self._git_folder, commit, filter(None, [tip])):
                 await remote.lfs(git, "push", "--object-id", *lfs)
             options = ["--porcelain", "--no-follow-tags", "--recurse-submodules=no"]
-            options += [f"--force-with-lease={self._ref}:{tip}", *[_UPDATE_CHECKOUT] * bool(self._path)]
+            options += [
+                f"--force-with-lease={self._ref}:{tip}",
+                *[_LEAVE_CHECKOUT if edited else _UPDATE_CHECKOUT] * bool(self._path),
+            ]
             try:
                 await git.run("push", *options, "--", remote.location, f"{commit}:{self._ref}")
             except GitError:
@@ -74,6 +90,11 @@ class Branch:
                     raise BranchMoved(self._name) from None
                 await self.check_checkout(tip, commit)
                 raise
+        if edited:
+            with failing_as(
+                FAILURE_CODE_INVALID_TASK, f"It landed, but the files in {edited.folder} are behind"
+            ):
+                await edited.move(tip)
 
 
 async def check_destination(workdir: RepositoryWorkdir, spec: TaskSpec) -> None:
@@ -85,6 +106,8 @@ async def check_destination(workdir: RepositoryWorkdir, spec: TaskSpec) -> None:
     if not step.create and not await branch.tip():
         message = f"{remote} has no branch {quoted(step.into)} to land on: check the name, or add --create"
         raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+    if spec.uncommitted:
+        return  # Whether its edits are in the way shows only with the outcome.
     try:
         await branch.check_checkout()
     except BranchCheckedOut as refusal:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from pathlib import Path
 
 from taskyard._git.command import Git
@@ -22,9 +22,22 @@ _UNFINISHED = {
 _RETURNS_TO = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 
 
-async def obstacle(repository: Path, branch: str, added: Collection[str], removed: Collection[str]) -> str:
+async def _any_edits(folder: Path) -> str:
+    status = await Git.as_user(folder).run(
+        "status", "--porcelain", "--untracked-files=no", "--ignore-submodules"
+    )
+    return "which has uncommitted changes" if status else ""
+
+
+async def obstacle(
+    repository: Path,
+    branch: str,
+    added: Collection[str],
+    removed: Collection[str],
+    edits_in_the_way: Callable[[Path], Awaitable[str]] = _any_edits,
+) -> str:
     """Why the branch must stay where it is, or "". The paths are those that moving it adds and removes."""
-    if not (folders := await _checkouts(repository, branch)):
+    if not (folders := await checkouts_of(repository, branch)):
         return ""
     where = f"The branch {quoted(branch)} is checked out in {' and '.join(map(str, folders))}"
     if len(folders) > 1:
@@ -35,15 +48,15 @@ async def obstacle(repository: Path, branch: str, added: Collection[str], remove
     for name, operation in _UNFINISHED.items():
         if (git_folder / name).exists():
             return f"{where}, which is in the middle of {operation}"
-    if await Git.as_user(folder).run("status", "--porcelain", "--untracked-files=no", "--ignore-submodules"):
-        return f"{where}, which has uncommitted changes"
+    if cause := await edits_in_the_way(folder):
+        return f"{where}, {cause}"
     # Git would refuse to overwrite an untracked file, but not an ignored one.
     if lost := await asyncio.to_thread(lambda: sorted({*_in_the_way(folder, added)} - {*removed})):
         return f"{where}, where the work would overwrite the untracked or ignored {listed(lost)}"
     return ""
 
 
-async def _checkouts(repository: Path, branch: str) -> list[Path]:
+async def checkouts_of(repository: Path, branch: str) -> list[Path]:
     listing = await Git.as_user(repository).text("worktree", "list", "--porcelain", "-z")
     found, names = [], (branch, f"refs/heads/{branch}")
     for first, *facts in (entry.split("\0") for entry in listing.split("\0\0") if entry):

@@ -14,6 +14,7 @@ from taskyard._git.command import Git, nul_separated
 from taskyard_node.landing.commits import EMPTY_TREE, Commit, make_commit, own_commits, read_commits
 from taskyard_node.landing.merging import merge_trees
 from taskyard_node.landing.signed_copies import on_landed_copies
+from taskyard_node.landing.uncommitted import committed_as, edits_in
 from taskyard_node.workdir import RepositoryWorkdir
 
 
@@ -29,6 +30,9 @@ class Replay:
     async def plan(cls, workdir: RepositoryWorkdir, tip: str, start: str, work: str) -> Self:
         """Leading commits whose change the branch has, signed or rebased or picked, are left behind."""
         git, work = workdir.git, await on_landed_copies(workdir, work, start, tip)
+        if (edits := await edits_in(git, work, tip)) and edits.sha == start:
+            # The work needs the edits that it began on, so they move with it unless the branch has them.
+            start = start if await committed_as(git, edits, tip) else edits.parents[0]
         marks = await git.text("rev-list", "--cherry-mark", "--right-only", f"{tip}...{work}", "--")
         landed = {mark[1:] for mark in marks.split() if mark.startswith("=")}
         for commit in await read_commits(git, "--first-parent", work, f"^{start}", f"^{tip}"):
@@ -82,6 +86,22 @@ class Replay:
             return False
         shared = (await git.text("merge-base", "--all", merged_in, self.start, ok=(0, 1))).split()
         return all([await git.is_ancestor(each, self.tip) for each in shared])
+
+
+async def onto_committed_edits(
+    workdir: RepositoryWorkdir, work: str, start: str, tip: str
+) -> tuple[str, str]:
+    """The work and its start for a landing. Uncommitted edits that it began on land with it, or else,
+    if the branch has them by now, the work moves onto the branch's own commit of them."""
+    git = workdir.git
+    if not (edits := await edits_in(git, work, tip)):
+        return work, start
+    if committed := await committed_as(git, edits, tip):
+        replay = Replay(committed, edits.sha, work)
+        tree, conflicts = await merge_trees(git, await replay.other_side(git, "landing"), work)
+        if not conflicts:
+            return await replay.run(workdir, tree, "Keep what the work's merges changed\n"), committed
+    return work, edits.parents[0] if edits.sha == start else start
 
 
 def _heading(task_id: str) -> str:

@@ -13,6 +13,7 @@ from taskyard._support.limits import MIB
 from taskyard.errors import quoted
 from taskyard.v1.node_service_pb2 import Assignment, Dependency
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Checkpoint, Result, TaskSpec
+from taskyard_common.candidates import BEST_OF_LABEL
 from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.workdir.checkouts.working_tree import WorkingTree
 from taskyard_node.workdir.clones.refs import joins_own_ref
@@ -104,6 +105,8 @@ class History:
         commits = await self._commits_of(parents)
         if all([await self._git.is_ancestor(commit, own) for commit in commits.values()]):
             return Start(own, began=await self._common_beginning(parents) if parents else own)
+        if self._spec.uncommitted and not self._spec.HasField("step"):
+            commits["edits"] = own
         start = replace(await self._merge(commits), began=await self._common_beginning(parents))
         if not await self._git.is_ancestor(own, start.base):
             self.notes.append(
@@ -255,6 +258,8 @@ class History:
         own = trailer(task_id).encode() in tip.message or COMMITTED_REF + task_id in committed
         # But a subtask's next round goes on with the work of the last, so its reviewer sees the whole.
         own |= self._spec.HasField("step") and bool(self._spec.follows)
+        # So does a candidate that has taken another's place, so that candidates compare as wholes.
+        own |= BEST_OF_LABEL in self._spec.labels and not self._spec.follows
         # A task that only reset to an older commit has left no mark of its own.
         went_back = (
             not (own or self._spec.follows)
