@@ -24,6 +24,7 @@ from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import guidance_service_pb2 as guide
 from taskyard.v1 import pipeline_service_pb2 as pipelines
 from taskyard.v1 import schedule_service_pb2 as timetable
+from taskyard.v1 import secret_service_pb2 as vault
 from taskyard.v1 import task_service_pb2 as tasks
 from taskyard.v1.artifact_service_pb2 import Artifact
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
@@ -222,6 +223,25 @@ class AsyncClient(Caller):
 
     async def delete_schedule(self, name: str) -> None:
         await self.call(timetable.DeleteScheduleRequest(name=name))
+
+    async def set_secret(
+        self,
+        name: str,
+        value: str = "",
+        repos: Iterable[str] = (),
+        scope: "vault.SecretScope.ValueType" = vault.SECRET_SCOPE_UNSPECIFIED,
+    ) -> vault.Secret:
+        """What is left out stays as it was. A new secret needs a value and repos, and is for the setup."""
+        granted = [repos] if isinstance(repos, str) else repos
+        request = vault.SetSecretRequest(name=name, value=value, repos=granted, scope=scope)
+        return cast(vault.Secret, (await self.call(request)).secret)
+
+    def secrets(self) -> AsyncGenerator[vault.Secret, None]:
+        """Without their values."""
+        return self._items(vault.ListSecretsRequest(), "secrets")
+
+    async def delete_secret(self, name: str) -> None:
+        await self.call(vault.DeleteSecretRequest(name=name))
 
     async def guidance(self) -> guide.Guidance:
         """The instructions and skills that every agent of the project gets."""

@@ -111,11 +111,12 @@ async def _queued(client: AsyncClient, name: str, delivery: api.Delivery) -> Non
     await _warn_if_unserved(client)
 
 
+def _state(webhook: api.Webhook) -> str:
+    return "locked: see `taskyard secret key`" if webhook.locked else "paused" if webhook.paused else "active"
+
+
 def _describe(webhooks: list[api.Webhook]) -> None:
-    rows = (
-        [each.name, each.host, "paused" if each.paused else "active", each.pending, ", ".join(each.events)]
-        for each in webhooks
-    )
+    rows = ([each.name, each.host, _state(each), each.pending, ", ".join(each.events)] for each in webhooks)
     table(["name", "host", "state", "pending", "events"], rows)
 
 

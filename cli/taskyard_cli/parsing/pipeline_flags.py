@@ -1,9 +1,11 @@
 """The flags that describe a pipeline."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from taskyard._support.limits import MAX_ATTEMPTS
 from taskyard.v1.pipeline_service_pb2 import PipelineSpec
+from taskyard.v1.task_pb2 import Network
 from taskyard_cli.parsing import values
 from taskyard_cli.parsing.control_flags import control_flags, set_controls
 from taskyard_cli.parsing.flags import NON_EMPTY, Bounded, flag_group, option, parsed, switch
@@ -36,6 +38,7 @@ def _spec(
     key: str | None,
     label: Sequence[str],
     automatic: bool,
+    network: str | None,
     model: Sequence[str],
     effort: Sequence[str],
     attach: Sequence[str],
@@ -67,6 +70,7 @@ def _spec(
         idempotency_key=key or "",
         labels=parsed("--label", values.parse_labels, label),
         automatic=automatic,
+        network=parsed("--network", partial(values.parse_enum, Network.DESCRIPTOR), network),
     )
     set_controls(spec, model, effort, attach, uncommitted)
     return spec
@@ -102,5 +106,6 @@ with_pipeline_flags = flag_group(
     option("--priority", "N", "Higher runs first; 0 if absent.", type=Bounded(1 - 2**31)),
     option("--key", "KEY", "An idempotency key: a second submission is refused.", type=NON_EMPTY),
     option("--label", "KEY=VALUE", "A tag to filter lists by. Repeatable.", multiple=True),
+    option("--network", "KIND", "open for the whole internet, or narrow: the default on a repository."),
     switch("--automatic", "The goal is someone else's: pass it through the prompt guard."),
 )

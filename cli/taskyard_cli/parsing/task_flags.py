@@ -8,7 +8,7 @@ from google.protobuf.struct_pb2 import Struct
 
 from taskyard._support.limits import MAX_ATTEMPTS, MAX_CANDIDATES, MAX_SPEC_BYTES, MAX_VERIFY_ROUNDS
 from taskyard.errors import TaskyardError
-from taskyard.v1.task_pb2 import Backoff, TaskSpec
+from taskyard.v1.task_pb2 import Backoff, Network, TaskSpec
 from taskyard_cli.parsing import values
 from taskyard_cli.parsing.control_flags import control_flags, set_controls
 from taskyard_cli.parsing.flags import (
@@ -57,6 +57,7 @@ def _spec(
     start_at: str | None,
     follows: str | None,
     automatic: bool,
+    network: str | None,
     participant: str | None,
     task_type: str | None,
     reference_type: str | None,
@@ -94,6 +95,7 @@ def _spec(
         start_at=parsed("--start-at", values.parse_future, start_at),
         follows=follows or "",
         automatic=automatic,
+        network=parsed("--network", partial(values.parse_enum, Network.DESCRIPTOR), network),
         participant_id=participant or "",
         task_type=task_type or "",
         reference_type=reference_type or "",
@@ -154,6 +156,7 @@ with_task_flags = flag_group(
     option("--concurrency-key", "KEY", "Tasks with the same key run one at a time.", type=NON_EMPTY),
     option("--start-at", "TIME", "Not before this: '2030-01-31 09:00', or 2h from now."),
     option("--follows", "ID", "Continue this task's commit and conversation.", type=NON_EMPTY),
+    option("--network", "KIND", "open for the whole internet, or narrow: the default on a repository."),
     switch("--automatic", "The text is someone else's: pass it through the prompt guard."),
     option("--participant", "ID", "The AI participant that it is assigned to, in place of --executor."),
     option("--task-type", "TYPE", "What is asked of the participant."),

@@ -6,6 +6,11 @@ import { html } from "../lib/ui.js";
 import { Field } from "../parts/form.js";
 
 const REMEMBERED = ["executor", "repo", "verify"];
+const NETWORKS = [
+  ["", "Narrow on a repository"],
+  ["NETWORK_OPEN", "Open: the whole internet"],
+  ["NETWORK_NARROW", "Narrow, also with no repository"],
+];
 
 const storageKey = (name) => `${route.get().project}/${name}`;
 const lastUsed = (name) => localStorage.getItem(storageKey(name)) ?? "";
@@ -57,6 +62,13 @@ export const LimitFields = () =>
       step="any"
       label="Budget in US dollars"
       placeholder="No limit"
+    />
+    <${Field}
+      name="network"
+      type="select"
+      label="Network"
+      options=${NETWORKS}
+      hint="On a repository, a task reaches only its model and the hosts that the repository needs."
     />
     <${Field} name="needs" label="Capabilities" placeholder="linux, gpu" />
     <${Field} name="labels" label="Labels" placeholder="team=web, sprint=12" />`;

@@ -9,6 +9,7 @@ import { ask, showSecret } from "../parts/dialog.js";
 import { ACTIVE, Do, Listing, Named, PAUSED, Remove, SLUG } from "./listing.js";
 
 const TONES = { Pending: "idle", Retrying: "warn", Delivered: "good", Failed: "bad" };
+const LOCKED = { tone: "bad", label: "Locked: its key is missing" };
 
 const FORMATS = [
   ["WEBHOOK_FORMAT_UNSPECIFIED", "A program (signed JSON)"],
@@ -81,7 +82,7 @@ const COLUMNS = [
       />`,
   ],
   ["Events", ({ events }) => events.map((event) => html`<span class="tag">${eventName(event)}</span> `)],
-  ["State", ({ paused }) => html`<${Badge} ...${paused ? PAUSED : ACTIVE} />`],
+  ["State", ({ paused, locked }) => html`<${Badge} ...${locked ? LOCKED : paused ? PAUSED : ACTIVE} />`],
   ["Waiting", ({ pending }) => exact(pending)],
   ["", controls],
 ];

@@ -17,6 +17,7 @@ const PATHS = {
   schedules: "M2.5 3.5h11v10h-11zM2.5 7h11M5.5 2v3M10.5 2v3",
   nodes: "M2.5 3h11v4h-11zM2.5 9h11v4h-11zM5 5h.01M5 11h.01",
   tokens: "M5 8a2.75 2.75 0 1 0 0 5.5A2.75 2.75 0 0 0 5 8zM7 8.8L13 3M11 5l2 2",
+  secrets: "M3.5 7h9v6.5h-9zM5.5 7V5a2.5 2.5 0 0 1 5 0v2",
   participants: "M8 2.5a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM3 13.5c.5-4.5 9.5-4.5 10 0",
   webhooks: "M14 2L2 7l5 2 2 5zM14 2L7 9",
   bell: BELL,

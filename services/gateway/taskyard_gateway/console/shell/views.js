@@ -89,6 +89,13 @@ export const VIEWS = [
     needs: "admin",
     Page: page("../pages/tokens.js", "Tokens"),
   },
+  {
+    id: "secrets",
+    name: "Secrets",
+    group: "manage",
+    needs: "admin",
+    Page: page("../pages/secrets.js", "Secrets"),
+  },
   { id: "guidance", name: "Skills", group: "manage", Page: page("../pages/guidance.js", "Guidance") },
   {
     id: "participants",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from taskyard.errors import Code, TaskyardError, failed_precondition, invalid, quoted
-from taskyard.v1.task_pb2 import TaskSpec
+from taskyard.v1.task_pb2 import NETWORK_OPEN, TaskSpec
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import CANCELLED, FAILED, PENDING, TaskRecord, status_name
@@ -104,6 +104,11 @@ class _Batch:
             if followed.noted.task.checkpoint.commit_sha and not spec.repo:
                 raise invalid(
                     f"Task {followed.short_id} worked in a repository: give the same one with --repo"
+                )
+            if spec.network == NETWORK_OPEN and followed.scheduling.automatic:
+                raise invalid(
+                    f"The text of task {followed.short_id} is someone else's, and its follow-up gets "
+                    "its conversation: leave out --network open"
                 )
             self.followed[index] = followed
         if references:
