@@ -17,6 +17,7 @@ from taskyard_scheduler.core.features.landing.resolving import RESOLVERS
 from taskyard_scheduler.core.model.state import Policy, State
 from taskyard_scheduler.core.shared.reads import load_tasks
 from taskyard_scheduler.core.tasks import lifecycle
+from taskyard_scheduler.retention import horizon
 from taskyard_scheduler.retention.sweep import Periods, Sweep
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.artifacts.blobs import DatabaseBlobs
@@ -79,7 +80,7 @@ class Past:
                 await self.before_step.pop()
             await self.commit(await transaction(self.store, self.state))
 
-        await Sweep(self.store, step, Periods(**periods)).run()
+        await Sweep(self.store, step, Periods(**periods), time.time()).run()
         await self.artifacts.delete_abandoned(1)
 
     async def left(self, column):
@@ -151,6 +152,48 @@ async def test_only_what_is_old_and_not_needed_goes(past):
     assert await past.left(schema.documents.c.key) & {"going", "over"} == {"going"}
 
 
+async def test_a_task_that_waited_long_keeps_all_that_it_names_for_its_own_period(past):
+    for id in ("source", "attached", "their source", "unused"):
+        await past.upload(id)
+    dependency, _ = await past.add("dependency"), await past.add("ancestor")
+    followed = await past.add("followed", source={"bundle_artifact_id": "their source"})
+    own = {"source": {"bundle_artifact_id": "source"}, "attachments": [{"artifact_id": "attached"}]}
+    task = await past.add("waited", False, [dependency], "ancestor", follows=followed.id, **own)
+    past.state.now = time.time() - 50
+    lifecycle.cancel(past.state, task, "test", "")
+    await past.commit()
+    every = await past.left(schema.artifacts.c.id)
+
+    await past.sweep(tasks=100)
+    assert await past.left(schema.artifacts.c.id) == every - {"unused"}
+    assert await past.left(schema.specs.c.title) == {"waited", "dependency", "followed"}
+    await past.sweep(tasks=10)
+    assert not await past.left(schema.artifacts.c.id) and not await past.left(schema.tasks.c.seq)
+
+
+async def test_a_task_from_the_future_does_not_end_the_sweep(past, monkeypatch):
+    monkeypatch.setattr("taskyard_scheduler.retention.sweep._STEP_TASKS", 1)
+    past.state.now = time.time() + 10**7
+    await past.add("future")
+    past.state.now = LONG_AGO
+    await past.add("old")
+    await past.sweep(tasks=100)
+    assert await past.left(schema.specs.c.title) == {"future"}
+
+
+async def test_retention_follows_a_leaping_clock_slowly(store, monkeypatch):
+    async def horizon_at(now, elapsed):
+        monkeypatch.setattr(horizon, "time", type("Clock", (), {"time": lambda: now}))
+        return await horizon.advance(store, elapsed)
+
+    start, year = 1_800_000_000, 365 * 86_400
+    assert await horizon_at(start, 0) == start
+    assert await horizon_at(start + 600, 600) == start + 600
+    assert await horizon_at(start + year, 600) == start + 600 + 24 * 600
+    assert await horizon_at(start - year, 600) == start - year
+    assert await horizon_at(start + 2400, 600) == start + 2400
+
+
 async def test_a_retry_or_a_new_dependent_just_before_a_step_saves_its_task(past):
     needed_again = await past.add("needed again")
     retried, wanted = await past.add("retried", after=[needed_again]), await past.add("wanted")
@@ -177,7 +220,7 @@ async def test_a_dependent_that_lost_another_dependency_does_not_block_a_retry(s
     async def step(transaction):
         await store.commit(await transaction(store, sim.state))
 
-    await Sweep(store, step, Periods(tasks=500)).run()
+    await Sweep(store, step, Periods(tasks=500, artifacts=0), time.time() + 1).run()
     assert (await sim.call(RetryTasksRequest(ids=[cause]))).revived == 1
     statuses = [(await sim.get(id)).status for id in (orphan, below, child)]
     assert statuses == [TASK_STATUS_FAILED, TASK_STATUS_FAILED, TASK_STATUS_PENDING]

@@ -1,5 +1,6 @@
-"""What unfinished work needs of finished work, which retention must therefore leave alone."""
+"""What unfinished and recent work needs of older work, which retention must therefore leave alone."""
 
+import math
 from collections.abc import Collection
 
 from sqlalchemy import func, select, true
@@ -11,6 +12,7 @@ from taskyard_common.candidates import BEST_OF_LABEL
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_common.pipelines import PIPELINE_LABEL
 from taskyard_scheduler.core.model import ids
+from taskyard_scheduler.core.model.record import Row
 from taskyard_scheduler.retention.artifact_fields import artifact_ids
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.event_rows import unpacked
@@ -20,17 +22,18 @@ from taskyard_scheduler.store.schema import dependencies, documents, events, lab
 PIPELINE_KIND = "pipeline"
 
 _PAGE = 500
-_DETAILS = (
-    select(func.coalesce(specs.c.brief, specs.c.spec), tasks.c.notes, tasks.c.result)
-    .join(specs, specs.c.seq == tasks.c.seq)
-    .where((tasks.c.status + 0).in_(UNFINISHED))
+_DETAILS = select(func.coalesce(specs.c.brief, specs.c.spec), tasks.c.notes, tasks.c.result).join(
+    specs, specs.c.seq == tasks.c.seq
 )
 
 
-class LiveReferences:
-    """It only grows. After catch_up, with no commit since, it covers every unfinished task."""
+class References:
+    """It only grows. After catch_up, with no commit since, it covers every task that had not finished
+    before a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, since: float) -> None:
+        self._covered = (tasks.c.status + 0).in_(UNFINISHED) | (tasks.c.finished_at >= max(since, 0))
+        self._listed = tasks.c.status.in_(UNFINISHED) if since == math.inf else self._covered
         self.artifacts: set[str] = set()
         self._followed: set[str] = set()
         self._dependencies: set[int] = set()
@@ -39,8 +42,8 @@ class LiveReferences:
     async def catch_up(self, store: Store) -> None:
         last = await last_sequence(store)
         if self._seen_event is None:
-            # One read for both statuses: a task that moved between two reads could be missed by both.
-            async for rows in store.batches(select(tasks.c.seq).where(tasks.c.status.in_(UNFINISHED)), _PAGE):
+            # One read for all statuses: a task that moved between two reads could be missed by both.
+            async for rows in store.batches(select(tasks.c.seq).where(self._listed), _PAGE):
                 await self._add(store, [row[0] for row in rows])
         else:
             begun = select(events).where(events.c.type.in_((EVENT_TYPE_CREATED, EVENT_TYPE_RETRIED)))
@@ -52,16 +55,29 @@ class LiveReferences:
     async def _add(self, store: Store, seqs: list[int]) -> None:
         if not seqs:
             return
-        for encoded, notes, result in await store.rows(_DETAILS.where(tasks.c.seq.in_(seqs))):
-            spec = TaskSpec.FromString(encoded)
-            self._followed.add(spec.follows)
-            self.artifacts.update(artifact_ids(spec))
-            if notes:
-                self.artifacts.update(artifact_ids(TaskNotes.FromString(notes)))
-            if result:  # A held delivery shows its preview's result.
-                self.artifacts.update(artifact_ids(Result.FromString(result)))
+        rows = await store.rows(_DETAILS.where(tasks.c.seq.in_(seqs), self._covered))
+        followed = {self._read(row).follows for row in rows} - self._followed
         needed = select(dependencies.c.dependency_seq).where(dependencies.c.task_seq.in_(seqs))
-        self._dependencies.update(row[0] for row in await store.rows(needed))
+        depended_on = {row[0] for row in await store.rows(needed)} - self._dependencies
+        self._followed |= followed
+        self._dependencies |= depended_on
+        # The tasks that stay for these stay whole, with their own sources and attachments.
+        older = sorted(depended_on.union(*map(_parent_of, followed)))
+        for start in range(0, len(older), _PAGE):
+            page = tasks.c.seq.in_(older[start : start + _PAGE])
+            for row in await store.rows(_DETAILS.where(page, ~self._covered)):
+                self._read(row)
+
+    def _read(self, row: Row) -> TaskSpec:
+        """Note the artifacts that a task names."""
+        encoded, notes, result = row
+        spec = TaskSpec.FromString(encoded)
+        self.artifacts.update(artifact_ids(spec))
+        if notes:
+            self.artifacts.update(artifact_ids(TaskNotes.FromString(notes)))
+        if result:
+            self.artifacts.update(artifact_ids(Result.FromString(result)))
+        return spec
 
     async def unreferenced(self, store: Store, old: dict[int, str], before: float) -> set[int]:
         """Of tasks that finished before a time (ids by sequence number), those that nothing needs."""

@@ -24,7 +24,7 @@ from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.paging import count_within
 from taskyard_scheduler.leader.loop import Transaction
 from taskyard_scheduler.retention.artifact_fields import named_by_templates
-from taskyard_scheduler.retention.references import PIPELINE_KIND, LiveReferences, pipelines_of
+from taskyard_scheduler.retention.references import PIPELINE_KIND, References, pipelines_of
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.artifacts.index import withdrawal
 from taskyard_scheduler.store.base import Store
@@ -70,13 +70,15 @@ class Sweep:
     """One pass over all that is old enough."""
 
     def __init__(
-        self, store: Store, step: Callable[[Transaction], Awaitable[None]], periods: Periods
+        self, store: Store, step: Callable[[Transaction], Awaitable[None]], periods: Periods, now: float
     ) -> None:
-        self._store, self._step, self._references = store, step, LiveReferences()
-        now = time.time()
+        self._store, self._step = store, step
         self._tasks_before = now - periods.tasks
         self._logs_before = now - min(periods.logs, periods.tasks)
         self._artifacts_before = now - min(periods.artifacts, periods.tasks)
+        # A task that still has its artifacts can be merged, followed or retried, so what it names stays too.
+        self._references = References(self._artifacts_before)
+        self._unfinished = References(math.inf)
         self._deleted = Counter[str]()
 
     async def run(self) -> Counter[str]:
@@ -84,7 +86,7 @@ class Sweep:
         async for seqs in self._expired(tasks.c.seq, self._tasks_before):
             await self._checked_step(partial(self._delete_tasks, seqs))
         async for seqs in self._expired(log_chunks.c.task_seq, self._logs_before):
-            await self._references.catch_up(self._store)
+            await self._unfinished.catch_up(self._store)
             await self._delete_logs(seqs)
         async for seqs in self._expired(artifacts.c.task_seq, self._artifacts_before):
             await self._checked_step(partial(self._withdraw_artifacts, seqs))
@@ -95,14 +97,15 @@ class Sweep:
     async def _expired(self, seq: Column[int], before: float) -> AsyncIterator[list[int]]:
         """Pages of the tasks in a column that finished before a time, or are gone.
 
-        Tasks are numbered as they are made, so the walk can end at the first young one.
+        Tasks are numbered as they are made, so the walk can end at the first young one. One from the
+        future was made while the clock was wrong.
         """
         after, walk = 0, select(seq).distinct().order_by(seq).limit(_STEP_TASKS)
         while before > 0 and (page := [row[0] for row in await self._store.rows(walk.where(seq > after))]):
             summaries = await _summaries(self._store, page)
             if old := [each for each in page if each not in summaries or _finished(summaries[each], before)]:
                 yield old
-            if any(task.created_at > before for task in summaries.values()):
+            if any(before < task.created_at <= time.time() for task in summaries.values()):
                 return
             after = page[-1]
 
@@ -126,15 +129,17 @@ class Sweep:
         await self._references.catch_up(self._store)  # Most of the reading, done outside the loop.
         await self._step(caught_up)
 
-    async def _deletable(self, store: Store, seqs: list[int], before: float) -> tuple[list[Any], list[int]]:
+    async def _deletable(
+        self, references: References, store: Store, seqs: list[int], before: float
+    ) -> tuple[list[Any], list[int]]:
         """The tasks that may be deleted now, and the numbers of those that are gone already."""
         summaries = await _summaries(store, seqs)
         old = {seq: task.id for seq, task in summaries.items() if _finished(task, before)}
-        unused = await self._references.unreferenced(store, old, before)
+        unused = await references.unreferenced(store, old, before)
         return [summaries[seq] for seq in sorted(unused)], [seq for seq in seqs if seq not in summaries]
 
     async def _delete_tasks(self, seqs: list[int], store: Store, state: State) -> list[Write]:
-        summaries, _ = await self._deletable(store, seqs, self._tasks_before)
+        summaries, _ = await self._deletable(self._references, store, seqs, self._tasks_before)
         if not (seqs := [task.seq for task in summaries]):
             return []
         pipelines = await pipelines_of(store, seqs)
@@ -159,14 +164,14 @@ class Sweep:
         listed = select(*log_chunks.primary_key, log_chunks.c.size)
         for seq in seqs:
             chunks = await self._store.rows(listed.where(log_chunks.c.task_seq == seq))
-            if any(await self._deletable(self._store, [seq], self._logs_before)):
+            if any(await self._deletable(self._unfinished, self._store, [seq], self._logs_before)):
                 self._deleted["logs"] += 1
                 while count := count_within((chunk.size for chunk in chunks[:1000]), _STEP_LOG_BYTES):
                     await self._store.write([(_LOG_CHUNKS, [chunk[:-1] for chunk in chunks[:count]])])
                     chunks = chunks[count:]
 
     async def _withdraw_artifacts(self, seqs: list[int], store: Store, state: State) -> list[Write]:
-        summaries, gone = await self._deletable(store, seqs, self._artifacts_before)
+        summaries, gone = await self._deletable(self._references, store, seqs, self._artifacts_before)
         owned = select(artifacts.c.id).where(
             artifacts.c.task_seq.in_([*gone, *(task.seq for task in summaries)])
         )
