@@ -12,6 +12,7 @@ from taskyard import AsyncClient
 from taskyard._support.enums import word
 from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard._support.protojson import to_json
+from taskyard._support.times import seconds
 from taskyard.redaction import guesser
 from taskyard.v1.task_pb2 import (
     BLOCKER_KIND_APPROVAL,
@@ -22,7 +23,7 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.output import views
-from taskyard_cli.output.formatting import amount, short, when
+from taskyard_cli.output.formatting import amount, short, size, span, when
 from taskyard_cli.output.printing import fields, in_project, show
 from taskyard_cli.parsing.flags import task_id_argument
 from taskyard_common.verdicts import meaning, standing, verdict_of
@@ -111,6 +112,9 @@ def _result(task: Task) -> Rows:
         yield "Branch gains" if lands else "All the work", whole if _is_held(task) else _abridged(whole)
     yield from _receipt(task)
     yield "Isolation", result.evidence.isolation
+    if result.evidence.peak_memory_bytes:
+        yield "Peak memory", size(result.evidence.peak_memory_bytes)
+        yield "CPU time", span(seconds(result.evidence.cpu_time))
     yield "Notes", "\n".join(result.evidence.notes)
     output = guesser.text(result.output)
     yield "Summary", "" if result.summary in output else result.summary

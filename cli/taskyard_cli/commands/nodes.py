@@ -18,7 +18,7 @@ name_argument = argument("name", "NODE", "The node's id or name.")
 @list_by_default(group)
 @with_client
 async def list_nodes(client: AsyncClient) -> None:
-    """List the nodes that serve the project, with the reason for each parked executor."""
+    """List the nodes that serve the project, with the reason for each fault and parked executor."""
     nodes = [node async for node in client.nodes()]
     show(fleet.ListNodesResponse(nodes=nodes), lambda: describe(nodes))
 
@@ -54,6 +54,9 @@ def describe(nodes: list[fleet.Node]) -> None:
     headings = ["id", "name", "state", "busy", "done", "executors", "capabilities"]
     table(headings, map(_row, nodes), "No nodes. Start one with `taskyard node`.")
     for node in nodes:
+        if node.fault:
+            say(f"\n{one_line(f'{node.offer.name} takes no work. {node.fault}')}")
+            say("It returns by itself once that is fixed.")
         for parked in node.parked_executors:
             until = f" until {when(parked.until)}" if parked.HasField("until") else ""
             say(f"\n{one_line(f'{parked.executor} is parked on {node.offer.name}{until}: {parked.message}')}")
@@ -62,7 +65,8 @@ def describe(nodes: list[fleet.Node]) -> None:
 
 def _row(node: fleet.Node) -> list[object]:
     offer, parked = node.offer, {each.executor for each in node.parked_executors}
-    state = "online" if node.mode == fleet.NODE_MODE_ACTIVE else word(node, "mode")
+    active = "faulty" if node.fault else "online"
+    state = active if node.mode == fleet.NODE_MODE_ACTIVE else word(node, "mode")
     return [
         short_node(node.id),
         offer.name,

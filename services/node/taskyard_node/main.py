@@ -32,7 +32,9 @@ from taskyard_node.environment.manager import Environments
 from taskyard_node.executors.land import with_landing
 from taskyard_node.executors.registry import create_executors
 from taskyard_node.hidden_paths import hidden_paths
-from taskyard_node.sandbox import Isolation
+from taskyard_node.limits.health import Health
+from taskyard_node.limits.watchdog import Watchdog
+from taskyard_node.sandbox import Isolation, walls
 from taskyard_node.storage.disk import Disk
 from taskyard_node.storage.folders import remove_tree
 from taskyard_node.storage.state import StateFolder
@@ -85,6 +87,7 @@ async def _serve(once: bool, home: ServiceHome, stopping: asyncio.Event) -> None
                     stream.run(),
                     resources.logs.run(),
                     resources.disk.run(),
+                    resources.watchdog.run(),
                     node.sweep(),
                     node.deliveries.run(),
                     life,
@@ -128,22 +131,36 @@ def _resources(
     )
     secrets.learn(isolation.secrets)
     workdirs.pool.share = isolation.share
+    reports = Reports(state, config.slots)
+    health = Health(state.attempts, isolation.problem, reports.set_fault)
     return NodeResources(
         config,
         state,
         gateways,
-        Reports(state, config.slots),
+        reports,
         LogShipper(gateways),
         secrets,
         isolation,
         workdirs,
         Environments(config, disk, isolation),
         disk,
+        Watchdog(config.limits, state.path, disk, isolation.gauge(), health),
     )
 
 
 async def _usable(executors: Executors, resources: NodeResources) -> Executors:
     confined = [name for name, each in executors.items() if each.traits.starts_processes]
+    watchdog, config = resources.watchdog, resources.config
+    if (
+        config.isolation == "container"
+        and config.slots > 1
+        and walls.landlock_version() < walls.LANDLOCK_FOR_FILES
+    ):
+        log.warning("tasks can read each other", cause="This kernel has no Landlock 3: set slots = 1")
+    await watchdog.check_disk()
+    if watchdog.health.fault:  # A trial would fail for lack of room, so it is repeated until it passes.
+        await watchdog.health.probe(with_process=bool(confined))
+        return executors
     if not confined or not (problem := await resources.isolation.problem()):
         return executors
     if len(confined) == len(executors):

@@ -93,10 +93,20 @@ class Attempt(ABC, Generic[ExecutorType]):
     def elapsed(self) -> float:
         return self.resources.clock.now() - self._started
 
+    @property
+    def timeout(self) -> float:
+        return seconds(self.assignment.spec.timeout) or DEFAULT_TIMEOUT_SECONDS
+
+    def too_late_to_store(self) -> AttemptFailed:
+        message = (
+            f"Its results were not stored {self.resources.config.limits.wrap_up_seconds:g} s after its "
+            f"timeout of {self.timeout:g} s: see the scheduler's log, or raise --timeout"
+        )
+        return AttemptFailed(FAILURE_CODE_TIMEOUT, message)
+
     def tick(self) -> None:
         self._send_progress()
-        limit = seconds(self.assignment.spec.timeout) or DEFAULT_TIMEOUT_SECONDS
-        if self.elapsed() > limit:
+        if self.elapsed() > (limit := self.timeout):
             message = f"The attempt ran past its timeout of {limit:g} s: raise --timeout, or split the task"
             self.stop(Failure(code=FAILURE_CODE_TIMEOUT, message=message))
 

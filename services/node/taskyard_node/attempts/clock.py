@@ -1,7 +1,11 @@
 """The time that attempts are charged for."""
 
 import asyncio
+from collections.abc import Coroutine
 from time import monotonic
+from typing import Any
+
+from taskyard._support.concurrency import until_first_ends
 
 
 class Clock:
@@ -34,3 +38,9 @@ class Clock:
         while (left := end - self.now()) > 0:
             await asyncio.sleep(left)
             await self.until_running()
+
+    async def within(self, seconds: float, work: Coroutine[Any, Any, None]) -> bool:
+        """Whether the work ended in time. If not, it is cancelled."""
+        end = self.now() + seconds
+        await until_first_ends(work, self.sleep(seconds))
+        return self.now() < end

@@ -114,6 +114,10 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
     def stop(self, failure: Failure) -> None:
         if self._interrupt():
             self._ending = self.resources.spawn(self._end(AttemptResult(failure=failure)))
+        elif self._ending and self.elapsed() > self.timeout + self.resources.config.limits.wrap_up_seconds:
+            self._ending.cancel()
+            self.finalize(report := AttemptResult(failure=self.too_late_to_store().failure))
+            self.send(report)
 
     def drop(self) -> None:
         self.dropped = True

@@ -13,11 +13,18 @@ import structlog
 from taskyard._support.times import seconds
 from taskyard.v1.log_pb2 import LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
-from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, FailureCode, Usage
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_STALLED,
+    Checkpoint,
+    Failure,
+    FailureCode,
+    Usage,
+)
 from taskyard_node.attempts.base import Attempt
 from taskyard_node.attempts.dependencies import Dependencies, write_dependencies
 from taskyard_node.attempts.resources import NodeResources
 from taskyard_node.contract import Access, Confinement, Conversation, Executor
+from taskyard_node.limits.meter import Meter
 from taskyard_node.storage.folders import remove_tree
 from taskyard_node.task_io.inputs import to_json
 from taskyard_node.task_io.results import Output
@@ -49,6 +56,7 @@ class ProcessAttempt(Attempt[Executor]):
 
     access: Access
     confinement: Confinement
+    _meter: Meter
 
     def __init__(
         self, resources: NodeResources, assignment: Assignment, executor: Executor, open_handler: OpenHandler
@@ -76,12 +84,14 @@ class ProcessAttempt(Attempt[Executor]):
     async def run(self) -> None:
         self._log.info("attempt started")
         async with AsyncExitStack() as cleanup:
+            self._meter = cleanup.enter_context(self.resources.watchdog.metering(self.stop))
             cleanup.callback(self.output.close)
             await self._take_step(self._begin(cleanup), skip=self.stopped)
             self._working = False
             if self._stop_reason:
                 self.report.failure.CopyFrom(self._stop_reason)
             await self._take_step(self._wrap_up(), skip=self.dropped)
+            await self._take_step(self._judge(), skip=self.dropped)
             self.finalize(self.report)
             await self._take_step(self._persist(), skip=self.dropped)
             self.send(self.report)
@@ -104,6 +114,7 @@ class ProcessAttempt(Attempt[Executor]):
             self.fail(error)
 
     def fail(self, error: BaseException) -> None:
+        self._meter.saw(error)
         if not self.report.HasField("failure"):
             self.report.failure.CopyFrom(self.failure_of(error))
         elif not self.dropped:
@@ -145,14 +156,18 @@ class ProcessAttempt(Attempt[Executor]):
     @asynccontextmanager
     async def confine(self, access: Access) -> AsyncIterator[Confinement]:
         """Its processes are paused and resumed with the attempt."""
-        async with self.resources.isolation.confine(replace(access, on_refused=self._refused)) as confinement:
-            self._confinements.add(confinement)
-            if self.resources.clock.paused:
-                confinement.pause()
-            try:
-                yield confinement
-            finally:
-                self._confinements.discard(confinement)
+        access = replace(access, on_refused=self._refused)
+        with self._meter.writing(access):
+            async with self.resources.isolation.confine(access, self._meter) as confinement:
+                self._confinements.add(confinement)
+                if self.resources.clock.paused:
+                    confinement.pause()
+                try:
+                    yield confinement
+                finally:
+                    self._confinements.discard(confinement)
+            if self._working:
+                await self.resources.watchdog.check_disk(self._meter)
 
     def _refused(self, sentence: str) -> None:
         if sentence not in self.refusals and len(self.refusals) < _MAX_REFUSALS:
@@ -171,8 +186,19 @@ class ProcessAttempt(Attempt[Executor]):
         return super().elapsed() if self._frozen_at is None else self._frozen_at
 
     async def _wrap_up(self) -> None:
-        if self._handler:
-            await self._handler.wrap_up()
+        await self.resources.watchdog.check_disk(self._meter)
+        # A checkpoint would copy the very files that there is no room for.
+        if self._handler and self._meter.lacked not in ("disk", "files"):
+            left = max(self.timeout - self.elapsed(), 0) + self.resources.config.limits.wrap_up_seconds
+            if not await self.resources.clock.within(left, self._handler.wrap_up()):
+                raise self.too_late_to_store()
+
+    async def _judge(self) -> None:
+        report = self.report
+        self._meter.describe(report.result.evidence)
+        failure = report.failure if report.HasField("failure") else None
+        if (verdict := await self.resources.watchdog.judge(self._meter, failure)) and verdict != failure:
+            report.failure.CopyFrom(verdict)
 
     async def _persist(self) -> None:
         """Put the result on disk and the log in the store."""
@@ -181,7 +207,7 @@ class ProcessAttempt(Attempt[Executor]):
             await asyncio.to_thread(self.resources.state.save_result, self.report)
         except OSError as error:
             self._log.warning("cannot keep the result on disk", cause=str(error))
-        await self.run_log.flush()
+        await self.resources.clock.within(self.resources.config.limits.wrap_up_seconds, self.run_log.flush())
 
     def stop(self, failure: Failure) -> None:
         if self._working and not self.stopped and not (self._step and self._step.done()):

@@ -13,6 +13,7 @@ from taskyard_node.connection.gateways import GatewayPool
 from taskyard_node.connection.logs import LogShipper
 from taskyard_node.connection.reports import Reports
 from taskyard_node.environment.manager import Environments
+from taskyard_node.limits.watchdog import Watchdog
 from taskyard_node.sandbox import Isolation
 from taskyard_node.storage.disk import Disk
 from taskyard_node.storage.state import StateFolder
@@ -54,6 +55,7 @@ class NodeResources:
     workdirs: Workdirs
     environments: Environments
     disk: Disk
+    watchdog: Watchdog
     clock: Clock = field(default_factory=Clock)
     # By token.
     attempts: dict[str, RunningAttempt] = field(default_factory=dict)

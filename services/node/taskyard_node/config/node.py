@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field
 
+from taskyard_node.config.limits import LimitsConfig
 from taskyard_node.config.repositories import RepositoryConfig
 from taskyard_node.contract import AllowedHosts, ExecutorConfig
 
@@ -25,6 +26,7 @@ class NodeConfig(BaseModel):
     drain_seconds: float = Field(default=20, ge=0)
     allow_hosts: AllowedHosts = []
     disk_budget: ByteSize | None = None
+    limits: LimitsConfig = LimitsConfig()
     checks: dict[str, Annotated[str | list[str], Field(min_length=1)]] = {}
     executors: dict[str, ExecutorConfig] = {}
     repositories: dict[str, RepositoryConfig] = {}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate, ConnectRequest
 from taskyard_common.service.outbox import Outbox
 from taskyard_node.storage.state import StateFolder
+from taskyard_node.task_io.results import storable
 
 # Below this, the cost of one more commit outweighs the overlap.
 _SMALLEST_WAVE = 32
@@ -20,9 +21,12 @@ class Reports:
         self.outbox: Outbox[ConnectRequest] | None = None
         self.claiming = True
         self.completed = 0
+        self._fault = ""
 
     def open_stream(self) -> Outbox[ConnectRequest]:
         self.outbox = Outbox(ConnectRequest)
+        if self._fault:
+            self.outbox.batch().fault = self._fault
         for result in self.unacknowledged.values():
             self.outbox.batch(result.ByteSize()).results.append(result)
         return self.outbox
@@ -46,6 +50,9 @@ class Reports:
         if claim >= self._wave and outbox is not None:
             outbox.seal()
         return result
+
+    def set_fault(self, fault: str) -> None:
+        self._fault = self.batch().fault = storable(fault)
 
     def free_slot(self) -> None:
         if self.claiming:

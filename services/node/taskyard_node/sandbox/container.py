@@ -5,21 +5,27 @@ the node before a process starts, and the supervisor after the process's tree ha
 """
 
 import asyncio
+import json
 import os
 import socket
 import stat
 import struct
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from taskyard._transport.channels import backoff
 from taskyard_node.contract import Access
+from taskyard_node.limits.gauge import Reading
+from taskyard_node.sandbox import walls
 from taskyard_node.sandbox.process import Launch, SupervisorLost
-from taskyard_node.sandbox.supervisor import share
+from taskyard_node.sandbox.supervisor import RESTRICT, pack, share
 from taskyard_node.sandbox.variables import writable_paths
+from taskyard_node.storage.folders import in_thread
 
 WELCOME, REFUSED = b"1", b"!"
+# What the node asks for: a supervisor while it has no other, one more, or a Reading.
+FIRST, ANOTHER, GAUGE = b"f", b"a", b"g"
 _TIMEOUT_SECONDS = 20
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
@@ -34,17 +40,58 @@ class Container:
         self._state_dir = state_dir
         self._socket = runner_socket
         self._has_answered = False
+        self._doors = walls.Doors(state_dir)
+        self._landlock = walls.landlock_version()
+        self._launched = 0
+        self._asking = asyncio.Lock()
 
     @asynccontextmanager
     async def launch(self, argv: Sequence[str], access: Access) -> AsyncIterator[Launch]:
-        with socket.socket(socket.AF_UNIX) as control:
+        with ExitStack() as stack:
+            control = stack.enter_context(socket.socket(socket.AF_UNIX))
             group = await self._connect(control)
             writable = [path.resolve() for path in writable_paths(access)]
-            await asyncio.to_thread(self._open_to, group, access)
             try:
-                yield Launch(control, _trust_repositories(access.env), [str(group), *map(str, writable)])
+                async with self._asking:
+                    pid = await self._ask(control, ANOTHER if self._launched else FIRST)
+                    self._launched += 1
+                stack.callback(self._count_ended)
+                stack.enter_context(self._doors.needed_for([*access.readable, *writable_paths(access)]))
+                await in_thread(self._open_to, group, access)
+                shared = [str(group), *map(str, writable)]
+                yield Launch(control, pid, _trust_repositories(access.env), shared, self._walls(access))
             except (ConnectionError, EOFError):
                 raise SupervisorLost("The runner dropped the connection: see the runner's log") from None
+
+    async def read_gauge(self, roots: Collection[int]) -> Reading:
+        """The runner's container has its own limits, and processes that the node cannot see."""
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            reader, writer = await asyncio.open_unix_connection(str(self._socket))
+            try:
+                writer.write(GAUGE + json.dumps(list(roots)).encode() + b"\n")
+                return Reading.parse((await reader.read()).removeprefix(WELCOME))
+            except ValueError:
+                raise ConnectionError from None
+            finally:
+                writer.close()
+
+    async def _ask(self, control: socket.socket, request: bytes) -> int:
+        """Returns the new supervisor's pid."""
+        loop = asyncio.get_running_loop()
+        await loop.sock_sendall(control, request)
+        if not (answer := await loop.sock_recv(control, 4)):
+            raise EOFError
+        return int.from_bytes(answer)
+
+    def _count_ended(self) -> None:
+        self._launched -= 1
+
+    def _walls(self, access: Access) -> bytes:
+        if self._landlock < walls.LANDLOCK_FOR_FILES:
+            return b""
+        closed = [self._state_dir, *filter(None, [self._socket])]
+        rules = walls.landlock_rules(closed, [*access.readable, *access.programs], writable_paths(access))
+        return RESTRICT + pack(["scopes" * (self._landlock >= walls.LANDLOCK_FOR_SIGNALS), *rules])
 
     async def sweep(self) -> None:
         await asyncio.to_thread(_close_to_others, self._state_dir)
@@ -55,7 +102,7 @@ class Container:
         return True
 
     async def _connect(self, control: socket.socket) -> int:
-        """Reach a new supervisor in the runner's container. Returns the group that the two users share."""
+        """Reach the runner. Returns the group that the two users share."""
         if self._socket is None:
             raise SupervisorLost(
                 'isolation = "container" needs a runner: start `taskyard runner --socket PATH` as another '

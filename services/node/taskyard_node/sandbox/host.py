@@ -29,8 +29,8 @@ class Host:
         mark = f"{self._folder} {self._node} {next(_serials)}"
         launch = None
         try:
-            async with local_supervisor([*SUPERVISOR_COMMAND, "host"], {MARK: mark}) as control:
-                yield (launch := Launch(control, {MARK: mark}))
+            async with local_supervisor([*SUPERVISOR_COMMAND, "host"], {MARK: mark}) as (control, pid):
+                yield (launch := Launch(control, pid, {MARK: mark}))
         finally:
             # Only on Linux does a supervisor adopt orphans.
             if launch and not (launch.ended_cleanly and sys.platform == "linux"):

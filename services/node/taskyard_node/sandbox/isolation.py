@@ -5,13 +5,22 @@ import hashlib
 import os
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import replace
 from pathlib import Path
 
 from taskyard.errors import invalid, quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED
 from taskyard_node.contract import Access, AttemptFailed, Confinement, Layer, Process
+from taskyard_node.limits.gauge import Gauge, local_gauge
+from taskyard_node.limits.meter import Meter
 from taskyard_node.machine import mirrors
 from taskyard_node.machine.mirrors.home import write_settings
 from taskyard_node.sandbox import supervisor, variables
@@ -78,6 +87,9 @@ class Isolation:
         """The mirrors' passwords, as they are now."""
         return list(mirrors.current().secrets)
 
+    def gauge(self) -> Gauge:
+        return self._container.read_gauge if self._container else local_gauge(self.mode == "sandbox")
+
     async def problem(self) -> str | None:
         """Why this mode cannot work here, with the remedy. It runs one small process to find out."""
         if self.mode == "host":
@@ -122,7 +134,7 @@ class Isolation:
         return self._container is not None and self._container.share(folder)
 
     @asynccontextmanager
-    async def confine(self, access: Access) -> AsyncIterator[Confinement]:
+    async def confine(self, access: Access, meter: Meter | None = None) -> AsyncIterator[Confinement]:
         try:
             async with AsyncExitStack() as opening:
                 access, logins = await self._complete(access, opening)
@@ -130,7 +142,7 @@ class Isolation:
                 stack = opening.pop_all()
         except SupervisorLost as error:
             raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, str(error)) from None
-        confinement = _Confinement(self.mode, launch, access)
+        confinement = _Confinement(self.mode, launch, access, meter)
         stack.push_async_callback(confinement.close)
         try:
             yield confinement
@@ -181,7 +193,8 @@ class Isolation:
 
 
 class _Confinement:
-    def __init__(self, isolation: str, launch: Launcher, access: Access) -> None:
+    def __init__(self, isolation: str, launch: Launcher, access: Access, meter: Meter | None) -> None:
+        self._meter = meter
         self.isolation = isolation
         self._launch = launch
         self._access = access
@@ -224,9 +237,15 @@ class _Confinement:
             async with AsyncExitStack() as stack:
                 launch = await stack.enter_async_context(self._launch(argv, access))
                 await self._running.wait()
+                if meter := self._meter:
+                    await meter.admit(launch.pid)
+                    launch.orders += supervisor.LIMIT + supervisor.pack([str(meter.most_processes)])
                 process = SupervisedProcess(launch)
+                counting = stack.enter_context(ExitStack())
                 stack.push_async_callback(process.end)
                 await process.start(argv, access.inside(access.cwd), access.env)
+                if meter:
+                    counting.enter_context(meter.counting(process))
                 self._processes.add(process)
                 if not self._running.is_set():
                     process.order(supervisor.PAUSE)

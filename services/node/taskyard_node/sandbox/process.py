@@ -33,8 +33,12 @@ class Launch:
     """A supervisor that waits for its request, and what the mode adds to that request."""
 
     control: socket.socket
+    #: The supervisor, or the process that it is under.
+    pid: int
     env: Mapping[str, str] = field(default_factory=dict)
     shared: Sequence[str] = ()
+    #: Sent before the request.
+    orders: bytes = b""
     ended_cleanly: bool = False
 
 
@@ -42,8 +46,10 @@ Launcher = Callable[[Sequence[str], Access], AbstractAsyncContextManager[Launch]
 
 
 @asynccontextmanager
-async def local_supervisor(command: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[socket.socket]:
-    """Run a command that leads to a supervisor, and give the socket to that supervisor."""
+async def local_supervisor(
+    command: Sequence[str], env: Mapping[str, str]
+) -> AsyncIterator[tuple[socket.socket, int]]:
+    """Run a command that leads to a supervisor. Gives the socket to it, and the command's pid."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -66,7 +72,7 @@ async def local_supervisor(command: Sequence[str], env: Mapping[str, str]) -> As
                 raise
         ours.setblocking(False)
         try:
-            yield ours
+            yield ours, child.pid
         except (ConnectionError, EOFError):
             assert child.stderr
             ours.close()
@@ -147,6 +153,7 @@ class SupervisedProcess:
     stdin: asyncio.StreamWriter
 
     def __init__(self, launch: Launch) -> None:
+        self.pid, self.cpu_seconds, self.largest_process = launch.pid, 0.0, 0
         self._launch = launch
         self._control = launch.control
         self._received = b""
@@ -166,6 +173,7 @@ class SupervisedProcess:
             self.stdin = asyncio.StreamWriter(self._input, protocol, None, loop)
             for descriptor in theirs if self._launch.shared else ():
                 os.fchmod(descriptor, 0o666)  # Otherwise the runner's user could not open /dev/stdout.
+            await loop.sock_sendall(self._control, self._launch.orders)
             socket.send_fds(self._control, [supervisor.START], theirs)
         finally:
             for descriptor in theirs:
@@ -190,10 +198,13 @@ class SupervisedProcess:
         with suppress(OSError):
             self._control.send(order)
 
-    async def end(self) -> None:
-        """Kill the tree, and wait until it is gone."""
+    def kill(self) -> None:
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
+
+    async def end(self) -> None:
+        """Kill the tree, and wait until it is gone."""
+        self.kill()
         try:
             if self._exit:
                 with suppress(TimeoutError):
@@ -203,9 +214,10 @@ class SupervisedProcess:
 
     async def _await_exit(self) -> int:
         try:
-            status = int((await self._next_line()).removeprefix("exited "))
+            status, cpu_seconds, largest = (await self._next_line()).removeprefix("exited ").split()
+            self.cpu_seconds, self.largest_process = float(cpu_seconds), int(largest)
             self._launch.ended_cleanly = True
-            return status
+            return int(status)
         except (EOFError, OSError, ValueError):
             return -signal.SIGKILL
         finally:

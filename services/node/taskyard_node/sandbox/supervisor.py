@@ -11,6 +11,7 @@ It runs as a script, once for each process, so it imports little and nothing of 
 import _socket
 import ctypes
 import os
+import resource
 import select
 import stat
 import sys
@@ -19,8 +20,14 @@ import sys
 NEW_SOCKET = {_socket.AF_INET: b"4", _socket.AF_INET6: b"6"}
 START, PAUSE, RESUME = b"s", b"p", b"r"
 MOUNT = b"m"  # Followed by a length, and the lower, upper and work folder of each overlay.
+LIMIT = b"l"  # Followed by a length, and the most processes that the tree may have.
+RESTRICT = b"w"  # Followed by a length, and the rules for `restrict`.
 _MS_NOSUID, _MS_NODEV = 2, 4
-PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
+PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 36, 38
+LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
+# Landlock's rights: all of version 3, those that apply to a file, and those to run, read and list.
+_ALL, _OF_FILES, _READ, _LIST = 0x7FFF, 0x4007, 0xD, 0x8
+_SIGNALS_AND_ABSTRACT_SOCKETS = 3
 _ROUNDS = 1000  # Bounds the chase after a tree that forks as fast as it is signalled.
 
 if __name__ == "__main__":
@@ -53,6 +60,36 @@ def mount_overlay(lower: str, upper: str, work: str) -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.mount(b"overlay", os.fsencode(upper), b"overlay", flags, options + b",userxattr,volatile"):
         raise OSError(number := ctypes.get_errno(), os.strerror(number))
+
+
+def restrict(has_scopes: bool, rules: list[str]) -> None:
+    """Landlock only permits, so a path is closed ("-") by permitting all that is beside the way to it."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    closed = {rule[1:] for rule in rules if rule[0] == "-"}
+    way = {path[:at] for path in closed for at, letter in enumerate(path) if letter == "/"}
+    rights = [
+        ("/", _LIST),
+        *((rule[1:], _ALL if rule[0] == "w" else _READ) for rule in rules if rule[0] != "-"),
+    ]
+    for folder in way:
+        names = os.listdir(f"{folder}/") if os.access(f"{folder}/", os.R_OK) else []
+        rights += [(path, _ALL) for name in names if (path := f"{folder}/{name}") not in way | closed]
+    handled = (ctypes.c_uint64 * 3)(_ALL, 0, _SIGNALS_AND_ABSTRACT_SOCKETS if has_scopes else 0)
+    ruleset = libc.syscall(LANDLOCK_CREATE_RULESET, handled, ctypes.c_size_t(24), 0)
+    for path, allowed in rights:
+        try:
+            opened = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            continue
+        if not stat.S_ISDIR(os.fstat(opened).st_mode):
+            allowed &= _OF_FILES
+        rule = allowed.to_bytes(8, sys.byteorder) + opened.to_bytes(4, sys.byteorder)
+        libc.syscall(_LANDLOCK_ADD_RULE, ruleset, 1, rule, 0)
+        os.close(opened)
+    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    if libc.syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0):
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    os.close(ruleset)
 
 
 def descendants(root: int, spare: "set[int] | None" = None) -> set[int]:
@@ -169,7 +206,10 @@ class _Supervisor:
             if shared:
                 for path in shared[1:]:
                     share(path, int(shared[0]))
-        self._say(f"exited {-signal.SIGKILL if self.status is None else self.status}")
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        largest = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        status = -signal.SIGKILL if self.status is None else self.status
+        self._say(f"exited {status} {used.ru_utime + used.ru_stime:.3f} {largest}")
 
     def _prepare(self) -> list[int]:
         """Hand out sockets of this network namespace until the order to start comes."""
@@ -183,6 +223,13 @@ class _Supervisor:
             if order == MOUNT:
                 self._mount(self._read_fields())
                 continue
+            if order == LIMIT:
+                self._limit(int(self._read_fields()[0]))
+                continue
+            if order == RESTRICT:
+                has_scopes, *rules = self._read_fields()
+                restrict(bool(has_scopes), rules)
+                continue
             try:
                 made = _socket.socket(families[order])
             except OSError:
@@ -191,6 +238,11 @@ class _Supervisor:
             number = made.fileno().to_bytes(4, sys.byteorder)
             self.control.sendmsg([order], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, number)])
             made.close()
+
+    def _limit(self, processes: int) -> None:
+        """Only a sandbox has a count of its own. Elsewhere the user's other processes would count too."""
+        if self.sandboxed and not 0 <= resource.getrlimit(resource.RLIMIT_NPROC)[0] <= processes:
+            resource.setrlimit(resource.RLIMIT_NPROC, (processes, processes))
 
     def _mount(self, folders: list[str]) -> None:
         try:
@@ -268,7 +320,17 @@ class _Supervisor:
         self.control.sendall(line.encode() + b"\n")
 
 
+def _go_before_the_node() -> None:
+    """If the kernel has to kill for memory, let it choose among the tasks' processes."""
+    try:
+        with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
+            file.write(b"1000")
+    except OSError:
+        return
+
+
 def _main() -> None:
+    _go_before_the_node()
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     sandboxed = sys.argv[1] == "sandbox" and os.getpid() == 1
     if sys.argv[1] != "host":

@@ -8,7 +8,7 @@ import subprocess
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -63,9 +63,11 @@ class Disk:
     def discard(self, folder: Path) -> None:
         """Rename the folder now, and delete it in the background."""
         self._sizes.pop(folder, None)
-        with suppress(FileNotFoundError):
+        try:
             self._trash.mkdir(mode=0o700, exist_ok=True)
             folder.rename(self._trash / uuid.uuid4().hex)
+        except OSError:  # It is gone, or the disk has no room even for a new name.
+            remove_tree(folder)
         self._changed.set()
 
     def discard_if_unused(self, folder: Path) -> bool:
@@ -89,21 +91,42 @@ class Disk:
     async def trim(self) -> float:
         """Returns the seconds that measuring took."""
         started, sizes = time.monotonic(), {}
-        for folder in [folder for pattern in _EVICTABLE for folder in self.root.glob(pattern)]:
+        for folder in self._evictable():
             if folder not in self._sizes:
                 self._sizes[folder] = await asyncio.to_thread(disk_usage, folder)
             sizes[folder] = self._sizes[folder]
         measuring, excess = time.monotonic() - started, sum(sizes.values()) - self.budget
-        idle = [folder for folder in sizes if folder not in self._users and folder.exists()]
-        for folder in sorted(idle, key=lambda each: each.stat().st_mtime):
+        for folder in self._idle(sizes):
             if excess <= 0:
                 break
             if self.discard_if_unused(folder):
                 log.info("evicted", folder=str(folder.relative_to(self.root)), bytes=sizes[folder])
                 excess -= sizes[folder]
+        await self._empty_trash()
+        return measuring
+
+    async def free(self, is_needed: Callable[[], bool]) -> None:
+        """Evict whatever the budget says, for as long as room is needed."""
+        if is_needed():
+            await self._empty_trash()
+        while is_needed():
+            if not (folder := next(filter(self.discard_if_unused, self._idle(self._evictable())), None)):
+                return
+            log.info("evicted", folder=str(folder.relative_to(self.root)), cause="the disk is nearly full")
+            await self._empty_trash()
+            if folder.exists():
+                return
+
+    def _evictable(self) -> list[Path]:
+        return [folder for pattern in _EVICTABLE for folder in self.root.glob(pattern)]
+
+    def _idle(self, folders: Iterable[Path]) -> list[Path]:
+        idle = [folder for folder in folders if folder not in self._users and folder.exists()]
+        return sorted(idle, key=lambda each: each.stat().st_mtime)
+
+    async def _empty_trash(self) -> None:
         for folder in list(self._trash.glob("*")):
             await in_thread(remove_tree, folder)
-        return measuring
 
 
 def disk_usage(folder: Path) -> int:

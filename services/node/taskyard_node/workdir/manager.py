@@ -26,6 +26,7 @@ from taskyard_node.storage.folders import in_thread, remove_tree
 from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.checkouts.pool import CheckoutPool
 from taskyard_node.workdir.clones.clone import Clone
+from taskyard_node.workdir.clones.leftovers import remove_leftovers
 from taskyard_node.workdir.clones.remote import Remote, local_path
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.files import Secrets
@@ -86,8 +87,8 @@ class Workdirs:
         """Remove what a crash left behind. Call it at start, before any workdir is open."""
         await in_thread(remove_tree, self._attempts)
         self.pool.sweep()
-        for unfinished in self._root.glob("clones/*/objects/pack/tmp_*"):
-            unfinished.unlink()
+        for clone in self._root.glob("clones/*"):
+            await in_thread(remove_leftovers, clone)
 
     @asynccontextmanager
     async def open(

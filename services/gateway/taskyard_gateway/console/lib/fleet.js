@@ -26,5 +26,6 @@ export function nodeState(node) {
   if (!node.online) return { tone: "idle", label: "Offline" };
   if (node.mode === "NODE_MODE_CORDONED") return { tone: "warn", label: "Cordoned" };
   if (node.mode === "NODE_MODE_DRAINED") return { tone: "warn", label: "Drained" };
+  if (node.fault) return { tone: "bad", label: "Faulty" };
   return { tone: "good", label: "Online" };
 }

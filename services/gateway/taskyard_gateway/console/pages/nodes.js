@@ -1,6 +1,6 @@
 // The nodes that serve the project, and the accounts that are parked or capped.
 import { executorsOf, fleet, nodeState } from "../lib/fleet.js";
-import { exact } from "../lib/format.js";
+import { exact, visible } from "../lib/format.js";
 import { hrefTo } from "../lib/router.js";
 import { identity } from "../lib/session.js";
 import { change } from "../lib/live.js";
@@ -43,7 +43,7 @@ const COLUMNS = [
     (node) =>
       html`<${Badge}
           ...${nodeState(node)}
-        />${!node.online && html`<small class="under"><${When} time=${node.last_seen_at} /></small>`}`,
+        />${!node.online && html`<small class="under"><${When} time=${node.last_seen_at} /></small>`}${node.fault && html`<small class="under warn">${visible(node.fault)}</small>`}`,
   ],
   [
     "Slots",

@@ -1,5 +1,5 @@
 // All that was asked of a task, and what came of it.
-import { dateTime, dollars, exact, shortId, span, tokens, visible } from "../lib/format.js";
+import { bytes, dateTime, dollars, exact, shortId, span, tokens, visible } from "../lib/format.js";
 import { hrefTo, taskHref } from "../lib/router.js";
 import { html } from "../lib/ui.js";
 import { Facts } from "../parts/bits.js";
@@ -66,6 +66,8 @@ export function Details({ task }) {
               `${exact(usage.input_tokens)} in (${exact(usage.cached_input_tokens)} cached), ${exact(usage.output_tokens)} out`,
           ],
           ["Isolation", result?.evidence.isolation],
+          ["Peak memory", result?.evidence.cpu_time && bytes(Number(result.evidence.peak_memory_bytes))],
+          ["CPU time", result?.evidence.cpu_time && span(parseFloat(result.evidence.cpu_time))],
           ["Notes", result?.evidence.notes.join("; ")],
           [
             "Labels",

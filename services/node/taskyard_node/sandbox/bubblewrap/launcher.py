@@ -78,9 +78,11 @@ class Bubblewrap:
         with _explained():
             async with AsyncExitStack() as stack:
                 # The task's variables go to the supervisor: LD_PRELOAD must not reach bubblewrap itself.
-                control = await stack.enter_async_context(local_supervisor(command, {}))
+                control, pid = await stack.enter_async_context(local_supervisor(command, {}))
                 port = proxy_port or await stack.enter_async_context(serve_egress(control, access, logins))
-                yield Launch(control, {"USER": USER, "LOGNAME": USER, **proxy_variables(port, access.env)})
+                yield Launch(
+                    control, pid, {"USER": USER, "LOGNAME": USER, **proxy_variables(port, access.env)}
+                )
 
     async def _view(self, env: Mapping[str, str]) -> View:
         async with self._refreshing:

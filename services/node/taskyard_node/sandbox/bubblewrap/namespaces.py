@@ -80,4 +80,5 @@ class Namespaces:
 
 async def _start(bwrap: str) -> _Holder:
     stack, command = AsyncExitStack(), [bwrap, *_FLAGS, "--", *SUPERVISOR_COMMAND, "host"]
-    return _Holder(stack, await stack.enter_async_context(local_supervisor(command, {})))
+    control, _ = await stack.enter_async_context(local_supervisor(command, {}))
+    return _Holder(stack, control)

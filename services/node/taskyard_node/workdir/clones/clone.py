@@ -12,6 +12,7 @@ from taskyard._git.command import Git, GitError, create_git_folder, is_revision,
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.workdir.clones.leftovers import leaving_nothing_unfinished
 from taskyard_node.workdir.clones.local import LocalRepository
 from taskyard_node.workdir.clones.remote import Remote, local_path
 
@@ -101,7 +102,8 @@ class Clone:
     async def fetch_lfs(self, commits: list[str]) -> None:
         if self.remote and commits:
             async with self._lock:
-                await self.remote.lfs(self.remote.git(self.path), "fetch", *commits)
+                with leaving_nothing_unfinished(self.path):
+                    await self.remote.lfs(self.remote.git(self.path), "fetch", *commits)
 
     async def has(self, sha: str) -> bool:
         return bool(await self._git.present([sha]))
@@ -197,12 +199,11 @@ class Clone:
 
     async def _fetch(self, *refspecs: str, depth: int = 0, limit: float = Git.timeout) -> None:
         assert self.remote
-        for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
-            stale.unlink()  # Left by a fetch that was killed.
         git = replace(self.remote.git(self.path).with_config(_FETCH_SETTINGS), timeout=limit)
         options = ["--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules"]
         if len([*self.path.glob("objects/pack/*.pack")]) < _PACKS_WORTH_MERGING:
             options.append("--no-auto-gc")  # Saves the process that would find nothing to do.
         if depth:
             options.append(f"--depth={depth}")
-        await git.run("fetch", *options, "--", self.remote.location, *refspecs)
+        with leaving_nothing_unfinished(self.path):
+            await git.run("fetch", *options, "--", self.remote.location, *refspecs)

@@ -145,6 +145,8 @@ def fleet_blocker(state: State, project: Project, wanted: Requirement) -> Blocke
         return _blocker(tasks.BLOCKER_KIND_NO_NODE, message, "Start one with `taskyard node`")
     for fits, complain in _tests(wanted):
         fitting = [node for node in serving if fits(node)]
+        if not fitting and complain is _none_active and (faulty := [node for node in serving if node.fault]):
+            return _node_fault(faulty)
         if not fitting:
             return _blocker(tasks.BLOCKER_KIND_NO_NODE, *complain(serving))
         serving = fitting
@@ -201,12 +203,6 @@ def _tests(wanted: Requirement) -> list[_Test]:
         message = f"No node with {executor} will run the check {_listed(map(quoted, wanted.checks))}"
         return message, "Use a sandboxed node, or name the check under [checks] in the node's config"
 
-    def none_active(nodes: list[Node]) -> tuple[str, str]:
-        message = (
-            f"Its nodes are cordoned, drained or leaving: {_listed(node.name or node.id for node in nodes)}"
-        )
-        return message, "Run `taskyard nodes resume NODE`, or start another"
-
     complaints = {
         Abilities.has_capabilities: no_capability,
         Abilities.has_repo: no_repo,
@@ -221,8 +217,20 @@ def _tests(wanted: Requirement) -> list[_Test]:
         (lambda node: any(name in node.accounts for name in wanted.executors), no_executor),
         *((filter_test(passes), complaints[passes]) for passes in FILTERS),
         (partial(has_model, wanted), partial(no_model, wanted)),
-        (lambda node: node.takes_work, none_active),
+        (lambda node: node.takes_work, _none_active),
     ]
+
+
+def _none_active(nodes: list[Node]) -> tuple[str, str]:
+    message = f"Its nodes are cordoned, drained or leaving: {_listed(node.name or node.id for node in nodes)}"
+    return message, "Run `taskyard nodes resume NODE`, or start another"
+
+
+def _node_fault(nodes: list[Node]) -> Blocker:
+    more = f", nor do {len(nodes) - 1} more" if len(nodes) > 1 else ""
+    message = f"Node {nodes[0].name or nodes[0].id} takes no work{more}. {nodes[0].fault}"
+    remedy = "Fix that on the node, which then returns by itself, or start another"
+    return _blocker(tasks.BLOCKER_KIND_NODE_FAULT, message, remedy)
 
 
 def _capacity_blocker(state: State, wanted: Requirement, nodes: list[Node]) -> Blocker:

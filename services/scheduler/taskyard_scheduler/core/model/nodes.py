@@ -71,6 +71,7 @@ class Node:
         self.credit = 0  # How many more assignments it has asked for.
         self.assignments_sent = 0
         self.leaving = False
+        self.fault = ""
         self.lease_until = 0.0
         self.last_seen = 0.0
         self.pool: Pool | None = None
@@ -100,7 +101,7 @@ class Node:
     @property
     def takes_work(self) -> bool:
         active = self.stored.node.mode == fleet_service_pb2.NODE_MODE_ACTIVE
-        return active and not self.leaving and not self.stored.gone
+        return active and not self.leaving and not self.fault and not self.stored.gone
 
 
 class Pool:
