@@ -11,6 +11,7 @@ An executor's own code runs in the node's process and on its event loop, so it m
 
 import asyncio
 import os
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -42,6 +43,7 @@ __all__ = [
     "ExecutorConfig",
     "InProcessExecutor",
     "Layer",
+    "LocalPort",
     "LogEntry",
     "Permissions",
     "Process",
@@ -87,6 +89,16 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class LocalPort:
+    """A port of 127.0.0.1 that leads from confined processes to the node. Others on the machine may reach it
+    too, so whoever serves it demands the secret."""
+
+    listener: socket.socket
+    number: int
+    secret: str
+
+
+@dataclass(frozen=True)
 class Access:
     """All that a confined process may see besides the system's programs. Paths are the node's own."""
 
@@ -103,6 +115,8 @@ class Access:
     is_setup: bool = False
     #: Told of each host that is blocked, in a sentence for the user that has the remedy.
     on_refused: Callable[[str], None] = lambda _: None
+    #: Only an agent has one.
+    local_port: LocalPort | None = None
     # The rest are for the sandbox alone.
     #: Programs that the process runs, to be shown with their installations.
     programs: Sequence[Path] = ()

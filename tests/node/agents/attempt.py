@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 import time
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from taskyard.v1.log_pb2 import LogKind
@@ -12,6 +12,7 @@ from taskyard.v1.task_pb2 import FailureCode, TaskSpec
 from taskyard_node.contract import Access, Conversation
 from taskyard_node.executors.registry import load_kind
 from taskyard_node.sandbox import Isolation
+from taskyard_node.sandbox.network.local_port import with_local_port
 
 
 def create(settings, node="executor"):
@@ -49,7 +50,9 @@ async def attempt(tmp_path, isolation="sandbox", **spec):
     for each in folders:
         each.mkdir()
     access = Access(*folders, allow_hosts=["127.0.0.1"])
-    async with Isolation(isolation, folder / "state").confine(access) as confinement:
+    async with AsyncExitStack() as stack:
+        access = stack.enter_context(with_local_port(access))
+        confinement = await stack.enter_async_context(Isolation(isolation, folder / "state").confine(access))
         run = Attempt(access, confinement, TaskSpec(**spec))
         try:
             yield run

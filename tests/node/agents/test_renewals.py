@@ -17,7 +17,7 @@ from tests.node.agents.provider import FILES
 from tests.support.agents import CLIS
 from tests.support.model_server import say, shell
 from tests.support.programs import ROOT, need
-from tests.support.waiting import eventually, until
+from tests.support.waiting import eventually
 
 every_cli = pytest.mark.parametrize("kind", CLIS)
 
@@ -47,8 +47,8 @@ async def test_attempts_on_two_nodes_cause_one_renewal(kind, tmp_path, operator,
     assert {"single-use-1", "single-use-2", model.requests[-1].key} <= set(one.secrets())
 
 
-@pytest.mark.parametrize("kind", FILES)
-async def test_a_turn_outlives_its_token(kind, tmp_path, operator, model, provider):
+@pytest.mark.parametrize(("kind", "is_lent"), [*((kind, False) for kind in CLIS), ("acp", True)])
+async def test_a_turn_outlives_its_token(kind, is_lent, tmp_path, operator, model, provider):
     provider.log_in(kind, operator)
 
     def revoke(request):
@@ -57,7 +57,8 @@ async def test_a_turn_outlives_its_token(kind, tmp_path, operator, model, provid
 
     model.script(revoke, say("Done."))
     async with attempt(tmp_path) as run:
-        assert (await create(provider.executor(kind, model)).turn(run, "Go")).output == "Done."
+        agent = create(provider.executor(kind, model) | {"expose_key": is_lent})
+        assert (await agent.turn(run, "Go")).output == "Done."
         assert (run.access.cwd / "log").read_text() == "once\n"
 
     assert provider.presented == ["single-use-1"]
@@ -73,9 +74,6 @@ async def test_a_token_near_its_end_is_replaced_under_a_running_agent(
     def run_out(request):
         provider.revoke_access()
         provider.log_in(kind, operator, lifetime={"claude": 230}.get(kind, 350))
-        until(lambda: provider.presented)
-        provider.valid.remove(provider.access_tokens[1])
-        until(lambda: provider.access_tokens[2] in (run.access.home / FILES[kind]).read_text())
         return shell("true")
 
     model.script(run_out, say("Done."))
@@ -83,6 +81,7 @@ async def test_a_token_near_its_end_is_replaced_under_a_running_agent(
         assert (await create(provider.executor(kind, model)).turn(run, "Go")).output == "Done."
 
     assert provider.presented == ["single-use-2"]
+    assert model.requests[-1].key == provider.access_tokens[2]
     assert not model.asked("You were interrupted")
 
 
@@ -149,7 +148,7 @@ async def test_a_task_finds_no_refresh_token_and_changes_nothing(kind, tmp_path,
         assert (await agent.turn(run, "Go")).output == "Done."
         assert not (run.access.home / FILES[kind]).exists(), "checks come next, and need no login"
 
-    assert model.asked(provider.access_tokens[0]) and not model.asked("single-use-1")
+    assert model.asked("taskyard-placeholder") and not model.asked("single-use-1")
     assert file.read_text() == before
     assert provider.presented == []
 
@@ -198,11 +197,11 @@ async def test_an_unused_login_is_tried_once_and_a_plain_key_is_kept(tmp_path, o
         "poe": {"type": "oauth", "access": "a-plain-key", "refresh": "a-plain-key", "expires": 0},
     }
     file.write_text(before := json.dumps(json.loads(file.read_text()) | others))
-    login = create(provider.executor("opencode", model)).login
+    agent = create(provider.executor("opencode", model) | {"expose_key": True})
     with capture_logs() as logs:
         for _ in range(2):
-            async with login.copy_into(tmp_path):
-                lent = json.loads((tmp_path / FILES["opencode"]).read_text())
+            await agent.login.renew_what_expires()
+    lent = agent.cover().logins[FILES["opencode"]]
     assert [entry["event"] for entry in logs] == ["cannot renew a login"]
     assert (lent["poe"], lent["xai"]["refresh"]) == (others["poe"], "")
     assert file.read_text() == before

@@ -88,7 +88,7 @@ def test_a_model_that_the_sandbox_blocks_is_named_with_the_fix(tmp_path):
 
     assert [message.partition(": set ")[2] for message in findings("sandbox")] == [
         'allow_hosts = ["localhost:11434"] under [executors.codex]',
-        'allow_hosts = ["[::1]:80"] under [executors.claude]',
+        "",  # With a key, the node makes the calls.
         'allow_hosts = ["a", "127.0.0.1:81"] under [executors.opencode]',
         "",
     ]
@@ -153,14 +153,18 @@ def test_a_registry_that_the_sandbox_blocks_is_named_with_the_line_to_add(tmp_pa
     script(tmp_path / "bin/npm", "echo http://127.0.0.2:81/")
     script(tmp_path / "bin/claude", "")
     config = """repos = ["/srv/*"]
-        executors.a = { kind = "claude", base_url = "http://127.0.0.2:81", env.ANTHROPIC_API_KEY = "k" }"""
+        [executors.a]
+        kind = "claude"
+        base_url = "http://127.0.0.2:81"
+        env.ANTHROPIC_API_KEY = "k"
+        expose_key = true"""
     found = said(tmp_path, config, GOPROXY="http://127.0.0.3")
     status, message = found["registries"]
     assert (status, found["executor a"][0]) == ("warning", "broken")
     assert "npm's registry" in message and 'allow_hosts = ["127.0.0.2:81"]' in message
     found = said(tmp_path, config, GOPROXY="http://127.0.0.3", TASKYARD_NODE_ALLOW_HOSTS="127.0.0.2:81")
     assert found["registries"] == ("ok", "Tasks may connect to 127.0.0.3, 127.0.0.2")
-    assert "blocks" not in found["executor a"][1]
+    assert found["executor a"][1].endswith("but tasks can read its key or token: expose_key is set")
 
 
 def test_the_remedy_for_a_blocked_model_serves_a_node_with_no_config_file(tmp_path):

@@ -24,8 +24,9 @@ from taskyard_common.addresses import AllowList, entry_for
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import ConversationRefused
 from taskyard_node.agents.history import from_the_start
-from taskyard_node.agents.logins.grants import grants_in
-from taskyard_node.agents.logins.login import Login, LoginCopy
+from taskyard_node.agents.keys.cover import Cover
+from taskyard_node.agents.keys.keeper import Keeper
+from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
@@ -78,6 +79,23 @@ class Agent(Executor, Generic[Settings]):
     def renewal(self, home: Path) -> Renewal:
         """How to make the program renew its login, in this new home and with no task."""
 
+    @abstractmethod
+    def withhold(self, cover: Cover, run: Run | None) -> None:
+        """Fill in the cover with the credentials that the agent would use, and what it gets instead."""
+
+    def cover(self, run: Run | None = None) -> Cover:
+        """`spawn` applies it to the variables, and `launch` must to the settings that it writes."""
+        cover = Cover(run.access.local_port if run else None)
+        if self.config.expose_key:
+            cover.expose("expose_key is set", self.login.read() if self.uses_login() else None)
+        else:
+            self.withhold(cover, run)
+        return cover
+
+    def route_variables(self) -> dict[str, str]:
+        """Those that name the agent's proxy and certificates."""
+        return inherited() | self.env
+
     def environment(self) -> dict[str, str]:
         """The variables that the operator gives this agent."""
         return self.config.environment()
@@ -120,7 +138,7 @@ class Agent(Executor, Generic[Settings]):
 
     def keeps_key_outside(self, run: Run) -> bool:
         """Whether this attempt's processes get no model credential, only a placeholder. For `launch`."""
-        return False
+        return not self.cover(run).exposure
 
     def keeps_own_sandbox(self, run: Run) -> bool:
         return run.confinement.isolation == "host" and self.config.own_sandbox
@@ -150,13 +168,14 @@ class Agent(Executor, Generic[Settings]):
             await asyncio.to_thread(self.model_choice)
             if await asyncio.to_thread(self.lacks_login):
                 return f"{self.name} has no login: {self.login_remedy()}"
+            await asyncio.to_thread(self.cover)
         except _CONFIG_FAULTS as error:
             return f"Cannot configure {self.name}: {error}"
         return None
 
     async def blocked_model(self, allow_hosts: Sequence[str]) -> str | None:
         try:
-            if not (url := self.model_url()):
+            if not (url := self.model_url()) or self.cover().upstreams:  # The node itself makes those calls.
                 return None
             parts = urlsplit(url)
             host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
@@ -182,22 +201,28 @@ class Agent(Executor, Generic[Settings]):
         command = [*self._interpreter(found), str(found)]
         argv = [*wrapper, *command, *options, *launch.args]
         programs = [found, Path(command[0])]
-        async with run.confinement.spawn(
-            argv, env=launch.env, readable=readable, programs=programs
-        ) as process:
+        env = self.cover(run).over_variables(launch.env)
+        if run.confinement.isolation != "sandbox":  # No proxy could reach the node's endpoint.
+            known = inherited() | env
+            direct = ",".join(filter(None, (known.get("no_proxy") or known.get("NO_PROXY"), "127.0.0.1")))
+            env |= {"no_proxy": direct, "NO_PROXY": direct}
+        async with run.confinement.spawn(argv, env=env, readable=readable, programs=programs) as process:
             yield process
 
     async def _take_turn(self, run: Run, prompt: str) -> Result:
-        """Start the agent, and again each time that it stops for a login which can be renewed."""
+        """Start the agent, and again each time that it stops for a lent login which can be renewed."""
         refusals = 0
         while True:
-            turn, copy = Turn(run, self.config), None
+            turn, keeper = Turn(run, self.config), Keeper(self.login)
             try:
                 async with AsyncExitStack() as stack:
                     try:
                         launch = self.launch(run)
                         if self.uses_login():
-                            copy = await stack.enter_async_context(self.login.copy_into(run.access.home))
+                            await self.login.renew_what_expires()
+                        await stack.enter_async_context(
+                            keeper.open(run, self.cover(run), self.route_variables())
+                        )
                     except _CONFIG_FAULTS as error:
                         raise AttemptFailed(
                             FAILURE_CODE_SETUP_FAILED, f"Cannot configure {self.name}: {error}"
@@ -206,6 +231,7 @@ class Agent(Executor, Generic[Settings]):
                     channel = stack.enter_context(closing(Channel(self.name, process, turn)))
                     return turn.result(await self._converse(turn, channel, prompt))
             except AttemptFailed as error:
+                _reword(error, keeper.cover.in_real_terms(error.failure.message))
                 if error.result is None and turn.answer:
                     error.result = Result(output=turn.answer)
                 if error.failure.code == FAILURE_CODE_TRANSIENT and run.confinement.isolation == "sandbox":
@@ -213,7 +239,8 @@ class Agent(Executor, Generic[Settings]):
                 if error.failure.code != FAILURE_CODE_CREDENTIAL_REJECTED:
                     raise
                 refusals = 1 if turn.has_acted else refusals + 1
-                await self._recover(turn, copy if refusals <= _REFUSALS_IN_A_ROW else None, error)
+                if not (keeper.key_works and turn.has_acted):
+                    await self._recover(keeper if refusals <= _REFUSALS_IN_A_ROW else None, error)
             await turn.notice(f"{self.name}'s login was refused; it goes on with a fresh one")
             if turn.has_acted and self.resumable(run):
                 prompt = _GO_ON
@@ -222,21 +249,17 @@ class Agent(Executor, Generic[Settings]):
         """To the agent, a model that the sandbox blocks looks like one that is down."""
         with suppress(TaskyardError):
             if entry := await self.blocked_model(run.access.allow_hosts):
-                error.failure.message += f'; the sandbox blocks its model: add "{entry}" to allow_hosts'
-                error.args = (error.failure.message,)
+                remedy = f'the sandbox blocks its model: add "{entry}" to allow_hosts'
+                _reword(error, f"{error.failure.message}; {remedy}")
+                error.failure.ClearField("retry_after")  # It is no outage, and waiting would not help.
 
-    async def _recover(self, turn: Turn, copy: LoginCopy | None, refusal: AttemptFailed) -> None:
+    async def _recover(self, keeper: Keeper | None, refusal: AttemptFailed) -> None:
         """Return once there is a newer login to try, or else raise the refusal."""
-        if copy:
-            if (copy.was_changed and turn.has_acted) or self.login.read() not in (copy.first, {}):
-                return
-            if grants_in(copy.first):
-                if not (cause := await self.login.replace(copy.first)):
-                    return
-                refusal.failure.message += f"; the login could not be renewed: {cause}"
-        refusal.failure.message += f" (to fix it, {self.login_remedy()})"
-        refusal.args = (refusal.failure.message,)
-        raise refusal
+        is_renewed, cause = await keeper.renew_what_was_lent() if keeper else (False, "")
+        if not is_renewed:
+            said = "; ".join(filter(None, (refusal.failure.message, cause)))
+            _reword(refusal, f"{said} (to fix it, {self.login_remedy()})")
+            raise refusal
 
     async def _converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         try:
@@ -262,3 +285,7 @@ class Agent(Executor, Generic[Settings]):
 
     def _not_installed(self) -> str:
         return f"{self.config.command[0]} was not found: install it, or give its full path in `command`"
+
+
+def _reword(error: AttemptFailed, message: str) -> None:
+    error.failure.message, error.args = message, (message,)

@@ -29,10 +29,20 @@ _WORDS = {
     FAILURE_CODE_TRANSIENT: r"overloaded|server (had an )?error|unavailable|bad gateway|high demand|timed out"
     r"|connection|(unable to|cannot) connect|disconnected|error sending request|ECONN",
 }
+_TOO_LARGE = re.compile(
+    r"request (is )?too large|tokens must be reduced|reduce your message size", re.IGNORECASE
+)
+_LIMIT_AND_SIZE = re.compile(r"Limit:? (\d{1,18}),(?: Used:? \d+,)? Requested:? ~?(\d{1,18})")
 
 
 class ConversationRefused(Exception):
     """The agent does not know the conversation that it was asked to continue."""
+
+
+def is_too_large(message: str) -> bool:
+    """Whether a limit refuses this one request for its size, so that no wait would help."""
+    sizes = _LIMIT_AND_SIZE.search(message)
+    return bool(_TOO_LARGE.search(message) or (sizes and int(sizes[2]) > int(sizes[1]) > 0))
 
 
 def classify(message: str, status: int | None = None) -> FailureCode.ValueType:
@@ -56,6 +66,8 @@ def model_failure(
     code: FailureCode.ValueType | None = None,
     wait: float | None = None,
 ) -> AttemptFailed:
+    if is_too_large(message):
+        return AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, message)
     code = code or classify(message, status)
     if code != FAILURE_CODE_QUOTA_EXCEEDED:
         return AttemptFailed(code, message)

@@ -40,6 +40,7 @@ class AgentConfig(ModelConfig, ProcessConfig):
     args: list[str] = Field(default=[])
     readable: list[Path] = Field(default=[])
     own_sandbox: bool = True
+    expose_key: bool = False
     resume: bool = True
 
     def permissions(self) -> Permissions:

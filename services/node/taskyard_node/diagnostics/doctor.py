@@ -146,7 +146,10 @@ async def _isolation(
     config: NodeConfig, home: Home, settings: Settings, executors: Iterable[AnyExecutor]
 ) -> Verdict:
     if config.isolation == "host":
-        return "warning", 'Tasks run unconfined, with this user\'s files: set isolation = "sandbox" on Linux'
+        return (
+            "warning",
+            'Tasks run unconfined, with this user\'s files and keys: set isolation = "sandbox" on Linux',
+        )
     state = state_folder(home, settings)
     workdirs = Workdirs(Disk(state / "workdirs"), config.repos, config.repositories)
     hidden = hidden_paths(home, settings, workdirs, executors)
@@ -224,7 +227,10 @@ async def _executor(config: NodeConfig, name: str, executor: AnyExecutor, source
         return "broken", f"{absent} does not exist: make it, or take it out of writable"
     if absent := _absent(config, permissions.readable):
         return "warning", f"{absent} does not exist: make it, or take it out of readable"
-    return "ok", f"Ready ({settings.kind}{_model(settings, executor)})"
+    ready = f"Ready ({settings.kind}{_model(settings, executor)})"
+    if isinstance(executor, Agent) and (exposure := executor.cover().exposure):
+        return "warning", f"{ready}, but tasks can read its key or token: {exposure}"
+    return "ok", ready
 
 
 def _model(settings: ExecutorConfig, executor: AnyExecutor) -> str:

@@ -18,6 +18,7 @@ from taskyard_node.contract import Access, AttemptFailed
 from taskyard_node.environment.commands import for_people
 from taskyard_node.environment.prepare.preparer import Inputs, Preparer
 from taskyard_node.environment.services import Services
+from taskyard_node.sandbox.network.local_port import with_local_port
 from taskyard_node.storage.folders import move_over
 from taskyard_node.task_io import prompts
 from taskyard_node.verification import feedback
@@ -77,6 +78,8 @@ class Runtime:
         )
 
     async def _confine(self, stack: AsyncExitStack, access: Access) -> None:
+        if self._attempt.executor.traits.is_agent:
+            access = stack.enter_context(with_local_port(access))
         self._attempt.access = access
         self._attempt.confinement = await stack.enter_async_context(self._attempt.confine(access))
 

@@ -1,1 +1,1 @@
-"""An executor's one login. Tasks get copies of its access tokens, and only the node has it renewed."""
+"""An executor's one login, which only the node has renewed."""

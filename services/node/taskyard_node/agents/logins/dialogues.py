@@ -43,9 +43,12 @@ class Dialogues:
         await self._ask("initialize", protocolVersion=1, clientInfo=_CLIENT)
         session = (await self._ask("session/new", cwd=str(self.folder), mcpServers=[]))["sessionId"]
         if self.model:
-            await self._ask(
-                "session/set_config_option", sessionId=session, configId="model", value=self.model
-            )
+            try:
+                await self._ask(
+                    "session/set_config_option", sessionId=session, configId="model", value=self.model
+                )
+            except Refused:
+                await self._ask("session/set_model", sessionId=session, modelId=self.model)
         await self._ask("session/prompt", sessionId=session, prompt=[{"type": "text", "text": _PROMPT}])
 
     async def _ask(self, method: str, **params: object) -> Any:

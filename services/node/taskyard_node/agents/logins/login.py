@@ -1,22 +1,21 @@
-"""The node's side of a login: it copies the access tokens to attempts, and keeps them fresh."""
+"""The node's side of a login: it reads the access tokens, and keeps them fresh."""
 
 import asyncio
 import json
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path, PurePath
 
 import structlog
 
-from taskyard._support.limits import MIB
 from taskyard.redaction import Redactor
 from taskyard_node.agents import files
 from taskyard_node.agents.logins import renewer
-from taskyard_node.agents.logins.grants import Table, expiry, for_tasks, grants_in, read_json
+from taskyard_node.agents.logins.grants import Table, expiry, grants_in, read_json
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.task_io.secrets import secrets_in
 
@@ -24,29 +23,19 @@ log = structlog.get_logger()
 
 # Before the last five minutes, in which the operator's own Codex would renew it too, under no lock.
 _SECONDS_AHEAD = 360
-_POLL_SECONDS = 1
 _MAX_ERROR_LENGTH = 300
 
 
-class LoginCopy:
-    """An attempt's own copy of a login, with no refresh token. Changes to it never reach the real login."""
-
-    def __init__(self, home: Path, login: Table) -> None:
-        self._home, self.first = home, login
-        self._texts: dict[PurePath, str] = {}
-        self.was_changed = False
-        self.update(login)
-
-    def update(self, login: Table) -> None:
-        for name, table in for_tasks(login).items():
-            if (text := json.dumps(table)) != self._texts.get(path := PurePath(name)):
-                files.write(self._home, path, text)
-                self._texts[path] = text
-
-    def end(self) -> None:
-        for path, text in self._texts.items():
-            self.was_changed |= files.read(self._home, path, MIB) != text.encode()
-            files.remove(self._home, path)
+@contextmanager
+def written(home: Path, login: Table) -> Iterator[None]:
+    """Login files in an attempt's home, while its agent runs. Nothing is taken back from them."""
+    for name, table in login.items():
+        files.write(home, PurePath(name), json.dumps(table))
+    try:
+        yield
+    finally:
+        for name in login:
+            files.remove(home, PurePath(name))
 
 
 class Login:
@@ -73,31 +62,13 @@ class Login:
         self.secrets |= dict.fromkeys(secrets_in(login))
         return {name: needed for name, table in login.items() if (needed := self._needed(table))}
 
-    @asynccontextmanager
-    async def copy_into(self, home: Path) -> AsyncIterator[LoginCopy]:
-        await self._renew_what_expires()
-        copy = LoginCopy(home, self.read())
-        following = asyncio.create_task(self._keep_fresh(copy))
-        try:
-            yield copy
-        finally:
-            following.cancel()
-            copy.end()
-
     async def replace(self, refused: Table) -> str:
         """Have the login renewed, unless it has changed since. Returns the cause if that fails."""
         if self._renewing:
             await asyncio.shield(self._renewing)
         return await self._renew(grants_in(refused)) if self.read() == refused else ""
 
-    async def _keep_fresh(self, copy: LoginCopy) -> None:
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            await self._renew_what_expires()
-            with suppress(OSError):  # The task has put something in the way.
-                copy.update(self.read())
-
-    async def _renew_what_expires(self) -> None:
+    async def renew_what_expires(self) -> None:
         """Try each token once, since a file may hold dead logins. Only a 401 causes another try."""
         if self._renewing:
             await asyncio.shield(self._renewing)

@@ -17,6 +17,7 @@ from taskyard_node.agents import history
 from taskyard_node.agents.agent import Agent, Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import model_failure
+from taskyard_node.agents.keys.cover import Cover
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.repository_config import agents_behind, refuse_plugins
@@ -24,6 +25,8 @@ from taskyard_node.agents.settings import AgentConfig
 from taskyard_node.agents.turn import Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.acp.events import Client
+from taskyard_node.executors.acp.keys import KeyVariable, withhold
+from taskyard_node.executors.acp.models import choose_model
 
 _CODES = {-32000: FAILURE_CODE_CREDENTIAL_REJECTED, -32003: FAILURE_CODE_QUOTA_EXCEEDED}
 _ASK = json.dumps(dict.fromkeys(("bash", "webfetch"), "ask"))
@@ -31,6 +34,7 @@ _ASK = json.dumps(dict.fromkeys(("bash", "webfetch"), "ask"))
 
 class Config(AgentConfig):
     repository_plugins: bool = False
+    keys: list[KeyVariable] = Field(default=[])
     login_files: list[Annotated[str, Field(pattern=r"^~(/\.?[^./][^/]*)+$")]] = Field(default=[])
 
 
@@ -44,6 +48,10 @@ class AcpAgent(Agent[Config]):
 
     def lacks_login(self) -> bool:
         return bool(self.login.files) and not self.login.read()
+
+    def withhold(self, cover: Cover, run: Run | None) -> None:
+        agent, *others = agents_behind([*self.config.command, *self.config.args])
+        withhold(cover, "" if others else agent, self.env, self.config.keys, self.login, self.config.model)
 
     def renewal(self, home: Path) -> Renewal:
         env = {"OPENCODE_PERMISSION": _ASK} | self._variables()
@@ -102,9 +110,7 @@ class AcpAgent(Agent[Config]):
                 await turn.notice(f"{self.name} starts a new session, and is given the earlier messages")
                 text = _retold(earlier, prompt)
         if self.config.model:
-            await agent.set_config_option(
-                config_id="model", session_id=conversation.id, value=self.config.model
-            )
+            await choose_model(agent, conversation.id, self.config.model)
         client.begin([*earlier, {"role": "user", "content": prompt}])
         if text.lstrip().startswith("/"):  # The protocol takes that for one of the agent's own commands.
             text = f"Task: {text}"

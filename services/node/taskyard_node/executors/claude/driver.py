@@ -13,17 +13,17 @@ from taskyard_node.agents import files
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli, instructions
+from taskyard_node.agents.keys.cover import Cover
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.schemas import object_schema
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import Run
-from taskyard_node.executors.claude import providers, transcript
+from taskyard_node.executors.claude import keys, providers, transcript
 from taskyard_node.executors.claude.events import Session
+from taskyard_node.executors.claude.keys import KEYS, LOGIN
 
-_LOGIN = ".claude/.credentials.json"
-_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _ARGUMENTS = (
     *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
     *("--include-partial-messages", "--replay-user-messages"),
@@ -50,7 +50,7 @@ class Config(CliConfig):
 
 class Claude(Cli):
     amendments = "live"
-    usual_variables = (*_KEYS, "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL")
+    usual_variables = (*KEYS, "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL")
     endpoint_key = "ANTHROPIC_API_KEY"
     how_to_log_in = (
         "run `claude auth login` as the node's user, or set ANTHROPIC_API_KEY, "
@@ -62,10 +62,10 @@ class Claude(Cli):
         self._folder = self.operators_folder("CLAUDE_CONFIG_DIR", "~/.claude")
         file = config.login or self._folder / config.login_name
         self._is_on_cloud = False
-        self.login = Login({_LOGIN: file}, folder, self.renewal, _in_use, _SECONDS_AHEAD)
+        self.login = Login({LOGIN: file}, folder, self.renewal, _in_use, _SECONDS_AHEAD)
 
     def uses_login(self) -> bool:
-        has_another = self.config.base_url or self._is_on_cloud or self.env.keys() & set(_KEYS)
+        has_another = self.config.base_url or self._is_on_cloud or self.env.keys() & set(KEYS)
         return bool(self.config.login or not has_another)
 
     def model_choice(self) -> tuple[str, str]:
@@ -80,11 +80,17 @@ class Claude(Cli):
     def model_url(self) -> str | None:
         return providers.url_of(self._in_effect())
 
+    def withhold(self, cover: Cover, run: Run | None) -> None:
+        keys.withhold(cover, self._in_effect(), self._key_helper(), self.login if self.uses_login() else None)
+
+    def route_variables(self) -> dict[str, str]:
+        return super().route_variables() | self._in_effect()
+
     def renewal(self, home: Path) -> Renewal:
         """It renews a token that is about to expire or is refused, so it is given one small question."""
-        env = {name: value for name, value in self._variables().items() if name not in _KEYS} | {
+        env = {name: value for name, value in self._variables().items() if name not in KEYS} | {
             "CLAUDE_CONFIG_DIR": str(home / ".claude"),
-            "CLAUDE_SECURESTORAGE_CONFIG_DIR": str(self.login.files[_LOGIN].parent),
+            "CLAUDE_SECURESTORAGE_CONFIG_DIR": str(self.login.files[LOGIN].parent),
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_MAX_RETRIES": "1",
         }
@@ -96,8 +102,8 @@ class Claude(Cli):
 
     def lacks_login(self) -> bool:
         env = self._in_effect()
-        given = env.keys() & set(_KEYS) or providers.cloud_of(env)
-        return not (given or self.login.read() or "apiKeyHelper" in self.config.settings)
+        given = env.keys() & set(KEYS) or providers.cloud_of(env)
+        return not (given or self.login.read() or self._key_helper())
 
     def launch(self, run: Run) -> Invocation:
         home, inside, config = run.access.home, run.access.inside, self.config
@@ -111,6 +117,9 @@ class Claude(Cli):
         settings = config.settings
         if overrides := self._operators_settings().get("modelOverrides"):
             settings = merged({"modelOverrides": overrides}, settings)
+        if helper := self._key_helper():
+            settings = settings | {"apiKeyHelper": helper}
+        settings = self.cover(run).over_settings(settings)
         if self.keeps_own_sandbox(run):
             args += (f"--add-dir={path}" for path in run.access.writable)
             settings = merged(
@@ -132,8 +141,8 @@ class Claude(Cli):
         found = instructions(run, "CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
         args += (f"--append-system-prompt-file={inside(path)}" for path in found)
         files.write(home, PurePath(".claude/settings.json"), json.dumps(settings))
-        keys = " ".join([*_KEYS, *providers.CLOUD_KEYS])
-        shell = files.write(home, PurePath(".claude/shell.sh"), f"unset {keys}\n")
+        names = " ".join([*KEYS, *providers.CLOUD_KEYS, "ANTHROPIC_BASE_URL"])
+        shell = files.write(home, PurePath(".claude/shell.sh"), f"unset {names}\n")
         env |= {
             "CLAUDE_CONFIG_DIR": str(inside(home / ".claude")),
             "CLAUDE_CODE_TMPDIR": str(inside(run.access.tmp)),
@@ -159,7 +168,11 @@ class Claude(Cli):
             await asyncio.to_thread(files.copy_in, saved, run.access.home, path)
 
     def _is_on_a_plan(self, env: dict[str, str]) -> bool:
-        if providers.cloud_of(env) or env.keys() & {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}:
+        if (
+            providers.cloud_of(env)
+            or env.keys() & {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}
+            or self._key_helper()
+        ):
             return False
         return "CLAUDE_CODE_OAUTH_TOKEN" in env or bool(self.uses_login() and self.login.read())
 
@@ -179,6 +192,9 @@ class Claude(Cli):
         if self.config.base_url or self.config.login:
             return {}
         return merged(providers.settings_in(self._folder / "settings.json"), providers.managed_settings())
+
+    def _key_helper(self) -> str:
+        return str((self._operators_settings() | self.config.settings).get("apiKeyHelper", ""))
 
     def _own_variables(self) -> dict[str, str]:
         """Those that the executor's config gives."""
@@ -203,7 +219,7 @@ class Claude(Cli):
         cloud = providers.cloud_of(usual | self._own_variables())
         env = providers.passed_on(usual, cloud) | self.config.environment()
         key = state.get("primaryApiKey")  # Where a Console login keeps its key.
-        if key and not (cloud or env.keys() & set(_KEYS) or self.login.read()):
+        if key and not (cloud or env.keys() & set(KEYS) or self.login.read() or self._key_helper()):
             env["ANTHROPIC_API_KEY"] = key
         return env
 

@@ -69,7 +69,7 @@ def variables_of(settings: Json) -> dict[str, str]:
 
 
 def cloud_of(env: Mapping[str, str]) -> Cloud | None:
-    return next((cloud for cloud in _CLOUDS if _is_on(env.get(cloud.switch))), None)
+    return next((cloud for cloud in _CLOUDS if is_on(env.get(cloud.switch))), None)
 
 
 def url_of(env: Mapping[str, str]) -> str | None:
@@ -84,7 +84,7 @@ def passed_on(env: Mapping[str, str], cloud: Cloud | None) -> dict[str, str]:
 
 def require_credentials(env: Mapping[str, str], own: Mapping[str, str]) -> None:
     """An executor that turns a cloud on by itself may count on the machine's role."""
-    if not (cloud := cloud_of(env)) or cloud.switch in own or _is_on(env.get(cloud.no_auth)):
+    if not (cloud := cloud_of(env)) or cloud.switch in own or is_on(env.get(cloud.no_auth)):
         return
     if not any(map(env.get, cloud.credentials)):
         raise ValueError(
@@ -104,5 +104,5 @@ def refuse_another(run: Run, env: Mapping[str, str], own: Mapping[str, str]) -> 
             raise other_provider(name, "choose the provider in this one's `env`")
 
 
-def _is_on(value: str | None) -> bool:
+def is_on(value: str | None) -> bool:
     return (value or "").strip().lower() in ("1", "true", "yes", "on")

@@ -16,11 +16,13 @@ from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli
 from taskyard_node.agents.config_files import read_text, table_at
+from taskyard_node.agents.keys.cover import Cover
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import AttemptFailed, Run
+from taskyard_node.executors.codex import keys
 from taskyard_node.executors.codex.events import NO_TOKEN_SERVICE, Thread
 
 # Of the operator's own config, a task gets the choice of model and nothing that runs a program.
@@ -28,7 +30,6 @@ _INHERITED = re.compile(
     r"model(_providers?|_reasoning_\w+|_verbosity|_context_window)?|(openai|chatgpt)_base_url"
 )
 _OWN_SANDBOX = "taskyard"
-_LOGIN = ".codex/auth.json"
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _LOCAL_PROVIDERS = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
 _QUIET: Json = {
@@ -52,7 +53,7 @@ class Codex(Cli):
         super().__init__(config)
         self._folder = self.operators_folder("CODEX_HOME", "~/.codex")
         self.login = Login(
-            {_LOGIN: config.login or self._folder / "auth.json"}, folder, self.renewal, _in_use
+            {keys.LOGIN: config.login or self._folder / "auth.json"}, folder, self.renewal, _in_use
         )
 
     def uses_login(self) -> bool:
@@ -71,8 +72,12 @@ class Codex(Cli):
         built_in = {"openai": settings.get("openai_base_url")} | _LOCAL_PROVIDERS
         return _provider(settings).get("base_url") or built_in.get(settings.get("model_provider", "openai"))
 
+    def withhold(self, cover: Cover, run: Run | None) -> None:
+        login = self.login if self.uses_login() else None
+        keys.withhold(cover, self._model_settings(), self.env, self._api_key(), login)
+
     def renewal(self, home: Path) -> Renewal:
-        own = {"CODEX_HOME": str(self.login.files[_LOGIN].parent), "CODEX_SQLITE_HOME": str(home)}
+        own = {"CODEX_HOME": str(self.login.files[keys.LOGIN].parent), "CODEX_SQLITE_HOME": str(home)}
         settings = _QUIET | {"cli_auth_credentials_store": "file"}
         if backend := self._model_settings().get("chatgpt_base_url"):
             settings["chatgpt_base_url"] = backend
@@ -106,6 +111,7 @@ class Codex(Cli):
             "cli_auth_credentials_store": "ephemeral" if self._api_key() else "file",
         }
         settings = merged(model, _QUIET, own, self.config.settings)
+        settings = self.cover(run).over_settings(settings | {"model_providers": model["model_providers"]})
         text = "".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in settings.items())
         written = files.write(run.access.home, PurePath(".codex/config.toml"), text)
         # Its log is the only place where Codex says how long it was told to wait.
@@ -119,7 +125,7 @@ class Codex(Cli):
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         thread = Thread(self, turn, channel)
-        await thread.open(self._api_key(), self.profile(turn.run))
+        await thread.open(self.cover(turn.run).instead_of(self._api_key()), self.profile(turn.run))
         await thread.take_turn(prompt)
         return await channel.finish()
 

@@ -22,14 +22,15 @@ from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli, instructions
 from taskyard_node.agents.config_files import parse, read_text, table_at
-from taskyard_node.agents.failures import ConversationRefused, model_failure, retry_after
+from taskyard_node.agents.failures import ConversationRefused, classify, model_failure, retry_after
+from taskyard_node.agents.keys.cover import Cover
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.repository_config import refuse_plugins
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
-from taskyard_node.executors.opencode import providers
+from taskyard_node.executors.opencode import catalog, keys, providers
 from taskyard_node.task_io.pipes import Tail, communicate
 
 _PROVIDERS = {
@@ -37,7 +38,6 @@ _PROVIDERS = {
     "OPENAI_API_KEY": "openai",
     "OPENROUTER_API_KEY": "openrouter",
 }
-_URLS = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL"}
 _CONFIG = PurePath(".config/opencode")
 _EXPORT = PurePath(".opencode-session.json")
 _SECONDS_TO_MOVE = 120
@@ -56,7 +56,7 @@ class Config(CliConfig):
 
 
 class OpenCode(Cli):
-    usual_variables = (*_PROVIDERS, *_URLS.values())
+    usual_variables = (*_PROVIDERS, *keys.URLS.values())
     how_to_log_in = "run `opencode auth login` as the node's user, or set the provider's API key"
 
     def __init__(self, config: Config, folder: Path) -> None:
@@ -64,7 +64,7 @@ class OpenCode(Cli):
         self._repository_plugins = config.repository_plugins
         file = config.login or self.operators_folder("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
         self._login_file = file.expanduser()
-        self.login = Login({".local/share/opencode/auth.json": file}, folder, self.renewal)
+        self.login = Login({keys.LOGIN: file}, folder, self.renewal)
 
     def uses_login(self) -> bool:
         return not self.config.base_url
@@ -78,8 +78,12 @@ class OpenCode(Cli):
         settings = self._model_settings()
         provider = providers.choice(settings)[0]
         url = table_at(settings, "provider", provider, "options").get("baseURL")
-        url = url or self.env.get(_URLS.get(provider, ""))
+        url = url or self.env.get(keys.URLS.get(provider, ""))
         return None if not url or "{" in url else str(url)  # As in {env:NAME}.
+
+    def withhold(self, cover: Cover, run: Run | None) -> None:
+        login = self.login if self.uses_login() else None
+        keys.withhold(cover, self._model_settings(), self._with_operators_keys(), login)
 
     def renewal(self, home: Path) -> Renewal:
         """It renews a token only on its way to the model, so it is given one small question."""
@@ -96,7 +100,7 @@ class OpenCode(Cli):
         home = run.access.home
         plugin = package_files("taskyard_node.executors.opencode").joinpath("plugin.js").read_text("utf-8")
         files.write(home, _CONFIG / "plugins/taskyard.js", plugin)
-        for name, text in _config_files(self._settings(run)).items():
+        for name, text in _config_files(self.cover(run).over_settings(self._settings(run))).items():
             files.write(home, PurePath(name), text)
         # Without --dir, an inherited $PWD counts for more than the real folder.
         args = ["run", "--format=json", f"--dir={run.access.inside(run.access.cwd)}"]
@@ -176,6 +180,10 @@ class OpenCode(Cli):
             "OPENCODE_DISABLE_AUTOUPDATE": "1",
         }
 
+    def _with_operators_keys(self) -> dict[str, str]:
+        is_own = self.config.base_url or self.config.login
+        return self.env if is_own else os.environ | self.env
+
     def _model_settings(self) -> Json:
         config = self.config
         if config.base_url:
@@ -188,13 +196,20 @@ class OpenCode(Cli):
             }
             return merged(own, config.settings)
         env = os.environ | config.environment()
-        keys = {name: self.env[variable] for variable, name in _PROVIDERS.items() if variable in self.env}
+        if not (config.model or "model" in config.settings):
+            providers.refuse_console_config(env)
+        given = self._with_operators_keys()
+        keyed = [name for name, each in catalog.entries(env).items() if any(map(given.get, each.variables))]
         settings = merged(
             providers.operators_choices(env), {"model": config.model} if config.model else {}, config.settings
         )
         logins = parse(read_text(self._login_file), self._login_file)
-        settings |= providers.pinned(settings, env, list(keys), logins)
-        with_keys = {name: {"options": {"apiKey": key}} for name, key in keys.items()}
+        settings |= providers.pinned(settings, env, keyed, logins)
+        with_keys = {
+            name: {"options": {"apiKey": self.env[variable]}}
+            for variable, name in _PROVIDERS.items()
+            if variable in self.env and name not in logins  # As in OpenCode, a login counts for more.
+        }
         settings = providers.without_unused(merged({"provider": with_keys}, settings))
         self.keep_secret(settings)
         return settings
@@ -246,10 +261,9 @@ def _usage(step: Json) -> Usage:
 
 def _retried(event: Json) -> AttemptFailed:
     message, status = as_text(event["message"]), event["status"]
-    failure = model_failure(message, status=status, wait=event["seconds"])
-    if failure.failure.code == FAILURE_CODE_EXECUTOR_FAILED:
-        failure.failure.code = FAILURE_CODE_TRANSIENT  # OpenCode retries nothing else.
-    return failure
+    is_unknown = classify(message, status) == FAILURE_CODE_EXECUTOR_FAILED
+    code = FAILURE_CODE_TRANSIENT if is_unknown else None  # OpenCode retries nothing else.
+    return model_failure(message, status=status, code=code, wait=event["seconds"])
 
 
 def _failure(error: Json) -> AttemptFailed:

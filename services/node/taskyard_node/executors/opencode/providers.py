@@ -1,8 +1,13 @@
 """The provider and model that the operator's own OpenCode would use."""
 
+import json
+import plistlib
 import re
+import sqlite3
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from getpass import getuser
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +19,7 @@ from taskyard_node.contract import Run
 CHOICES = ("model", "small_model", "provider", "enabled_providers", "disabled_providers")
 _NAMES = ("opencode.json", "opencode.jsonc")
 _MANAGED = Path("/Library/Application Support/opencode" if sys.platform == "darwin" else "/etc/opencode")
+_PREFERENCES = Path("/Library/Managed Preferences")
 # The built-in agents that the main one hands work to. Each may have a model of its own.
 _SUBAGENTS = ("general", "explore", "compaction", "summary", "title")
 _MODEL_LINE = re.compile(r"""^model:[ \t]*["']?([^\s"']+)""", re.MULTILINE)
@@ -35,6 +41,12 @@ def pinned(settings: Json, env: Mapping[str, str], keys: Sequence[str], logins: 
         return {}
     known = [*table_at(settings, "provider"), *keys, *logins]
     file = _folder(env, "XDG_STATE_HOME", "~/.local/state") / "opencode/model.json"
+    # A login to a URL brings an organization's config, whose model counts for more than the last one picked.
+    if organization := next((name for name in logins if "://" in name), None):
+        raise ValueError(
+            f"no model is chosen here, and the config from {organization} may choose one: set `model` to "
+            "PROVIDER/MODEL in OpenCode's config or the executor's"
+        )
     for recent in parse(read_text(file), file).get("recent", ()):
         if _is_enabled(settings, recent["providerID"]):
             return {"model": f"{recent['providerID']}/{recent['modelID']}"}
@@ -42,8 +54,7 @@ def pinned(settings: Json, env: Mapping[str, str], keys: Sequence[str], logins: 
     names = [
         name for name in dict.fromkeys(table_at(settings, "provider") or known) if _is_enabled(settings, name)
     ]
-    # A login to a URL brings an organization's config, which is not known here.
-    if len(names) != 1 or any("://" in name for name in logins):
+    if len(names) != 1:
         fault = f"it could use {' or '.join(names)}" if names else "it has no login or key"
         raise ValueError(
             f"no model is chosen, and {fault}: run `opencode auth login` if need be, and set `model` to "
@@ -58,15 +69,53 @@ def choice(settings: Json) -> tuple[str, str]:
     return provider, model
 
 
+def in_use(settings: Json) -> list[str]:
+    """The providers of the main model and of those that it hands work to."""
+    models = [each.get("model") for each in (settings, *table_at(settings, "agent").values())]
+    others = (str(each).partition("/")[0] for each in [*models, settings.get("small_model")] if each)
+    return list(dict.fromkeys([choice(settings)[0], *others]))
+
+
 def without_unused(settings: Json) -> Json:
     """A task has no business with the keys of providers that it does not use."""
-    models = [each.get("model") for each in (settings, *table_at(settings, "agent").values())]
-    used = {
-        choice(settings)[0],
-        *(str(each).partition("/")[0] for each in [*models, settings.get("small_model")]),
-    }
+    used = in_use(settings)
     providers = {name: each for name, each in table_at(settings, "provider").items() if name in used}
     return settings | {"provider": providers}
+
+
+def filled_in(settings: Json, env: Mapping[str, str]) -> Json:
+    folder = _folder(env, "XDG_CONFIG_HOME", "~/.config") / "opencode"
+    return _config(json.dumps(settings), "the executor's settings", folder, env)
+
+
+def managed(env: Mapping[str, str]) -> Json:
+    """What an administrator has laid over all other config."""
+    layers = [_file(_MANAGED / name, env) for name in _NAMES]
+    for folder in (_PREFERENCES / getuser(), _PREFERENCES) if _PREFERENCES.is_dir() else ():
+        if (file := folder / "ai.opencode.managed.plist").is_file():
+            return merged(*layers, plistlib.loads(file.read_bytes()))
+    return merged(*layers)
+
+
+def refuse_console_config(env: Mapping[str, str]) -> None:
+    """An organization in OpenCode's console lays its config over the operator's. No task can fetch it."""
+    data = _folder(env, "XDG_DATA_HOME", "~/.local/share").absolute() / "opencode"
+    if not (file := data / env.get("OPENCODE_DB", "opencode.db")).is_file():
+        return
+    try:
+        with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True, timeout=1)) as database:
+            has_accounts = database.execute(
+                "SELECT 1 FROM sqlite_master WHERE name = 'account_state'"
+            ).fetchone()
+            query = "SELECT 1 FROM account_state WHERE active_org_id IS NOT NULL"
+            is_member = has_accounts and database.execute(query).fetchone()
+    except sqlite3.Error as error:
+        raise ValueError(f"{file} cannot be read ({error}): set the executor's `model`") from None
+    if is_member:
+        raise ValueError(
+            "OpenCode takes its providers from an organization in its console, and a task cannot: "
+            "set the executor's `model`, and its provider in `settings`"
+        )
 
 
 def refuse_another(run: Run, settings: Json) -> None:
@@ -109,7 +158,7 @@ def _layers(env: Mapping[str, str]) -> Iterator[Json]:
         yield from (_file(Path(folder).expanduser() / name, env) for name in _NAMES)
         yield from _agent_files(Path(folder).expanduser())
     yield _config(env.get("OPENCODE_CONFIG_CONTENT", ""), "OPENCODE_CONFIG_CONTENT", Path(), env)
-    yield from (_file(_MANAGED / name, env) for name in _NAMES)
+    yield managed(env)
 
 
 def _agent_files(folder: Path) -> Iterator[Json]:

@@ -1,0 +1,1 @@
+"""Model credentials stay in the node. An agent gets a placeholder, and an endpoint that swaps it."""

@@ -1,0 +1,43 @@
+"""One start of an agent: its endpoint, its login files, and what follows a refusal."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from taskyard_node.agents.keys.cover import Cover
+from taskyard_node.agents.keys.endpoint import Endpoint
+from taskyard_node.agents.logins.grants import Table, grants_in
+from taskyard_node.agents.logins.login import Login, written
+from taskyard_node.contract import Run
+
+
+class Keeper:
+    def __init__(self, login: Login) -> None:
+        self._login = login
+        self._lent: Table = {}
+        self._endpoint: Endpoint | None = None
+        self.cover = Cover()
+
+    @asynccontextmanager
+    async def open(self, run: Run, cover: Cover, env: Mapping[str, str]) -> AsyncIterator[None]:
+        self.cover, self._lent = cover, self._login.read() if cover.lends else {}
+        async with AsyncExitStack() as stack:
+            stack.enter_context(written(run.access.home, cover.logins))
+            if cover.upstreams:
+                assert run.access.local_port
+                self._endpoint = Endpoint(cover, env)
+                await stack.enter_async_context(self._endpoint.serving(run.access.local_port))
+            yield
+
+    @property
+    def key_works(self) -> bool:
+        """If so, an agent that is refused has lost its placeholder, which a task can overwrite."""
+        return bool(self._endpoint and self._endpoint.key_works and not self.cover.exposure)
+
+    async def renew_what_was_lent(self) -> tuple[bool, str]:
+        """Whether the agent can start again with a newer login, and else why not, if that is known."""
+        if self._lent and self._login.read() not in (self._lent, {}):
+            return True, ""
+        if not grants_in(self._lent):
+            return False, self._endpoint.key_fault if self._endpoint else ""
+        cause = await self._login.replace(self._lent)
+        return not cause, cause and f"the login could not be renewed: {cause}"
