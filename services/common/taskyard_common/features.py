@@ -18,7 +18,20 @@ ATTACHMENTS = "attachments"
 UNCOMMITTED = "uncommitted"
 # Its agents get the project's instructions and skills.
 GUIDANCE = "guidance"
+# It gives a run the answers to the questions of earlier runs.
+QUESTIONS = "questions"
 
 FEATURES = frozenset(
-    {GUIDANCE, MODELS, ATTACHMENTS, UNCOMMITTED, NARROW_NETWORK, OPEN_NETWORK, NOTICES, LANDING, REBASE}
+    {
+        QUESTIONS,
+        GUIDANCE,
+        MODELS,
+        ATTACHMENTS,
+        UNCOMMITTED,
+        NARROW_NETWORK,
+        OPEN_NETWORK,
+        NOTICES,
+        LANDING,
+        REBASE,
+    }
 )

@@ -4,10 +4,19 @@ import re
 
 from google.protobuf.duration_pb2 import Duration
 
-from taskyard._support.limits import KIB, MAX_NOTE_BYTES, MAX_RESULT_BYTES, PROTOCOL_VERSION
+from taskyard._support.limits import (
+    KIB,
+    MAX_CHOICES,
+    MAX_NAME_LENGTH,
+    MAX_NOTE_BYTES,
+    MAX_QUESTION_BYTES,
+    MAX_RESULT_BYTES,
+    PROTOCOL_VERSION,
+)
 from taskyard.errors import TaskyardError, failed_precondition, invalid, quoted
 from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate, ConnectRequest, Register
+from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, Failure, Progress
 from taskyard_gateway.validation import fields
 
@@ -102,7 +111,18 @@ def _sanitise_duration(length: Duration) -> None:
         length.Clear()
 
 
+def _sanitise_question(question: Question) -> None:
+    question.id, question.topic = question.id[:64] or "-", question.topic[: 2 * MAX_NAME_LENGTH]
+    question.text = question.text.encode()[:MAX_QUESTION_BYTES].decode(errors="ignore")
+    choices = (" ".join(choice.split())[:MAX_NAME_LENGTH] for choice in question.choices[:MAX_CHOICES])
+    question.choices[:] = list(filter(None, choices))
+    question.only_choices &= bool(question.choices)
+    question.DiscardUnknownFields()
+
+
 def _sanitise_totals(report: AttemptUpdate | AttemptResult) -> None:
+    if report.HasField("question"):
+        _sanitise_question(report.question)
     if report.HasField("usage") and not all(0 <= amount <= 10**12 for _, amount in report.usage.ListFields()):
         report.ClearField("usage")
     if report.checkpoint.ByteSize() > _MAX_CHECKPOINT_BYTES:

@@ -167,6 +167,7 @@ class NodeSender:
 
 def _add_history(assignment: Assignment, past: Task) -> None:
     assignment.amendments.extend(each.text for each in past.amendments)
+    assignment.answered.extend(past.answered)
     if past.HasField("usage"):
         assignment.earlier_usage.CopyFrom(past.usage)
     if past.HasField("checkpoint"):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Select, and_, exists, false, func, not_, or_, select, true, union_all
 
 from taskyard._support.times import seconds
-from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
+from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, FAILURE_CODE_NEEDS_INPUT
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_common.pipelines import KIND_LABEL, PIPELINE_EXECUTOR
 from taskyard_scheduler.core.model import phases
-from taskyard_scheduler.core.model.record import COMPLETED, FAILED, PENDING, Status
+from taskyard_scheduler.core.model.record import COMPLETED, FAILED, PENDING, PROCESSING, Status
 from taskyard_scheduler.core.tasks.briefs import searchable
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import dependencies, labels, specs, tasks
@@ -23,6 +23,7 @@ HAS_UNMET_DEPENDENCY = (
     .where(_dependency.c.status + 0 != COMPLETED)
     .correlate(tasks)
 )
+_HAS_QUESTION = tasks.c.failure_code == FAILURE_CODE_NEEDS_INPUT
 
 
 class _Group(NamedTuple):
@@ -75,6 +76,9 @@ def _groups(wanted: TaskFilter, now: float) -> Iterator[_Group]:
             continue
         if status == PENDING and wanted.phases:
             yield from _pending_groups(wanted.phases, now)
+        elif status == PROCESSING and wanted.phases:
+            parts = ((phases.QUESTION.phase, _HAS_QUESTION), (phase, not_(_HAS_QUESTION)))
+            yield from (_Group(status, [test]) for part, test in parts if part in wanted.phases)
         elif not wanted.phases or phase in wanted.phases:
             yield _Group(status)
 
@@ -86,6 +90,7 @@ def _pending_groups(wanted: Sequence[phases.Phase], now: float) -> Iterator[_Gro
         has_unmet_dependency=HAS_UNMET_DEPENDENCY,
         is_early=tasks.c.wake_at > now,
         runs=tasks.c.runs,
+        has_question=_HAS_QUESTION,
         executor=tasks.c.executor,
     )
     none_before: list[ColumnElement[bool]] = []

@@ -19,7 +19,7 @@ from taskyard._support.limits import MAX_PAGE_SIZE, MIB
 from taskyard._support.times import timestamp
 from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import ListDependenciesResponse
-from taskyard.v1.task_pb2 import Receipt, Result, Task, TaskSpec
+from taskyard.v1.task_pb2 import FAILURE_CODE_NEEDS_INPUT, Receipt, Result, Task, TaskSpec
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_common.pipelines import PIPELINE_EXECUTOR
 from taskyard_scheduler.core.model import ids, phases
@@ -39,7 +39,15 @@ _WHOLE = select(tasks, _BLOCKED, specs.c.spec).select_from(_JOINED)
 _BRIEF = select(tasks, _BLOCKED, func.coalesce(specs.c.brief, specs.c.spec).label("spec")).select_from(
     _JOINED
 )
-_SUMMARY = select(tasks.c.seq, tasks.c.id, tasks.c.project, tasks.c.status, tasks.c.runs, tasks.c.token)
+_SUMMARY = select(
+    tasks.c.seq,
+    tasks.c.id,
+    tasks.c.project,
+    tasks.c.status,
+    tasks.c.runs,
+    tasks.c.token,
+    tasks.c.failure_code,
+)
 _AMONG = tasks.c.seq.in_(bindparam("seqs", expanding=True))
 _WHOLE_AMONG, _BRIEF_AMONG, _SUMMARY_AMONG = (query.where(_AMONG) for query in (_WHOLE, _BRIEF, _SUMMARY))
 _OUTCOME_SIZE = sum(func.coalesce(func.length(each), 0) for each in (tasks.c.result, tasks.c.notes))
@@ -58,7 +66,7 @@ async def _candidates(store: Store, prefix: str) -> list[int]:
 
 
 async def find_summary(store: Store, project: str, prefix: str) -> Any:
-    """The task's seq, id, project, status, runs and token."""
+    """The task's seq, id, project, status, runs, token and failure_code."""
     return _only(await store.rows(_SUMMARY_AMONG, seqs=await _candidates(store, prefix)), project, prefix)
 
 
@@ -110,15 +118,25 @@ async def read_briefs(store: Store, seqs: list[int]) -> list[Any]:
     return await read_rows(store, await fitting(store, seqs, brief=True), brief=True)
 
 
+def needs_input(row: Any) -> bool:
+    return bool(row.failure_code == FAILURE_CODE_NEEDS_INPUT)
+
+
 def _phase(row: Any, now: float | None) -> phases.Phase:
     if row.status == PENDING:
         is_early = row.wake_at > (time.time() if now is None else now)
         facts = phases.Facts(
-            row.held, row.executor == PIPELINE_EXECUTOR, row.blocked, is_early, row.runs, row.executor
+            row.held,
+            row.executor == PIPELINE_EXECUTOR,
+            row.blocked,
+            is_early,
+            row.runs,
+            row.executor,
+            needs_input(row),
         )
         if wait := phases.first_wait(facts):
             return wait.phase
-    return phases.PHASE_OF_STATUS[row.status]
+    return phases.QUESTION.phase if needs_input(row) else phases.PHASE_OF_STATUS[row.status]
 
 
 def task_from(row: Any, now: float | None = None) -> Task:
@@ -156,6 +174,7 @@ def brief_from(row: Any) -> Task:
     task = task_from(row)
     shorten(task.spec)
     task.ClearField("amendments")
+    task.ClearField("answered")
     task.ClearField("checkpoint")
     if task.HasField("result"):
         task.result.output = start_of(task.result.output, BRIEF_CHARACTERS)

@@ -51,6 +51,8 @@ class Backlog(Queue):
     def _gate(self, task: TaskRecord) -> str:
         if task.held:
             return "approval"
+        if task.has_question and task.noted.task.question.task_id == task.id:
+            return "question"
         if task.noted.pipeline == task.seq:
             return "pipeline"
         if task.seq in self._state.waiting_on:

@@ -48,6 +48,7 @@ class Totals:
         # Only executors that have run something, so that misspelt names use up no places.
         self._executors = Capped(MOST_EXECUTORS)
         self._events: Counter[tuple[str, int]] = Counter()
+        self._questions: Counter[str] = Counter()
         self._waits: defaultdict[str, Histogram] = defaultdict(partial(Histogram, _TASK_SECONDS))
         self._run_times: defaultdict[str, Histogram] = defaultdict(partial(Histogram, _TASK_SECONDS))
         self._unfinished_runs: Counter[tuple[str, str]] = Counter()
@@ -116,6 +117,9 @@ class Totals:
                 histograms[self._executors[executor]].observe(max(seconds, 0), times)
         for (project, type), times in Counter(map(_project_and_type, changes.events)).items():
             self._events[self.projects[project], type] += times
+            if type == events.EVENT_TYPE_ASKED:  # A pipeline, which is pending, only repeats its step's.
+                own = sum(row[2:5] == (project, type, PROCESSING) for row in changes.events)
+                self._questions[self.projects[project]] += own
 
     def _count_unfinished(self, executor: str, type: int, detail: bytes | None) -> None:
         reason = _REASONS[Event.FromString(detail or b"").failure.code]
@@ -137,6 +141,7 @@ class Totals:
         for project in projects:
             for type, status in _ENDINGS.items():
                 finished[project, status] += self._events[project, type]
+        asked = {project: self._questions[project] for project in projects}
         runs = Counter({(name, "completed"): sum(each.counts) for name, each in self._run_times.items()})
         for (executor, reason), count in self._unfinished_runs.items():
             runs[executor, reason] = count
@@ -145,6 +150,7 @@ class Totals:
         return [
             counter("tasks_submitted_total", "Tasks stored.", submitted, "project"),
             counter("tasks_finished_total", "Tasks that ended.", finished, "project", "status"),
+            counter("questions_total", "Questions that tasks asked.", asked, "project"),
             counter("runs_total", "Runs that ended, by completed or cause.", runs, "executor", "outcome"),
             counter("retries_total", "Runs whose task went back to pending.", self._retries, "reason"),
             counter("lease_losses_total", "Runs lost with a node that vanished or restarted.", lost),

@@ -22,11 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from taskyard.v1 import fleet_service_pb2 as taskyard_dot_v1_dot_fleet__service__pb2
+from taskyard.v1 import question_pb2 as taskyard_dot_v1_dot_question__pb2
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!taskyard/internal/v1/stored.proto\x12\x14taskyard.internal.v1\x1a\x1ftaskyard/v1/fleet_service.proto\x1a\x16taskyard/v1/task.proto\"\xa1\x06\n\x10SchedulingFields\x12\x10\n\x08\x65xecutor\x18\x03 \x01(\t\x12\r\n\x05needs\x18\x04 \x03(\t\x12\x0c\n\x04repo\x18\x05 \x01(\t\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12\x14\n\x0cmax_attempts\x18\x08 \x01(\r\x12\x10\n\x08\x61pproval\x18\r \x01(\x08\x12\x17\n\x0f\x61pproval_reason\x18\x0e \x01(\t\x12%\n\x07\x62\x61\x63koff\x18\x10 \x01(\x0e\x32\x14.taskyard.v1.Backoff\x12\x0c\n\x04node\x18\x11 \x01(\t\x12\x1a\n\x12\x66\x61llback_executors\x18\x12 \x03(\t\x12\x17\n\x0f\x63oncurrency_key\x18\x13 \x01(\t\x12#\n\x06\x62udget\x18\x14 \x01(\x0b\x32\x13.taskyard.v1.Budget\x12\x0e\n\x06verify\x18\x16 \x03(\t\x12#\n\x06source\x18\x19 \x01(\x0b\x32\x13.taskyard.v1.Source\x12\x11\n\tautomatic\x18\x1b \x01(\x08\x12\x16\n\x0eparticipant_id\x18\x1d \x01(\t\x12\x11\n\ttask_type\x18\x1e \x01(\t\x12-\n\x06rebase\x18# \x01(\x0b\x32\x1d.taskyard.internal.v1.Present\x12\r\n\x05model\x18\x32 \x01(\t\x12\x0e\n\x06\x65\x66\x66ort\x18\x33 \x01(\t\x12S\n\x0f\x65xecutor_models\x18\x34 \x03(\x0b\x32:.taskyard.internal.v1.SchedulingFields.ExecutorModelsEntry\x12\x32\n\x0b\x61ttachments\x18\x35 \x01(\x0b\x32\x1d.taskyard.internal.v1.Present\x12\x13\n\x0buncommitted\x18\x36 \x01(\x08\x12\x0f\n\x07\x62\x65st_of\x18\x37 \x01(\r\x12%\n\x07network\x18\x41 \x01(\x0e\x32\x14.taskyard.v1.Network\x12\x14\n\x0cpull_request\x18\x46 \x01(\x08\x1aO\n\x13\x45xecutorModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.taskyard.v1.ModelChoice:\x02\x38\x01\"\t\n\x07Present\"\x94\x03\n\tTaskNotes\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Task\x12%\n\trun_usage\x18\x02 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12\x17\n\x0f\x61\x63\x63\x65pted_tokens\x18\x03 \x03(\t\x12\x0e\n\x06losses\x18\x04 \x01(\r\x12\x12\n\navoid_node\x18\x05 \x01(\t\x12\x18\n\x10has_dependencies\x18\x06 \x01(\x08\x12\x18\n\x10\x63\x61llback_seconds\x18\x07 \x01(\x01\x12\x13\n\x0bhold_reason\x18\x08 \x01(\t\x12\x10\n\x08pipeline\x18\t \x01(\x04\x12\x1f\n\x04step\x18\n \x01(\x0b\x32\x11.taskyard.v1.Step\x12\x16\n\x0e\x61mended_in_run\x18\x0b \x01(\x08\x12\x31\n\trevisions\x18\x0c \x03(\x0b\x32\x1e.taskyard.internal.v1.Revision\x12\x16\n\x0e\x63ounted_reason\x18\r \x01(\t\x12\x12\n\nfollow_ups\x18\x0e \x03(\x04\x12\x0f\n\x07\x62\x65st_of\x18\x1e \x01(\x04\"B\n\x08Revision\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08known_to\x18\x03 \x01(\t\"<\n\tSequences\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12\r\n\x05\x65vent\x18\x02 \x01(\x04\x12\x12\n\nfirst_task\x18\x03 \x01(\x04\"w\n\nStoredNode\x12\x1f\n\x04node\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Node\x12\x10\n\x08projects\x18\x02 \x03(\t\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\x12\x0c\n\x04gone\x18\x04 \x01(\x08\x12\x11\n\tworkspace\x18\x05 \x01(\t\"\x83\x01\n\rProjectTotals\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x1b\n\x13\x64\x65pendency_failures\x18\x03 \x01(\x04\x12\x0b\n\x03\x64\x61y\x18\x04 \x01(\r\x12\'\n\x0busage_today\x18\x05 \x01(\x0b\x32\x12.taskyard.v1.Usageb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!taskyard/internal/v1/stored.proto\x12\x14taskyard.internal.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1ftaskyard/v1/fleet_service.proto\x1a\x1ataskyard/v1/question.proto\x1a\x16taskyard/v1/task.proto\"\xea\x06\n\x10SchedulingFields\x12\x10\n\x08\x65xecutor\x18\x03 \x01(\t\x12\r\n\x05needs\x18\x04 \x03(\t\x12\x0c\n\x04repo\x18\x05 \x01(\t\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12\x14\n\x0cmax_attempts\x18\x08 \x01(\r\x12\x10\n\x08\x61pproval\x18\r \x01(\x08\x12\x17\n\x0f\x61pproval_reason\x18\x0e \x01(\t\x12%\n\x07\x62\x61\x63koff\x18\x10 \x01(\x0e\x32\x14.taskyard.v1.Backoff\x12\x0c\n\x04node\x18\x11 \x01(\t\x12\x1a\n\x12\x66\x61llback_executors\x18\x12 \x03(\t\x12\x17\n\x0f\x63oncurrency_key\x18\x13 \x01(\t\x12#\n\x06\x62udget\x18\x14 \x01(\x0b\x32\x13.taskyard.v1.Budget\x12\x0e\n\x06verify\x18\x16 \x03(\t\x12#\n\x06source\x18\x19 \x01(\x0b\x32\x13.taskyard.v1.Source\x12\x11\n\tautomatic\x18\x1b \x01(\x08\x12\x16\n\x0eparticipant_id\x18\x1d \x01(\t\x12\x11\n\ttask_type\x18\x1e \x01(\t\x12-\n\x06rebase\x18# \x01(\x0b\x32\x1d.taskyard.internal.v1.Present\x12\r\n\x05model\x18\x32 \x01(\t\x12\x0e\n\x06\x65\x66\x66ort\x18\x33 \x01(\t\x12S\n\x0f\x65xecutor_models\x18\x34 \x03(\x0b\x32:.taskyard.internal.v1.SchedulingFields.ExecutorModelsEntry\x12\x32\n\x0b\x61ttachments\x18\x35 \x01(\x0b\x32\x1d.taskyard.internal.v1.Present\x12\x13\n\x0buncommitted\x18\x36 \x01(\x08\x12\x0f\n\x07\x62\x65st_of\x18\x37 \x01(\r\x12\x14\n\x0cno_questions\x18\x39 \x01(\x08\x12\x31\n\x0e\x61nswer_timeout\x18: \x01(\x0b\x32\x19.google.protobuf.Duration\x12%\n\x07network\x18\x41 \x01(\x0e\x32\x14.taskyard.v1.Network\x12\x14\n\x0cpull_request\x18\x46 \x01(\x08\x1aO\n\x13\x45xecutorModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.taskyard.v1.ModelChoice:\x02\x38\x01\"\t\n\x07Present\"\xc3\x03\n\tTaskNotes\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Task\x12%\n\trun_usage\x18\x02 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12\x17\n\x0f\x61\x63\x63\x65pted_tokens\x18\x03 \x03(\t\x12\x0e\n\x06losses\x18\x04 \x01(\r\x12\x12\n\navoid_node\x18\x05 \x01(\t\x12\x18\n\x10has_dependencies\x18\x06 \x01(\x08\x12\x18\n\x10\x63\x61llback_seconds\x18\x07 \x01(\x01\x12\x13\n\x0bhold_reason\x18\x08 \x01(\t\x12\x10\n\x08pipeline\x18\t \x01(\x04\x12\x1f\n\x04step\x18\n \x01(\x0b\x32\x11.taskyard.v1.Step\x12\x16\n\x0e\x61mended_in_run\x18\x0b \x01(\x08\x12\x31\n\trevisions\x18\x0c \x03(\x0b\x32\x1e.taskyard.internal.v1.Revision\x12\x16\n\x0e\x63ounted_reason\x18\r \x01(\t\x12\x12\n\nfollow_ups\x18\x0e \x03(\x04\x12\x0f\n\x07\x62\x65st_of\x18\x1e \x01(\x04\x12-\n\x0estep_questions\x18\x1f \x03(\x0b\x32\x15.taskyard.v1.Question\"B\n\x08Revision\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x10\n\x08known_to\x18\x03 \x01(\t\"<\n\tSequences\x12\x0c\n\x04task\x18\x01 \x01(\x04\x12\r\n\x05\x65vent\x18\x02 \x01(\x04\x12\x12\n\nfirst_task\x18\x03 \x01(\x04\"w\n\nStoredNode\x12\x1f\n\x04node\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Node\x12\x10\n\x08projects\x18\x02 \x03(\t\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\x12\x0c\n\x04gone\x18\x04 \x01(\x08\x12\x11\n\tworkspace\x18\x05 \x01(\t\"\x83\x01\n\rProjectTotals\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x1b\n\x13\x64\x65pendency_failures\x18\x03 \x01(\x04\x12\x0b\n\x03\x64\x61y\x18\x04 \x01(\r\x12\'\n\x0busage_today\x18\x05 \x01(\x0b\x32\x12.taskyard.v1.Usageb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,20 +37,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._loaded_options = None
   _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._serialized_options = b'8\001'
-  _globals['_SCHEDULINGFIELDS']._serialized_start=117
-  _globals['_SCHEDULINGFIELDS']._serialized_end=918
-  _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._serialized_start=839
-  _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._serialized_end=918
-  _globals['_PRESENT']._serialized_start=920
-  _globals['_PRESENT']._serialized_end=929
-  _globals['_TASKNOTES']._serialized_start=932
-  _globals['_TASKNOTES']._serialized_end=1336
-  _globals['_REVISION']._serialized_start=1338
-  _globals['_REVISION']._serialized_end=1404
-  _globals['_SEQUENCES']._serialized_start=1406
-  _globals['_SEQUENCES']._serialized_end=1466
-  _globals['_STOREDNODE']._serialized_start=1468
-  _globals['_STOREDNODE']._serialized_end=1587
-  _globals['_PROJECTTOTALS']._serialized_start=1590
-  _globals['_PROJECTTOTALS']._serialized_end=1721
+  _globals['_SCHEDULINGFIELDS']._serialized_start=177
+  _globals['_SCHEDULINGFIELDS']._serialized_end=1051
+  _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._serialized_start=972
+  _globals['_SCHEDULINGFIELDS_EXECUTORMODELSENTRY']._serialized_end=1051
+  _globals['_PRESENT']._serialized_start=1053
+  _globals['_PRESENT']._serialized_end=1062
+  _globals['_TASKNOTES']._serialized_start=1065
+  _globals['_TASKNOTES']._serialized_end=1516
+  _globals['_REVISION']._serialized_start=1518
+  _globals['_REVISION']._serialized_end=1584
+  _globals['_SEQUENCES']._serialized_start=1586
+  _globals['_SEQUENCES']._serialized_end=1646
+  _globals['_STOREDNODE']._serialized_start=1648
+  _globals['_STOREDNODE']._serialized_end=1767
+  _globals['_PROJECTTOTALS']._serialized_start=1770
+  _globals['_PROJECTTOTALS']._serialized_end=1901
 # @@protoc_insertion_point(module_scope)

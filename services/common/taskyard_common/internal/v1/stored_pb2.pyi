@@ -5,9 +5,11 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from taskyard.v1 import fleet_service_pb2 as _fleet_service_pb2
+from taskyard.v1 import question_pb2 as _question_pb2
 from taskyard.v1 import task_pb2 as _task_pb2
 import builtins as _builtins
 import sys
@@ -73,6 +75,8 @@ class SchedulingFields(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     UNCOMMITTED_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
+    NO_QUESTIONS_FIELD_NUMBER: _builtins.int
+    ANSWER_TIMEOUT_FIELD_NUMBER: _builtins.int
     NETWORK_FIELD_NUMBER: _builtins.int
     PULL_REQUEST_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
@@ -106,6 +110,8 @@ class SchedulingFields(_message.Message):
     uncommitted: _builtins.bool
     """See TaskSpec."""
     best_of: _builtins.int
+    """See TaskSpec."""
+    no_questions: _builtins.bool
     """See TaskSpec."""
     network: _task_pb2.Network.ValueType
     """See TaskSpec."""
@@ -143,6 +149,10 @@ class SchedulingFields(_message.Message):
     def attachments(self) -> Global___Present:
         """Whether the TaskSpec has any."""
 
+    @_builtins.property
+    def answer_timeout(self) -> _duration_pb2.Duration:
+        """See TaskSpec."""
+
     def __init__(
         self,
         *,
@@ -170,12 +180,14 @@ class SchedulingFields(_message.Message):
         attachments: Global___Present | None = ...,
         uncommitted: _builtins.bool = ...,
         best_of: _builtins.int = ...,
+        no_questions: _builtins.bool = ...,
+        answer_timeout: _duration_pb2.Duration | None = ...,
         network: _task_pb2.Network.ValueType = ...,
         pull_request: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "budget", b"budget", "rebase", b"rebase", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "attachments", b"attachments", "budget", b"budget", "rebase", b"rebase", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "max_attempts", b"max_attempts", "model", b"model", "needs", b"needs", "network", b"network", "node", b"node", "participant_id", b"participant_id", "priority", b"priority", "pull_request", b"pull_request", "rebase", b"rebase", "repo", b"repo", "source", b"source", "task_type", b"task_type", "uncommitted", b"uncommitted", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "max_attempts", b"max_attempts", "model", b"model", "needs", b"needs", "network", b"network", "no_questions", b"no_questions", "node", b"node", "participant_id", b"participant_id", "priority", b"priority", "pull_request", b"pull_request", "rebase", b"rebase", "repo", b"repo", "source", b"source", "task_type", b"task_type", "uncommitted", b"uncommitted", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -219,6 +231,7 @@ class TaskNotes(_message.Message):
     COUNTED_REASON_FIELD_NUMBER: _builtins.int
     FOLLOW_UPS_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
+    STEP_QUESTIONS_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -239,7 +252,7 @@ class TaskNotes(_message.Message):
     """For a candidate, the sequence number of its task with best_of. That task names itself."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
-        """The task's failure, usage, progress, decision, amendments, checkpoint and version."""
+        """The task's failure, usage, progress, decision, amendments, checkpoint, questions and version."""
 
     @_builtins.property
     def run_usage(self) -> _task_pb2.Usage:
@@ -261,6 +274,10 @@ class TaskNotes(_message.Message):
     def follow_ups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The sequence numbers of its latest follow-ups."""
 
+    @_builtins.property
+    def step_questions(self) -> _containers.RepeatedCompositeFieldContainer[_question_pb2.Question]:
+        """For a pipeline or a delivery, the open questions of the tasks that it waits for, oldest first."""
+
     def __init__(
         self,
         *,
@@ -279,10 +296,11 @@ class TaskNotes(_message.Message):
         counted_reason: _builtins.str = ...,
         follow_ups: _abc.Iterable[_builtins.int] | None = ...,
         best_of: _builtins.int = ...,
+        step_questions: _abc.Iterable[_question_pb2.Question] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -55,7 +55,7 @@ class Explainer:
             own.append(_DESCRIPTIONS[wait](state, task))
         own += (*_key_blockers(state, task), *project_blockers(state, task.project))
         yield from own
-        fleet = self._fleet_blocker(task.project, task.scheduling.requirement)
+        fleet = self._fleet_blocker(task.project, task.requirement)
         if not own or fleet.kind != tasks.BLOCKER_KIND_SLOTS:
             yield fleet
 
@@ -81,6 +81,16 @@ def _approval(state: State, task: TaskRecord) -> Blocker:
     return _blocker(phases.APPROVAL.blocker, f"It needs approval{reason and ': '}{reason}", remedy)
 
 
+def question_blocker(state: State, task: TaskRecord) -> Blocker:
+    question = task.noted.task.question
+    is_own, due = question.task_id == task.id, seconds(question.expires_at)
+    message = f"{'It' if is_own else f'Task {question.task_id[:8]}'} asks {quoted(question.text, 300)}"
+    remedy = f"Run `taskyard answer {task.short_id} TEXT`" + f" by {_clock(due)}" * (due > state.now)
+    blocker = _blocker(phases.QUESTION.blocker, message, remedy)
+    blocker.task_ids.extend([] if is_own else [question.task_id])
+    return blocker
+
+
 def _dependency(state: State, task: TaskRecord) -> Blocker:
     unmet = state.waiting_on[task.seq]
     first = [state.tasks[seq] for seq in heapq.nsmallest(MOST_NAMED, unmet) if seq in state.tasks]
@@ -104,6 +114,7 @@ def _backoff(state: State, task: TaskRecord) -> Blocker:
 
 _DESCRIPTIONS = {
     phases.APPROVAL: _approval,
+    phases.QUESTION: question_blocker,
     phases.DEPENDENCY: _dependency,
     phases.START_TIME: _start_time,
     phases.BACKOFF: _backoff,

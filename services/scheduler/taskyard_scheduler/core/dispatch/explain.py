@@ -2,7 +2,7 @@
 
 from taskyard.v1 import task_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.dispatch.blockers import Explainer
+from taskyard_scheduler.core.dispatch.blockers import Explainer, question_blocker
 from taskyard_scheduler.core.model.phases import phase_of
 from taskyard_scheduler.core.model.record import COMPLETED, PENDING, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.state import State
@@ -20,6 +20,9 @@ def explain(
     if task.status == PENDING:
         response.blockers.extend(Explainer(state).blockers(task))
         response.summary, response.remedy = response.blockers[0].message, response.blockers[0].remedy
+    elif task.status == PROCESSING and task.has_question:
+        response.blockers.append(blocker := question_blocker(state, task))
+        response.summary, response.remedy = blocker.message, blocker.remedy
     elif task.status == PROCESSING:
         response.summary = _running(state, task)
     elif task.status == COMPLETED:

@@ -98,6 +98,8 @@ def _register(state: State, connection: Connection, frame: NodeFrame, register: 
         if token in held:
             for index, amendment in enumerate(task.noted.task.amendments):
                 reply.amends.add(attempt_token=token, index=index, text=amendment.text)
+            for question in task.noted.task.answered[-1:]:  # It waits for one at most.
+                reply.answers.add(attempt_token=token, question=question)
         elif register.reconnected:
             retries.requeue(state, task, Event(message="The assignment never reached its node"))
         else:

@@ -9,6 +9,7 @@ from taskyard_scheduler.core.fleet.commands import account_view
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, PENDING, PROCESSING
 from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.tasks.questions import Asking
 
 _LARGEST_COUNT = 2**32 - 1
 
@@ -29,6 +30,7 @@ def status(state: State, request: fleet_api.GetStatusRequest, caller: Caller) ->
             cancelled=counts[CANCELLED],
         ),
         awaiting_approval=project.awaiting_approval,
+        needs_input=sum(task.project is project for task in state.extension(Asking).values()),
         dead_letter=min(project.counts[FAILED] - project.totals.dependency_failures, _LARGEST_COUNT),
         nodes_online=len(online),
         slots=sum(node.slots for node in online),

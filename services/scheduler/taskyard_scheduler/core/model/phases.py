@@ -32,6 +32,7 @@ class Facts(NamedTuple):
     is_early: Any  # Its wake_at has not come.
     runs: Any
     executor: Any
+    has_question: Any
 
 
 class Wait(NamedTuple):
@@ -42,6 +43,7 @@ class Wait(NamedTuple):
 
 
 APPROVAL = Wait(tasks.BLOCKER_KIND_APPROVAL, tasks.TASK_PHASE_AWAITING_APPROVAL, lambda task: task.held)
+QUESTION = Wait(tasks.BLOCKER_KIND_QUESTION, tasks.TASK_PHASE_NEEDS_INPUT, lambda task: task.has_question)
 STEPS = Wait(tasks.BLOCKER_KIND_PIPELINE, tasks.TASK_PHASE_RUNNING, lambda task: task.is_pipeline)
 DEPENDENCY = Wait(
     tasks.BLOCKER_KIND_DEPENDENCY, tasks.TASK_PHASE_BLOCKED, lambda task: task.has_unmet_dependency
@@ -60,7 +62,7 @@ PICK = Wait(
 )
 
 # The first that applies gives the phase. A task that none applies to is in the queue.
-WAITS = (APPROVAL, STEPS, DEPENDENCY, START_TIME, BACKOFF, CANDIDATES, PICK)
+WAITS = (APPROVAL, QUESTION, STEPS, DEPENDENCY, START_TIME, BACKOFF, CANDIDATES, PICK)
 
 PHASE_OF_STATUS: dict[Status, Phase] = {
     PENDING: tasks.TASK_PHASE_QUEUED,
@@ -79,6 +81,7 @@ def facts_of(state: State, task: TaskRecord) -> Facts:
         task.wake_at > state.now,
         task.runs,
         task.executor,
+        task.has_question,
     )
 
 
@@ -98,5 +101,7 @@ def wait_of(state: State, task: TaskRecord) -> Wait | None:
 
 
 def phase_of(state: State, task: TaskRecord) -> Phase:
+    if task.status == PROCESSING and task.has_question:  # It keeps its slot for a short grace.
+        return QUESTION.phase
     wait = wait_of(state, task) if task.status == PENDING else None
     return PHASE_OF_STATUS[task.status] if wait is None else wait.phase

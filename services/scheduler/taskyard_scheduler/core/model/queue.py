@@ -67,7 +67,8 @@ class Queue:
 
     def add(self, task: TaskRecord) -> None:
         scheduling = task.scheduling
-        lane = self.lanes.get((task.project, scheduling.requirement)) or self._new_lane(task)
+        requirement = scheduling.requirement if task.notes is None else task.requirement
+        lane = self.lanes.get((task.project, requirement)) or self._new_lane(task.project, requirement)
         task.lane = lane
         lane.size += 1
         heapq.heappush(lane.heap, scheduling.priority_key + task.seq)
@@ -156,13 +157,11 @@ class Queue:
                 lane.key_waiters[key] = waiters
                 self._lanes_waiting.setdefault((task.project, key), {})[lane] = None
 
-    def _new_lane(self, task: TaskRecord) -> Lane:
+    def _new_lane(self, project: Project, requirement: Requirement) -> Lane:
         if len(self.lanes) >= self._most_lanes:
             self.lanes = {key: lane for key, lane in self.lanes.items() if lane.size}
             self._most_lanes = 2 * len(self.lanes) + _SPARE_LANES
-        lane = self.lanes[task.project, task.scheduling.requirement] = Lane(
-            task.project, task.scheduling.requirement
-        )
+        lane = self.lanes[project, requirement] = Lane(project, requirement)
         for pool in self._pools:
             lane.consider(pool)
         return lane

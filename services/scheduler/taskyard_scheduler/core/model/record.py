@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 from taskyard._support.enums import enum_word
 from taskyard.errors import TaskyardError, failed_precondition
 from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_NEEDS_INPUT,
     TASK_STATUS_CANCELLED,
     TASK_STATUS_COMPLETED,
     TASK_STATUS_FAILED,
@@ -12,11 +13,12 @@ from taskyard.v1.task_pb2 import (
     TASK_STATUS_PROCESSING,
     TaskStatus,
 )
+from taskyard_common.features import QUESTIONS
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.ids import SHORT_LENGTH
 from taskyard_scheduler.core.model.project import Project
-from taskyard_scheduler.core.model.scheduling_spec import SchedulingSpec
+from taskyard_scheduler.core.model.scheduling_spec import Requirement, SchedulingSpec
 
 Row = tuple[Any, ...]
 Status: TypeAlias = TaskStatus.ValueType
@@ -111,6 +113,16 @@ class TaskRecord:
         return self.notes is not None and self.notes.best_of == self.seq
 
     @property
+    def has_question(self) -> bool:
+        return self.notes is not None and self.notes.task.HasField("question")
+
+    @property
+    def requirement(self) -> Requirement:
+        """That of its spec, and what its earlier runs add."""
+        asked = self.scheduling.requirement
+        return asked._replace(features=asked.features | {QUESTIONS}) if self.noted.task.answered else asked
+
+    @property
     def noted(self) -> TaskNotes:
         """The notes, to read only."""
         return _NO_NOTES if self.notes is None else self.notes
@@ -119,6 +131,11 @@ class TaskRecord:
         if self.notes is None:
             self.notes = TaskNotes()
         return self.notes
+
+    def _failure_code(self) -> int:
+        """An unfinished task's column also tells the store that it needs input."""
+        asks = self.has_question and self.status not in FINISHED
+        return FAILURE_CODE_NEEDS_INPUT if asks else self.noted.task.failure.code
 
     def changed_row(self) -> Row:
         notes = self.notes
@@ -135,7 +152,7 @@ class TaskRecord:
             self.started_at,
             self.finished_at,
             None if notes is None else notes.SerializeToString(),
-            0 if notes is None else notes.task.failure.code,
+            0 if notes is None else self._failure_code(),
             self.result,
             self.seq,
         )

@@ -16,7 +16,7 @@ from taskyard_scheduler.core.model.record import FAILED, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import scheduling_spec_of
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import NEW, move
-from taskyard_scheduler.core.tasks import candidates, readiness
+from taskyard_scheduler.core.tasks import candidates, questions, readiness
 from taskyard_scheduler.core.tasks.briefs import spec_row
 
 
@@ -135,6 +135,7 @@ def complete(state: State, task: TaskRecord) -> None:
     task.finished_at = state.now
     if task.notes is not None:
         task.notes.task.ClearField("failure")
+        questions.withdraw(state, task)
     move(state, task, events.EVENT_TYPE_COMPLETED)
     if task.seq in state.dependents:
         readiness.release_dependents(state, task)
@@ -176,6 +177,7 @@ def _end(state: State, task: TaskRecord, failure: Failure, event: EventType.Valu
     if task.status == PROCESSING:
         end_run(state, task)
     readiness.set_held(state, task, False)
+    questions.ended(state, task, failure)
     state.waiting_on.pop(task.seq, None)
     task.due_at, task.finished_at = 0.0, state.now
     task.edit_notes().task.failure.CopyFrom(failure)
@@ -197,3 +199,4 @@ def revive(state: State, task: TaskRecord, detail: Event) -> None:
         notes.task.ClearField("decision")
         readiness.set_held(state, task, readiness.needs_approval(task))
     move(state, task, events.EVENT_TYPE_RETRIED, detail)
+    questions.revived(state, task)

@@ -1,15 +1,24 @@
 """What a running attempt tells the scheduler: progress, usage, checkpoints and its result."""
 
+from taskyard._support.limits import MAX_QUESTIONS
 from taskyard._support.times import seconds
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
 from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate
-from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Checkpoint, Failure, Progress, Result
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_LIMIT_EXCEEDED,
+    FAILURE_CODE_NEEDS_INPUT,
+    FAILURE_CODE_STALLED,
+    Checkpoint,
+    Failure,
+    Progress,
+    Result,
+)
 from taskyard_scheduler.core.fleet import quotas
 from taskyard_scheduler.core.model.record import COMPLETED, FINISHED, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
 from taskyard_scheduler.core.shared.feature import hooks
-from taskyard_scheduler.core.tasks import budgets, lifecycle, retries
+from taskyard_scheduler.core.tasks import budgets, lifecycle, questions, retries
 
 _REMEMBERED_TOKENS = 16
 _CALLBACK_GRACE_SECONDS = 60
@@ -21,6 +30,8 @@ def apply_update(state: State, task: TaskRecord, update: AttemptUpdate) -> None:
         keep_checkpoint(state, task, update.checkpoint)
     if update.HasField("progress"):
         record_progress(state, task, update.progress)
+    if update.HasField("question"):
+        questions.ask(state, task, update.question)
     if update.usage.ByteSize():
         budgets.charge(state, task, update.usage)
         quotas.got_through(state, task)
@@ -73,6 +84,10 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
         keep_checkpoint(state, task, report.checkpoint)
     task.result = report.result.SerializeToString()
 
+    if report.failure.code == FAILURE_CODE_NEEDS_INPUT:
+        _remember_token(task)
+        _wait_for_answer(state, task, report)
+        return
     if report.HasField("failure"):
         _remember_token(task)
         retries.attempt_failed(state, task, report.failure)
@@ -89,6 +104,21 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
         retries.attempt_failed(state, task, failure)
     else:
         lifecycle.complete(state, task)
+
+
+def _wait_for_answer(state: State, task: TaskRecord, report: AttemptResult) -> None:
+    quotas.got_through(state, task)
+    if report.HasField("question"):
+        questions.ask(state, task, report.question)
+    if overspent := budgets.overspent(task):
+        lifecycle.give_up(state, task, overspent)
+    elif task.has_question:
+        retries.requeue(state, task, Event(message="Frees its slot while it waits for the answer"))
+    elif questions.find_answered(task, report.question.id):
+        retries.requeue(state, task, Event(message="Goes on: the answer came as it stopped"))
+    else:
+        message = f"It stopped for an answer with no question, or after its {MAX_QUESTIONS} questions"
+        lifecycle.give_up(state, task, Failure(code=FAILURE_CODE_LIMIT_EXCEEDED, message=message))
 
 
 def _objection(state: State, task: TaskRecord, result: Result) -> Failure | None:

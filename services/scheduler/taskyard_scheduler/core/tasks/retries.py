@@ -122,7 +122,8 @@ FAILURES: dict[FailureCode.ValueType, FailurePolicy] = {
         Action.GIVE_UP, "`taskyard answer ID TEXT` still works, and the task then goes on"
     ),
     tasks.FAILURE_CODE_GAVE_UP: FailurePolicy(
-        Action.GIVE_UP, "Remove the obstacle and `taskyard retry ID`, or reply with `taskyard amend ID TEXT`"
+        Action.GIVE_UP,
+        f"Remove the obstacle, {_AGAIN}; after that, `taskyard amend ID TEXT` tells the agent more",
     ),
 }
 # These say nothing about whether the account's limit has lifted.
@@ -135,6 +136,7 @@ _NO_MODEL_REACHED = (
 _NOT_FROM_NODES = (
     tasks.FAILURE_CODE_DEPENDENCY_FAILED,
     tasks.FAILURE_CODE_REJECTED,
+    tasks.FAILURE_CODE_UNANSWERED,
     tasks.FAILURE_CODE_CANCELLED,
 )
 

@@ -15,6 +15,8 @@ from taskyard_scheduler.core.shared.feature import Explain
 
 # These clear by themselves, so a step that waits for them is not stuck.
 _TRANSIENT = (tasks.BLOCKER_KIND_SLOTS, tasks.BLOCKER_KIND_BACKOFF)
+# The pipeline itself tells of this.
+_UNTOLD = (*_TRANSIENT, tasks.BLOCKER_KIND_QUESTION)
 
 
 def blockers(state: State, parent: TaskRecord, explain: Explain) -> Iterator[Blocker]:
@@ -27,7 +29,7 @@ def blockers(state: State, parent: TaskRecord, explain: Explain) -> Iterator[Blo
         if (step := state.tasks.get(chain.step)) and step.status not in FINISHED
     ]
     waiting = ((step, next(explain(step))) for step in steps if step.status == PENDING)
-    for step, blocker in islice((pair for pair in waiting if pair[1].kind not in _TRANSIENT), 1):
+    for step, blocker in islice((pair for pair in waiting if pair[1].kind not in _UNTOLD), 1):
         blocker.message = f"Its step {step.short_id} ({stage_name(step.noted.step.stage)}): {blocker.message}"
         blocker.task_ids[:] = [step.id]
         yield blocker

@@ -4,7 +4,16 @@ import json
 from collections.abc import Sequence
 
 from taskyard._support.times import duration
-from taskyard.v1.task_pb2 import STAGE_MERGE, STAGE_PLAN, STAGE_REVIEW, STAGE_WORK, Stage, Step, TaskSpec
+from taskyard.v1.task_pb2 import (
+    STAGE_DELIVER,
+    STAGE_MERGE,
+    STAGE_PLAN,
+    STAGE_REVIEW,
+    STAGE_WORK,
+    Stage,
+    Step,
+    TaskSpec,
+)
 from taskyard_common.internal.v1.pipelines_pb2 import StepChain, StepOutput, StoredSubtask
 from taskyard_common.pipelines import DEFAULT_STALL_SECONDS, PIPELINE_LABEL
 from taskyard_scheduler.core.features.landing import previews
@@ -12,7 +21,7 @@ from taskyard_scheduler.core.features.landing.deliveries import delivery_of
 from taskyard_scheduler.core.features.pipelines import catalog, models, plans, prompts
 from taskyard_scheduler.core.features.pipelines.running import RunningPipeline
 from taskyard_scheduler.core.shared.schemas import strict_object
-from taskyard_scheduler.core.tasks import lifecycle
+from taskyard_scheduler.core.tasks import lifecycle, readiness
 
 APPROVE, REQUEST_CHANGES = "approve", "request_changes"
 # The comments come first, so that a model reasons before it decides.
@@ -93,6 +102,8 @@ def _spec(
         max_attempts=asked.max_attempts,
         timeout=asked.timeout if asked.HasField("timeout") else None,
         automatic=asked.automatic,
+        no_questions=asked.no_questions,
+        answer_timeout=asked.answer_timeout if asked.HasField("answer_timeout") else None,
         attachments=asked.attachments,
         uncommitted=asked.uncommitted,
         trace_parent=asked.trace_parent,
@@ -115,6 +126,11 @@ def _launch(
     task = lifecycle.create_step(pipeline.state, parent.project, spec, after, f"pipeline {parent.short_id}")
     notes = task.edit_notes()
     notes.pipeline = parent.seq
+    # A reviewer, too, must know what the user has decided. That changes which nodes may run the step.
+    if parent.noted.task.answered and spec.step.stage != STAGE_DELIVER:
+        notes.task.answered.extend(parent.noted.task.answered)
+        pipeline.state.queue.remove(task)
+        readiness.enqueue_if_ready(pipeline.state, task)
     if resume and earlier.HasField("checkpoint"):
         notes.task.checkpoint.CopyFrom(earlier.checkpoint)
         notes.task.checkpoint.amendments_seen = 0
