@@ -16,7 +16,7 @@ from tests.support.programs import need
 from tests.support.repos import make_repo
 from tests.support.waiting import PATIENCE
 
-TOOLS = "status get wait list explain logs diff submit run_pipeline amend cancel"
+TOOLS = "status get wait list explain logs diff compare submit run_pipeline amend pick cancel"
 
 
 def launch(fleet):

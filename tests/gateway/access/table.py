@@ -52,6 +52,8 @@ TABLE = {
     "AmendTask": (WRITERS, {**ABSENT, "text": "More"}),
     "AnswerTask": (WRITERS, {**ABSENT, "text": "Yes"}),
     "AssignTask": (WRITERS, ABSENT),
+    "CompareCandidates": (READERS, {"id": TASK}),
+    "PickCandidate": (WRITERS, ABSENT),
     "CreateSchedule": (WRITERS, {"schedule": {"name": "yearly", "cron": "0 0 29 2 *", "spec": SPEC}}),
     "ListSchedules": (READERS, {}),
     "PauseSchedule": (WRITERS, {"name": "absent"}),

@@ -14,7 +14,7 @@ from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskStatus
 from taskyard_gateway.access.grants import APPROVE, READ, WRITE
 from taskyard_gateway.rules.rule import Admission, Via, rule
-from taskyard_gateway.validation import fields
+from taskyard_gateway.validation import controls, fields
 from taskyard_gateway.validation.specs import check_batch, check_labels, check_spec
 
 
@@ -79,6 +79,11 @@ def _answer(request: api.AnswerTaskRequest, admission: Admission) -> None:
 
 def _amend(request: api.AmendTaskRequest, admission: Admission) -> None:
     check_amendment(request.text, admission)
+    controls.check_attachments("attachments", request.attachments)
+
+
+def _pick(request: api.PickCandidateRequest, admission: Admission) -> None:
+    fields.line("candidate", request.candidate)
 
 
 def _assign(request: api.AssignTaskRequest, admission: Admission) -> None:
@@ -95,7 +100,7 @@ def _schedule(request: schedules.CreateScheduleRequest, admission: Admission) ->
         raise invalid("A scheduled task may be 256 KiB at most: put large inputs in the repository")
     check_spec(schedule.spec, admission.project)
     for field, _ in schedule.spec.ListFields():
-        if field.name in ("after", "follows", "idempotency_key", "start_at"):
+        if field.name in ("after", "follows", "idempotency_key", "start_at", "uncommitted"):
             raise invalid(f"A scheduled task cannot have {field.name}: remove it")
 
 
@@ -119,6 +124,8 @@ RULES = [
     rule(api.AmendTaskRequest, WRITE, via=Via.LEADER, check=_amend),
     rule(api.AnswerTaskRequest, WRITE, via=Via.LEADER, check=_answer),
     rule(api.AssignTaskRequest, WRITE, via=Via.LEADER, check=_assign),
+    rule(api.CompareCandidatesRequest, READ, via=Via.STORE),
+    rule(api.PickCandidateRequest, WRITE, via=Via.LEADER, check=_pick),
     rule(schedules.CreateScheduleRequest, WRITE, via=Via.LEADER, check=_schedule),
     rule(schedules.ListSchedulesRequest, READ, via=Via.LEADER),
     rule(schedules.PauseScheduleRequest, WRITE, via=Via.LEADER),

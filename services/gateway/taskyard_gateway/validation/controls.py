@@ -84,3 +84,5 @@ def _check_best_of(spec: TaskSpec) -> None:
         raise invalid(
             f"The candidates have several executors: say whose model it is, as in {names[0]}={spec.model}"
         )
+    for name in filter(lambda name: spec.effort and name != spec.executor, names):
+        spec.executor_models[name].effort = spec.executor_models[name].effort or spec.effort

@@ -1,11 +1,20 @@
 // The form for a new task or pipeline.
 import { inProject } from "../lib/api.js";
+import { attachPasted } from "../lib/attachments.js";
 import { change } from "../lib/live.js";
 import { go, hrefTo } from "../lib/router.js";
 import { html, useEffect } from "../lib/ui.js";
 import { Header, Tabs } from "../parts/bits.js";
 import { Field, Form } from "../parts/form.js";
-import { ExecutorField, LimitFields, WhereFields, remember, specFrom } from "./spec-fields.js";
+import {
+  BestOfField,
+  ExecutorField,
+  LimitFields,
+  ModelFields,
+  WhereFields,
+  remember,
+  specFrom,
+} from "./spec-fields.js";
 
 const KINDS = [
   { id: "task", name: "Task" },
@@ -15,8 +24,8 @@ const KINDS = [
 // What was typed outlives a look at another view.
 let draft = "";
 
-async function create(path, values) {
-  const task = await change("POST", inProject(path), specFrom(values));
+async function create(path, values, data) {
+  const task = await change("POST", inProject(path), await specFrom(values, data));
   remember(values);
   draft = "";
   return task.id;
@@ -29,6 +38,7 @@ const Words = (props) =>
     required
     initial=${draft}
     onInput=${(event) => (draft = event.target.value)}
+    onPaste=${attachPasted}
     ...${props}
   />`;
 
@@ -39,10 +49,12 @@ const More = ({ children }) =>
   </details>`;
 
 function TaskForm() {
-  const submit = async (values) => go(hrefTo("tasks", { task: await create("tasks", values) }));
+  const submit = async (values, data) => go(hrefTo("tasks", { task: await create("tasks", values, data) }));
   return html`<${Form} verb="Submit task" submit=${submit}>
     <${Words} name="prompt" label="Prompt" placeholder="What should be done?" />
     <${WhereFields} />
+    <${ModelFields} />
+    <${BestOfField} />
     <${Field} type="checkbox" name="approval" label="Wait for approval before it runs" />
     <${More}
       ><${Field}
@@ -55,7 +67,7 @@ function TaskForm() {
 }
 
 function PipelineForm() {
-  const submit = async (values) => go(hrefTo(`pipelines/${await create("pipeline", values)}`));
+  const submit = async (values, data) => go(hrefTo(`pipelines/${await create("pipeline", values, data)}`));
   return html`<${Form} verb="Start pipeline" submit=${submit}>
     <${Words}
       name="goal"
@@ -63,6 +75,7 @@ function PipelineForm() {
       placeholder="A planner splits this into subtasks, which are worked on, reviewed and merged."
     />
     <${WhereFields} />
+    <${ModelFields} />
     <${Field}
       wide
       name="into"

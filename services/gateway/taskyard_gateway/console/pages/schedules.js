@@ -8,7 +8,7 @@ import { Badge, Empty, When } from "../parts/bits.js";
 import { ask } from "../parts/dialog.js";
 import { Field } from "../parts/form.js";
 import { ACTIVE, Do, Listing, Named, PAUSED, Remove, SLUG } from "./listing.js";
-import { WhereFields, specFrom } from "./spec-fields.js";
+import { BestOfField, ModelFields, WhereFields, specFrom } from "./spec-fields.js";
 
 const OVERLAPS = [
   ["OVERLAP_SKIP", "Skip this time"],
@@ -35,10 +35,12 @@ function create() {
       />
       <${Field} name="overlap" type="select" label="If the last has not finished" options=${OVERLAPS} />
       <${Field} name="prompt" type="textarea" label="Prompt" required />
-      <${WhereFields} />`,
+      <${WhereFields} />
+      <${ModelFields} />
+      <${BestOfField} />`,
     verb: "Create",
-    submit: ({ name, cron, time_zone, overlap, ...spec }) =>
-      change("POST", inProject("schedules"), { name, cron, time_zone, overlap, spec: specFrom(spec) }),
+    submit: async ({ name, cron, time_zone, overlap, ...spec }, data) =>
+      change("POST", inProject("schedules"), { name, cron, time_zone, overlap, spec: await specFrom(spec, data) }),
   });
 }
 

@@ -1,4 +1,5 @@
 // The fields that the forms for a task, a pipeline and a schedule share, and the spec that they make.
+import { attachmentsFrom } from "../lib/attachments.js";
 import { executorNames, fleet } from "../lib/fleet.js";
 import { listed } from "../lib/format.js";
 import { route } from "../lib/router.js";
@@ -51,6 +52,32 @@ export function WhereFields() {
     />`;
 }
 
+export function ModelFields() {
+  const offers = fleet.use().nodes.flatMap((node) => node.offer.executors);
+  const named = (field) => [...new Set(offers.flatMap((each) => each[field]))].filter((each) => !each.includes("*"));
+  return html` <${Field} name="model" label="Model" placeholder="The executor's own" suggest=${named("models")} />
+    <${Field} name="effort" label="Effort" placeholder="The executor's own" suggest=${named("efforts")} />
+    <${Field}
+      wide
+      multiple
+      type="file"
+      name="attach"
+      label="Attachments"
+      hint="Screenshots and documents, which stay out of the commit."
+    />`;
+}
+
+export const BestOfField = () =>
+  html`<${Field}
+    wide
+    name="best_of"
+    type="number"
+    min="2"
+    max="8"
+    label="Best of"
+    hint="Runs this many candidates and keeps one. Executor may then list several, with commas."
+  />`;
+
 export const LimitFields = () =>
   html` <${Field} name="priority" type="number" label="Priority" placeholder="0" hint="Higher runs first." />
     <${Field} name="max_attempts" type="number" min="1" label="Attempts" placeholder="3" />
@@ -86,6 +113,7 @@ const CONVERSIONS = {
   needs: listed,
   after: listed,
   labels: labelsFrom,
+  best_of: Number,
   priority: Number,
   max_attempts: Number,
   timeout: (minutes) => `${(60 * minutes).toFixed(3)}s`,
@@ -96,7 +124,8 @@ const CONVERSIONS = {
 };
 
 /** A field that was left empty keeps the server's default. */
-export function specFrom(values) {
+export async function specFrom({ attach, ...values }, data) {
   const given = Object.entries(values).filter(([, text]) => text.trim());
-  return Object.fromEntries(given.map(([name, text]) => [name, CONVERSIONS[name]?.(text) ?? text.trim()]));
+  const spec = Object.fromEntries(given.map(([name, text]) => [name, CONVERSIONS[name]?.(text) ?? text.trim()]));
+  return { ...spec, attachments: await attachmentsFrom(data) };
 }

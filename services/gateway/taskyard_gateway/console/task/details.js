@@ -1,4 +1,5 @@
 // All that was asked of a task, and what came of it.
+import { inProject } from "../lib/api.js";
 import { bytes, dateTime, dollars, exact, shortId, span, tokens, visible } from "../lib/format.js";
 import { hrefTo, taskHref } from "../lib/router.js";
 import { html } from "../lib/ui.js";
@@ -20,6 +21,8 @@ export const Output = ({ task: { result } }) =>
 export const json = (value) => value !== undefined && JSON.stringify(value, null, 2);
 const code = (text) => text && html`<code>${visible(text)}</code>`;
 const links = (ids) => ids.length && ids.map((id) => html`<a href=${taskHref(id)}>${shortId(id)}</a> `);
+const file = ({ name, artifact_id }) =>
+  html`<div><a href=${inProject(`artifacts/${artifact_id}`)} download=${name}>${visible(name)}</a></div>`;
 
 export function budget({ cost_usd, tokens: most } = {}) {
   return [cost_usd && dollars(cost_usd), Number(most) && `${exact(most)} tokens`].filter(Boolean).join(", ");
@@ -47,6 +50,10 @@ export function Details({ task }) {
           ],
           ["Repository", code(spec.repo)],
           ["Ref", code(spec.ref)],
+          ["Starts from", spec.uncommitted && "Uncommitted edits"],
+          ["Attached", spec.attachments.length && spec.attachments.map(file)],
+          ["Winner", task.candidates?.winner_id && links([task.candidates.winner_id])],
+          ["Picked by", task.candidates?.picked_by],
           ["Commit", code(result?.commit_sha)],
           ["Lands", spec.step?.commit_sha && html`${code(spec.step.commit_sha)} on ${code(spec.step.into)}`],
           ["Checks", spec.verify.length && spec.verify.map((each) => html`<div>${code(each)}</div>`)],

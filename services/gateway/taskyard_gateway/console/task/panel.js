@@ -10,10 +10,12 @@ import { Badge, Copy, Facts, Meter, Pending, Tabs, When } from "../parts/bits.js
 import { IconButton } from "../parts/icon.js";
 import { actionsOn } from "../tasks/actions.js";
 import {
+  bestOf,
   executorOf,
   isFinished,
   isHeld,
   isPipeline,
+  modelOf,
   pipelineOf,
   stateOf,
   statusOf,
@@ -23,6 +25,7 @@ import {
 import { revealCurrent } from "../tasks/list.js";
 import { Amend } from "./amend.js";
 import { Artifacts } from "./artifacts.js";
+import { Candidates } from "./candidates.js";
 import { Checks } from "./checks.js";
 import { Conversation } from "./conversation.js";
 import { Details } from "./details.js";
@@ -39,6 +42,7 @@ function close() {
 
 const tabsOf = (task) =>
   [
+    ...(task.spec.best_of ? [{ id: "compare", name: "Compare", Body: Candidates, note: task.spec.best_of }] : []),
     { id: "conversation", name: "Conversation", Body: Conversation },
     { id: "details", name: "Details", Body: Details },
     { id: "timeline", name: "Timeline", Body: Timeline },
@@ -85,7 +89,7 @@ function Actions({ task }) {
 function Task({ task, tab }) {
   fleet.use();
   const tabs = tabsOf(task);
-  const usual = task.runs && !isHeld(task) ? tabs[0].id : "details";
+  const usual = (task.runs || task.candidates) && !isHeld(task) ? tabs[0].id : "details";
   const shown = tabs.find(({ id }) => id === tab) ?? tabs.find(({ id }) => id === usual);
   useKeys(
     Object.fromEntries(
@@ -102,6 +106,8 @@ function Task({ task, tab }) {
           ["Verdict", verdict && html`<a href=${hrefWith({ tab: "checks" })}><${Badge} ...${verdict} /></a>`],
           ["Version", isHeld(task) && task.version],
           ["Executor", executorOf(task)],
+          ["Model", modelOf(task)],
+          ["Candidate of", bestOf(task) && html`<a href=${taskHref(bestOf(task))}>${shortId(bestOf(task))}</a>`],
           ["Node", task.node_id && nodeName(task.node_id)],
           ["Attempt", task.attempts && `${task.attempts} of ${spec.max_attempts || 3}`],
           ["Time", timed && span(between(task.started_at, task.finished_at))],

@@ -2,10 +2,11 @@
 import { firstLine, words } from "../lib/format.js";
 
 export const PIPELINES = "taskyard/kind=pipeline";
-export const WAITING = "awaiting_approval,blocked,scheduled,retrying,queued";
+export const WAITING = "awaiting_approval,awaiting_pick,blocked,scheduled,retrying,queued";
 
 export const PHASES = {
   AWAITING_APPROVAL: { tone: "warn", icon: "approval", label: "Approval" },
+  AWAITING_PICK: { tone: "warn", icon: "approval", label: "Pick one" },
   BLOCKED: { tone: "idle", icon: "waiting", label: "Blocked" },
   SCHEDULED: { tone: "idle", icon: "waiting", label: "Scheduled" },
   RETRYING: { tone: "idle", icon: "waiting", label: "Retrying" },
@@ -44,6 +45,15 @@ export const isPreview = (task) => task.spec.labels["taskyard/kind"] === "previe
 export const isDelivery = (task) => task.spec.step?.stage === "STAGE_DELIVER";
 export const pipelineOf = (task) => (isPipeline(task) ? task.id : task.spec.labels["taskyard/pipeline"]);
 export const executorOf = (task) => (task.executor || task.spec.executor).replace("taskyard/", "");
+export const bestOf = (task) => task.spec.labels["taskyard/best-of"];
+
+/** What was asked of the executor that has it. A fallback has only what is named for it. */
+export function modelOf({ spec, executor }) {
+  const isOwn = !executor || executor === spec.executor || executor.startsWith("taskyard/");
+  const named = spec.executor_models[isOwn ? spec.executor : executor];
+  const [model, effort] = ["model", "effort"].map((field) => named?.[field] || (isOwn && spec[field]));
+  return [model, effort && `${effort} effort`].filter(Boolean).join(", ");
+}
 
 /** The properties of its Badge. The status stands in for a phase that is missing, as during an upgrade. */
 export const stateOf = (task) =>
@@ -60,6 +70,7 @@ export function verdictOf(task) {
 export const failedChecks = (task) =>
   !task.spec.step &&
   !isPipeline(task) &&
+  !task.spec.best_of &&
   statusOf(task) === "FAILED" &&
   ["FAILURE_CODE_VERIFY_FAILED", "FAILURE_CODE_PROTECTED_PATH"].includes(task.failure.code);
 
