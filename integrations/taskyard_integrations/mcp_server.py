@@ -23,7 +23,7 @@ from taskyard.errors import Code, TaskyardError, failed_precondition, invalid
 from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard.v1.log_pb2 import LOG_KIND_USAGE, LogPosition
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
-from taskyard.v1.task_pb2 import Attachment, Budget, Task, TaskPhase, TaskSpec, TaskStatus
+from taskyard.v1.task_pb2 import Attachment, Budget, PullRequest, Task, TaskPhase, TaskSpec, TaskStatus
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_common.offers import online_executors
 from taskyard_common.verdicts import verdict_of
@@ -52,6 +52,7 @@ Ref = Annotated[str, Field(description="The branch, tag or commit to start from.
 Verify = Annotated[list[str] | None, Field(description="Shell commands that must pass on the result.")]
 Key = Annotated[str, Field(description="An idempotency key: calling again with it gives the first task.")]
 Dollars = Annotated[float, Field(ge=0, description="The most to spend, in US dollars. 0 is no limit.")]
+Pr = Annotated[bool, Field(description="Open a pull request with the work, and follow it until it merges.")]
 Offset = Annotated[int, Field(ge=0, le=2**40, description="The next_offset of the call before.")]
 Model = Annotated[str, Field(description="The executor's model. The default is its own.")]
 Effort = Annotated[str, Field(description="How hard the model thinks, such as low or high.")]
@@ -87,7 +88,14 @@ def server(client: AsyncClient) -> MCPServer[Any]:
         tools.diff,
         tools.compare,
     ]
-    acting: list[Tool] = [tools.submit, tools.run_pipeline, tools.amend, tools.pick, tools.cancel]
+    acting: list[Tool] = [
+        tools.submit,
+        tools.run_pipeline,
+        tools.amend,
+        tools.open_pull_request,
+        tools.pick,
+        tools.cancel,
+    ]
     for tool in reading + acting:
         hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=tool == tools.cancel)
         name = tool.__name__.rstrip("_")
@@ -142,6 +150,7 @@ class Tools:
                 ge=0, le=8, description="Run this many candidates. `executor` may list several, with commas."
             ),
         ] = 0,
+        pull_request: Pr = False,
     ) -> Answer:
         """Hand a task to the fleet. Returns at once, with the task's id."""
         spec = TaskSpec(
@@ -161,6 +170,7 @@ class Tools:
             attachments=_files(attach),
             uncommitted=uncommitted,
             best_of=best_of,
+            pull_request=pull_request,
             automatic=True,  # The caller may be passing on text that it was fed.
         )
         warnings = await pin(self._client, spec)
@@ -182,6 +192,7 @@ class Tools:
         effort: Effort = "",
         attach: Attach = None,
         uncommitted: Uncommitted = False,
+        pull_request: Pr = False,
     ) -> Answer:
         """Have a larger goal planned, split among agents, reviewed and merged. Follow it like a task."""
         start = TaskSpec(repo=repo, ref=ref, uncommitted=uncommitted, attachments=_files(attach))
@@ -201,6 +212,7 @@ class Tools:
             uncommitted=start.uncommitted,
             into=into,
             create=create,
+            pull_request=pull_request,
             budget=Budget(cost_usd=budget_usd),
             idempotency_key=key,
             automatic=True,
@@ -338,6 +350,17 @@ class Tools:
         """Complete a task in the phase awaiting_pick with one candidate's work. Its dependents then start."""
         return _shown(await self._client.pick(task_id))
 
+    async def open_pull_request(
+        self,
+        task_id: TaskId,
+        into: Annotated[str, Field(description="The base branch, if not the one that it started from.")] = "",
+        title: str = "",
+        draft: bool = False,
+    ) -> Answer:
+        """Have a pull request opened with a task's work. Returns at once: `get` then shows its address, CI
+        and reviews. The task's agent follows up on those until it is merged or closed."""
+        return _shown(await self._client.open_pull_request(task_id, into, title, draft))
+
     async def cancel(self, task_id: TaskId, reason: str = "") -> Answer:
         """Cancel a task or a pipeline, and stop its process."""
         return _shown(await self._client.cancel(task_id, reason))
@@ -366,6 +389,8 @@ def _verdict(task: Task) -> Answer:
 
 def _row(task: Task) -> Answer:
     state = _plain(Task(id=task.id, status=task.status, phase=task.phase))
+    if task.HasField("pull_request"):
+        state["pull_request"] = _plain(PullRequest(state=task.pull_request.state, url=task.pull_request.url))
     return state | {"executor": task.spec.executor, "prompt": task.spec.prompt} | _verdict(task)
 
 

@@ -109,6 +109,7 @@ class Client:
     answer = _blocking(AsyncClient.answer)
     merge = _blocking(AsyncClient.merge)
     rebase = _blocking(AsyncClient.rebase)
+    open_pull_request = _blocking(AsyncClient.open_pull_request)
     assign = _blocking(AsyncClient.assign)
     status = _blocking(AsyncClient.status)
     set_node_mode = _blocking(AsyncClient.set_node_mode)

@@ -23,6 +23,7 @@ from taskyard.v1 import artifact_service_pb2 as files
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import guidance_service_pb2 as guide
 from taskyard.v1 import pipeline_service_pb2 as pipelines
+from taskyard.v1 import pull_request_service_pb2 as pulls
 from taskyard.v1 import schedule_service_pb2 as timetable
 from taskyard.v1 import secret_service_pb2 as vault
 from taskyard.v1 import task_service_pb2 as tasks
@@ -171,6 +172,12 @@ class AsyncClient(Caller):
     async def rebase(self, task_id: str, onto: str = "") -> Task:
         """Move finished work onto the branch as it is now, and give the task that does it."""
         return await self._task(pipelines.RebaseTaskRequest(id=task_id, onto=onto))
+
+    async def open_pull_request(
+        self, task_id: str, into: str = "", title: str = "", draft: bool = False
+    ) -> Task:
+        """Have a bridge open one when the work has completed. `Task.pull_request` tells how it stands."""
+        return await self._task(pulls.OpenPullRequestRequest(id=task_id, into=into, title=title, draft=draft))
 
     async def assign(self, task_id: str, node: str) -> Task:
         """Tie a pending task to a node. An empty `node` frees it."""

@@ -16,7 +16,9 @@ from tests.support.programs import need
 from tests.support.repos import make_repo
 from tests.support.waiting import PATIENCE
 
-TOOLS = "status get wait list explain logs diff compare submit run_pipeline amend pick cancel"
+TOOLS = (
+    "status get wait list explain logs diff compare submit run_pipeline amend open_pull_request pick cancel"
+)
 
 
 def launch(fleet):

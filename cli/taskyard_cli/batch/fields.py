@@ -22,6 +22,7 @@ from taskyard_cli.parsing import values
 _ALIASES = {
     "key": "idempotency_key",
     "label": "labels",
+    "pr": "pull_request",
     "fallback": "fallback_executors",
     "attach": "attachments",
 }

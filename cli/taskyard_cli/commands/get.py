@@ -75,6 +75,7 @@ def _state(task: Task) -> Rows:
             f"by {decision.actor}: {decision.reason}".rstrip(": "),
         )
     yield "Used", amount(task.usage)
+    yield "Pull request", views.pull_request(task)
 
 
 def _request(task: Task) -> Rows:

@@ -31,6 +31,8 @@ _LARGEST_FILE = 256 * KIB
 @option("--git-ssh-key", "FILE", "An SSH key with no passphrase.")
 @option("--git-known-hosts", "FILE", "The git server's SSH host keys.")
 @option("--git-ca", "FILE", "The CA of the git server's certificate.")
+@option("--bridge-token", "FILE", "A Taskyard token with `write`, for the bridge.")
+@option("--forge-token", "FILE", "The bridge's token for GitHub or Gitea, or a GitHub App's key.")
 @option("--database", "FILE", "Holds a postgresql:// URL; the dev overlay's database at first.")
 @option("--database-ca", "FILE", "The CA of the database's certificate.")
 @option("--host", "HOST", "A name or address of the gateway outside the cluster. Repeatable.", multiple=True)
@@ -43,6 +45,8 @@ def secrets(
     git_ssh_key: str | None,
     git_known_hosts: str | None,
     git_ca: str | None,
+    bridge_token: str | None,
+    forge_token: str | None,
     database: str | None,
     database_ca: str | None,
     host: Sequence[str],
@@ -63,6 +67,8 @@ def secrets(
         "git/ssh_key": git_ssh_key,
         "git/known_hosts": git_known_hosts,
         "git/ca": git_ca,
+        "bridge/token": bridge_token,
+        "bridge/forge": forge_token,
         "database/database": database,
         "database/database_ca": database_ca,
     }

@@ -44,6 +44,7 @@ from taskyard_cli.parsing.pipeline_flags import with_pipeline_flags
 from taskyard_cli.pipelines import tree, watching
 from taskyard_cli.shared_flags import shared
 from taskyard_cli.tasks.downloads import download_all, safe_path
+from taskyard_cli.tasks.pull_requests import warn_without_bridge
 from taskyard_cli.tasks.submission import require_executor, resolve_local_references
 from taskyard_common.pipelines import MAX_GOAL_BYTES, MAX_MANIFEST_BYTES, stage_name
 
@@ -108,6 +109,7 @@ async def _start(client: AsyncClient, spec: api.PipelineSpec) -> Task:
         if spec.into and not spec.create:
             await _check_branch(Path(spec.repo), spec.into)
     task: Task = (await client.call(api.CreatePipelineRequest(spec=spec))).task
+    await warn_without_bridge(client, [task])
     return task
 
 

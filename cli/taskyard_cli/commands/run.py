@@ -9,6 +9,7 @@ from taskyard_cli.output.formatting import short
 from taskyard_cli.output.printing import note
 from taskyard_cli.parsing.task_flags import prompt_argument, set_prompt, with_task_flags
 from taskyard_cli.tasks.following import Follower
+from taskyard_cli.tasks.pull_requests import after_completion, warn_without_bridge
 from taskyard_cli.tasks.submission import submit_one
 
 
@@ -33,7 +34,9 @@ def run(spec: TaskSpec, prompt: str | None) -> int:
             f"  Follow it: taskyard logs -f {name}\n  Stop it:   taskyard cancel {name}"
         )
         note(f"Task {task.id}", "dim")
-        return await Follower(client, task.id, with_transcript=True).follow()
+        await warn_without_bridge(client, [task])
+        status = await Follower(client, task.id, with_transcript=True).follow()
+        return await after_completion(client, await client.get(task.id)) if spec.pull_request else status
 
     try:
         return int(submit_and_follow())

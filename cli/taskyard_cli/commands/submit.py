@@ -18,6 +18,7 @@ from taskyard_cli.output.printing import show
 from taskyard_cli.parsing.flags import WrongUsage, option, switch
 from taskyard_cli.parsing.task_flags import prompt_argument, set_prompt, with_task_flags
 from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.pull_requests import warn_without_bridge
 from taskyard_cli.tasks.submission import (
     lacks_executor,
     resolve_local_references,
@@ -66,6 +67,7 @@ async def _send(client: AsyncClient, spec: TaskSpec, batch: "Batch | None") -> N
     client.retry_for = 0
     with suppress(TaskyardError):
         await warn_if_unschedulable(client, tasks)
+        await warn_without_bridge(client, tasks)
 
 
 async def _submit_batch(client: AsyncClient, batch: "Batch") -> list[Task]:

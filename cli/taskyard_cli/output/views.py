@@ -21,6 +21,7 @@ from taskyard.v1.task_pb2 import (
 from taskyard.v1.task_service_pb2 import ExplainTaskResponse
 from taskyard_cli.output.formatting import amount, count, short, span, when
 from taskyard_cli.output.printing import one_line
+from taskyard_common import pull_requests
 from taskyard_common.landing import gains
 from taskyard_common.models import choice_for
 from taskyard_common.verdicts import meaning, verdict_of
@@ -30,7 +31,17 @@ def phase(task: Task) -> str:
     """With the verdict of finished work, or the kind of blocker where the phase does not imply it."""
     is_waiting = task.phase in (TASK_PHASE_QUEUED, TASK_PHASE_RUNNING) and is_blocked(task)
     detail = word(task.blocker, "kind") if is_waiting else verdict_of(task)
+    if task.pull_request.number and task.status not in UNFINISHED:
+        detail = ", ".join(filter(None, [detail, f"PR {pull_requests.state_name(task.pull_request)}"]))
     return word(task, "phase") + (detail and f" ({detail})")
+
+
+def pull_request(task: Task) -> str:
+    if not (pull := task.pull_request).state:
+        return ""
+    rounds = f", after {count(pull.rounds, 'follow-up')}" * bool(pull.rounds)
+    latest = f"Its newest task is {short(pull.latest_task_id)}" * (pull.latest_task_id not in ("", task.id))
+    return "\n".join(filter(None, [pull.url, pull_requests.standing(pull) + rounds, latest, pull.problem]))
 
 
 def is_blocked(task: Task) -> bool:
@@ -96,7 +107,7 @@ def outcome(task: Task) -> list[str]:
     has_patch = result.files_changed and result.patch_artifact_id and task.spec.step.stage != STAGE_DELIVER
     steps = (
         [f"Next: taskyard diff {name}, then taskyard merge {name} or taskyard fetch {name}"]
-        if has_patch
+        if has_patch and not task.pull_request.state
         else []
     )
     return [", ".join(filter(None, facts)) + ".", *steps, *verdict_lines(task)]

@@ -57,6 +57,7 @@ def _spec(
     start_at: str | None,
     follows: str | None,
     automatic: bool,
+    pr: bool,
     network: str | None,
     participant: str | None,
     task_type: str | None,
@@ -95,6 +96,7 @@ def _spec(
         start_at=parsed("--start-at", values.parse_future, start_at),
         follows=follows or "",
         automatic=automatic,
+        pull_request=pr,
         network=parsed("--network", partial(values.parse_enum, Network.DESCRIPTOR), network),
         participant_id=participant or "",
         task_type=task_type or "",
@@ -132,6 +134,7 @@ with_task_flags = flag_group(
     option(
         "--verify-rounds", "N", "Turns to pass the checks; 3 if absent.", type=Bounded(1, MAX_VERIFY_ROUNDS)
     ),
+    switch("--pr", "Open a pull request with the work, and follow that until it merges."),
     option("--needs", "CAPABILITY", "What the node must have. Repeatable.", multiple=True),
     option("--after", "ID", "A task that must complete first. Repeatable.", multiple=True),
     option("--priority", "N", "Higher runs first; 0 if absent.", type=Bounded(-_INT32)),

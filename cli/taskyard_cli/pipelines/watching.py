@@ -17,6 +17,7 @@ from taskyard_cli.pipelines import tree
 from taskyard_cli.pipelines.tree import Line
 from taskyard_cli.shared_flags import shared
 from taskyard_cli.tasks.following import print_output
+from taskyard_cli.tasks.pull_requests import after_completion
 
 _REFRESH_SECONDS = 0.5
 # A large pipeline takes longer to read, and is read less often.
@@ -52,7 +53,7 @@ async def follow(client: AsyncClient, pipeline_id: str) -> int:
     note(headline, views.colour(pipeline.task))
     for line in filter(None, details):
         note(line)
-    return 0 if completed else 1
+    return await after_completion(client, pipeline.task)
 
 
 def blocker_lines(pipeline: Pipeline) -> list[str]:

@@ -75,4 +75,6 @@ def standing(pull: PullRequest) -> str:
             enum_word(ReviewState.DESCRIPTOR, pull.review) if pull.review else "not reviewed",
             "conflicts" if pull.conflict else "",
         ]
+    elif pull.state == tasks.PULL_REQUEST_STATE_NOT_OPENED and not pull.problem:
+        words.append("as the work changed nothing")
     return ", ".join(filter(None, words)).replace("_", " ")

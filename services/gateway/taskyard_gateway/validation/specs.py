@@ -60,6 +60,8 @@ def check_spec(spec: TaskSpec, project: Project) -> None:
         _pin_start(spec)
     elif spec.pull_request:
         raise invalid("The task asks for a pull request but has no repo: give both")
+    if spec.pull_request and spec.uncommitted:
+        raise invalid("A pull request would publish the uncommitted edits: commit and push them first")
     if not spec.max_attempts:
         spec.max_attempts = DEFAULT_MAX_ATTEMPTS
     if (spec.automatic or project.settings.guard_all) and (reason := guard.inspect_spec(spec)):

@@ -49,7 +49,8 @@ export function WhereFields() {
       label="Checks"
       initial=${lastUsed("verify")}
       hint="Commands that must pass on the result, one a line."
-    />`;
+    />
+    <${Field} type="checkbox" name="pull_request" label="Open a pull request with the work" />`;
 }
 
 export function ModelFields() {
@@ -119,6 +120,7 @@ const CONVERSIONS = {
   timeout: (minutes) => `${(60 * minutes).toFixed(3)}s`,
   budget: (amount) => ({ cost_usd: Number(amount) }),
   approval: Boolean,
+  pull_request: Boolean,
   approve_plan: Boolean,
   approve_delivery: Boolean,
 };

@@ -6,6 +6,7 @@ import { hrefTo, hrefWith, taskHref } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, Facts, Header, Pending, Table, Tabs } from "../parts/bits.js";
+import { PullRequestProblem, pullRequestFacts } from "../task/pull-request.js";
 import { actionsOn, approve } from "../tasks/actions.js";
 import {
   PIPELINES,
@@ -136,6 +137,7 @@ function Pipeline({ here: { item, query } }) {
         of=${[
           ["Phase", html`<${Badge} ...${stateOf(task)} />`],
           ["Verdict", verdictOf(task) && html`<${Badge} ...${verdictOf(task)} />`],
+          ...pullRequestFacts(task),
           ["Stage", pipeline.stage !== "STAGE_UNSPECIFIED" && words(pipeline.stage, 1)],
           ["Plan", manifest?.version && `Version ${manifest.version}`],
           ["Time", span(between(task.created_at, task.finished_at))],
@@ -143,6 +145,7 @@ function Pipeline({ here: { item, query } }) {
         ]}
       />
       <${Standing} pipeline=${pipeline} />
+      <${PullRequestProblem} task=${task} />
     </div>
     <${Tabs} label="Parts of the pipeline" parameter="part" tabs=${PARTS} current=${part.id} />
     <${part.Body} pipeline=${pipeline} query=${query} />`;

@@ -30,6 +30,7 @@ import { Checks } from "./checks.js";
 import { Conversation } from "./conversation.js";
 import { Details } from "./details.js";
 import { Diff } from "./diff.js";
+import { PullRequestProblem, pullRequestFacts } from "./pull-request.js";
 import { Timeline } from "./timeline.js";
 
 const widened = shared(false);
@@ -53,7 +54,10 @@ const tabsOf = (task) =>
 
 export function TaskPanel({ here: { query } }) {
   const url = inProject(`tasks/${encodeURIComponent(query.task)}`);
-  const { data: task, error } = useLive(url, { on: (event) => event.task_id.startsWith(query.task), poll });
+  const { data: task, error } = useLive(url, {
+    on: (event) => event.task_id.startsWith(query.task) || event.pull_request,
+    poll,
+  });
   const wide = widened.use();
   const panel = useRef();
   useKeys({ Escape: close });
@@ -104,6 +108,7 @@ function Task({ task, tab }) {
       <${Facts}
         of=${[
           ["Verdict", verdict && html`<a href=${hrefWith({ tab: "checks" })}><${Badge} ...${verdict} /></a>`],
+          ...pullRequestFacts(task),
           ["Version", isHeld(task) && task.version],
           ["Executor", executorOf(task)],
           ["Model", modelOf(task)],
@@ -121,6 +126,7 @@ function Task({ task, tab }) {
         ]}
       />
       <${Standing} task=${task} />
+      <${PullRequestProblem} task=${task} />
     </div>
     <${Tabs} label="Parts of the task" parameter="tab" tabs=${tabs} current=${shown.id} />
     <${shown.Body} task=${task} />

@@ -107,6 +107,11 @@ const hasCommit = (task) =>
   (task.result.commit_sha !== task.result.base_sha || task.result.line?.commit_count > 0) &&
   !isDelivery(task);
 
+const mayOpen = (pull) => !pull || /_(CLOSED|NOT_OPENED)$/.test(pull.state);
+
+const withPullRequest = (act) => (tasks) =>
+  attempt(async () => (await import("../task/pull-request.js"))[act](tasks));
+
 const ACTIONS = [
   {
     name: "Approve",
@@ -124,6 +129,20 @@ const ACTIONS = [
     fits: (task) => isFinished(task) && statusOf(task) !== "COMPLETED",
     run: retry,
     primary: true,
+  },
+  {
+    name: "Open pull request",
+    needs: "write",
+    fits: (task) => hasCommit(task) && !task.spec.step && mayOpen(task.pull_request),
+    run: withPullRequest("openPullRequest"),
+    single: true,
+  },
+  {
+    name: "Resume pull request",
+    needs: "write",
+    fits: ({ pull_request: pull }) => pull?.problem && !pull.no_bridge && !mayOpen(pull),
+    run: withPullRequest("resumePullRequest"),
+    single: true,
   },
   { name: "Merge", needs: "write", fits: hasCommit, run: merge, single: true },
   {

@@ -67,6 +67,16 @@ export function verdictOf(task) {
   return known ?? (result.commit_sha || result.receipt || spec.verify.length ? NO_VERDICT : undefined);
 }
 
+const PULL_REQUESTS = {
+  PULL_REQUEST_STATE_REQUESTED: { tone: "idle", label: "Requested" },
+  PULL_REQUEST_STATE_OPEN: { tone: "busy", label: "Open" },
+  PULL_REQUEST_STATE_MERGED: { tone: "good", label: "Merged" },
+  PULL_REQUEST_STATE_CLOSED: { tone: "idle", label: "Closed" },
+  PULL_REQUEST_STATE_NOT_OPENED: { tone: "idle", label: "Not opened" },
+};
+
+export const pullRequestOf = (task) => PULL_REQUESTS[task.pull_request?.state];
+
 export const failedChecks = (task) =>
   !task.spec.step &&
   !isPipeline(task) &&
@@ -96,10 +106,11 @@ export function summaryOf(text, step) {
 export function noteOf(task) {
   const { blocker, progress, failure, result } = task;
   const percent = progress?.percent === undefined ? "" : ` ${progress.percent}%`;
+  const pull = task.pull_request?.number ? `#${task.pull_request.number} ${pullRequestOf(task).label} · ` : "";
   const notes = {
     PENDING: blocker?.message,
     PROCESSING: progress && progress.step + percent,
-    COMPLETED: result && summaryOf(result.summary || result.output, task.spec.step),
+    COMPLETED: result && pull + summaryOf(result.summary || result.output, task.spec.step),
   };
   return firstLine((statusOf(task) in notes ? notes[statusOf(task)] : failure?.message) ?? "");
 }

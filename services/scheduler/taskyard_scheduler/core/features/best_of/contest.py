@@ -17,7 +17,15 @@ from taskyard_scheduler.core.tasks import budgets, lifecycle, readiness
 from taskyard_scheduler.core.tasks.candidates import BEST_OF
 
 # The task itself has these, for all of its candidates.
-_NOT_INHERITED = ("approval", "approval_reason", "budget", "idempotency_key", "name", "start_at")
+_NOT_INHERITED = (
+    "pull_request",
+    "approval",
+    "approval_reason",
+    "budget",
+    "idempotency_key",
+    "name",
+    "start_at",
+)
 _NO_NEWS = (events.EVENT_TYPE_PICKED_UP, events.EVENT_TYPE_PROGRESS)
 
 

@@ -4,6 +4,7 @@ from taskyard.errors import invalid
 from taskyard.v1.pull_request_service_pb2 import PullRequestFollowUp
 from taskyard.v1.task_pb2 import Checkpoint, TaskSpec
 from taskyard_common.internal.v1.pull_requests_pb2 import StoredPullRequest
+from taskyard_common.models import hand_to
 from taskyard_scheduler.core.features.landing import rebases
 from taskyard_scheduler.core.features.landing.deliveries import as_of_now
 from taskyard_scheduler.core.model.record import TaskRecord
@@ -48,10 +49,12 @@ def _fit(spec: TaskSpec, stored: StoredPullRequest, asked: PullRequestFollowUp) 
     spec.approval = stored.needs_approval or bool(asked.approval_reason)
     spec.approval_reason = asked.approval_reason
     spec.git.branch = stored.record.pull_request.into
+    spec.uncommitted = False
     spec.budget.CopyFrom(stored.budget)
     spec.budget.cost_usd = min(filter(None, (stored.budget.cost_usd, asked.max_cost_usd)), default=0)
     if asked.executor and asked.executor != spec.executor:
-        spec.executor, spec.fallback_executors[:] = asked.executor, []
+        hand_to(spec, asked.executor, spec)
+        del spec.fallback_executors[:]
 
 
 def _aim(spec: TaskSpec, followed: TaskRecord, asked: PullRequestFollowUp) -> None:
