@@ -51,6 +51,7 @@ __all__ = [
     "Progress",
     "Result",
     "Run",
+    "ToolServer",
     "Traits",
     "Usage",
 ]
@@ -184,6 +185,17 @@ class Conversation:
     usage: Usage = field(default_factory=Usage)
 
 
+@dataclass(frozen=True)
+class ToolServer:
+    """The node's MCP server, with the tools by which an agent asks its user or gives up."""
+
+    name: str
+    #: For the agent to start in its confinement, and to speak to on the standard streams.
+    command: Sequence[str]
+    #: A call lasts until the answer comes or the node stops the agent, so the agent must wait this long.
+    timeout_seconds: int = 86_400
+
+
 class Run(Protocol):
     """One attempt, as its executor sees it."""
 
@@ -203,6 +215,10 @@ class Run(Protocol):
     @property
     def amendments(self) -> asyncio.Queue[str]:
         """A live executor takes these as they come. What it leaves becomes the next turn."""
+
+    @property
+    def tool_server(self) -> ToolServer | None:
+        """Set during the turn of an agent that starts processes."""
 
     async def log(self, entry: LogEntry) -> None:
         """Add to the transcript. The node stamps, redacts, splits and caps it."""

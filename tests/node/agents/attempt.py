@@ -21,6 +21,8 @@ def create(settings, node="executor"):
 
 
 class Attempt:
+    tool_server = None
+
     def __init__(self, access, confinement, spec):
         self.access, self.confinement = access, confinement
         self.assignment = Assignment(spec=spec)

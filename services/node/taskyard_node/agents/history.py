@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from taskyard._support.limits import MIB
 from taskyard_node.agents import files
 from taskyard_node.contract import Run
+from taskyard_node.questions import prose
 from taskyard_node.task_io.inputs import to_json
 
 _FILE = PurePath(".taskyard-conversation.jsonl")
@@ -43,4 +44,5 @@ def from_the_start(run: Run, prompt: str) -> str:
     spec = run.assignment.spec
     payload = to_json(spec.payload) if spec.payload.fields else ""
     task = [spec.prompt, payload, *run.assignment.amendments, spec.output_schema]
+    task += (prose.answers([each]) for each in run.assignment.answered if each.answer.text not in prompt)
     return "\n\n".join([*(part for part in task if part not in prompt), prompt])

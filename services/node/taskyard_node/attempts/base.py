@@ -23,6 +23,7 @@ from taskyard.v1.node_service_pb2 import (
     ListDependenciesRequest,
     ListDependenciesResponse,
 )
+from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_EXECUTOR_FAILED,
     FAILURE_CODE_GUARD_HELD,
@@ -80,6 +81,9 @@ class Attempt(ABC, Generic[ExecutorType]):
         pass
 
     def amend(self, index: int, text: str) -> None:
+        pass
+
+    def answer(self, question: Question) -> None:
         pass
 
     def resend_updates(self) -> None:

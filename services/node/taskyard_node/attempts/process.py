@@ -13,7 +13,9 @@ import structlog
 from taskyard._support.times import seconds
 from taskyard.v1.log_pb2 import LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
+from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_NEEDS_INPUT,
     FAILURE_CODE_STALLED,
     Checkpoint,
     Failure,
@@ -23,8 +25,9 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node.attempts.base import Attempt
 from taskyard_node.attempts.dependencies import Dependencies, write_dependencies
 from taskyard_node.attempts.resources import NodeResources
-from taskyard_node.contract import Access, Confinement, Conversation, Executor
+from taskyard_node.contract import Access, Confinement, Conversation, Executor, ToolServer
 from taskyard_node.limits.meter import Meter
+from taskyard_node.questions.asking import Questions
 from taskyard_node.storage.folders import remove_tree
 from taskyard_node.task_io.inputs import to_json
 from taskyard_node.task_io.results import Output
@@ -56,6 +59,7 @@ class ProcessAttempt(Attempt[Executor]):
 
     access: Access
     confinement: Confinement
+    tool_server: ToolServer | None = None
     _meter: Meter
 
     def __init__(
@@ -64,6 +68,9 @@ class ProcessAttempt(Attempt[Executor]):
         super().__init__(resources, assignment, executor)
         self._open_handler = open_handler
         self.conversation = Conversation()
+        self.questions = Questions(
+            self, lambda: resources.clock.sleep(resources.config.question_grace_seconds)
+        )
         self.amendments: asyncio.Queue[str] = asyncio.Queue()
         self.output = Output(resources.state.attempts)
         self.report = AttemptResult()
@@ -78,6 +85,7 @@ class ProcessAttempt(Attempt[Executor]):
         self._working = True
         self._last_output_at = 0.0
         self._frozen_at: float | None = None
+        self._waits = 0
         self._confinements: set[Confinement] = set()
         self._log = log.bind(task_id=assignment.task_id, run=assignment.run, executor=assignment.executor)
 
@@ -88,8 +96,11 @@ class ProcessAttempt(Attempt[Executor]):
             cleanup.callback(self.output.close)
             await self._take_step(self._begin(cleanup), skip=self.stopped)
             self._working = False
+            await self.questions.close()
             if self._stop_reason:
                 self.report.failure.CopyFrom(self._stop_reason)
+            if self.report.failure.code == FAILURE_CODE_NEEDS_INPUT and self.questions.open:
+                self.report.question.CopyFrom(self.questions.open)
             await self._take_step(self._wrap_up(), skip=self.dropped)
             await self._take_step(self._judge(), skip=self.dropped)
             self.finalize(self.report)
@@ -176,11 +187,14 @@ class ProcessAttempt(Attempt[Executor]):
 
     @asynccontextmanager
     async def waiting(self) -> AsyncIterator[None]:
-        self._frozen_at = self.elapsed()
+        self._frozen_at = frozen_at = self.elapsed()
+        self._waits += 1
         try:
             yield
         finally:
-            self._started, self._frozen_at = self.resources.clock.now() - self._frozen_at, None
+            self._waits -= 1
+            if not self._waits:
+                self._started, self._frozen_at = self.resources.clock.now() - frozen_at, None
 
     def elapsed(self) -> float:
         return super().elapsed() if self._frozen_at is None else self._frozen_at
@@ -243,6 +257,9 @@ class ProcessAttempt(Attempt[Executor]):
             self.amendments.put_nowait(self._early_amendments.pop(self._amendments_received))
             self._amendments_received += 1
 
+    def answer(self, question: Question) -> None:
+        self.questions.receive(question)
+
     @property
     def amendments_given(self) -> int:
         return self._amendments_received - self.amendments.qsize()
@@ -296,3 +313,4 @@ class ProcessAttempt(Attempt[Executor]):
         checkpoint = self.report.checkpoint if self.report.HasField("checkpoint") else None
         if usage or checkpoint:
             self.send_update(AttemptUpdate(usage=usage, checkpoint=checkpoint))
+        self.questions.send()

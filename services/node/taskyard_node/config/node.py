@@ -23,6 +23,7 @@ class NodeConfig(BaseModel):
     isolation: IsolationMode = "sandbox"
     free_form_checks: bool | None = None
     checkpoint_seconds: float = Field(default=300, gt=0)
+    question_grace_seconds: float = Field(default=30, ge=0, le=3600)
     drain_seconds: float = Field(default=20, ge=0)
     allow_hosts: AllowedHosts = []
     disk_budget: ByteSize | None = None

@@ -91,6 +91,9 @@ class Node:
         for amend in response.amends:
             if attempt := self._attempts.get(amend.attempt_token):
                 attempt.amend(amend.index, amend.text)
+        for answer in response.answers:
+            if attempt := self._attempts.get(answer.attempt_token):
+                attempt.answer(answer.question)
         if response.deliveries:
             self.deliveries.take(response.deliveries)
         if response.hand_back:

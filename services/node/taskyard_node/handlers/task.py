@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Coroutine, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.handlers.artifact_folder import upload_folder
 from taskyard_node.handlers.conversations import Conversations
+from taskyard_node.handlers.dialogue import Dialogue
 from taskyard_node.handlers.guidance import give_guidance
 from taskyard_node.handlers.runtime import Runtime
 from taskyard_node.task_io import prompts
@@ -59,6 +61,7 @@ class Handler:
             attempt, attempt.executor, attempt.artifacts, self._secrets, folder
         )
         self._answer = Result()
+        self._dialogue = Dialogue(attempt, workdir)
         self._receipt = Receipt()
         self._amendments_held = 0
         self._is_guided = False
@@ -79,8 +82,11 @@ class Handler:
         if cause := await self._conversations.restore():
             self._attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
         self._started = True
+        self._attempt.questions.save_work = partial(self._save_unfinished, "it waits for an answer.")
         if (prompt := await self._first_prompt(dependency_summary)) and self._is_agent:
             prompt = prompts.joined(prompt, about_environment)
+        if self._is_agent:
+            prompt = self._dialogue.opening(prompt)
         await until_first_ends(self._take_turns(prompt), self._save_periodically())
 
     async def _first_prompt(self, dependency_summary: str) -> str:
@@ -99,7 +105,8 @@ class Handler:
         rounds = 0
         while prompt:
             await self._turn(prompt)
-            if prompt := self._new_instructions():
+            reply = await self._dialogue.reply(self._answer) if self._is_agent else ""
+            if prompt := prompts.joined(reply, self._new_instructions()):
                 continue
             rounds += 1
             try:
@@ -120,7 +127,8 @@ class Handler:
                 prompt, self._is_guided = prompts.joined(prompt, await give_guidance(attempt)), True
             await attempt.log(LogEntry(kind=LOG_KIND_PROMPT, text=prompt))
         try:
-            self._answer = await attempt.executor.turn(attempt, prompt)
+            async with self._dialogue.turn() if self._is_agent else nullcontext():
+                self._answer = await attempt.executor.turn(attempt, prompt)
         except AttemptFailed as failed:
             self._answer = failed.result or self._answer
             raise
@@ -167,9 +175,12 @@ class Handler:
         resources = self._attempt.resources
         while True:
             await resources.clock.sleep(resources.config.checkpoint_seconds)
-            async with self._saving:
-                if not self._committed:
-                    await self._save_checkpoint("it was cut short.")
+            await self._save_unfinished("it was cut short.")
+
+    async def _save_unfinished(self, ending: str) -> None:
+        async with self._saving:
+            if not self._committed:
+                await self._save_checkpoint(ending)
 
     async def _save_checkpoint(self, ending: str, published: Result | None = None) -> None:
         """A checkpoint is a convenience, so failing to make one fails nothing."""
@@ -196,6 +207,7 @@ class Handler:
             redact = self._secrets.exact.text
             checkpoint.executor = attempt.assignment.executor
             checkpoint.amendments_seen = self._amendments_held
+            checkpoint.answers_seen = self._dialogue.answers_held
             if self._runtime.history.ByteSize():
                 checkpoint.check_history.CopyFrom(self._runtime.history)
             checkpoint.note = prompts.handoff(attempt.assignment, ending, attempt.last_message, redact)

@@ -27,7 +27,7 @@ def opening(assignment: Assignment, digest: str, dependencies: Path) -> str:
 def resuming(assignment: Assignment) -> str:
     """For a conversation that an earlier run began. It restates the task, in case the agent has lost it."""
     spec, checkpoint = assignment.spec, assignment.checkpoint
-    if spec.follows and not checkpoint.note.startswith(_heading(assignment)):
+    if spec.follows and not has_own_checkpoint(assignment):
         return joined(_task(spec), amended(assignment.amendments), _answer_form(spec))
     return joined(
         "Continue your earlier work. Your edits are in place; the working directory may have moved.",
@@ -36,6 +36,11 @@ def resuming(assignment: Assignment) -> str:
         amended(assignment.amendments[checkpoint.amendments_seen :]),
         _answer_form(spec),
     )
+
+
+def has_own_checkpoint(assignment: Assignment) -> bool:
+    """As opposed to that of the task that it follows."""
+    return assignment.checkpoint.note.startswith(_heading(assignment))
 
 
 def conflicts(paths: Sequence[str]) -> str:
@@ -77,7 +82,6 @@ def _excerpt(text: str, length: int) -> str:
 
 
 def _heading(assignment: Assignment) -> str:
-    """Tells a task's own checkpoint from that of the task that it follows."""
     return f"Task {assignment.task_id}"
 
 

@@ -26,6 +26,10 @@ class Workdir(ABC):
         """Record the task's commits and one more for what it left. Returns the last; "" in a plain folder."""
 
     @abstractmethod
+    async def has_changed(self) -> bool:
+        """Whether the files differ both from how the run found them and from the latest commit."""
+
+    @abstractmethod
     async def publish(self) -> Result:
         """Upload the latest commit's patch and bundle. Returns the fields of a Result that describe them."""
 

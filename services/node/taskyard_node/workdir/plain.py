@@ -34,6 +34,7 @@ class PlainWorkdir(Workdir):
         self._artifacts = artifacts
         self._secrets = secrets
         self._saved: tuple[Listing, str] = ({}, "")
+        self._found: Listing = {}
 
     async def prepare(self, checkpoint: Checkpoint) -> None:
         self.path.mkdir()
@@ -42,9 +43,14 @@ class PlainWorkdir(Workdir):
             await self._artifacts.download(checkpoint.bundle_artifact_id, archive)
             await in_thread(_extract, archive, self.path)
             archive.unlink()
+            self._found = await in_thread(_list, self.path)
 
     async def commit(self, prompt: str, answer: str = "") -> str:
         return ""
+
+    async def has_changed(self) -> bool:
+        with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot read the workdir"):
+            return await in_thread(_list, self.path) != self._found
 
     async def publish(self) -> Result:
         return Result()

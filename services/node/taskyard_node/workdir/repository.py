@@ -233,6 +233,15 @@ class RepositoryWorkdir(Workdir):
                 self._latest = _Work(draft, commit, line_start)
                 return commit
 
+    async def has_changed(self) -> bool:
+        async with self._lock:
+            with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot read the workdir"):
+                draft = await self._recorder.draft(
+                    searchable(self._secrets()), squash=self.squash, final=False
+                )
+                found = await self.git.text("rev-parse", f"{self.start.work or self.start.head}^{{tree}}")
+                return draft.tree not in (found, self._latest.draft.tree)
+
     async def publish(self) -> Result:
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot pack the commit"):
