@@ -854,18 +854,26 @@ class AppendLogsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     REFUSED_FIELD_NUMBER: _builtins.int
+    TOO_LARGE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def refused(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Tokens of superseded attempts, whose chunks were dropped."""
+
+    @_builtins.property
+    def too_large(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Tokens of attempts whose logs filled the database's disk and were deleted. Fail each with
+        FAILURE_CODE_LIMIT_EXCEEDED.
+        """
 
     def __init__(
         self,
         *,
         refused: _abc.Iterable[_builtins.str] | None = ...,
+        too_large: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["refused", b"refused"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["refused", b"refused", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -57,6 +57,8 @@ def check_register(request: ConnectRequest) -> None:
 
 def sanitise(request: ConnectRequest, size: int) -> None:
     """Make reports acceptable in place. Refusing one would only have its node send it again for ever."""
+    if len(request.fault) > KIB:
+        request.fault = start_of(request.fault, KIB)
     for update in request.updates:
         sanitise_progress(update.progress)
         _sanitise_totals(update)

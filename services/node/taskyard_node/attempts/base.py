@@ -39,7 +39,7 @@ from taskyard_node.connection.gateways import CALL_SECONDS
 from taskyard_node.connection.logs import STREAMED, RunLog
 from taskyard_node.connection.transfers import Transfers
 from taskyard_node.contract import AnyExecutor, AttemptFailed
-from taskyard_node.task_io.results import make_sendable, storable
+from taskyard_node.task_io.results import make_sendable, over_limit, storable
 from taskyard_node.task_io.secrets import Secrets, passed_secrets
 
 log = structlog.get_logger()
@@ -55,6 +55,7 @@ class Attempt(ABC, Generic[ExecutorType]):
     stopped = False
     dropped = False
     _has_logged = False
+    _log_failure: Failure | None = None
     _progress_reports = 0
     _unsent_progress: Progress | None = None
 
@@ -166,6 +167,14 @@ class Attempt(ABC, Generic[ExecutorType]):
             self._has_logged = True
             self.run_log.add(entry)
 
+    def log_too_large(self) -> None:
+        message = (
+            "Its log filled the database's disk and was deleted: have it print less, or enlarge that disk"
+        )
+        self._log_failure = over_limit(message).failure
+        self.run_log.close()
+        self.stop(self._log_failure)
+
     def notice(self, text: str) -> None:
         self.log_now(LogEntry(kind=LOG_KIND_NOTICE, text=text))
 
@@ -240,6 +249,8 @@ class Attempt(ABC, Generic[ExecutorType]):
         if self.dropped:
             reports.free_slot()
         else:
+            if self._log_failure:
+                report.failure.CopyFrom(self._log_failure)
             reports.add_result(report.task_id, self.token, report.ByteSize()).CopyFrom(report)
             reports.completed += not (report.HasField("failure") or report.HasField("callback_lease"))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 import structlog
@@ -32,6 +33,8 @@ class LogShipper:
         self._open: AppendLogsRequest | None = None
         self._chunks: dict[str, LogChunk] = {}
         self._begun = self._shipped = 0
+        #: Told the token of an attempt whose log filled the database's disk.
+        self.on_too_large: Callable[[str], None] = lambda _: None
         self._moved = asyncio.Condition()
 
     def add(self, assignment: Assignment, index: int, entry: LogEntry, size: int) -> int:
@@ -65,13 +68,16 @@ class LogShipper:
 
     async def _ship(self, batch: AppendLogsRequest) -> None:
         try:
-            await self._gateways.call(
+            response = await self._gateways.call(
                 lambda gateway: gateway.nodes.AppendLogs(
                     batch, metadata=gateway.metadata, timeout=CALL_SECONDS
                 )
             )
         except TaskyardError as error:
             log.warning("log entries were refused", cause=error.message)
+        else:
+            for token in response.too_large:
+                self.on_too_large(token)
 
 
 class RunLog:
@@ -113,6 +119,9 @@ class RunLog:
         for kind, stream in self._streams.items():
             self._add_piece(kind, stream.flush())
             self._streams[kind] = self._secrets.redactor.stream()
+
+    def close(self) -> None:
+        self._full = True
 
     async def flush(self) -> None:
         self.end_streams()

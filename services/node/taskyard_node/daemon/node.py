@@ -39,6 +39,7 @@ class Node:
         self.listeners: list[Callable[[ConnectResponse], None]] = []
         self._leaving = False
         self._took_its_task = False
+        resources.logs.on_too_large = self._log_too_large
 
     @property
     def completed(self) -> int:
@@ -109,6 +110,10 @@ class Node:
             else:
                 waiting.append(InProcessAttempt(resources, assignment, MissingExecutor()))
         self._workers.wake()
+
+    def _log_too_large(self, token: str) -> None:
+        if attempt := self._attempts.get(token):
+            attempt.log_too_large()
 
     def pause(self) -> None:
         if not self._clock.paused:

@@ -42,11 +42,7 @@ async def upload(
             if request.data:
                 yield request.data
 
-    try:
-        await replica.artifacts.save(artifact, project, seq, chunks())
-    except TaskyardError:
-        await replica.artifacts.delete([artifact.id])
-        raise
+    await replica.artifacts.save(artifact, project, seq, chunks())
     return api.UploadArtifactResponse(artifact=artifact)
 
 

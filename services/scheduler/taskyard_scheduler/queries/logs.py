@@ -17,16 +17,17 @@ from taskyard_scheduler.watchers import log_of
 
 async def append(replica: Replica, request: AppendLogsRequest, caller: Caller) -> AppendLogsResponse:
     tasks = await summaries(replica.store, (chunk.task_id for chunk in request.chunks))
-    accepted, refused = [], []
+    accepted, refused, tokens = [], [], {}
     for chunk in request.chunks:
         summary = tasks.get(chunk.task_id)
         if summary is None or not is_latest(summary, chunk.attempt_token, caller):
             refused.append(chunk.attempt_token)
         elif chunk.entries:
             accepted.append((summary.seq, summary.runs, chunk))
-    await logs.append(replica.store, accepted)
+            tokens[summary.seq] = chunk.attempt_token
+    deleted = await logs.append(replica.store, accepted)
     replica.watchers.notify(log_of(seq) for seq, _, _ in accepted)
-    return AppendLogsResponse(refused=refused)
+    return AppendLogsResponse(refused=refused, too_large=[tokens[seq] for seq in deleted])
 
 
 async def read(replica: Replica, request: ReadLogsRequest, caller: Caller) -> AsyncIterator[ReadLogsResponse]:

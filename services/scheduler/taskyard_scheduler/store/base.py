@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from copy import copy
 from typing import Any, Self, TypeVar
 
-from sqlalchemy import Executable
+from sqlalchemy import Executable, Table
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
@@ -20,6 +20,9 @@ T = TypeVar("T")
 # Both databases take at most about 32,000 parameters in a statement.
 _MOST_PARAMETERS = 10_000
 SHARED_CONNECTIONS = 8
+_DISK_FULL = "53100"
+# A run that has stored less than this is not what filled the disk.
+MODEST_BYTES = 2**20
 
 
 class StoreFailed(TaskyardError):
@@ -29,6 +32,10 @@ class StoreFailed(TaskyardError):
         first_line = str(cause).partition("\n")[0] or "no answer in time"
         message = f"The database is not available ({first_line}): try again when it is back"
         super().__init__(Code.UNAVAILABLE, message, reason="DATABASE_UNAVAILABLE", retry_after=0.5)
+
+
+class StoreFull(StoreFailed):
+    """The database's disk has no room for a write, which did not happen."""
 
 
 class Store(ABC):
@@ -64,6 +71,17 @@ class Store(ABC):
 
     async def scrub(self) -> None:  # noqa: B027  # A server's own vacuum sees to its files.
         """Remove what deleted and rewritten rows have left in the database's files. For the leader only."""
+
+    async def write_bulk(self, writes: Sequence[Write], size: int, *, is_modest: bool = False) -> None:
+        """Write `size` bytes of a log or an artifact, unless dispatch needs the room. Raises StoreFull.
+
+        A task that has stored little `is_modest`, and may take some of what is kept free.
+        """
+        await self.write(writes)
+
+    @abstractmethod
+    async def reclaim(self, table: Table) -> None:
+        """Give the disk back the room of a table's deleted rows."""
 
     def reserved(self) -> Self:
         """The same store through a connection of its own, so that the leader never queues behind readers."""
@@ -119,4 +137,5 @@ class Store(ABC):
             # Class 22 is SQL's "data exception". Trying again would not help.
             if isinstance(cause, OverflowError) or str(getattr(cause, "sqlstate", "")).startswith("22"):
                 raise invalid("The request holds a NUL or too large a number: take it out") from error
-            raise StoreFailed(cause) from error
+            is_full = getattr(cause, "sqlstate", "") == _DISK_FULL
+            raise (StoreFull if is_full else StoreFailed)(cause) from error

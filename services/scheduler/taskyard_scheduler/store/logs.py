@@ -1,18 +1,24 @@
 """Logs, kept in the chunks that nodes send."""
 
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
-from sqlalchemy import bindparam, select, tuple_
+from sqlalchemy import bindparam, func, select, tuple_
 
 from taskyard._support.limits import MIB
 from taskyard.v1.log_pb2 import LogEntry, LogPosition
 from taskyard.v1.node_service_pb2 import LogChunk
 from taskyard_scheduler.core.shared.paging import count_within
-from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.base import MODEST_BYTES, Store, StoreFull
 from taskyard_scheduler.store.schema import log_chunks
-from taskyard_scheduler.store.writes import Mode, every_column
+from taskyard_scheduler.store.writes import Mode, Statement, every_column
 
 _APPEND = every_column(Mode.UPSERT, log_chunks)
+_DELETE = Statement(Mode.DELETE, log_chunks, ("task_seq", "run", "end_index"))
+_IN_RUN = (log_chunks.c.task_seq == bindparam("seq"), log_chunks.c.run == bindparam("run"))
+_TOTAL = select(func.sum(log_chunks.c.size)).where(*_IN_RUN)
+_SOME = select(log_chunks.c.end_index, log_chunks.c.size).where(*_IN_RUN).limit(1000)
 _place = (log_chunks.c.run, log_chunks.c.end_index)
 _NEXT = (
     select(log_chunks.c.run)
@@ -23,17 +29,49 @@ _NEXT = (
 )
 _SIZES, _BODIES = _NEXT.add_columns(log_chunks.c.size), _NEXT.add_columns(log_chunks.c.body)
 
+_Row = tuple[int, int, int, int, bytes]
 
-async def append(store: Store, chunks: Iterable[tuple[int, int, LogChunk]]) -> None:
-    """Store chunks, each with its task's sequence number and its run."""
+
+async def append(store: Store, chunks: Iterable[tuple[int, int, LogChunk]]) -> set[int]:
+    """Store chunks, each with its task's sequence number and its run.
+
+    Returns the tasks whose logs filled the disk, and have been deleted.
+    """
     rows = {}
     for seq, run, chunk in chunks:
         chunk.ClearField("task_id")
         chunk.ClearField("attempt_token")
         key, body = (seq, run, chunk.first_index + len(chunk.entries)), chunk.SerializeToString()
         rows[key] = (*key, len(body), body)
+    try:
+        await _write(store, list(rows.values()))
+    except StoreFull:
+        return await _make_room(store, list(rows.values()))
+    return set()
+
+
+async def _write(store: Store, rows: list[_Row], is_modest: bool = False) -> None:
     if rows:
-        await store.write([(_APPEND, list(rows.values()))])
+        await store.write_bulk([(_APPEND, rows)], sum(row[3] for row in rows), is_modest=is_modest)
+
+
+async def _make_room(store: Store, rows: list[_Row]) -> set[int]:
+    """The largest of these logs goes, unless it is modest. One that still does not fit gets a gap."""
+    sizes = Counter[tuple[int, int]]()
+    for seq, run, _, size, _ in rows:
+        sizes[seq, run] += size
+    for seq, run in sizes:
+        sizes[seq, run] += int(await store.value(_TOTAL, seq=seq, run=run) or 0)
+    ((seq, run), size), deleted = sizes.most_common(1)[0], set()
+    if size >= MODEST_BYTES:
+        deleted.add(seq)
+        while keys := await store.rows(_SOME, seq=seq, run=run):
+            count = count_within((key.size for key in keys), MIB)
+            await store.write([(_DELETE, [(seq, run, key.end_index) for key in keys[:count]])])
+        await store.reclaim(log_chunks)
+    with suppress(StoreFull):
+        await _write(store, [row for row in rows if row[0] not in deleted], is_modest=True)
+    return deleted
 
 
 async def read(store: Store, seq: int, start: LogPosition) -> tuple[list[LogEntry], LogPosition]:

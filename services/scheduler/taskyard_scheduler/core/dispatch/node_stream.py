@@ -54,6 +54,9 @@ def receive(state: State, link: int, frame: NodeFrame) -> Reading[None]:
         _heartbeat(state, node, request.heartbeat, state.outbound(connection).message)
     node.credit += request.claim
     state.unranked[node] = None
+    if request.HasField("fault"):
+        node.fault = request.fault
+        regroup(state, node)
     if request.leaving:
         node.leaving = True
         regroup(state, node)
@@ -80,7 +83,7 @@ def _register(state: State, connection: Connection, frame: NodeFrame, register: 
 
     state.connections[connection] = node
     node.connection, node.leaving, node.assignments_sent, node.last_seen = connection, False, 0, state.now
-    stored = node.stored
+    node.fault, stored = "", node.stored
     stored.node.offer.CopyFrom(offer)
     stored.projects[:], stored.workspace = projects, frame.caller.workspace
     stored.lease_seconds, stored.gone = frame.lease_seconds, False

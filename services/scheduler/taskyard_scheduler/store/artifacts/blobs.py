@@ -5,7 +5,7 @@ from typing import Protocol
 
 from sqlalchemy import bindparam, select
 
-from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.base import MODEST_BYTES, Store
 from taskyard_scheduler.store.schema import artifact_chunks
 from taskyard_scheduler.store.writes import Mode, Statement, every_column
 
@@ -21,7 +21,7 @@ class Blobs(Protocol):
 
 _INSERT = every_column(Mode.INSERT, artifact_chunks)
 _DELETE = Statement(Mode.DELETE, artifact_chunks, ("artifact_id", "end_offset"))
-_SOME = select(*artifact_chunks.primary_key).where(artifact_chunks.c.artifact_id == bindparam("id")).limit(8)
+_SOME = select(*artifact_chunks.primary_key).where(artifact_chunks.c.artifact_id == bindparam("id")).limit(2)
 _NEXT = (
     select(artifact_chunks.c.end_offset, artifact_chunks.c.data)
     .where(
@@ -42,7 +42,9 @@ class DatabaseBlobs:
         end = 0
         async for chunk in chunks:
             end += len(chunk)
-            await self._store.write([(_INSERT, [(id, end, chunk)])])
+            await self._store.write_bulk(
+                [(_INSERT, [(id, end, chunk)])], len(chunk), is_modest=end < MODEST_BYTES
+            )
 
     async def get(self, id: str, offset: int) -> AsyncGenerator[bytes, None]:
         while rows := await self._store.rows(_NEXT, id=id, offset=offset):

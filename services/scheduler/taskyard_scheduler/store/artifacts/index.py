@@ -1,21 +1,24 @@
 """The index of artifacts. A row comes before its bytes and goes after them, so no bytes are ever orphaned."""
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Collection
+from contextlib import suppress
 
 from sqlalchemy import bindparam, func, select
 
 from taskyard._support.limits import MAX_ARTIFACT_BYTES, MAX_RUN_ARTIFACT_BYTES, MAX_RUN_ARTIFACTS, MIB
 from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError, not_found, quoted
-from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT, Artifact
+from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT, ARTIFACT_KIND_FILE, Artifact
 from taskyard_scheduler.store.artifacts.blobs import Blobs
-from taskyard_scheduler.store.base import Store
-from taskyard_scheduler.store.schema import artifacts
+from taskyard_scheduler.store.base import MODEST_BYTES, Store, StoreFull
+from taskyard_scheduler.store.schema import artifact_chunks, artifacts
 from taskyard_scheduler.store.writes import Mode, Statement, Write, every_column
 
 # Room beside a task's own files for its index, output, patch, bundle and checkpoint.
 _EXTRA_ARTIFACTS = 50
+_UPLOAD_SECONDS = 3600
 
 _BEGIN = every_column(Mode.INSERT, artifacts)
 _FINISH = Statement(Mode.UPDATE, artifacts, ("id", "size", "description"))
@@ -25,6 +28,7 @@ _WHOLE = select(artifacts.c.description).where(artifacts.c.description.is_not(No
 _FIND = _WHOLE.where(artifacts.c.id == bindparam("id"), artifacts.c.project == bindparam("project"))
 _IN_RUN = (artifacts.c.task_seq == bindparam("seq"), artifacts.c.run == bindparam("run"))
 _TOTALS = select(func.count(), func.coalesce(func.sum(artifacts.c.size), 0)).where(*_IN_RUN)
+_FILES = select(artifacts.c.id).where(*_IN_RUN, artifacts.c.kind == ARTIFACT_KIND_FILE)
 _OF_RUN = _WHOLE.where(*_IN_RUN).order_by(artifacts.c.created_at)
 
 
@@ -32,9 +36,48 @@ class Artifacts:
     def __init__(self, store: Store, blobs: Blobs) -> None:
         self._store = store
         self.blobs = blobs
+        self._discarding: set[asyncio.Task[None]] = set()
 
     async def save(self, artifact: Artifact, project: str, seq: int, chunks: AsyncIterator[bytes]) -> None:
-        """Store a file, and fill in its size and digest. `seq` is 0 for a file of no task."""
+        """Store a file, and fill in its size and digest. `seq` is 0 for a file of no task.
+
+        An upload that fails leaves nothing behind.
+        """
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                await self._save(artifact, project, seq, chunks)
+        except StoreFull as full:
+            await asyncio.shield(self._discard(artifact, reclaim=True))
+            ((_, earlier),) = await self._store.rows(_TOTALS, seq=seq, run=artifact.run) if seq else [(0, 0)]
+            if artifact.size + earlier < MODEST_BYTES:
+                raise
+            if seq:
+                files = await self._store.rows(_FILES, seq=seq, run=artifact.run)
+                await self.delete([row.id for row in files])
+                await self._store.reclaim(artifact_chunks)
+            raise _no_room(artifact) from full
+        except BaseException as error:
+            await asyncio.shield(self._discard(artifact))
+            if isinstance(error, TimeoutError):
+                message = f"The upload took over {_UPLOAD_SECONDS // 60} minutes: send it over a faster link"
+                raise TaskyardError(Code.DEADLINE_EXCEEDED, message) from None
+            raise
+
+    def _discard(self, artifact: Artifact, reclaim: bool = False) -> asyncio.Task[None]:
+        """In a task of its own, since a caller that hangs up cancels the upload's."""
+
+        async def discard() -> None:
+            with suppress(TaskyardError):  # Retention deletes it later.
+                await self.delete([artifact.id])
+                if reclaim:
+                    await self.delete_abandoned(seconds(artifact.created_at) - _UPLOAD_SECONDS)
+                    await self._store.reclaim(artifact_chunks)
+
+        self._discarding.add(task := asyncio.create_task(discard()))
+        task.add_done_callback(self._discarding.discard)
+        return task
+
+    async def _save(self, artifact: Artifact, project: str, seq: int, chunks: AsyncIterator[bytes]) -> None:
         room, digest = await self._room(seq, artifact.run), hashlib.sha256()
 
         async def measured() -> AsyncIterator[bytes]:
@@ -97,6 +140,14 @@ class Artifacts:
 def withdrawal(ids: Collection[str]) -> list[Write]:
     """Hides artifacts at one stroke, and leaves their bytes to delete_abandoned."""
     return [(_WITHDRAW, [(id, 0.0, None) for id in ids])] if ids else []
+
+
+def _no_room(artifact: Artifact) -> TaskyardError:
+    return TaskyardError(
+        Code.OUT_OF_RANGE,
+        f"The database's disk has no room for {quoted(artifact.name)}: leave smaller files, "
+        "enlarge that disk, or keep artifacts in S3",
+    )
 
 
 def _too_much() -> TaskyardError:

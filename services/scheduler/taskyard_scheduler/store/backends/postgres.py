@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import asyncpg
-from sqlalchemy import event, select, update
+from sqlalchemy import Table, event, select, update
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
@@ -23,6 +23,7 @@ from taskyard_scheduler.store.schema import documents, leader, metadata
 from taskyard_scheduler.store.writes import Write
 
 _WRITE_SECONDS = 10
+_VACUUM_SECONDS = 120
 _CONCURRENT_WRITES = 3
 
 _SESSION = {
@@ -88,6 +89,11 @@ class PostgresStore(Store):
             with self.translating():
                 async with asyncio.timeout(_WRITE_SECONDS + seconds), self.engine.connect() as connection:
                     await connection.exec_driver_sql(sql, tuple(arguments))
+
+    async def reclaim(self, table: Table) -> None:
+        with self.translating():
+            async with asyncio.timeout(_VACUUM_SECONDS), self.engine.connect() as connection:
+                await connection.exec_driver_sql(f"VACUUM {table.name}")
 
     async def fill(self, writes: AsyncIterator[Write]) -> None:
         """Load an empty database, all or nothing."""

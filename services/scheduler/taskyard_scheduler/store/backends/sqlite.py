@@ -11,13 +11,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from sqlalchemy import URL, Executable, create_engine
+from sqlalchemy import URL, Executable, Table, create_engine
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from taskyard.errors import failed_precondition
 from taskyard_scheduler.core.model.record import Row
-from taskyard_scheduler.store.base import SHARED_CONNECTIONS, Store, StoreFailed
+from taskyard_scheduler.store.backends import sqlite_room
+from taskyard_scheduler.store.base import SHARED_CONNECTIONS, Store, StoreFailed, StoreFull
 from taskyard_scheduler.store.migrate import migrate
 from taskyard_scheduler.store.writes import Mode, Statement, Write
 
@@ -47,6 +48,9 @@ class SqliteStore(Store):
             self._lock = lock(path, if_in_use)
             path.touch(0o600)
             self._writer = sqlite3.connect(path, isolation_level=None, cached_statements=256)
+            self._path = path
+            if not path.stat().st_size:
+                self._writer.execute("PRAGMA auto_vacuum = INCREMENTAL")
             for pragma in _PRAGMAS:
                 self._writer.execute(f"PRAGMA {pragma}")
             _migrate(path)
@@ -93,6 +97,19 @@ class SqliteStore(Store):
             await asyncio.sleep(0)
             self._write(writes)
 
+    async def write_bulk(self, writes: Sequence[Write], size: int, *, is_modest: bool = False) -> None:
+        async with self._turn:
+            await asyncio.sleep(0)
+            if not sqlite_room.fits(self._writer, self._path, size, is_modest):
+                raise StoreFull("its disk is nearly full")
+            self._write(writes)
+
+    async def reclaim(self, table: Table) -> None:
+        try:
+            await sqlite_room.shrink(self._writer)
+        except sqlite3.Error as error:
+            raise StoreFailed(error) from error
+
     async def scrub(self) -> None:
         try:
             self._writer.execute("VACUUM")
@@ -109,15 +126,21 @@ class SqliteStore(Store):
             finally:
                 await connection.invalidate()
 
-    def _write(self, writes: Sequence[Write]) -> None:
+    def _write(self, writes: Sequence[Write], is_retry: bool = False) -> None:
         try:
+            if is_retry:  # The write-ahead log starts over, in the room that it already has.
+                self._writer.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
             with self._writer:
                 self._writer.execute("BEGIN IMMEDIATE")
                 for statement, rows in writes:
                     for count, values in _groups(rows):
                         self._writer.execute(_sql(statement, count), values)
         except sqlite3.Error as error:
-            raise StoreFailed(error) from error
+            if getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_FULL:
+                raise StoreFailed(error) from error
+            if is_retry:
+                raise StoreFull(error) from error
+            self._write(writes, is_retry=True)
 
     async def close(self) -> None:
         await super().close()
