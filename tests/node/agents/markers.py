@@ -11,6 +11,7 @@ from tests.support.model_server import call, say, shell
 from tests.support.programs import need
 from tests.support.waiting import PATIENCE
 
+NAME = re.compile(r"MARK_(\w+)")
 # An MCP server with one tool, whose name is its first argument.
 SERVER = r"""
 while read -r line; do
@@ -127,7 +128,7 @@ def steps(kind, workdir):
 
 
 def seen(model):
-    found = {name for request in model.requests for name in re.findall(r"MARK_(\w+)", request.text)}
+    found = {name for request in model.requests for name in NAME.findall(request.text)}
     model.requests.clear()
     return found
 

@@ -19,7 +19,12 @@ from tests.support.repos import write_files
 async def test_opencode_is_not_started_where_it_would_run_a_repositorys_plugins(tmp_path, kind, files):
     async with attempt(tmp_path) as run:
         write_files(run.access.cwd, files)
-        settings = {"kind": kind, "command": ["no-such-opencode"], "model": "a/m"}
+        settings = {
+            "kind": kind,
+            "command": ["no-such-opencode"],
+            "model": "a/m",
+            "repository_plugins": False,
+        }
         with pytest.raises(AttemptFailed, match="repository_plugins"):
             await create(settings).turn(run, "Go")
         with pytest.raises(AttemptFailed, match="was not found"):

@@ -44,7 +44,7 @@ _ENV_SHEBANG = re.compile(rb"#!\s*/(?:usr/)?bin/env +(?:-S +)?(\w[\w.-]*)((?: [^
 # The first refusal may only show that someone else has renewed the login, so a second one is retried too.
 _REFUSALS_IN_A_ROW = 2
 # The last three come of a config whose values have the wrong types.
-_CONFIG_FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
+CONFIG_FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
 _GO_ON = "You were interrupted while your login was renewed. Go on with the task from where you stopped."
 
 
@@ -169,7 +169,7 @@ class Agent(Executor, Generic[Settings]):
             if await asyncio.to_thread(self.lacks_login):
                 return f"{self.name} has no login: {self.login_remedy()}"
             await asyncio.to_thread(self.cover)
-        except _CONFIG_FAULTS as error:
+        except CONFIG_FAULTS as error:
             return f"Cannot configure {self.name}: {error}"
         return None
 
@@ -179,7 +179,7 @@ class Agent(Executor, Generic[Settings]):
                 return None
             parts = urlsplit(url)
             host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
-        except _CONFIG_FAULTS as error:
+        except CONFIG_FAULTS as error:
             raise invalid(f"Cannot tell where {self.name}'s model is: {error}") from None
         allowed = AllowList([*allow_hosts, *self.config.allow_hosts, *mirrors.current().hosts])
         try:
@@ -223,7 +223,7 @@ class Agent(Executor, Generic[Settings]):
                         await stack.enter_async_context(
                             keeper.open(run, self.cover(run), self.route_variables())
                         )
-                    except _CONFIG_FAULTS as error:
+                    except CONFIG_FAULTS as error:
                         raise AttemptFailed(
                             FAILURE_CODE_SETUP_FAILED, f"Cannot configure {self.name}: {error}"
                         ) from error

@@ -2,12 +2,17 @@
 
 import asyncio
 import os
+from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
+from weakref import WeakKeyDictionary
 
-from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED
+from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED, FAILURE_CODE_SETUP_FAILED, Result
 from taskyard_node.agents import files
-from taskyard_node.agents.agent import Agent
+from taskyard_node.agents.agent import CONFIG_FAULTS, Agent
+from taskyard_node.agents.loadout.loadout import Loadout
+from taskyard_node.agents.loadout.terms import Terms
 from taskyard_node.agents.settings import CliConfig
 from taskyard_node.agents.turn import Turn
 from taskyard_node.contract import AttemptFailed, Run
@@ -19,6 +24,39 @@ _LONGEST_RETRY_SECONDS = 10
 class Cli(Agent[CliConfig]):
     usual_variables: ClassVar[tuple[str, ...]]
     endpoint_key: ClassVar[str] = "OPENAI_API_KEY"
+
+    def __init__(self, config: CliConfig) -> None:
+        super().__init__(config)
+        self.traits = replace(self.traits, loads_guidance=True)
+        self._loadouts = WeakKeyDictionary[Run, Loadout]()
+
+    @abstractmethod
+    def gather(self, terms: Terms) -> Loadout:
+        """What the repository, the project and the operator have for this CLI."""
+
+    def loadout(self, run: Run) -> Loadout:
+        """That of the current turn; empty before the first."""
+        return self._loadouts.get(run) or Loadout()
+
+    async def turn(self, run: Run, prompt: str) -> Result:
+        earlier = self.loadout(run)
+        try:
+            loadout = await asyncio.to_thread(self._equip, run, earlier)
+        except (*CONFIG_FAULTS, RecursionError) as error:
+            raise AttemptFailed(
+                FAILURE_CODE_SETUP_FAILED, f"Cannot configure {self.name}: {error}"
+            ) from error
+        self._loadouts[run], loadout.called = loadout, loadout.command_in(prompt)
+        self.keep_secret(loadout.private)
+        for line in loadout.report():
+            if line not in earlier.report():
+                await Turn(run, self.config).notice(line)
+        return await super().turn(run, prompt)
+
+    def _equip(self, run: Run, earlier: Loadout) -> Loadout:
+        loadout = self.gather(Terms.of(run, self.config, key_is_outside=self.keeps_key_outside(run)))
+        loadout.write(run.access.home, earlier)
+        return loadout
 
     def environment(self) -> dict[str, str]:
         # The operator's usual keys are for the usual provider, and never go to an endpoint named here.
@@ -55,10 +93,3 @@ class Cli(Agent[CliConfig]):
 
     def failed(self, message: str) -> AttemptFailed:
         return AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, f"{self.name} {message}")
-
-
-def instructions(run: Run, *names: str) -> list[Path]:
-    """The first of these files in the workdir. A CLI skips them along with a repository's config."""
-    workdir = run.access.cwd.resolve()
-    paths = (Path(os.path.realpath(workdir / name)) for name in names)
-    return [path for path in paths if path.is_relative_to(workdir) and path.is_file()][:1]

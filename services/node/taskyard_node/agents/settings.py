@@ -53,6 +53,10 @@ class CliConfig(AgentConfig):
     base_url: BaseUrl | None = None
     login: Path | None = None
     retries: int = Field(default=2, ge=0, le=10)
+    #: None allows them in a sandbox or a container, if the model's key is kept outside.
+    repository_plugins: bool | None = None
+    personal_files: bool = False
+    personal_mcp_servers: list[str] = Field(default=[])
     settings: dict[str, Any] = Field(default={})
 
     @field_validator("login")

@@ -36,6 +36,8 @@ class Loadout:
         self.private: list[object] = []
         #: What a prompt may call with a slash.
         self.commands: set[str] = set()
+        #: The one that this turn's prompt calls.
+        self.called = ""
         self._instructions: list[tuple[Origin, str]] = []
         self._loaded: dict[Origin, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._left_out: dict[tuple[Origin, str], dict[str, list[str]]] = defaultdict(
@@ -43,6 +45,10 @@ class Loadout:
         )
         self._owners: dict[tuple[str, str], Origin] = {}
         self._bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._bytes > _MOST_BYTES or len(self.files) > _MOST_FILES
 
     def note(self, origin: Origin, kind: str, name: str) -> None:
         self._loaded[origin][kind].append(name)
@@ -56,7 +62,7 @@ class Loadout:
             if owner == origin:
                 return False
             refusal = f"one of that name comes from {_WHOSE[owner]}"
-        if not refusal and (self._bytes > _MOST_BYTES or len(self.files) > _MOST_FILES):
+        if not refusal and self.is_full:
             refusal = "an agent gets at most 64 MiB in 5,000 files"
         if refusal:
             self.leave_out(origin, kind, name, refusal)
@@ -155,6 +161,10 @@ class Loadout:
     def loaded(self, kind: str) -> set[str]:
         return {name for its_kind, name in self._owners if its_kind == kind}
 
+    def command_in(self, prompt: str) -> str:
+        word = next(iter(prompt.split(maxsplit=1)), "")
+        return word[1:] if prompt.startswith("/") and word[1:] in self.commands else ""
+
     def report(self) -> list[str]:
         loaded = (f"Loaded from {_WHOSE[origin]}: {_listed(kinds)}" for origin, kinds in self._loaded.items())
         left_out = (
@@ -163,14 +173,16 @@ class Loadout:
         )
         return [*loaded, *left_out]
 
-    def write(self, home: Path) -> None:
+    def write(self, home: Path, earlier: "Loadout | None" = None) -> None:
+        for path in earlier.files.keys() - self.files.keys() if earlier else ():
+            files.remove(home, path)
         for path, file in self.files.items():
             files.write_bytes(home, path, file.data, executable=file.executable)
 
     def _copy_skill(self, source: Source, folder: Path, into: PurePath) -> None:
         for path in source.walk(folder):
             name = f"{folder.name}/{path.relative_to(folder)}"
-            if self._bytes > _MOST_BYTES or len(self.files) > _MOST_FILES:
+            if self.is_full:
                 self.leave_out(source.origin, "file", f"{name} and the rest", "there is no more room")
                 return
             if source.origin == "operator" and any(each[0] == "." for each in path.relative_to(folder).parts):

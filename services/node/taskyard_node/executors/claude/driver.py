@@ -12,8 +12,10 @@ from taskyard._support.limits import KIB
 from taskyard_node.agents import files
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
-from taskyard_node.agents.cli import Cli, instructions
+from taskyard_node.agents.cli import Cli
 from taskyard_node.agents.keys.cover import Cover
+from taskyard_node.agents.loadout.loadout import Loadout
+from taskyard_node.agents.loadout.terms import Terms
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.schemas import object_schema
@@ -23,12 +25,11 @@ from taskyard_node.contract import Run
 from taskyard_node.executors.claude import keys, providers, transcript
 from taskyard_node.executors.claude.events import Session
 from taskyard_node.executors.claude.keys import KEYS, LOGIN
+from taskyard_node.executors.claude.loadout import gather
 
 _ARGUMENTS = (
     *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
     *("--include-partial-messages", "--replay-user-messages"),
-    # A repository's hooks, skills and MCP servers stay off, and a prompt that starts with / stays text.
-    *("--setting-sources=user", "--strict-mcp-config", "--disable-slash-commands"),
     # These would move the work out of the workdir, or past the end of the task.
     "--disallowedTools=EnterWorktree,CronCreate,ScheduleWakeup,RemoteTrigger",
 )
@@ -105,6 +106,9 @@ class Claude(Cli):
         given = env.keys() & set(KEYS) or providers.cloud_of(env)
         return not (given or self.login.read() or self._key_helper())
 
+    def gather(self, terms: Terms) -> Loadout:
+        return gather(terms, self._folder, self.operators_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json")
+
     def launch(self, run: Run) -> Invocation:
         home, inside, config = run.access.home, run.access.inside, self.config
         env = self._variables()
@@ -113,8 +117,8 @@ class Claude(Cli):
         providers.require_credentials(in_effect, own)
         providers.refuse_another(run, in_effect, own)
         self._is_on_cloud = bool(providers.cloud_of(in_effect))
-        args = [*_ARGUMENTS, f"--permission-mode={self._permission_mode(run)}"]
-        settings = config.settings
+        args = [*_ARGUMENTS, *self.loadout(run).args, f"--permission-mode={self._permission_mode(run)}"]
+        settings = merged(self.loadout(run).settings, config.settings)
         if overrides := self._operators_settings().get("modelOverrides"):
             settings = merged({"modelOverrides": overrides}, settings)
         if helper := self._key_helper():
@@ -138,8 +142,6 @@ class Claude(Cli):
             args.append(f"--resume={run.conversation.id}")
         if (schema := object_schema(run)) and len(text := json.dumps(schema)) < _LONGEST_ARGUMENT:
             args.append(f"--json-schema={text}")
-        found = instructions(run, "CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
-        args += (f"--append-system-prompt-file={inside(path)}" for path in found)
         files.write(home, PurePath(".claude/settings.json"), json.dumps(settings))
         names = " ".join([*KEYS, *providers.CLOUD_KEYS, "ANTHROPIC_BASE_URL"])
         shell = files.write(home, PurePath(".claude/shell.sh"), f"unset {names}\n")

@@ -55,6 +55,10 @@ class Session:
                     return
 
     def _tell(self, message_id: str, text: str) -> None:
+        if text.lstrip().startswith("/") and not self._claude.loadout(self._turn.run).command_in(text):
+            text = (
+                f"Task: {text}"  # Or Claude Code would take it for one of its own commands, such as /clear.
+            )
         self._channel.send({"type": "user", "uuid": message_id, "message": {"role": "user", "content": text}})
 
     def _ask_for_totals(self) -> None:

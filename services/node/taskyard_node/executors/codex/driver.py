@@ -1,7 +1,6 @@
 """OpenAI's Codex CLI. Its app server, unlike `codex exec`, takes amendments and reports each model call."""
 
 import asyncio
-import json
 import os
 import re
 import tomllib
@@ -17,13 +16,16 @@ from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli
 from taskyard_node.agents.config_files import read_text, table_at
 from taskyard_node.agents.keys.cover import Cover
+from taskyard_node.agents.loadout.loadout import Loadout
+from taskyard_node.agents.loadout.terms import Terms
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import AttemptFailed, Run
-from taskyard_node.executors.codex import keys
+from taskyard_node.executors.codex import keys, toml_text
 from taskyard_node.executors.codex.events import NO_TOKEN_SERVICE, Thread
+from taskyard_node.executors.codex.loadout import gather
 
 # Of the operator's own config, a task gets the choice of model and nothing that runs a program.
 _INHERITED = re.compile(
@@ -81,13 +83,19 @@ class Codex(Cli):
         settings = _QUIET | {"cli_auth_credentials_store": "file"}
         if backend := self._model_settings().get("chatgpt_base_url"):
             settings["chatgpt_base_url"] = backend
-        args = ["app-server", *(f"--config={key}={_toml(value)}" for key, value in settings.items())]
+        args = [
+            "app-server",
+            *(f"--config={key}={toml_text.inline(value)}" for key, value in settings.items()),
+        ]
         return Renewal(*self.unconfined_command(args, self._variables() | own), "codex", in_place=True)
 
     def lacks_login(self) -> bool:
         provider = _provider(settings := self._model_settings())
         needs_one = provider.get("requires_openai_auth", settings.get("model_provider", "openai") == "openai")
         return needs_one and not (self._api_key() or self.login.read())
+
+    def gather(self, terms: Terms) -> Loadout:
+        return gather(terms, self._folder)
 
     def launch(self, run: Run) -> Invocation:
         if self.lacks_login():
@@ -110,9 +118,9 @@ class Codex(Cli):
             "shell_environment_policy": {"exclude": hidden},
             "cli_auth_credentials_store": "ephemeral" if self._api_key() else "file",
         }
-        settings = merged(model, _QUIET, own, self.config.settings)
+        settings = merged(self.loadout(run).settings, model, _QUIET, own, self.config.settings)
         settings = self.cover(run).over_settings(settings | {"model_providers": model["model_providers"]})
-        text = "".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in settings.items())
+        text = toml_text.document(settings)
         written = files.write(run.access.home, PurePath(".codex/config.toml"), text)
         # Its log is the only place where Codex says how long it was told to wait.
         env |= {
@@ -190,14 +198,6 @@ def _in_use(login: Json) -> Json:
 def _provider(settings: Json) -> Json:
     """Empty for the providers that are built into Codex."""
     return dict(settings.get("model_providers", {}).get(settings.get("model_provider"), {}))
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def create(name: str, config: Config, folder: Path) -> Codex:

@@ -21,6 +21,7 @@ from taskyard_node.agents.schemas import is_strict, object_schema
 from taskyard_node.agents.steering import Steering
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.executors.codex.loadout import HOOKS
 
 _CODES = {
     "unauthorized": FAILURE_CODE_CREDENTIAL_REJECTED,
@@ -73,13 +74,18 @@ class Thread:
         self._channel.send({"method": "initialized"})
         if api_key:  # Sent this way, it is in neither the environment nor a file.
             await self._ask("account/login/start", type="apiKey", apiKey=api_key)
+        # The only hooks that it can find are those that the node has chosen to give it.
+        has_hooks = HOOKS in self._codex.loadout(self._turn.run).files
+        config = {"bypass_hook_trust": True} if has_hooks else None
         if not self._conversation.id:
             # With no cwd here, Codex does not mark the repository as trusted.
-            self._conversation.id = (await self._ask("thread/start"))["thread"]["id"]
+            self._conversation.id = (await self._ask("thread/start", config=config))["thread"]["id"]
             return
         access = self._turn.run.access
         place = {"cwd": str(access.inside(access.cwd)), "permissions": profile}
-        await self._ask("thread/resume", threadId=self._conversation.id, excludeTurns=True, **place)
+        await self._ask(
+            "thread/resume", threadId=self._conversation.id, excludeTurns=True, config=config, **place
+        )
 
     async def take_turn(self, prompt: str) -> None:
         schema = object_schema(self._turn.run)

@@ -20,17 +20,19 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node.agents import files
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
-from taskyard_node.agents.cli import Cli, instructions
+from taskyard_node.agents.cli import Cli
 from taskyard_node.agents.config_files import parse, read_text, table_at
 from taskyard_node.agents.failures import ConversationRefused, classify, model_failure, retry_after
 from taskyard_node.agents.keys.cover import Cover
+from taskyard_node.agents.loadout.loadout import Loadout
+from taskyard_node.agents.loadout.terms import Terms
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
-from taskyard_node.agents.repository_config import refuse_plugins
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.opencode import catalog, keys, providers
+from taskyard_node.executors.opencode.loadout import gather
 from taskyard_node.task_io.pipes import Tail, communicate
 
 _PROVIDERS = {
@@ -46,7 +48,6 @@ _NO_SHELL = "OpenCode has no sandbox, so it has no shell on this node; own_sandb
 
 class Config(CliConfig):
     command: list[str] = Field(default=["opencode"], min_length=1)
-    repository_plugins: bool = False
 
     @model_validator(mode="after")
     def _endpoint_has_a_model(self) -> "Config":
@@ -61,7 +62,6 @@ class OpenCode(Cli):
 
     def __init__(self, config: Config, folder: Path) -> None:
         super().__init__(config)
-        self._repository_plugins = config.repository_plugins
         file = config.login or self.operators_folder("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
         self._login_file = file.expanduser()
         self.login = Login({keys.LOGIN: file}, folder, self.renewal)
@@ -92,19 +92,24 @@ class OpenCode(Cli):
         args = ["run", "--pure", "--title=Taskyard"]
         return Renewal(*self.unconfined_command(args, self._variables(home)), files=files)
 
+    def gather(self, terms: Terms) -> Loadout:
+        personal = self.operators_folder("XDG_CONFIG_HOME", "~/.config") / "opencode"
+        return gather(terms, personal, providers.choice(self._model_settings())[0])
+
     def launch(self, run: Run) -> Invocation:
-        if not self._repository_plugins:
-            refuse_plugins(run.access.cwd, ["opencode"])
         if not (self.config.model or "model" in self.config.settings):
             providers.refuse_another(run, self._model_settings())
         home = run.access.home
         plugin = package_files("taskyard_node.executors.opencode").joinpath("plugin.js").read_text("utf-8")
         files.write(home, _CONFIG / "plugins/taskyard.js", plugin)
         for name, text in _config_files(self.cover(run).over_settings(self._settings(run))).items():
-            files.write(home, PurePath(name), text)
+            if PurePath(name) not in self.loadout(run).files:
+                files.write(home, PurePath(name), text)
         # Without --dir, an inherited $PWD counts for more than the real folder.
         args = ["run", "--format=json", f"--dir={run.access.inside(run.access.cwd)}"]
         args.append(f"--session={run.conversation.id}" if run.conversation.id else "--title=Taskyard")
+        if command := self.loadout(run).called:
+            args.append(f"--command={command}")
         if not self.keeps_own_sandbox(run):
             args.append("--auto")
         return Invocation([*args, *self.config.args], self._variables(run.access.inside(home)))
@@ -116,7 +121,8 @@ class OpenCode(Cli):
         if self.keeps_own_sandbox(turn.run):
             turn.notes.append(_NO_SHELL)
             await turn.notice(_NO_SHELL)
-        channel.write(prompt)
+        command = self.loadout(turn.run).called
+        channel.write(prompt.removeprefix(f"/{command}").lstrip() if command else prompt)
         channel.end_input()
         while (event := await channel.receive()) is not None:
             conversation.id = conversation.id or event.get("sessionID", "")
@@ -131,6 +137,8 @@ class OpenCode(Cli):
                     if part["id"] not in charged:
                         charged.add(part["id"])
                         turn.charge(_usage(part))
+                case "notice":
+                    await turn.notice(as_text(event["text"]))
                 case "retry":
                     await self.allow_retry(turn, _retried(event), event["attempt"], event["seconds"])
                 case "error":
@@ -221,15 +229,12 @@ class OpenCode(Cli):
             # These two run programs that a repository chooses, such as its own node_modules/.bin.
             "formatter": False,
             "lsp": False,
-            "instructions": [
-                str(run.access.inside(path)) for path in instructions(run, "AGENTS.md", "CLAUDE.md")
-            ],
         }
         if self.keeps_own_sandbox(run):
             allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}
             outside = {"*": "deny"} | allowed
             own["permission"] = {"external_directory": outside, "bash": "deny", "webfetch": "deny"}
-        return merged(own, self._model_settings())
+        return merged(own, self.loadout(run).settings, self._model_settings())
 
 
 def _config_files(settings: Json) -> dict[str, str]:
