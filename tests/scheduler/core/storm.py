@@ -176,7 +176,7 @@ class Storm:
         """No task waits for a slot while a node that could run it has one."""
         if blocker.kind == tasks.BLOCKER_KIND_SLOTS:
             pools = next(
-                pools for _, pools in task.lane.tiers if any(not each.closed for each in pools.values())
+                pools for _, pools in task.lane.route.tiers if any(not each.closed for each in pools.values())
             )
             named = task.scheduling.requirement.node
             free = [

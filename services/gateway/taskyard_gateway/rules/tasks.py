@@ -5,7 +5,6 @@ from taskyard._support.limits import (
     KIB,
     MAX_AMENDMENT_BYTES,
     MAX_ANSWER_BYTES,
-    MAX_BATCH_TASKS,
     MAX_PAGE_SIZE,
 )
 from taskyard.errors import denied, invalid
@@ -15,6 +14,7 @@ from taskyard.v1.task_pb2 import TaskStatus
 from taskyard_gateway.access.grants import APPROVE, READ, WRITE
 from taskyard_gateway.rules.rule import Admission, Via, rule
 from taskyard_gateway.validation import controls, fields
+from taskyard_gateway.validation.batches import check_batch_size
 from taskyard_gateway.validation.specs import check_batch, check_labels, check_spec
 
 
@@ -30,7 +30,7 @@ def _submission(request: api.StreamSubmissionsRequest, admission: Admission) -> 
     """Independent specs are checked by the stream's handler, which can refuse them singly."""
     fields.names("request_id", [request.request_id], 1, 64)
     if request.independent:
-        fields.at_most("The batch", request.specs, MAX_BATCH_TASKS)
+        check_batch_size(request.specs)
     else:
         check_batch(request.specs, admission.project)
 

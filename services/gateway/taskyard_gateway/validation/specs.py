@@ -24,6 +24,7 @@ from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_pb2 import NETWORK_OPEN, Backoff, Network, Source, TaskSpec
 from taskyard_common.pipelines import ENV_EXECUTOR, OWN_PREFIX
 from taskyard_gateway.validation import controls, fields
+from taskyard_gateway.validation.batches import check_batch_size
 
 _LOCATION = re.compile(r"/|[a-z][a-z0-9+.-]*://|\w[\w.-]*(@[\w.-]+)?:(?!:)")
 _URL_SECRET = re.compile(r"[a-z+]+://[^/@]*:[^/@]*@|https?://[^/@]{20,}@")
@@ -79,7 +80,7 @@ def _pin_start(spec: TaskSpec) -> None:
 
 
 def check_batch(specs: Sequence[TaskSpec], project: Project) -> None:
-    fields.at_most("The batch", specs, MAX_BATCH_TASKS)
+    check_batch_size(specs)
     if not specs:
         raise invalid("The batch is empty: give it at least one task")
     names = set()

@@ -32,7 +32,7 @@ from taskyard_scheduler.core.model.record import FINISHED, PENDING, Row, TaskRec
 from taskyard_scheduler.core.model.state import NODES, PROJECT_TOTALS, PROJECTS, SEQUENCES, State
 from taskyard_scheduler.core.shared.feature import WithTask, combine, install
 from taskyard_scheduler.core.shared.reads import Reading
-from taskyard_scheduler.core.tasks import lifecycle, readiness
+from taskyard_scheduler.core.tasks import lifecycle, readiness, weighing
 from taskyard_scheduler.core.tasks.feature import FEATURE as TASKS
 
 DEFAULT_PROJECT = "default"
@@ -110,6 +110,7 @@ def _restore_run(state: State, task: TaskRecord) -> None:
 
 
 def finish_restoring(state: State) -> None:
+    weighing.weigh_all(state)
     leases.renew_all(state)
     for restore in _ALL.on_restore:
         restore(state)
@@ -153,6 +154,7 @@ def take_changes(state: State) -> Changes:
     if changes.events:
         sequences = Sequences(first_task=state.first_task, task=state.last_task, event=state.last_event)
         state.save(SEQUENCES, "", sequences)
+    weighing.weigh_changes(state)
     for task in (*changes.tasks.values(), *changes.loaded):
         if task.status in FINISHED:
             state.tasks.pop(task.seq, None)

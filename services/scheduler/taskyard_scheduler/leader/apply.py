@@ -30,6 +30,7 @@ T = TypeVar("T")
 _SUSPENDED_SECONDS = 2.5
 # A batch takes no more calls once it is this large, which keeps its commit to a fraction of a second.
 _BATCH_EVENTS = 5000
+_BATCH_ROWS = 20_000
 _BATCH_BYTES = 8 * MIB
 
 
@@ -62,7 +63,9 @@ class ApplyStage:
             if (taken := self._inbox.take_call()) and taken.link.number in self.links:
                 await self._answer(taken.link, taken.call)
                 taken_bytes += taken.size
-                if taken_bytes > _BATCH_BYTES or len(self._state.changes.events) > _BATCH_EVENTS:
+                changes = self._state.changes
+                rows = len(changes.labels) + len(changes.dependencies) + len(changes.loaded)
+                if taken_bytes > _BATCH_BYTES or len(changes.events) > _BATCH_EVENTS or rows > _BATCH_ROWS:
                     self.batch_was_full = True
                     break
 

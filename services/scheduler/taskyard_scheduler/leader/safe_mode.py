@@ -122,15 +122,13 @@ class SafeApplyStage(ApplyStage):
         state = self._state
         if state.changes.created:
             await self.flush()  # Only a stored task can be failed after the reload.
-        lanes, suspended = state.queue.placeable, self._quarantine.suspended
-        paused = [lane for lane in lanes if Suspect("project", lane.project.name) in suspended]
-        for lane in paused:
-            del lanes[lane]
-        contenders = dict.fromkeys(Suspect("project", lane.project.name) for lane in lanes)
+        ready = state.queue.contending(state.nodes, state.nodes_by_name)
+        projects = {route.project.name: Suspect("project", route.project.name) for route in ready}
+        paused = {name for name, suspect in projects.items() if suspect in self._quarantine.suspended}
+        contenders = [suspect for name, suspect in projects.items() if name not in paused]
         try:
             with blaming():
-                placement.place(state)
-                lanes |= dict.fromkeys(paused)
+                placement.place(state, paused)
                 last_event = state.last_event
                 await self._finish_input()
         except Fault as fault:

@@ -10,7 +10,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED
 from taskyard_scheduler.core import machine
 from taskyard_scheduler.core.model.record import COMPLETED, LOADED_COLUMNS, PENDING, Row
 from taskyard_scheduler.core.model.state import State
-from taskyard_scheduler.core.shared.reads import ReadResult, StoreRead
+from taskyard_scheduler.core.shared.reads import MOST_EDGES, ReadResult, StoreRead
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.schema import dependencies, documents, idempotency_keys, specs, tasks
 
@@ -84,7 +84,11 @@ async def _failed_through(store: Store, seqs: Collection[int]) -> Sequence[Row]:
         .join(tasks, tasks.c.seq == dependencies.c.task_seq)
         .where(tasks.c.failure_code == FAILURE_CODE_DEPENDENCY_FAILED)
     )
+    # All but those asked for have an edge, so a family that is cut short here is still seen to be too large.
+    some = select(family.c.seq).limit(MOST_EDGES + len(seqs) + 1).subquery()
     edges = select(dependencies.c.task_seq, dependencies.c.dependency_seq)
     return await store.rows(
-        edges.join(family, family.c.seq == dependencies.c.task_seq).order_by(*dependencies.primary_key)
+        edges.join(some, some.c.seq == dependencies.c.task_seq)
+        .order_by(*dependencies.primary_key)
+        .limit(MOST_EDGES + 1)
     )

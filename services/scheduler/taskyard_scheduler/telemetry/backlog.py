@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import Counter
+from functools import cache, partial
 from itertools import islice
 from time import thread_time
 
 from taskyard._support.enums import word
 from taskyard_common.candidates import PICK_EXECUTOR
 from taskyard_scheduler.core.dispatch.blockers import fleet_blocker, project_blockers
+from taskyard_scheduler.core.dispatch.runnable import Runnable
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.queue import Lane, Queue
 from taskyard_scheduler.core.model.record import PENDING, TaskRecord
@@ -17,7 +19,7 @@ from taskyard_scheduler.core.model.state import State
 _MOST_LANES = 5000
 _MOST_SECONDS = 0.1
 _SLICE_SECONDS = 0.001
-_CURED_BY_NODES = ("no_node", "slots", "credential")
+_CURED_BY_NODES = ("no_node", "slots", "credential", "quota")
 
 
 class Backlog(Queue):
@@ -73,14 +75,15 @@ class Backlog(Queue):
                 beyond[lane.project] -= size
             blocked.update({(project, "unknown"): size for project, size in (+beyond).items()})
 
+        runnable_in = cache(partial(Runnable, self._state))
         spent, since = 0.0, thread_time()
         for lane, size in sizes:
-            keyed = min(sum(map(len, lane.key_waiters.values())), size)
+            keyed = min(lane.set_aside, size)
             blocker = self._blocker(lane) if spent < _MOST_SECONDS else "unknown"
             blocked[lane.project, "concurrency_key"] += keyed
             blocked[lane.project, blocker] += size - keyed
-            if blocker in _CURED_BY_NODES:
-                runnable[lane.requirement.executors[0]] += size - keyed
+            if blocker in _CURED_BY_NODES and (executor := runnable_in(lane.project).executor(lane.route)):
+                runnable[executor] += size - keyed
             if (lasted := thread_time() - since) > _SLICE_SECONDS:
                 await asyncio.sleep(0)
                 spent, since = spent + lasted, thread_time()

@@ -1,10 +1,8 @@
 """How much work there is for a pool of nodes, which may have no node yet."""
 
-from collections import Counter, defaultdict
-
 from taskyard.v1.demand_service_pb2 import GetDemandRequest, GetDemandResponse
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.dispatch.status import runnable
+from taskyard_scheduler.core.dispatch.runnable import Runnable
 from taskyard_scheduler.core.model.nodes import Abilities
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.scheduling_spec import Requirement
@@ -24,12 +22,13 @@ def get_demand(state: State, request: GetDemandRequest, caller: Caller) -> GetDe
     def suits(project: Project, executor: str, requirement: Requirement) -> bool:
         return (not executors or executor in executors) and pool.meet(project.name, requirement)
 
-    queued = defaultdict[Project, Counter[str]](Counter)
-    for (project, requirement), lane in state.queue.lanes.items():
-        if lane.size and not requirement.node and suits(project, requirement.executors[0], requirement):
-            queued[project][requirement.executors[0]] += lane.size
-    # No more than could start: caps, budgets and parked accounts hold the rest back.
-    waiting = sum((counts & runnable(state, project)).total() for project, counts in queued.items())
+    waiting = 0
+    for project, routes in state.queue.routes.items():
+        runnable = Runnable(state, project)
+        for route in routes.values() if pool.serves(project.name) else ():
+            if route.size and not route.node and (executor := runnable.executor(route)) is not None:
+                suited = (lane for lane in route.lanes.values() if suits(project, executor, lane.requirement))
+                waiting += sum(max(lane.size - lane.set_aside, 0) for lane in suited)
     running = sum(
         suits(task.project, task.executor, task.scheduling.requirement)
         for node in state.nodes.values()

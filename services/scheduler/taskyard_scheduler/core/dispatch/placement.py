@@ -1,26 +1,27 @@
 """Which ready task starts next, and on which node."""
 
 import heapq
+from collections.abc import Container
 from itertools import islice
 
 from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.nodes import LOAD_AND_COST, NODE_ID, Node, Pool, Rank
 from taskyard_scheduler.core.model.project import Project
-from taskyard_scheduler.core.model.queue import Lane, first_open_tier
+from taskyard_scheduler.core.model.queue import Lane, Route, first_open_tier
 from taskyard_scheduler.core.model.record import PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.tasks import lifecycle
 
 # Where a task runs: the node, the executor, and the account that it spends.
 Choice = tuple[Node, str, Account]
-# A heap of a project's lanes, by the key of their best task. The middle number breaks ties.
-Lanes = list[tuple[int, int, Lane]]
+# A heap of a project's routes, by the key of their best task. The middle number breaks ties.
+Routes = list[tuple[float, int, Route]]
 
 # Bounds the cost of one placement. If more nodes than this are warm, the best-ranked probably is too.
 _MOST_WARM_TRIED = 32
 
 
-def place(state: State) -> None:
+def place(state: State, paused: Container[str] = ()) -> None:
     """Fill free slots. Each goes to the project that runs least for its weight, and its best task."""
     for changed in state.unranked:
         if changed.pool is not None:
@@ -30,11 +31,11 @@ def place(state: State) -> None:
     if not state.queue.placeable or not _has_room(state):
         return
 
-    turns = [(_share(project), project, lanes) for project, lanes in _contenders(state).items()]
+    turns = [(_share(project), project, routes) for project, routes in _contenders(state, paused).items()]
     heapq.heapify(turns)
     while turns:
-        _, project, lanes = turns[0]
-        node = None if project.at_cap else _start_best(state, lanes)
+        _, project, routes = turns[0]
+        node = None if project.at_cap else _start_best(state, routes)
         if node is None:
             heapq.heappop(turns)
             continue
@@ -43,7 +44,7 @@ def place(state: State) -> None:
         if node.rank is None and not _has_room(state):
             return
         if len(turns) > 1:
-            heapq.heapreplace(turns, (_share(project), project, lanes))
+            heapq.heapreplace(turns, (_share(project), project, routes))
 
 
 def _share(project: Project) -> tuple[float, float, str]:
@@ -59,31 +60,31 @@ def _has_room(state: State) -> bool:
     return False
 
 
-def _contenders(state: State) -> dict[Project, Lanes]:
-    contenders: dict[Project, Lanes] = {}
-    for number, lane in enumerate(state.queue.placeable):
-        if lane.heap:
-            contenders.setdefault(lane.project, []).append((lane.heap[0], number, lane))
-    for project, lanes in contenders.items():
-        heapq.heapify(lanes)
+def _contenders(state: State, paused: Container[str]) -> dict[Project, Routes]:
+    contenders: dict[Project, Routes] = {}
+    for number, route in enumerate(state.queue.contending(state.nodes, state.nodes_by_name)):
+        if route.heap and route.project.name not in paused:
+            contenders.setdefault(route.project, []).append((route.heap[0][0], number, route))
+    for project, routes in contenders.items():
+        heapq.heapify(routes)
         # A project earns no credit by being idle.
         project.virtual_time = max(project.virtual_time, state.virtual_time)
-    return {project: lanes for project, lanes in contenders.items() if not project.over_budget(state.now)}
+    return {project: routes for project, routes in contenders.items() if not project.over_budget(state.now)}
 
 
-def _start_best(state: State, lanes: Lanes) -> Node | None:
-    """Start the best task of these lanes that can start, and give its node."""
-    while lanes:
-        order, number, lane = lanes[0]
-        task = state.queue.peek(lane)
-        if task is not None and len(lanes) > 1 and lane.heap[0] != order:
-            heapq.heapreplace(lanes, (lane.heap[0], number, lane))
+def _start_best(state: State, routes: Routes) -> Node | None:
+    """Start the best task of these routes that can start, and give its node."""
+    while routes:
+        order, number, route = routes[0]
+        task = state.queue.peek(route)
+        if task is not None and len(routes) > 1 and task.lane.heap[0] != order:
+            heapq.heapreplace(routes, (task.lane.heap[0], number, route))
             continue
-        choice = None if task is None else _choose(state, lane, task)
+        choice = None if task is None else _choose(state, task.lane, task)
         if task is None or choice is None:
-            heapq.heappop(lanes)
+            heapq.heappop(routes)
             continue
-        heapq.heappop(lane.heap)
+        heapq.heappop(task.lane.heap)
         node, executor, account = choice
         lifecycle.start(state, task, node, executor, account)
         assert node.pool is not None
@@ -93,7 +94,7 @@ def _start_best(state: State, lanes: Lanes) -> Node | None:
 
 
 def _choose(state: State, lane: Lane, task: TaskRecord) -> Choice | None:
-    tiers, named = lane.tiers, None
+    tiers, named = lane.route.tiers, None
     if lane.requirement.node:
         named = state.nodes_called(lane.requirement.node, lane.project.name)
         theirs = {node.pool for node in named}

@@ -1,12 +1,10 @@
 """Where a whole project stands."""
 
-from collections import Counter
-
 from taskyard import __version__
 from taskyard.v1 import fleet_service_pb2 as fleet_api
 from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.dispatch.runnable import Runnable
 from taskyard_scheduler.core.fleet.commands import account_view
-from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, PENDING, PROCESSING
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.tasks.questions import Asking
@@ -40,20 +38,7 @@ def status(state: State, request: fleet_api.GetStatusRequest, caller: Caller) ->
             for _, account in sorted(accounts.items())
             if account.parked or account.probing or account.max_running
         ],
-        runnable=runnable(state, project),
+        runnable=Runnable(state, project).counts(),
         sequence=state.last_event,
         version=__version__,
     )
-
-
-def runnable(state: State, project: Project) -> Counter[str]:
-    """By executor, how many tasks more nodes would start."""
-    counts: Counter[str] = Counter()
-    if project.at_cap or project.over_budget(state.now):
-        return counts
-    for lane in state.queue.lanes.values():
-        if lane.project is project and lane.size:
-            executor, pools = lane.tiers[0]
-            if not pools or not all(account.closed or account.at_cap for account in pools.values()):
-                counts[executor] += max(lane.size - sum(map(len, lane.key_waiters.values())), 0)
-    return +counts

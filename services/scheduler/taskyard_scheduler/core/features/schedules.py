@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
+from taskyard._support.limits import MIB
 from taskyard._support.times import seconds, timestamp
 from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
 from taskyard.v1 import schedule_service_pb2 as api
@@ -20,6 +21,8 @@ from taskyard_scheduler.core.tasks import backlog, intake, lifecycle, readiness
 SCHEDULES = Kind("schedule", api.Schedule)
 LABEL = "taskyard/schedule"
 MOST_IN_PROJECT = 1000
+# They stay in memory, and may all fire in one commit.
+MOST_BYTES_IN_PROJECT = 16 * MIB
 
 _ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _FORM = "write minute, hour, day of month, month and day of week, such as '30 2 * * 1-5'"
@@ -77,10 +80,12 @@ def create(state: State, request: api.CreateScheduleRequest, caller: Caller) -> 
         raise TaskyardError(
             Code.ALREADY_EXISTS, f"Schedule {schedule.name} exists: delete it, or use another name"
         )
-    if (
-        sum(each.project == request.project for each in state.documents(SCHEDULES).values())
-        >= MOST_IN_PROJECT
-    ):
+    own = [each for each in state.documents(SCHEDULES).values() if each.project == request.project]
+    if sum(each.ByteSize() for each in (*own, schedule)) > MOST_BYTES_IN_PROJECT:
+        raise invalid(
+            f"A project's schedules may total {MOST_BYTES_IN_PROJECT // MIB} MiB: delete or shorten some"
+        )
+    if len(own) >= MOST_IN_PROJECT:
         raise invalid(f"A project has at most {MOST_IN_PROJECT:,} schedules: delete one")
     schedule.project, schedule.last_task_id = state.project(request.project).name, ""
     _next_spec(state, schedule)
@@ -124,7 +129,7 @@ def fire(state: State, key: str) -> None:
         # Its last time has come, or this machine lacks its time zone. Resuming it says which.
         schedule.paused = True
         _plan(state, key, schedule)
-    if not backlog.has_room(state, 1):
+    if not backlog.has_room(state, state.projects[schedule.project], 1):
         return
     actor, overlap = f"schedule {schedule.name}", schedule.overlap or api.OVERLAP_SKIP
     try:

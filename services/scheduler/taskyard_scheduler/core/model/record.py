@@ -53,7 +53,7 @@ class TaskRecord:
     """`wake_at` ends a pending task's delay or backoff, or the lease of an agent that will call back.
     `due_at` is when its wait for a node began, or zero if the wait is not timed."""
 
-    __slots__ = (*_FIXED, *STATE_COLUMNS, "account", "assignment_number", "lane", "result")
+    __slots__ = (*_FIXED, *STATE_COLUMNS, "account", "assignment_number", "counted", "lane", "result")
 
     def __init__(
         self,
@@ -97,6 +97,8 @@ class TaskRecord:
         # While a node runs it, the account that it spends and its place among the stream's assignments.
         self.account: Account | None = None
         self.assignment_number = 0
+        # The spec that Holdings has counted it under.
+        self.counted: SchedulingSpec | None = None
 
     @property
     def short_id(self) -> str:

@@ -9,6 +9,9 @@ from taskyard_common.internal.v1 import stored_pb2
 from taskyard_common.models import Choice, choice_for
 from taskyard_common.pipelines import LAND_EXECUTOR, PUSH_EXECUTOR
 
+# Few larger ones are cached, and their lanes are not kept once empty.
+SMALL_BYTES = 2048
+
 
 class Requirement(NamedTuple):
     """What decides which nodes can run a task."""
@@ -80,7 +83,12 @@ def _features(fields: stored_pb2.SchedulingFields) -> frozenset[str]:
     return frozenset(name for name, is_needed in needed.items() if is_needed)
 
 
-shared_scheduling_spec = lru_cache(maxsize=4096)(SchedulingSpec)
+_small_spec = lru_cache(maxsize=4096)(SchedulingSpec)
+_large_spec = lru_cache(maxsize=64)(SchedulingSpec)
+
+
+def shared_scheduling_spec(encoded: bytes) -> SchedulingSpec:
+    return _small_spec(encoded) if len(encoded) <= SMALL_BYTES else _large_spec(encoded)
 
 
 def scheduling_spec_of(encoded_spec: bytes) -> SchedulingSpec:

@@ -59,9 +59,9 @@ class State:
         # Unfinished tasks, and those that this batch has finished or read from the store.
         self.tasks: dict[int, TaskRecord] = {}
         self.queue = Queue(self.tasks)
-        # By task, its unmet dependencies; and by dependency, the tasks that wait or waited for it.
+        # By task, its unmet dependencies; and by dependency, the tasks that wait for it.
         self.waiting_on: dict[int, set[int]] = {}
-        self.dependents: dict[int, list[int]] = {}
+        self.dependents: dict[int, dict[int, None]] = {}
         self.projects: dict[str, Project] = {}
         # The virtual time of the project that started a task last. See Project.virtual_time.
         self.virtual_time = 0.0

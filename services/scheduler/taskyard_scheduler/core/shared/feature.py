@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
+from taskyard.v1.event_pb2 import EventType
 from taskyard.v1.task_pb2 import Blocker, Budget, Failure, Result, TaskSpec
 from taskyard.v1.task_service_pb2 import AmendDelivery, AmendTaskRequest
 from taskyard_common.internal.v1.link_pb2 import Caller
@@ -45,12 +46,16 @@ class Feature:
     commands: Mapping[type[Message], Callable[..., Any]] = field(default_factory=dict)
     # By kind, handler(state, key), called when a time that was given to state.deadlines comes.
     deadlines: Mapping[str, Callable[[State, Any], None]] = field(default_factory=dict)
+    # Kinds of document whose key starts with a task's id, and that count towards what the task holds.
+    task_kinds: Sequence[Kind[Any]] = ()
     # Called when the state has been loaded from the store.
     on_restore: Sequence[Callable[[State], None]] = ()
     # Each sees every event once, and acts in the same commit.
     on_events: Sequence[Callable[[State, list[EventRow]], None]] = ()
     # Its documents that hold something encrypted, which a change of key rewrites. See sealing.py.
     sealed_kinds: Sequence[Kind[Any]] = ()
+    # How many deliveries each such event of the project causes.
+    count_deliveries: Sequence[Callable[[State, Project, EventType.ValueType], int]] = ()
 
     # May edit or refuse the spec of a new task that has a participant or a task type.
     check_spec: Sequence[Callable[[State, Project, TaskSpec], None]] = ()

@@ -8,12 +8,18 @@ from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from taskyard.errors import invalid
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import Row, TaskRecord
 from taskyard_scheduler.core.model.state import Kind, M, State
 
 T = TypeVar("T")
+
+# With more than this, `failed_through` gives only some, and at least one too many.
+MOST_EDGES = 100_000
+# How many more tasks than it names a call may have to read, because it gives only the starts of their ids.
+_MOST_GUESSES = 10_000
 
 
 @dataclass
@@ -52,7 +58,13 @@ def load_tasks(state: State, seqs: Iterable[int]) -> Reading[None]:
 
 
 def load_prefixes(state: State, prefixes: Iterable[str]) -> Reading[None]:
-    yield from load_tasks(state, (seq for each in prefixes for seq in state.candidates(each)))
+    yield from load_candidates(state, [state.candidates(each) for each in prefixes])
+
+
+def load_candidates(state: State, ranges: list[range]) -> Reading[None]:
+    if sum(map(len, ranges)) > len(ranges) + _MOST_GUESSES:
+        raise invalid("So many short ids could mean too many tasks: give at least 8 characters of each")
+    yield from load_tasks(state, (seq for each in ranges for seq in each))
 
 
 def match(state: State, prefix: str, project: Project | None) -> TaskRecord | None:

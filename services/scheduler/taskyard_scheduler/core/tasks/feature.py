@@ -18,7 +18,7 @@ FEATURE = Feature(
         task_service_pb2.StreamSubmissionsRequest: submit.submit_once,
     },
     deadlines={
-        "receipt": submit.drop_receipt,
+        "receipt": submit.drop_receipts,
         "wake": readiness.wake,
         "callback": reports.expire_callback,
     },

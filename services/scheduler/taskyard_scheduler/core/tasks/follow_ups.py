@@ -1,5 +1,6 @@
 """Tasks that go on from another's commit and conversation."""
 
+from taskyard.errors import failed_precondition
 from taskyard.v1.task_pb2 import FAILURE_CODE_PROTECTED_PATH, FAILURE_CODE_VERIFY_FAILED
 from taskyard_common.landing import is_rebase
 from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, FINISHED, TaskRecord
@@ -11,6 +12,8 @@ from taskyard_scheduler.core.tasks import spec_edits
 # After these the work is whole, and was only found wanting.
 _FAILED_CHECKS = (FAILURE_CODE_VERIFY_FAILED, FAILURE_CODE_PROTECTED_PATH)
 _KEPT = 50
+# Each generation is a read, during which the leader waits.
+_MOST_WALKED = 1000
 
 
 def can_follow(task: TaskRecord) -> bool:
@@ -41,6 +44,10 @@ def newest(state: State, task: TaskRecord) -> Reading[tuple[TaskRecord, list[Tas
     # A task that was retried after it was followed is where the work is again.
     generation = [task] if task.status in FINISHED else []
     while seqs := [seq for each in generation for seq in each.noted.follow_ups]:
+        if len(found) + len(seqs) > _MOST_WALKED:
+            raise failed_precondition(
+                f"Task {task.short_id} has over {_MOST_WALKED:,} follow-ups: name a newer one in its place"
+            )
         yield from reads.load_tasks(state, seqs)
         generation = [state.tasks[seq] for seq in seqs if seq in state.tasks]
         found += generation

@@ -3,8 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
+from operator import attrgetter
 
 from taskyard.errors import Code, TaskyardError, failed_precondition, invalid, quoted
+from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED
 from taskyard.v1.task_pb2 import NETWORK_OPEN, TaskSpec
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.project import Project
@@ -23,8 +25,10 @@ def submit(
     state: State, project: Project, specs: Sequence[TaskSpec], actor: str, independent: bool = False
 ) -> Reading[tuple[list[str], dict[int, TaskyardError]]]:
     """The new tasks' ids and, for independent specs, the refusals by index. Otherwise all or none."""
-    backlog.require_room(state, len(specs))
     specs = list(specs)
+    count = len(specs) + sum(map(attrgetter("best_of"), specs))
+    backlog.require_room(state, project, count)
+    backlog.require_deliverable(state, project, EVENT_TYPE_CREATED, count)
     linked = {
         index: spec
         for index, spec in enumerate(specs)
@@ -32,7 +36,9 @@ def submit(
     }
     batch = _Batch(state, project, specs, independent)
     if linked:
+        backlog.require_dependencies(state, project, sum(len(spec.after) for spec in linked.values()))
         yield from batch.check(linked)
+    backlog.require_executors(state, project, specs)
     return batch.create(actor), batch.refusals
 
 
@@ -51,6 +57,7 @@ class _Batch:
         self.references: dict[int, list[Reference]] = {}
         self.followed: dict[int, TaskRecord] = {}
         self.names: dict[str, int] = {}
+        self.stored: dict[str, TaskRecord] = {}  # By prefix.
         self.key_owners: dict[str, Reference] = {}
         self.suffix = lifecycle.new_suffix(state)
 
@@ -76,13 +83,14 @@ class _Batch:
         if len(taken) < len(keys):
             taken |= (yield StoreRead(keys=keys - taken.keys())).keys
         named = {each for spec in specs for each in (*spec.after, spec.follows)} - self.names.keys()
-        seqs = set(taken.values())
+        ranges = []
         for prefix in named:
             try:
-                seqs.update(state.candidates(prefix))
+                ranges.append(state.candidates(prefix))
             except TaskyardError:
                 continue  # _check_spec meets this again, and knows whose fault it is.
-        yield from reads.load_tasks(state, seqs)
+        yield from reads.load_candidates(state, ranges)
+        yield from reads.load_tasks(state, taken.values())
         self.key_owners = {key: state.tasks[seq] for (_, key), seq in taken.items() if seq in state.tasks}
 
     def _check_spec(self, index: int, spec: TaskSpec) -> None:
@@ -127,12 +135,13 @@ class _Batch:
         return self.names[name] if name in self.names else self._stored(name)
 
     def _stored(self, prefix: str) -> TaskRecord:
-        task = reads.match(self.state, prefix, self.project)
+        task = self.stored.get(prefix) or reads.match(self.state, prefix, self.project)
         if task is None:
             raise invalid(
                 f"Unknown dependency {quoted(prefix)}: "
                 f"name a task of this batch, or give the id of one in project {self.project.name}"
             )
+        self.stored[prefix] = task
         return task
 
     def _refuse_cycles(self) -> None:

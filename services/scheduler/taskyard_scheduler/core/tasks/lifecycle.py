@@ -178,7 +178,7 @@ def _end(state: State, task: TaskRecord, failure: Failure, event: EventType.Valu
         end_run(state, task)
     readiness.set_held(state, task, False)
     questions.ended(state, task, failure)
-    state.waiting_on.pop(task.seq, None)
+    readiness.unlink(state, task)
     task.due_at, task.finished_at = 0.0, state.now
     task.edit_notes().task.failure.CopyFrom(failure)
     task.project.totals.dependency_failures += failure.code == FAILURE_CODE_DEPENDENCY_FAILED

@@ -73,13 +73,21 @@ def wait_for(state: State, task: TaskRecord, dependencies: Iterable[TaskRecord])
 
 def link(state: State, seq: int, dependency: int) -> None:
     state.waiting_on.setdefault(seq, set()).add(dependency)
-    state.dependents.setdefault(dependency, []).append(seq)
+    state.dependents.setdefault(dependency, {})[seq] = None
+
+
+def unlink(state: State, task: TaskRecord) -> None:
+    """For a task that has ended. What it waited for may stay for long, and must not keep it in memory."""
+    for dependency in state.waiting_on.pop(task.seq, ()):
+        if dependents := state.dependents.get(dependency):
+            dependents.pop(task.seq, None)
+            if not dependents:
+                del state.dependents[dependency]
 
 
 def take_dependents(state: State, task: TaskRecord) -> list[TaskRecord]:
     """The tasks that still wait for one that has just finished."""
-    seqs = dict.fromkeys(state.dependents.pop(task.seq, ()))
-    return [state.tasks[seq] for seq in seqs if task.seq in state.waiting_on.get(seq, ())]
+    return [state.tasks[seq] for seq in state.dependents.pop(task.seq, ())]
 
 
 def release_dependents(state: State, task: TaskRecord) -> None:

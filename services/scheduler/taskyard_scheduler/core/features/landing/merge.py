@@ -49,7 +49,7 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         if made_by.verify:  # Naming any check turns off those of taskyard.toml.
             origin.spec.verify[:] = list(dict.fromkeys([*own, *made_by.verify]))
     newest, _ = yield from follow_ups.newest(state, task)
-    backlog.require_room(state, 1 + spec.approval)
+    backlog.require_room(state, task.project, 1 + spec.approval)
     source = StepOutput(seq=task.seq, task_id=task.id)
     delivery = create_step(state, task.project, spec, [source], caller.actor)
     if origin:

@@ -28,7 +28,7 @@ def rebase(state: State, request: api.RebaseTaskRequest, caller: Caller) -> Read
     latest = (yield from spec_edits.load_specs([newest]))[0]
     is_behind = newest is not task and not (is_rebase(latest) and latest.rebase.task_id == task.id)
     _require_workdir(state, request.executor)
-    backlog.require_room(state, 1)
+    backlog.require_room(state, task.project, 1)
     rebases.aim(spec, onto, request.commit_sha or onto)
     if request.commit_sha:
         spec.source.CopyFrom(request.source)

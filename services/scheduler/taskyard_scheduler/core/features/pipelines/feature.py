@@ -2,6 +2,7 @@
 
 from taskyard.v1 import pipeline_service_pb2
 from taskyard_scheduler.core.features.pipelines import commands, explaining, flow, hooks, pools, retrying
+from taskyard_scheduler.core.features.pipelines.running import DEFINITIONS, SUBTASKS
 from taskyard_scheduler.core.shared.feature import Feature
 
 FEATURE = Feature(
@@ -14,6 +15,7 @@ FEATURE = Feature(
         pipeline_service_pb2.DeletePoolRequest: pools.delete_pool,
     },
     explain_steps=[explaining.blockers],
+    task_kinds=[DEFINITIONS, SUBTASKS],
     on_events=[flow.listen],
     check_follow=[hooks.check_follow],
     check_assign=[hooks.check_assign],

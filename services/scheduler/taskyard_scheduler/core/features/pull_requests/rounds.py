@@ -22,7 +22,7 @@ def start(
     followed = yield from reads.find_task(state, stored.project, asked.task_id)
     made_by = (yield from spec_edits.load_specs([followed]))[0]
     holder, spec, conversation = yield from rebases.origin_of(state, followed, made_by)
-    backlog.require_room(state, 1)
+    backlog.require_room(state, followed.project, 1)
     _fit(spec, stored, asked)
     if asked.prompt:
         _aim(spec, followed, asked)

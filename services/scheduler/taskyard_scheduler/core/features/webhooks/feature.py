@@ -20,5 +20,6 @@ FEATURE = Feature(
     },
     sealed_kinds=[outboxes.WEBHOOKS],
     on_restore=[outboxes.restore],
+    count_deliveries=[intake.count_deliveries],
     on_events=[intake.enqueue_events],
 )

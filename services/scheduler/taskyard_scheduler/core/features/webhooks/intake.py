@@ -5,7 +5,7 @@ from typing import NamedTuple
 from taskyard._support.limits import MAX_NOTE_BYTES
 from taskyard._support.times import seconds, timestamp
 from taskyard.redaction import start_of
-from taskyard.v1.event_pb2 import Event
+from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.webhook_service_pb2 import Delivery
 from taskyard.webhooks import BUDGET_SPENT, COMPLETED, EVENT_NAMES, FAILED
 from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery
@@ -13,6 +13,7 @@ from taskyard_scheduler.core.features.webhooks import outboxes
 from taskyard_scheduler.core.features.webhooks.notices import Notice, is_step, notices_of
 from taskyard_scheduler.core.features.webhooks.outboxes import WEBHOOKS, Outbox, Outboxes
 from taskyard_scheduler.core.model.changes import EVENT_PROJECT, EVENT_TASK, EVENT_TYPE, EventRow
+from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
 
@@ -28,6 +29,11 @@ class Patience(NamedTuple):
 _ENDINGS = (COMPLETED, FAILED)
 _FOR_ENDINGS = Patience(10, 600)
 _FOR_REQUESTS = Patience(2, 30)
+
+
+def count_deliveries(state: State, project: Project, event: EventType.ValueType) -> int:
+    own = state.extension(Outboxes).by_project.get(project.name, {})
+    return sum(EVENT_NAMES[event] in outbox.stored.webhook.events for outbox in own.values())
 
 
 def enqueue_events(state: State, rows: list[EventRow]) -> None:

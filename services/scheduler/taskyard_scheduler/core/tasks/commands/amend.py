@@ -73,6 +73,7 @@ def _amend(state: State, task: TaskRecord, request: api.AmendTaskRequest, caller
         raise wrong_status(task, f"run `taskyard retry {task.short_id}` first")
     if request.attachments:
         yield from _attach(state, task, request, caller)
+    backlog.require_memory(state, task.project)
     delivery = add_amendment(state, task, text, caller)
     for react in hooks(state).on_amend:
         delivery = react(state, task, text, caller) or delivery
@@ -130,7 +131,7 @@ def _live_delivery(state: State, task: TaskRecord) -> api.AmendDelivery.ValueTyp
 
 
 def _follow_up(state: State, task: TaskRecord, spec: TaskSpec, text: str, caller: Caller) -> TaskRecord:
-    backlog.require_room(state, 1)
+    backlog.require_room(state, task.project, 1)
     for field in _NOT_INHERITED:
         spec.ClearField(field)  # type: ignore[arg-type]
     spec.prompt, spec.follows = text, task.id

@@ -2,11 +2,18 @@
 
 from taskyard.errors import failed_precondition
 from taskyard.v1 import task_service_pb2 as api
-from taskyard.v1.event_pb2 import Event
+from taskyard.v1.event_pb2 import EVENT_TYPE_RETRIED, Event
 from taskyard.v1.task_pb2 import Budget, TaskSpec
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.model.project import used_up
-from taskyard_scheduler.core.model.record import CANCELLED, FAILED, PENDING, TaskRecord, status_name
+from taskyard_scheduler.core.model.record import (
+    CANCELLED,
+    COMPLETED,
+    FAILED,
+    PENDING,
+    TaskRecord,
+    status_name,
+)
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import hooks
@@ -53,6 +60,11 @@ def _retry_tasks(
         _check(task, budget)
     messages = dict.fromkeys(asked, "") | dict.fromkeys(steps, "Its pipeline was retried")
     edges = (yield StoreRead(failed_through=[task.seq for task in messages])).edges
+    if len(edges) > reads.MOST_EDGES:
+        raise failed_precondition(
+            f"These tasks and those that failed through them have over {reads.MOST_EDGES:,} dependencies: "
+            "retry fewer at a time, or submit them anew"
+        )
     yield from reads.load_tasks(state, (seq for edge in edges for seq in edge))
     specs = [] if budget is None else (yield from spec_edits.load_specs(asked))
 
@@ -76,7 +88,12 @@ def _retry_tasks(
                 f"run `taskyard retry {cause.short_id}`"
             )
     revived = [task for task in dependencies if task not in stuck]
-    backlog.require_room(state, len(revived))
+    if revived:
+        project = revived[0].project
+        backlog.require_room(state, project, len(revived))
+        backlog.require_deliverable(state, project, EVENT_TYPE_RETRIED, len(revived))
+        unmet = sum(each.status != COMPLETED for task in revived for each in dependencies[task])
+        backlog.require_dependencies(state, project, unmet)
     preparations = []
     for plan_revival in hooks(state).plan_revival:
         preparations.append((yield from plan_revival(state, revived)))

@@ -1,8 +1,10 @@
 """The three ways to submit."""
 
+from collections import Counter, defaultdict
 from itertools import islice
 from operator import attrgetter
 
+from taskyard._support.limits import MIB
 from taskyard._support.times import seconds, timestamp
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
@@ -16,6 +18,8 @@ from taskyard_scheduler.core.shared.reads import Reading
 from taskyard_scheduler.core.tasks import intake
 
 RECEIPTS = Kind("receipt", api.StreamSubmissionsResponse)
+MOST_RECEIPT_BYTES = 16 * MIB  # In memory, for each project.
+_RECEIPT_BYTES = 1000
 
 
 def submit_one(
@@ -68,7 +72,7 @@ def submit_once(
     )
     if request.resent:
         state.save(RECEIPTS, key, receipt)
-        state.deadlines.set("receipt", key, state.now + DAY)
+        _keep(state, key, receipt)
     else:
         state.archive(RECEIPTS, key, receipt, expires_at=state.now + DAY)
     return receipt
@@ -83,10 +87,40 @@ def _phases_unless_queued(state: State, ids: list[str], created: int) -> dict[in
     return {index: phases[id] for index, id in enumerate(ids) if id in phases}
 
 
-def drop_receipt(state: State, key: str) -> None:
-    state.delete(RECEIPTS, key)
+class _Kept:
+    """By project, the sizes of the receipts in memory, oldest first, and their sum."""
+
+    def __init__(self) -> None:
+        self.sizes = defaultdict[str, dict[str, int]](dict)
+        self.totals = Counter[str]()
+
+
+def _keep(state: State, key: str, receipt: api.StreamSubmissionsResponse) -> None:
+    kept, project = state.extension(_Kept), key.partition("/")[0]
+    kept.sizes[project][key] = size = receipt.ByteSize() + _RECEIPT_BYTES
+    kept.totals[project] += size
+    state.deadlines.set("receipt", project, seconds(receipt.created_at) + DAY)
+    if kept.totals[project] > MOST_RECEIPT_BYTES:
+        drop_receipts(state, project)
+
+
+def drop_receipts(state: State, project: str) -> None:
+    """Those that are a day old go. While there are too many, the oldest are left to the store."""
+    kept = state.extension(_Kept)
+    while sizes := kept.sizes[project]:
+        receipt = state.documents(RECEIPTS)[key := next(iter(sizes))]
+        if (expiry := seconds(receipt.created_at) + DAY) <= state.now:
+            state.delete(RECEIPTS, key)
+        elif kept.totals[project] > MOST_RECEIPT_BYTES:
+            state.archive(RECEIPTS, key, receipt, expires_at=expiry)
+        else:
+            state.deadlines.set("receipt", project, expiry)
+            return
+        kept.totals[project] -= sizes.pop(key)
 
 
 def restore_receipts(state: State) -> None:
-    for key, receipt in state.documents(RECEIPTS).items():
-        state.deadlines.set("receipt", key, seconds(receipt.created_at) + DAY)
+    for key, receipt in sorted(
+        state.documents(RECEIPTS).items(), key=lambda pair: seconds(pair[1].created_at)
+    ):
+        _keep(state, key, receipt)
