@@ -13,7 +13,7 @@ _COMMANDS = Path(__file__).with_name("commands")
 
 # Commands that are not named here are listed last.
 _SECTIONS = {
-    "Start": "up init console doctor env",
+    "Start": "up init login console doctor env",
     "Submit work": "run submit pipeline schedule",
     "Look at a task": "get wait logs events explain diff compare fetch artifacts",
     "Act on a task": "cancel approve reject retry amend pick assign rebase merge",

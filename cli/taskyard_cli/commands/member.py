@@ -12,7 +12,9 @@ from taskyard_cli.parsing.flags import Group, argument, list_by_default, option,
 
 group = Group("member", help=__doc__)
 
-name_argument = argument("name", "NAME", "A short name or an e-mail address.")
+name_argument = argument(
+    "name", "NAME", "A short name, an e-mail address, or group:NAME for a provider's group."
+)
 
 
 @list_by_default(group)
@@ -20,13 +22,13 @@ name_argument = argument("name", "NAME", "A short name or an e-mail address.")
 async def list_members(client: AsyncClient) -> None:
     """List the project's members."""
     found = [each async for each in client.pages(api.ListMembersRequest(), "members")]
-    rows = ([each.principal, word(each, "kind"), word(each, "role")] for each in found)
-    show(api.ListMembersResponse(members=found), lambda: table(["name", "kind", "role"], rows))
+    rows = ([each.principal, word(each, "kind"), word(each, "role"), each.through] for each in found)
+    show(api.ListMembersResponse(members=found), lambda: table(["name", "kind", "role", "through"], rows))
 
 
 @group.command()
 @name_argument
-@option("--role", "ROLE", "member, admin or owner; member if absent.", default="member")
+@option("--role", "ROLE", "member (the default), writer, approver, admin or owner.", default="member")
 @switch("--bot", "A program, not a person.")
 @with_client
 async def add(client: AsyncClient, name: str, role: str, bot: bool) -> None:

@@ -9,10 +9,11 @@ from taskyard._support.enums import enum_word
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.output import formatting
-from taskyard_cli.output.printing import note, show, table
+from taskyard_cli.output.printing import note, show, table, warn
 from taskyard_cli.parsing import values
 from taskyard_cli.parsing.flags import Group, argument, list_by_default, option, parsed, switch
 from taskyard_cli.shared_flags import shared
+from taskyard_common.permissions import implied
 
 group = Group("token", help=__doc__)
 
@@ -72,15 +73,31 @@ async def create(
 
 @group.command()
 @argument("token_id", "ID", "From `token list`.")
+@switch("--with-made", "Also end the tokens that were made with it, and with those.")
 @with_client
-async def revoke(client: AsyncClient, token_id: str) -> None:
+async def revoke(client: AsyncClient, token_id: str, with_made: bool) -> None:
     """End a token."""
-    token = (await client.call(api.RevokeTokenRequest(id=token_id))).token
-    show(token, f"Revoked {token.id} ({token.name}).")
+    answer = await client.call(api.RevokeTokenRequest(id=token_id, with_made=with_made))
+    token, made = answer.token, ", ".join(f"{each.id} ({each.name})" for each in answer.tokens_made)
+    show(token, f"Revoked {token.id} ({token.name}){f', and {made}' if made and with_made else ''}.")
+    if made and not with_made:
+        warn(f"Tokens that it made still work: {made}. To end them too, repeat this with --with-made")
 
 
 def _permissions(token: api.Token) -> str:
-    return ", ".join(enum_word(api.Permission.DESCRIPTOR, each) for each in token.permissions)
+    return _words(token.permissions)
+
+
+def _rights(token: api.Token) -> str:
+    """What it may do today, which its holder's role may have narrowed."""
+    now = token.effective_permissions
+    if token.signed_in or implied(now) == implied(token.permissions):
+        return _words(now)
+    return f"{_words(now) or 'nothing'} (given {_permissions(token)})"
+
+
+def _words(permissions: Sequence[int]) -> str:
+    return ", ".join(enum_word(api.Permission.DESCRIPTOR, each) for each in permissions)
 
 
 def _projects(token: api.Token) -> str:
@@ -94,7 +111,7 @@ def _projects(token: api.Token) -> str:
 def _row(token: api.Token) -> list[str]:
     used = formatting.age(token.last_used_at) if token.HasField("last_used_at") else "never"
     name = token.name if token.principal in ("", token.name) else f"{token.name} (as {token.principal})"
-    return [token.id, name, _permissions(token), _projects(token), _state(token), used]
+    return [token.id, name, _rights(token), _projects(token), _state(token), used]
 
 
 def _state(token: api.Token) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 import structlog
 
 from taskyard._support.concurrency import until_first_ends
+from taskyard.home import Home
+from taskyard_cli.local import node_token
 from taskyard_cli.local.children import Children
 from taskyard_common.service.running import EXIT_MISCONFIGURED
 
@@ -70,7 +72,11 @@ class Supervisor:
         while True:
             started = time.monotonic()
             status = await self._exit_of(role)
-            if status == EXIT_MISCONFIGURED:
+            if status == EXIT_MISCONFIGURED and role == "node" and await node_token.is_refused(Home()):
+                if not await node_token.replace(Home()):
+                    await self._stopping.wait()
+                    return
+            elif status == EXIT_MISCONFIGURED:
                 self._status = 1
                 return
             if time.monotonic() - started > _HEALTHY_SECONDS:

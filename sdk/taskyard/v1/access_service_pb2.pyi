@@ -72,6 +72,8 @@ class _PrincipalKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Princip
     """A person."""
     PRINCIPAL_KIND_BOT: _PrincipalKind.ValueType  # 2
     """A program, such as an AI participant."""
+    PRINCIPAL_KIND_GROUP: _PrincipalKind.ValueType  # 3
+    """A group of the identity provider, named "group:" and its name there. Its people get its roles."""
 
 class PrincipalKind(_PrincipalKind, metaclass=_PrincipalKindEnumTypeWrapper):
     """The kinds of principal."""
@@ -82,6 +84,8 @@ PRINCIPAL_KIND_PERSON: PrincipalKind.ValueType  # 1
 """A person."""
 PRINCIPAL_KIND_BOT: PrincipalKind.ValueType  # 2
 """A program, such as an AI participant."""
+PRINCIPAL_KIND_GROUP: PrincipalKind.ValueType  # 3
+"""A group of the identity provider, named "group:" and its name there. Its people get its roles."""
 Global___PrincipalKind: _TypeAlias = PrincipalKind  # noqa: Y015
 
 class _Role:
@@ -95,9 +99,13 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     ROLE_MEMBER: _Role.ValueType  # 1
     """A person may look. A bot may do what its token was given, short of managing."""
     ROLE_ADMIN: _Role.ValueType  # 2
-    """May also submit, approve, and manage members, tokens, participants and webhooks."""
+    """As an approver, and may manage members, tokens, participants and webhooks."""
     ROLE_OWNER: _Role.ValueType  # 3
-    """May also appoint and remove admins and owners."""
+    """As an admin, and may appoint and remove admins and owners."""
+    ROLE_WRITER: _Role.ValueType  # 4
+    """May look, submit and act on tasks, but not approve them."""
+    ROLE_APPROVER: _Role.ValueType  # 5
+    """As a writer, and may approve."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper):
     """A principal's standing in a project. It caps what their tokens may do there."""
@@ -107,9 +115,13 @@ ROLE_UNSPECIFIED: Role.ValueType  # 0
 ROLE_MEMBER: Role.ValueType  # 1
 """A person may look. A bot may do what its token was given, short of managing."""
 ROLE_ADMIN: Role.ValueType  # 2
-"""May also submit, approve, and manage members, tokens, participants and webhooks."""
+"""As an approver, and may manage members, tokens, participants and webhooks."""
 ROLE_OWNER: Role.ValueType  # 3
-"""May also appoint and remove admins and owners."""
+"""As an admin, and may appoint and remove admins and owners."""
+ROLE_WRITER: Role.ValueType  # 4
+"""May look, submit and act on tasks, but not approve them."""
+ROLE_APPROVER: Role.ValueType  # 5
+"""As a writer, and may approve."""
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
 @_typing.final
@@ -130,6 +142,9 @@ class Token(_message.Message):
     ALL_WORKSPACES_FIELD_NUMBER: _builtins.int
     LAST_USED_AT_FIELD_NUMBER: _builtins.int
     CREATED_BY_FIELD_NUMBER: _builtins.int
+    MADE_WITH_FIELD_NUMBER: _builtins.int
+    SIGNED_IN_FIELD_NUMBER: _builtins.int
+    EFFECTIVE_PERMISSIONS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Its id."""
     name: _builtins.str
@@ -144,6 +159,10 @@ class Token(_message.Message):
     """Whether it reaches every workspace."""
     created_by: _builtins.str
     """Who made it."""
+    made_with: _builtins.str
+    """The id of the token that it was made with. Release 0.1.0 did not keep this."""
+    signed_in: _builtins.bool
+    """Whether it stands for a sign-in through the identity provider."""
     @_builtins.property
     def permissions(self) -> _containers.RepeatedScalarFieldContainer[Global___Permission.ValueType]:
         """What it may do."""
@@ -164,6 +183,10 @@ class Token(_message.Message):
     def last_used_at(self) -> _timestamp_pb2.Timestamp:
         """When it was last used, to within a minute."""
 
+    @_builtins.property
+    def effective_permissions(self) -> _containers.RepeatedScalarFieldContainer[Global___Permission.ValueType]:
+        """In a list, those of its permissions that its principal's roles leave it today, in any project."""
+
     def __init__(
         self,
         *,
@@ -179,10 +202,13 @@ class Token(_message.Message):
         all_workspaces: _builtins.bool = ...,
         last_used_at: _timestamp_pb2.Timestamp | None = ...,
         created_by: _builtins.str = ...,
+        made_with: _builtins.str = ...,
+        signed_in: _builtins.bool = ...,
+        effective_permissions: _abc.Iterable[Global___Permission.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "expires_at", b"expires_at", "last_used_at", b"last_used_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_workspaces", b"all_workspaces", "created_at", b"created_at", "created_by", b"created_by", "expires_at", b"expires_at", "id", b"id", "is_active", b"is_active", "last_used_at", b"last_used_at", "name", b"name", "permissions", b"permissions", "principal", b"principal", "projects", b"projects", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_workspaces", b"all_workspaces", "created_at", b"created_at", "created_by", b"created_by", "effective_permissions", b"effective_permissions", "expires_at", b"expires_at", "id", b"id", "is_active", b"is_active", "last_used_at", b"last_used_at", "made_with", b"made_with", "name", b"name", "permissions", b"permissions", "principal", b"principal", "projects", b"projects", "signed_in", b"signed_in", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -214,12 +240,35 @@ class Principal(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ThroughEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     SYSTEM_ADMIN_FIELD_NUMBER: _builtins.int
     IS_ACTIVE_FIELD_NUMBER: _builtins.int
     ROLES_FIELD_NUMBER: _builtins.int
+    THROUGH_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the workspace: up to 128 lower-case letters, digits and the signs . _ + @ -"""
     workspace: _builtins.str
@@ -230,9 +279,19 @@ class Principal(_message.Message):
     """Whether their tokens may cover all workspaces."""
     is_active: _builtins.bool
     """False while all their tokens are suspended."""
+    subject: _builtins.str
+    """The identity provider and their id there. Nobody else of that provider can sign in under their name."""
     @_builtins.property
     def roles(self) -> _containers.ScalarMap[_builtins.str, Global___Role.ValueType]:
         """Their role in each project."""
+
+    @_builtins.property
+    def through(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By project, the group that gave the role. Other roles were given by name."""
+
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the workspace's groups that they were in when they last signed in."""
 
     def __init__(
         self,
@@ -243,10 +302,13 @@ class Principal(_message.Message):
         system_admin: _builtins.bool = ...,
         is_active: _builtins.bool = ...,
         roles: _abc.Mapping[_builtins.str, Global___Role.ValueType] | None = ...,
+        through: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
+        subject: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_active", b"is_active", "kind", b"kind", "name", b"name", "roles", b"roles", "system_admin", b"system_admin", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "is_active", b"is_active", "kind", b"kind", "name", b"name", "roles", b"roles", "subject", b"subject", "system_admin", b"system_admin", "through", b"through", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -261,22 +323,26 @@ class Member(_message.Message):
     PRINCIPAL_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
+    THROUGH_FIELD_NUMBER: _builtins.int
     principal: _builtins.str
     """Their name."""
     kind: Global___PrincipalKind.ValueType
     """Person or bot."""
     role: Global___Role.ValueType
     """Their role."""
+    through: _builtins.str
+    """The group that gave it, unless it was given by name."""
     def __init__(
         self,
         *,
         principal: _builtins.str = ...,
         kind: Global___PrincipalKind.ValueType = ...,
         role: Global___Role.ValueType = ...,
+        through: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "principal", b"principal", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "principal", b"principal", "role", b"role", "through", b"through"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -503,16 +569,20 @@ class RevokeTokenRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    WITH_MADE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The token's id."""
+    with_made: _builtins.bool
+    """Also end the tokens that were made with it, and those made with them."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        with_made: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "with_made", b"with_made"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -525,18 +595,24 @@ class RevokeTokenResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TOKEN_FIELD_NUMBER: _builtins.int
+    TOKENS_MADE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def token(self) -> Global___Token:
         """The revoked token."""
+
+    @_builtins.property
+    def tokens_made(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]:
+        """The tokens that descend from it and that the caller may revoke. Without with_made they go on working."""
 
     def __init__(
         self,
         *,
         token: Global___Token | None = ...,
+        tokens_made: _abc.Iterable[Global___Token] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["token", b"token"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["token", b"token", "tokens_made", b"tokens_made"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

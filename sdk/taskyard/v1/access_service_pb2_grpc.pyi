@@ -40,7 +40,7 @@ class AccessServiceStub:
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListTokensRequest, _access_service_pb2.ListTokensResponse]
     """Lists the tokens that reach no further than the projects that the caller manages, by id."""
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.RevokeTokenRequest, _access_service_pb2.RevokeTokenResponse]
-    """Ends a token, and the streams that were opened with it."""
+    """Ends a token, and the streams that were opened with it. The last system admin's is refused."""
     GetIdentity: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.GetIdentityRequest, _access_service_pb2.GetIdentityResponse]
     """Says who the caller is and what they may do."""
     SetMember: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.SetMemberRequest, _access_service_pb2.SetMemberResponse]
@@ -70,7 +70,7 @@ class AccessServiceAsyncStub(AccessServiceStub):
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListTokensRequest, _access_service_pb2.ListTokensResponse]  # type: ignore[assignment]
     """Lists the tokens that reach no further than the projects that the caller manages, by id."""
     RevokeToken: _aio.UnaryUnaryMultiCallable[_access_service_pb2.RevokeTokenRequest, _access_service_pb2.RevokeTokenResponse]  # type: ignore[assignment]
-    """Ends a token, and the streams that were opened with it."""
+    """Ends a token, and the streams that were opened with it. The last system admin's is refused."""
     GetIdentity: _aio.UnaryUnaryMultiCallable[_access_service_pb2.GetIdentityRequest, _access_service_pb2.GetIdentityResponse]  # type: ignore[assignment]
     """Says who the caller is and what they may do."""
     SetMember: _aio.UnaryUnaryMultiCallable[_access_service_pb2.SetMemberRequest, _access_service_pb2.SetMemberResponse]  # type: ignore[assignment]
@@ -115,7 +115,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_service_pb2.RevokeTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_service_pb2.RevokeTokenResponse, _abc.Awaitable[_access_service_pb2.RevokeTokenResponse]]:
-        """Ends a token, and the streams that were opened with it."""
+        """Ends a token, and the streams that were opened with it. The last system admin's is refused."""
 
     @_abc_1.abstractmethod
     def GetIdentity(

@@ -29,7 +29,7 @@ from taskyard.v1 import log_pb2 as taskyard_dot_v1_dot_log__pb2
 from taskyard.v1 import node_service_pb2 as taskyard_dot_v1_dot_node__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16taskyard/v1/http.proto\x12\x0btaskyard.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15taskyard/v1/log.proto\x1a\x1etaskyard/v1/node_service.proto\"4\n\tErrorBody\x12\'\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x18.taskyard.v1.ErrorDetail\"\xa7\x01\n\x0b\x45rrorDetail\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x38\n\x08metadata\x18\x04 \x03(\x0b\x32&.taskyard.v1.ErrorDetail.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x18\n\x06Health\x12\x0e\n\x06status\x18\x01 \x01(\t\"%\n\x06SignIn\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\"A\n\x08\x41ssignee\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x16\n\x0eparticipant_id\x18\x03 \x01(\t\"`\n\x07LogPage\x12&\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x15.taskyard.v1.LogEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x14\n\x0cresume_token\x18\x03 \x01(\t\"\xd2\x01\n\tNewAiTask\x12\x19\n\x11\x61i_participant_id\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12\x16\n\x0ereference_type\x18\x03 \x01(\t\x12\x14\n\x0creference_id\x18\x04 \x01(\t\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12(\n\x07payload\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x14\n\x0cmax_attempts\x18\x07 \x01(\r\x12\x17\n\x0fidempotency_key\x18\x08 \x01(\t\"\x95\x04\n\x06\x41iTask\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nproject_id\x18\x02 \x01(\t\x12\x19\n\x11\x61i_participant_id\x18\x03 \x01(\t\x12\x11\n\ttask_type\x18\x04 \x01(\t\x12\x16\n\x0ereference_type\x18\x05 \x01(\t\x12\x14\n\x0creference_id\x18\x06 \x01(\t\x12\x0e\n\x06status\x18\x07 \x01(\t\x12\x10\n\x08priority\x18\x08 \x01(\x05\x12(\n\x07payload\x18\t \x01(\x0b\x32\x17.google.protobuf.Struct\x12&\n\x06result\x18\n \x01(\x0b\x32\x16.google.protobuf.Value\x12\x15\n\rerror_message\x18\x0b \x01(\t\x12\x10\n\x08\x61ttempts\x18\x0c \x01(\r\x12\x14\n\x0cmax_attempts\x18\r \x01(\r\x12\x17\n\x0fidempotency_key\x18\x0e \x01(\t\x12.\n\ncreated_at\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstarted_at\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0c\x63ompleted_at\x18\x11 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rnext_retry_at\x18\x12 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"I\n\nAiTaskPage\x12\"\n\x05tasks\x18\x01 \x03(\x0b\x32\x13.taskyard.v1.AiTask\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"g\n\rAiTaskFailure\x12\x15\n\rerror_message\x18\x01 \x01(\t\x12(\n\x07payload\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x15\n\rattempt_token\x18\x03 \x01(\t\"a\n\x0e\x41iTaskProgress\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x19\n\x0cprogress_pct\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rattempt_token\x18\x03 \x01(\tB\x0f\n\r_progress_pct\"\x86\x02\n\x08NodeCall\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12%\n\x05offer\x18\x02 \x01(\x0b\x32\x16.taskyard.v1.NodeOffer\x12\x0c\n\x04held\x18\x03 \x03(\t\x12+\n\x07updates\x18\x04 \x03(\x0b\x32\x1a.taskyard.v1.AttemptUpdate\x12+\n\x07results\x18\x05 \x03(\x0b\x32\x1a.taskyard.v1.AttemptResult\x12\x11\n\tcompleted\x18\x06 \x01(\r\x12\r\n\x05\x63laim\x18\x07 \x01(\r\x12\'\n\x04wait\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07leaving\x18\t \x01(\x08\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16taskyard/v1/http.proto\x12\x0btaskyard.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15taskyard/v1/log.proto\x1a\x1etaskyard/v1/node_service.proto\"4\n\tErrorBody\x12\'\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x18.taskyard.v1.ErrorDetail\"\xa7\x01\n\x0b\x45rrorDetail\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x38\n\x08metadata\x18\x04 \x03(\x0b\x32&.taskyard.v1.ErrorDetail.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x18\n\x06Health\x12\x0e\n\x06status\x18\x01 \x01(\t\"%\n\x06SignIn\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\"\xa1\x01\n\rSignInMethods\x12\x10\n\x08provider\x18\x01 \x01(\x08\x12\x11\n\tgrpc_port\x18\x02 \x01(\r\x12:\n\x08refusals\x18\x03 \x03(\x0b\x32(.taskyard.v1.SignInMethods.RefusalsEntry\x1a/\n\rRefusalsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\",\n\nLoginProof\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x10\n\x08verifier\x18\x02 \x01(\t\"\x17\n\x05Login\x12\x0e\n\x06secret\x18\x01 \x01(\t\"A\n\x08\x41ssignee\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x16\n\x0eparticipant_id\x18\x03 \x01(\t\"`\n\x07LogPage\x12&\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x15.taskyard.v1.LogEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x14\n\x0cresume_token\x18\x03 \x01(\t\"\xd2\x01\n\tNewAiTask\x12\x19\n\x11\x61i_participant_id\x18\x01 \x01(\t\x12\x11\n\ttask_type\x18\x02 \x01(\t\x12\x16\n\x0ereference_type\x18\x03 \x01(\t\x12\x14\n\x0creference_id\x18\x04 \x01(\t\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12(\n\x07payload\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x14\n\x0cmax_attempts\x18\x07 \x01(\r\x12\x17\n\x0fidempotency_key\x18\x08 \x01(\t\"\x95\x04\n\x06\x41iTask\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nproject_id\x18\x02 \x01(\t\x12\x19\n\x11\x61i_participant_id\x18\x03 \x01(\t\x12\x11\n\ttask_type\x18\x04 \x01(\t\x12\x16\n\x0ereference_type\x18\x05 \x01(\t\x12\x14\n\x0creference_id\x18\x06 \x01(\t\x12\x0e\n\x06status\x18\x07 \x01(\t\x12\x10\n\x08priority\x18\x08 \x01(\x05\x12(\n\x07payload\x18\t \x01(\x0b\x32\x17.google.protobuf.Struct\x12&\n\x06result\x18\n \x01(\x0b\x32\x16.google.protobuf.Value\x12\x15\n\rerror_message\x18\x0b \x01(\t\x12\x10\n\x08\x61ttempts\x18\x0c \x01(\r\x12\x14\n\x0cmax_attempts\x18\r \x01(\r\x12\x17\n\x0fidempotency_key\x18\x0e \x01(\t\x12.\n\ncreated_at\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstarted_at\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0c\x63ompleted_at\x18\x11 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rnext_retry_at\x18\x12 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"I\n\nAiTaskPage\x12\"\n\x05tasks\x18\x01 \x03(\x0b\x32\x13.taskyard.v1.AiTask\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"g\n\rAiTaskFailure\x12\x15\n\rerror_message\x18\x01 \x01(\t\x12(\n\x07payload\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x15\n\rattempt_token\x18\x03 \x01(\t\"a\n\x0e\x41iTaskProgress\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x19\n\x0cprogress_pct\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rattempt_token\x18\x03 \x01(\tB\x0f\n\r_progress_pct\"\x86\x02\n\x08NodeCall\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12%\n\x05offer\x18\x02 \x01(\x0b\x32\x16.taskyard.v1.NodeOffer\x12\x0c\n\x04held\x18\x03 \x03(\t\x12+\n\x07updates\x18\x04 \x03(\x0b\x32\x1a.taskyard.v1.AttemptUpdate\x12+\n\x07results\x18\x05 \x03(\x0b\x32\x1a.taskyard.v1.AttemptResult\x12\x11\n\tcompleted\x18\x06 \x01(\r\x12\r\n\x05\x63laim\x18\x07 \x01(\r\x12\'\n\x04wait\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07leaving\x18\t \x01(\x08\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +39,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.taskyard.v1P\001Z#taskyard/gen/taskyard/v1;taskyardv1\252\002\013Taskyard.V1'
   _globals['_ERRORDETAIL_METADATAENTRY']._loaded_options = None
   _globals['_ERRORDETAIL_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_SIGNINMETHODS_REFUSALSENTRY']._loaded_options = None
+  _globals['_SIGNINMETHODS_REFUSALSENTRY']._serialized_options = b'8\001'
   _globals['_ERRORBODY']._serialized_start=189
   _globals['_ERRORBODY']._serialized_end=241
   _globals['_ERRORDETAIL']._serialized_start=244
@@ -49,20 +51,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HEALTH']._serialized_end=437
   _globals['_SIGNIN']._serialized_start=439
   _globals['_SIGNIN']._serialized_end=476
-  _globals['_ASSIGNEE']._serialized_start=478
-  _globals['_ASSIGNEE']._serialized_end=543
-  _globals['_LOGPAGE']._serialized_start=545
-  _globals['_LOGPAGE']._serialized_end=641
-  _globals['_NEWAITASK']._serialized_start=644
-  _globals['_NEWAITASK']._serialized_end=854
-  _globals['_AITASK']._serialized_start=857
-  _globals['_AITASK']._serialized_end=1390
-  _globals['_AITASKPAGE']._serialized_start=1392
-  _globals['_AITASKPAGE']._serialized_end=1465
-  _globals['_AITASKFAILURE']._serialized_start=1467
-  _globals['_AITASKFAILURE']._serialized_end=1570
-  _globals['_AITASKPROGRESS']._serialized_start=1572
-  _globals['_AITASKPROGRESS']._serialized_end=1669
-  _globals['_NODECALL']._serialized_start=1672
-  _globals['_NODECALL']._serialized_end=1934
+  _globals['_SIGNINMETHODS']._serialized_start=479
+  _globals['_SIGNINMETHODS']._serialized_end=640
+  _globals['_SIGNINMETHODS_REFUSALSENTRY']._serialized_start=593
+  _globals['_SIGNINMETHODS_REFUSALSENTRY']._serialized_end=640
+  _globals['_LOGINPROOF']._serialized_start=642
+  _globals['_LOGINPROOF']._serialized_end=686
+  _globals['_LOGIN']._serialized_start=688
+  _globals['_LOGIN']._serialized_end=711
+  _globals['_ASSIGNEE']._serialized_start=713
+  _globals['_ASSIGNEE']._serialized_end=778
+  _globals['_LOGPAGE']._serialized_start=780
+  _globals['_LOGPAGE']._serialized_end=876
+  _globals['_NEWAITASK']._serialized_start=879
+  _globals['_NEWAITASK']._serialized_end=1089
+  _globals['_AITASK']._serialized_start=1092
+  _globals['_AITASK']._serialized_end=1625
+  _globals['_AITASKPAGE']._serialized_start=1627
+  _globals['_AITASKPAGE']._serialized_end=1700
+  _globals['_AITASKFAILURE']._serialized_start=1702
+  _globals['_AITASKFAILURE']._serialized_end=1805
+  _globals['_AITASKPROGRESS']._serialized_start=1807
+  _globals['_AITASKPROGRESS']._serialized_end=1904
+  _globals['_NODECALL']._serialized_start=1907
+  _globals['_NODECALL']._serialized_end=2169
 # @@protoc_insertion_point(module_scope)

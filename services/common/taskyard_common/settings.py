@@ -53,6 +53,16 @@ def _origin(url: str) -> str:
     return url
 
 
+def _issuer(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme != "https" and (parts.scheme, parts.hostname) not in (
+        ("http", "127.0.0.1"),
+        ("http", "localhost"),
+    ):
+        raise ValueError("give the provider's https:// URL")
+    return url
+
+
 def _split(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
@@ -191,6 +201,23 @@ class Settings(BaseModel):
         "too. It has no path",
         "from `http_listen`",
     )
+    oidc_issuer: Annotated[Text, AfterValidator(_issuer)] = _setting(
+        "", _GATEWAY, "The OpenID Connect provider that people sign in through", "none"
+    )
+    oidc_client_id: Annotated[Text, BeforeValidator(str)] = _setting(
+        "", _GATEWAY, "Taskyard's client id there"
+    )
+    oidc_client_secret: Token = _setting("", _GATEWAY, "Its client secret", "none: a public client")
+    oidc_scopes: Hosts = _setting(
+        ["email", "profile"], _GATEWAY, "The scopes to ask for besides `openid`. Some providers need `groups`"
+    )
+    oidc_name_claim: Text = _setting(
+        "email", _GATEWAY, "The claim that names a person. Choose one that people cannot set for themselves"
+    )
+    oidc_groups_claim: Text = _setting("groups", _GATEWAY, "The claim that lists a person's groups")
+    oidc_days: Number = _setting(
+        7, _GATEWAY, "How long a sign-in lasts before the provider is asked again", gt=0, le=366
+    )
     drain_seconds: Number = _setting(
         0, _GATEWAY, "How long to go on serving after SIGTERM, while load balancers notice", ge=0, le=3600
     )
@@ -298,6 +325,8 @@ def load_settings(home: Home, process: Process, flags: Mapping[str, object] | No
         raise home.wrong_setting(str(first["loc"][0]), first["input"], why) from None
     if process in _SERVERS:
         _check_secrets(home, settings)
+    if bool(settings.oidc_issuer) != bool(settings.oidc_client_id):
+        raise invalid("Signing in needs both oidc_issuer and oidc_client_id: set the other too")
     return settings
 
 

@@ -21,10 +21,12 @@ async def new_project(admin, workspace=None):
 
 async def add_person(admin, project, name, role):
     """Their token has every permission, so only their role limits it."""
+    await admin.call(access.SetMemberRequest(project=project.name, principal=name, role="ROLE_ADMIN"))
+    made = await mint(admin, "admin", principal=name, workspace=project.workspace)
     await admin.call(
         access.SetMemberRequest(project=project.name, principal=name, role=f"ROLE_{role.upper()}")
     )
-    return await mint(admin, "admin", principal=name, workspace=project.workspace)
+    return made
 
 
 class Cast:
@@ -42,7 +44,10 @@ class Cast:
             async with yard.client(project=home.name) as inside:
                 self.task_id = (await inside.submit(spec)).id
             made = {
-                **{role: await add_person(admin, home, role, role) for role in ("owner", "admin", "member")},
+                **{
+                    role: await add_person(admin, home, role, role)
+                    for role in ("owner", "admin", "approver", "writer", "member")
+                },
                 **{
                     f"{may} token": await mint(admin, may, **here)
                     for may in ("read", "write", "approve", "admin")

@@ -15,8 +15,8 @@ import taskyard.v1
 
 SYSTEM = {"system admin"}
 MANAGERS = SYSTEM | {"owner", "admin", "admin token"}
-WRITERS = MANAGERS | {"write token"}
-APPROVERS = MANAGERS | {"approve token"}
+WRITERS = MANAGERS | {"write token", "writer", "approver"}
+APPROVERS = MANAGERS | {"approve token", "approver"}
 READERS = WRITERS | APPROVERS | {"member", "read token", "participant", "other participant"}
 ASSIGNEE = SYSTEM | {"participant"}
 NODE = {"node"}

@@ -51,7 +51,7 @@ async def test_nobody_mints_more_than_they_hold(shared_yard, admin):
             {"expires_at": timestamp(time.time() + 7200)},
         ):
             assert (await refusal(mint(client, "admin", **beyond))).code is Code.PERMISSION_DENIED, beyond
-        made = await mint(client, "admin", principal="mia")
+        made = await mint(client, "read", principal="mia")
         assert (made.token.projects, made.token.expires_at) == ([home.name], soon)
         for request in (
             member("adam", "owner"),

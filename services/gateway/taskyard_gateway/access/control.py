@@ -50,7 +50,8 @@ class Access:
         if not hmac.compare_digest(expected, digest):
             raise _wrong_token()
         if grant.expires_at <= time.time():
-            raise _unauthenticated("The token has expired: make another with `taskyard token create`")
+            renewal = "`taskyard login`" if grant.token.signed_in else "`taskyard token create`"
+            raise _unauthenticated(f"The token has expired: make another with {renewal}")
         return grant
 
     def _resolve(self, digest: bytes) -> tuple[bytes, Grant]:

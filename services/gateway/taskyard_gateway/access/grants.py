@@ -2,27 +2,26 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from taskyard._support.times import seconds
 from taskyard.v1 import access_service_pb2 as api
 from taskyard.v1.project_service_pb2 import Project
 from taskyard_common.internal.v1.directory_pb2 import StoredToken
 from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.permissions import (
+    ADMIN,
+    APPROVE,
+    NODE,
+    READ,
+    REPORT,
+    WRITE,
+    Permission,
+    Permissions,
+    capped,
+    implied,
+)
 
-Permission: TypeAlias = api.Permission.ValueType
-Permissions: TypeAlias = frozenset[Permission]
-READ, WRITE, APPROVE = api.PERMISSION_READ, api.PERMISSION_WRITE, api.PERMISSION_APPROVE
-ADMIN, NODE, REPORT = api.PERMISSION_ADMIN, api.PERMISSION_NODE, api.PERMISSION_REPORT
-
-_IMPLIED = {
-    READ: {READ},
-    REPORT: {READ, REPORT},
-    WRITE: {READ, REPORT, WRITE},
-    APPROVE: {READ, APPROVE},
-    ADMIN: {READ, REPORT, WRITE, APPROVE, ADMIN},
-    NODE: {NODE},
-}
+__all__ = ["ADMIN", "APPROVE", "NODE", "READ", "REPORT", "WRITE", "Grant", "Permission", "grant_of"]
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Grant:
 
 def grant_of(stored: StoredToken, principal: api.Principal | None, projects: Iterable[Project]) -> Grant:
     token = stored.token
-    given = frozenset(each for named in token.permissions for each in _IMPLIED.get(named, ()))
+    given = implied(token.permissions)
     everywhere = token.all_workspaces and (principal is None or principal.system_admin)
     listed = set(token.projects)
     names = [
@@ -78,7 +77,7 @@ def grant_of(stored: StoredToken, principal: api.Principal | None, projects: Ite
     by_project, roles = dict.fromkeys(names, given), {}
     if principal is not None and not everywhere:
         roles = {name: principal.roles[name] for name in names if name in principal.roles}
-        by_project = {name: _capped(given, role, principal.kind) for name, role in roles.items()}
+        by_project = {name: capped(given, role, principal.kind) for name, role in roles.items()}
 
     unbounded = everywhere and not listed
     manages = [] if unbounded else [name for name, held in by_project.items() if ADMIN in held]
@@ -95,9 +94,3 @@ def grant_of(stored: StoredToken, principal: api.Principal | None, projects: Ite
     expires_at = seconds(token.expires_at) if token.HasField("expires_at") else float("inf")
     # With no project it holds no permission, so the empty list in its caller is never taken for "all".
     return Grant(token, expires_at, frozenset().union(*by_project.values()), by_project, roles, caller)
-
-
-def _capped(given: Permissions, role: api.Role.ValueType, kind: api.PrincipalKind.ValueType) -> Permissions:
-    if role != api.ROLE_MEMBER:
-        return given
-    return given - {ADMIN} if kind == api.PRINCIPAL_KIND_BOT else given & {READ}

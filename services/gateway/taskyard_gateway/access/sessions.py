@@ -60,7 +60,7 @@ class Sessions:
     async def open(self, code: str = "", token_id: str = "") -> tuple[str, Session]:
         """A new cookie, for a one-time code or for a token that has been authenticated."""
         cookie = secrets.token_urlsafe(32)
-        opened = await self._call_leader(OpenSession(key=_key(cookie), code=code), token_id)
+        opened = await self.call_leader(OpenSession(key=_key(cookie), code=code), token_id)
         return cookie, Session.FromString(opened)
 
     async def secret_of(self, cookie: str) -> str:
@@ -76,7 +76,7 @@ class Sessions:
         return self._aliases[key].secret
 
     async def close(self, cookie: str) -> None:
-        await self._call_leader(CloseSession(key=_key(cookie)))
+        await self.call_leader(CloseSession(key=_key(cookie)))
         self._forget({_key(cookie)})
 
     async def revalidate(self) -> None:
@@ -91,9 +91,9 @@ class Sessions:
             self._publish()
 
     async def _find(self, keys: list[str]) -> OpenSessions:
-        return OpenSessions.FromString(await self._call_leader(FindSessions(keys=keys)))
+        return OpenSessions.FromString(await self.call_leader(FindSessions(keys=keys)))
 
-    async def _call_leader(self, command: Message, token_id: str = "") -> bytes:
+    async def call_leader(self, command: Message, token_id: str = "") -> bytes:
         link = await self.schedulers.leader()
         return await link.call(
             command.DESCRIPTOR.full_name, command.SerializeToString(), Caller(token_id=token_id)

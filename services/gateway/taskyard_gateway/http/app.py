@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from taskyard.errors import Code, TaskyardError, not_found, quoted
 from taskyard_common.settings import Settings
+from taskyard_gateway.access.provider import Provider
 from taskyard_gateway.access.sessions import Sessions
 from taskyard_gateway.handlers.base import HEADERS, Handlers
 from taskyard_gateway.handlers.polling_nodes import PollingNodes
@@ -33,7 +34,14 @@ class App:
         # Browsers share cookies between a host's ports, where two installations may be.
         cookie_name = f"taskyard_{hashlib.sha256(settings.link_token.encode()).hexdigest()[:8]}"
         shared = Shared(
-            handlers, sessions, lifecycle, Feeds(handlers.schedulers), PollingNodes(handlers), cookie_name
+            handlers,
+            sessions,
+            lifecycle,
+            Feeds(handlers.schedulers),
+            PollingNodes(handlers),
+            cookie_name,
+            settings,
+            Provider(settings),
         )
         self._hosts = Hosts(settings)
         paths: dict[str, dict[str, Route]] = defaultdict(dict)

@@ -1,15 +1,12 @@
 """ProjectService and AccessService. The scheduler, which knows the roles, decides who may manage whom."""
 
-import re
-
-from taskyard.errors import denied, invalid, quoted
+from taskyard.errors import denied, invalid
 from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import project_service_pb2 as projects
+from taskyard_common.permissions import GROUP_PREFIX, ROLES
 from taskyard_gateway.access.grants import ADMIN, NODE, READ
 from taskyard_gateway.rules.rule import Admission, Via, rule
 from taskyard_gateway.validation import fields
-
-_PRINCIPAL = re.compile(r"[a-z0-9][a-z0-9._+@-]{0,127}")
 
 
 def _settings(
@@ -32,14 +29,6 @@ def _new_workspace(request: projects.CreateWorkspaceRequest, _: Admission) -> No
     fields.slug("The workspace's name", request.name)
 
 
-def _principal_name(name: str) -> str:
-    """Names are often e-mail addresses, which people write in either case."""
-    plain = name.strip().lower()
-    if not _PRINCIPAL.fullmatch(plain):
-        raise invalid(f"The name {quoted(name)} will not do: use up to 128 letters, digits and . _ + @ -")
-    return plain
-
-
 def _new_token(request: access.CreateTokenRequest, _: Admission) -> None:
     fields.line("The token's name", request.name)
     fields.timestamp("expires_at", request.expires_at)
@@ -51,25 +40,39 @@ def _new_token(request: access.CreateTokenRequest, _: Admission) -> None:
         raise invalid("A node token can do nothing else: make two tokens")
     request.permissions[:] = sorted(permissions)
     if request.principal:
-        request.principal = _principal_name(request.principal)
+        request.principal = fields.principal_name(request.principal)
         if NODE in permissions:
             raise invalid("A node token belongs to no person or bot: leave the principal out")
 
 
+def _member_name(name: str) -> str:
+    if not name.startswith(GROUP_PREFIX):
+        return fields.principal_name(name)
+    # Providers compare their groups' names exactly, and allow spaces and slashes in them.
+    group = name.removeprefix(GROUP_PREFIX).strip()
+    fields.line("The group's name", group)
+    if not group:
+        raise invalid(f"Give the group's name after {GROUP_PREFIX}")
+    return GROUP_PREFIX + group
+
+
 def _member(request: access.SetMemberRequest, _: Admission) -> None:
-    request.principal = _principal_name(request.principal)
-    if request.role not in access.Role.values()[1:]:
-        raise invalid("Give a role: member, admin or owner")
-    fields.between("kind", request.kind, 0, max(access.PrincipalKind.values()))
+    request.principal = _member_name(request.principal)
+    if request.role not in ROLES:
+        raise invalid("Give a role: member, writer, approver, admin or owner")
+    if request.principal.startswith(GROUP_PREFIX):
+        request.kind = access.PRINCIPAL_KIND_GROUP
+    else:
+        fields.between("kind", request.kind, 0, access.PRINCIPAL_KIND_BOT)
 
 
 def _former_member(request: access.RemoveMemberRequest, _: Admission) -> None:
-    request.principal = _principal_name(request.principal)
+    request.principal = _member_name(request.principal)
 
 
 def _principal(request: access.SetPrincipalRequest, _: Admission) -> None:
-    request.name = _principal_name(request.name)
-    fields.between("kind", request.kind, 0, max(access.PrincipalKind.values()))
+    request.name = fields.principal_name(request.name)
+    fields.between("kind", request.kind, 0, access.PRINCIPAL_KIND_BOT)
 
 
 def _audit(request: access.ListAuditEntriesRequest, admission: Admission) -> None:

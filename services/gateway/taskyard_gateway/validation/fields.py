@@ -47,6 +47,14 @@ def slug(field: str, value: str) -> None:
         )
 
 
+def principal_name(value: str) -> str:
+    """Names are often e-mail addresses, which people write in either case."""
+    plain = value.strip().lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._+@-]{0,127}", plain):
+        raise invalid(f"The name {quoted(value)} will not do: use up to 128 letters, digits and . _ + @ -")
+    return plain
+
+
 def text(field: str, value: str, max_bytes: int = MAX_NOTE_BYTES) -> None:
     if (size := len(value.encode())) > max_bytes:
         raise invalid(f"{field} is {size:,} bytes and the limit is {max_bytes:,}: shorten it")

@@ -163,3 +163,73 @@ class OpenSessions(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___OpenSessions: _TypeAlias = OpenSessions  # noqa: Y015
+
+@_typing.final
+class AdmitPerson(_message.Message):
+    """A gateway's own command: the identity provider vouches for this person. The answer has a one-time code."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    LIFE_SECONDS_FIELD_NUMBER: _builtins.int
+    CHALLENGE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Their name as a principal."""
+    subject: _builtins.str
+    """The provider's issuer, a space, and their id there."""
+    workspace: _builtins.str
+    """The workspace that they asked for, if any."""
+    life_seconds: _builtins.float
+    """How long the sign-in lasts."""
+    challenge: _builtins.str
+    """If set, the code is for ClaimLogin and opens no session."""
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Their groups, as principals' names."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
+        workspace: _builtins.str = ...,
+        life_seconds: _builtins.float = ...,
+        challenge: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "groups", b"groups", "life_seconds", b"life_seconds", "name", b"name", "subject", b"subject", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdmitPerson: _TypeAlias = AdmitPerson  # noqa: Y015
+
+@_typing.final
+class ClaimLogin(_message.Message):
+    """A gateway's own command: give a sign-in's token a secret. The answer is a Login."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    CHALLENGE_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
+    """The one-time code to spend."""
+    challenge: _builtins.str
+    """That of AdmitPerson."""
+    def __init__(
+        self,
+        *,
+        code: _builtins.str = ...,
+        challenge: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "code", b"code"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClaimLogin: _TypeAlias = ClaimLogin  # noqa: Y015

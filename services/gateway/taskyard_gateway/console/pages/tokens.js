@@ -6,7 +6,7 @@ import { identity } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, When } from "../parts/bits.js";
 import { ask, showSecret } from "../parts/dialog.js";
-import { ACTIVE, Listing, Named, Remove } from "./listing.js";
+import { ACTIVE, Listing, Named } from "./listing.js";
 
 const DAY_MS = 86_400_000;
 const GRANTS = [
@@ -69,6 +69,42 @@ function create() {
 
 const isOwn = (token) => token.id === identity().token.id;
 
+const wordOf = (permission) => words(permission, 1).toLowerCase();
+const isNarrowed = ({ signed_in, principal, permissions, effective_permissions: now }) =>
+  principal &&
+  !signed_in &&
+  !now.includes("PERMISSION_ADMIN") &&
+  permissions.some((each) => each !== "PERMISSION_READ" && !now.includes(each));
+
+function revoke(token) {
+  ask({
+    title: `Revoke ${token.name}?`,
+    about: `Whatever uses it stops working at once${isOwn(token) ? ", this session included" : ""}.`,
+    verb: "Revoke",
+    danger: true,
+    async submit() {
+      const { tokens_made } = await change("POST", `/api/tokens/${token.id}/revoke`);
+      if (!isOwn(token)) offerToRevoke(tokens_made);
+    },
+  });
+}
+
+/** For the tokens that outlive the token or the member that made them. */
+export function offerToRevoke(made) {
+  if (!made.length) return;
+  ask({
+    title: "Tokens that they made still work",
+    shown: html`<ul class="wide">
+      ${made.map((token) => html`<li>${token.name}: ${token.permissions.map(wordOf).join(", ")}</li>`)}
+    </ul>`,
+    verb: "Revoke these too",
+    danger: true,
+    async submit() {
+      for (const { id } of made) await change("POST", `/api/tokens/${id}/revoke`, { with_made: true });
+    },
+  });
+}
+
 function stateOf({ is_active, expires_at }) {
   if (!is_active) return { tone: "idle", label: "Revoked" };
   return expires_at && new Date(expires_at) < Date.now() ? { tone: "idle", label: "Expired" } : ACTIVE;
@@ -89,7 +125,8 @@ const COLUMNS = [
   [
     "Permissions",
     (token) =>
-      token.permissions.map((each) => html`<span class="tag">${words(each, 1).toLowerCase()}</span> `),
+      html`${token.effective_permissions.map((each) => html`<span class="tag">${wordOf(each)}</span> `)}
+      ${isNarrowed(token) && html`<small class="under">given ${token.permissions.map(wordOf).join(", ")}, but the role allows less</small>`}`,
   ],
   ["Projects", reachOf],
   [
@@ -99,17 +136,7 @@ const COLUMNS = [
         ${token.expires_at && stateOf(token) === ACTIVE && html`<small class="under">ends <${When} time=${token.expires_at} /></small>`}`,
   ],
   ["Last used", (token) => (token.last_used_at ? html`<${When} time=${token.last_used_at} />` : "Never")],
-  [
-    "",
-    (token) =>
-      token.is_active &&
-      html`<${Remove}
-        verb="Revoke"
-        name=${token.name}
-        url="/api/tokens/${token.id}"
-        about="Whatever uses it stops working at once${isOwn(token) ? ", this session included" : ""}."
-      />`,
-  ],
+  ["", (token) => token.is_active && html`<button onClick=${() => revoke(token)}>Revoke</button>`],
 ];
 
 export function Tokens() {

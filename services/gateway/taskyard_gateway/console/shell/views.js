@@ -82,6 +82,7 @@ export const VIEWS = [
   },
   { id: "nodes", name: "Nodes", keys: "g n", Page: page("../pages/nodes.js", "Nodes") },
   { id: "new", name: "New task", keys: "c", needs: "write", Page: page("../pages/new.js", "New") },
+  { id: "members", name: "Members", group: "manage", Page: page("../pages/members.js", "Members") },
   {
     id: "tokens",
     name: "Tokens",

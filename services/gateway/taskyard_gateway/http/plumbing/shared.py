@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from taskyard_common.settings import Settings
+from taskyard_gateway.access.provider import Provider
 from taskyard_gateway.access.sessions import Sessions
 from taskyard_gateway.handlers.base import Handlers
 from taskyard_gateway.handlers.polling_nodes import PollingNodes
@@ -17,3 +19,5 @@ class Shared:
     feeds: Feeds
     nodes: PollingNodes
     cookie_name: str
+    settings: Settings
+    provider: Provider

@@ -2,7 +2,15 @@
 
 from taskyard.v1 import access_service_pb2, project_service_pb2, session_service_pb2
 from taskyard_common.internal.v1 import directory_pb2, sessions_pb2
-from taskyard_scheduler.core.features.access import audit_log, members, projects, sessions, tokens
+from taskyard_scheduler.core.features.access import (
+    audit_log,
+    members,
+    projects,
+    revoking,
+    sessions,
+    sign_in,
+    tokens,
+)
 from taskyard_scheduler.core.shared.feature import Feature
 
 FEATURE = Feature(
@@ -19,12 +27,14 @@ FEATURE = Feature(
         project_service_pb2.UpdateProjectRequest: projects.update,
         project_service_pb2.ListProjectsRequest: projects.list_projects,
         session_service_pb2.CreateSignInCodeRequest: sessions.create_code,
+        sessions_pb2.AdmitPerson: sign_in.admit,
+        sessions_pb2.ClaimLogin: sign_in.claim,
         sessions_pb2.OpenSession: sessions.open_session,
         sessions_pb2.CloseSession: sessions.close_session,
         sessions_pb2.FindSessions: sessions.find_sessions,
         access_service_pb2.CreateTokenRequest: tokens.create,
         access_service_pb2.ListTokensRequest: tokens.list_tokens,
-        access_service_pb2.RevokeTokenRequest: tokens.revoke,
+        access_service_pb2.RevokeTokenRequest: revoking.revoke,
         directory_pb2.TokenUse: tokens.note_use,
     },
     deadlines={

@@ -3,7 +3,7 @@
 from taskyard.errors import denied, failed_precondition, not_found
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.features.access import principals
+from taskyard_scheduler.core.features.access import groups, principals, revoking
 from taskyard_scheduler.core.features.access.principals import DEFAULT_WORKSPACE, PRINCIPALS, TOKENS
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import audit
@@ -15,14 +15,15 @@ def _members(state: State, project: str) -> dict[str, api.Principal]:
 
 
 def _view(principal: api.Principal, project: str) -> api.Member:
-    return api.Member(principal=principal.name, kind=principal.kind, role=principal.roles[project])
+    role, through = principal.roles[project], principal.through.get(project, "")
+    return api.Member(principal=principal.name, kind=principal.kind, role=role, through=through)
 
 
 def check_change(
     state: State, caller: Caller, principal: api.Principal, project: str, role: api.Role.ValueType
 ) -> None:
     before = principal.roles.get(project, api.ROLE_UNSPECIFIED)
-    if max(before, role) > api.ROLE_MEMBER and not principals.owns(caller, project):
+    if {before, role} & {api.ROLE_ADMIN, api.ROLE_OWNER} and not principals.owns(caller, project):
         raise denied("Only an owner can give or take the roles admin and owner: ask one")
     if before == api.ROLE_OWNER != role and not caller.system_admin:
         owners = [each for each in _members(state, project).values() if each.roles[project] == api.ROLE_OWNER]
@@ -37,7 +38,9 @@ def set_member(state: State, request: api.SetMemberRequest, caller: Caller) -> a
     principal = principals.find_or_draft(state, workspace, request.principal, request.kind)
     check_change(state, caller, principal, project, request.role)
     principal.roles[project] = request.role
+    principal.through.pop(project, None)
     principals.save(state, principal)
+    groups.group_changed(state, principal)
     member = _view(principal, project)
     audit.record(state, caller, "member.set", f"{project}/{principal.name}", member, [project])
     return api.SetMemberResponse(member=member)
@@ -49,6 +52,7 @@ def remove_member(state: State, request: api.RemoveMemberRequest, caller: Caller
         raise not_found(f"{request.principal} has no role in {project}: see `taskyard member list`")
     check_change(state, caller, principal, project, api.ROLE_UNSPECIFIED)
     principals.take_role(state, principal, project)
+    groups.group_changed(state, principal)
     audit.record(state, caller, "member.remove", f"{project}/{principal.name}", projects=[project])
     response = api.RemoveMemberResponse()
     for stored in state.documents(TOKENS).values():
@@ -72,6 +76,10 @@ def set_principal(state: State, request: api.SetPrincipalRequest, caller: Caller
         # Suspending a misspelt name must not look like success.
         raise not_found(f"No {request.name} in workspace {workspace}: see `taskyard principal list`")
     principal = principals.find_or_draft(state, workspace, request.name, request.kind)
+    if any(request.HasField(name) and not getattr(request, name) for name in ("system_admin", "is_active")):
+        every = (each.token for each in state.documents(TOKENS).values())
+        theirs = {each.id for each in every if (each.workspace, each.principal) == (workspace, request.name)}
+        revoking.keep_a_system_admin(state, theirs)
     if request.HasField("system_admin"):
         principal.system_admin = request.system_admin
     if request.HasField("is_active"):

@@ -65,6 +65,7 @@ def revoke(state: State, stored: StoredToken) -> None:
 def take_role(state: State, principal: api.Principal, project: str) -> None:
     """Someone who is left with no role is forgotten, and a newcomer of that name inherits no token."""
     del principal.roles[project]
+    principal.through.pop(project, None)
     forgotten = not principal.roles and not principal.system_admin and principal.is_active
     for stored in state.documents(TOKENS).values():
         token = stored.token

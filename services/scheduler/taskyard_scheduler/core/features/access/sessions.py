@@ -39,20 +39,33 @@ def _grant(state: State, kind: Kind[Session], key: str, token_sha256: bytes) -> 
 
 
 def create_code(state: State, request: CreateSignInCodeRequest, caller: Caller) -> CreateSignInCodeResponse:
+    return new_code(state, state.documents(TOKENS)[caller.token_id].sha256)
+
+
+def new_code(state: State, token_sha256: bytes, challenge: str = "") -> CreateSignInCodeResponse:
     code = state.entropy(16).hex()
-    granted = _grant(state, CODES, _key(code), state.documents(TOKENS)[caller.token_id].sha256)
+    granted = _grant(state, CODES, _key(code) + challenge, token_sha256)
     return CreateSignInCodeResponse(code=code, expires_at=granted.expires_at)
+
+
+def spend_code(state: State, code: str, challenge: str = "") -> bytes:
+    """The SHA-256 of the token that it stood for."""
+    granted = state.documents(CODES).get(key := _key(code) + challenge)
+    if granted is None or seconds(granted.expires_at) <= state.now:
+        raise code_spent()
+    state.delete(CODES, key)
+    return granted.token_sha256
+
+
+def code_spent() -> TaskyardError:
+    message = "The sign-in link has been used or has expired: get another with `taskyard console`"
+    return TaskyardError(Code.UNAUTHENTICATED, message, reason="CODE_SPENT")
 
 
 def open_session(state: State, request: OpenSession, caller: Caller) -> Session:
     if not request.code:
         return _grant(state, SESSIONS, request.key, state.documents(TOKENS)[caller.token_id].sha256)
-    granted = state.documents(CODES).get(_key(request.code))
-    if granted is None or seconds(granted.expires_at) <= state.now:
-        message = "The sign-in link has been used or has expired: get another with `taskyard console`"
-        raise TaskyardError(Code.UNAUTHENTICATED, message, reason="CODE_SPENT")
-    state.delete(CODES, _key(request.code))
-    return _grant(state, SESSIONS, request.key, granted.token_sha256)
+    return _grant(state, SESSIONS, request.key, spend_code(state, request.code))
 
 
 def close_session(state: State, request: CloseSession, caller: Caller) -> CloseSession:

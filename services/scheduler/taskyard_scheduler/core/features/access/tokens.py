@@ -2,11 +2,13 @@
 
 import hashlib
 
+from taskyard._support.enums import enum_word
 from taskyard._support.times import seconds, timestamp
-from taskyard.errors import denied, invalid, not_found, quoted
+from taskyard.errors import denied, failed_precondition, invalid, not_found, quoted
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_common.internal.v1.directory_pb2 import Directory, StoredToken, TokenUse
 from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.permissions import NODE, Permissions, capped, implied
 from taskyard_scheduler.core.features.access import principals
 from taskyard_scheduler.core.features.access.principals import (
     DEFAULT_WORKSPACE,
@@ -27,19 +29,23 @@ def directory(state: State) -> Directory:
     )
 
 
-def _digest(secret: str) -> bytes:
+def digest_of(secret: str) -> bytes:
     return hashlib.sha256(secret.encode()).digest()
 
 
-def _save(state: State, token: api.Token, secret: str, may_own: bool, caller: Caller) -> None:
-    token.is_active, token.created_by = True, caller.actor
+def new_secret(state: State) -> str:
+    return f"opr_{state.entropy(32).hex()}"
+
+
+def save(state: State, token: api.Token, secret: str, may_own: bool, caller: Caller) -> None:
+    token.is_active, token.created_by, token.made_with = True, caller.actor, caller.token_id
     token.created_at.CopyFrom(timestamp(state.now))
-    state.save(TOKENS, token.id, StoredToken(token=token, sha256=_digest(secret), may_own=may_own))
+    state.save(TOKENS, token.id, StoredToken(token=token, sha256=digest_of(secret), may_own=may_own))
     state.changes.directory_changed = True
-    _audit(state, caller, "token.create", token)
+    audit_token(state, caller, "token.create", token)
 
 
-def _audit(state: State, caller: Caller, action: str, token: api.Token) -> None:
+def audit_token(state: State, caller: Caller, action: str, token: api.Token) -> None:
     """The detail names no project, since the admins of each project read it."""
     detail = api.Token(
         name=token.name,
@@ -64,17 +70,17 @@ def install_token(state: State, name: str, permission: api.Permission.ValueType,
 
     False if it is another token's: clients read TASKYARD_TOKEN too, and must not become the admin by it.
     """
-    digest = _digest(secret)
-    holder = next((each.token.id for each in state.documents(TOKENS).values() if each.sha256 == digest), None)
+    digest = digest_of(secret)
+    holder = next((each.token for each in state.documents(TOKENS).values() if each.sha256 == digest), None)
     if holder is None:
         token = api.Token(id=name, name=name, permissions=[permission], all_workspaces=True)
-        _save(state, token, secret, True, Caller(actor="settings"))
-    return holder in (None, name)
+        save(state, token, secret, True, Caller(actor="settings"))
+    return holder is None or holder.id == name or (permission == NODE and NODE in holder.permissions)
 
 
 def _own_token(state: State, caller: Caller) -> api.Token:
     """A gateway may not yet have heard of a revocation, and a token made now would outlive it."""
-    token = state.documents(TOKENS)[caller.token_id].token
+    token = state.documents(TOKENS).get(caller.token_id, StoredToken()).token
     if not token.is_active:
         raise denied("The token has been revoked: ask an admin for another")
     return token
@@ -105,8 +111,8 @@ def create(state: State, request: api.CreateTokenRequest, caller: Caller) -> api
     if sum(each.workspace == token.workspace for each in active) >= MOST_IN_WORKSPACE:
         raise invalid(f"A workspace holds at most {MOST_IN_WORKSPACE:,} tokens: revoke some, expired or not")
     may_own = caller.system_admin or (bool(token.projects) and set(token.projects) <= set(caller.owns))
-    secret = f"opr_{state.entropy(32).hex()}"
-    _save(state, token, secret, may_own, caller)
+    secret = new_secret(state)
+    save(state, token, secret, may_own, caller)
     return api.CreateTokenResponse(token=token, secret=secret)
 
 
@@ -133,13 +139,15 @@ def _bind(state: State, token: api.Token, own: api.Token) -> None:
 
 
 def _limit_life(state: State, token: api.Token, request: api.CreateTokenRequest, own: api.Token) -> None:
+    # A sign-in ends so that the provider is asked again, which says nothing of how long a script may run.
+    bounded = own.HasField("expires_at") and not own.signed_in
     if request.HasField("expires_at"):
         if seconds(request.expires_at) <= state.now:
             raise invalid("The token would have expired already: give a time in the future")
-        if own.HasField("expires_at") and seconds(request.expires_at) > seconds(own.expires_at):
+        if bounded and seconds(request.expires_at) > seconds(own.expires_at):
             raise denied(f"Your own token ends at {own.expires_at.ToJsonString()}: give no later time")
         token.expires_at.CopyFrom(request.expires_at)
-    elif own.HasField("expires_at"):
+    elif bounded:
         token.expires_at.CopyFrom(own.expires_at)
 
 
@@ -157,11 +165,26 @@ def _check_principal(state: State, token: api.Token, caller: Caller) -> None:
         )
     if token.all_workspaces and not principal.system_admin:
         raise invalid(f"{token.principal} is not a system admin: see `taskyard principal set`")
-    if _outranks(state, token, caller):
+    if outranks(state, token, caller):
         raise denied(f"{token.principal} is an owner: ask an owner to make their token")
+    if lacking := set(token.permissions) - _rights(state, token):
+        words = " or ".join(enum_word(api.Permission.DESCRIPTOR, each) for each in sorted(lacking))
+        raise failed_precondition(
+            f"The role of {token.principal} leaves the token no {words} permission: "
+            "give them a greater role first, or the token less"
+        )
 
 
-def _outranks(state: State, token: api.Token, caller: Caller) -> bool:
+def _rights(state: State, token: api.Token) -> Permissions:
+    """What it may do today in at least one project."""
+    given, principal = implied(token.permissions), principals.find(state, token.workspace, token.principal)
+    if principal is None or (token.all_workspaces and principal.system_admin):
+        return given
+    roles = (role for name, role in principal.roles.items() if not token.projects or name in token.projects)
+    return frozenset().union(*(capped(given, role, principal.kind) for role in roles))
+
+
+def outranks(state: State, token: api.Token, caller: Caller) -> bool:
     principal = principals.find(state, token.workspace, token.principal)
     return principal is not None and any(
         principal.roles.get(name) == api.ROLE_OWNER and not principals.owns(caller, name)
@@ -169,7 +192,7 @@ def _outranks(state: State, token: api.Token, caller: Caller) -> bool:
     )
 
 
-def _managed(state: State, caller: Caller) -> dict[str, StoredToken]:
+def managed(state: State, caller: Caller) -> dict[str, StoredToken]:
     every, own, projects = state.documents(TOKENS), _own_token(state, caller), set(caller.manages)
     if caller.system_admin:
         return every
@@ -183,20 +206,15 @@ def _managed(state: State, caller: Caller) -> dict[str, StoredToken]:
 
 
 def list_tokens(state: State, request: api.ListTokensRequest, caller: Caller) -> api.ListTokensResponse:
-    stored, next_page = page(_managed(state, caller), request)
-    return api.ListTokensResponse(tokens=[each.token for each in stored], next_page_token=next_page)
-
-
-def revoke(state: State, request: api.RevokeTokenRequest, caller: Caller) -> api.RevokeTokenResponse:
-    stored = _managed(state, caller).get(request.id)
-    if stored is None:
-        raise not_found(f"No token {quoted(request.id)} that you manage: see `taskyard token list`")
-    if request.id != caller.token_id and _outranks(state, stored.token, caller):
-        raise denied(f"{stored.token.principal} is an owner: ask an owner to revoke their token")
-    if stored.token.is_active:
-        principals.revoke(state, stored)
-        _audit(state, caller, "token.revoke", stored.token)
-    return api.RevokeTokenResponse(token=stored.token)
+    stored, next_page = page(managed(state, caller), request)
+    response = api.ListTokensResponse(tokens=[each.token for each in stored], next_page_token=next_page)
+    for token in response.tokens:
+        rights = _rights(state, token)
+        # Those that no other includes.
+        token.effective_permissions[:] = sorted(
+            each for each in rights if each not in implied(rights - {each})
+        )
+    return response
 
 
 def note_use(state: State, request: TokenUse, caller: Caller) -> TokenUse:
