@@ -53,6 +53,7 @@ Verify = Annotated[list[str] | None, Field(description="Shell commands that must
 Key = Annotated[str, Field(description="An idempotency key: calling again with it gives the first task.")]
 Dollars = Annotated[float, Field(ge=0, description="The most to spend, in US dollars. 0 is no limit.")]
 Pr = Annotated[bool, Field(description="Open a pull request with the work, and follow it until it merges.")]
+NoQuestions = Annotated[bool, Field(description="Nobody will answer: the agent must decide or give up.")]
 Offset = Annotated[int, Field(ge=0, le=2**40, description="The next_offset of the call before.")]
 Model = Annotated[str, Field(description="The executor's model. The default is its own.")]
 Effort = Annotated[str, Field(description="How hard the model thinks, such as low or high.")]
@@ -61,6 +62,7 @@ Uncommitted = Annotated[bool, Field(description="Start from the local repository
 Status = Literal["pending", "processing", "completed", "failed", "cancelled"]
 Phase = Literal[
     "awaiting_approval",
+    "needs_input",
     "awaiting_pick",
     "blocked",
     "scheduled",
@@ -92,6 +94,7 @@ def server(client: AsyncClient) -> MCPServer[Any]:
         tools.submit,
         tools.run_pipeline,
         tools.amend,
+        tools.answer,
         tools.open_pull_request,
         tools.pick,
         tools.cancel,
@@ -140,6 +143,7 @@ class Tools:
         timeout_seconds: Annotated[int, Field(ge=1, le=30 * 86400, description="For each attempt.")] = 3600,
         budget_usd: Dollars = 0,
         key: Key = "",
+        no_questions: NoQuestions = False,
         model: Model = "",
         effort: Effort = "",
         attach: Attach = None,
@@ -165,6 +169,7 @@ class Tools:
             timeout=duration(timeout_seconds),
             budget=Budget(cost_usd=budget_usd),
             idempotency_key=key,
+            no_questions=no_questions,
             model=model,
             effort=effort,
             attachments=_files(attach),
@@ -188,6 +193,7 @@ class Tools:
         create: Annotated[bool, Field(description="Make that branch if it does not exist.")] = False,
         budget_usd: Dollars = 0,
         key: Key = "",
+        no_questions: NoQuestions = False,
         model: Model = "",
         effort: Effort = "",
         attach: Attach = None,
@@ -215,6 +221,7 @@ class Tools:
             pull_request=pull_request,
             budget=Budget(cost_usd=budget_usd),
             idempotency_key=key,
+            no_questions=no_questions,
             automatic=True,
         )
 
@@ -258,9 +265,10 @@ class Tools:
         task_id: TaskId,
         timeout_seconds: Annotated[float, Field(gt=0, le=3600, description="Keep it under yours.")] = 45,
     ) -> Answer:
-        """Wait for a task to finish. If it has not after the timeout, its `phase` says why: call again."""
+        """Wait for a task to finish, or to ask a `question`, which needs `answer`. If it has done neither
+        after the timeout, its `phase` says why: call again."""
         try:
-            return _shown(await self._client.wait(task_id, timeout_seconds))
+            return _shown(await self._client.wait(task_id, timeout_seconds, until_question=True))
         except TaskyardError as error:
             if error.code is not Code.DEADLINE_EXCEEDED:
                 raise
@@ -361,6 +369,23 @@ class Tools:
         and reviews. The task's agent follows up on those until it is merged or closed."""
         return _shown(await self._client.open_pull_request(task_id, into, title, draft))
 
+    async def answer(
+        self,
+        task_id: TaskId,
+        text: Annotated[str, Field(description="The answer, or one of the question's choices.")],
+        question_id: Annotated[str, Field(description="The id of the question that you read.")] = "",
+    ) -> Answer:
+        """Answer a task's `question`, and it goes on where it stopped. If the decision is your user's,
+        ask them first."""
+        question = (await self._client.get(task_id)).question
+        if question.topic or question.needs_approver:
+            raise invalid("This asks for a permission, which a person must give with `taskyard answer`")
+        if reason := guard.inspect(text):
+            raise invalid(f"A person must give this answer, with `taskyard answer`. {reason}")
+        if question_id and question.id and question_id != question.id:
+            raise failed_precondition("The task now asks another question: read it with `get`")
+        return _shown((await self._client.answer(task_id, text, question_id or question.id or "none")).task)
+
     async def cancel(self, task_id: TaskId, reason: str = "") -> Answer:
         """Cancel a task or a pipeline, and stop its process."""
         return _shown(await self._client.cancel(task_id, reason))
@@ -391,6 +416,7 @@ def _row(task: Task) -> Answer:
     state = _plain(Task(id=task.id, status=task.status, phase=task.phase))
     if task.HasField("pull_request"):
         state["pull_request"] = _plain(PullRequest(state=task.pull_request.state, url=task.pull_request.url))
+    state |= {"question": task.question.text[:200]} if task.HasField("question") else {}
     return state | {"executor": task.spec.executor, "prompt": task.spec.prompt} | _verdict(task)
 
 
@@ -403,6 +429,7 @@ def _shown(task: Task, offset: int = 0, skipped: int = 0) -> Answer:
     )
     task.ClearField("checkpoint")
     task.ClearField("amendments")
+    task.ClearField("answered")
     if task.HasField("result"):
         task.result.output = task.result.output[offset - skipped : end - skipped]
         result = task.result

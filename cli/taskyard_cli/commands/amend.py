@@ -41,5 +41,7 @@ async def amend(client: AsyncClient, task_id: str, text: str, attach: Sequence[s
         lines.append(f"Going on from {short(newest)}, the newest follow-up of {short(task_id)}.")
     lines.append(_DELIVERIES.get(answer.delivery, "Amended {}.").format(short(answer.task.id)))
     show(answer, "\n".join(lines))
+    if answer.task.HasField("question"):
+        note(f"Its question is still open: taskyard answer {short(answer.task.id)} TEXT", "yellow")
     if answer.delivery == api.AMEND_DELIVERY_FOLLOW_UP:
         note(f"Next: taskyard wait {short(answer.task.id)}", "dim")

@@ -18,6 +18,7 @@ from taskyard.v1.task_pb2 import (
     BLOCKER_KIND_APPROVAL,
     STAGE_DELIVER,
     TASK_PHASE_AWAITING_APPROVAL,
+    TASK_PHASE_NEEDS_INPUT,
     CheckRun,
     Task,
 )
@@ -52,6 +53,8 @@ def _state(task: Task) -> Rows:
     yield from views.state_rows(task)
     yield "Version", task.version if _is_held(task) else ""
     yield "Waiting", in_project("\n".join(filter(None, [task.blocker.message, task.blocker.remedy])))
+    yield "Question", views.question(task.question)
+    yield "Answer by", when(task.question.expires_at) * (task.phase == TASK_PHASE_NEEDS_INPUT)
     yield "Progress", views.progress(task.progress)
     is_reason_for_hold = _is_held(task) and task.failure.message in task.blocker.message
     yield "Failure", "" if is_reason_for_hold else views.failure(task.failure)
@@ -98,6 +101,9 @@ def _request(task: Task) -> Rows:
     yield "Payload", shown(to_json(spec.payload)) if spec.HasField("payload") else ""
     for amendment in task.amendments:
         yield "Amended", f"by {amendment.actor}: {shown(amendment.text)}"
+    for asked in task.answered:
+        yield "Asked", _abridged(asked.text)
+        yield "Answered", f"by {asked.answer.actor}: {shown(asked.answer.text)}"
     yield "Verify", "" if task.result.receipt.checks else "\n".join(spec.verify)
 
 

@@ -33,6 +33,7 @@ def _describe(answer: GetStatusResponse) -> None:
             ("Project", answer.project),
             ("Pending", f"{tasks.pending:,}{held}"),
             ("Processing", f"{tasks.processing:,}"),
+            ("Needs input", f"{answer.needs_input:,}" * bool(answer.needs_input)),
             ("Completed", f"{tasks.completed:,}"),
             ("Failed", f"{tasks.failed:,}{dead}"),
             ("Cancelled", f"{tasks.cancelled:,}"),

@@ -25,7 +25,7 @@ _STATE_STYLES = {
         ["pending", "awaiting_approval", "awaiting_pick", "blocked", "scheduled", "retrying", "queued"],
         "yellow",
     ),
-    **dict.fromkeys(["cordoned", "drained", "paused"], "yellow"),
+    **dict.fromkeys(["needs_input", "cordoned", "drained", "paused"], "yellow"),
     **dict.fromkeys(["cancelled", "revoked", "expired"], "dim"),
     **dict.fromkeys(["processing", "running"], "cyan"),
 }

@@ -4,6 +4,7 @@ from taskyard._support.enums import UNFINISHED, word
 from taskyard._support.times import seconds
 from taskyard.v1.fleet_service_pb2 import Account
 from taskyard.v1.git_pb2 import LineOfWork
+from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_pb2 import (
     BLOCKER_KIND_CANDIDATES,
     BLOCKER_KIND_PIPELINE,
@@ -52,6 +53,17 @@ def is_blocked(task: Task) -> bool:
 def state_rows(task: Task | ExplainTaskResponse) -> list[tuple[str, str]]:
     """A finished task's phase is its status, and is not repeated."""
     return [("Status", word(task, "status")), ("Phase", word(task, "phase") * (task.status in UNFINISHED))]
+
+
+def has_numbers(asked: Question) -> bool:
+    """Whether a number stands for a choice, which it cannot where a choice is itself a number."""
+    return bool(asked.choices) and not any(choice.isdecimal() for choice in asked.choices)
+
+
+def question(asked: Question) -> str:
+    numbered = enumerate(asked.choices, 1)
+    choices = (f"{f'{number}.' if has_numbers(asked) else '-'} {each}" for number, each in numbered)
+    return "\n".join([asked.text, *choices])
 
 
 def failure(cause: Failure) -> str:

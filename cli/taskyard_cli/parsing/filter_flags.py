@@ -12,8 +12,8 @@ parse_phases = partial(values.parse_enums, TaskPhase.DESCRIPTOR)
 phase_option = option(
     "--phase",
     "PHASE",
-    "awaiting_approval, blocked, scheduled, retrying, queued, running, completed, failed or cancelled. "
-    "Repeatable.",
+    "awaiting_approval, needs_input, awaiting_pick, blocked, scheduled, retrying, queued, running, "
+    "completed, failed or cancelled. Repeatable.",
     multiple=True,
 )
 

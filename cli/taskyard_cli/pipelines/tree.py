@@ -38,6 +38,8 @@ def title(step: tasks.Step) -> str:
 def outcome(pipeline: Pipeline, step: PipelineStep) -> tuple[str, str, str]:
     """A step's mark, its style, and what it has to say."""
     mark, style = _LOOKS.get(step.status, ("?", ""))
+    if step.phase == tasks.TASK_PHASE_NEEDS_INPUT:
+        return "?", "yellow", f"needs an answer: taskyard answer {short(step.task_id)}"
     if step.status == tasks.TASK_STATUS_PENDING:
         return (
             mark,
@@ -155,6 +157,8 @@ def ending(pipeline: Pipeline) -> list[str]:
     if task.status != tasks.TASK_STATUS_COMPLETED:
         more = " --budget AMOUNT" * (task.failure.code == tasks.FAILURE_CODE_BUDGET_EXCEEDED)
         details.append(f"Next: taskyard pipeline conversation {name}, or taskyard retry {name}{more}")
+        if task.HasField("question"):
+            details[-1] = f"Next: taskyard answer {name} TEXT"
         return [f"Pipeline {name} {word(task, 'status')}: {one_line(task.failure.message)}", *details]
     landed = f"landed on {pipeline.spec.into}" if pipeline.spec.into else ""
     facts = [f"Pipeline {name} completed", views.change(result), views.checks(task), landed]

@@ -16,6 +16,7 @@ from taskyard_cli.output.printing import cut, in_project, note, one_line, print_
 from taskyard_cli.pipelines import tree
 from taskyard_cli.pipelines.tree import Line
 from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.answering import Attendant
 from taskyard_cli.tasks.following import print_output
 from taskyard_cli.tasks.pull_requests import after_completion
 
@@ -32,9 +33,13 @@ async def get(client: AsyncClient, pipeline_id: str) -> Pipeline:
 async def follow(client: AsyncClient, pipeline_id: str) -> int:
     """Gives the exit status."""
     view = _LiveView() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else _LogView()
+    attendant = Attendant(client)
     while (pipeline := await get(client, pipeline_id)).task.status in UNFINISHED:
         view.show(pipeline)
         pipeline_id = pipeline.id
+        if attendant.is_news(pipeline.task):
+            await attendant.attend(pipeline.task)
+            view.start_below()
         try:
             await client.wait(pipeline.id, _REFRESH_SECONDS + _SECONDS_A_STEP * len(pipeline.steps))
         except TaskyardError as error:
@@ -59,7 +64,7 @@ async def follow(client: AsyncClient, pipeline_id: str) -> int:
 def blocker_lines(pipeline: Pipeline) -> list[str]:
     """What only a person can clear, and how."""
     blocker = pipeline.task.blocker
-    if not views.is_blocked(pipeline.task):
+    if not views.is_blocked(pipeline.task) or blocker.kind == tasks.BLOCKER_KIND_QUESTION:
         return []
     return [in_project(f"Waiting: {one_line(blocker.message)}"), in_project(f"  {one_line(blocker.remedy)}")]
 
@@ -88,6 +93,10 @@ class _LiveView:
         print(f"{back}{body}\x1b[J", end="", file=sys.stderr, flush=True)
         self._height = len(lines)
 
+    def start_below(self) -> None:
+        """Something else has written to the terminal."""
+        self._height = 0
+
 
 class _LogView:
     def __init__(self) -> None:
@@ -104,6 +113,9 @@ class _LogView:
         if self._is_new("blocker", advice):
             for line in advice:
                 note(line)
+
+    def start_below(self) -> None:
+        pass
 
     def _is_new(self, subject: str, state: object) -> bool:
         before, self._printed[subject] = self._printed.get(subject), state

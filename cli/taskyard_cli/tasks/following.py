@@ -15,6 +15,7 @@ from taskyard.v1.artifact_service_pb2 import DownloadArtifactRequest
 from taskyard.v1.task_pb2 import (
     BLOCKER_KIND_CANDIDATES,
     BLOCKER_KIND_PICK,
+    BLOCKER_KIND_QUESTION,
     TASK_STATUS_COMPLETED,
     TASK_STATUS_PENDING,
     Blocker,
@@ -27,6 +28,7 @@ from taskyard_cli.output.formatting import short, span
 from taskyard_cli.output.printing import in_project, note, one_line, plain, print_json
 from taskyard_cli.output.transcript import Transcript
 from taskyard_cli.shared_flags import shared
+from taskyard_cli.tasks.answering import Attendant
 from taskyard_cli.tasks.picking import offer_pick
 
 # A task that can run is picked up well within this, and needs no word on why it waits.
@@ -78,6 +80,8 @@ class Follower:
                         self._view.line(f"- {one_line(self._doing)}")
                 elif event.type in (events.EVENT_TYPE_PICKED_UP, events.EVENT_TYPE_RETRIED):
                     self._doing = "waiting" if self._pending else "running"
+                elif event.type in (events.EVENT_TYPE_ASKED, events.EVENT_TYPE_ANSWERED):
+                    self._doing = "needs_input" if event.type == events.EVENT_TYPE_ASKED else "running"
                 if event.type == events.EVENT_TYPE_RETRIED and event.HasField("failure"):
                     self._view.line(f"Run {event.run} stopped: {views.failure(event.failure)}", "yellow")
 
@@ -94,7 +98,10 @@ class Follower:
             # Digits are ignored, so that a countdown or a place in the queue is not printed at each change.
             current = {re.sub(r"\d+", "", blocker.message): blocker for blocker in blockers}
             for text, blocker in current.items():
-                if text not in printed and blocker.kind != BLOCKER_KIND_CANDIDATES:
+                if text not in printed and blocker.kind not in (
+                    BLOCKER_KIND_CANDIDATES,
+                    BLOCKER_KIND_QUESTION,
+                ):
                     self._view.line(f"Waiting: {one_line(blocker.message)}", "yellow")
                     if blocker.remedy:
                         self._view.line(f"  {one_line(in_project(blocker.remedy))}")
@@ -111,9 +118,13 @@ class Follower:
         return answer.blockers
 
     async def _tick(self) -> None:
-        started = time.monotonic()
+        started, attendant = time.monotonic(), Attendant(self._client)
         while True:
-            await asyncio.sleep(0.5)
+            task = self._task
+            await asyncio.sleep(0.5)  # Meanwhile the log catches up with a question.
+            if attendant.is_news(task) and attendant.is_news(self._task):
+                self._view.end_line()
+                await attendant.attend(self._task)
             self._view.status(f"{short(self._id)}: {self._doing}, {span(int(time.monotonic() - started))}")
 
 
