@@ -27,6 +27,7 @@ class Attempt:
         self.access, self.confinement = access, confinement
         self.assignment = Assignment(spec=spec)
         self.conversation = Conversation()
+        self.attachments = []
         self.amendments = asyncio.Queue()
         self.entries, self.charges = [], []
         self.add_usage = self.charges.append

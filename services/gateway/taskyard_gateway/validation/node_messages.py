@@ -49,6 +49,8 @@ def check_register(request: ConnectRequest) -> None:
         if "/" in (executor.account or executor.name):  # It would read as another workspace's.
             raise invalid(f"The account {quoted(executor.account or executor.name)} has a slash: remove it")
         fields.line("An executor's kind", executor.kind)
+        fields.names("An executor's models", executor.models, 256)
+        fields.names("An executor's efforts", executor.efforts, 32)
     fields.names("capabilities", offer.capabilities, 256)
     fields.names("features", offer.features, 256)
     fields.names("checks", offer.checks, 256, MAX_NOTE_BYTES)

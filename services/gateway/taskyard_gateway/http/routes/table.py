@@ -90,6 +90,8 @@ ROUTES: list[Route] = [
     Route("POST /api/tasks/{id}/retry", task.RetryTasksRequest),
     Route("POST /api/tasks/{id}/amend", task.AmendTaskRequest),
     Route("POST /api/tasks/{id}/answer", task.AnswerTaskRequest),
+    Route("GET /api/tasks/{id}/compare", task.CompareCandidatesRequest),
+    Route("POST /api/tasks/{id}/pick", task.PickCandidateRequest, "task"),
     Route("POST /api/tasks/{id}/merge", pipeline.MergeTaskRequest, "task", status=201),
     Route("POST /api/tasks/{id}/rebase", pipeline.RebaseTaskRequest, "task", status=201),
     Route("POST /api/tasks/{id}/assign", task.AssignTaskRequest, "task"),
@@ -106,7 +108,8 @@ ROUTES: list[Route] = [
     _export("GET /api/export", task.ExportTasksRequest, serve=exports.tasks),
     _export("GET /api/export/events", task.ListEventsRequest, serve=exports.events,
             queried=("project", "task_id"), about="Sends every event so far, oldest first."),
-    _upload("POST /api/artifacts", serve=files.upload, queried=_UPLOADED, about="Stores a source bundle."),
+    _upload("POST /api/artifacts", serve=files.upload, queried=_UPLOADED,
+            about="Stores a source bundle or an attachment."),
     _download("GET /api/artifacts/{id}", serve=files.artifact),
 
     Route("POST /api/pipeline", pipeline.CreatePipelineRequest, "task", body="spec", status=201),
