@@ -27,7 +27,7 @@ from taskyard.v1 import node_service_pb2 as taskyard_dot_v1_dot_node__service__p
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftaskyard/v1/fleet_service.proto\x12\x0btaskyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1etaskyard/v1/node_service.proto\x1a\x16taskyard/v1/task.proto\"\x8a\x02\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12%\n\x05offer\x18\x02 \x01(\x0b\x32\x16.taskyard.v1.NodeOffer\x12\x0e\n\x06online\x18\x03 \x01(\x08\x12#\n\x04mode\x18\x04 \x01(\x0e\x32\x15.taskyard.v1.NodeMode\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\x11\n\tcompleted\x18\x06 \x01(\r\x12\x30\n\x0clast_seen_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x35\n\x10parked_executors\x18\x08 \x03(\x0b\x32\x1b.taskyard.v1.ParkedExecutor\x12\r\n\x05\x66\x61ult\x18\t \x01(\t\"^\n\x0eParkedExecutor\x12\x10\n\x08\x65xecutor\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x91\x01\n\x07\x41\x63\x63ount\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bmax_running\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r\x12\x30\n\x0cparked_until\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07probing\x18\x05 \x01(\x08\x12\x0f\n\x07message\x18\x06 \x01(\t\"g\n\nTaskCounts\x12\x0f\n\x07pending\x18\x01 \x01(\r\x12\x12\n\nprocessing\x18\x02 \x01(\r\x12\x11\n\tcompleted\x18\x03 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\r\x12\x11\n\tcancelled\x18\x05 \x01(\r\"#\n\x10GetStatusRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\"\x9b\x03\n\x11GetStatusResponse\x12\x0f\n\x07project\x18\x01 \x01(\t\x12&\n\x05tasks\x18\x02 \x01(\x0b\x32\x17.taskyard.v1.TaskCounts\x12\x19\n\x11\x61waiting_approval\x18\x03 \x01(\r\x12\x13\n\x0b\x64\x65\x61\x64_letter\x18\x04 \x01(\r\x12\x14\n\x0cnodes_online\x18\x05 \x01(\r\x12\r\n\x05slots\x18\x06 \x01(\r\x12\'\n\x0busage_today\x18\x07 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12&\n\x08\x61\x63\x63ounts\x18\x08 \x03(\x0b\x32\x14.taskyard.v1.Account\x12>\n\x08runnable\x18\t \x03(\x0b\x32,.taskyard.v1.GetStatusResponse.RunnableEntry\x12\x10\n\x08sequence\x18\n \x01(\x04\x12\x0f\n\x07version\x18\x0b \x01(\t\x12\x13\n\x0bneeds_input\x18\x0c \x01(\r\x1a/\n\rRunnableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"J\n\x10ListNodesRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"N\n\x11ListNodesResponse\x12 \n\x05nodes\x18\x01 \x03(\x0b\x32\x11.taskyard.v1.Node\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"G\n\x12SetNodeModeRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12#\n\x04mode\x18\x02 \x01(\x0e\x32\x15.taskyard.v1.NodeMode\"6\n\x13SetNodeModeResponse\x12\x1f\n\x04node\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Node\"^\n\x14UpdateAccountRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x18\n\x0bmax_running\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06resume\x18\x03 \x01(\x08\x42\x0e\n\x0c_max_running\">\n\x15UpdateAccountResponse\x12%\n\x07\x61\x63\x63ount\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Account*j\n\x08NodeMode\x12\x19\n\x15NODE_MODE_UNSPECIFIED\x10\x00\x12\x14\n\x10NODE_MODE_ACTIVE\x10\x01\x12\x16\n\x12NODE_MODE_CORDONED\x10\x02\x12\x15\n\x11NODE_MODE_DRAINED\x10\x03\x32\xe4\x02\n\x0c\x46leetService\x12O\n\tGetStatus\x12\x1d.taskyard.v1.GetStatusRequest\x1a\x1e.taskyard.v1.GetStatusResponse\"\x03\x90\x02\x01\x12O\n\tListNodes\x12\x1d.taskyard.v1.ListNodesRequest\x1a\x1e.taskyard.v1.ListNodesResponse\"\x03\x90\x02\x01\x12U\n\x0bSetNodeMode\x12\x1f.taskyard.v1.SetNodeModeRequest\x1a .taskyard.v1.SetNodeModeResponse\"\x03\x90\x02\x02\x12[\n\rUpdateAccount\x12!.taskyard.v1.UpdateAccountRequest\x1a\".taskyard.v1.UpdateAccountResponse\"\x03\x90\x02\x02\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftaskyard/v1/fleet_service.proto\x12\x0btaskyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1etaskyard/v1/node_service.proto\x1a\x16taskyard/v1/task.proto\"\x8a\x02\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12%\n\x05offer\x18\x02 \x01(\x0b\x32\x16.taskyard.v1.NodeOffer\x12\x0e\n\x06online\x18\x03 \x01(\x08\x12#\n\x04mode\x18\x04 \x01(\x0e\x32\x15.taskyard.v1.NodeMode\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\x11\n\tcompleted\x18\x06 \x01(\r\x12\x30\n\x0clast_seen_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x35\n\x10parked_executors\x18\x08 \x03(\x0b\x32\x1b.taskyard.v1.ParkedExecutor\x12\r\n\x05\x66\x61ult\x18\t \x01(\t\"^\n\x0eParkedExecutor\x12\x10\n\x08\x65xecutor\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xa7\x01\n\x07\x41\x63\x63ount\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bmax_running\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r\x12\x30\n\x0cparked_until\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07probing\x18\x05 \x01(\x08\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x14\n\x0ctimes_parked\x18\x07 \x01(\r\"g\n\nTaskCounts\x12\x0f\n\x07pending\x18\x01 \x01(\r\x12\x12\n\nprocessing\x18\x02 \x01(\r\x12\x11\n\tcompleted\x18\x03 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\r\x12\x11\n\tcancelled\x18\x05 \x01(\r\"#\n\x10GetStatusRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\"\x9b\x03\n\x11GetStatusResponse\x12\x0f\n\x07project\x18\x01 \x01(\t\x12&\n\x05tasks\x18\x02 \x01(\x0b\x32\x17.taskyard.v1.TaskCounts\x12\x19\n\x11\x61waiting_approval\x18\x03 \x01(\r\x12\x13\n\x0b\x64\x65\x61\x64_letter\x18\x04 \x01(\r\x12\x14\n\x0cnodes_online\x18\x05 \x01(\r\x12\r\n\x05slots\x18\x06 \x01(\r\x12\'\n\x0busage_today\x18\x07 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12&\n\x08\x61\x63\x63ounts\x18\x08 \x03(\x0b\x32\x14.taskyard.v1.Account\x12>\n\x08runnable\x18\t \x03(\x0b\x32,.taskyard.v1.GetStatusResponse.RunnableEntry\x12\x10\n\x08sequence\x18\n \x01(\x04\x12\x0f\n\x07version\x18\x0b \x01(\t\x12\x13\n\x0bneeds_input\x18\x0c \x01(\r\x1a/\n\rRunnableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"J\n\x10ListNodesRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"N\n\x11ListNodesResponse\x12 \n\x05nodes\x18\x01 \x03(\x0b\x32\x11.taskyard.v1.Node\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"G\n\x12SetNodeModeRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12#\n\x04mode\x18\x02 \x01(\x0e\x32\x15.taskyard.v1.NodeMode\"6\n\x13SetNodeModeResponse\x12\x1f\n\x04node\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Node\"^\n\x14UpdateAccountRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x18\n\x0bmax_running\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06resume\x18\x03 \x01(\x08\x42\x0e\n\x0c_max_running\">\n\x15UpdateAccountResponse\x12%\n\x07\x61\x63\x63ount\x18\x01 \x01(\x0b\x32\x14.taskyard.v1.Account*j\n\x08NodeMode\x12\x19\n\x15NODE_MODE_UNSPECIFIED\x10\x00\x12\x14\n\x10NODE_MODE_ACTIVE\x10\x01\x12\x16\n\x12NODE_MODE_CORDONED\x10\x02\x12\x15\n\x11NODE_MODE_DRAINED\x10\x03\x32\xe4\x02\n\x0c\x46leetService\x12O\n\tGetStatus\x12\x1d.taskyard.v1.GetStatusRequest\x1a\x1e.taskyard.v1.GetStatusResponse\"\x03\x90\x02\x01\x12O\n\tListNodes\x12\x1d.taskyard.v1.ListNodesRequest\x1a\x1e.taskyard.v1.ListNodesResponse\"\x03\x90\x02\x01\x12U\n\x0bSetNodeMode\x12\x1f.taskyard.v1.SetNodeModeRequest\x1a .taskyard.v1.SetNodeModeResponse\"\x03\x90\x02\x02\x12[\n\rUpdateAccount\x12!.taskyard.v1.UpdateAccountRequest\x1a\".taskyard.v1.UpdateAccountResponse\"\x03\x90\x02\x02\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,34 +45,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FLEETSERVICE'].methods_by_name['SetNodeMode']._serialized_options = b'\220\002\002'
   _globals['_FLEETSERVICE'].methods_by_name['UpdateAccount']._loaded_options = None
   _globals['_FLEETSERVICE'].methods_by_name['UpdateAccount']._serialized_options = b'\220\002\002'
-  _globals['_NODEMODE']._serialized_start=1651
-  _globals['_NODEMODE']._serialized_end=1757
+  _globals['_NODEMODE']._serialized_start=1673
+  _globals['_NODEMODE']._serialized_end=1779
   _globals['_NODE']._serialized_start=138
   _globals['_NODE']._serialized_end=404
   _globals['_PARKEDEXECUTOR']._serialized_start=406
   _globals['_PARKEDEXECUTOR']._serialized_end=500
   _globals['_ACCOUNT']._serialized_start=503
-  _globals['_ACCOUNT']._serialized_end=648
-  _globals['_TASKCOUNTS']._serialized_start=650
-  _globals['_TASKCOUNTS']._serialized_end=753
-  _globals['_GETSTATUSREQUEST']._serialized_start=755
-  _globals['_GETSTATUSREQUEST']._serialized_end=790
-  _globals['_GETSTATUSRESPONSE']._serialized_start=793
-  _globals['_GETSTATUSRESPONSE']._serialized_end=1204
-  _globals['_GETSTATUSRESPONSE_RUNNABLEENTRY']._serialized_start=1157
-  _globals['_GETSTATUSRESPONSE_RUNNABLEENTRY']._serialized_end=1204
-  _globals['_LISTNODESREQUEST']._serialized_start=1206
-  _globals['_LISTNODESREQUEST']._serialized_end=1280
-  _globals['_LISTNODESRESPONSE']._serialized_start=1282
-  _globals['_LISTNODESRESPONSE']._serialized_end=1360
-  _globals['_SETNODEMODEREQUEST']._serialized_start=1362
-  _globals['_SETNODEMODEREQUEST']._serialized_end=1433
-  _globals['_SETNODEMODERESPONSE']._serialized_start=1435
-  _globals['_SETNODEMODERESPONSE']._serialized_end=1489
-  _globals['_UPDATEACCOUNTREQUEST']._serialized_start=1491
-  _globals['_UPDATEACCOUNTREQUEST']._serialized_end=1585
-  _globals['_UPDATEACCOUNTRESPONSE']._serialized_start=1587
-  _globals['_UPDATEACCOUNTRESPONSE']._serialized_end=1649
-  _globals['_FLEETSERVICE']._serialized_start=1760
-  _globals['_FLEETSERVICE']._serialized_end=2116
+  _globals['_ACCOUNT']._serialized_end=670
+  _globals['_TASKCOUNTS']._serialized_start=672
+  _globals['_TASKCOUNTS']._serialized_end=775
+  _globals['_GETSTATUSREQUEST']._serialized_start=777
+  _globals['_GETSTATUSREQUEST']._serialized_end=812
+  _globals['_GETSTATUSRESPONSE']._serialized_start=815
+  _globals['_GETSTATUSRESPONSE']._serialized_end=1226
+  _globals['_GETSTATUSRESPONSE_RUNNABLEENTRY']._serialized_start=1179
+  _globals['_GETSTATUSRESPONSE_RUNNABLEENTRY']._serialized_end=1226
+  _globals['_LISTNODESREQUEST']._serialized_start=1228
+  _globals['_LISTNODESREQUEST']._serialized_end=1302
+  _globals['_LISTNODESRESPONSE']._serialized_start=1304
+  _globals['_LISTNODESRESPONSE']._serialized_end=1382
+  _globals['_SETNODEMODEREQUEST']._serialized_start=1384
+  _globals['_SETNODEMODEREQUEST']._serialized_end=1455
+  _globals['_SETNODEMODERESPONSE']._serialized_start=1457
+  _globals['_SETNODEMODERESPONSE']._serialized_end=1511
+  _globals['_UPDATEACCOUNTREQUEST']._serialized_start=1513
+  _globals['_UPDATEACCOUNTREQUEST']._serialized_end=1607
+  _globals['_UPDATEACCOUNTRESPONSE']._serialized_start=1609
+  _globals['_UPDATEACCOUNTRESPONSE']._serialized_end=1671
+  _globals['_FLEETSERVICE']._serialized_start=1782
+  _globals['_FLEETSERVICE']._serialized_end=2138
 # @@protoc_insertion_point(module_scope)

@@ -154,6 +154,7 @@ class Account(_message.Message):
     PARKED_UNTIL_FIELD_NUMBER: _builtins.int
     PROBING_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    TIMES_PARKED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     max_running: _builtins.int
@@ -164,9 +165,11 @@ class Account(_message.Message):
     """Whether one task must get through before the rest follow."""
     message: _builtins.str
     """What its service said."""
+    times_parked: _builtins.int
+    """How often it has been parked since a task last got through. Its waits grow with this."""
     @_builtins.property
     def parked_until(self) -> _timestamp_pb2.Timestamp:
-        """Set while a rate or usage limit has parked it."""
+        """Set while a rate or usage limit, or an outage, has parked it."""
 
     def __init__(
         self,
@@ -177,10 +180,11 @@ class Account(_message.Message):
         parked_until: _timestamp_pb2.Timestamp | None = ...,
         probing: _builtins.bool = ...,
         message: _builtins.str = ...,
+        times_parked: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parked_until", b"parked_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_running", b"max_running", "message", b"message", "name", b"name", "parked_until", b"parked_until", "probing", b"probing", "running", b"running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_running", b"max_running", "message", b"message", "name", b"name", "parked_until", b"parked_until", "probing", b"probing", "running", b"running", "times_parked", b"times_parked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -253,7 +253,7 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     FAILURE_CODE_EXECUTOR_FAILED: _FailureCode.ValueType  # 1
     """The command or agent reported failure. Retried."""
     FAILURE_CODE_TRANSIENT: _FailureCode.ValueType  # 2
-    """The model's service or the network failed. Retried."""
+    """The model's service or the network failed. Retried; with retry_after, the account is parked and no attempt is spent."""
     FAILURE_CODE_CREDENTIAL_REJECTED: _FailureCode.ValueType  # 3
     """The executor's login was refused. It is parked on that node and no attempt is spent."""
     FAILURE_CODE_QUOTA_EXCEEDED: _FailureCode.ValueType  # 4
@@ -317,7 +317,7 @@ FAILURE_CODE_UNSPECIFIED: FailureCode.ValueType  # 0
 FAILURE_CODE_EXECUTOR_FAILED: FailureCode.ValueType  # 1
 """The command or agent reported failure. Retried."""
 FAILURE_CODE_TRANSIENT: FailureCode.ValueType  # 2
-"""The model's service or the network failed. Retried."""
+"""The model's service or the network failed. Retried; with retry_after, the account is parked and no attempt is spent."""
 FAILURE_CODE_CREDENTIAL_REJECTED: FailureCode.ValueType  # 3
 """The executor's login was refused. It is parked on that node and no attempt is spent."""
 FAILURE_CODE_QUOTA_EXCEEDED: FailureCode.ValueType  # 4
@@ -1513,7 +1513,9 @@ class Failure(_message.Message):
     """Whether another attempt would be wasted, even though the code is one that is retried."""
     @_builtins.property
     def retry_after(self) -> _duration_pb2.Duration:
-        """For FAILURE_CODE_QUOTA_EXCEEDED, how long until the limit resets."""
+        """For FAILURE_CODE_QUOTA_EXCEEDED, how long until the limit resets. With FAILURE_CODE_TRANSIENT it says that the
+        model's service is down, and is the least time to wait.
+        """
 
     def __init__(
         self,

@@ -92,12 +92,12 @@ async def test_a_quota_stop_parks_the_account_everywhere_then_one_task_probes(si
     assert second.tasks + first.tasks == [ids[0]]
     await second.fail(QUOTA, retry_after=10)
     await sim.pass_time(10)
-    assert first.tasks + second.tasks == [ids[0]]
+    assert first.tasks + second.tasks == [ids[1]]
     assert "testing whether" in (await sim.blocker(twin)).message
-    await first.update(ids[0], usage=Usage(output_tokens=1))
+    await (first if first.tasks else second).update(ids[1], usage=Usage(output_tokens=1))
     assert len(first.tasks + second.tasks) == 6
     task = await sim.get(ids[0])
-    assert (task.attempts, task.runs) == (1, 3)
+    assert (task.attempts, task.runs) == (0, 2)
 
 
 async def test_a_node_parks_an_account_for_its_whole_workspace_and_no_other(sim):

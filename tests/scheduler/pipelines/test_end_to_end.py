@@ -160,9 +160,9 @@ async def test_texts_are_merged_by_the_model_and_nothing_stands_in_for_it(tenant
     assert model.asked("The verdict is not one JSON object")
     assert all(each in model.asked("Combine the subtasks")[0].text for each in ("And cheap.", "It is loud."))
 
-    model.on("Split the goal", fail(500))
+    model.on("Split the goal", fail(400))
     failed = tenant.cli(*run, "--max-attempts", "1", "--json", "Judge the bus", check=False)
-    assert failed.returncode == 1 and "HTTP 500" in failed.stderr
+    assert failed.returncode == 1 and "HTTP 400" in failed.stderr
     assert json.loads(failed.stdout)["manifest"] == {"version": 0, "subtasks": []}
 
 

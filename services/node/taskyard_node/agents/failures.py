@@ -69,6 +69,8 @@ def model_failure(
     if is_too_large(message):
         return AttemptFailed(FAILURE_CODE_EXECUTOR_FAILED, message)
     code = code or classify(message, status)
+    if code == FAILURE_CODE_TRANSIENT:  # Naming a wait tells the scheduler that this is an outage.
+        return AttemptFailed(code, message, retry_after=min(wait, _LONGEST_WAIT) if wait and wait > 0 else 0)
     if code != FAILURE_CODE_QUOTA_EXCEEDED:
         return AttemptFailed(code, message)
     wait = _wait_named_in(message) if wait is None else wait

@@ -173,12 +173,14 @@ def _failure(error: openai.APIError) -> AttemptFailed:
 def _none_worked(failures: dict[int, Failure]) -> AttemptFailed:
     codes = {failure.code for failure in failures.values()}
     details = "; ".join(f"key {number}: {failure.message}" for number, failure in sorted(failures.items()))
+    waits = [seconds(each.retry_after) for each in failures.values() if each.HasField("retry_after")]
     if FAILURE_CODE_QUOTA_EXCEEDED in codes and FAILURE_CODE_TRANSIENT not in codes:
-        waits = [seconds(each.retry_after) for each in failures.values() if each.HasField("retry_after")]
         message = f"Every valid key is rate-limited ({details})"
         return AttemptFailed(FAILURE_CODE_QUOTA_EXCEEDED, message, retry_after=min(waits, default=None))
     if codes == {FAILURE_CODE_TRANSIENT}:
-        return AttemptFailed(FAILURE_CODE_TRANSIENT, f"The endpoint failed ({details})")
+        return AttemptFailed(
+            FAILURE_CODE_TRANSIENT, f"The endpoint failed ({details})", retry_after=min(waits, default=None)
+        )
     return AttemptFailed(FAILURE_CODE_ALL_KEYS_FAILED, f"No key worked ({details})")
 
 

@@ -232,6 +232,7 @@ class TaskNotes(_message.Message):
     FOLLOW_UPS_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
     STEP_QUESTIONS_FIELD_NUMBER: _builtins.int
+    REFUSALS_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -250,6 +251,8 @@ class TaskNotes(_message.Message):
     """The hold_reason that its version has counted."""
     best_of: _builtins.int
     """For a candidate, the sequence number of its task with best_of. That task names itself."""
+    refusals: _builtins.int
+    """Runs that a model's service ended with a limit or an outage."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task's failure, usage, progress, decision, amendments, checkpoint, questions and version."""
@@ -297,10 +300,11 @@ class TaskNotes(_message.Message):
         follow_ups: _abc.Iterable[_builtins.int] | None = ...,
         best_of: _builtins.int = ...,
         step_questions: _abc.Iterable[_question_pb2.Question] | None = ...,
+        refusals: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "refusals", b"refusals", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

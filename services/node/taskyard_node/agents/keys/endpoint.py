@@ -25,6 +25,7 @@ Headers = list[tuple[bytes, bytes]]
 #: For all of an attempt's calls at once. A request is held whole, to be sent again after a renewal.
 MAX_HELD_BYTES = 128 * MIB
 MAX_CONNECTIONS = 128
+_PIECE_BYTES = 64 * KIB  # Copying a large request whole takes milliseconds, in page faults.
 _MAX_ERROR_BYTES = 256 * KIB
 # The first refusal may only show that someone else has renewed the login, so a second one is retried too.
 _RENEWALS_IN_A_ROW = 2
@@ -55,7 +56,7 @@ class _Client:
         while (event := self.http.next_event()) is h11.NEED_DATA:
             if self.http.they_are_waiting_for_100_continue:
                 await self.send(h11.InformationalResponse(status_code=100, headers=[]))
-            self.http.receive_data(await self._reader.read(MIB))
+            self.http.receive_data(await self._reader.read(_PIECE_BYTES))
         return event
 
     async def send(self, event: h11.Event) -> None:
@@ -106,7 +107,7 @@ class Endpoint:
                 except (httpx.InvalidURL, TaskyardError, ImportError) as error:
                     raise ValueError(f"its model's address or proxy is unusable: {error}") from None
                 self._transports[path] = await stack.enter_async_context(transport)
-            server = await asyncio.start_server(self._accept, sock=port.listener.dup(), limit=MIB)
+            server = await asyncio.start_server(self._accept, sock=port.listener.dup())
             try:
                 yield
             finally:
@@ -138,16 +139,16 @@ class Endpoint:
 
     async def _take(self, client: _Client, request: h11.Request) -> None:
         prefix, url = self._destination(request)
-        body = bytearray()
+        body: list[bytes] = []
         try:
             while isinstance(event := await client.receive(), h11.Data):
-                body += event.data
+                body.append(event.data)
                 self._held += len(event.data)
                 if self._held > MAX_HELD_BYTES:
                     raise _Refusal(413, f"Taskyard holds at most {MAX_HELD_BYTES // MIB} MiB of requests")
             # A call that the agent gives up would otherwise run on, and be paid for.
             both = [
-                asyncio.create_task(self._relay(client, request, prefix, url, bytes(body))),
+                asyncio.create_task(self._relay(client, request, prefix, url, body)),
                 asyncio.create_task(client.leaves()),
             ]
             try:
@@ -162,7 +163,7 @@ class Endpoint:
                 raise ConnectionResetError
             await client.send(h11.EndOfMessage())
         finally:
-            self._held -= len(body)
+            self._held -= sum(map(len, body))
 
     def _destination(self, request: h11.Request) -> tuple[str, httpx.URL]:
         path, _, query = request.target.decode().partition("?")
@@ -180,7 +181,7 @@ class Endpoint:
         raise _Refusal(404, "This is not the address that Taskyard gave this attempt")
 
     async def _relay(
-        self, client: _Client, request: h11.Request, prefix: str, url: httpx.URL, body: bytes
+        self, client: _Client, request: h11.Request, prefix: str, url: httpx.URL, body: list[bytes]
     ) -> None:
         """All of the answer but its end, at which the agent may leave or ask again."""
         upstream = self._cover.upstreams[prefix]
@@ -211,7 +212,7 @@ class Endpoint:
         await client.send(h11.Data(said))
 
     async def _ask(
-        self, request: h11.Request, prefix: str, url: httpx.URL, body: bytes
+        self, request: h11.Request, prefix: str, url: httpx.URL, body: list[bytes]
     ) -> tuple[httpx.Response, Key]:
         upstream = self._cover.upstreams[prefix]
         placeholder = self._cover.placeholder.encode()
@@ -221,9 +222,10 @@ class Endpoint:
             key = await credential.current() if credential else Key("")
             self.key_works &= not credential
             headers = _headers(request, upstream, url, key, holders)
+            headers["content-length"] = str(sum(map(len, body)))
             response = await self._transports[prefix].handle_async_request(
                 httpx.Request(
-                    request.method.decode(), url, headers=headers, content=body, extensions=_TIMEOUTS
+                    request.method.decode(), url, headers=headers, content=_each(body), extensions=_TIMEOUTS
                 )
             )
             self.key_works |= bool(credential) and response.is_success
@@ -252,6 +254,11 @@ def _headers(
         headers[name.decode()] = f"Bearer {key.value}" if name == b"authorization" else key.value
     headers.update({**key.headers, **upstream.headers})
     return headers
+
+
+async def _each(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        yield piece
 
 
 async def _error_without(response: httpx.Response, secrets: list[str]) -> bytes:

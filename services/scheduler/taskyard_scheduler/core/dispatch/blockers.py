@@ -283,9 +283,9 @@ def _no_slot(nodes: list[Node]) -> Blocker:
 
 def _quota(account: Account) -> Blocker:
     if account.probe is not None:
-        message = f"One task is testing whether the limit on account {account.name} has lifted"
+        message = f"One task is testing whether account {account.name} works again"
         return _blocker(tasks.BLOCKER_KIND_QUOTA, message, "It can start when that task gets through")
     until = seconds(account.stored.parked_until)
-    message = f"Account {account.name} has hit a limit: {account.stored.message}"
-    remedy = f"It resets at {_clock(until)}; `taskyard account resume {account.name}` tries sooner"
+    message = f"Account {account.name} has met a limit or an outage: {account.stored.message}"
+    remedy = f"It is tried again at {_clock(until)}; `taskyard account resume {account.name}` tries sooner"
     return _blocker(tasks.BLOCKER_KIND_QUOTA, message, remedy, until)

@@ -11,7 +11,6 @@ FEATURE = Feature(
         fleet_service_pb2.UpdateAccountRequest: commands.update_account,
     },
     deadlines={
-        "account": quotas.begin_probe,
         "login": quotas.unpark_logins,
     },
     on_restore=[quotas.restore_parking],

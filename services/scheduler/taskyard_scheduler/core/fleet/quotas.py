@@ -1,14 +1,18 @@
 """Parking what a model's service has refused: an account across the fleet, or a login on one node."""
 
 from taskyard._support.times import seconds, timestamp
-from taskyard.v1.task_pb2 import Failure
+from taskyard.v1.task_pb2 import FAILURE_CODE_TRANSIENT, Failure
 from taskyard_scheduler.core.fleet.membership import save_node
 from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.nodes import Node
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import ACCOUNTS, State
 
-UNKNOWN_RESET_SECONDS = 60
+# The first wait and the longest. It doubles in between.
+OUTAGE_SECONDS = 5, 120
+UNKNOWN_RESET_SECONDS = 60, 900
+# A server that is down knows little of when it will be back.
+LONGEST_ASKED_IN_OUTAGE = 600
 LONGEST_PARKING_SECONDS = 7 * 86_400
 # A login that someone has renewed is noticed without their having to say so.
 LOGIN_RETRY_SECONDS = 900
@@ -21,10 +25,21 @@ def save_account(state: State, account: Account) -> None:
     state.save(ACCOUNTS, account.name, account.stored)
 
 
+def wait_after(failure: Failure, times: int) -> float:
+    """The wait after this many refusals in a row."""
+    is_outage = failure.code == FAILURE_CODE_TRANSIENT
+    first, longest = OUTAGE_SECONDS if is_outage else UNKNOWN_RESET_SECONDS
+    growing, asked = min(first << min(times - 1, 10), longest), seconds(failure.retry_after)
+    if is_outage:
+        return max(growing, min(asked, LONGEST_ASKED_IN_OUTAGE))
+    return min(max(asked, 1), LONGEST_PARKING_SECONDS) if failure.HasField("retry_after") else growing
+
+
 def park_account(state: State, account: Account, failure: Failure) -> None:
-    wait = seconds(failure.retry_after) if failure.HasField("retry_after") else UNKNOWN_RESET_SECONDS
-    until = state.now + min(max(wait, 1), LONGEST_PARKING_SECONDS)
     stored = account.stored
+    # Tasks that were running when it was parked tell nothing new.
+    stored.times_parked = max(stored.times_parked + (not account.parked), 1)
+    until = state.now + wait_after(failure, stored.times_parked)
     stored.parked_until.CopyFrom(timestamp(max(until, seconds(stored.parked_until))))
     stored.probing = False
     stored.message = failure.message
@@ -32,15 +47,17 @@ def park_account(state: State, account: Account, failure: Failure) -> None:
     state.deadlines.set("account", account.name, seconds(stored.parked_until))
 
 
-def begin_probe(state: State, name: str) -> None:
+def begin_probe(state: State, name: str) -> bool:
+    """Whether the time had come."""
     account = state.account(name)
     if not account.parked:
-        return
+        return False
     if (until := seconds(account.stored.parked_until)) > state.now:
         state.deadlines.set("account", name, until)
-    else:
-        account.stored.probing = True
-        save_account(state, account)
+        return False
+    account.stored.probing = True
+    save_account(state, account)
+    return True
 
 
 def got_through(state: State, task: TaskRecord) -> None:
@@ -53,6 +70,8 @@ def resume_account(state: State, account: Account) -> None:
     account.stored.ClearField("parked_until")
     account.stored.probing = False
     account.stored.message = ""
+    account.stored.times_parked = 0
+    account.failed_probes = []
     save_account(state, account)
 
 

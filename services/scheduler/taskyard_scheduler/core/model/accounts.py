@@ -10,6 +10,8 @@ class Account:
         self.running = 0
         # Once a limit should have lifted, one task tries first. This is its sequence number.
         self.probe: int | None = None
+        # The tasks that have tried in vain, the latest last. A new leader starts the rotation again.
+        self.failed_probes: list[int] = []
         self.read_settings()
 
     def read_settings(self) -> None:

@@ -2,7 +2,7 @@
 
 from taskyard.v1 import task_service_pb2
 from taskyard_scheduler.core.shared.feature import Feature
-from taskyard_scheduler.core.tasks import readiness, reports
+from taskyard_scheduler.core.tasks import readiness, refusals, reports
 from taskyard_scheduler.core.tasks.commands import amend, approvals, control, retry, submit
 
 FEATURE = Feature(
@@ -19,6 +19,7 @@ FEATURE = Feature(
     },
     deadlines={
         "receipt": submit.drop_receipts,
+        "account": refusals.next_probe,
         "wake": readiness.wake,
         "callback": reports.expire_callback,
     },

@@ -12,7 +12,7 @@ from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
 from taskyard_scheduler.core.shared.feature import hooks
-from taskyard_scheduler.core.tasks import budgets, lifecycle, readiness
+from taskyard_scheduler.core.tasks import budgets, lifecycle, readiness, refusals
 
 LONGEST_BACKOFF_SECONDS = 600
 FIRST_BACKOFF_SECONDS = 2
@@ -48,7 +48,7 @@ FAILURES: dict[FailureCode.ValueType, FailurePolicy] = {
     ),
     tasks.FAILURE_CODE_QUOTA_EXCEEDED: FailurePolicy(
         Action.REQUEUE,
-        "Wait for the reset, or give tasks a fallback executor",
+        f"Wait for the reset or raise the limit, {_AGAIN}; or give tasks a fallback executor",
     ),
     tasks.FAILURE_CODE_ALL_KEYS_FAILED: FailurePolicy(
         Action.RETRY, f"Fix the executor's keys or endpoint, {_AGAIN}"
@@ -155,9 +155,11 @@ def attempt_failed(state: State, task: TaskRecord, failure: Failure) -> None:
     if any(recover(state, task, failure) for recover in hooks(state).recover):
         requeue(state, task, Event(failure=failure))
         return
+    wake_at = 0.0
     match failure.code:
-        case tasks.FAILURE_CODE_QUOTA_EXCEEDED if task.account is not None:
-            quotas.park_account(state, task.account, failure)
+        case _ if refusals.is_refusal(failure) and task.account is not None:
+            is_free, wake_at = refusals.record(state, task, failure)
+            action = Action.REQUEUE if is_free else Action.RETRY
         case tasks.FAILURE_CODE_CREDENTIAL_REJECTED if task.account is not None:
             quotas.park_login(state, state.nodes[task.node_id], task.executor, failure)
         case tasks.FAILURE_CODE_GUARD_HELD | tasks.FAILURE_CODE_APPROVAL_NEEDED:
@@ -185,13 +187,13 @@ def attempt_failed(state: State, task: TaskRecord, failure: Failure) -> None:
     elif action is Action.RETRY:
         _back_to_pending(state, task, Event(failure=failure), state.now + backoff_seconds(state, task))
     else:
-        requeue(state, task, Event(failure=failure))
+        requeue(state, task, Event(failure=failure), wake_at)
 
 
-def requeue(state: State, task: TaskRecord, detail: Event) -> None:
+def requeue(state: State, task: TaskRecord, detail: Event, wake_at: float = 0.0) -> None:
     """End the run through no fault of the task."""
     task.attempts -= 1
-    _back_to_pending(state, task, detail, 0.0)
+    _back_to_pending(state, task, detail, wake_at)
 
 
 def _back_to_pending(state: State, task: TaskRecord, detail: Event, wake_at: float) -> None:
