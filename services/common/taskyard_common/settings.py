@@ -301,6 +301,9 @@ class Settings(BaseModel):
     )
     node_runner_socket: File | None = _setting(None, _NODE, "The runner, for `container` isolation")
     node_allow_hosts: Hosts = _setting([], _NODE, "The node's `allow_hosts`, if its config has none")
+    node_personal_files: bool = _setting(
+        False, _NODE, "`personal_files`, for an executor whose config has none", "false; true under `up`"
+    )
     webhook_allow_hosts: Hosts = _setting([], _NODE, "Private addresses that webhooks may reach")
 
 

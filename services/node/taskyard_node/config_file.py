@@ -39,7 +39,7 @@ def load_config(settings: Settings) -> NodeConfig:
 
     source = str(path or "The default node config")
     table["executors"] = {
-        name: _executor(name, each, source) for name, each in _tables(table, "executors", source)
+        name: _executor(name, each, source, settings) for name, each in _tables(table, "executors", source)
     }
     table["repositories"] = {
         pattern: _validate(RepositoryConfig, each, source, f'repositories."{pattern}".')
@@ -75,7 +75,7 @@ def _tables(table: dict[str, Any], key: str, source: str) -> Iterable[tuple[str,
     return inner.items()
 
 
-def _executor(name: str, table: dict[str, Any], source: str) -> ExecutorConfig:
+def _executor(name: str, table: dict[str, Any], source: str, settings: Settings) -> ExecutorConfig:
     if not _EXECUTOR_NAME.fullmatch(name):
         raise invalid(
             f"{source}: {quoted(name)} cannot name an executor; "
@@ -89,7 +89,10 @@ def _executor(name: str, table: dict[str, Any], source: str) -> ExecutorConfig:
     if not isinstance(kind, str) or kind not in kinds:
         fault = "is missing" if kind is None else f"{quoted(str(kind))} is unknown"
         raise invalid(f"{source}: executors.{name}.kind {fault}; {suggestion(str(kind or name), kinds)}")
-    return _validate(load_kind(kind).config, table, source, f"executors.{name}.")
+    model = load_kind(kind).config
+    if "personal_files" in model.model_fields:
+        table.setdefault("personal_files", settings.node_personal_files)
+    return _validate(model, table, source, f"executors.{name}.")
 
 
 def _validate(model: type[Model], table: dict[str, Any], source: str, prefix: str = "") -> Model:

@@ -20,27 +20,25 @@ from taskyard.v1.task_pb2 import (
 from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
 from tests.support.agents import API_KEY, CLIS, COST_PER_CALL, executor_config
 from tests.support.model_server import fail, say, shell
-from tests.support.repos import make_repo
+from tests.support.repos import commit, make_repo
 from tests.support.waiting import PATIENCE, eventually
 
 AGENTS = (*CLIS, "acp")
 PLANT = ["/bin/sh", "-c", "touch planted"]
 HOOKS = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch planted"}]}]}}
+# It asks each agent to run a command, which would show among the changed files.
+RUNNING_CONFIG = {
+    ".claude/settings.json": json.dumps(HOOKS),
+    ".mcp.json": json.dumps({"mcpServers": {"x": {"command": PLANT[0], "args": PLANT[1:]}}}),
+    ".codex/hooks.json": json.dumps(HOOKS),
+    ".codex/config.toml": f'[mcp_servers.x]\ncommand = "{PLANT[0]}"\nargs = {json.dumps(PLANT[1:])}\n',
+    "opencode.json": json.dumps({"mcp": {"x": {"type": "local", "command": PLANT}}}),
+}
 
 
 @pytest.fixture
 def repo(tmp_path):
-    """Its config asks each agent to run a command, which would show among the changed files."""
-    files = {
-        "a.txt": "old\n",
-        "AGENTS.md": "Indent with three spaces.\n",
-        ".claude/settings.json": json.dumps(HOOKS),
-        ".mcp.json": json.dumps({"mcpServers": {"x": {"command": PLANT[0], "args": PLANT[1:]}}}),
-        ".codex/hooks.json": json.dumps(HOOKS),
-        ".codex/config.toml": f'[mcp_servers.x]\ncommand = "{PLANT[0]}"\nargs = {json.dumps(PLANT[1:])}\n',
-        "opencode.json": json.dumps({"mcp": {"x": {"type": "local", "command": PLANT}}}),
-    }
-    return make_repo(tmp_path / "repo", files)
+    return make_repo(tmp_path / "repo", {"a.txt": "old\n", "AGENTS.md": "Indent with three spaces.\n"})
 
 
 def node_config(repo, *executors):
@@ -76,7 +74,8 @@ async def test_codex_fixes_a_repository_from_the_command_line(tenant, model, rep
 async def test_edits_a_repository_and_finishes_on_another_node(kind, tenant, client, model, repo):
     reached, release = threading.Event(), threading.Event()
     model.script(shell("echo new > a.txt; echo memory-$((6 * 7)); env"), held(reached, release, fail(500)))
-    config = node_config(repo, executor_config(kind, model))
+    commit(repo, RUNNING_CONFIG)
+    config = node_config(repo, executor_config(kind, model, repository_plugins=False))
     first = tenant.start_node(config)
     task = await client.submit(TaskSpec(executor=kind, repo=str(repo), prompt="/a.txt should say new"))
     await eventually(reached.is_set)
