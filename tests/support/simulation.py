@@ -20,6 +20,7 @@ from taskyard.v1.node_service_pb2 import (
 from taskyard.v1.project_service_pb2 import CreateProjectRequest, ProjectSettings
 from taskyard.v1.task_pb2 import Failure, TaskSpec
 from taskyard_common.internal.v1.link_pb2 import Call, Caller, LinkRequest, NodeFrame
+from taskyard_scheduler.core.features.clock import set_time
 from taskyard_scheduler.core.model.changes import Outbound
 from taskyard_scheduler.core.model.state import Policy, State
 from taskyard_scheduler.core.shared.feature import WithTask
@@ -133,7 +134,8 @@ class Simulation:
 
     async def pass_time(self, seconds, beating=True):
         """Connected nodes keep their leases, unless they are not beating."""
-        self.now = self.state.now = self.now + seconds
+        self.now += seconds
+        set_time(self.state, self.now)
         autocommit, self.autocommit = self.autocommit, False
         for node in self.nodes if beating else ():
             await node.beat()

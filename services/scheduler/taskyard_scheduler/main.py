@@ -1,7 +1,6 @@
 """The scheduler process: serve reads, and lead whenever the store allows."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -25,6 +24,7 @@ from taskyard_scheduler.core.model.state import Policy, State
 from taskyard_scheduler.key_keeper import KeyKeeper
 from taskyard_scheduler.leader.loop import Leader, load
 from taskyard_scheduler.leader.quarantine import Quarantine
+from taskyard_scheduler.leader.steady_clock import SteadyClock
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.retention.job import run_retention
 from taskyard_scheduler.retention.sweep import Periods
@@ -37,6 +37,8 @@ from taskyard_scheduler.store.opening import database_of, new_store
 from taskyard_scheduler.telemetry.setup import add_observers
 
 log = structlog.get_logger()
+# One for the process, so that a new lead does not begin by believing a jump.
+_clock = SteadyClock()
 
 _HANDOVER_SECONDS = 5.0
 # Time for the last replies and for reads in progress. Watches resume on another replica.
@@ -134,7 +136,7 @@ async def _lead(
 ) -> None:
     settings = home.settings
     policy = Policy(settings.lease_seconds, settings.max_backlog, console_url=console_url(home))
-    state = State(policy, time.time(), _entropy())
+    state = State(policy, _clock(), _entropy())
     await load(replica, state)
     for setting, secret, name, permission in (
         ("token", settings.token, "admin", PERMISSION_ADMIN),
@@ -143,7 +145,7 @@ async def _lead(
         if secret and not install_token(state, name, permission, secret):
             log.warning("setting ignored", setting=setting, cause="It holds another token's secret")
     await keys.start_leading(state)
-    leader = Leader(replica, state, epoch, quarantine)
+    leader = Leader(replica, state, epoch, quarantine, _clock)
     replica.state = state
     service.set_leader(leader)
     replica.watchers.set_leading(True)

@@ -11,6 +11,7 @@ from taskyard_common.internal.v1.link_pb2 import Call
 from taskyard_common.internal.v1.stored_pb2 import Sequences
 from taskyard_scheduler.core.dispatch import leases, placement
 from taskyard_scheduler.core.dispatch.feature import FEATURE as DISPATCH
+from taskyard_scheduler.core.features import clock
 from taskyard_scheduler.core.features.access.feature import FEATURE as ACCESS
 from taskyard_scheduler.core.features.best_of.feature import FEATURE as BEST_OF
 from taskyard_scheduler.core.features.guidance import FEATURE as GUIDANCE
@@ -114,6 +115,7 @@ def finish_restoring(state: State) -> None:
     leases.renew_all(state)
     for restore in _ALL.on_restore:
         restore(state)
+    clock.restore(state)
 
 
 def apply(state: State, call: Call) -> Reading[Message | WithTask]:
@@ -154,6 +156,8 @@ def take_changes(state: State) -> Changes:
     if changes.events:
         sequences = Sequences(first_task=state.first_task, task=state.last_task, event=state.last_event)
         state.save(SEQUENCES, "", sequences)
+    if changes.documents:
+        clock.remember(state)
     weighing.weigh_changes(state)
     for task in (*changes.tasks.values(), *changes.loaded):
         if task.status in FINISHED:

@@ -12,6 +12,7 @@ from taskyard_common.internal.v1.link_pb2 import Call, NodeFrame
 from taskyard_scheduler.core import machine
 from taskyard_scheduler.core.dispatch import leases, node_stream
 from taskyard_scheduler.core.features.access.tokens import directory
+from taskyard_scheduler.core.features.clock import set_time
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.reads import Reading
@@ -95,7 +96,8 @@ class ApplyStage:
 
     def _read_clock(self) -> None:
         state = self._state
-        before, state.now = state.now, self._clock()
+        before = state.now
+        set_time(state, self._clock())
         if abs(state.now - before) > _SUSPENDED_SECONDS:
             log.warning("stood still, so leases start afresh", seconds=round(state.now - before, 1))
             leases.renew_all(state)

@@ -1,5 +1,6 @@
 """Cron schedules. A firing and the move to the next time are one commit, so no time fires twice."""
 
+from contextlib import suppress
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -23,6 +24,8 @@ LABEL = "taskyard/schedule"
 MOST_IN_PROJECT = 1000
 # They stay in memory, and may all fire in one commit.
 MOST_BYTES_IN_PROJECT = 16 * MIB
+# As in cron, a clock that goes back further than this was wrong, and its firings do not count.
+CORRECTION_SECONDS = 3 * 3600
 
 _ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _FORM = "write minute, hour, day of month, month and day of week, such as '30 2 * * 1-5'"
@@ -145,6 +148,19 @@ def fire(state: State, key: str) -> None:
     task = lifecycle.create(state, state.projects[schedule.project], spec, actor)
     schedule.last_task_id = task.id
     readiness.admit(state, task)
+
+
+def replan(state: State) -> None:
+    """After the clock has been set back. A small step repeats no time that has fired."""
+    for key, schedule in state.documents(SCHEDULES).items():
+        if schedule.paused:
+            continue
+        with suppress(TaskyardError):  # `fire` pauses it.
+            soon = next_time(schedule, state.now)
+            is_frequent = next_time(schedule, soon) - soon <= 3600
+            slack = 60 if is_frequent else CORRECTION_SECONDS
+            if seconds(schedule.next_run_at) > next_time(schedule, state.now + slack):
+                _plan(state, key, schedule)
 
 
 def restore_schedules(state: State) -> None:

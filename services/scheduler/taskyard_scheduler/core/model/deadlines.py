@@ -19,6 +19,10 @@ class Deadlines:
             self._earliest[kind, key] = time
             heapq.heappush(self._heap, (time, kind, key))
 
+    def bring_forward(self, seconds: float) -> None:
+        self._earliest = {subject: time - seconds for subject, time in self._earliest.items()}
+        self._heap = sorted((time, *subject) for subject, time in self._earliest.items())
+
     @property
     def next_time(self) -> float:
         return self._heap[0][0] if self._heap else math.inf
