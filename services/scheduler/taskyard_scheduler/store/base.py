@@ -72,12 +72,12 @@ class Store(ABC):
     async def scrub(self) -> None:  # noqa: B027  # A server's own vacuum sees to its files.
         """Remove what deleted and rewritten rows have left in the database's files. For the leader only."""
 
+    @abstractmethod
     async def write_bulk(self, writes: Sequence[Write], size: int, *, is_modest: bool = False) -> None:
         """Write `size` bytes of a log or an artifact, unless dispatch needs the room. Raises StoreFull.
 
         A task that has stored little `is_modest`, and may take some of what is kept free.
         """
-        await self.write(writes)
 
     @abstractmethod
     async def reclaim(self, table: Table) -> None:

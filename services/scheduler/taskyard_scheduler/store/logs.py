@@ -10,7 +10,7 @@ from taskyard._support.limits import MIB
 from taskyard.v1.log_pb2 import LogEntry, LogPosition
 from taskyard.v1.node_service_pb2 import LogChunk
 from taskyard_scheduler.core.shared.paging import count_within
-from taskyard_scheduler.store.base import MODEST_BYTES, Store, StoreFull
+from taskyard_scheduler.store.base import MODEST_BYTES, Store, StoreFailed, StoreFull
 from taskyard_scheduler.store.schema import log_chunks
 from taskyard_scheduler.store.writes import Mode, Statement, every_column
 
@@ -68,7 +68,8 @@ async def _make_room(store: Store, rows: list[_Row]) -> set[int]:
         while keys := await store.rows(_SOME, seq=seq, run=run):
             count = count_within((key.size for key in keys), MIB)
             await store.write([(_DELETE, [(seq, run, key.end_index) for key in keys[:count]])])
-        await store.reclaim(log_chunks)
+        with suppress(StoreFailed):
+            await store.reclaim(log_chunks)
     with suppress(StoreFull):
         await _write(store, [row for row in rows if row[0] not in deleted], is_modest=True)
     return deleted

@@ -12,7 +12,7 @@ from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError, not_found, quoted
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT, ARTIFACT_KIND_FILE, Artifact
 from taskyard_scheduler.store.artifacts.blobs import Blobs
-from taskyard_scheduler.store.base import MODEST_BYTES, Store, StoreFull
+from taskyard_scheduler.store.base import MODEST_BYTES, Store, StoreFailed, StoreFull
 from taskyard_scheduler.store.schema import artifact_chunks, artifacts
 from taskyard_scheduler.store.writes import Mode, Statement, Write, every_column
 
@@ -54,7 +54,8 @@ class Artifacts:
             if seq:
                 files = await self._store.rows(_FILES, seq=seq, run=artifact.run)
                 await self.delete([row.id for row in files])
-                await self._store.reclaim(artifact_chunks)
+                with suppress(StoreFailed):
+                    await self._store.reclaim(artifact_chunks)
             raise _no_room(artifact) from full
         except BaseException as error:
             await asyncio.shield(self._discard(artifact))

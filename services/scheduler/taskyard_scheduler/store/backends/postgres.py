@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from taskyard.errors import failed_precondition, invalid
 from taskyard_scheduler.store.backends.election import FAILURES, LOCK_CLASS, Election
 from taskyard_scheduler.store.backends.pooled import PooledConnection, is_pooled
+from taskyard_scheduler.store.backends.postgres_room import Room
 from taskyard_scheduler.store.backends.postgres_sql import MOST_STATEMENTS, bulk
 from taskyard_scheduler.store.backends.postgres_url import bad_url, read_url
 from taskyard_scheduler.store.base import Store, StoreFailed
@@ -56,6 +57,7 @@ class PostgresStore(Store):
         self._election = Election(partial(self._connect, _LEADING))
         # Fewer than the pool holds, so that logs and uploads leave room for reads.
         self._writers = asyncio.Semaphore(_CONCURRENT_WRITES)
+        self._room = Room(partial(self._transaction, "READ COMMITTED"))
         super().__init__(self._new_engine)
 
     async def prepare(self) -> None:
@@ -90,10 +92,15 @@ class PostgresStore(Store):
                 async with asyncio.timeout(_WRITE_SECONDS + seconds), self.engine.connect() as connection:
                     await connection.exec_driver_sql(sql, tuple(arguments))
 
+    async def write_bulk(self, writes: Sequence[Write], size: int, *, is_modest: bool = False) -> None:
+        with self.translating():
+            await self._room.write(partial(self.write, writes), size, is_modest)
+
     async def reclaim(self, table: Table) -> None:
         with self.translating():
             async with asyncio.timeout(_VACUUM_SECONDS), self.engine.connect() as connection:
                 await connection.exec_driver_sql(f"VACUUM {table.name}")
+        self._room.freed()
 
     async def fill(self, writes: AsyncIterator[Write]) -> None:
         """Load an empty database, all or nothing."""

@@ -1,0 +1,63 @@
+"""What fills the database's disk fails its own task, and the rest go on."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from taskyard import TaskSpec
+from tests.node.helpers import completed, failed, log_text, running_node, script, shell_config
+from tests.support.exhaustible import fill, small_disk
+from tests.support.postgres import Postgres
+from tests.support.waiting import eventually
+
+MIB = 2**20
+
+
+@pytest.fixture
+def small_database(store_name):
+    with tempfile.TemporaryDirectory(dir="/tmp") as name, small_disk(Path(name), "48m") as disk:
+        if store_name == "sqlite":
+            yield f"sqlite:///{disk}/taskyard.db", disk
+            return
+        with Postgres() as server:
+            os.chown(disk, server.data.stat().st_uid, -1)
+            server.sql(f"CREATE TABLESPACE small LOCATION '{disk}'")
+            server.sql("CREATE DATABASE small TABLESPACE small")
+            yield server.url("small"), disk
+
+
+@pytest.mark.both_stores
+async def test_an_artifact_or_a_log_that_does_not_fit_fails_only_its_task(new_yard, small_database, tmp_path):
+    database, disk = small_database
+    yard = new_yard(database=database).start()
+    async with (
+        running_node(yard, shell_config(tmp_path)) as (_, client),
+        running_node(yard, shell_config(tmp_path)) as (_, others),
+    ):
+        waiting = await others.submit(TaskSpec(executor="nowhere", prompt="wait"))
+        before = shutil.disk_usage(disk).free
+        for text, cause in {
+            "head -c 60000000 /dev/urandom > $TASKYARD_ARTIFACTS/big": "no room for",
+            "cd $TASKYARD_ARTIFACTS; head -c 60000000 /dev/urandom | split -b 900000": "no room for",
+            "head -c 45000000 /dev/urandom | base64 >&2": "Its log filled",
+        }.items():
+            task = await failed(client, script(text, max_attempts=3), "LIMIT_EXCEEDED")
+            assert cause in task.failure.message
+            assert task.runs == 1
+            await eventually(lambda: shutil.disk_usage(disk).free > before - 12 * MIB, "the room to be freed")
+        await others.cancel(waiting.id)
+        text = "echo hello; head -c 5000000 /dev/urandom > $TASKYARD_ARTIFACTS/fits"
+        assert "hello" in await log_text(others, await completed(others, script(text)))
+
+
+async def test_an_upload_that_cannot_end_does_not_outlive_the_timeout(new_yard, tmp_path):
+    with small_disk(tmp_path / "disk", "32m") as disk:
+        yard = new_yard(database=f"sqlite:///{disk}/taskyard.db").start()
+        config = shell_config(tmp_path, extra="[limits]\nwrap_up_seconds = 1")
+        async with running_node(yard, config) as (_, client):
+            fill(disk, leaving=MIB)
+            spec = script("echo small > $TASKYARD_ARTIFACTS/small", timeout={"seconds": 3})
+            assert "were not stored" in (await failed(client, spec, "TIMEOUT")).failure.message
