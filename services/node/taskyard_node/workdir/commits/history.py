@@ -105,7 +105,7 @@ class History:
         commits = await self._commits_of(parents)
         if all([await self._git.is_ancestor(commit, own) for commit in commits.values()]):
             return Start(own, began=await self._common_beginning(parents) if parents else own)
-        if self._spec.uncommitted and not self._spec.HasField("step"):
+        if own == self._spec.git.uncommitted_sha and not self._spec.HasField("step"):
             commits["edits"] = own
         start = replace(await self._merge(commits), began=await self._common_beginning(parents))
         if not await self._git.is_ancestor(own, start.base):
