@@ -63,9 +63,8 @@ class KeyKeeper:
                     await leader.run_exclusively(_scrub)
                 await asyncio.sleep(_PAUSE_SECONDS)
                 if self._applied != self._ring.ids:
-                    state.extension(sealing.Keys).waiting_for = self._lacking()
-                    await self._question(self._lacking())
-                    if not self._lacking():
+                    await self._question(self._lacking(state))
+                    if not self._lacking(state):
                         await leader.run_exclusively(self._apply)
 
     def _read_setting(self) -> None:
@@ -75,16 +74,19 @@ class KeyKeeper:
                 self._setting = ServiceHome("scheduler", path=self._home.path).settings.secret_key
                 self._ring.replace(split_keys(self._setting))
 
-    def _lacking(self) -> list[str]:
-        newest = set(self._ring.ids[:1])
-        return sorted(name for name, entry in self._roll.items() if not newest <= set(entry.key_ids))
+    def _lacking(self, state: State) -> list[str]:
+        """The other schedulers that lack the newest key."""
+        keys, newest = state.extension(sealing.Keys), set(self._ring.ids[:1])
+        others = {name: entry for name, entry in self._roll.items() if name != self._name}
+        lacking = sorted(name for name, entry in others.items() if not newest <= set(entry.key_ids))
+        if lacking and lacking != keys.waiting_for:
+            log.warning("the newest secret_key is not in use", lacking=lacking)
+        keys.waiting_for = lacking
+        return lacking
 
     async def _apply(self, store: Store, state: State) -> list[Write]:
         await self.answer()
-        keys = state.extension(sealing.Keys)
-        keys.waiting_for = self._lacking()
-        if keys.waiting_for:
-            log.warning("the newest secret_key is not in use", lacking=keys.waiting_for)
+        if self._lacking(state):
             return []
         self._applied = self._ring.ids
         if self._applied and (count := sealing.use_key(state, self._applied[0])):

@@ -124,3 +124,21 @@ async def test_tokens_participants_webhooks_and_schedules_are_managed(page, tena
     await button(table, "Delete").click()
     await confirm(page, "Delete")
     assert not (await client.call(ListWebhooksRequest())).webhooks
+
+
+async def test_secrets_are_managed_and_never_shown(page, tenant, client):
+    await page.goto(f"/panel/{tenant.project}/secrets")
+    await button(page, "New secret").click()
+    await confirm(page, "Create", Name="NPM_TOKEN", Value="canary-0f3a9c1e7b", Repositories=f"/{MARKUP}")
+    row = page.get_by_role("row", name="NPM_TOKEN")
+    await expect(row).to_contain_text("Only the setup")
+    await inert(page, row)
+    await audit(page)
+    await button(row, "Edit").click()
+    await confirm(page, "Save", Repositories="/one\n/two")
+    await expect(row).to_contain_text("/one, /two")
+    assert "canary" not in await page.content()
+    await button(row, "Delete").click()
+    await confirm(page, "Delete")
+    await expect(row).to_have_count(0)
+    assert [each async for each in client.secrets()] == []
