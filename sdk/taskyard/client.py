@@ -245,7 +245,7 @@ class AsyncClient(Caller):
 
     def secrets(self) -> AsyncGenerator[vault.Secret, None]:
         """Without their values."""
-        return self._items(vault.ListSecretsRequest(), "secrets")
+        return self.pages(vault.ListSecretsRequest(), "secrets")
 
     async def delete_secret(self, name: str) -> None:
         await self.call(vault.DeleteSecretRequest(name=name))

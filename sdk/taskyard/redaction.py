@@ -241,6 +241,13 @@ def _forms(value: str) -> Iterator[str]:
     yield b64encode(raw).decode()[: len(raw) * 4 // 3]  # The last character depends on what follows.
 
 
+def stored_forms(value: str) -> set[bytes]:
+    """What to look for in files: also the value within longer base64, as in an npm or Docker login."""
+    raw = value.strip().encode(errors="surrogateescape")
+    shifted = (b64encode(bytes(n) + raw)[n + 1 : (n + len(raw)) * 4 // 3] for n in (1, 2))
+    return {*(form.encode(errors="surrogateescape") for form in _forms(value.strip())), *shifted}
+
+
 def _blanked(text: str, spans: list[Span], position: int, end: int) -> str:
     pieces = []
     for start, stop in spans:

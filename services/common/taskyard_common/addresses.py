@@ -43,6 +43,13 @@ def is_host(text: str) -> bool:
     return bool(re.fullmatch(r"[\w.-]{1,253}|[0-9a-f:.]{2,45}", text, re.ASCII))
 
 
+def is_private_name(name: str) -> bool:
+    """Whether no public name server answers for it."""
+    return bool(_PRIVATE_NAME.fullmatch(_plain(name))) and not _plain(name).endswith(
+        ("in-addr.arpa", "ip6.arpa")
+    )
+
+
 def entry_for(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
@@ -86,16 +93,19 @@ class AllowList:
 
     def permits(self, address: Address, port: int, name: str = "") -> bool:
         """Whether the address, which `name` resolved to, may be connected to."""
-        if any(rule.port in (None, port) and rule.covers(_plain(name), address) for rule in self._rules):
-            return True
-        return is_public(address) and address not in own_addresses()
+        return self.lists(address, port, name) or (is_public(address) and address not in own_addresses())
+
+    def lists(self, address: Address, port: int, name: str = "") -> bool:
+        return any(rule.port in (None, port) and rule.covers(_plain(name), address) for rule in self._rules)
+
+    def lists_name(self, name: str, port: int) -> bool:
+        return any(rule.port in (None, port) and rule.host == _plain(name) for rule in self._rules)
 
     def permits_name(self, name: str, port: int) -> bool:
         """For a name that only a proxy can resolve: whether it is listed, or looks like a public one."""
-        name = _plain(name)
-        if any(rule.port in (None, port) and rule.host == name for rule in self._rules):
-            return True
-        return bool(_NAME.fullmatch(name)) and not _PRIVATE_NAME.fullmatch(name)
+        return self.lists_name(name, port) or (
+            bool(_NAME.fullmatch(_plain(name))) and not is_private_name(name)
+        )
 
     def listed_ports(self, address: Address) -> set[int | None]:
         """The ports that are listed for an address. None stands for all."""

@@ -41,6 +41,7 @@ __all__ = [
     "Conversation",
     "Executor",
     "ExecutorConfig",
+    "Gate",
     "InProcessExecutor",
     "Layer",
     "LocalPort",
@@ -99,6 +100,17 @@ class LocalPort:
     secret: str
 
 
+class Gate(Protocol):
+    """Has a say in each public host that `allow_hosts` does not list."""
+
+    def admits(self, host: str, port: int) -> bool: ...
+
+    def refuse(self, host: str, port: int) -> str:
+        """Note a host that it did not admit. Returns what to tell the program."""
+
+    def reached(self, host: str, port: int) -> None: ...
+
+
 @dataclass(frozen=True)
 class Access:
     """All that a confined process may see besides the system's programs. Paths are the node's own."""
@@ -116,6 +128,8 @@ class Access:
     is_setup: bool = False
     #: Told of each host that is blocked, in a sentence for the user that has the remedy.
     on_refused: Callable[[str], None] = lambda _: None
+    #: With none, every public host is open.
+    gate: Gate | None = None
     #: Only an agent has one.
     local_port: LocalPort | None = None
     # The rest are for the sandbox alone.
@@ -381,6 +395,10 @@ class Executor(_BaseExecutor, ABC):
     async def turn(self, run: Run, prompt: str) -> Result:
         """Continue run.conversation with the prompt. Returns output, data and the exit code, or raises
         AttemptFailed. Cancelling it stops the work."""
+
+    def model_hosts(self) -> Sequence[str]:
+        """Where its model is, as HOST:PORT. A narrow network lets these through. It may block."""
+        return ()
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
         """Write the conversation to one file, also during a turn. False if there is none."""

@@ -13,7 +13,7 @@ from taskyard._support.concurrency import until_first_ends
 from taskyard.errors import failed_precondition, invalid
 from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
 from taskyard.v1.task_service_pb2 import AmendDelivery
-from taskyard_common.features import FEATURES
+from taskyard_common.features import FEATURES, NARROW_NETWORK, OPEN_NETWORK
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
 from taskyard_common.settings import ServiceHome, Settings
@@ -169,6 +169,12 @@ async def _usable(executors: Executors, resources: NodeResources) -> Executors:
     return {name: executor for name, executor in executors.items() if name not in confined}
 
 
+def _features(config: NodeConfig) -> list[str]:
+    """Only the sandbox can hold a task to a narrow network."""
+    lacks = {NARROW_NETWORK: config.isolation != "sandbox", OPEN_NETWORK: config.open_network == "never"}
+    return sorted(name for name in FEATURES if not lacks.get(name))
+
+
 def _offer(config: NodeConfig, node_id: str, executors: Executors) -> NodeOffer:
     offer = NodeOffer(
         id=node_id,
@@ -181,7 +187,7 @@ def _offer(config: NodeConfig, node_id: str, executors: Executors) -> NodeOffer:
         isolation=config.isolation,
         checks=config.checks,
         free_form_checks=config.runs_any_check,
-        features=sorted(FEATURES),
+        features=_features(config),
     )
     for name, executor in executors.items():
         settings = config.executors[name]

@@ -34,6 +34,7 @@ from taskyard_node.contract import Amendments, AttemptFailed, Executor, Process,
 from taskyard_node.machine import mirrors
 from taskyard_node.sandbox.network.routes import Routes
 from taskyard_node.sandbox.variables import inherited
+from taskyard_node.task_io.model_hosts import hosts_of, model_hosts
 from taskyard_node.task_io.secrets import secrets_in
 
 Settings = TypeVar("Settings", bound=AgentConfig)
@@ -107,6 +108,14 @@ class Agent(Executor, Generic[Settings]):
     def model_choice(self) -> tuple[str, str]:
         """The provider and the model, each empty if the agent chooses. A faulty config is a ValueError."""
         return "", self.config.model
+
+    def model_hosts(self) -> list[str]:
+        try:
+            provider = self.model_choice()[0]
+            behind_node = hosts_of(*(each.url for each in self.cover().upstreams.values()))
+            return [*behind_node, *model_hosts(self.env, self.model_url(), provider)]
+        except CONFIG_FAULTS:
+            return []  # Its launch says what is wrong.
 
     def uses_login(self) -> bool:
         return True

@@ -14,8 +14,12 @@ from taskyard._support.times import seconds
 from taskyard.v1.log_pb2 import LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
 from taskyard.v1.question_pb2 import Question
+from taskyard.v1.secret_service_pb2 import FetchSecretsRequest, FetchSecretsResponse
 from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_EXECUTOR_FAILED,
+    FAILURE_CODE_GAVE_UP,
     FAILURE_CODE_NEEDS_INPUT,
+    FAILURE_CODE_SETUP_FAILED,
     FAILURE_CODE_STALLED,
     Checkpoint,
     Failure,
@@ -25,9 +29,12 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node.attempts.base import Attempt
 from taskyard_node.attempts.dependencies import Dependencies, write_dependencies
 from taskyard_node.attempts.resources import NodeResources
-from taskyard_node.contract import Access, Confinement, Conversation, Executor, ToolServer
+from taskyard_node.connection.gateways import CALL_SECONDS
+from taskyard_node.contract import Access, AttemptFailed, Confinement, Conversation, Executor, ToolServer
 from taskyard_node.limits.meter import Meter
 from taskyard_node.questions.asking import Questions
+from taskyard_node.questions.hosts import HostRequests
+from taskyard_node.sandbox.network.gates import narrow_for
 from taskyard_node.storage.folders import remove_tree
 from taskyard_node.task_io.inputs import to_json
 from taskyard_node.task_io.results import Output
@@ -38,6 +45,7 @@ log = structlog.get_logger()
 
 _MAX_NOTES = 20
 _MAX_REFUSALS = 8
+_MAY_LACK_A_HOST = (FAILURE_CODE_EXECUTOR_FAILED, FAILURE_CODE_SETUP_FAILED, FAILURE_CODE_GAVE_UP)
 
 
 class AttemptHandler(Protocol):
@@ -71,6 +79,9 @@ class ProcessAttempt(Attempt[Executor]):
         self.questions = Questions(
             self, lambda: resources.clock.sleep(resources.config.question_grace_seconds)
         )
+        self.is_automatic = assignment.spec.automatic
+        self.network = narrow_for(assignment.spec, resources.config, self._refused)
+        self.host_requests = HostRequests(self.network, self.questions, self.is_automatic)
         self.amendments: asyncio.Queue[str] = asyncio.Queue()
         self.output = Output(resources.state.attempts)
         self.report = AttemptResult()
@@ -155,9 +166,29 @@ class ProcessAttempt(Attempt[Executor]):
         start.dependencies.extend(found.with_commits)
         if not self.executor.traits.resumes and not spec.follows:
             start.ClearField("checkpoint")
+        if self.network:
+            self.network.allow(await asyncio.to_thread(self.executor.model_hosts))
         self._handler = await self._open_handler(self, start, folder, checks, cleanup)
         self._stdout = self.secrets.exact.stream()
-        await self._handler.run(found.digest, cleanup)
+        try:
+            await self._handler.run(found.digest, cleanup)
+        except AttemptFailed as failed:
+            if failed.failure.code not in _MAY_LACK_A_HOST:
+                raise
+            # An agent's own program tries hosts that it does not need.
+            is_agents = self.executor.traits.is_agent and failed.failure.code != FAILURE_CODE_SETUP_FAILED
+            raise self.host_requests.instead_of(failed, only_named=is_agents) from failed.__cause__
+
+    async def fetch_secrets(self, names: Sequence[str]) -> FetchSecretsResponse:
+        request = FetchSecretsRequest(task_id=self.assignment.task_id, attempt_token=self.token, names=names)
+        return await self.resources.gateways.call(
+            lambda gateway: gateway.secrets.FetchSecrets(
+                request, metadata=gateway.metadata, timeout=CALL_SECONDS
+            )
+        )
+
+    async def ask_for_hosts(self, refusals: int, output: str) -> bool:
+        return await self.host_requests.after_failure(refusals, output)
 
     @property
     def allow_hosts(self) -> list[str]:
@@ -167,7 +198,7 @@ class ProcessAttempt(Attempt[Executor]):
     @asynccontextmanager
     async def confine(self, access: Access) -> AsyncIterator[Confinement]:
         """Its processes are paused and resumed with the attempt."""
-        access = replace(access, on_refused=self._refused)
+        access = replace(access, on_refused=self._refused, gate=access.gate or self.network)
         with self._meter.writing(access):
             async with self.resources.isolation.confine(access, self._meter) as confinement:
                 self._confinements.add(confinement)

@@ -26,6 +26,7 @@ class NodeConfig(BaseModel):
     question_grace_seconds: float = Field(default=30, ge=0, le=3600)
     drain_seconds: float = Field(default=20, ge=0)
     allow_hosts: AllowedHosts = []
+    open_network: Literal["asked", "never", "always"] = "asked"
     disk_budget: ByteSize | None = None
     limits: LimitsConfig = LimitsConfig()
     checks: dict[str, Annotated[str | list[str], Field(min_length=1)]] = {}

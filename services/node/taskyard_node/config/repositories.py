@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 from taskyard_node.config.signing import Signing
 
 _RULES = {"setup", "inputs", "verify", "check_files", "protect", "copy_files", "squash", "services", "env"}
+_RULES |= {"hosts", "secrets"}
 
 
 def _absolute(path: Path) -> Path:
@@ -69,6 +70,8 @@ class RepositoryConfig(Credentials):
     check_files: list[str] = []
     protect: list[str] = []
     copy_files: list[str] = Field(default=[], alias="copy")
+    hosts: list[str] = []
+    secrets: list[str] = []
     squash: bool = False
     services: dict[str, dict[str, Any]] = {}
     env: dict[Variable, str] = {}

@@ -11,6 +11,7 @@ from taskyard.errors import Code, TaskyardError
 from taskyard.home import Home
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
 from taskyard.v1.node_service_pb2_grpc import NodeServiceStub
+from taskyard.v1.secret_service_pb2_grpc import SecretServiceStub
 
 import grpc  # isort: skip  # After transport, which sets its environment.
 
@@ -26,6 +27,7 @@ class Gateway:
         self.metadata = bearer(token)
         self.channel = open_channel(address, home)
         self.nodes = NodeServiceStub(self.channel)
+        self.secrets = SecretServiceStub(self.channel)
         self.artifacts = ArtifactServiceStub(self.channel)
 
     def explain(self, error: grpc.aio.AioRpcError | TaskyardError) -> TaskyardError:

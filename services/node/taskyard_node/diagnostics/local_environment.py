@@ -19,6 +19,7 @@ from taskyard.errors import failed_precondition
 from taskyard.home import Home
 from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LogEntry
 from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.secret_service_pb2 import FetchSecretsResponse
 from taskyard.v1.task_pb2 import CheckRun, TaskSpec
 from taskyard_common.settings import load_settings
 from taskyard_node.config.node import NodeConfig
@@ -30,6 +31,7 @@ from taskyard_node.environment.prepare.preparer import Inputs, Preparer
 from taskyard_node.environment.services import Services
 from taskyard_node.hidden_paths import hidden_paths
 from taskyard_node.sandbox import Isolation
+from taskyard_node.sandbox.network.gates import Narrow, narrow_for
 from taskyard_node.storage.disk import Disk
 from taskyard_node.storage.folders import opened, remove_tree, try_lock
 from taskyard_node.task_io.secrets import Secrets
@@ -41,12 +43,24 @@ from taskyard_node.workdir import RepositoryWorkdir, Workdirs
 class Terminal:
     """The AttemptContext of a local environment."""
 
+    is_automatic = False
+
     def __init__(self, isolation: Isolation, known: Sequence[str], show: Callable[[LogEntry], None]) -> None:
+        self.network: Narrow | None = None
         self.secrets, self.notes = Secrets(known), list[str]()
         self._isolation, self._show = isolation, show
 
     def confine(self, access: Access) -> AbstractAsyncContextManager[Confinement]:
-        return self._isolation.confine(replace(access, on_refused=self.note))
+        return self._isolation.confine(
+            replace(access, on_refused=self.note, gate=access.gate or self.network)
+        )
+
+    async def fetch_secrets(self, names: Sequence[str]) -> FetchSecretsResponse:
+        why = "only a task gets one, as with `taskyard run -e taskyard/env`"
+        return FetchSecretsResponse(withheld=dict.fromkeys(names, why))
+
+    async def ask_for_hosts(self, refusals: int, output: str) -> bool:
+        return False
 
     async def log(self, entry: LogEntry) -> None:
         self._show(entry)
@@ -129,6 +143,7 @@ async def open_local_environment(
             stack.push_async_callback(environments.store.close)
             stack.push_async_callback(workdirs.pool.close)
             terminal = Terminal(isolation, workdirs.secrets, show)
+            terminal.network = narrow_for(spec, config, terminal.note)
             assignment = Assignment(project=project, spec=spec)
             workdir = await stack.enter_async_context(workdirs.open(assignment, _NoArtifacts()))
             assert isinstance(workdir, RepositoryWorkdir)

@@ -9,8 +9,10 @@ from taskyard._support.limits import KIB
 from taskyard._support.times import duration
 from taskyard.redaction import guesser
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
+from taskyard.v1.secret_service_pb2 import FetchSecretsResponse
 from taskyard.v1.task_pb2 import CheckRun
 from taskyard_node.contract import Access, Confinement
+from taskyard_node.sandbox.network.gates import Narrow
 from taskyard_node.task_io.pipes import Tail, communicate
 from taskyard_node.task_io.prompts import describe_check
 from taskyard_node.task_io.secrets import Secrets
@@ -24,7 +26,21 @@ class AttemptContext(Protocol):
     @property
     def secrets(self) -> Secrets: ...
 
-    def confine(self, access: Access) -> AbstractAsyncContextManager[Confinement]: ...
+    @property
+    def network(self) -> Narrow | None:
+        """None if its processes have the internet."""
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether someone else chose the task's text, and perhaps its commit."""
+
+    async def fetch_secrets(self, names: Sequence[str]) -> FetchSecretsResponse: ...
+
+    async def ask_for_hosts(self, refusals: int, output: str) -> bool:
+        """For checks that failed with this output: whether the user allows a host that they were refused."""
+
+    def confine(self, access: Access) -> AbstractAsyncContextManager[Confinement]:
+        """Behind the attempt's own gate, unless the access has one."""
 
     async def log(self, entry: LogEntry) -> None: ...
 

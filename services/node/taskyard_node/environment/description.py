@@ -29,6 +29,8 @@ def describe(preparer: Preparer, workdir: RepositoryWorkdir, checks: list[str]) 
         "inputs": [] if not recipe.setup else ["**"] if recipe.inputs is None else list(recipe.inputs),
         "path": [each.replace("{work}", ".").replace("{home}", "~") for each in recipe.path],
         "variables": list(rules.env),
+        "secrets": list(rules.secrets),
+        "hosts": list(dict.fromkeys([*rules.hosts, *preparer.reached.read()])),
         "services": list(rules.services),
         "copy": list(preparer.copies),
         "protect": list(rules.protect),

@@ -10,6 +10,7 @@ from pathlib import Path
 from taskyard.v1.node_service_pb2 import WarmRepository
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED
 from taskyard_node.config.node import NodeConfig
+from taskyard_node.environment.cache.reached_hosts import ReachedHosts
 from taskyard_node.environment.cache.store import Store
 from taskyard_node.environment.cache.tool_caches import Caches
 from taskyard_node.environment.commands import AttemptContext
@@ -18,6 +19,7 @@ from taskyard_node.environment.prepare import toolchain
 from taskyard_node.environment.prepare.access import AccessPolicy
 from taskyard_node.environment.prepare.copied_files import File, keys_in, read_copies
 from taskyard_node.environment.prepare.preparer import Preparer
+from taskyard_node.environment.prepare.project_secrets import ProjectSecrets
 from taskyard_node.environment.services import Ports
 from taskyard_node.environment.source.snapshot import GitSnapshot
 from taskyard_node.sandbox import Isolation
@@ -70,15 +72,23 @@ class Environments:
                     )
                 pins = stack.enter_context(ExitStack())
                 caches = Caches(self._disk, repository.project, repository.location, table.caches, pins)
-            attempt.secrets.learn(keys_in(copies))
-            for note in (*plan.notes, *tools.notes, *notes):
+            secrets = ProjectSecrets()
+            if plan.rules.secrets:
+                secrets = ProjectSecrets(await attempt.fetch_secrets(plan.rules.secrets))
+            attempt.secrets.learn([*keys_in(copies), *secrets.for_setup.values()])
+            reached = ReachedHosts(self._disk.root, repository.project, repository.location)
+            if attempt.network:
+                attempt.network.allow([*plan.rules.hosts, *reached.read()])
+            for note in (*plan.notes, *tools.notes, *notes, *secrets.notes):
                 attempt.note(note)
             workdir.squash = plan.rules.squash
             if plan.rules.services and self._isolation.mode != "sandbox":
                 await stack.enter_async_context(self._ports.held(attempt))
-            access_policy = AccessPolicy(self._isolation, table, tuple(allow_hosts), operator_checkout)
+            access_policy = AccessPolicy(
+                self._isolation, table, tuple(allow_hosts), operator_checkout, secrets
+            )
             preparer = Preparer(
-                attempt, workdir, plan, tools, access_policy, self.store, caches, copies, stack
+                attempt, workdir, plan, tools, access_policy, self.store, caches, copies, reached, stack
             )
             key = preparer.key if plan.recipe.setup else ""
             self._latest[repository.project, repo] = (repository.clone.path, key)

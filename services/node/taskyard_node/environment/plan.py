@@ -60,12 +60,13 @@ def read_plan(snapshot: Snapshot, config: NodeConfig, table: RepositoryConfig) -
                 check for check in rules.verify if check in config.checks or "verify" in overrides
             ),
             "env": table.env,
+            "secrets": tuple(table.secrets),
             "services": {name: each for name, each in rules.services.items() if name in table.services},
         }
     )
     left_out = [
         f"{key} in {RULES_FILE}"
-        for key in ("verify", "env", "services")
+        for key in ("verify", "env", "secrets", "services")
         if getattr(rules, key) != getattr(allowed, key)
     ]
     if "setup" not in overrides and (recipe := recipe_for(rules, snapshot)).setup:

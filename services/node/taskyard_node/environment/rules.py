@@ -23,11 +23,13 @@ from pydantic import (
 from taskyard._support.protojson import suggestion
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
+from taskyard_common.secret_names import MOST_IN_REPOSITORY, check_secret_name
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.recipe import Recipe
 from taskyard_node.environment.source.links import resolve
 from taskyard_node.environment.source.patterns import check_pattern
 from taskyard_node.environment.source.snapshot import SYMLINK, Snapshot
+from taskyard_node.sandbox.network.gates import MOST_HOSTS, check_host
 
 RULES_FILE = "taskyard.toml"
 MAX_BYTES = 64 * 1024
@@ -94,6 +96,10 @@ class Rules(BaseModel):
     check_files: tuple[Pattern, ...] = ()
     protect: tuple[Pattern, ...] = ()
     copy_files: tuple[Annotated[Text, AfterValidator(_inner_path)], ...] = Field(default=(), alias="copy")
+    hosts: tuple[Annotated[Text, AfterValidator(check_host)], ...] = Field(default=(), max_length=MOST_HOSTS)
+    secrets: tuple[Annotated[Text, AfterValidator(check_secret_name)], ...] = Field(
+        default=(), max_length=MOST_IN_REPOSITORY
+    )
     squash: StrictBool = False
     env: dict[Annotated[str, AfterValidator(_variable)], Text] = {}
     #: In the order in which they start.

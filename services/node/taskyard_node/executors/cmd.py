@@ -18,6 +18,7 @@ from taskyard_node.contract import (
     Run,
     Traits,
 )
+from taskyard_node.task_io.model_hosts import model_hosts
 from taskyard_node.task_io.pipes import Tail, communicate, describe_exit
 
 
@@ -40,6 +41,9 @@ class Command(Executor):
 
     def secrets(self) -> list[str]:
         return self._secrets
+
+    def model_hosts(self) -> list[str]:
+        return model_hosts(self._config.environment())
 
     async def turn(self, run: Run, prompt: str) -> Result:
         config, errors = self._config, Tail()

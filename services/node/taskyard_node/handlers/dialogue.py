@@ -22,7 +22,7 @@ class Dialogue:
     def __init__(self, attempt: ProcessAttempt, workdir: Workdir) -> None:
         self._attempt, self._workdir, self._questions = attempt, workdir, attempt.questions
         self._has_tools = attempt.executor.traits.starts_processes
-        self._tools = Tools(self._questions, self._give_up)
+        self._tools = Tools(self._questions, attempt.host_requests, self._give_up)
         self._gave_up: asyncio.TimerHandle | None = None
         self._reason = ""
         # The message that a reminder was about.
@@ -73,6 +73,11 @@ class Dialogue:
         if reminded_of is not None and prose.stands_by_it(answer.output):
             answer.CopyFrom(reminded_of)
             return ""
+        # An agent that has got on without a host holds nobody up. The result's notes name it.
+        hosts = self._attempt.host_requests
+        is_stuck = hosts.spoken_of(answer.output) and not await self._workdir.has_changed()
+        if is_stuck and (decided := await hosts.for_agent(answer.output)):
+            return decided
         is_question = not answer.HasField("data") and prose.ends_on_question(answer.output)
         if not is_question or await self._workdir.has_changed():
             return ""

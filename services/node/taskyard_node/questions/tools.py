@@ -17,6 +17,7 @@ from taskyard import __version__
 from taskyard._support.limits import KIB, MAX_CHOICES, MAX_NAME_LENGTH, MAX_QUESTION_BYTES
 from taskyard_node.contract import Access, ToolServer
 from taskyard_node.questions.asking import Questions
+from taskyard_node.questions.hosts import HostRequests
 from taskyard_node.sandbox.process import PYTHON
 
 Json = dict[str, Any]
@@ -57,7 +58,9 @@ _ASK = _tool(
     ASK,
     "Ask the user a question, and wait for the answer. It is the only way to reach them: nobody reads your "
     "messages until the task has ended. Use it for a decision that is theirs, such as before something "
-    "destructive, or for a fact that you cannot find. They may take hours, so decide small things yourself.",
+    "destructive, or for a fact that you cannot find. They may take hours, so decide small things yourself. "
+    "If the sandbox refuses a host that you need (its proxy answers 403), name that host here: the user can "
+    "allow it.",
     question={"type": "string", "description": "One question, with all that is needed to answer it."},
     choices={
         "type": "array",
@@ -77,8 +80,8 @@ _ALONE = "Nobody is there to answer questions. Decide for yourself, or call give
 class Tools:
     """What the tools do during one turn. `on_give_up` gets the reason."""
 
-    def __init__(self, questions: Questions, on_give_up: Callable[[str], None]) -> None:
-        self._questions, self._on_give_up = questions, on_give_up
+    def __init__(self, questions: Questions, hosts: HostRequests, on_give_up: Callable[[str], None]) -> None:
+        self._questions, self._hosts, self._on_give_up = questions, hosts, on_give_up
         #: The ids of the questions whose answers the agent was handed.
         self.delivered: set[str] = set()
 
@@ -92,7 +95,10 @@ class Tools:
             return "The task ends as failed, and the user is shown your reason. End your turn now."
         if name != ASK:
             raise ValueError(f"There is no such tool: call {ASK} or {GIVE_UP}")
-        answer = await self._questions.ask(_text(arguments, "question"), _choices(arguments))
+        question, choices = _text(arguments, "question"), _choices(arguments)
+        if decided := await self._hosts.for_agent(question):
+            return f"{decided}\nOnly that was put to the user. Ask anything else again."
+        answer = await self._questions.ask(question, choices)
         if answer is None:
             raise ValueError(_ALONE)
         self.delivered.add(next(each.id for each in reversed(self._questions.answered) if not each.topic))

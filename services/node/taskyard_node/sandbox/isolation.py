@@ -28,7 +28,7 @@ from taskyard_node.sandbox.bubblewrap.launcher import Bubblewrap
 from taskyard_node.sandbox.bubblewrap.namespaces import Namespaces
 from taskyard_node.sandbox.container import Container
 from taskyard_node.sandbox.host import Host
-from taskyard_node.sandbox.network.egress import login_proxy, once_each
+from taskyard_node.sandbox.network.egress import loopback_proxy, once_each
 from taskyard_node.sandbox.network.logins import MirrorLogins
 from taskyard_node.sandbox.process import Launcher, SupervisedProcess, SupervisorLost
 from taskyard_node.storage.folders import in_thread, remove_tree
@@ -159,10 +159,14 @@ class Isolation:
             readable.append(folder := await stack.enter_async_context(self.temporary_folder()))
             logins = await asyncio.to_thread(MirrorLogins, found, folder, env)
             env |= logins.env
-            if self.mode != "sandbox":
-                env |= await stack.enter_async_context(login_proxy(env, logins))
         hosts, tell = [*access.allow_hosts, *found.hosts], once_each(access.on_refused)
-        return replace(access, env=env, readable=readable, allow_hosts=hosts, on_refused=tell), logins
+        gate = None if self.mode == "host" else access.gate
+        access = replace(access, env=env, readable=readable, allow_hosts=hosts, on_refused=tell, gate=gate)
+        if self.mode != "sandbox" and (logins or gate):
+            access = replace(
+                access, env=env | await stack.enter_async_context(loopback_proxy(access, logins))
+            )
+        return access, logins
 
     async def _try_overlay(self) -> bool:
         if self.mode != "sandbox":

@@ -34,6 +34,18 @@ class CheckRunner:
 
     async def run(self, commit: str, checks: Sequence[Check], artifacts: Path) -> list[CheckRun]:
         """If a configured setup or a service fails, its run is returned instead of the checks'."""
+        network = self._attempt.network
+        while True:
+            refusals = network.refusals if network else 0
+            ran = await self._run_once(commit, checks, artifacts)
+            failed = [each for each in (*ran, self.setup_failure) if each and each.exit_code]
+            output = "\n".join(each.output_tail for each in failed)
+            if not (
+                any(each.exit_code for each in ran) and await self._attempt.ask_for_hosts(refusals, output)
+            ):
+                return ran
+
+    async def _run_once(self, commit: str, checks: Sequence[Check], artifacts: Path) -> list[CheckRun]:
         env = {**self._inputs.env, "TASKYARD_ARTIFACTS": str(artifacts)}
         inputs = replace(self._inputs, env=env, writable=[artifacts])
         async with (

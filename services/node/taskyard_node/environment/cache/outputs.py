@@ -41,6 +41,8 @@ class Manifest(BaseModel):
     home: list[str]
     #: The files, from the environment's folder, that name `made_in`.
     relocated: list[str]
+    #: What the setup reached, as HOST:PORT.
+    hosts: list[str] = []
 
 
 @dataclass(frozen=True, eq=False)

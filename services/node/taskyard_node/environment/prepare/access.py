@@ -10,6 +10,7 @@ from taskyard_node.config.repositories import RepositoryConfig
 from taskyard_node.contract import Access
 from taskyard_node.environment.plan import Plan
 from taskyard_node.environment.prepare.own_code import OwnCode
+from taskyard_node.environment.prepare.project_secrets import ProjectSecrets
 from taskyard_node.environment.prepare.toolchain import Toolchain
 from taskyard_node.sandbox import Isolation
 from taskyard_node.sandbox.variables import inherited
@@ -29,6 +30,7 @@ class AccessPolicy:
     allow_hosts: tuple[str, ...]
     #: The submitter's own checkout, if it is on this machine.
     operator_checkout: Path | None
+    secrets: ProjectSecrets
 
     def access(
         self, checkout: Checkout, tmp: Path, plan: Plan, toolchain: Toolchain, caches: Mapping[str, Path]
@@ -64,6 +66,7 @@ class AccessPolicy:
         }
         for name, value in plan.rules.env.items():
             env[name] = _REFERENCE.sub(lambda found: values[found[1] or found[2]], value)
+        env |= self.secrets.for_task
         env |= {name: str(access.inside(path)) for name, path in caches.items()}
         env |= code.python_variables(access, env)
         return replace(access, env=env, first_on_path=first, checkouts=code.checkouts)

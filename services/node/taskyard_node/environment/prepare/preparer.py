@@ -11,6 +11,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED, CheckRun
 from taskyard_node.contract import Access, AttemptFailed, Layer
 from taskyard_node.environment.cache import outputs
 from taskyard_node.environment.cache.outputs import BUILT, LAYER, SMALL, Outputs
+from taskyard_node.environment.cache.reached_hosts import ReachedHosts
 from taskyard_node.environment.cache.store import Environment, Store
 from taskyard_node.environment.cache.tool_caches import Caches
 from taskyard_node.environment.commands import AttemptContext, for_people, run_command, shell
@@ -20,6 +21,7 @@ from taskyard_node.environment.prepare.access import AccessPolicy
 from taskyard_node.environment.prepare.copied_files import File, write_copies
 from taskyard_node.environment.source.patterns import Patterns
 from taskyard_node.environment.source.snapshot import GitSnapshot
+from taskyard_node.sandbox.network.gates import Recording
 from taskyard_node.storage.folders import copy_missing, in_thread
 from taskyard_node.workdir import RepositoryWorkdir
 from taskyard_node.workdir.checkouts.checkout import Checkout
@@ -76,12 +78,14 @@ class Preparer:
         store: Store,
         caches: Caches,
         copies: Mapping[str, File],
+        reached: ReachedHosts,
         stack: AsyncExitStack,
     ) -> None:
         self.plan, self.access_policy, self.copies = plan, access_policy, copies
         self._attempt, self._workdir, self._toolchain = attempt, workdir, tools
         self._store, self._caches, self._stack = store, caches, stack
-        self._isolation = access_policy.isolation
+        self._isolation, self._secrets = access_policy.isolation, access_policy.secrets
+        self.reached = reached
         self._shared: Environment | None = None
         self._sharing = asyncio.Lock()
         repository, recipe = workdir.repository, plan.recipe
@@ -89,6 +93,7 @@ class Preparer:
             *(repository.project, repository.location, self._isolation.mode, tools.fingerprint),
             *(recipe.setup, recipe.path, recipe.env, recipe.portable, plan.inputs_digest, plan.rules.env),
             *(repository.config.mounts, sorted(caches.of_setup), caches.generation, copies),
+            self._secrets.versions,
             len(bytes(workdir.checkout.folder.path)),  # A path is rewritten only by one as long.
         )
         self.key = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
@@ -125,15 +130,17 @@ class Preparer:
         plan, tools = await self._plan_for(commit)
         recipe, is_shared = plan.recipe, plan.has_same_setup(self.plan) and tools == self._toolchain
         shared = None
+        # A setup on changed inputs has a narrow network, so it must first be known which hosts it needs.
+        lacks_hosts = self._attempt.network is not None and not self.reached.is_known
         if (
             recipe.setup
             and self.plan.recipe.setup
-            and (is_shared or self._shared or self._store.find(self.key))
+            and (is_shared or lacks_hosts or self._shared or self._store.find(self.key))
         ):
             shared = await self._share()
         if shared and shared.failure and is_shared and not recipe.detected:
             message = f"The repository's setup command {for_people(shared.failure, 1000)}"
-            raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, message)
+            raise AttemptFailed(FAILURE_CODE_SETUP_FAILED, "\n".join([message, *self._secrets.notes]))
 
         layers, caches, is_built = await self._provision(checkout, commit, shared, is_shared, for_checks)
         access = self.access_policy.access(checkout, tmp, plan, tools, caches)
@@ -150,6 +157,8 @@ class Preparer:
                 self._attempt.notice("The work has changed what the setup depends on, so it runs again")
             name = f"setup for {recipe.detected}" if recipe.detected and not is_shared else command
             failure = await self._run_in_place(checkout, access, name, command)
+            if failure and self._secrets.rerun_note:
+                self._attempt.note(self._secrets.rerun_note)
         return Prepared(access, failure, is_required=not recipe.detected)
 
     async def _plan_for(self, commit: str) -> tuple[Plan, toolchain.Toolchain]:
@@ -175,6 +184,8 @@ class Preparer:
                 elif self._store.is_being_made(self.key):
                     self._attempt.notice("Waiting for the setup that another task has begun")
                 self._shared = await self._stack.enter_async_context(self._store.use(self.key, self._make))
+                if self._attempt.network:
+                    self._attempt.network.allow(self._shared.outputs.manifest.hosts)
             return self._shared
 
     async def _make(self, into: Path) -> Environment:
@@ -191,8 +202,14 @@ class Preparer:
             await checkout.finish_setup(self._isolation.share)
             access = self.access_policy.access(checkout, tmp, self.plan, self._toolchain, caches)
             name = f"setup for {recipe.detected}" if recipe.detected else recipe.setup
-            async with self._attempt.confine(replace(access, is_setup=True)) as confinement:
-                ran = await run_command(self._attempt, confinement, name, shell(recipe.setup))
+            gate, env = Recording(), {**access.env, **self._secrets.for_setup}
+            try:
+                async with self._attempt.confine(
+                    replace(access, env=env, is_setup=True, gate=gate)
+                ) as confinement:
+                    ran = await run_command(self._attempt, confinement, name, shell(recipe.setup))
+            finally:  # The caches last even if the setup is stopped.
+                await self._blank_secrets(*caches.values())
             added, edited = await checkout.additions()
             portable = None if recipe.portable is None else Patterns(recipe.portable)
             added = [path for path in added if path not in self.copies]
@@ -200,7 +217,16 @@ class Preparer:
             made = await in_thread(
                 outputs.collect, folder, into, tree.base_tree, added, edited, portable, relocates
             )
+        await self._blank_secrets(into)
+        made.manifest.hosts = gate.hosts
+        if not self._attempt.is_automatic:  # A stranger's commit opens no host to other commits' tasks.
+            await asyncio.to_thread(self.reached.add, gate.hosts)
         return Environment(made, ran if ran.exit_code else None)
+
+    async def _blank_secrets(self, *folders: Path) -> None:
+        if self._secrets.for_setup and (paths := await in_thread(self._secrets.blank_out, folders)):
+            names = ", ".join(sorted({path.name for path in paths})[:10])
+            self._attempt.note(f"The setup left a secret in {names}. It was blanked out there")
 
     async def _provision(
         self, checkout: Checkout, commit: str, shared: Environment | None, is_whole: bool, for_checks: bool

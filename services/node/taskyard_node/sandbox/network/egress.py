@@ -53,7 +53,7 @@ async def serve_egress(
         (address, port): partial(forward, str(address), port) for address, port in ports
     }
     proxy_port = next(port for port in _PROXY_PORTS if (_LOOPBACK[0], port) not in handlers)
-    proxy = Proxy(Routes(allowed, access.env), partial(_report, access.on_refused), logins)
+    proxy = Proxy(Routes(allowed, access.env, access.gate), partial(_report, access.on_refused), logins)
     handlers[_LOOPBACK[0], proxy_port] = proxy.serve
     contexts = {}
     # Programs go to no proxy for a mirror on loopback.
@@ -74,16 +74,22 @@ async def serve_egress(
 
 
 @asynccontextmanager
-async def login_proxy(env: Mapping[str, str], logins: MirrorLogins) -> AsyncIterator[dict[str, str]]:
-    """For a setup outside the sandbox, where others share loopback. Returns the variables that lead to it."""
+async def loopback_proxy(access: Access, logins: MirrorLogins | None) -> AsyncIterator[dict[str, str]]:
+    """Outside the sandbox, where others share loopback and a program is free to go round the proxy.
+
+    Returns the variables that lead to it.
+    """
+    env = access.env
+    routes = Routes(None, env, access.gate, AllowList(access.allow_hosts))
     password = secrets.token_hex(16)
     listeners, listener = _Listeners(), socket.socket()
     try:
-        listeners.listen(
-            listener, ("127.0.0.1", 0), Proxy(Routes(None, env), logins=logins, password=password).serve
-        )
+        listeners.listen(listener, ("127.0.0.1", 0), Proxy(routes, logins=logins, password=password).serve)
         port = listener.getsockname()[1]
-        variables = _usual(f"http://{PROXY_USER}:{password}@127.0.0.1:{port}", "")
+        variables = _usual(f"http://{PROXY_USER}:{password}@127.0.0.1:{port}", "" if logins else _OWN_SERVERS)
+        if not logins:
+            yield variables
+            return
         for name, url in logins.url_variables.items():
             if (origin := origin_of(url)) in logins.origins and origin:
                 place = entry_for(origin.host, origin.port) + urlsplit(url).path

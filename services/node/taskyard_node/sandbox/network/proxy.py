@@ -15,7 +15,7 @@ from taskyard.errors import Code, TaskyardError, quoted, unavailable
 from taskyard_common.addresses import entry_for
 from taskyard_node.machine.mirrors.settings import Origin
 from taskyard_node.sandbox.network.logins import MirrorLogins
-from taskyard_node.sandbox.network.routes import END_OF_HEAD, Route, Routes, Stream
+from taskyard_node.sandbox.network.routes import END_OF_HEAD, NOT_ADMITTED, Route, Routes, Stream
 
 PROXY_USER = "setup"
 _FOR_THIS_HOP = ("connection:", "proxy-connection:", "proxy-authorization:", "keep-alive:")
@@ -145,14 +145,16 @@ class Proxy:
         try:
             routes = await self._routes.find(*origin)
         except TaskyardError as error:
-            if error.code == Code.PERMISSION_DENIED:
+            if error.code == Code.PERMISSION_DENIED and error.reason != NOT_ADMITTED:
                 self._on_refused(origin.host, origin.port)
             raise
         reason = ""
         for route in routes:
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):
-                    return await route.open(tunnel), route
+                    stream = await route.open(tunnel)
+                self._routes.reached(origin.host, origin.port)
+                return stream, route
             except (OSError, EOFError) as error:
                 reason = str(error) or "no answer"
         raise unavailable(f"Cannot connect to {quoted(origin.host)} port {origin.port}: {reason}")
@@ -187,8 +189,10 @@ def _has(headers: list[str], name: str) -> bool:
 def _refuse(writer: asyncio.StreamWriter, status: HTTPStatus, message: str, *more: str) -> None:
     body = f"Taskyard's sandbox: {message}\n".encode()
     headers = ["Content-Type: text/plain; charset=utf-8", f"Content-Length: {len(body)}", *more]
+    # Of a tunnel that is refused, most clients show the first line at best.
+    cause = f": {re.sub('[^ -~]', '?', message)}" if status is HTTPStatus.FORBIDDEN else ""
     if not writer.is_closing():
-        writer.write(_last_message(f"HTTP/1.1 {status.value} {status.phrase}", headers) + body)
+        writer.write(_last_message(f"HTTP/1.1 {status.value} {status.phrase}{cause}", headers) + body)
 
 
 async def _join(client: Stream, server: Stream) -> None:

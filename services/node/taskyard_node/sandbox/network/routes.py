@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from taskyard.errors import TaskyardError, quoted, unavailable
+from taskyard.errors import Code, TaskyardError, quoted, unavailable
 from taskyard_common import addresses
 from taskyard_common.addresses import Address, AllowList, entry_for, look_up, not_allowed, parse_address
+from taskyard_node.contract import Gate
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
+NOT_ADMITTED = "HOST_NOT_ADMITTED"
 END_OF_HEAD = b"\r\n\r\n"
 # Where only the proxy knows outside names, a look-up may hang instead of failing.
 _LOOK_UP_SECONDS = 2
@@ -57,10 +59,19 @@ class Route:
 
 
 class Routes:
-    """`env` names the node's own proxy, if any. With no `allowed`, every host is."""
+    """`env` names the node's own proxy, if any. With no `allowed`, every address is.
 
-    def __init__(self, allowed: AllowList | None, env: Mapping[str, str]) -> None:
-        self._allowed = allowed
+    A `gate` also has a say in each public host that is not `listed`, which is `allowed` by default.
+    """
+
+    def __init__(
+        self,
+        allowed: AllowList | None,
+        env: Mapping[str, str],
+        gate: Gate | None = None,
+        listed: AllowList | None = None,
+    ) -> None:
+        self._allowed, self._gate, self._listed = allowed, gate, listed or allowed or AllowList()
         self._env = {name.lower(): value for name, value in sorted(env.items()) if value}
         self._unknown: set[str] = set()
 
@@ -68,6 +79,8 @@ class Routes:
         """The routes to try. It raises if the host is blocked or unknown."""
         if not addresses.is_host(host):
             raise unavailable(f"Cannot resolve {quoted(host)}: check the name")
+        if self._gate and not (self._gate.admits(host, port) or self._listed.lists_name(host, port)):
+            return await self._past_gate(self._gate, scheme, host, port)
         proxy = self._proxy(scheme, host, port)
         if not self._allowed:
             return [Route(host, port, None if host in ("localhost", "127.0.0.1", "::1") else proxy)]
@@ -83,6 +96,28 @@ class Routes:
             return [Route(host, port, proxy)]
         # Given the name, the proxy might pick an address that is not permitted.
         return [Route(str(each), port, proxy if addresses.is_public(each) else None) for each in permitted]
+
+    def reached(self, host: str, port: int) -> None:
+        if self._gate:
+            self._gate.reached(host, port)
+
+    async def _past_gate(self, gate: Gate, scheme: str, host: str, port: int) -> list[Route]:
+        """Only to an address that is listed, or private. A public name is not even looked up, since that
+        would carry whatever it spells to its owner's name server."""
+        try:
+            found = [parse_address(host)]
+        except ValueError:
+            found = await self._look_up(host, port) if addresses.is_private_name(host) else []
+            if addresses.is_private_name(host) and not found:
+                return await Routes(self._allowed, self._env).find(scheme, host, port)
+        private = [each for each in found if not addresses.is_public(each)]
+        permitted = [each for each in found if self._listed.lists(each, port, host)]
+        if permitted := permitted or ([] if self._allowed else private):
+            proxy = self._proxy(scheme, host, port)
+            return [Route(str(each), port, None if each in private else proxy) for each in permitted]
+        if private:
+            raise not_allowed(host, port)
+        raise TaskyardError(Code.PERMISSION_DENIED, gate.refuse(host, port), reason=NOT_ADMITTED)
 
     async def _look_up(self, host: str, port: int) -> list[Address]:
         with suppress(ValueError):

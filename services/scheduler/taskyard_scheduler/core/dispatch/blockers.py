@@ -10,6 +10,7 @@ from taskyard._support.times import seconds, timestamp
 from taskyard.errors import quoted
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.task_pb2 import Blocker, BlockerKind
+from taskyard_common.features import NARROW_NETWORK, OPEN_NETWORK
 from taskyard_common.landing import PREVIEW_EXECUTOR
 from taskyard_common.pipelines import LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
 from taskyard_scheduler.core.dispatch.model_blockers import has_model, no_model
@@ -203,6 +204,16 @@ def _tests(wanted: Requirement) -> list[_Test]:
 
     def no_feature(nodes: list[Node]) -> tuple[str, str]:
         lacking = min((wanted.features - node.abilities.features for node in nodes), key=len)
+        if lacking == {OPEN_NETWORK}:
+            return (
+                "No node that could run it permits --network open",
+                "Submit it without, or see `open_network` in a node's config",
+            )
+        if lacking == {NARROW_NETWORK}:
+            return (
+                "No node that could run it can enforce --network narrow",
+                'Start an up-to-date node with isolation = "sandbox"',
+            )
         message = f"No node that could run it has the feature {_listed(map(quoted, lacking))}"
         return message, f"Upgrade Taskyard on one of them: {_listed(node.name or node.id for node in nodes)}"
 

@@ -4,7 +4,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
-from taskyard_common.features import ATTACHMENTS, LANDING, MODELS, REBASE, UNCOMMITTED
+from taskyard.v1.task_pb2 import NETWORK_NARROW, NETWORK_OPEN
+from taskyard_common.features import (
+    ATTACHMENTS,
+    LANDING,
+    MODELS,
+    NARROW_NETWORK,
+    OPEN_NETWORK,
+    REBASE,
+    UNCOMMITTED,
+)
 from taskyard_common.internal.v1 import stored_pb2
 from taskyard_common.models import Choice, choice_for
 from taskyard_common.pipelines import LAND_EXECUTOR, PUSH_EXECUTOR
@@ -79,6 +88,8 @@ def _features(fields: stored_pb2.SchedulingFields) -> frozenset[str]:
         MODELS: bool(_choices(fields)),
         ATTACHMENTS: fields.HasField("attachments"),
         UNCOMMITTED: fields.uncommitted,
+        NARROW_NETWORK: fields.network == NETWORK_NARROW,
+        OPEN_NETWORK: fields.network == NETWORK_OPEN and not fields.automatic,
     }
     return frozenset(name for name, is_needed in needed.items() if is_needed)
 

@@ -102,6 +102,7 @@ def _spec(
         max_attempts=asked.max_attempts,
         timeout=asked.timeout if asked.HasField("timeout") else None,
         automatic=asked.automatic,
+        network=asked.network,
         no_questions=asked.no_questions,
         answer_timeout=asked.answer_timeout if asked.HasField("answer_timeout") else None,
         attachments=asked.attachments,
