@@ -34,6 +34,7 @@ __all__ = [
     "Amendments",
     "AnyExecutor",
     "Artifacts",
+    "AttachedFile",
     "AttemptFailed",
     "AttemptResult",
     "Call",
@@ -197,6 +198,18 @@ class Conversation:
 
     id: str = ""
     usage: Usage = field(default_factory=Usage)
+    #: The artifact ids of the attached images that it holds.
+    images_seen: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class AttachedFile:
+    """A file that came with the task. Its processes can read it at this path."""
+
+    path: Path
+    artifact_id: str
+    #: Such as "image/png"; empty unless it is an image that models take.
+    image_type: str
 
 
 @dataclass(frozen=True)
@@ -225,6 +238,9 @@ class Run(Protocol):
 
     @property
     def conversation(self) -> Conversation: ...
+
+    @property
+    def attachments(self) -> Sequence[AttachedFile]: ...
 
     @property
     def amendments(self) -> asyncio.Queue[str]:
@@ -317,6 +333,13 @@ class ExecutorConfig(BaseModel):
 
     def permissions(self) -> Permissions:
         return Permissions()
+
+    def allowed_models(self) -> Sequence[str]:
+        """Patterns for what a task may ask for. A kind that gives any must act on the task's choice."""
+        return ()
+
+    def allowed_efforts(self) -> Sequence[str]:
+        return ()
 
 
 class ProcessConfig(ExecutorConfig):

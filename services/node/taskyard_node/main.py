@@ -193,7 +193,9 @@ def _offer(config: NodeConfig, node_id: str, executors: Executors) -> NodeOffer:
         settings = config.executors[name]
         account = settings.account or name.replace("/", "-")  # The built-in names have one; no account may.
         amend = _amend_delivery(executor.traits)
-        offer.executors.append(ExecutorOffer(name=name, kind=settings.kind, account=account, amend=amend))
+        offered = ExecutorOffer(name=name, kind=settings.kind, account=account, amend=amend)
+        offered.models[:], offered.efforts[:] = settings.allowed_models(), settings.allowed_efforts()
+        offer.executors.append(offered)
     return offer
 
 

@@ -168,6 +168,7 @@ class Agent(Executor, Generic[Settings]):
             run.conversation.id = ""
             prompt = from_the_start(run, prompt)
         run.conversation.usage.Clear()
+        run.conversation.images_seen.clear()
         return await self._take_turn(run, prompt)
 
     async def diagnose(self) -> str | None:

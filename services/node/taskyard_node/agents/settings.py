@@ -1,5 +1,6 @@
 """The settings of agent executors."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -9,6 +10,7 @@ from taskyard.v1.task_pb2 import Usage
 from taskyard_node.contract import ExecutorConfig, Permissions, ProcessConfig
 
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Names = Annotated[list[Annotated[str, Field(pattern=r"^\S{1,255}$")]], Field(max_length=100)]
 BaseUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
 
 
@@ -29,10 +31,28 @@ class Prices(BaseModel):
 
 
 class ModelConfig(ExecutorConfig):
+    usual_efforts: ClassVar[Sequence[str]] = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
     model: str = ""
     prices: Prices | None = None
+    models: Names | None = None
+    efforts: Names | None = None
+    model_prices: dict[str, Prices] = Field(default={}, max_length=100)
     # Longer than the ten minutes for which an agent may wait on one quiet command.
     stall_seconds: float = Field(default=900, gt=0, allow_inf_nan=False)
+
+    def allowed_models(self) -> Sequence[str]:
+        """An operator who has given prices counts on them, so by default a task cannot get around them."""
+        unlisted = [] if self.prices or self.model_prices else ["*"]
+        listed = unlisted if self.models is None else self.models
+        return list(dict.fromkeys(filter(None, [self.model, *self.model_prices, *listed])))
+
+    def allowed_efforts(self) -> Sequence[str]:
+        return self.usual_efforts if self.efforts is None else self.efforts
+
+    def prices_for(self, asked: str) -> Prices | None:
+        model = asked or self.model
+        return self.model_prices.get(model, self.prices if model == self.model else None)
 
 
 class AgentConfig(ModelConfig, ProcessConfig):

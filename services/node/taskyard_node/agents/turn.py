@@ -15,6 +15,7 @@ from taskyard.v1.log_pb2 import (
 )
 from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Evidence, Progress, Result, Usage
 from taskyard_node.agents.settings import ModelConfig
+from taskyard_node.agents.task_options import asked
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.task_io.results import storable
 
@@ -32,6 +33,7 @@ def as_text(value: object) -> str:
 class Turn:
     def __init__(self, run: Run, config: ModelConfig) -> None:
         self.run, self._config = run, config
+        self._prices = config.prices_for(asked(run).model)
         self.answer = ""
         self.has_acted = False
         self.notes: list[str] = []
@@ -69,8 +71,8 @@ class Turn:
 
     def charge(self, more: Usage) -> None:
         """Charge one model call."""
-        if self._config.prices and (more.input_tokens or more.output_tokens):
-            more.cost_usd = self._config.prices.cost(more)
+        if self._prices and (more.input_tokens or more.output_tokens):
+            more.cost_usd = self._prices.cost(more)
         if more.ByteSize():
             total = self.run.conversation.usage
             for name in _USAGE_FIELDS:
@@ -83,7 +85,7 @@ class Turn:
         more = Usage(
             **{name: max(getattr(total, name) - getattr(charged, name), 0) for name in _USAGE_FIELDS}
         )
-        if self._config.prices and (total.input_tokens or total.output_tokens):
+        if self._prices and (total.input_tokens or total.output_tokens):
             more.cost_usd = 0
         self.charge(more)
 

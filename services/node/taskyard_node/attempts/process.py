@@ -30,12 +30,21 @@ from taskyard_node.attempts.base import Attempt
 from taskyard_node.attempts.dependencies import Dependencies, write_dependencies
 from taskyard_node.attempts.resources import NodeResources
 from taskyard_node.connection.gateways import CALL_SECONDS
-from taskyard_node.contract import Access, AttemptFailed, Confinement, Conversation, Executor, ToolServer
+from taskyard_node.contract import (
+    Access,
+    AttachedFile,
+    AttemptFailed,
+    Confinement,
+    Conversation,
+    Executor,
+    ToolServer,
+)
 from taskyard_node.limits.meter import Meter
 from taskyard_node.questions.asking import Questions
 from taskyard_node.questions.hosts import HostRequests
 from taskyard_node.sandbox.network.gates import narrow_for
 from taskyard_node.storage.folders import remove_tree
+from taskyard_node.task_io import attachments
 from taskyard_node.task_io.inputs import to_json
 from taskyard_node.task_io.results import Output
 from taskyard_node.verification import output_schema
@@ -76,6 +85,7 @@ class ProcessAttempt(Attempt[Executor]):
         super().__init__(resources, assignment, executor)
         self._open_handler = open_handler
         self.conversation = Conversation()
+        self.attachments: list[AttachedFile] = []
         self.questions = Questions(
             self, lambda: resources.clock.sleep(resources.config.question_grace_seconds)
         )
@@ -156,6 +166,9 @@ class ProcessAttempt(Attempt[Executor]):
         for name in ("artifacts", "input"):
             (folder / name).mkdir()
         (folder / "input/payload.json").write_text(to_json(spec.payload), encoding="utf-8")
+        self.attachments = await attachments.download(
+            spec.attachments, self.artifacts, folder / attachments.FOLDER
+        )
         found = await write_dependencies(
             self.dependency_pages(), folder / "input/dependencies.json", Dependencies.for_task(spec)
         )

@@ -24,9 +24,11 @@ from taskyard.v1.task_pb2 import (
     Usage,
 )
 from taskyard_node.agents import history
+from taskyard_node.agents.chat_parts import with_attachments
 from taskyard_node.agents.failures import model_failure, retry_after
 from taskyard_node.agents.schemas import is_strict, object_schema
 from taskyard_node.agents.settings import BaseUrl, ModelConfig
+from taskyard_node.agents.task_options import asked
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Executor, Run, Traits
 
@@ -106,12 +108,13 @@ class Endpoint(Executor):
         raise _none_worked(failures)
 
     async def _ask(self, turn: Turn, key: str, messages: list[history.Message]) -> None:
-        config = self._config
+        config, (model, effort) = self._config, asked(turn.run)
         system = [{"role": "system", "content": config.system}] if config.system else []
         request: Json = {
-            "model": config.model,
-            "messages": [*system, *messages],
-            "extra_body": config.options,
+            "model": model or config.model,
+            # The saved conversation holds only words, so the files go with each new message.
+            "messages": [*system, *messages[:-1], with_attachments(messages[-1], turn.run.attachments)],
+            "extra_body": config.options | ({"reasoning_effort": effort} if effort else {}),
         }
         if schema := object_schema(turn.run):
             shape = {"name": "answer", "schema": schema, "strict": is_strict(schema)}

@@ -32,6 +32,7 @@ class Conversations:
             await self._artifacts.download(checkpoint.conversation_artifact_id, self._file)
             conversation.id = checkpoint.conversation_id
             conversation.usage.CopyFrom(checkpoint.conversation_usage)
+            conversation.images_seen = set(checkpoint.images_seen)
             await self._executor.restore_conversation(self._run, self._file)
         except (AttemptFailed, TaskyardError, OSError) as error:
             conversation.id, conversation.usage = "", Usage()
@@ -53,6 +54,7 @@ class Conversations:
             return
         checkpoint.conversation_id = conversation.id
         checkpoint.conversation_usage.CopyFrom(conversation.usage)
+        checkpoint.images_seen[:] = sorted(conversation.images_seen)
         self._secrets.learn(self._executor.secrets())
         await asyncio.to_thread(self._secrets.blank_out, self._file)
         digest = await asyncio.to_thread(_digest, self._file)

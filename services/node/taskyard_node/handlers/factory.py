@@ -24,6 +24,7 @@ from taskyard_node.handlers.rebase import RebaseHandler
 from taskyard_node.handlers.runtime import RepositoryRuntime, Runtime
 from taskyard_node.handlers.task import Handler, TaskHandler
 from taskyard_node.handlers.workdir_opener import WorkdirOpener
+from taskyard_node.task_io import attachments
 from taskyard_node.verification.checks import Check
 from taskyard_node.workdir import RepositoryWorkdir, Workdir
 
@@ -62,6 +63,8 @@ async def _open_runtime(
         "TASKYARD_PAYLOAD": str(folder / "input/payload.json"),
         "TASKYARD_DEPENDENCIES": str(folder / "input/dependencies.json"),
     }
+    if attempt.attachments:
+        env["TASKYARD_ATTACHMENTS"] = str(folder / attachments.FOLDER)
     if _TRACE_PARENT.fullmatch(assignment.spec.trace_parent):
         env["TRACEPARENT"] = assignment.spec.trace_parent
     inputs = Inputs(env, readable=[folder / "input"], writable=[folder / "artifacts"])

@@ -29,6 +29,7 @@ from taskyard_node.handlers.dialogue import Dialogue
 from taskyard_node.handlers.guidance import give_guidance
 from taskyard_node.handlers.runtime import Runtime
 from taskyard_node.task_io import prompts
+from taskyard_node.task_io.attachments import about_attachments
 from taskyard_node.task_io.inputs import plain_input
 from taskyard_node.task_io.results import redacted
 from taskyard_node.verification import output_schema
@@ -123,6 +124,8 @@ class Handler:
         await attempt.resources.clock.until_running()
         if self._is_agent:
             prompt = prompts.joined(prompt, news)
+            if not self._is_guided and self._traits.starts_processes:
+                prompt = prompts.joined(prompt, about_attachments(attempt.attachments))
             if not self._is_guided:
                 prompt, self._is_guided = prompts.joined(prompt, await give_guidance(attempt)), True
             await attempt.log(LogEntry(kind=LOG_KIND_PROMPT, text=prompt))
@@ -132,6 +135,9 @@ class Handler:
         except AttemptFailed as failed:
             self._answer = failed.result or self._answer
             raise
+        attempt.conversation.images_seen = {
+            each.artifact_id for each in attempt.attachments if each.image_type
+        }
         self._amendments_held = attempt.amendments_given
         await attempt.end_output()
         attempt.run_log.end_streams()

@@ -3,6 +3,7 @@
 import math
 import time
 import uuid
+from collections.abc import Sequence
 
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_CREDENTIAL_REJECTED,
@@ -15,6 +16,7 @@ from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli
 from taskyard_node.agents.failures import ConversationRefused, model_failure
 from taskyard_node.agents.steering import Steering
+from taskyard_node.agents.task_options import encoded, new_images
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.executors.claude import transcript
@@ -43,7 +45,14 @@ class Session:
     async def take_turn(self, prompt: str) -> None:
         if self._turn.run.conversation.id:
             await self._resume()
-        self._tell(str(uuid.uuid4()), prompt)
+        images = [
+            {
+                "type": "image",
+                "source": {"type": "base64", "media_type": each.image_type, "data": encoded(each)},
+            }
+            for each in new_images(self._turn.run)
+        ]
+        self._tell(str(uuid.uuid4()), prompt, images)
         with self._steering:
             while True:
                 event = await self._channel.expect()
@@ -54,12 +63,15 @@ class Session:
                 if not self._steering.unconfirmed:  # Otherwise Claude is about to start a turn for them.
                     return
 
-    def _tell(self, message_id: str, text: str) -> None:
+    def _tell(self, message_id: str, text: str, images: Sequence[Json] = ()) -> None:
         if text.lstrip().startswith("/") and not self._claude.loadout(self._turn.run).command_in(text):
             text = (
                 f"Task: {text}"  # Or Claude Code would take it for one of its own commands, such as /clear.
             )
-        self._channel.send({"type": "user", "uuid": message_id, "message": {"role": "user", "content": text}})
+        content = [*images, {"type": "text", "text": text}] if images else text
+        self._channel.send(
+            {"type": "user", "uuid": message_id, "message": {"role": "user", "content": content}}
+        )
 
     def _ask_for_totals(self) -> None:
         request = {"subtype": "get_usage", "skip_behaviors": True}

@@ -19,6 +19,7 @@ from taskyard_node.agents.cli import Cli
 from taskyard_node.agents.failures import ConversationRefused, model_failure, seconds_in
 from taskyard_node.agents.schemas import is_strict, object_schema
 from taskyard_node.agents.steering import Steering
+from taskyard_node.agents.task_options import asked, new_images
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.executors.codex.loadout import HOOKS
@@ -89,10 +90,15 @@ class Thread:
 
     async def take_turn(self, prompt: str) -> None:
         schema = object_schema(self._turn.run)
+        run = self._turn.run
+        images = [{"type": "localImage", "path": str(each.path)} for each in new_images(run)]
         started = await self._ask(
             "turn/start",
             threadId=self._conversation.id,
-            input=[{"type": "text", "text": prompt}],
+            input=[*images, {"type": "text", "text": prompt}],
+            # A resumed thread would keep those of its earlier turns.
+            model=asked(run).model or self._codex.model_choice()[1] or None,
+            effort=asked(run).effort or None,
             outputSchema=schema if is_strict(schema) else None,
         )
         self._turn_id = started["turn"]["id"]
