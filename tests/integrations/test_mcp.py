@@ -17,7 +17,8 @@ from tests.support.repos import make_repo
 from tests.support.waiting import PATIENCE
 
 TOOLS = (
-    "status get wait list explain logs diff compare submit run_pipeline amend open_pull_request pick cancel"
+    "status get wait list explain logs diff compare submit run_pipeline amend answer "
+    "open_pull_request pick cancel"
 )
 
 

@@ -18,7 +18,7 @@ def responses(step, model):
             "call_id": new_id("call_"),
             "name": step["tool"],
             "arguments": arguments,
-        }
+        } | ({"namespace": step["namespace"]} if "namespace" in step else {})
     else:
         content = [{"type": "output_text", "text": step["text"]}]
         item = {"type": "message", "role": "assistant", "id": new_id("msg_"), "content": content}

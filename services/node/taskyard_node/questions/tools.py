@@ -24,7 +24,7 @@ Json = dict[str, Any]
 
 ASK, GIVE_UP = "ask_user", "give_up"
 # Not "taskyard", which is what operators call the server of `taskyard mcp`.
-_SERVER = "taskyard_task"
+SERVER = "taskyard_task"
 _PROTOCOLS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _MOST_CONNECTIONS = 16
 _MOST_CALLS = 16
@@ -148,7 +148,7 @@ async def serve(tools: Tools, access: Access) -> AsyncIterator[ToolServer]:
     finally:
         os.close(folder)
     try:
-        yield ToolServer(_SERVER, [str(PYTHON), "-I", "-S", "-c", _RELAY, str(access.inside(path))])
+        yield ToolServer(SERVER, [str(PYTHON), "-I", "-S", "-c", _RELAY, str(access.inside(path))])
     finally:
         server.close()
         for task in connections:
@@ -190,7 +190,7 @@ class _Connection:
                 result = {
                     "protocolVersion": wanted if wanted in _PROTOCOLS else _PROTOCOLS[-1],
                     "capabilities": {"tools": {}},
-                    "serverInfo": {"name": _SERVER, "version": __version__},
+                    "serverInfo": {"name": SERVER, "version": __version__},
                 }
                 self._send(id=id, result=result)
             case "ping":

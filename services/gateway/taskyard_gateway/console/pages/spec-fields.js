@@ -99,7 +99,9 @@ export const LimitFields = () =>
       hint="On a repository, a task reaches only its model and the hosts that the repository needs."
     />
     <${Field} name="needs" label="Capabilities" placeholder="linux, gpu" />
-    <${Field} name="labels" label="Labels" placeholder="team=web, sprint=12" />`;
+    <${Field} name="labels" label="Labels" placeholder="team=web, sprint=12" />
+    <${Field} name="answer_timeout" type="number" min="0" step="any" label="Hours to answer a question" placeholder="24" />
+    <${Field} type="checkbox" name="no_questions" label="No questions" hint="The agent must decide or give up." />`;
 
 function labelsFrom(text) {
   const pairs = listed(text).map((label) => /^([^=]+?)\s*=\s*(.*)$/.exec(label)?.slice(1));
@@ -120,6 +122,8 @@ const CONVERSIONS = {
   timeout: (minutes) => `${(60 * minutes).toFixed(3)}s`,
   budget: (amount) => ({ cost_usd: Number(amount) }),
   approval: Boolean,
+  no_questions: Boolean,
+  answer_timeout: (hours) => `${(3600 * hours).toFixed(3)}s`,
   pull_request: Boolean,
   approve_plan: Boolean,
   approve_delivery: Boolean,

@@ -10,6 +10,7 @@ const PATHS = {
   waiting: `${RING}M8 5v3l2 1.5`,
   running: `${RING}M6.8 5.8v4.4L10.3 8z`,
   approval: `${RING}M6.5 6v4M9.5 6v4`,
+  question: `${RING}M6.3 6.5a1.7 1.7 0 1 1 2.5 1.5c-.5.3-.8.6-.8 1.1M8 11.2h.01`,
   completed: `${RING}M5.5 8.2l1.8 1.8 3.2-3.7`,
   failed: `${RING}M6 6l4 4M10 6l-4 4`,
   cancelled: `${RING}M4 12l8-8`,

@@ -7,6 +7,7 @@ import { may } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, Facts, Header, Pending, Table, Tabs } from "../parts/bits.js";
 import { PullRequestProblem, pullRequestFacts } from "../task/pull-request.js";
+import { Question } from "../task/question.js";
 import { actionsOn, approve } from "../tasks/actions.js";
 import {
   PIPELINES,
@@ -104,6 +105,7 @@ const PARTS = [
 function Standing({ pipeline }) {
   const { task } = pipeline;
   if (!pipeline.plan_awaits_approval) {
+    if (task.question) return null;
     return statusOf(task) === "FAILED"
       ? html`<p class="notice bad">${noteOf(task)}</p>`
       : html`<p class="about">${noteOf(task)}</p>`;
@@ -145,6 +147,7 @@ function Pipeline({ here: { item, query } }) {
         ]}
       />
       <${Standing} pipeline=${pipeline} />
+      ${![task.id, task.question?.task_id].includes(query.task) && html`<${Question} task=${task} />`}
       <${PullRequestProblem} task=${task} />
     </div>
     <${Tabs} label="Parts of the pipeline" parameter="part" tabs=${PARTS} current=${part.id} />

@@ -37,6 +37,7 @@ function useCounts(status) {
   return {
     tasks: shown(Object.values(status?.tasks ?? {}).reduce((sum, each) => sum + each, 0)),
     approval: shown(status?.awaiting_approval),
+    question: shown(status?.needs_input),
     running: shown(processing + runningPipelines, pipelines?.next_page_token),
     waiting: shown(Math.max(pending - runningPipelines, 0)),
     deadletter: shown(status?.dead_letter),

@@ -39,6 +39,15 @@ export const VIEWS = [
     ],
   },
   {
+    id: "question",
+    name: "Questions",
+    group: "work",
+    keys: "g q",
+    Page: TaskList,
+    filter: { phase: "needs_input" },
+    empty: ["No open questions", "A task stops here when its agent asks you something."],
+  },
+  {
     id: "running",
     name: "Running",
     group: "work",

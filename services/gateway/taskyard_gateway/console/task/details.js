@@ -34,6 +34,7 @@ export function Details({ task }) {
   return html`<div class="scroll sections" tabindex="0">
     <${Text} prose title="Prompt" text=${spec.prompt} />
     ${task.amendments.map((each) => html`<${Text} prose title="Added by ${each.actor}, ${dateTime(each.time)}" text=${each.text} />`)}
+    ${task.answered.map(({ text, answer }) => html`<${Text} prose title="Answered by ${answer.actor}, ${dateTime(answer.time)}" text=${`${text}\n\n→ ${answer.text}`} />`)}
     <${Text} title="Payload" text=${json(spec.payload)} />
     <${Output} task=${task} />
     <${Text} title="Data" text=${json(result?.data)} />
@@ -66,6 +67,7 @@ export function Details({ task }) {
           ["Priority", spec.priority],
           ["Not before", spec.start_at && dateTime(spec.start_at)],
           ["Timeout", spec.timeout && span(parseFloat(spec.timeout))],
+          ["Questions", spec.no_questions ? "Not allowed" : spec.answer_timeout && `Open for ${span(parseFloat(spec.answer_timeout))}`],
           ["Budget", budget(spec.budget)],
           [
             "Tokens",

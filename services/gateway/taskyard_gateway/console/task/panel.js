@@ -31,6 +31,7 @@ import { Conversation } from "./conversation.js";
 import { Details } from "./details.js";
 import { Diff } from "./diff.js";
 import { PullRequestProblem, pullRequestFacts } from "./pull-request.js";
+import { Question } from "./question.js";
 import { Timeline } from "./timeline.js";
 
 const widened = shared(false);
@@ -125,12 +126,13 @@ function Task({ task, tab }) {
           ],
         ]}
       />
-      <${Standing} task=${task} />
+      ${(!task.question || isHeld(task)) && html`<${Standing} task=${task} />`}
+      <${Question} task=${task} />
       <${PullRequestProblem} task=${task} />
     </div>
     <${Tabs} label="Parts of the task" parameter="tab" tabs=${tabs} current=${shown.id} />
     <${shown.Body} task=${task} />
-    <${Amend} task=${task} />`;
+    ${(!task.question || task.question.task_id !== task.id) && html`<${Amend} task=${task} />`}`;
 }
 
 /** Why it waits or failed and what to do about that, or how far it has come. */

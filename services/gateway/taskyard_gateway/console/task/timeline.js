@@ -14,6 +14,8 @@ const TONES = {
   Failed: "bad",
   Rejected: "bad",
   Retried: "warn",
+  Asked: "warn",
+  Answered: "good",
 };
 
 const repeats = ({ progress, message }, before) =>

@@ -2,10 +2,11 @@
 import { firstLine, words } from "../lib/format.js";
 
 export const PIPELINES = "taskyard/kind=pipeline";
-export const WAITING = "awaiting_approval,awaiting_pick,blocked,scheduled,retrying,queued";
+export const WAITING = "awaiting_approval,needs_input,awaiting_pick,blocked,scheduled,retrying,queued";
 
 export const PHASES = {
   AWAITING_APPROVAL: { tone: "warn", icon: "approval", label: "Approval" },
+  NEEDS_INPUT: { tone: "warn", icon: "question", label: "Question" },
   AWAITING_PICK: { tone: "warn", icon: "approval", label: "Pick one" },
   BLOCKED: { tone: "idle", icon: "waiting", label: "Blocked" },
   SCHEDULED: { tone: "idle", icon: "waiting", label: "Scheduled" },
@@ -104,6 +105,7 @@ export function summaryOf(text, step) {
 
 /** One line on why it waits, what it is doing or how it ended. */
 export function noteOf(task) {
+  if (phaseOf(task) === "NEEDS_INPUT") return firstLine(task.question.text);
   const { blocker, progress, failure, result } = task;
   const percent = progress?.percent === undefined ? "" : ` ${progress.percent}%`;
   const pull = task.pull_request?.number ? `#${task.pull_request.number} ${pullRequestOf(task).label} · ` : "";

@@ -12,6 +12,7 @@ from taskyard_node.agents.loadout.loadout import UNREADABLE, Fields, Loadout
 from taskyard_node.agents.loadout.sources import Source
 from taskyard_node.agents.settings import CliConfig
 from taskyard_node.contract import Run
+from taskyard_node.questions.tools import SERVER
 
 EXECUTORS_CHOICE = "the executor decides that"
 PERSONAL_PROGRAMS = "the operator's hooks and plugins are never passed on"
@@ -86,7 +87,7 @@ class Terms:
 
     def _reserved(self, name: str) -> str:
         own = [self.config.settings.get(key) for key in ("mcp", "mcp_servers")]
-        is_taken = name == "taskyard" or any(isinstance(each, dict) and name in each for each in own)
+        is_taken = name == SERVER or any(isinstance(each, dict) and name in each for each in own)
         return "the executor has a server of that name" if is_taken else ""
 
 

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import acp
 from acp import schema
@@ -104,7 +104,7 @@ class AcpAgent(Agent[Config]):
         offered = (await agent.initialize(acp.PROTOCOL_VERSION, client_info=about)).agent_capabilities
         text = prompt
         if not (earlier and offered and offered.load_session and await _load(agent, run)):
-            conversation.id = (await agent.new_session(cwd=_cwd(run), mcp_servers=[])).session_id
+            conversation.id = (await agent.new_session(cwd=_cwd(run), mcp_servers=_servers(run))).session_id
             conversation.usage.Clear()
             if earlier:
                 await turn.notice(f"{self.name} starts a new session, and is given the earlier messages")
@@ -125,9 +125,16 @@ def _cwd(run: Run) -> str:
     return str(run.access.inside(run.access.cwd))
 
 
+def _servers(run: Run) -> list[Any]:
+    if not (server := run.tool_server):
+        return []
+    program, *args = server.command
+    return [schema.McpServerStdio(name=server.name, command=program, args=args, env=[])]
+
+
 async def _load(agent: acp.Agent, run: Run) -> bool:
     try:
-        await agent.load_session(cwd=_cwd(run), session_id=run.conversation.id, mcp_servers=[])
+        await agent.load_session(cwd=_cwd(run), session_id=run.conversation.id, mcp_servers=_servers(run))
     except acp.RequestError:
         return False
     return True

@@ -1,6 +1,7 @@
 """Taskyard's side of an Agent Client Protocol connection."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,15 @@ from taskyard.v1.task_pb2 import Usage
 from taskyard_node.agents import history
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.turn import Json, Turn, as_text
+from taskyard_node.questions.tools import ASK, GIVE_UP, SERVER
 
 _FILE_TOOLS = ("read", "search", "edit", "delete", "move")
+# As Claude Code, OpenCode and Gemini CLI name them.
+_OWN_TOOL = re.compile(rf"(mcp__)?{SERVER}__?({ASK}|{GIVE_UP})|({ASK}|{GIVE_UP}) \({SERVER} MCP Server\)")
+
+
+def _is_the_nodes(call: schema.ToolCallUpdate) -> bool:
+    return call.kind in (None, "other") and bool(_OWN_TOOL.fullmatch(call.title or ""))
 
 
 class Client:
@@ -63,7 +71,7 @@ class Client:
     async def request_permission(
         self, options: list[schema.PermissionOption], tool_call: schema.ToolCallUpdate, **others: Any
     ) -> schema.RequestPermissionResponse:
-        allowed = not self._cautious or self._stays_in_workdir(tool_call)
+        allowed = not self._cautious or self._stays_in_workdir(tool_call) or _is_the_nodes(tool_call)
         if not allowed:
             await self._turn.notice(f"Refused, because no sandbox is around this agent: {tool_call.title}")
         for kind in ("allow_once", "allow_always") if allowed else ("reject_once", "reject_always"):

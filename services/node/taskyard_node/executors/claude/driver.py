@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from pydantic import Field
 
 from taskyard._support.limits import KIB
-from taskyard_node.agents import files
+from taskyard_node.agents import files, tool_server
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli
@@ -118,6 +118,7 @@ class Claude(Cli):
         providers.refuse_another(run, in_effect, own)
         self._is_on_cloud = bool(providers.cloud_of(in_effect))
         args = [*_ARGUMENTS, *self.loadout(run).args, f"--permission-mode={self._permission_mode(run)}"]
+        args += tool_server.claude_arguments(run)
         settings = merged(self.loadout(run).settings, config.settings)
         if overrides := self._operators_settings().get("modelOverrides"):
             settings = merged({"modelOverrides": overrides}, settings)

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from pydantic import Field
 
 from taskyard.v1.task_pb2 import FAILURE_CODE_CREDENTIAL_REJECTED
-from taskyard_node.agents import files
+from taskyard_node.agents import files, tool_server
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli
@@ -119,6 +119,7 @@ class Codex(Cli):
             "cli_auth_credentials_store": "ephemeral" if self._api_key() else "file",
         }
         settings = merged(self.loadout(run).settings, model, _QUIET, own, self.config.settings)
+        settings = merged(settings, tool_server.codex_settings(run))
         settings = self.cover(run).over_settings(settings | {"model_providers": model["model_providers"]})
         text = toml_text.document(settings)
         written = files.write(run.access.home, PurePath(".codex/config.toml"), text)

@@ -17,7 +17,7 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_TRANSIENT,
     Usage,
 )
-from taskyard_node.agents import files
+from taskyard_node.agents import files, tool_server
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.cli import Cli
@@ -234,7 +234,9 @@ class OpenCode(Cli):
             allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}
             outside = {"*": "deny"} | allowed
             own["permission"] = {"external_directory": outside, "bash": "deny", "webfetch": "deny"}
-        return merged(own, self.loadout(run).settings, self._model_settings())
+        return merged(
+            own, self.loadout(run).settings, self._model_settings(), tool_server.opencode_settings(run)
+        )
 
 
 def _config_files(settings: Json) -> dict[str, str]:
