@@ -159,7 +159,7 @@ async def test_the_node_renews_a_login_that_the_runners_user_cannot_read(
 
         def revoke(request):
             provider.revoke_access()
-            return shell(f"cat ~/.codex/auth.json {file}; rm {file}")
+            return shell(f"cat ~/.codex/auth.json {file}; rm {file}; env")
 
         model.accepts = lambda key: key in provider.valid
         model.script(revoke, say("Done."))
@@ -174,4 +174,5 @@ async def test_the_node_renews_a_login_that_the_runners_user_cannot_read(
     assert (task.status, task.result.output) == (TASK_STATUS_COMPLETED, "Done."), task.failure
     assert provider.presented == ["single-use-1"]
     assert "single-use-2" in file.read_text()
-    assert model.asked(provider.access_tokens[0]) and not model.asked("single-use")
+    assert model.asked("taskyard-placeholder")
+    assert not any(map(model.asked, [*provider.access_tokens, "single-use"]))
