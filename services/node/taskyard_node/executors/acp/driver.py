@@ -22,11 +22,13 @@ from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.repository_config import agents_behind, refuse_plugins
 from taskyard_node.agents.settings import AgentConfig
+from taskyard_node.agents.task_options import asked
 from taskyard_node.agents.turn import Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.acp.events import Client
 from taskyard_node.executors.acp.keys import KeyVariable, withhold
 from taskyard_node.executors.acp.models import choose_model
+from taskyard_node.executors.acp.options import Options, image_blocks, set_effort
 
 _CODES = {-32000: FAILURE_CODE_CREDENTIAL_REJECTED, -32003: FAILURE_CODE_QUOTA_EXCEEDED}
 _ASK = json.dumps(dict.fromkeys(("bash", "webfetch"), "ask"))
@@ -103,20 +105,25 @@ class AcpAgent(Agent[Config]):
         about = schema.Implementation(name="taskyard", version="1")
         offered = (await agent.initialize(acp.PROTOCOL_VERSION, client_info=about)).agent_capabilities
         text = prompt
-        if not (earlier and offered and offered.load_session and await _load(agent, run)):
-            conversation.id = (await agent.new_session(cwd=_cwd(run), mcp_servers=_servers(run))).session_id
+        options = await _load(agent, run) if earlier and offered and offered.load_session else None
+        if options is None:
+            session = await agent.new_session(cwd=_cwd(run), mcp_servers=_servers(run))
+            conversation.id, options = session.session_id, session.config_options or []
             conversation.usage.Clear()
+            conversation.images_seen.clear()
             if earlier:
                 await turn.notice(f"{self.name} starts a new session, and is given the earlier messages")
                 text = _retold(earlier, prompt)
-        if self.config.model:
-            await choose_model(agent, conversation.id, self.config.model)
+        if model := asked(run).model or self.config.model:
+            options = await choose_model(agent, conversation.id, model) or options
+        await set_effort(agent, run, options)
+        images = await image_blocks(turn, offered)
         client.begin([*earlier, {"role": "user", "content": prompt}])
         if text.lstrip().startswith("/"):  # The protocol takes that for one of the agent's own commands.
             text = f"Task: {text}"
         block = schema.TextContentBlock(type="text", text=text)
         try:
-            return (await agent.prompt(session_id=conversation.id, prompt=[block])).stop_reason
+            return (await agent.prompt(session_id=conversation.id, prompt=[*images, block])).stop_reason
         finally:
             await client.end_message()
 
@@ -132,12 +139,15 @@ def _servers(run: Run) -> list[Any]:
     return [schema.McpServerStdio(name=server.name, command=program, args=args, env=[])]
 
 
-async def _load(agent: acp.Agent, run: Run) -> bool:
+async def _load(agent: acp.Agent, run: Run) -> Options | None:
+    """The session's options, or None if the agent cannot load it."""
     try:
-        await agent.load_session(cwd=_cwd(run), session_id=run.conversation.id, mcp_servers=_servers(run))
+        loaded = await agent.load_session(
+            cwd=_cwd(run), session_id=run.conversation.id, mcp_servers=_servers(run)
+        )
     except acp.RequestError:
-        return False
-    return True
+        return None
+    return (loaded and loaded.config_options) or []
 
 
 def _retold(earlier: list[history.Message], prompt: str) -> str:

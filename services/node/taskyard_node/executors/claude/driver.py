@@ -20,6 +20,7 @@ from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.schemas import object_schema
 from taskyard_node.agents.settings import CliConfig, merged
+from taskyard_node.agents.task_options import asked, attachment_folders
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import Run
 from taskyard_node.executors.claude import keys, providers, transcript
@@ -45,6 +46,7 @@ _LONGEST_ARGUMENT = 100 * KIB
 
 class Config(CliConfig):
     login_name = ".credentials.json"
+    usual_efforts = ("low", "medium", "high", "xhigh", "max")
 
     command: list[str] = Field(default=["claude"], min_length=1)
 
@@ -126,7 +128,7 @@ class Claude(Cli):
             settings = settings | {"apiKeyHelper": helper}
         settings = self.cover(run).over_settings(settings)
         if self.keeps_own_sandbox(run):
-            args += (f"--add-dir={path}" for path in run.access.writable)
+            args += (f"--add-dir={path}" for path in (*run.access.writable, *attachment_folders(run)))
             settings = merged(
                 {"sandbox": _OWN_SANDBOX, "permissions": {"allow": ["Bash", "WebSearch"]}}, settings
             )
@@ -155,7 +157,12 @@ class Claude(Cli):
         # six hours, and at a plan's limit Claude Code gives the real one by itself.
         if not self._is_on_a_plan(in_effect):
             env.setdefault("CLAUDE_CODE_RETRY_WATCHDOG", "1")
-        return Invocation([*args, *config.args], dict.fromkeys(_SWITCHES, "1") | env)
+        args += config.args
+        # Last, so that they count for more than the executor's own.
+        args += (f"--{name}={value}" for name, value in asked(run)._asdict().items() if value)
+        if asked(run).effort:
+            env.pop("CLAUDE_CODE_EFFORT_LEVEL", None)
+        return Invocation(args, dict.fromkeys(_SWITCHES, "1") | env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         await Session(self, turn, channel, self._permission_mode(turn.run)).take_turn(prompt)

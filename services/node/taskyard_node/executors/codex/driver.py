@@ -21,6 +21,7 @@ from taskyard_node.agents.loadout.terms import Terms
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.settings import CliConfig, merged
+from taskyard_node.agents.task_options import asked
 from taskyard_node.agents.turn import Json, Turn
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.codex import keys, toml_text
@@ -121,6 +122,8 @@ class Codex(Cli):
         settings = merged(self.loadout(run).settings, model, _QUIET, own, self.config.settings)
         settings = merged(settings, tool_server.codex_settings(run))
         settings = self.cover(run).over_settings(settings | {"model_providers": model["model_providers"]})
+        choice = zip(("model", "model_reasoning_effort"), asked(run), strict=True)
+        settings |= {key: value for key, value in choice if value}
         text = toml_text.document(settings)
         written = files.write(run.access.home, PurePath(".codex/config.toml"), text)
         # Its log is the only place where Codex says how long it was told to wait.

@@ -29,10 +29,12 @@ from taskyard_node.agents.loadout.terms import Terms
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.agents.logins.renewer import Renewal
 from taskyard_node.agents.settings import CliConfig, merged
+from taskyard_node.agents.task_options import attachment_folders
 from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.opencode import catalog, keys, providers
 from taskyard_node.executors.opencode.loadout import gather
+from taskyard_node.executors.opencode.options import arguments, with_declared_model
 from taskyard_node.task_io.pipes import Tail, communicate
 
 _PROVIDERS = {
@@ -112,7 +114,8 @@ class OpenCode(Cli):
             args.append(f"--command={command}")
         if not self.keeps_own_sandbox(run):
             args.append("--auto")
-        return Invocation([*args, *self.config.args], self._variables(run.access.inside(home)))
+        args += (*self.config.args, *arguments(run, self._model_settings()))
+        return Invocation(args, self._variables(run.access.inside(home)))
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
         conversation, reason, failure = turn.run.conversation, "", None
@@ -231,11 +234,17 @@ class OpenCode(Cli):
             "lsp": False,
         }
         if self.keeps_own_sandbox(run):
-            allowed = {f"{path}/*": "allow" for path in (run.access.tmp, *run.access.writable)}
+            allowed = {
+                f"{path}/*": "allow"
+                for path in (run.access.tmp, *run.access.writable, *attachment_folders(run))
+            }
             outside = {"*": "deny"} | allowed
             own["permission"] = {"external_directory": outside, "bash": "deny", "webfetch": "deny"}
         return merged(
-            own, self.loadout(run).settings, self._model_settings(), tool_server.opencode_settings(run)
+            own,
+            self.loadout(run).settings,
+            with_declared_model(run, self._model_settings()),
+            tool_server.opencode_settings(run),
         )
 
 
