@@ -129,7 +129,10 @@ async def test_a_repository_cannot_have_a_file_outside_it_read(tmp_path, operato
     write_files(operator, {"private.md": "MARK_private", "skill/SKILL.md": markers.document("MARK_private")})
     model.script(say("Done."))
     async with attempt(tmp_path, "host") as run:
-        repo = make_repo(run.access.cwd, {"CLAUDE.md": f"See @~/private.md and @{operator}/private.md"})
+        repo = make_repo(
+            run.access.cwd,
+            {"CLAUDE.md": f"See @~/private.md, @{operator}/private.md and *@{operator}/private.md*"},
+        )
         (repo / ".claude/skills").mkdir(parents=True)
         (repo / ".claude/skills/linked").symlink_to(operator / "skill")
         for name in ("AGENTS.md", "CLAUDE.local.md"):
@@ -145,3 +148,9 @@ async def test_a_tool_that_opencode_cannot_import_is_left_out(tmp_path, model):
         make_repo(run.access.cwd, {".opencode/tools/broken.js": "import './absent.js'"})
         assert (await create(executor_settings("opencode", model)).turn(run, "Go")).output == "Done."
     assert any("Left out from the repository: tool broken" in line for line in run.logged("NOTICE"))
+
+
+async def test_claude_code_gets_agents_md_if_there_is_no_claude_md(tmp_path, model):
+    files = {"AGENTS.md": "MARK_root", "sub/AGENTS.md": "MARK_nested"}
+    seen, _ = await run_task(tmp_path, model, "claude", files)
+    assert seen == {"root", "nested"} | PROJECTS

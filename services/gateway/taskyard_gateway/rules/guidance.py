@@ -29,8 +29,11 @@ def _skill(request: api.SetSkillRequest, _: Admission) -> None:
     for file in skill.files:
         fields.line("A file's path", file.path)
         fields.text("A file's path", file.path, 255)
-        if "\\" in file.path or any(part in ("", ".", "..", ".git") for part in file.path.lower().split("/")):
-            raise invalid(f"The path {quoted(file.path)} will not do: give a plain relative path")
+        # A hidden folder can make a skill a plugin, whose programs would start by themselves.
+        if "\\" in file.path or any(part[:1] in ("", ".") for part in file.path.split("/")):
+            raise invalid(
+                f"The path {quoted(file.path)} will not do: give a relative one, and no hidden file"
+            )
         if file.path.lower() in taken:
             raise invalid(f"The skill has {quoted(file.path)} twice: rename one")
         taken.add(file.path.lower())

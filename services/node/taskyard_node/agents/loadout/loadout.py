@@ -185,8 +185,8 @@ class Loadout:
             if self.is_full:
                 self.leave_out(source.origin, "file", f"{name} and the rest", "there is no more room")
                 return
-            if source.origin == "operator" and any(each[0] == "." for each in path.relative_to(folder).parts):
-                self.leave_out(source.origin, "file", name, "a hidden file may hold a secret")
+            if any(each[0] == "." for each in path.relative_to(folder).parts):
+                self.leave_out(source.origin, "file", name, "a hidden file may be a secret or a plugin")
             elif file := source.read(path):
                 self.put(into / path.relative_to(folder), file)
             else:

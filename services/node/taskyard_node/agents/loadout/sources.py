@@ -101,6 +101,16 @@ class Source:
 
 
 def without_imports(text: str) -> str:
-    """As code, a name is not imported."""
+    """As code, a name is not imported. Parsers differ on what is code, so a way out also loses its @."""
     pattern = re.compile(f"{_CODE.pattern}|{_IMPORT.pattern}", _CODE.flags)
-    return pattern.sub(lambda found: f"`{found[0]}`" if found[1] else found[0], text)
+    text = pattern.sub(lambda found: f"`{found[0]}`" if found[1] else found[0], text)
+    return re.sub(r"@(?=(\S{1,4096}))", lambda found: "" if _leads_out(found[1]) else "@", text)
+
+
+def _leads_out(name: str) -> bool:
+    """Not so `@/components/button`, a usual alias in JavaScript."""
+    top = "/".join(os.path.normpath(name).lstrip("/").split("/")[:2])
+    plain = re.split(r"[^\w./-]", top)[0]
+    return (
+        "../" in name or name[:2] == "~/" or (name[0] == "/" and bool(plain) and os.path.lexists(f"/{plain}"))
+    )

@@ -42,6 +42,8 @@ def gather(terms: Terms, personal: Path, state_file: Path) -> Loadout:
     settings, is_whole = _settings(loadout, terms)
     # On the host it would also read the folders above the workdir, the operator's home among them.
     in_place = is_whole and not terms.no_programs and terms.run.confinement.isolation != "host"
+    if not any((repository.root / name).exists() for name in _ROOT_FILES):
+        in_place &= not (repository.root / "AGENTS.md").exists()  # Not every version falls back to that.
     if not in_place:
         loadout.settings = settings
 

@@ -86,6 +86,8 @@ def gather(terms: Terms, personal: Path) -> Loadout:
     loadout.private.append(servers)
     if servers := servers | terms.repositorys_servers(loadout, inner(config, "mcp_servers")):
         loadout.settings["mcp_servers"] = servers
+    if terms.no_programs:  # A skill may name MCP servers that it needs.
+        loadout.settings["features"] = {"skill_mcp_dependency_install": False}
     return loadout
 
 
