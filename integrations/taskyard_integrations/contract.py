@@ -7,7 +7,7 @@ The tracker and Taskyard hold all the state, and a bridge none.
 import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -49,6 +49,8 @@ class Tracker(ABC, Generic[AnyJob]):
 
     # Names this tracker among all of a project's. It must be the same after a restart.
     source: str
+    # Has jobs taken only while this bridge holds a lease, for a tracker whose claims are not atomic.
+    lease: Callable[[Callable[[], Awaitable[None]]], Awaitable[None]] | None = None
 
     async def open(self) -> None:
         """Check the address and the credentials. An error that is not UNAVAILABLE stops the bridge."""
@@ -120,6 +122,8 @@ class BridgeContext:
     template: TaskSpec
     poll_seconds: float
     request_timeout_seconds: float
+    # Where people open the console, for links.
+    console_url: str = ""
 
 
 @dataclass(frozen=True)
@@ -129,3 +133,5 @@ class TrackerPlugin:
     summary: str
     create: Callable[..., Tracker[Any]]
     flags: Sequence[Flag] = ()
+    # If false, the bridge also starts without --executor. It then takes no jobs, and only listens.
+    needs_executor: bool = True

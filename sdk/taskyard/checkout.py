@@ -195,7 +195,7 @@ async def _source(
         pushed = (await git.text("rev-parse", f"--remotes={remote}")).split()
     is_pushed = pushed and not await _lacks(git, [commit], pushed)
     # The origin is named only if it has the commit, or with a bundle: else it would draw nodes that lack it.
-    bare = Source(origin=origin if is_pushed else "")
+    bare = Source(origin=origin) if is_pushed else Source(remote=origin)
     if able and not distant:
         return bare
     size = 0 if is_pushed else await _size(git, [commit], pushed)

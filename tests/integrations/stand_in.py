@@ -54,6 +54,9 @@ class StandIn(LocalServer):
     def refuse(self, request):
         """The answer to a request that may not be made."""
 
+    def served(self, request, answer):
+        """Hears of each answer that is no injected fault."""
+
     def answer(self, request):
         for method in self.routes:
             if found := method.pattern.fullmatch(f"{request.method} {request.path}"):
@@ -64,7 +67,9 @@ class StandIn(LocalServer):
 
         def apply():
             with self.lock:
-                return self.refuse(request) or method(request, *map(unquote, found.groups()))
+                answer = self.refuse(request) or method(request, *map(unquote, found.groups()))
+                self.served(request, answer)
+                return answer
 
         self.requests.append(request)
         fault = self.faults[request.route].pop(0) if self.faults.get(request.route) else None

@@ -7,5 +7,6 @@ Review:*) echo '{"verdict": "approve", "comments": "Fine"}' ;;
 Merge:*) echo Merged ;;
 left*) echo left | tee left.txt ;;
 right*) echo right | tee right.txt ;;
+"Act on"*) echo "Followed up" | tee more.txt ;;
 *) echo "Not a stage: $prompt" >&2 && exit 1 ;;
 esac

@@ -2,42 +2,17 @@
 
 import re
 import time
-from types import SimpleNamespace
 
 import pytest
 
-from taskyard import TaskFilter
 from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED
-from taskyard_integrations.github.issues import visible
+from taskyard_integrations.forge.markdown import visible
 from tests.integrations.bridge import Executioner
-from tests.integrations.github_server import TOKEN, GitHubServer
 from tests.integrations.helpers import INJECTION, reaches
-from tests.support.git_server import HttpsGitServer
-from tests.support.repos import commit, git, make_repo
+from tests.support.repos import commit, git
 from tests.support.waiting import until
 
 SMUGGLED = "Fixes #7, GH-8 and https://github.com/acme/app/issues/9 for @everyone ``` <img src=x>"
-
-
-@pytest.fixture
-def site(bridge, client, tmp_path):
-    """Nodes read the served folder itself, and the bridge pushes to it over HTTPS."""
-    with HttpsGitServer(tmp_path / "server") as server:
-        source = make_repo(tmp_path / "repo")
-        commit(source, {"second.txt": "So that a shallow fetch leaves something out\n"})
-        url, bare = server.host(source), server.root / "app.git"
-        env = {"GITHUB_TOKEN": TOKEN, "GIT_SSL_CAINFO": str(server.ca_file)}
-        with GitHubServer(bare) as github:
-
-            def start(*more, executor="script"):
-                own = ("--repo", bare, "--push-url", url, "--executor", executor, "--poll", "0.1")
-                return bridge(*github.flags, *own, *more, env=env)
-
-            async def tasks(number):
-                labels = {"bridge": f"github:{github.url[7:]}/acme/app:taskyard", "bridge-item": str(number)}
-                return [task async for task in client.export(TaskFilter(labels=labels))]
-
-            yield SimpleNamespace(github=github, start=start, tasks=tasks, bare=bare, source=source)
 
 
 async def test_labelled_issues_become_pull_requests_through_faults(site):
@@ -47,6 +22,8 @@ async def test_labelled_issues_become_pull_requests_through_faults(site):
     failing = github.new_issue("$ touch bad")
     idle = github.new_issue("$ echo Nothing to do")
     workflow = github.new_issue("$ mkdir -p .github/workflows; touch .github/workflows/leak.yml")
+    locked = github.new_issue("$ true")
+    github.edit(locked, locked=True)
     for _ in range(120):
         github.add_comment(plain, "<!-- taskyard:status --> Mine", "stranger")
     github.faults = {
@@ -57,7 +34,7 @@ async def test_labelled_issues_become_pull_requests_through_faults(site):
         "unlabel": ["lose"],
     }
     site.start("--verify", "test ! -e bad", "--max-attempts", 1, "--request-timeout", 1)
-    until(lambda: github.settled(plain, sly, failing, idle, workflow), "the labels to come off")
+    until(lambda: github.settled(plain, sly, failing, idle, workflow, locked), "the labels to come off")
 
     first, second = sorted(github.pulls, key=lambda pull: pull["head"])
     (task,) = await site.tasks(plain)
@@ -77,6 +54,7 @@ async def test_labelled_issues_become_pull_requests_through_faults(site):
     assert git(site.bare, "rev-parse", f"{second['head']}^") == task.result.base_sha
     assert git(site.bare, "show", f"{second['head']}:a.txt") == "fix"
 
+    assert not github.status(locked)
     assert "Failed" in github.status(failing)
     assert "no change" in github.status(idle) and "Nothing to do" in github.status(idle)
     assert "--allow-workflows" in github.status(workflow)
@@ -137,7 +115,7 @@ def test_polls_are_conditional_paged_and_within_the_rate_limits(site):
     beyond = github.new_issue("$ true")
     until(lambda: github.settled(beyond), "the issue on the second page")
     github.edit(1, state="closed")
-    until(lambda: [each.status for each in github.requests[-5:-1]] == [304] * 4, "polls that cost nothing")
+    until(lambda: [each.status for each in github.requests[-7:-1]] == [304] * 6, "polls that cost nothing")
 
     def silence_after(status, headers):
         times = []

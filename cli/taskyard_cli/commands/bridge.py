@@ -1,4 +1,4 @@
-"""Take work from a task board, OpenPR, GitHub or another tracker.
+"""Take work from GitHub, Gitea or another tracker, and follow pull requests.
 
 The task flags apply to each task, and the tracker gives only its prompt. Installed packages can add trackers.
 """
@@ -12,11 +12,13 @@ from typing import Any
 import click
 
 from taskyard.errors import TaskyardError, invalid
+from taskyard.home import DEFAULT_HTTP_ADDRESS, Home
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_cli.client.connection import connect
 from taskyard_cli.parsing import values
 from taskyard_cli.parsing.flags import PATH, SHARED_FLAGS, Bounded, Group, WrongUsage, option, parsed
 from taskyard_cli.parsing.task_flags import with_task_flags
+from taskyard_common.console import console_url
 from taskyard_integrations.bridge.plugins import load_plugin, tracker_names
 from taskyard_integrations.contract import BridgeContext, Flag, TrackerPlugin
 
@@ -53,17 +55,20 @@ def _command(name: str, plugin: TrackerPlugin) -> click.Command:
     )
     @option("--poll", "DURATION", "The time between looks at the tracker; 30s if absent.", default="30s")
     @option("--request-timeout", "DURATION", "For each request to the tracker; 30s if absent.", default="30s")
+    @option("--console-url", "URL", "Where people open the console, for links; from the settings if absent.")
     @with_task_flags
     def command(spec: TaskSpec, max_open: int, poll: str, request_timeout: str, **typed: Any) -> int:
+        from taskyard_integrations.bridge.http import base_url
         from taskyard_integrations.bridge.service import serve
 
         own = {flag.keyword: _value(flag, typed[_PREFIX + flag.keyword]) for flag in plugin.flags}
         interval, timeout = _duration("--poll", poll), _duration("--request-timeout", request_timeout)
-        if not spec.executor:
+        if plugin.needs_executor and not spec.executor:
             raise WrongUsage("Choose an executor with --executor: `taskyard nodes` lists them")
         if spec.idempotency_key:
             raise WrongUsage("A bridge gives each task a key of its own: leave --key out")
-        context = BridgeContext(connect(), spec, interval.total_seconds(), timeout.total_seconds())
+        console = base_url(typed["console_url"] or console_url(Home()) or f"http://{DEFAULT_HTTP_ADDRESS}")
+        context = BridgeContext(connect(), spec, interval.total_seconds(), timeout.total_seconds(), console)
         return 1 if serve(context.client, lambda: plugin.create(context, **own), spec, max_open) else 0
 
     command.params += SHARED_FLAGS

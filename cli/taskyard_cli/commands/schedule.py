@@ -63,7 +63,8 @@ async def create(
     if spec.repo and (local := Path(spec.repo).expanduser()).is_dir():
         from taskyard.checkout import Checkout
 
-        spec.repo = str((await Checkout.around(local.resolve())).top)
+        checkout = await Checkout.around(local.resolve())
+        spec.repo, (_, spec.source.remote) = str(checkout.top), await checkout.origin()
     if spec.repo:
         from taskyard._git.command import Git
         from taskyard._git.context import read_submitter

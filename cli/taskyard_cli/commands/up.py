@@ -1,4 +1,4 @@
-"""Run a scheduler, a gateway and a node here, until Ctrl-C.
+"""Run a scheduler, a gateway, a node and any bridges here, until Ctrl-C.
 
 It runs `init` first, and restarts a process that dies. Ctrl-C lets running tasks finish for the node's
 `drain_seconds`, and a second one checkpoints them and stops at once. If a process is misconfigured, it
@@ -6,6 +6,7 @@ stops the others and exits 1.
 """
 
 import os
+import shlex
 from pathlib import Path
 
 import click
@@ -15,6 +16,16 @@ from taskyard_cli.client.startup import StartupLock
 from taskyard_cli.local.children import Children
 from taskyard_cli.local.setup import InitOptions, set_up, with_init_flags
 from taskyard_cli.parsing.flags import option, switch
+
+
+def _bridges(home: Home, lines: list[str]) -> dict[str, list[str]]:
+    try:
+        split = [shlex.split(line) for line in lines]
+    except ValueError as error:
+        raise home.wrong_setting("bridges", "", str(error).lower()) from None
+    if not all(split):
+        raise home.wrong_setting("bridges", "", "one of them is empty")
+    return {f"bridge {number}": ["bridge", *words] for number, words in enumerate(split, 1)}
 
 
 @click.command(help=__doc__)
@@ -42,7 +53,10 @@ def up(options: InitOptions, node_config: str | None, no_node: bool) -> int:
     if undecided and preflight.can_ask():
         preflight.settle_isolation(home)
         undecided = False
-    children = Children(["scheduler", "gateway"] if no_node else ["scheduler", "gateway", "node"])
+    services = ["scheduler", "gateway"] if no_node else ["scheduler", "gateway", "node"]
+    children = Children(
+        {each: [each] for each in services} | _bridges(home, load_settings(home, "up").bridges)
+    )
 
     # These load while the children do.
     import asyncio

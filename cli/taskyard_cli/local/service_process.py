@@ -1,4 +1,4 @@
-"""`python -m taskyard_cli.local.service_process ROLE FD` runs a service for as long as `taskyard up` lives.
+"""`python -m taskyard_cli.local.service_process ROLE [WORD...] FD` runs a service for as long as `up` lives.
 
 FD reads a pipe that only `up` writes to, so it ends when `up` does, however that dies.
 """
@@ -11,6 +11,8 @@ import threading
 import time
 
 _GRACE_SECONDS = 5
+_BRIDGE_PAUSE_SECONDS = 60
+_WRONG_USAGE = 2
 
 
 def _stop_when_orphaned(parent_pipe: int) -> None:
@@ -22,11 +24,27 @@ def _stop_when_orphaned(parent_pipe: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _run_bridge(words: list[str]) -> int:
+    """A wrong flag stops `up`. A forge that refuses a token must not, and is asked again after a while."""
+    from taskyard_cli.__main__ import main as command
+    from taskyard_common.service.running import EXIT_MISCONFIGURED
+
+    sys.argv[1:] = ["bridge", *words]
+    if (status := command()) == 1:
+        print(
+            f"taskyard up: that bridge starts again in {_BRIDGE_PAUSE_SECONDS} s", file=sys.stderr, flush=True
+        )
+        time.sleep(_BRIDGE_PAUSE_SECONDS)
+    return EXIT_MISCONFIGURED if status == _WRONG_USAGE else status
+
+
 def main() -> None:
-    role, parent_pipe = sys.argv[1], int(sys.argv[2])
+    (role, *words), parent_pipe = sys.argv[1:-1], int(sys.argv[-1])
     del sys.argv[1:]
     os.set_inheritable(parent_pipe, False)
     threading.Thread(target=_stop_when_orphaned, args=[parent_pipe], daemon=True).start()
+    if role == "bridge":
+        sys.exit(_run_bridge(words))
     runpy.run_module(f"taskyard_{role}", run_name="__main__")
 
 

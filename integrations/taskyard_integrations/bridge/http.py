@@ -2,18 +2,22 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
 
 from taskyard import __version__
+from taskyard._support.limits import MIB
 from taskyard.errors import Code, TaskyardError, invalid, quoted, unavailable
 
+Value = TypeVar("Value")
+
+_TAIL_BYTES = 4 * MIB
 _CODES = {
     401: Code.UNAUTHENTICATED,
     403: Code.PERMISSION_DENIED,
@@ -83,6 +87,26 @@ class HttpClient:
         except httpx.RequestError as error:
             raise self.unreachable(error) from None
 
+    async def tail(self, url: str, headers: Mapping[str, str]) -> str:
+        """The end of a text of any size, or of as much as comes in time."""
+        kept = bytearray()
+        try:
+            with suppress(TimeoutError):
+                async with (
+                    asyncio.timeout(self._timeout),
+                    self.session.stream("GET", url, headers=headers) as response,
+                ):
+                    if not response.is_success:
+                        raise refusal(self.name, response.status_code, response.reason_phrase)
+                    if "html" in response.headers.get("Content-Type", ""):  # A page to sign in on.
+                        return ""
+                    async for chunk in response.aiter_bytes():
+                        kept += chunk
+                        del kept[:-_TAIL_BYTES]
+        except httpx.RequestError as error:
+            raise self.unreachable(error) from None
+        return kept.decode(errors="replace")
+
     def unreachable(self, error: httpx.RequestError) -> TaskyardError:
         return unavailable(f"{self.name} cannot be reached ({error!r:.200}): check the URL and the server")
 
@@ -93,6 +117,17 @@ class HttpClient:
             return response.json()
         except ValueError:
             raise invalid(f"{self.name} did not answer with JSON: check the URL") from None
+
+
+async def or_else(
+    default: Value, asking: Awaitable[Value], codes: Container[Code] = (Code.NOT_FOUND,)
+) -> Value:
+    try:
+        return await asking
+    except TaskyardError as error:
+        if error.code not in codes:
+            raise
+        return default
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:

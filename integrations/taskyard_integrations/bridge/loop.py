@@ -1,6 +1,7 @@
 """The loop of every bridge: watch, claim, submit through the guard with an idempotency key, write back."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from copy import copy
 from dataclasses import dataclass, field
@@ -55,9 +56,16 @@ class Bridge(Generic[AnyJob]):
 
     async def run(self) -> None:
         await with_retries("open", self._tracker.open, fatal=_MISCONFIGURED)
-        await until_first_ends(self._tracker.listen(), self._watch())
+        await until_first_ends(self._tracker.listen(), self._take_jobs())
+
+    async def _take_jobs(self) -> None:
+        if not self._template.executor:
+            log.info("watching", source=self._tracker.source, jobs="None are taken without --executor")
+            await asyncio.Event().wait()
+        await (self._tracker.lease(self._watch) if self._tracker.lease else self._watch())
 
     async def _watch(self) -> None:
+        self._workers = {}
         # Listed before the first scan: a task that another bridge submits meanwhile is not withdrawn.
         resumed = await with_retries("list", self._unfinished_jobs)
         log.info("watching", source=self._tracker.source, resumed=len(resumed))
@@ -95,7 +103,7 @@ class Bridge(Generic[AnyJob]):
 
     async def _start(self, job: AnyJob, worker: _Worker) -> str:
         """The id of the job's one task, or "" if the job is another bridge's."""
-        async for task in self._client.list_tasks(TaskFilter(labels=self._labels(job.key))):
+        async for task in self._own_tasks(TaskFilter(labels=self._labels(job.key))):
             worker.may_have_live_task = True
             return task.id
         if (work := await self._tracker.claim(job)) is None:
@@ -135,7 +143,7 @@ class Bridge(Generic[AnyJob]):
 
     async def _follow(self, job: AnyJob, task_id: str) -> Task:
         """The finished task. Its history is not replayed to the tracker: only its present is reported."""
-        changed, reported = asyncio.Event(), ""
+        changed, reported = asyncio.Event(), ("", "")
 
         async def watch() -> None:
             async with aclosing(self._client.stream(WatchTaskRequest(id=task_id))) as responses:
@@ -154,12 +162,12 @@ class Bridge(Generic[AnyJob]):
                 if watching.done():  # The stream broke, or the task ended and was retried at once.
                     watching.result()
                     return await self._follow(job, task_id)
-                if status_line(task) != reported:
+                if (status_line(task), task.question.id) != reported:
                     log.info(
                         "state changed", task_id=task_id, state=status_line(task), why=task.blocker.message
                     )
                     await self._tracker.report(job, task)
-                    reported = status_line(task)
+                    reported = status_line(task), task.question.id
         finally:
             watching.cancel()
             await asyncio.gather(watching, return_exceptions=True)
@@ -172,7 +180,7 @@ class Bridge(Generic[AnyJob]):
             await with_retries("cancel", lambda: self._cancel(key))
 
     async def _cancel(self, key: str) -> None:
-        async for task in self._client.list_tasks(TaskFilter(labels=self._labels(key), statuses=UNFINISHED)):
+        async for task in self._own_tasks(TaskFilter(labels=self._labels(key), statuses=UNFINISHED)):
             cancelled, item = await self._client.cancel(task.id, WITHDRAWN), task.spec.labels[ITEM_LABEL]
             log.warning("withdrawn", item=item, task_id=task.id)
             await with_retries("report", partial(self._report_withdrawal, item, cancelled))
@@ -183,7 +191,13 @@ class Bridge(Generic[AnyJob]):
 
     async def _unfinished_jobs(self) -> set[str]:
         ours = TaskFilter(labels={SOURCE_LABEL: self._tracker.source}, statuses=UNFINISHED)
-        return {task.spec.labels[JOB_LABEL] async for task in self._client.list_tasks(ours)}
+        return {task.spec.labels[JOB_LABEL] async for task in self._own_tasks(ours)}
+
+    async def _own_tasks(self, wanted: TaskFilter) -> AsyncIterator[Task]:
+        """A follow-up has its task's labels but not its key, and is no part of the job."""
+        async for task in self._client.list_tasks(wanted):
+            if task.spec.idempotency_key:
+                yield task
 
     def _labels(self, key: str) -> dict[str, str]:
         return {SOURCE_LABEL: self._tracker.source, JOB_LABEL: key}

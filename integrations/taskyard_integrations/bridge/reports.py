@@ -26,6 +26,10 @@ def status_line(task: Task) -> str:
     """One line on an unfinished task. It quotes nobody and names no node, so it is safe to publish."""
     if is_held(task):
         return f"Held for approval: read it with `taskyard get {task.id[:8]}`, then approve or reject it."
+    if task.phase == tasks.TASK_PHASE_NEEDS_INPUT:
+        return f"Waiting for the answer to a question, which `taskyard get {task.id[:8]}` shows."
+    if task.phase == tasks.TASK_PHASE_AWAITING_PICK:
+        return f"Waiting for someone to pick a candidate: see `taskyard compare {task.id[:8]}`."
     if task.phase == tasks.TASK_PHASE_RUNNING:
         return f"Running attempt {task.attempts}." if task.attempts > 1 else "Running."
     return "Waiting to try again." if task.attempts else "Queued."
@@ -84,6 +88,9 @@ def neutralised(text: str) -> str:
 
 def fenced(text: str, most: int = 8000) -> str:
     """A Markdown code block that the text cannot leave, without what looks like a secret."""
-    text = clipped(neutralised(guesser.text(text)).strip(), most)
+    return code_block(clipped(neutralised(guesser.text(text)).strip(), most))
+
+
+def code_block(text: str) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"

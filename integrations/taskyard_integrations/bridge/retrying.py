@@ -16,6 +16,10 @@ Value = TypeVar("Value")
 _FIRST_SECONDS, _LONGEST_SECONDS = 0.25, 60.0
 
 
+def cause_of(error: Exception) -> str:
+    return error.message if isinstance(error, TaskyardError) else f"Unexpected {error!r:.300}"
+
+
 class Backoff:
     def __init__(self) -> None:
         self.reset()
@@ -26,8 +30,7 @@ class Backoff:
     async def after(self, error: Exception, step: str) -> None:
         """Log the error, and wait twice as long as the last time."""
         wait = next(self._waits)
-        cause = error.message if isinstance(error, TaskyardError) else f"Unexpected {error!r:.300}"
-        log.warning("retrying", step=step, cause=cause, seconds=round(wait, 1))
+        log.warning("retrying", step=step, cause=cause_of(error), seconds=round(wait, 1))
         await asyncio.sleep(wait)
 
 

@@ -30,7 +30,8 @@ def serve(client: AsyncClient, tracker: Callable[[], Tracker[Any]], template: Ta
         async with client:
             client.project = (await client.status()).project
             bridge = Bridge(client, tracker(), template, max_open)
-            await _check_template(client, template)
+            if template.executor:
+                await _check_template(client, template)
             await bridge.run()
 
     async def until_stopped(home: Home, stopping: asyncio.Event) -> None:

@@ -1,12 +1,11 @@
 """Which issues ask for work, who asked, and whether the text is still the one that they saw."""
 
-import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from taskyard.errors import unavailable
-from taskyard_integrations.contract import Job
+from taskyard_integrations.forge.interface import IssueJob, Issues
 from taskyard_integrations.github.api import Api
 
 # REST does not say when a body was edited. This also reads the text and its history at one moment.
@@ -29,33 +28,9 @@ query($ids: [ID!]!) {
 }
 """
 _ISSUES_PER_QUERY = 50
-_CODE_OR_COMMENT = re.compile(
-    r"(^ {0,3}(`{3,}(?=[^`\n]*$)|~{3,}).*?(?:^ {0,3}\2|\Z)|(?<![`\\])`[^`\n]+`(?!`))|<!--.*?(?:-->|\Z)",
-    re.MULTILINE | re.DOTALL,
-)
 
 
-@dataclass(frozen=True)
-class IssueJob(Job):
-    """One labelling of an issue."""
-
-    node_id: str
-    number: int
-    title: str
-    body: str
-    # The labels to remove. This job's own is last: removed sooner, an older label would become a new job.
-    labels: tuple[str, ...]
-    pipeline: bool
-    labeller: str  # Empty unless a person is known to have done it.
-    edited: bool
-
-
-def visible(body: str) -> str:
-    """The body without the HTML comments that the labeller was not shown."""
-    return _CODE_OR_COMMENT.sub(lambda found: found[1] or "", body).strip()
-
-
-class Issues:
+class LabelledIssues(Issues):
     def __init__(self, api: Api, repository: str, labels: Mapping[str, bool]) -> None:
         """`labels` says of each label whether it asks for a pipeline."""
         self._api, self._path = api, f"/repos/{repository}/issues"
@@ -82,12 +57,14 @@ class Issues:
         return sorted(self._jobs.values(), key=lambda job: job.number)
 
     async def current(self, job: IssueJob) -> IssueJob | None:
-        """The job as it is now, unless it has been withdrawn or replaced."""
         now = (await self._read([job.node_id]))[job.node_id]
         return now if now and now.key == job.key else None
 
+    async def unlabel(self, job: IssueJob, label: str) -> None:
+        await self._api.call("DELETE", f"{self._path}/{job.number}/labels/{quote(label, '')}")
+
     async def _list(self) -> dict[str, str]:
-        order = {"state": "open", "sort": "created", "direction": "asc"}
+        order: dict[str, Any] = {"state": "open", "sort": "created", "direction": "asc"}
         return {
             issue["node_id"]: issue["updated_at"]
             for label in self._labels

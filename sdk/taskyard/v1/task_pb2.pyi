@@ -1021,19 +1021,23 @@ class Source(_message.Message):
 
     ORIGIN_FIELD_NUMBER: _builtins.int
     BUNDLE_ARTIFACT_ID_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     origin: _builtins.str
     """The URL of the repository's remote. A node whose `repos` match this URL may take the task too."""
     bundle_artifact_id: _builtins.str
     """An uploaded git bundle with the commits that the remote lacks."""
+    remote: _builtins.str
+    """The remote's URL where it cannot be the origin, as it lacks the commit. It only finds a pull request's bridge."""
     def __init__(
         self,
         *,
         origin: _builtins.str = ...,
         bundle_artifact_id: _builtins.str = ...,
+        remote: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle_artifact_id", b"bundle_artifact_id", "origin", b"origin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle_artifact_id", b"bundle_artifact_id", "origin", b"origin", "remote", b"remote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

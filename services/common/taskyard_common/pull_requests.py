@@ -9,7 +9,8 @@ from taskyard._support.enums import enum_word
 from taskyard._support.limits import KIB
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import task_pb2 as tasks
-from taskyard.v1.task_pb2 import CiState, PullRequest, PullRequestState, ReviewState
+from taskyard.v1.task_pb2 import CiState, PullRequest, PullRequestState, ReviewState, TaskSpec
+from taskyard_common.internal.v1.stored_pb2 import SchedulingFields
 
 # With the value "merged", it finds the task that each merged pull request was asked for.
 LABEL = "taskyard/pull-request"
@@ -41,6 +42,10 @@ def address(location: str) -> str:
 
 def addresses(locations: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(address(each) for each in locations if each))
+
+
+def addresses_of(spec: TaskSpec | SchedulingFields) -> list[str]:
+    return addresses((spec.repo, spec.source.origin, spec.source.remote))
 
 
 def no_bridge(repos: Iterable[str], project: str) -> str:

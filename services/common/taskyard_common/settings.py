@@ -67,6 +67,10 @@ def _split(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _lines(value: object) -> object:
+    return [each for each in value.splitlines() if each.strip()] if isinstance(value, str) else value
+
+
 def _words(value: object) -> object:
     return _visible(" ".join(value.split())) if isinstance(value, str) else value
 
@@ -136,6 +140,12 @@ class Settings(BaseModel):
         "value replaces the old at the next start, unless it is or was another token's. `up` ignores "
         "`TASKYARD_TOKEN`, and takes the home's",
         "from `init`",
+    )
+    bridges: Annotated[list[str], BeforeValidator(_lines)] = _setting(
+        [],
+        ("up",),
+        "The [bridges](bridges.md) that `up` runs, each as the words that follow `taskyard bridge`. In a "
+        "variable, one on each line",
     )
     project: Annotated[Text, BeforeValidator(str)] = _setting(
         "", _CLIENTS, "The project of every call", "the token's own"

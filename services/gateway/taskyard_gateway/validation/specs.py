@@ -128,6 +128,7 @@ def _ref(field: str, value: str) -> None:
 
 def _source(field: str, value: Source) -> None:
     fields.line("source.bundle_artifact_id", value.bundle_artifact_id)
+    fields.line("source.remote", value.remote, 2 * KIB)
     if value.origin:
         _location("source.origin", value.origin)
 

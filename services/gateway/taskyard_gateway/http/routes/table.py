@@ -17,6 +17,7 @@ from taskyard.v1 import node_service_pb2 as node
 from taskyard.v1 import participant_service_pb2 as participant
 from taskyard.v1 import pipeline_service_pb2 as pipeline
 from taskyard.v1 import project_service_pb2 as project
+from taskyard.v1 import pull_request_service_pb2 as pull
 from taskyard.v1 import schedule_service_pb2 as schedule
 from taskyard.v1 import secret_service_pb2 as secret
 from taskyard.v1 import session_service_pb2 as session
@@ -94,6 +95,10 @@ ROUTES: list[Route] = [
     Route("POST /api/tasks/{id}/pick", task.PickCandidateRequest, "task"),
     Route("POST /api/tasks/{id}/merge", pipeline.MergeTaskRequest, "task", status=201),
     Route("POST /api/tasks/{id}/rebase", pipeline.RebaseTaskRequest, "task", status=201),
+    Route("POST /api/tasks/{id}/pull-request", pull.OpenPullRequestRequest, "task"),
+    Route("POST /api/bridges/lease", pull.LeaseBridgeRequest),
+    Route("POST /api/bridges/pull-requests/list", pull.ListPullRequestsRequest),
+    Route("POST /api/bridges/pull-requests/update", pull.UpdatePullRequestRequest, "record"),
     Route("POST /api/tasks/{id}/assign", task.AssignTaskRequest, "task"),
     Route("POST /api/tasks/{id}/participant", participant.AssignParticipantRequest, "task"),
     Route("POST /api/tasks/{id}/complete", participant.CompleteTaskRequest, "task"),

@@ -96,6 +96,6 @@ def server_of(state: State, project: str, repos: Collection[str]) -> StoredLease
 def note_missing_bridge(state: State, task: Task) -> None:
     """For a task on its way to a reader, since bridges come and go."""
     pull = task.pull_request
-    repos = pull_requests.addresses((task.spec.repo, task.spec.source.origin))
+    repos = pull_requests.addresses_of(task.spec)
     if pull.state in pull_requests.LIVE and server_of(state, task.project, repos) is None:
         pull.no_bridge, pull.problem = True, pull_requests.no_bridge(repos, task.project)

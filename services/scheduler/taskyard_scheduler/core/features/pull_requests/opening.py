@@ -54,7 +54,7 @@ def open_pull_request(state: State, request: api.OpenPullRequestRequest, caller:
 
 def _check(state: State, task: TaskRecord, newest: TaskRecord, has_work: bool) -> None:
     name, project = task.short_id, task.project.name
-    if not (repos := pull_requests.addresses(task.scheduling.requirement.repos)):
+    if not (repos := pull_requests.addresses_of(task.scheduling.fields)):
         raise failed_precondition(f"Task {name} has no repository, and so no commit for a pull request")
     if task.noted.HasField("step") and not task.is_pipeline:
         raise failed_precondition(

@@ -58,7 +58,7 @@ def begin(state: State, task: TaskRecord, pull: PullRequest) -> StoredPullReques
     stored = StoredPullRequest(
         record=PullRequestRecord(pull_request=pull),
         project=task.project.name,
-        repos=pull_requests.addresses(task.scheduling.requirement.repos),
+        repos=pull_requests.addresses_of(task.scheduling.fields),
         needs_approval=readiness.needs_approval(task),
         budget=task.scheduling.fields.budget,
     )
