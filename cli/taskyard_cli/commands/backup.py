@@ -1,4 +1,7 @@
-"""Copy the database to a file, while it is in use."""
+"""Copy the database to a file, while it is in use.
+
+Secrets in it are encrypted. Keep a copy of their key, secrets/secret_key in the home, somewhere else.
+"""
 
 import asyncio
 from pathlib import Path

@@ -6,6 +6,7 @@ import sys
 
 from tests.node.environment.support import STAMP, tails
 from tests.node.helpers import completed, log_text, script
+from tests.node.internet import Internet, fetch
 from tests.node.sandbox.conftest import common_folder  # noqa: F401
 from tests.node.sandbox.support import write
 from tests.node.sandbox.test_container import GROUP, NODE, RUN, RUNNER, node_settings, running
@@ -61,3 +62,30 @@ async def test_a_second_task_gets_the_first_ones_environment_and_nothing_that_it
     assert [*tails(first), *tails(second)] == [f"new\n{environment}", f"old\n{environment}"]
     assert (first.result.files_changed, second.result.files_changed) == (["app"], [])
     assert ["Using the prepared environment" in log for log in logs] == [False, True]
+
+
+async def test_programs_that_use_the_proxy_are_narrow_and_the_setup_leaves_no_secret(
+    tenant,
+    client,
+    common_folder,  # noqa: F811
+):
+    setup = f"{fetch('packages.test')}; umask 277; echo $TOKEN > ~/login"
+    repo = make_repo(common_folder / "repo", {"taskyard.toml": f'setup = "{setup}"\nsecrets = ["TOKEN"]'})
+    subprocess.run(["chown", "-R", f"{NODE}:{GROUP}", repo], check=True)
+    config = (
+        f'isolation = "container"\nrepos = ["{repo}"]\nexecutors.sh = {{ kind = "cmd", argv = ["sh", "-e"] }}'
+    )
+    os.chown(write(common_folder / "node.toml", config, 0o600), NODE, GROUP)
+    await client.set_secret("TOKEN", "canary-value", [str(repo)])
+    with Internet(common_folder / "internet") as internet:
+        settings = node_settings(tenant, common_folder) | internet.node_env(tenant.yard)
+        (common_folder / "internet").chmod(0o777)
+        with (
+            running(RUNNER, [*RUN, common_folder / "runner.sock"], common_folder, b"Running tasks"),
+            running(NODE, [sys.executable, "-m", "taskyard_node"], common_folder, b"registered", **settings),
+        ):
+            work = f"{fetch('packages.test', '-p')}; ! {fetch('evil.test')}; cat ~/login"
+            task = await completed(client, script(work, repo=str(repo)))
+    assert task.result.output == "packages.test\n************\n" and set(internet.reached) == {
+        "packages.test"
+    }

@@ -167,6 +167,14 @@ async def test_submodules_come_only_from_listed_repositories(rig, superproject, 
         assert git(workdir.path, "show", f"{sha}:vendor/library") == "A file now"
 
 
+async def test_a_task_cannot_send_the_node_to_a_submodule_url_of_its_own(rig, superproject):
+    async with rig.open(superproject) as workdir:
+        elsewhere = superproject.parent / "stolen-data"
+        git(workdir.path, "config", "--file", ".gitmodules", "submodule.vendor/library.url", elsewhere)
+        async with workdir.fresh_checkout(await workdir.commit("Move it")) as checkout:
+            assert (checkout.path / "vendor/library/inner/README.md").exists()
+
+
 @pytest.mark.parametrize("prompt", ["true", "touch vendor/library/mine"])
 async def test_only_the_tasks_own_files_in_a_submodule_get_a_note(tenant, client, superproject, prompt):
     setup = 'setup = "cd vendor/library; mkdir build; touch build/lib.o inner/made"'

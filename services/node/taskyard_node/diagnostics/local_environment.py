@@ -56,7 +56,7 @@ class Terminal:
         )
 
     async def fetch_secrets(self, names: Sequence[str]) -> FetchSecretsResponse:
-        why = "only a task gets one, as with `taskyard run -e taskyard/env`"
+        why = "only a task gets one, as with `taskyard env --node NODE`"
         return FetchSecretsResponse(withheld=dict.fromkeys(names, why))
 
     async def ask_for_hosts(self, refusals: int, output: str) -> bool:

@@ -144,7 +144,7 @@ class RepositoryWorkdir(Workdir):
             await tree.apply(files)
         if start.conflicted_parents:
             self.conflicts = await history.conflicts_in(start.work or start.base)
-        await self.checkout.hand_over(assignment.spec.source.origin, self.repository.clone_of, self.refs)
+        await self._hand_over(self.checkout)
         resumed = await ends.restore_refs(tree)
         if merge is not None:
             await ends.resume_merge(tree, merge)
@@ -192,8 +192,12 @@ class RepositoryWorkdir(Workdir):
                 )
                 checkout.tree.apply_ignore_rules()
                 await checkout.check_out(commit, sorted(self._history.upstream | self._merged(self._latest)))
-                await checkout.hand_over(self._assignment.spec.source.origin, repository.clone_of, self.refs)
+                await self._hand_over(checkout)
             yield checkout
+
+    async def _hand_over(self, checkout: Checkout) -> None:
+        origin, began = self._assignment.spec.source.origin, [self.start.began, self.began]
+        await checkout.hand_over(origin, self.repository.clone_of, self.refs, list(filter(None, began)))
 
     async def line_start(self) -> str:
         """What the latest commit's whole line of work is measured from."""

@@ -61,9 +61,9 @@ class Checkout:
         await _add_lfs_content(tree, upstream)
         folder.attributes, folder.commit = tree.attributes, commit
 
-    async def hand_over(self, origin: str, clone_of: CloneOf, refs: Refs) -> None:
+    async def hand_over(self, origin: str, clone_of: CloneOf, refs: Refs, began: Sequence[str]) -> None:
         """Add the submodules, and give the task its git folders."""
-        await self._add_submodules(self.tree, origin, clone_of)
+        await self._add_submodules(self.tree, origin, clone_of, began)
         await self.tree.hand_over(refs)
         for tree in self._submodules:
             await tree.hand_over(refs_of(tree.clone))
@@ -94,10 +94,12 @@ class Checkout:
             each for each in self._submodules if self.tree.is_folder(str(each.path.relative_to(self.path)))
         ]
 
-    async def _add_submodules(self, parent: WorkingTree, origin: str, clone_of: CloneOf) -> None:
+    async def _add_submodules(
+        self, parent: WorkingTree, origin: str, clone_of: CloneOf, began: Sequence[str] = ()
+    ) -> None:
         if not (parent.gitlinks and self.tree.config.submodules):
             return
-        for path, locations in (await submodule_locations(parent, origin)).items():
+        for path, locations in (await submodule_locations(parent, origin, began)).items():
             if not parent.is_folder(path):
                 continue
             if not (clone := next(filter(None, map(clone_of, locations)), None)):
