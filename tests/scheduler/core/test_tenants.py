@@ -16,12 +16,14 @@ from taskyard.v1.project_service_pb2 import CreateProjectRequest
 from taskyard.v1.schedule_service_pb2 import CreateScheduleRequest
 from taskyard.v1.webhook_service_pb2 import CreateWebhookRequest
 from taskyard.webhooks import EVENT_NAMES
+from taskyard_common.internal.v1.link_pb2 import Call, LinkRequest
 from taskyard_gateway.validation.batches import check_batch_size
 from taskyard_scheduler.core.features import schedules
 from taskyard_scheduler.core.model.holdings import Holdings
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.tasks import backlog, follow_ups
 from taskyard_scheduler.core.tasks.commands import submit
+from taskyard_scheduler.leader import inbox
 from tests.support.simulation import Simulation, spec
 
 
@@ -248,3 +250,22 @@ async def test_a_fallback_pool_at_zero_is_wanted_while_the_first_choice_is_parke
         assert await demand() == [0, 3]
     await sim.pass_time(6000)
     assert await demand() == [3, 0]
+
+
+async def test_cancelled_tasks_leave_no_deadlines(sim):
+    root = await sim.submit()
+    ids = await sim.submit_many([spec(start_at={"seconds": 10**10})] * 5 + [spec(after=[root])])
+    for id in ids:
+        await sim.call(api.CancelTaskRequest(id=id))
+    assert not list(sim.state.deadlines.due(10**11))
+
+
+def test_a_flood_of_calls_from_one_token_lets_anothers_pass(monkeypatch):
+    monkeypatch.setattr(inbox, "_MOST_CALL_BYTES", 1_000_000)
+    waiting, refused = inbox.Inbox(), []
+    link = type("Link", (), {"refuse": lambda id, error: refused.append(id)})
+    flood = [Call(id=id, request=bytes(249_800), caller={"token_id": "flood"}) for id in range(1, 6)]
+    waiting.add(link, LinkRequest(calls=[*flood, Call(id=9, caller={"token_id": "other"})]))
+    waiting.take_frames()
+    assert [waiting.take_call().call.id for _ in range(waiting.waiting_calls)] == [1, 9, 2, 3, 4]
+    assert refused == [5] and not waiting

@@ -66,6 +66,7 @@ async def test_the_leader_sheds_stale_submissions_and_calls_past_its_room(monkey
             link, LinkRequest(calls=[Call(id=number, type=types[number > 1], request=bytes(30 * MIB))])
         )
     monkeypatch.setattr(inbox, "_LONGEST_WAIT_SECONDS", -1)
+    waiting.take_frames()
     assert [taken and taken[1].id for taken in (waiting.take_call() for _ in range(3))] == [None, 2, 3]
     refused = {reply.id: reply.refusal.code for reply in (await link.outbox.next()).replies}
     assert refused == dict.fromkeys((1, 4), Code.RESOURCE_EXHAUSTED)

@@ -19,8 +19,16 @@ class Deadlines:
             self._earliest[kind, key] = time
             heapq.heappush(self._heap, (time, kind, key))
 
+    def discard(self, kind: str, key: Any) -> None:
+        """For a subject that is gone, whose time may be centuries away."""
+        if self._earliest.pop((kind, key), None) and len(self._heap) > 2 * len(self._earliest) + 1000:
+            self._rebuild()
+
     def bring_forward(self, seconds: float) -> None:
         self._earliest = {subject: time - seconds for subject, time in self._earliest.items()}
+        self._rebuild()
+
+    def _rebuild(self) -> None:
         self._heap = sorted((time, *subject) for subject, time in self._earliest.items())
 
     @property

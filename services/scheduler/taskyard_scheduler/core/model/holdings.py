@@ -8,7 +8,7 @@ from taskyard_scheduler.core.model.record import FINISHED, TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import SchedulingSpec
 
 # Estimates of memory. Tasks that are alike share one spec and one lane.
-_SPEC_BYTES = 3000
+_SPEC_BYTES = 4000
 _SPEC_COPIES = 4
 _DOCUMENT_BYTES = 1000
 _NAME_BYTES = 150

@@ -78,6 +78,7 @@ def link(state: State, seq: int, dependency: int) -> None:
 
 def unlink(state: State, task: TaskRecord) -> None:
     """For a task that has ended. What it waited for may stay for long, and must not keep it in memory."""
+    state.deadlines.discard("wake", task.seq)
     for dependency in state.waiting_on.pop(task.seq, ()):
         if dependents := state.dependents.get(dependency):
             dependents.pop(task.seq, None)
