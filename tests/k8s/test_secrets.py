@@ -9,7 +9,7 @@ import yaml
 from cryptography import x509
 
 from taskyard.home import Home
-from taskyard_cli.credentials.authority import alternative_names
+from taskyard_common.authority import alternative_names
 from taskyard_common.console import console_url
 from tests.support.yard import Yard
 

@@ -1,26 +1,24 @@
 """Make a private CA, and issue and renew certificates."""
 
-import socket
 from collections.abc import Sequence
 from pathlib import Path
 
 from cryptography import x509
 
 from taskyard.home import Home
-from taskyard_cli.credentials.authority import (
-    CA_CERT,
-    CERT,
-    KEY,
-    Authority,
-    alternative_names,
-    is_host,
-    read_certificate,
-)
 from taskyard_cli.local.config_file import update_config
+from taskyard_cli.local.tls import turn_on
 from taskyard_cli.output.printing import note, print_json, table
 from taskyard_cli.parsing.flags import Bounded, Group, WrongUsage, argument, option, switch
 from taskyard_cli.parsing.values import split_commas
 from taskyard_cli.shared_flags import shared
+from taskyard_common.authority import (
+    CA_CERT,
+    CERT,
+    Authority,
+    alternative_names,
+    read_certificate,
+)
 
 group = Group("certs", help=__doc__)
 
@@ -51,16 +49,9 @@ def init(host: Sequence[str], mutual: bool | None, days: int, ca: str) -> None:
             raise WrongUsage("With --ca this makes only the CA: give hosts to `taskyard certs issue`")
         _show({folder / CA_CERT: Authority.ensure(folder).certificate})
         return
-    if home.get("tls_cert", str(folder / CERT)) != str(folder / CERT):
-        raise WrongUsage(f"tls_cert is already {home.get('tls_cert')}: remove that setting to replace it")
-    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    former = alternative_names(read_certificate(folder / CERT)) if (folder / CERT).exists() else []
-    own = ["localhost", "127.0.0.1", "::1", *filter(is_host, [socket.gethostname().lower()])]
-    hosts = [*own, *(str(each.value) for each in former), *split_commas(host)]
-    certificate = Authority.ensure(folder).issue("taskyard", hosts, days, folder)
-    files = {"tls_ca": CA_CERT, "tls_cert": CERT, "tls_key": KEY}
-    paths = {setting: str(folder / name) for setting, name in files.items()}
-    update_config(home.config_file, paths if mutual is None else {**paths, "tls_client_auth": mutual})
+    certificate = turn_on(home, split_commas(host), days)
+    if mutual is not None:
+        update_config(home.config_file, {"tls_client_auth": mutual})
     _show({folder / CERT: certificate})
     note(f"TLS is on from the next start. Other machines need {folder / CA_CERT} as their tls_ca.", "dim")
     if mutual:

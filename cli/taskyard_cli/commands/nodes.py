@@ -1,13 +1,16 @@
-"""List the nodes, or cordon, drain or resume one."""
+"""List the nodes, or invite, cordon, drain or resume one."""
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
+from taskyard._support.times import duration
 from taskyard.v1 import fleet_service_pb2 as fleet
+from taskyard.v1.join_service_pb2 import InviteNodeRequest
 from taskyard_cli.client.connection import with_client
 from taskyard_cli.client.nodes import node_id
 from taskyard_cli.output.formatting import count, short_node, when
-from taskyard_cli.output.printing import one_line, say, show, table
-from taskyard_cli.parsing.flags import Group, argument, list_by_default
+from taskyard_cli.output.printing import note, one_line, say, show, table
+from taskyard_cli.parsing.flags import Bounded, Group, argument, list_by_default, option
+from taskyard_cli.shared_flags import shared
 from taskyard_common.offers import executors_of
 
 group = Group("nodes", help=__doc__)
@@ -21,6 +24,20 @@ async def list_nodes(client: AsyncClient) -> None:
     """List the nodes that serve the project, with the reason for each fault and parked executor."""
     nodes = [node async for node in client.nodes()]
     show(fleet.ListNodesResponse(nodes=nodes), lambda: describe(nodes))
+
+
+@group.command()
+@option("--address", "HOST:PORT", "Where the node reaches the gateway, if not by its own name.", default="")
+@option("--minutes", "N", "How long the code works; 15 if absent.", type=Bounded(1, 1440), default=15)
+@with_client
+async def invite(client: AsyncClient, address: str, minutes: int) -> None:
+    """Print the command that makes another machine a node. With --project, it serves only that one."""
+    request = InviteNodeRequest(
+        address=address, life=duration(60 * minutes), only_project=bool(shared.project)
+    )
+    answer = await client.call(request)
+    show(answer, f"taskyard node --join {answer.code}")
+    note(f"Run it on the new machine. It works once, until {when(answer.expires_at)}.", "dim")
 
 
 @group.command()

@@ -26,6 +26,7 @@ LISTENERS = {
 class InitOptions:
     ports: dict[str, int | None]
     database: str | None
+    host: str
 
 
 def _port(flag: str, of: str, default: str) -> Decorator:
@@ -34,7 +35,7 @@ def _port(flag: str, of: str, default: str) -> Decorator:
 
 
 def _options(
-    port: int | None, http_port: int | None, scheduler_port: int | None, database: str | None
+    port: int | None, http_port: int | None, scheduler_port: int | None, database: str | None, host: str
 ) -> InitOptions:
     if database is not None and not re.match(r"(postgres(ql)?|sqlite)(\+\w+)?://", database):
         raise WrongUsage(
@@ -43,7 +44,11 @@ def _options(
     if database and database.startswith("sqlite:///"):
         # Saved as typed, a relative path would mean an empty database for an `up` in another folder.
         database = f"sqlite:///{Path(database.removeprefix('sqlite:///')).expanduser().absolute()}"
-    return InitOptions(dict(zip(LISTENERS, (port, http_port, scheduler_port), strict=True)), database)
+    return InitOptions(
+        dict(zip(LISTENERS, (port, http_port, scheduler_port), strict=True)),
+        database,
+        host.strip().strip("[]").lower(),
+    )
 
 
 with_init_flags = flag_group(
@@ -57,6 +62,7 @@ with_init_flags = flag_group(
         "URL",
         "postgresql://... or sqlite:///PATH; SQLite at first. One with a password is kept in secrets/.",
     ),
+    option("--host", "NAME", "Open it to the network, with TLS, under this name or address.", default=""),
 )
 
 
@@ -76,6 +82,8 @@ def set_up(options: InitOptions) -> Home:
             write_private(home.secrets / "database", database + "\n")
         else:
             (home.secrets / "database").unlink(missing_ok=True)
+    if options.host:
+        changes |= _open_to_network(home, options.host, changes)
     update_config(home.config_file, changes)
     for name in ("link_token", "node_token", "token"):
         if not (home.secrets / name).exists():
@@ -83,6 +91,19 @@ def set_up(options: InitOptions) -> Home:
     if not (home.secrets / "secret_key").exists():
         write_private(home.secrets / "secret_key", f"{new_key()}\n", replace=False)
     return Home()
+
+
+def _open_to_network(home: Home, host: str, addresses: dict[str, Any]) -> dict[str, Any]:
+    """Turns TLS on, and gives the settings that still have to change. The scheduler stays on loopback."""
+    from taskyard_cli.local.tls import turn_on  # Slow to import.
+
+    turn_on(home, [host])
+    everywhere, name = ("[::]", f"[{host}]") if ":" in host else ("0.0.0.0", host)
+    found = {"gateway_listen": f"{everywhere}:{addresses['gateway_listen'].rpartition(':')[2]}"}
+    if (http := addresses["http_listen"]) not in ("off", False):
+        port = http.rpartition(":")[2]
+        found |= {"http_listen": f"{everywhere}:{port}", "http_url": f"https://{name}:{port}"}
+    return found
 
 
 def _addresses(home: Home, options: InitOptions) -> dict[str, Any]:

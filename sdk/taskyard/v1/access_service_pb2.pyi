@@ -40,6 +40,8 @@ class _PermissionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Permission
     """Be a node. It cannot be combined with the others."""
     PERMISSION_REPORT: _Permission.ValueType  # 6
     """Look, and report on the tasks that are assigned to the token's bot."""
+    PERMISSION_JOIN: _Permission.ValueType  # 7
+    """Be traded for a node's token, once. Only InviteNode makes such a token."""
 
 class Permission(_Permission, metaclass=_PermissionEnumTypeWrapper):
     """What a token may do."""
@@ -58,6 +60,8 @@ PERMISSION_NODE: Permission.ValueType  # 5
 """Be a node. It cannot be combined with the others."""
 PERMISSION_REPORT: Permission.ValueType  # 6
 """Look, and report on the tasks that are assigned to the token's bot."""
+PERMISSION_JOIN: Permission.ValueType  # 7
+"""Be traded for a node's token, once. Only InviteNode makes such a token."""
 Global___Permission: _TypeAlias = Permission  # noqa: Y015
 
 class _PrincipalKind:

@@ -18,6 +18,7 @@ _IMPLIED = {
     APPROVE: {READ, APPROVE},
     ADMIN: {READ, REPORT, WRITE, APPROVE, ADMIN},
     NODE: {NODE},
+    api.PERMISSION_JOIN: {api.PERMISSION_JOIN},
 }
 # From the least role to the greatest.
 _MOST = {

@@ -310,6 +310,9 @@ class Settings(BaseModel):
         None, _NODE, "`sandbox`, `container` or `host`, when the node's config names none", "`sandbox`"
     )
     node_runner_socket: File | None = _setting(None, _NODE, "The runner, for `container` isolation")
+    node_renews_certificate: Switch = _setting(
+        False, _NODE, "Have the gateway renew `tls_cert` and `tls_ca`. `node --join` turns it on"
+    )
     node_allow_hosts: Hosts = _setting([], _NODE, "The node's `allow_hosts`, if its config has none")
     node_personal_files: bool = _setting(
         False, _NODE, "`personal_files`, for an executor whose config has none", "false; true under `up`"

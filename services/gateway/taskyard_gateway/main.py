@@ -20,7 +20,7 @@ from taskyard_common.service.grpc_server import (
 )
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
-from taskyard_common.settings import ServiceHome
+from taskyard_common.settings import ServiceHome, Settings
 from taskyard_gateway.access.control import Access
 from taskyard_gateway.access.sessions import Sessions
 from taskyard_gateway.grpc.services import add_services, services, stop_when_idle
@@ -75,10 +75,19 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
                 until_stopped(),
                 schedulers.follow_leader(),
                 sessions.revalidate(),
+                _renew_certificate(settings),
                 http.serve(handlers, sessions, lifecycle),
             )
     finally:
         await stop_server(server, None)
+
+
+async def _renew_certificate(settings: Settings) -> None:
+    if not settings.tls_cert:
+        await asyncio.Event().wait()
+    from taskyard_gateway.access.certificates import renew_own  # Slow to import.
+
+    await renew_own(settings)
 
 
 def _allow_many_connections() -> None:

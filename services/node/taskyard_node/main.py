@@ -20,6 +20,7 @@ from taskyard_common.settings import ServiceHome, Settings
 from taskyard_node.attempts.resources import NodeResources
 from taskyard_node.config.node import NodeConfig
 from taskyard_node.config_file import load_config, state_folder
+from taskyard_node.connection.certificate import keep_renewed
 from taskyard_node.connection.gateways import GatewayPool
 from taskyard_node.connection.logs import LogShipper
 from taskyard_node.connection.reports import Reports
@@ -90,6 +91,7 @@ async def _serve(once: bool, home: ServiceHome, stopping: asyncio.Event) -> None
                     resources.watchdog.run(),
                     node.sweep(),
                     node.deliveries.run(),
+                    keep_renewed(settings, gateways),
                     life,
                 )
         finally:
@@ -104,8 +106,8 @@ def _token(settings: Settings) -> str:
     token = settings.node_token or settings.token
     if not re.fullmatch(r"[!-~]+", token):
         raise invalid(
-            "The node has no usable token: run `taskyard init` here, or set TASKYARD_NODE_TOKEN "
-            "to one from `taskyard token create --permission node`"
+            "The node has no usable token: run `taskyard init` here, or give --join "
+            "a code from `taskyard nodes invite`, or set TASKYARD_NODE_TOKEN"
         )
     return token
 

@@ -19,6 +19,7 @@ from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_service_pb2 import WaitTaskRequest
 from taskyard_common.internal.v1.directory_pb2 import TokenUse
 from taskyard_common.internal.v1.link_pb2 import Call, Caller
+from taskyard_common.settings import Settings
 from taskyard_gateway.access.control import Access
 from taskyard_gateway.access.grants import NODE, Grant
 from taskyard_gateway.rules.fleet import check_chunk
@@ -53,7 +54,8 @@ async def run_check(request: Message, check: Callable[[], T]) -> T:
 
 
 class Handlers:
-    def __init__(self, access: Access, schedulers: Schedulers) -> None:
+    def __init__(self, settings: Settings, access: Access, schedulers: Schedulers) -> None:
+        self.settings = settings
         self.access = access
         self.schedulers = schedulers
 
@@ -98,7 +100,14 @@ class Handlers:
             return bytes(
                 rule.check(request, self._authorise_in_project(rule, request, grant)).SerializeToString()
             )
-        grant = (await run_check(request, partial(self.admit, request, grant))).grant
+        admission = await run_check(request, partial(self.admit, request, grant))
+        grant = admission.grant
+        if rule.serve is not None:
+
+            async def forward() -> bytes:
+                return await (await self.to_leader(request, grant))
+
+            return await rule.serve(self.settings, request, admission, forward)
         if rule.via is Via.LEADER:
             return await (await self.to_leader(request, grant))
         if not isinstance(request, WaitTaskRequest):

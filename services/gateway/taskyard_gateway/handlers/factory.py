@@ -17,7 +17,9 @@ def new_handlers(home: ServiceHome, access: Access, schedulers: Schedulers) -> H
         from taskyard_gateway.handlers.tracing import TracingHandlers
 
         layers.append(TracingHandlers)
-    handlers: Handlers = type("Handlers", (*layers, Handlers), {"tracer": tracer})(access, schedulers)
+    handlers: Handlers = type("Handlers", (*layers, Handlers), {"tracer": tracer})(
+        home.settings, access, schedulers
+    )
     if address and isinstance(handlers, CountingHandlers):
         handlers.serve_metrics(address, home)
     return handlers

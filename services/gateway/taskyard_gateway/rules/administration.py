@@ -34,7 +34,7 @@ def _new_token(request: access.CreateTokenRequest, _: Admission) -> None:
     fields.timestamp("expires_at", request.expires_at)
     fields.names("projects", request.projects, 1000)
     permissions = set(request.permissions)
-    if not permissions or not permissions <= set(access.Permission.values()[1:]):
+    if not permissions or not permissions <= set(access.Permission.values()[1:]) - {access.PERMISSION_JOIN}:
         raise invalid("Give the token a permission: read, report, write, approve, admin or node")
     if NODE in permissions and len(permissions) > 1:
         raise invalid("A node token can do nothing else: make two tokens")

@@ -1,6 +1,6 @@
 """For each RPC: who may call it, how its request is checked, and where it goes."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from taskyard.v1.project_service_pb2 import Project
+from taskyard_common.settings import Settings
 from taskyard_gateway.access.grants import Grant, Permission
 
 
@@ -25,6 +26,11 @@ class Admission:
     project: Project
 
 
+# Sends the request to the leader, and gives the response.
+Forward = Callable[[], Awaitable[bytes]]
+Serve = Callable[[Settings, Any, Admission, Forward], Awaitable[bytes]]
+
+
 @dataclass(frozen=True)
 class Rule:
     request_type: type[Message]
@@ -36,6 +42,8 @@ class Rule:
     # Whether it touches the whole installation, and so needs a system admin.
     fleet_wide: bool
     takes_project: bool
+    # Makes the response of a call that needs the gateway's own settings.
+    serve: Serve | None
 
 
 def rule(
@@ -44,6 +52,7 @@ def rule(
     via: Via,
     check: Callable[[Any, Admission], Any] | None = None,
     fleet_wide: bool = False,
+    serve: Serve | None = None,
 ) -> Rule:
     takes_project = "project" in request_type.DESCRIPTOR.fields_by_name
-    return Rule(request_type, any_of, via, check, fleet_wide, takes_project)
+    return Rule(request_type, any_of, via, check, fleet_wide, takes_project, serve)

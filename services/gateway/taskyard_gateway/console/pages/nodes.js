@@ -1,13 +1,39 @@
 // The nodes that serve the project, and the accounts that are parked or capped.
+import { inProject } from "../lib/api.js";
 import { executorsOf, fleet, nodeState } from "../lib/fleet.js";
 import { exact, visible } from "../lib/format.js";
 import { hrefTo } from "../lib/router.js";
-import { identity } from "../lib/session.js";
+import { identity, may } from "../lib/session.js";
 import { change } from "../lib/live.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, Meter, When } from "../parts/bits.js";
-import { ask } from "../parts/dialog.js";
+import { ask, showSecret } from "../parts/dialog.js";
 import { Do, Listing, Named } from "./listing.js";
+
+function invite() {
+  ask({
+    title: "Add a node",
+    about:
+      "You get a command to run on the new machine, where Taskyard and your agents are installed. It works once, within 15 minutes.",
+    fields: [
+      {
+        name: "address",
+        label: "Gateway",
+        placeholder: "HOST:PORT",
+        hint: "Only if the machine reaches it under another name.",
+      },
+      { name: "only", type: "checkbox", label: "Serve only this project" },
+    ],
+    verb: "Get the command",
+    async submit({ address, only }) {
+      const { code } = await change("POST", inProject("nodes/invitations"), {
+        address: address.trim(),
+        only_project: Boolean(only),
+      });
+      showSecret("Run this on the new machine", `taskyard node --join ${code}`);
+    },
+  });
+}
 
 function Controls({ node }) {
   const setMode = (mode) => ["POST", `/api/nodes/${node.id}/mode`, { mode: `NODE_MODE_${mode}` }];
@@ -77,11 +103,18 @@ export function Nodes() {
   const { nodes, status } = fleet.use();
   const { system_admin } = identity();
   const columns = system_admin ? [...COLUMNS, ["", (node) => html`<${Controls} node=${node} />`]] : COLUMNS;
-  const empty = html`<${Empty} icon="nodes" title="No nodes" command="taskyard node">
-    Nodes run the tasks. Start one on any machine that can reach the gateway:
+  const empty = html`<${Empty} icon="nodes" title="No nodes">
+    Nodes run the tasks. An admin adds one, on any machine that can reach the gateway, with Add a node.
   <//>`;
   const rows = nodes?.toSorted((a, b) => a.offer.name.localeCompare(b.offer.name));
-  return html`<${Listing} title="Nodes" rows=${rows} rowKey="id" columns=${columns} empty=${empty}>
+  return html`<${Listing}
+    title="Nodes"
+    add=${may("admin") && ["Add a node", invite]}
+    rows=${rows}
+    rowKey="id"
+    columns=${columns}
+    empty=${empty}
+  >
     ${status?.accounts.map((account) => html`<${Account} key=${account.name} account=${account} mayResume=${system_admin} />`)}
   <//>`;
 }

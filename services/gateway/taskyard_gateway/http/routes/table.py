@@ -13,6 +13,7 @@ from taskyard.v1 import demand_service_pb2 as demand
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import guidance_service_pb2 as guidance
 from taskyard.v1 import http_pb2 as http
+from taskyard.v1 import join_service_pb2 as join
 from taskyard.v1 import node_service_pb2 as node
 from taskyard.v1 import participant_service_pb2 as participant
 from taskyard.v1 import pipeline_service_pb2 as pipeline
@@ -132,6 +133,7 @@ ROUTES: list[Route] = [
     Route("GET /api/status", fleet.GetStatusRequest),
     Route("GET /api/stats", stats.GetStatsRequest),
     Route("GET /api/demand", demand.GetDemandRequest),
+    Route("POST /api/nodes/invitations", join.InviteNodeRequest, status=201, keep="code"),
     Route("GET /api/nodes", fleet.ListNodesRequest),
     Route("POST /api/nodes/{node}/mode", fleet.SetNodeModeRequest, "node"),
     Route("PATCH /api/accounts/{name}", fleet.UpdateAccountRequest, "account"),
@@ -204,6 +206,8 @@ ROUTES: list[Route] = [
     Route("POST /node/dependencies", node.ListDependenciesRequest, exact=True),
     Route("POST /node/secrets", secret.FetchSecretsRequest, exact=True),
     Route("POST /node/guidance", guidance.FetchGuidanceRequest, exact=True),
+    Route("POST /node/join", join.JoinNodeRequest, exact=True),
+    Route("POST /node/certificate", join.IssueNodeCertificateRequest, exact=True),
     Route("POST /node/deliveries", webhook.ReportDeliveriesRequest),
     _upload("POST /node/artifacts", serve=files.upload,
             queried=(*_UPLOADED, "task_id", "attempt_token", "kind"), about="Stores a file of an attempt."),

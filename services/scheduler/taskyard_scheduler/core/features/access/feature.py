@@ -1,9 +1,10 @@
 """The calls, deadlines and hooks of workspaces, projects, members, tokens, sessions and the audit log."""
 
-from taskyard.v1 import access_service_pb2, project_service_pb2, session_service_pb2
+from taskyard.v1 import access_service_pb2, join_service_pb2, project_service_pb2, session_service_pb2
 from taskyard_common.internal.v1 import directory_pb2, sessions_pb2
 from taskyard_scheduler.core.features.access import (
     audit_log,
+    invitations,
     members,
     projects,
     revoking,
@@ -35,6 +36,8 @@ FEATURE = Feature(
         access_service_pb2.CreateTokenRequest: tokens.create,
         access_service_pb2.ListTokensRequest: tokens.list_tokens,
         access_service_pb2.RevokeTokenRequest: revoking.revoke,
+        join_service_pb2.InviteNodeRequest: invitations.invite,
+        join_service_pb2.JoinNodeRequest: invitations.join,
         directory_pb2.TokenUse: tokens.note_use,
     },
     deadlines={

@@ -78,7 +78,7 @@ def install_token(state: State, name: str, permission: api.Permission.ValueType,
     return holder is None or holder.id == name or (permission == NODE and NODE in holder.permissions)
 
 
-def _own_token(state: State, caller: Caller) -> api.Token:
+def own_token(state: State, caller: Caller) -> api.Token:
     """A gateway may not yet have heard of a revocation, and a token made now would outlive it."""
     token = state.documents(TOKENS).get(caller.token_id, StoredToken()).token
     if not token.is_active:
@@ -91,7 +91,7 @@ def _manages_workspace(own: api.Token) -> bool:
 
 
 def create(state: State, request: api.CreateTokenRequest, caller: Caller) -> api.CreateTokenResponse:
-    own, id = _own_token(state, caller), state.entropy(6).hex()
+    own, id = own_token(state, caller), state.entropy(6).hex()
     token = api.Token(
         id=id,
         name=request.name or request.principal or id,
@@ -193,7 +193,7 @@ def outranks(state: State, token: api.Token, caller: Caller) -> bool:
 
 
 def managed(state: State, caller: Caller) -> dict[str, StoredToken]:
-    every, own, projects = state.documents(TOKENS), _own_token(state, caller), set(caller.manages)
+    every, own, projects = state.documents(TOKENS), own_token(state, caller), set(caller.manages)
     if caller.system_admin:
         return every
 

@@ -7,16 +7,17 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes, PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from taskyard._support.durable import write_private
 from taskyard.errors import invalid, not_found, quoted
 
 CA_CERT, CA_KEY, CERT, KEY = "ca.crt", "ca.key", "tls.crt", "tls.key"
+DER = serialization.Encoding.DER
 
 _CA_LIFE = timedelta(days=3650)
 _CLOCK_SKEW = timedelta(hours=1)
@@ -64,7 +65,7 @@ class Authority:
         if not (out / CA_CERT).exists():
             out.mkdir(mode=0o700, parents=True, exist_ok=True)
             _write_certificate(out / CA_CERT, self.certificate)
-        elif self.certificate not in _read_certificates(out / CA_CERT):
+        elif self.certificate not in read_certificates(out / CA_CERT):
             raise invalid(
                 f"{out} holds another CA's files: choose another folder or, to change CA, "
                 f"first append the new {CA_CERT} to the one there"
@@ -76,16 +77,31 @@ class Authority:
     def renew(self, folder: Path, days: int) -> x509.Certificate:
         """The key stays, so one file changes and no reader sees half a renewal."""
         old = read_certificate(folder / CERT)
-        try:
-            old.verify_directly_issued_by(self.certificate)
-        except (ValueError, TypeError, InvalidSignature):
-            raise invalid(f"{folder / CERT} is from another CA: give that one's folder with --ca") from None
+        if not is_issued_by(old, self.certificate):
+            raise invalid(f"{folder / CERT} is from another CA: give that one's folder with --ca")
         new = self._sign(old.subject, old.public_key(), alternative_names(old), days)
         _write_certificate(folder / CERT, new)
         return new
 
+    def certify(self, name: str, public_key: str, days: int) -> str:
+        """A client's certificate, in PEM, for a key that stays with its holder."""
+        try:
+            key = serialization.load_pem_public_key(public_key.encode())
+        except (ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, ec.EllipticCurvePublicKey | rsa.RSAPublicKey):
+            raise invalid("The public key will not do: give an ECDSA or RSA key in PEM")
+        return self._sign(_subject(name), key, [], days).public_bytes(serialization.Encoding.PEM).decode()
+
+    def guest_pass(self, days: float) -> tuple[bytes, bytes]:
+        """A client's certificate and its key, both in DER."""
+        key = _new_key()
+        certificate = self._sign(_subject("invitation"), key.public_key(), [], days)
+        private = key.private_bytes(DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        return certificate.public_bytes(DER), private
+
     def _sign(
-        self, subject: x509.Name, key: CertificatePublicKeyTypes, names: list[x509.GeneralName], days: int
+        self, subject: x509.Name, key: CertificatePublicKeyTypes, names: list[x509.GeneralName], days: float
     ) -> x509.Certificate:
         until = min(datetime.now(UTC) + timedelta(days=days), self.certificate.not_valid_after_utc)
         if until <= datetime.now(UTC):
@@ -104,16 +120,36 @@ class Authority:
 
 
 def read_certificate(path: Path) -> x509.Certificate:
-    return _read_certificates(path)[0]
+    return read_certificates(path)[0]
 
 
-def _read_certificates(path: Path) -> list[x509.Certificate]:
+def read_certificates(path: Path) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(path.read_bytes())
     except FileNotFoundError:
         raise not_found(f"There is no {path}: check the folder, or see `taskyard certs --help`") from None
     except ValueError:
         raise invalid(f"{path} is not a PEM certificate: restore it, or issue another") from None
+
+
+def is_issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(issuer)
+    except (ValueError, TypeError, InvalidSignature):
+        return False
+    return True
+
+
+def write_key(path: Path, der: bytes = b"") -> None:
+    """The given key, or a new one."""
+    _write_key(path, serialization.load_der_private_key(der, None) if der else _new_key())
+
+
+def public_key_of(path: Path) -> str:
+    key = serialization.load_pem_private_key(path.read_bytes(), None).public_key()
+    return key.public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    ).decode()
 
 
 def alternative_names(certificate: x509.Certificate) -> list[x509.GeneralName]:
@@ -173,7 +209,7 @@ def _new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP256R1())
 
 
-def _write_key(path: Path, key: ec.EllipticCurvePrivateKey) -> None:
+def _write_key(path: Path, key: PrivateKeyTypes) -> None:
     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     write_private(path, key.private_bytes(*form, serialization.NoEncryption()))
 
