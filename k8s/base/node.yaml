@@ -61,7 +61,15 @@ spec:
           image: taskyard-node
           imagePullPolicy: IfNotPresent
           restartPolicy: Always
-          args: [runner, --socket, /run/taskyard/runner.sock, --node-uid, "10001"]
+          args:
+            - runner
+            - --socket=/run/taskyard/runner.sock
+            - --node-uid=10001
+            # All that a task can write besides its own folders. They are cleared for the next.
+            - --scratch=/tmp
+            - --scratch=/dev/shm
+            - --scratch=/dev/mqueue
+            - --scratch=/run/taskyard
           startupProbe:
             exec:
               command: [test, -S, /run/taskyard/runner.sock]

@@ -86,6 +86,7 @@ def _show(yard, options):
         Installation.add_outside,
         scenarios.repository_task,
         scenarios.canary,
+        scenarios.tasks_apart,
         *([] if options.no_agents else [scenarios.agents]),
         scenarios.container_restart,
         scenarios.one_task_per_pod,

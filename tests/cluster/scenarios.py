@@ -58,6 +58,17 @@ def canary(yard):
     assert {"/etc/taskyard/secrets/node_token", "/etc/taskyard/git/token"} <= set(found)
 
 
+def tasks_apart(yard):
+    """A task finds nothing that the one before it left in the pod, and not its repository."""
+    leave = "touch file ~/file /tmp/left /dev/shm/left; pwd; cat .git/objects/info/alternates"
+    paths = yard.result(yard.submit(leave, "--repo", REPO))["result"]["output"].split()
+    assert len(paths) > 1
+    look = (
+        f"for path in /tmp/left /dev/shm/left {' '.join(paths)}; do ls $path; done 2> /dev/null; echo looked"
+    )
+    assert yard.result(yard.submit(look))["result"]["output"] == "looked\n"
+
+
 def agents(yard):
     """Codex, Claude Code and OpenCode each edit the repository as the runner's user, with their key."""
     for name in AGENTS:

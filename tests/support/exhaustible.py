@@ -25,8 +25,9 @@ def small_disk(folder, size, options=""):
 
 def fill(folder, leaving=0):
     status, filler = os.statvfs(folder), folder / "filler"
-    with filler.open("wb") as file:
-        os.posix_fallocate(file.fileno(), 0, status.f_bavail * status.f_frsize - leaving)
+    with filler.open("ab") as file:
+        if (more := status.f_bavail * status.f_frsize - leaving) > 0:
+            os.posix_fallocate(file.fileno(), file.tell(), more)
     return filler
 
 

@@ -15,7 +15,7 @@ spec:
         # Name the executors and capabilities of node.toml, and give its `slots` as the target.
         url: https://gateway.taskyard.svc:7421/api/demand?executors=echo&executors=codex&executors=claude
         valueLocation: slots
-        targetValue: "4"
+        targetValue: "1"
         # KEDA 2.17 reads only authMode, and takes one mode. Later ones read authModes first, and use a
         # private CA only in their tls mode, which also wants a client certificate.
         authMode: bearer

@@ -22,7 +22,7 @@ spec:
           resources:
             requests: {cpu: 500m, memory: 1Gi}
 ---
-# The runner holds the agents and all that they build and test: size it for `slots` of your tasks.
+# The runner holds the agents and all that they build and test: size it for one of your tasks.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -34,6 +34,8 @@ def load_config(settings: Settings) -> NodeConfig:
         table = {"repos": [str(here), f"{here}/*"] if here.parent != here else []}
     if settings.node_isolation:
         table.setdefault("isolation", settings.node_isolation)
+    if table.get("isolation") == "container":
+        table.setdefault("slots", 1)  # A runner's tasks are wholly apart only in turn.
     table.setdefault("allow_hosts", settings.node_allow_hosts)
     table.setdefault("executors", _default_executors())
 

@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 
 @pytest.fixture
 def disk(tmp_path):
-    with small_disk(tmp_path / "disk", "32m") as folder:
+    with small_disk(tmp_path / "disk", "40m") as folder:
         yield folder
 
 
@@ -24,7 +24,7 @@ async def fault_of(client):
 
 async def test_a_node_with_a_full_disk_frees_what_it_can_says_why_and_returns(tenant, client, tmp_path, disk):
     repo = make_repo(tmp_path / "repo", {"a": "1"})
-    node = tenant.start_node(shell_config(tmp_path), node_state_dir=disk / "state")
+    node = tenant.start_node(shell_config(tmp_path, "drain_seconds = 0"), node_state_dir=disk / "state")
     await completed(client, script("true", repo=str(repo)))
     go = tmp_path / "go"
     running = await client.submit(script(f"touch {tmp_path}/up; {wait_for_file(go)}; echo kept > file"))
@@ -32,7 +32,9 @@ async def test_a_node_with_a_full_disk_frees_what_it_can_says_why_and_returns(te
 
     filler = fill(disk)
     assert "short of disk space" in await eventually(lambda: fault_of(client))
-    assert not list(disk.glob("state/workdirs/clones/*"))
+    await eventually(lambda: not list(disk.glob("state/workdirs/clones/*")), "the clone to be evicted")
+    fill(disk)
+    await eventually(lambda: fault_of(client))
     waiting = [await client.submit(script("true", repo=str(repo))) for _ in range(4)]
     blocker = (await client.get(waiting[0].id)).blocker
     assert blocker.kind == BLOCKER_KIND_NODE_FAULT and "disk space" in blocker.message
@@ -49,9 +51,9 @@ async def test_a_node_with_a_full_disk_frees_what_it_can_says_why_and_returns(te
 
 
 async def test_a_fetch_that_does_not_fit_leaves_nothing_and_spends_no_attempt(tenant, client, tmp_path, disk):
-    repo = make_repo(tmp_path / "repo", {"big": os.urandom(6 * 10**6).hex()[:11_000_000]})
-    filler = fill(disk, leaving=6 * 10**6)
+    repo = make_repo(tmp_path / "repo", {"big": os.urandom(6 * 10**6).hex()})
     tenant.start_node(shell_config(tmp_path), node_state_dir=disk / "state")
+    filler = fill(disk, leaving=6_000_000)
     task = await client.submit(script("true", repo=str(repo)))
 
     async def failure():

@@ -26,7 +26,7 @@ from taskyard_node.contract import AnyExecutor, ExecutorConfig
 from taskyard_node.diagnostics import registries
 from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executor
 from taskyard_node.hidden_paths import hidden_paths
-from taskyard_node.sandbox import Isolation
+from taskyard_node.sandbox import Isolation, walls
 from taskyard_node.sandbox.network.egress import how_to_allow
 from taskyard_node.storage.disk import Disk
 from taskyard_node.workdir import Workdirs
@@ -163,6 +163,11 @@ async def _isolation(
 
 async def _limits(config: NodeConfig, state: Path) -> Verdict:
     """What the mode cannot enforce here. The message is empty if there is nothing."""
+    if config.isolation == "container":
+        is_walled = walls.landlock_version() >= walls.LANDLOCK_FOR_FILES
+        shared = "/tmp and their ports" if is_walled else "all their files, for this kernel has no Landlock 3"
+        together = f". Tasks that run together share {shared}: set slots = 1" if config.slots > 1 else ""
+        return "warning", f"In the container mode a task can reach private addresses{together}"
     if config.isolation != "sandbox":
         return "warning", (
             f"In the {config.isolation} mode a task can change other tasks' checkouts, the prepared "
