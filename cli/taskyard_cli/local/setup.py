@@ -26,7 +26,7 @@ LISTENERS = {
 class InitOptions:
     ports: dict[str, int | None]
     database: str | None
-    host: str
+    host: str = ""
 
 
 def _port(flag: str, of: str, default: str) -> Decorator:

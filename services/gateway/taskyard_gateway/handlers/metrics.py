@@ -16,6 +16,7 @@ from taskyard.home import Home
 from taskyard.v1.artifact_service_pb2 import UploadArtifactRequest
 from taskyard.v1.task_service_pb2 import StreamSubmissionsRequest, WaitTaskRequest
 from taskyard_common.service.metrics import CALL_SECONDS, Histogram, counter, gauge, histogram, serve_metrics
+from taskyard_common.settings import Settings
 from taskyard_gateway.access.control import Access
 from taskyard_gateway.access.grants import Grant
 from taskyard_gateway.handlers.base import Handlers, Send
@@ -23,8 +24,8 @@ from taskyard_gateway.upstream.schedulers import Schedulers
 
 
 class CountingHandlers(Handlers):
-    def __init__(self, access: Access, schedulers: Schedulers) -> None:
-        super().__init__(access, schedulers)
+    def __init__(self, settings: Settings, access: Access, schedulers: Schedulers) -> None:
+        super().__init__(settings, access, schedulers)
         self._ended: Counter[tuple[str, str]] = Counter()
         self._open: Counter[str] = Counter()
         self._seconds: defaultdict[str, Histogram] = defaultdict(partial(Histogram, CALL_SECONDS))
