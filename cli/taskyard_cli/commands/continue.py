@@ -41,9 +41,10 @@ def continue_task(task_id: str, folder: str, branch: str, yes: bool, only_print:
     worktree, argv = _prepare(task_id=task_id, folder=folder, branch=branch, yes=yes)
     if only_print or shared.json or not (os.isatty(0) and os.isatty(1)):
         line = f"cd {shlex.quote(str(worktree))} && {shlex.join(argv)}"
-        return show({"worktree": str(worktree), "command": argv}, line)
+        show({"worktree": str(worktree), "command": argv}, line)
+        return
     os.chdir(worktree)
-    return os.execve(argv[0], argv, conversations.environment(worktree))
+    os.execve(argv[0], argv, conversations.environment(worktree))
 
 
 @with_client
