@@ -24,6 +24,7 @@ from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.paging import count_within
 from taskyard_scheduler.leader.loop import Transaction
 from taskyard_scheduler.retention.artifact_fields import named_by_templates
+from taskyard_scheduler.retention.attachments import attached_since
 from taskyard_scheduler.retention.references import PIPELINE_KIND, References, pipelines_of
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.artifacts.index import withdrawal
@@ -111,13 +112,15 @@ class Sweep:
 
     async def _old_sources(self) -> AsyncIterator[list[str]]:
         if self._artifacts_before > 0:
-            old = select(artifacts.c.id).where(
+            old = select(artifacts.c.id, artifacts.c.project).where(
                 artifacts.c.task_seq == 0,
                 artifacts.c.kind == ARTIFACT_KIND_SOURCE,
                 artifacts.c.description.is_not(None),
                 artifacts.c.created_at < self._artifacts_before,
             )
-            ids = [row.id for row in await self._store.rows(old)]
+            rows = await self._store.rows(old)
+            kept = await attached_since(self._store, {row.project for row in rows}, self._artifacts_before)
+            ids = [row.id for row in rows if row.id not in kept]
             for start in range(0, len(ids), _STEP_TASKS):
                 yield ids[start : start + _STEP_TASKS]
 

@@ -5,6 +5,16 @@ from collections.abc import Sequence
 from taskyard._support.limits import MAX_ATTACHMENTS
 from taskyard.errors import invalid
 from taskyard.v1.task_pb2 import Attachment, TaskSpec
+from taskyard_scheduler.core.model.record import TaskRecord
+from taskyard_scheduler.core.model.state import State
+
+# Only in the index of labels, where retention finds the tasks that have attachments.
+ATTACHED_LABEL = "taskyard/attached"
+
+
+def index(state: State, task: TaskRecord) -> None:
+    """Once, when a task gets its first attachment."""
+    state.changes.labels.append((task.project.name, ATTACHED_LABEL, "", task.seq))
 
 
 def attach(spec: TaskSpec, more: Sequence[Attachment], *, drop_oldest: bool = False) -> None:

@@ -16,7 +16,7 @@ from taskyard_scheduler.core.model.record import FAILED, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import scheduling_spec_of
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import NEW, move
-from taskyard_scheduler.core.tasks import candidates, questions, readiness
+from taskyard_scheduler.core.tasks import attachments, candidates, questions, readiness
 from taskyard_scheduler.core.tasks.briefs import spec_row
 
 
@@ -35,6 +35,8 @@ def create(state: State, project: Project, spec: TaskSpec, actor: str, suffix: s
     )
     state.tasks[seq] = task
     project.awaiting_approval += task.held
+    if scheduling.requirement.features and spec.attachments:
+        attachments.index(state, task)
     if scheduling.best_of:
         candidates.expect(state, task, spec)
     if spec.HasField("start_at"):
