@@ -27,7 +27,7 @@ def gitea(tmp_path_factory):
 
 
 class Site:
-    """A repository, with a writer's clone of it. Its first pull request has the number 1 unless an issue has."""
+    """A repository, with a writer's clone of it. `number` is the issue or pull request in hand."""
 
     def __init__(self, gitea, bridge, folder, files):
         self.gitea, self._bridge, self.number = gitea, bridge, 1

@@ -109,6 +109,8 @@ def _value(flag: Flag, typed: Any) -> Any:
         return _duration(flag.name, typed)
     if typed in (None, ()):
         return flag.default
+    if flag.type is Path:  # No shell has seen the words that `up` runs.
+        return typed.expanduser()
     items: Sequence[Any] = values.split_commas(typed) if flag.type is list else [typed]
     if flag.choices and not set(items) <= set(flag.choices):
         raise WrongUsage(f"{flag.name}: choose {' or '.join(flag.choices)}")

@@ -28,7 +28,8 @@ async def test_the_button_opens_one_and_the_task_shows_how_it_stands(page, tenan
 
     async def update(**fields):
         (record,) = (await client.call(api.ListPullRequestsRequest(lease=LEASE))).records
-        assert (pull := record.pull_request).title == "Round up"
+        pull = record.pull_request
+        assert pull.title == "Round up"
         pull.MergeFrom(tasks.PullRequest(number=7, url=URL, **fields))
         await client.call(
             api.UpdatePullRequestRequest(lease=LEASE, pull_request=pull, version=record.version)
