@@ -265,8 +265,8 @@ class Tools:
         task_id: TaskId,
         timeout_seconds: Annotated[float, Field(gt=0, le=3600, description="Keep it under yours.")] = 45,
     ) -> Answer:
-        """Wait for a task to finish, or to ask a `question`, which needs `answer`. If it has done neither
-        after the timeout, its `phase` says why: call again."""
+        """Wait for a task to finish, to ask a `question`, which needs `answer`, or to need `pick`.
+        If it has not after the timeout, its `phase` says why: call again."""
         try:
             return _shown(await self._client.wait(task_id, timeout_seconds, until_question=True))
         except TaskyardError as error:
@@ -398,7 +398,7 @@ def _files(paths: list[str] | None) -> list[Attachment]:
 
 def _candidate(task: Task) -> Answer:
     for field in ("spec", "created_at", "created_by", "project", "version"):
-        task.ClearField(field)  # type: ignore[arg-type]
+        task.ClearField(field)
     task.result.ClearField("line")
     task.result.output = task.result.output[:1000]
     return _plain(task) | _verdict(task)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from taskyard._support.limits import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, MIB
 from taskyard.errors import invalid, not_found, quoted
+from taskyard.v1.artifact_service_pb2 import Artifact
 from taskyard.v1.task_pb2 import Attachment
 
-if TYPE_CHECKING:
-    from taskyard.client import AsyncClient
+
+class Uploader(Protocol):
+    async def upload(self, path: Path) -> Artifact: ...
 
 
 def local_file(attachment: Attachment) -> Path | None:
@@ -32,7 +34,7 @@ def check_files(attachments: Iterable[Attachment]) -> None:
             raise invalid(f"{name} is over {MAX_ATTACHMENT_BYTES // MIB} MiB: attach a smaller file")
 
 
-async def upload_all(client: "AsyncClient", attachments: Iterable[Attachment]) -> None:
+async def upload_all(client: Uploader, attachments: Iterable[Attachment]) -> None:
     """Upload those that are still paths, each file once, and fill in their names and ids."""
     uploaded: dict[Path, str] = {}
     for attachment in attachments:

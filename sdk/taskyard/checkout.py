@@ -152,7 +152,7 @@ async def _pin(
         read_refs(git, spec.ref, remote, most_refs), _is_dirty(checkout, spec.ref)
     )
     context.MergeFrom(refs)
-    warnings = []
+    warnings: list[str] = []
     head = commit
     if spec.uncommitted:
         if checkout.bare or commit != await git.resolve("HEAD"):

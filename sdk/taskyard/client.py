@@ -32,7 +32,7 @@ from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.log_pb2 import LogEntry, LogPosition
 from taskyard.v1.schedule_service_pb2 import Schedule
-from taskyard.v1.task_pb2 import Attachment, Budget, Task, TaskSpec
+from taskyard.v1.task_pb2 import TASK_PHASE_AWAITING_PICK, Attachment, Budget, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
 
 # How long after its timeout a wait still hopes for the gateway's own answer.
@@ -75,7 +75,7 @@ class AsyncClient(Caller):
 
     async def wait(self, task_id: str, timeout: float | None = None, *, until_question: bool = False) -> Task:
         """The task once it has completed, failed or been cancelled or, with `until_question`, once it
-        needs input. DEADLINE_EXCEEDED after `timeout`."""
+        needs input or a pick. DEADLINE_EXCEEDED after `timeout`."""
         request = tasks.WaitTaskRequest(id=task_id, until_question=until_question)
         if timeout is None:
             return await self._task(request)
@@ -83,7 +83,8 @@ class AsyncClient(Caller):
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout + _WAIT_GRACE_SECONDS):
                 task = await self._task(request)
-            if task.status not in UNFINISHED or (until_question and task.HasField("question")):
+            needs_someone = task.HasField("question") or task.phase == TASK_PHASE_AWAITING_PICK
+            if task.status not in UNFINISHED or (until_question and needs_someone):
                 return task
         raise TaskyardError(
             Code.DEADLINE_EXCEEDED,

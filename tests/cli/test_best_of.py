@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.repos import make_repo
-from tests.support.waiting import eventually
+from tests.support.waiting import PATIENCE, eventually
 
 
 def executor(name, script):
@@ -38,6 +38,14 @@ async def test_compare_pick_and_merge(tenant, repo):
     assert json.loads(cli("wait", later, "--json").stdout)["result"]["output"] == "blue\n"
     cli("merge", id)
     assert (repo / "a.txt").read_text() == "blue\n"
+
+
+async def test_an_amended_candidate_is_compared_as_a_whole(tenant, client, repo):
+    id = tenant.cli("submit", "-e", "red", "--best-of", "2", "--repo", str(repo), "Paint").stdout.strip()
+    await client.wait(id, PATIENCE, until_question=True)
+    assert "each candidate" in tenant.cli("amend", id, "Again").stdout
+    await client.wait(id, PATIENCE, until_question=True)
+    assert [each.result.insertions for each in (await client.compare(id)).candidates] == [2, 2]
 
 
 def test_run_ends_with_the_only_one_that_passes(tenant, repo):

@@ -39,7 +39,12 @@ async def amend(client: AsyncClient, task_id: str, text: str, attach: Sequence[s
     lines = [f"Passed over the cancelled follow-up {short(each)}." for each in answer.cancelled_follow_ups]
     if newest := answer.newest_follow_up:
         lines.append(f"Going on from {short(newest)}, the newest follow-up of {short(task_id)}.")
-    lines.append(_DELIVERIES.get(answer.delivery, "Amended {}.").format(short(answer.task.id)))
+    said = _DELIVERIES.get(answer.delivery, "Amended {}.")
+    lines.append(
+        ("Added for each candidate of {}." if answer.task.spec.best_of else said).format(
+            short(answer.task.id)
+        )
+    )
     show(answer, "\n".join(lines))
     if answer.task.HasField("question"):
         note(f"Its question is still open: taskyard answer {short(answer.task.id)} TEXT", "yellow")

@@ -433,7 +433,7 @@ class WaitTaskRequest(_message.Message):
     project: _builtins.str
     """The project. The default is the token's own."""
     until_question: _builtins.bool
-    """Whether to answer also when the task needs input."""
+    """Whether to answer also when the task needs input or a pick."""
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """How long to wait at most. The default is no limit."""

@@ -30,7 +30,7 @@ def hand_to(spec: TaskSpec, executor: str, asked: TaskSpec | SchedulingFields) -
     others = [name for name in (*first, *asked.fallback_executors) if name != executor]
     choices = {name: choice_for(asked, name) for name in (executor, *others)}
     for field in ("best_of", "candidate_executors", "executor_models"):
-        spec.ClearField(field)  # type: ignore[arg-type]
+        spec.ClearField(field)
     spec.executor, spec.fallback_executors[:] = executor, others
     spec.model, spec.effort = choices.pop(executor)
     for name, choice in choices.items():

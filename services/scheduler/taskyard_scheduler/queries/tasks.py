@@ -50,7 +50,7 @@ async def wait(replica: Replica, request: api.WaitTaskRequest, caller: Caller) -
         row = await stored.find_whole(store, project, id)
         if row.status in FINISHED:
             return api.WaitTaskResponse(task=stored.task_from(row))
-        while row.status not in FINISHED and not (request.until_question and stored.needs_input(row)):
+        while row.status not in FINISHED and not (request.until_question and stored.needs_someone(row)):
             del row  # It may hold megabytes, and the wait may last hours.
             async with asyncio.timeout_at(deadline):
                 await subscription.wait()

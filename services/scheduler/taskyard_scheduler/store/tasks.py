@@ -20,6 +20,7 @@ from taskyard._support.times import timestamp
 from taskyard.redaction import start_of
 from taskyard.v1.node_service_pb2 import ListDependenciesResponse
 from taskyard.v1.task_pb2 import FAILURE_CODE_NEEDS_INPUT, Receipt, Result, Task, TaskSpec
+from taskyard_common.candidates import PICK_EXECUTOR
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_common.pipelines import PIPELINE_EXECUTOR
 from taskyard_scheduler.core.model import ids, phases
@@ -40,6 +41,7 @@ _BRIEF = select(tasks, _BLOCKED, func.coalesce(specs.c.brief, specs.c.spec).labe
     _JOINED
 )
 _SUMMARY = select(
+    tasks.c.executor,
     tasks.c.seq,
     tasks.c.id,
     tasks.c.project,
@@ -120,6 +122,10 @@ async def read_briefs(store: Store, seqs: list[int]) -> list[Any]:
 
 def needs_input(row: Any) -> bool:
     return bool(row.failure_code == FAILURE_CODE_NEEDS_INPUT)
+
+
+def needs_someone(row: Any) -> bool:
+    return needs_input(row) or row.executor == PICK_EXECUTOR
 
 
 def _phase(row: Any, now: float | None) -> phases.Phase:

@@ -42,7 +42,8 @@ def notices_of(state: State, task: TaskRecord, event: events.EventType.ValueType
 
 def is_step(task: TaskRecord) -> bool:
     """Whether another task, which people know, answers for how this one ends."""
-    return bool(task.noted.pipeline or task.noted.step.preview)
+    is_candidate = task.noted.best_of and not task.has_candidates
+    return bool(task.noted.pipeline or task.noted.step.preview or is_candidate)
 
 
 def _changed_checks(task: TaskRecord) -> Iterator[Notice]:
