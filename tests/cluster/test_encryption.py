@@ -14,7 +14,7 @@ from taskyard_common.internal.v1.secrets_pb2 import StoredSecret
 from taskyard_common.secret_keys import key_id, new_key
 from tests.node.helpers import completed
 from tests.support.calls import echo, refusal
-from tests.support.waiting import eventually
+from tests.support.waiting import PATIENCE, eventually
 from tests.support.yard import free_address
 from tests.webhooks.receiver import Receiver
 
@@ -70,6 +70,8 @@ async def test_a_backup_holds_no_secret_and_opens_without_the_key(new_yard, rece
         await until_encryption(client, locked=3, missing_key_ids=[key_id(yard.secret_key)])
         error = await refusal(client.call(hooks.UpdateWebhookRequest(name="ci", rotate_secret=True)))
         assert error.code is Code.FAILED_PRECONDITION and key_id(yard.secret_key) in error.message
+        work = await client.call(participants.AssignWorkItemRequest(participant_id="bot", work_item_id="1"))
+        assert "lacks the key" in (await client.wait(work.task.task_id, PATIENCE)).failure.message
         await client.set_secret("NEW", VALUE, ["/repo"])
 
         (other.home / "secrets/secret_key").write_text(f"{other.secret_key}\n{yard.secret_key}\n")

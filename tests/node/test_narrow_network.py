@@ -1,5 +1,7 @@
 """What a task on a repository can reach, and how a user lets it reach more."""
 
+import json
+
 import pytest
 
 from taskyard import TaskSpec
@@ -12,7 +14,7 @@ from tests.support.agents import executor_config
 from tests.support.calls import refusal
 from tests.support.model_server import call, say, shell
 from tests.support.programs import need
-from tests.support.repos import git, make_repo
+from tests.support.repos import commit, git, make_repo
 from tests.support.waiting import PATIENCE
 
 RULES = f"""
@@ -77,17 +79,19 @@ async def test_a_setup_that_a_task_has_changed_is_narrow_on_any_node(start_node,
     task = await completed(client, script(change, repo=repo, verify=["grep packages.test installed"]))
     first.stop()
     second = start_node()
+    commit(repo, {"other": ""})  # So that the delivery runs the checks.
     await completed(client, await client.merge(task.id, "main"))
     assert "evil" in git(repo, "show", "main:install.sh") and set(internet.reached) == {"packages.test"}
-    assert "evil" not in "".join(file.read_text() for file in state_dir(second).glob("workdirs/hosts/*/*"))
+    (remembered,) = state_dir(second).glob("hosts/*/*")
+    assert list(json.loads(remembered.read_text())) == ["packages.test:80"]
 
 
 async def test_services_and_git_hooks_are_narrow(start_node, client, internet, tmp_path):
     rules = f'[services.web]\nrun = "{trying("evil.test")}; touch $TMPDIR/up"\nready = "test -e $TMPDIR/up"'
     repo = make_repo(tmp_path / "app", {"taskyard.toml": rules, "hooks/pre-commit": trying("hook.test")})
     start_node()
-    commit = "chmod +x hooks/*; git -c core.hooksPath=hooks commit -qam Change"
-    task = await completed(client, script(commit, repo=str(repo), verify=["true"]))
+    work = "chmod +x hooks/*; git -c core.hooksPath=hooks commit -qam Change"
+    task = await completed(client, script(work, repo=str(repo), verify=["true"]))
     notes = " ".join(task.result.evidence.notes)
     assert "evil.test" in notes and "hook.test" in notes and internet.reached == []
 

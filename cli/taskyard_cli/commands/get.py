@@ -92,6 +92,7 @@ def _request(task: Task) -> Rows:
     yield "Priority", spec.priority or ""
     yield "Not before", when(spec.start_at)
     yield "Needs", ", ".join(spec.needs)
+    yield "Network", word(spec, "network") if spec.network else ""
     yield "Only on", spec.node
     yield "After", _abridged("\n".join(spec.after))
     yield "Follows", short(spec.follows)

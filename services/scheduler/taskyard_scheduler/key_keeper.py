@@ -16,6 +16,7 @@ from taskyard_scheduler.leader.loop import Leader
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import roll_call
 from taskyard_scheduler.store.base import Store, StoreFailed
+from taskyard_scheduler.store.opening import database_of, sqlite_path
 from taskyard_scheduler.store.writes import Write
 
 log = structlog.get_logger()
@@ -23,12 +24,15 @@ log = structlog.get_logger()
 _PAUSE_SECONDS = 2.0
 # A scheduler that leaves a doubt unanswered for so long is gone.
 _ANSWER_SECONDS = 15.0
+_LEAVE_SECONDS = 0.5
 
 
 class KeyKeeper:
     def __init__(self, home: ServiceHome, replica: Replica) -> None:
         self._home, self._store, self._ring = home, replica.store, replica.keyring
         self._name = f"{socket.gethostname()}:{home.settings.scheduler_listen.rpartition(':')[2]}"
+        if sqlite_path(database_of(home, home.settings.database)):
+            self._name = "sqlite"  # It has one scheduler, wherever the file was before.
         self._setting = home.settings.secret_key
         self._ring.replace(split_keys(self._setting))
         self._roll: dict[str, roll_call.Entry] = {}
@@ -47,6 +51,12 @@ class KeyKeeper:
             self._read_setting()
             with suppress(StoreFailed):
                 await self.answer()
+
+    async def leave(self) -> None:
+        """Spares a leader the wait for an answer."""
+        with suppress(StoreFailed, TimeoutError):
+            async with asyncio.timeout(_LEAVE_SECONDS):
+                await roll_call.remove(self._store, [self._name] if self._roll else [])
 
     async def start_leading(self, state: State) -> None:
         """Before the first batch, so that the first call finds the key in use."""

@@ -72,6 +72,7 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
                 )
         finally:
             await stop_server(server, _GRACE_SECONDS)
+            await keys.leave()
     finally:
         await store.close()
     log.info("stopped")

@@ -76,7 +76,7 @@ class Environments:
             if plan.rules.secrets:
                 secrets = ProjectSecrets(await attempt.fetch_secrets(plan.rules.secrets))
             attempt.secrets.learn([*keys_in(copies), *secrets.for_setup.values()])
-            reached = ReachedHosts(self._disk.root, repository.project, repository.location)
+            reached = ReachedHosts(self._disk.root.parent, repository.project, repository.location)
             if attempt.network:
                 attempt.network.allow([*plan.rules.hosts, *reached.read()])
             for note in (*plan.notes, *tools.notes, *notes, *secrets.notes):

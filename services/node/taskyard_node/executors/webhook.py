@@ -51,6 +51,9 @@ class Webhook(PostingExecutor):
                 "There is no URL to post to: assign the task to an active participant that has a webhook"
             )
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+        if not target.url:
+            message = "The scheduler lacks the key to the participant's URL: see `taskyard secret key`"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
         # The scheduler checks a vote itself.
         if spec.output_schema and spec.task_type != "vote_requested":
             message = "An outside agent's answer is not checked against a schema: leave output_schema out"

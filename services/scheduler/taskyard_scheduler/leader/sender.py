@@ -149,7 +149,8 @@ class NodeSender:
             found = await answer(self._store, StoreRead(documents=[(PARTICIPANTS.name, key)]))
             stored = StoredParticipant.FromString(found.documents.get((PARTICIPANTS.name, key), b""))
             serves = sealing.has_target(stored) and stored.participant.settings.is_active
-            known[key] = sealing.open_target(self._keyring, stored) if serves else None
+            # One that is locked goes empty, or the node would post to its own URL instead.
+            known[key] = (sealing.open_target(self._keyring, stored) or WebhookTarget()) if serves else None
         if (target := known[key]) is not None:
             assignment.webhook.CopyFrom(target)
 

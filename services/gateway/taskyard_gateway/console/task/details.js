@@ -61,6 +61,7 @@ export function Details({ task }) {
           ["After", links(spec.after)],
           ["Follows", spec.follows && links([spec.follows])],
           ["Needs", spec.needs.join(", ")],
+          ["Network", { NETWORK_OPEN: "Open", NETWORK_NARROW: "Narrow" }[spec.network]],
           ["Only on node", spec.node],
           ["Fallbacks", spec.fallback_executors.join(", ")],
           ["Participant", spec.participant_id],
