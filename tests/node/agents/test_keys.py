@@ -8,6 +8,7 @@ import pytest
 from taskyard_node.contract import AttemptFailed
 from tests.node.agents.attempt import attempt, code_of, create
 from tests.node.agents.provider import FILES
+from tests.node.agents.test_faults import fake
 from tests.support.agents import API_KEY, OPENCODE_OFFLINE, executor_settings
 from tests.support.model_server import say, shell
 from tests.support.programs import need
@@ -169,3 +170,10 @@ def test_any_acp_agent_can_be_told_its_variables(monkeypatch):
     env = cover.over_variables({"ALIAS": API_KEY})
     assert env["A_KEY"] == env["ALIAS"] == cover.placeholder and not cover.exposure
     assert cover.in_real_terms(env["A_URL"]) == "https://a.example/v1" != env["A_URL"]
+
+
+async def test_an_agent_that_cannot_reach_the_node_is_no_outage(tmp_path):
+    async with attempt(tmp_path) as run:
+        with pytest.raises(AttemptFailed, match="no call reached the node") as caught:
+            await fake(env={"ANTHROPIC_API_KEY": API_KEY}).turn(run, "fail as a success")
+    assert not caught.value.failure.HasField("retry_after")

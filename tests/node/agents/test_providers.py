@@ -1,6 +1,8 @@
 """A task uses the provider that the bare CLI would, or does not run."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -62,6 +64,23 @@ def test_each_of_opencodes_sources_counts_for_more_than_the_last(operator, monke
     assert never_started("opencode", model="executors/m").model_choice() == ("executors", "m")
 
 
+def test_opencode_finds_any_providers_key(monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", "dummy-groq-key")
+    agent = never_started("opencode")
+    assert agent.model_choice() == ("groq", "")
+    assert [each.url for each in agent.cover().upstreams.values()] == ["https://api.groq.com/openai/v1"]
+
+
+async def test_an_organization_in_opencodes_console_leaves_the_choice_open(operator):
+    write_files(operator, {f"{OWN}/opencode.json": choosing("own"), ".local/share/opencode/auth.json": "{}"})
+    with closing(sqlite3.connect(operator / ".local/share/opencode/opencode.db")) as database:
+        database.executescript("CREATE TABLE account_state AS SELECT 1 AS id, NULL AS active_org_id")
+        assert await never_started("opencode").diagnose() is None
+        database.executescript("UPDATE account_state SET active_org_id = 'ours'")
+    assert "organization in its console" in await never_started("opencode").diagnose()
+    assert await never_started("opencode", model="own/m").diagnose() is None
+
+
 def test_comments_end_where_they_should():
     assert parse('{"a": "//x,}\\"/*", /* " */ "b": [1,], // }\n}', "", comments=True) == {
         "a": '//x,}"/*',
@@ -78,6 +97,7 @@ def test_comments_end_where_they_should():
         ("opencode", {f"{OWN}/opencode.json": "[]", **RECENT}, "opencode.json is not a JSON object"),
         ("opencode", {f"{OWN}/opencode.json": '{"model": "{file:absent}"}'}, "absent"),
         ("opencode", {f"{OWN}/opencode.json": '{"provider": {"a": {}, "b": {}}}'}, "could use a or b"),
+        ("opencode", {".local/share/opencode/auth.json": '{"https://a.example": {}}', **RECENT}, "a.example"),
         ("opencode", {}, "no login or key"),
         ("claude", {".claude/settings.json": '{"env": {'}, "settings.json is not valid JSON"),
         ("claude", {".claude/settings.json": '{"env": {"CLAUDE_CODE_USE_BEDROCK": 1}}'}, "AWS_ACCESS_KEY_ID"),

@@ -46,6 +46,10 @@ _ENV_SHEBANG = re.compile(rb"#!\s*/(?:usr/)?bin/env +(?:-S +)?(\w[\w.-]*)((?: [^
 _REFUSALS_IN_A_ROW = 2
 # The last three come of a config whose values have the wrong types.
 CONFIG_FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError)
+_UNREACHED = (
+    "no call reached the node, which adds the key: a runner must share the node's network, and the agent "
+    "must take the address that it is given, or else set expose_key = true"
+)
 _GO_ON = "You were interrupted while your login was renewed. Go on with the task from where you stopped."
 
 
@@ -244,7 +248,9 @@ class Agent(Executor, Generic[Settings]):
                 _reword(error, keeper.cover.in_real_terms(error.failure.message))
                 if error.result is None and turn.answer:
                     error.result = Result(output=turn.answer)
-                if error.failure.code == FAILURE_CODE_TRANSIENT and run.confinement.isolation == "sandbox":
+                if error.failure.code == FAILURE_CODE_TRANSIENT and keeper.was_never_reached:
+                    _no_outage(error, _UNREACHED)
+                elif error.failure.code == FAILURE_CODE_TRANSIENT and run.confinement.isolation == "sandbox":
                     await self._name_blocked_model(run, error)
                 if error.failure.code != FAILURE_CODE_CREDENTIAL_REJECTED:
                     raise
@@ -259,9 +265,7 @@ class Agent(Executor, Generic[Settings]):
         """To the agent, a model that the sandbox blocks looks like one that is down."""
         with suppress(TaskyardError):
             if entry := await self.blocked_model(run.access.allow_hosts):
-                remedy = f'the sandbox blocks its model: add "{entry}" to allow_hosts'
-                _reword(error, f"{error.failure.message}; {remedy}")
-                error.failure.ClearField("retry_after")  # It is no outage, and waiting would not help.
+                _no_outage(error, f'the sandbox blocks its model: add "{entry}" to allow_hosts')
 
     async def _recover(self, keeper: Keeper | None, refusal: AttemptFailed) -> None:
         """Return once there is a newer login to try, or else raise the refusal."""
@@ -295,6 +299,12 @@ class Agent(Executor, Generic[Settings]):
 
     def _not_installed(self) -> str:
         return f"{self.config.command[0]} was not found: install it, or give its full path in `command`"
+
+
+def _no_outage(error: AttemptFailed, cause: str) -> None:
+    """Waiting would not help, so the account is not parked."""
+    _reword(error, f"{error.failure.message}; {cause}")
+    error.failure.ClearField("retry_after")
 
 
 def _reword(error: AttemptFailed, message: str) -> None:

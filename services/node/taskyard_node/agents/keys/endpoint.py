@@ -97,6 +97,7 @@ class Endpoint:
         self.key_fault = ""
         #: Whether the latest call with the real credential got through.
         self.key_works = False
+        self.was_reached = False
 
     @asynccontextmanager
     async def serving(self, port: LocalPort) -> AsyncIterator[None]:
@@ -117,6 +118,7 @@ class Endpoint:
                 await asyncio.gather(*self._connections, return_exceptions=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.was_reached = True
         if len(self._connections) >= MAX_CONNECTIONS:
             writer.close()
             return

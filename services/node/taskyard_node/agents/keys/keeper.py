@@ -33,6 +33,10 @@ class Keeper:
         """If so, an agent that is refused has lost its placeholder, which a task can overwrite."""
         return bool(self._endpoint and self._endpoint.key_works and not self.cover.exposure)
 
+    @property
+    def was_never_reached(self) -> bool:
+        return bool(self._endpoint and not self._endpoint.was_reached and not self.cover.exposure)
+
     async def renew_what_was_lent(self) -> tuple[bool, str]:
         """Whether the agent can start again with a newer login, and else why not, if that is known."""
         if self._lent and self._login.read() not in (self._lent, {}):

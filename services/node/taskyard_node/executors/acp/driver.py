@@ -53,7 +53,8 @@ class AcpAgent(Agent[Config]):
 
     def withhold(self, cover: Cover, run: Run | None) -> None:
         agent, *others = agents_behind([*self.config.command, *self.config.args])
-        withhold(cover, "" if others else agent, self.env, self.config.keys, self.login, self.config.model)
+        model = (run and asked(run).model) or self.config.model
+        withhold(cover, "" if others else agent, self.env, self.config.keys, self.login, model)
 
     def renewal(self, home: Path) -> Renewal:
         env = {"OPENCODE_PERMISSION": _ASK} | self._variables()
@@ -115,7 +116,7 @@ class AcpAgent(Agent[Config]):
                 await turn.notice(f"{self.name} starts a new session, and is given the earlier messages")
                 text = _retold(earlier, prompt)
         if model := asked(run).model or self.config.model:
-            options = await choose_model(agent, conversation.id, model) or options
+            options = await choose_model(agent, conversation.id, model, options) or options
         await set_effort(agent, run, options)
         images = await image_blocks(turn, offered)
         client.begin([*earlier, {"role": "user", "content": prompt}])

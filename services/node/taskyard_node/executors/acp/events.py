@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class Client:
         self._unlogged: dict[str, tuple[str, object]] = {}
         self.fault: Exception | None = None
         self.heard = False
+        self._has_counted = False
 
     def begin(self, messages: list[history.Message]) -> None:
         """Updates before this are a loaded session's replay."""
@@ -60,6 +62,8 @@ class Client:
             while (message := await self._channel.receive()) and message.get("method") == "session/update":
                 if self._messages:
                     await self._update(message.get("params"))
+            if message and isinstance(result := message.get("result"), dict) and "stopReason" in result:
+                self._charge_turn(result.get("usage"))
         except Exception as error:  # The library would only log it.
             self.fault = error
             return None
@@ -106,10 +110,20 @@ class Client:
             case schema.UsageUpdate(cost=cost, cumulative_usage=tokens):
                 total = Usage(cost_usd=cost.amount if cost and cost.currency == "USD" else 0)
                 if tokens:
+                    self._has_counted = True
                     total.output_tokens = tokens.output_tokens or 0
                     total.input_tokens = tokens.total_tokens - total.output_tokens
                     total.cached_input_tokens = tokens.cached_read_tokens or 0
                 self._turn.charge_up_to(total)
+
+    def _charge_turn(self, usage: object) -> None:
+        """Gemini CLI gives its tokens only with a turn's end, where the library drops them."""
+        if usage and not self._has_counted:
+            with suppress(ValidationError):
+                tokens = schema.Usage.model_validate(usage)
+                output, cached = tokens.output_tokens or 0, tokens.cached_read_tokens or 0
+                read = max(tokens.total_tokens - output, 0)
+                self._turn.charge(Usage(input_tokens=read, cached_input_tokens=cached, output_tokens=output))
 
     async def _tool(self, update: schema.ToolCallStart | schema.ToolCallProgress) -> None:
         """A call is announced before its input is known, so it is logged once it runs."""

@@ -84,7 +84,8 @@ class Claude(Cli):
         return providers.url_of(self._in_effect())
 
     def withhold(self, cover: Cover, run: Run | None) -> None:
-        keys.withhold(cover, self._in_effect(), self._key_helper(), self.login if self.uses_login() else None)
+        login, folder = self.login if self.uses_login() else None, self.login.files[LOGIN].parent
+        keys.withhold(cover, self._in_effect(), self._key_helper(), login, folder)
 
     def route_variables(self) -> dict[str, str]:
         return super().route_variables() | self._in_effect()

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from taskyard_node.agents.keys.cover import FAR_OFF, Cover, Upstream
 from taskyard_node.agents.keys.credentials import Credential, Fixed, FromLogin, Helper, Key
 from taskyard_node.agents.logins.login import Login
+from taskyard_node.agents.settings import merged
+from taskyard_node.agents.turn import Json
 from taskyard_node.executors.claude import providers
 
 LOGIN = ".claude/.credentials.json"
@@ -14,6 +17,8 @@ _ANTHROPIC = "https://api.anthropic.com"
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 # The plan decides the default model.
 _ABOUT_THE_PLAN = ("scopes", "subscriptionType", "rateLimitTier")
+# Claude Code fetches an organization's policy past the endpoint, in vain, and then goes by these copies.
+_REMOTE_SETTINGS, _POLICY_LIMITS = ".claude/remote-settings.json", ".claude/policy-limits.json"
 _CLOUD_URLS = {
     "BEDROCK": "https://bedrock-runtime.{region}.amazonaws.com",
     "MANTLE": "https://bedrock-mantle.{region}.api.aws/anthropic",
@@ -22,11 +27,19 @@ _CLOUD_URLS = {
 }
 
 
-def withhold(cover: Cover, env: Mapping[str, str], helper: str = "", login: Login | None = None) -> None:
-    """`env` is what Claude Code would run with, and `helper` its apiKeyHelper."""
+def withhold(
+    cover: Cover,
+    env: Mapping[str, str],
+    helper: str = "",
+    login: Login | None = None,
+    folder: Path | None = None,
+) -> None:
+    """`env` is what Claude Code would run with, `helper` its apiKeyHelper, and `folder` the operator's."""
     cloud = providers.cloud_of(env)
     url_variable = cloud.url_variable if cloud else "ANTHROPIC_BASE_URL"
-    managed = providers.managed_settings()
+    is_direct = not cloud and (providers.url_of(env) or _ANTHROPIC).rstrip("/") == _ANTHROPIC
+    policy = _saved_policy(folder) if folder and is_direct else {}
+    managed = merged(providers.managed_settings(), policy.get(_REMOTE_SETTINGS, {}))
     if "apiKeyHelper" in managed or providers.variables_of(managed).keys() & {
         *(url_variable, _HEADERS, *KEYS, *providers.CLOUD_KEYS)
     }:
@@ -51,10 +64,18 @@ def withhold(cover: Cover, env: Mapping[str, str], helper: str = "", login: Logi
     if credential or (headers and not cover.exposure):
         cover.env |= {url_variable: cover.route(Upstream(url, credential, headers)), _HEADERS: None}
         cover.env["ANTHROPIC_FOUNDRY_RESOURCE"] = None  # It refuses this beside a URL.
-        if url.rstrip("/") == _ANTHROPIC:  # Otherwise it turns off what a gateway may not support.
+        if is_direct:  # Otherwise it turns off what a gateway may not support.
             cover.env["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"] = "1"
+            cover.logins |= policy
     cover.settings["env"] = dict(cover.env)  # Its settings count for more than its environment.
     return None
+
+
+def _saved_policy(folder: Path) -> Json:
+    saved = {
+        name: providers.settings_in(folder / Path(name).name) for name in (_REMOTE_SETTINGS, _POLICY_LIMITS)
+    }
+    return {name: table for name, table in saved.items() if table}
 
 
 def _anthropics(
