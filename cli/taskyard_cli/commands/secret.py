@@ -81,7 +81,9 @@ async def set_secret(
     repos = await granted_repos(repo) if repo or is_new else []
     value = "" if keep_value else _value(name, file, from_env)
     answer = await client.call(
-        api.SetSecretRequest(name=name, value=value, repos=repos, scope=_SCOPES.get(scope or ""))
+        api.SetSecretRequest(
+            name=name, value=value, repos=repos, scope=_SCOPES.get(scope or "", api.SECRET_SCOPE_UNSPECIFIED)
+        )
     )
     show(answer, lambda: _describe([answer.secret]))
     if is_new:
