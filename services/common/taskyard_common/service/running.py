@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -19,6 +20,16 @@ from taskyard_common.settings import Process, ServiceHome, load_settings
 # Exit status for a fault that a restart would not cure (EX_CONFIG), so that a supervisor gives up.
 EXIT_MISCONFIGURED = 78
 _LEAST_COLLECTION_PAUSE = 20.0
+
+
+class _Logger(structlog.WriteLogger):
+    """A log on a full disk loses lines, and stops nothing."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = exception = critical = msg
 
 
 def configure_logging(service: Process, home: Home) -> None:
@@ -39,7 +50,7 @@ def configure_logging(service: Process, home: Home) -> None:
     structlog.configure(
         processors=[structlog.contextvars.merge_contextvars, structlog.processors.add_log_level, *rendering],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Logger(sys.stderr),
         cache_logger_on_first_use=True,
     )
     structlog.contextvars.bind_contextvars(service=service)

@@ -83,8 +83,7 @@ class Watchdog:
 
     async def _watch_disk(self) -> None:
         while True:
-            with suppress(OSError, RuntimeError):  # The second is for a thread that cannot be started.
-                await self.check_disk()
+            await self.check_disk()
             await self._pause()
 
     async def _pause(self) -> None:
@@ -113,6 +112,10 @@ class Watchdog:
 
     async def check_disk(self, finishing: Meter | None = None) -> None:
         """Also for an attempt whose folders are about to go, and would take the evidence along."""
+        with suppress(OSError, RuntimeError):  # The second is for a thread that cannot be started.
+            await self._check_disk(finishing)
+
+    async def _check_disk(self, finishing: Meter | None) -> None:
         if finishing and self._caps.disk:
             await finishing.measure_files()
         if finishing:
