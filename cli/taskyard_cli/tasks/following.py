@@ -34,6 +34,8 @@ from taskyard_cli.tasks.picking import offer_pick
 # A task that can run is picked up well within this, and needs no word on why it waits.
 _QUIET_SECONDS = 0.1
 _EXPLAIN_EVERY_SECONDS = 1.0
+# After an answer, a pipeline or a best-of task shows the next of its tasks' questions.
+_BEFORE_A_QUESTION = (events.EVENT_TYPE_ASKED, events.EVENT_TYPE_ANSWERED, events.EVENT_TYPE_APPROVED)
 
 
 class Follower:
@@ -44,6 +46,7 @@ class Follower:
         self._view = Transcript(sys.stderr, brief=True)
         self._task = Task()
         self._pending = True
+        self._may_ask = False
         self._doing = "waiting"
 
     async def follow(self) -> int:
@@ -74,6 +77,7 @@ class Follower:
             self._task = response.task
             for event in response.events:
                 self._pending = event.status == TASK_STATUS_PENDING
+                self._may_ask |= event.type in _BEFORE_A_QUESTION
                 if event.type == events.EVENT_TYPE_PROGRESS:
                     self._doing = views.progress(event.progress)
                     if not sys.stderr.isatty():
@@ -120,11 +124,11 @@ class Follower:
     async def _tick(self) -> None:
         started, attendant = time.monotonic(), Attendant(self._client)
         while True:
-            task = self._task
+            may_ask, self._may_ask = self._may_ask, False
             await asyncio.sleep(0.5)  # Meanwhile the log catches up with a question.
-            if attendant.is_news(task) and attendant.is_news(self._task):
-                self._view.end_line()
-                await attendant.attend(self._task)
+            if may_ask and attendant.is_news(task := await self._client.get(self._id)):
+                self._view.line("")
+                await attendant.attend(task)
             self._view.status(f"{short(self._id)}: {self._doing}, {span(int(time.monotonic() - started))}")
 
 

@@ -63,3 +63,37 @@ async def test_an_answer_goes_on_with_the_conversation_on_another_node(kind, ten
     assert task.failure.message == "The agent gave up: The column is in use."
     assert f"Question: {QUESTION}\nAnswer: Keep it" in model.requests[-1].prompts
     assert kind == "acp" or "memory-42" in model.requests[-1].text
+
+
+@pytest.mark.parametrize(("kind", "isolation"), [("codex", "sandbox"), ("claude", "host")])
+async def test_an_answer_within_the_grace_is_the_tools_result(kind, isolation, tenant, client, model, repo):
+    model.script(use("ask_user", question=" "), use("ask_user", question=QUESTION), say("Kept it."))
+    tenant.start_node(config(kind, model, repo, 600, f'isolation = "{isolation}"\n'))
+    task = await client.submit(TaskSpec(executor=kind, prompt="Tidy the schema"))
+    asking = await client.wait(task.id, until_question=True)
+    assert (asking.status, asking.phase) == (tasks.TASK_STATUS_PROCESSING, tasks.TASK_PHASE_NEEDS_INPUT), (
+        asking
+    )
+    await client.answer(task.id, "No, keep it")
+    task = await client.wait(task.id)
+
+    assert (task.result.output, task.runs) == ("Kept it.", 1), task.failure
+    assert "as a text that is not empty" in model.requests[1].text
+    assert "The user answered: No, keep it" in model.requests[-1].text and len(model.requests) == 3
+
+
+async def test_an_unattended_agent_can_only_give_up(tenant, client, model, repo):
+    model.script(say(f"{QUESTION} Please confirm."))
+    tenant.start_node(config("codex", model, repo, 600))
+    task = await client.submit(TaskSpec(executor="codex", repo=str(repo), prompt="Tidy", no_questions=True))
+    task = await client.wait(task.id)
+
+    assert offered(model.requests[0], "give_up") and not offered(model.requests[0], "ask_user")
+    assert len(model.requests) == 2 and "Nobody is there to answer" in model.requests[1].prompts
+    assert (task.failure.code, task.runs) == (tasks.FAILURE_CODE_UNANSWERED, 1)
+
+    model.script(shell("echo new > a.txt"), say("Dropped it. Shall I drop the index too?"))
+    await client.answer(task.id, "Yes")
+    task = await client.wait(task.id)
+    assert (task.status, task.result.files_changed) == (tasks.TASK_STATUS_COMPLETED, ["a.txt"])
+    assert len(model.requests) == 4, "work that changed something gets no reminder"

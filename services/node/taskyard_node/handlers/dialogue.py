@@ -23,7 +23,7 @@ class Dialogue:
         self._attempt, self._workdir, self._questions = attempt, workdir, attempt.questions
         self._has_tools = attempt.executor.traits.starts_processes
         self._tools = Tools(self._questions, attempt.host_requests, self._give_up)
-        self._gave_up: asyncio.TimerHandle | None = None
+        self._last_call: asyncio.TimerHandle | None = None
         self._reason = ""
         # The message that a reminder was about.
         self._reminded_of: Result | None = None
@@ -57,8 +57,8 @@ class Dialogue:
                 raise
         finally:
             attempt.tool_server = None
-            if self._gave_up:
-                self._gave_up.cancel()
+            if self._last_call:
+                self._last_call.cancel()
         if self._reason:
             raise AttemptFailed(FAILURE_CODE_GAVE_UP, self._reason)
         self.answers_held = told
@@ -78,6 +78,8 @@ class Dialogue:
         is_stuck = hosts.spoken_of(answer.output) and not await self._workdir.has_changed()
         if is_stuck and (decided := await hosts.for_agent(answer.output)):
             return decided
+        if reminded_of is not None and (reason := prose.reason_to_give_up(answer.output)):
+            raise AttemptFailed(FAILURE_CODE_GAVE_UP, _gave_up(reason))
         is_question = not answer.HasField("data") and prose.ends_on_question(answer.output)
         if not is_question or await self._workdir.has_changed():
             return ""
@@ -98,8 +100,12 @@ class Dialogue:
 
     def _give_up(self, reason: str) -> None:
         if not self._reason:
-            self._reason = storable(f"The agent gave up: {reason.strip()}")
+            self._reason = _gave_up(reason)
             failure = Failure(code=FAILURE_CODE_GAVE_UP, message=self._reason)
-            self._gave_up = asyncio.get_running_loop().call_later(
+            self._last_call = asyncio.get_running_loop().call_later(
                 _SECONDS_TO_STOP, self._attempt.stop, failure
             )
+
+
+def _gave_up(reason: str) -> str:
+    return storable(f"The agent gave up: {reason.strip()}")

@@ -21,6 +21,7 @@ _ASKS = re.compile(
     re.IGNORECASE,
 )
 _DONE = "DONE"
+_GIVE_UP = "GIVE UP:"
 _UNCHANGED = "You ended on a question and changed nothing."
 _OR_DONE = f"If your last message was already the finished result, reply with only {_DONE}."
 
@@ -46,7 +47,7 @@ def ends_on_question(message: str) -> bool:
 
 def reminder(*, may_ask: bool, has_tools: bool) -> str:
     if not may_ask:
-        way_out = "call the give_up tool" if has_tools else "repeat the question"
+        way_out = "call the give_up tool" if has_tools else f"reply with {_GIVE_UP} and the reason"
         advice = (
             f"Nobody is there to answer. Decide for yourself and do the task or, if you cannot, {way_out}."
         )
@@ -58,7 +59,8 @@ def reminder(*, may_ask: bool, has_tools: bool) -> str:
     else:
         advice = (
             "If you can decide for yourself, do the task. "
-            "If you need the answer, reply with only your question, which then goes to the user."
+            "If you need the answer, reply with only your question, which then goes to the user. "
+            f"If it cannot be done, reply with {_GIVE_UP} and the reason."
         )
     return f"{_UNCHANGED} {advice} {_OR_DONE}"
 
@@ -66,6 +68,12 @@ def reminder(*, may_ask: bool, has_tools: bool) -> str:
 def stands_by_it(reply: str) -> bool:
     """Whether the reply to a reminder says that the message before it was the result."""
     return reply.strip(" \n.!*`").upper() == _DONE
+
+
+def reason_to_give_up(reply: str) -> str:
+    """That in the reply of a reminded model which has no tools, if it gives one."""
+    text = reply.strip()
+    return text.removeprefix(_GIVE_UP).strip() if text.startswith(_GIVE_UP) else ""
 
 
 def answers(questions: Sequence[Question]) -> str:

@@ -97,7 +97,11 @@ def _dependency(state: State, task: TaskRecord) -> Blocker:
     first = [state.tasks[seq] for seq in heapq.nsmallest(MOST_NAMED, unmet) if seq in state.tasks]
     more = f" and {len(unmet) - 3} more" if len(unmet) > 3 else ""
     message = f"It waits for {', '.join(each.short_id for each in first[:3])}{more}"
-    blocker = _blocker(phases.DEPENDENCY.blocker, message, "It starts when they have completed")
+    remedy = "It starts when they have completed"
+    if asking := next((each.short_id for each in first if each.has_question), ""):
+        message += f", and {asking} has a question"
+        remedy = f"Read it with `taskyard get {asking}`, then run `taskyard answer {asking} TEXT`"
+    blocker = _blocker(phases.DEPENDENCY.blocker, message, remedy)
     blocker.task_ids.extend(each.id for each in first)
     return blocker
 
