@@ -197,15 +197,17 @@ async def test_a_long_line_of_follow_ups_is_not_walked(sim, monkeypatch):
     await sim.call(api.AmendTaskRequest(id=last, text="more"))
 
 
-async def test_lists_of_executors_are_capped_within_one_commit_too(sim):
+async def test_lists_of_executors_are_capped_within_one_commit_too(sim, monkeypatch):
+    monkeypatch.setattr(backlog, "MOST_EXECUTORS", 300)
     sim.autocommit = False
     ids = await sim.submit_many([spec(fallback_executors=[str(n)]) for n in range(256)])
-    assert "256 different executors" in (await refusal(sim, [spec(executor="new")])).message
+    assert "256 different lists" in (await refusal(sim, [spec(fallback_executors=["new"])])).message
+    assert "300 different" in (await refusal(sim, [spec(executor=str(n)) for n in range(45)])).message
     await sim.submit(fallback_executors=["1"])
     await sim.commit()
     await sim.call(api.CancelTaskRequest(id=ids[0]))
     await sim.commit()
-    await sim.submit(executor="new")
+    await sim.submit(fallback_executors=["new"])
 
 
 async def test_webhooks_do_not_multiply_a_call_past_a_limit(sim, monkeypatch):

@@ -6,6 +6,7 @@ first. So a workspace can use more than its part, and none can take another's.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from taskyard._support.limits import MIB
 from taskyard.errors import TaskyardError, invalid, overloaded
@@ -21,7 +22,9 @@ from taskyard_scheduler.core.shared.feature import hooks
 MOST_DEPENDENCIES = 100_000
 MOST_DELIVERIES = 40_000
 # Each is a route that placement looks at.
-MOST_EXECUTOR_LISTS = 256
+MOST_FALLBACK_LISTS = 256
+# Each is named in the project's status.
+MOST_EXECUTORS = 10_000
 # It grows with a max_backlog above the default.
 MOST_HELD_BYTES = 512 * MIB
 
@@ -72,12 +75,17 @@ def require_executors(state: State, project: Project, specs: Sequence[TaskSpec])
         for each in specs
     }
     if new := {each for each in asked if each not in held and each not in allowed}:
-        if len(held) + len(allowed) + len(new) > MOST_EXECUTOR_LISTS:
-            raise overloaded(
-                f"The unfinished tasks of project {project.name} would name over {MOST_EXECUTOR_LISTS} "
-                f"different executors or lists of fallbacks: {_MAKE_ROOM}",
-                retry_after=_RETRY_SECONDS,
-            )
+        chains = sum(len(each) > 1 for each in chain(held, allowed, new)) if max(map(len, new)) > 1 else 0
+        for count, most, what in (
+            (chains, MOST_FALLBACK_LISTS, "lists of fallback executors"),
+            (len(held) + len(allowed) + len(new), MOST_EXECUTORS, "executors"),
+        ):
+            if count > most:
+                raise overloaded(
+                    f"The unfinished tasks of project {project.name} would name over {most:,} "
+                    f"different {what}: {_MAKE_ROOM}",
+                    retry_after=_RETRY_SECONDS,
+                )
         allowed |= new
 
 
