@@ -18,7 +18,7 @@ from tests.support.agents import CLIS, executor_config, toml
 from tests.support.model_server import ModelServer, say, shell
 from tests.support.programs import need
 from tests.support.repos import commit, git, make_repo, write_files
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 
 async def finished_task(tenant, client, model, repo, kind, command):
@@ -58,7 +58,7 @@ def terminal(env, repo, *arguments):
 
 def type_until(job, keys, condition):
     """A CLI drops the keys that come before it is ready."""
-    for _ in range(30):
+    for _ in range(PATIENCE):
         job.type(keys)
         with suppress(AssertionError):
             return until(lambda: job.output() and condition(), timeout=1)
