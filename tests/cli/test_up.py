@@ -23,7 +23,7 @@ def test_init_is_private_and_keeps_what_the_user_added(shell):
     config = shell.home / "config.toml"
     secrets = {file.name: file.read_text() for file in (shell.home / "secrets").iterdir()}
     assert secrets.keys() == {"token", "node_token", "link_token", "secret_key"}
-    assert all(re.fullmatch("opr_[0-9a-f]{64}\n", secret) for secret in secrets.values())
+    assert all(re.fullmatch("(opr|tyk)_[0-9a-f]{64}\n", secret) for secret in secrets.values())
     assert stat.S_IMODE(shell.home.stat().st_mode) == 0o700
     assert {stat.S_IMODE(file.stat().st_mode) for file in (shell.home / "secrets").iterdir()} == {0o600}
 
