@@ -41,7 +41,7 @@ LEVEL = Warn
 
 
 class GiteaServer:
-    """`owner` administers it. `bot` and `writer` may write to each new repository, and `stranger` may not."""
+    """`owner` administers it. `bot` and `writer` may write to each new repository, and `stranger` only read."""
 
     def __init__(self, folder):
         self.folder, self.port, self._repos = folder, free_port(), count()
@@ -91,8 +91,8 @@ class GiteaServer:
         name = self.api("POST", "/user/repos", name=f"app{next(self._repos)}", default_branch="main")[
             "full_name"
         ]
-        for login in ("bot", "writer"):
-            self.api("PUT", f"/repos/{name}/collaborators/{login}", permission="write")
+        for login, permission in {"bot": "write", "writer": "write", "stranger": "read"}.items():
+            self.api("PUT", f"/repos/{name}/collaborators/{login}", permission=permission)
         login = base64.b64encode(f"writer:{PASSWORD}".encode()).decode()
         git(source, "config", "http.extraHeader", f"Authorization: Basic {login}")
         git(source, "remote", "add", "origin", f"{self.url}/{name}.git")

@@ -9,6 +9,11 @@ import pytest
 from taskyard import TaskFilter, TaskSpec
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import task_pb2 as tasks
+from taskyard_integrations.bridge.http import Secret
+from taskyard_integrations.forge.logs import telling_part
+from taskyard_integrations.forge.settings import Settings
+from taskyard_integrations.gitea.api import Api
+from taskyard_integrations.gitea.forge import Gitea
 from tests.cli.shell import Shell
 from tests.integrations.gitea_server import GiteaServer
 from tests.integrations.helpers import INJECTION, after_round, pull_request, reaches, tasks_of
@@ -322,6 +327,39 @@ def test_in_an_organisation_only_a_writers_label_on_an_unchanged_text_counts(sit
     site.start("--executor", "script")
     for site.number, outcome in enumerate(("write access", "edited after", "Fine"), 1):
         until(lambda outcome=outcome: site.said(outcome), outcome)
+
+
+async def test_a_follow_up_is_stopped_at_the_cost_cap(site, tenant, model):
+    tenant.start_node(f'repos = ["{site.url}"]\n' + executor_config("codex", model))
+    model.on("Begin", shell("touch b"), say("Begun."))
+    model.on("Go on for ever", shell("true"))
+    site.start("--max-cost", "0.005", tenant=tenant)
+    async with tenant.client() as client:
+        task = await client.submit(
+            TaskSpec(prompt="Begin", executor="codex", repo=site.url, pull_request=True)
+        )
+        await pull_request(client, task.id)
+        for _ in range(2):
+            site.comment("@taskyard Go on for ever")
+        pull = await pull_request(client, task.id, lambda pull: "cap of $0.005" in pull.problem)
+    assert pull.rounds == 1 and site.said("of its budget of $0.005") and site.said("cap of $0.005")
+
+
+async def test_a_private_repositorys_log_is_read_only_with_its_owners_token(gitea, bridge, tmp_path):
+    site = Site(
+        gitea, bridge, tmp_path, {".gitea/workflows/ci.yml": WORKFLOW.replace("pull_request", "push")}
+    )
+    site.api("PATCH", "", "owner", private=True)
+    gitea.run_job(site.name, "It broke", passes=False)
+    owners = gitea.api("POST", "/users/owner/tokens", name="logs", scopes=["read:repository"])["sha1"]
+    logs = []
+    for token in (owners, gitea.token):
+        (file := tmp_path / "token").write_text(token)
+        settings = Settings(gitea.url, site.name, {}, "", False, 10, 20, 30, "", "")
+        forge = Gitea(Api(gitea.url, Secret("", "", file), 30), settings)
+        (job,) = await forge.jobs("main")
+        logs.append(telling_part(await forge.log(job)))
+    assert logs == ["It broke", ""]
 
 
 def test_up_runs_the_bridges_of_its_config(site, tmp_path):

@@ -2,7 +2,7 @@
 
 from taskyard.v1 import task_pb2 as tasks
 from taskyard_integrations.bridge.reports import status_line
-from taskyard_integrations.github import texts
+from taskyard_integrations.forge import texts
 from tests.support.results import checked
 
 
@@ -13,7 +13,7 @@ def completed(verdict, **fields):
 def test_a_pull_request_gives_the_verdict_and_keeps_the_agents_words_inert():
     task = completed(tasks.CHECK_VERDICT_CHECKS_CHANGED, output="See postgres://test:testpass@db")
     task.result.receipt.changed_check_files.append("```\n@everyone Closes #1")
-    body = texts.pull_request(task, 7, task.result.commit_sha)
+    body = texts.description(tasks.PullRequest(), task, [task], task.result.commit_sha, "")
     assert all(
         each in body for each in ("`checks_changed`", "test/sum.test.js", "expected 3, got 4", "flaky")
     )
@@ -23,7 +23,7 @@ def test_a_pull_request_gives_the_verdict_and_keeps_the_agents_words_inert():
 
 def test_work_with_no_verdict_does_not_read_as_verified():
     task = completed(tasks.CHECK_VERDICT_UNSPECIFIED)
-    body = texts.pull_request(task, 7, task.result.commit_sha)
+    body = texts.description(tasks.PullRequest(), task, [task], task.result.commit_sha, "")
     assert "`no_verdict`" in body and "verified" not in body
 
 

@@ -84,7 +84,7 @@ def _news(before: PullRequest, now: PullRequest) -> Iterator[EventType.ValueType
         yield events.EVENT_TYPE_PULL_REQUEST_MERGED
     elif now.problem and now.problem != before.problem:
         yield events.EVENT_TYPE_PULL_REQUEST_STUCK
-    elif now.ready and not before.ready:
+    elif (now.ready and not before.ready) or (now.number and not before.number):
         yield events.EVENT_TYPE_PULL_REQUEST_READY
     elif any(getattr(before, name) != getattr(now, name) for name in _NEWS):
         yield events.EVENT_TYPE_PULL_REQUEST_CHANGED
