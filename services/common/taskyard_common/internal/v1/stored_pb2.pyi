@@ -146,8 +146,8 @@ class SchedulingFields(_message.Message):
         """See TaskSpec."""
 
     @_builtins.property
-    def attachments(self) -> Global___Present:
-        """Whether the TaskSpec has any."""
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Present]:
+        """One for each of the TaskSpec's."""
 
     @_builtins.property
     def answer_timeout(self) -> _duration_pb2.Duration:
@@ -177,7 +177,7 @@ class SchedulingFields(_message.Message):
         model: _builtins.str = ...,
         effort: _builtins.str = ...,
         executor_models: _abc.Mapping[_builtins.str, _task_pb2.ModelChoice] | None = ...,
-        attachments: Global___Present | None = ...,
+        attachments: _abc.Iterable[Global___Present] | None = ...,
         uncommitted: _builtins.bool = ...,
         best_of: _builtins.int = ...,
         no_questions: _builtins.bool = ...,
@@ -185,7 +185,7 @@ class SchedulingFields(_message.Message):
         network: _task_pb2.Network.ValueType = ...,
         pull_request: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "attachments", b"attachments", "budget", b"budget", "rebase", b"rebase", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "budget", b"budget", "rebase", b"rebase", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal["answer_timeout", b"answer_timeout", "approval", b"approval", "approval_reason", b"approval_reason", "attachments", b"attachments", "automatic", b"automatic", "backoff", b"backoff", "best_of", b"best_of", "budget", b"budget", "concurrency_key", b"concurrency_key", "effort", b"effort", "executor", b"executor", "executor_models", b"executor_models", "fallback_executors", b"fallback_executors", "max_attempts", b"max_attempts", "model", b"model", "needs", b"needs", "network", b"network", "no_questions", b"no_questions", "node", b"node", "participant_id", b"participant_id", "priority", b"priority", "pull_request", b"pull_request", "rebase", b"rebase", "repo", b"repo", "source", b"source", "task_type", b"task_type", "uncommitted", b"uncommitted", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...

@@ -86,7 +86,7 @@ def _features(fields: stored_pb2.SchedulingFields) -> frozenset[str]:
     needed = {LANDING: fields.executor in (LAND_EXECUTOR, PUSH_EXECUTOR), REBASE: fields.HasField("rebase")}
     needed |= {
         MODELS: bool(_choices(fields)),
-        ATTACHMENTS: fields.HasField("attachments"),
+        ATTACHMENTS: bool(fields.attachments),
         UNCOMMITTED: fields.uncommitted,
         NARROW_NETWORK: fields.network == NETWORK_NARROW,
         OPEN_NETWORK: fields.network == NETWORK_OPEN and not fields.automatic,

@@ -19,7 +19,7 @@ def load_specs(tasks: Sequence[TaskRecord]) -> Reading[list[TaskSpec]]:
 def replace_spec(state: State, task: TaskRecord, spec: TaskSpec) -> None:
     encoded = spec.SerializeToString()
     state.queue.remove(task)
-    if spec.attachments and not task.scheduling.fields.HasField("attachments"):
+    if spec.attachments and not task.scheduling.fields.attachments:
         attachments.index(state, task)
     task.scheduling = scheduling_spec_of(encoded)
     state.changes.edited_specs.append(spec_row(task.seq, spec, encoded))
