@@ -169,6 +169,7 @@ async def test_waiting_dependencies_are_capped_and_leave_with_their_tasks(sim, m
     assert "20 dependencies" in (await sim.refusal(api.RetryTasksRequest(ids=waiting[:1]))).message
 
 
+@pytest.mark.both_stores
 async def test_a_retry_reads_a_bounded_family(sim, monkeypatch):
     for module in ("taskyard_scheduler.store.loading", reads.__name__):
         monkeypatch.setattr(f"{module}.MOST_EDGES", 10)
