@@ -41,7 +41,7 @@ LEVEL = Warn
 
 
 class GiteaServer:
-    """`owner` administers it. `bot` and `writer` may write to each new repository, and `stranger` only read."""
+    """`owner` administers it. `bot` and `writer` may write to each repository, and `stranger` only read."""
 
     def __init__(self, folder):
         self.folder, self.port, self._repos = folder, free_port(), count()

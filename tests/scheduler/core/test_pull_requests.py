@@ -68,6 +68,15 @@ async def test_a_follow_up_starts_once_from_the_branch_and_ends_with_the_pull_re
     assert (later.pull_request.task_id, later.pull_request.number) == (later.id, 0)
 
 
+async def test_an_amendment_is_not_held_to_what_was_left_of_the_cap(sim, node, done):
+    await holds(sim, ONE)
+    asked = api.PullRequestFollowUp(task_id=done, prompt="Fix", head_sha=SHA, base_sha=SHA, max_cost_usd=0.1)
+    await sim.call(update(*await records(sim), follow_up=asked))
+    await node.finish()
+    later = await sim.get((await sim.call(AmendTaskRequest(id=done, text="More"))).task.id)
+    assert (later.spec.budget.cost_usd, later.pull_request.task_id) == (5, done)
+
+
 async def test_only_completed_work_is_offered_to_a_bridge(sim, node):
     await holds(sim, ONE)
     id = await sim.submit(repo=REPO, pull_request=True, max_attempts=1)

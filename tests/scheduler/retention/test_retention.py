@@ -14,6 +14,7 @@ from taskyard.v1.task_service_pb2 import CancelTaskRequest, RetryTasksRequest
 from taskyard_common.internal.v1.landing_pb2 import Resolver
 from taskyard_scheduler.core import machine
 from taskyard_scheduler.core.features.landing.resolving import RESOLVERS
+from taskyard_scheduler.core.features.pull_requests.records import PULL_REQUESTS
 from taskyard_scheduler.core.model.state import Policy, State
 from taskyard_scheduler.core.shared.reads import load_tasks
 from taskyard_scheduler.core.tasks import lifecycle
@@ -169,6 +170,18 @@ async def test_a_task_that_waited_long_keeps_all_that_it_names_for_its_own_perio
     assert await past.left(schema.specs.c.title) == {"waited", "dependency", "followed"}
     await past.sweep(tasks=10)
     assert not await past.left(schema.artifacts.c.id) and not await past.left(schema.tasks.c.seq)
+
+
+async def test_an_open_pull_requests_tasks_stay_until_it_has_ended(past):
+    task, _ = await past.add("reviewed"), await past.add("other")
+    past.state.save(PULL_REQUESTS, task.id, PULL_REQUESTS.type(record={"tasks": [{"id": task.id}]}))
+    await past.commit()
+    await past.sweep(tasks=1)
+    assert await past.left(schema.artifacts.c.id) == {"reviewed"}
+    past.state.delete(PULL_REQUESTS, task.id)
+    await past.commit()
+    await past.sweep(tasks=1)
+    assert not await past.left(schema.tasks.c.id)
 
 
 async def test_a_task_from_the_future_does_not_end_the_sweep(past, monkeypatch):

@@ -11,6 +11,7 @@ from taskyard.v1.task_pb2 import Result, TaskSpec
 from taskyard_common.candidates import BEST_OF_LABEL
 from taskyard_common.internal.v1.stored_pb2 import TaskNotes
 from taskyard_common.pipelines import PIPELINE_LABEL
+from taskyard_scheduler.core.features.pull_requests.records import PULL_REQUESTS
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.record import Row
 from taskyard_scheduler.retention.artifact_fields import artifact_ids
@@ -51,6 +52,7 @@ class References:
                 rows = await store.rows(begun.where(events.c.sequence.between(after + 1, after + _PAGE)))
                 await self._add(store, [event.task_seq for event in unpacked(rows)])
         self._seen_event = last
+        await self._keep(store, await _of_pull_requests(store) - self._dependencies)
 
     async def _add(self, store: Store, seqs: list[int]) -> None:
         if not seqs:
@@ -60,9 +62,12 @@ class References:
         needed = select(dependencies.c.dependency_seq).where(dependencies.c.task_seq.in_(seqs))
         depended_on = {row[0] for row in await store.rows(needed)} - self._dependencies
         self._followed |= followed
-        self._dependencies |= depended_on
-        # The tasks that stay for these stay whole, with their own sources and attachments.
-        older = sorted(depended_on.union(*map(_parent_of, followed)))
+        await self._keep(store, depended_on, set[int]().union(*map(_parent_of, followed)))
+
+    async def _keep(self, store: Store, needed: set[int], followed: Collection[int] = ()) -> None:
+        """These stay whole, with their own sources and attachments."""
+        self._dependencies |= needed
+        older = sorted(needed.union(followed))
         for start in range(0, len(older), _PAGE):
             page = tasks.c.seq.in_(older[start : start + _PAGE])
             for row in await store.rows(_DETAILS.where(page, ~self._covered)):
@@ -105,6 +110,13 @@ class References:
             for seq, id in owners.items()
             if id in needed or not self._dependencies.isdisjoint(_parent_of(id))
         }
+
+
+async def _of_pull_requests(store: Store) -> set[int]:
+    """A review may come at any time while one is open, and goes on from its tasks."""
+    live = select(documents.c.body).where(documents.c.kind == PULL_REQUESTS.name, documents.c.live == true())
+    records = (PULL_REQUESTS.type.FromString(row[0]).record for row in await store.rows(live))
+    return {seq for record in records for task in record.tasks for seq in _parent_of(task.id)}
 
 
 def _parent_of(pipeline: str) -> range:

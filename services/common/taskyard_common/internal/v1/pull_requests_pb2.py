@@ -23,18 +23,17 @@ _sym_db = _symbol_database.Default()
 
 
 from taskyard.v1 import pull_request_service_pb2 as taskyard_dot_v1_dot_pull__request__service__pb2
-from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(taskyard/internal/v1/pull_requests.proto\x12\x14taskyard.internal.v1\x1a&taskyard/v1/pull_request_service.proto\x1a\x16taskyard/v1/task.proto\"\xa0\x01\n\x11StoredPullRequest\x12.\n\x06record\x18\x01 \x01(\x0b\x32\x1e.taskyard.v1.PullRequestRecord\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\r\n\x05repos\x18\x03 \x03(\t\x12\x16\n\x0eneeds_approval\x18\x04 \x01(\x08\x12#\n\x06\x62udget\x18\x05 \x01(\x0b\x32\x13.taskyard.v1.Budget\"=\n\x0bStoredLease\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\x12\r\n\x05repos\x18\x03 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(taskyard/internal/v1/pull_requests.proto\x12\x14taskyard.internal.v1\x1a&taskyard/v1/pull_request_service.proto\"{\n\x11StoredPullRequest\x12.\n\x06record\x18\x01 \x01(\x0b\x32\x1e.taskyard.v1.PullRequestRecord\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\r\n\x05repos\x18\x03 \x03(\t\x12\x16\n\x0eneeds_approval\x18\x04 \x01(\x08\"=\n\x0bStoredLease\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\x12\r\n\x05repos\x18\x03 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'taskyard.internal.v1.pull_requests_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STOREDPULLREQUEST']._serialized_start=131
-  _globals['_STOREDPULLREQUEST']._serialized_end=291
-  _globals['_STOREDLEASE']._serialized_start=293
-  _globals['_STOREDLEASE']._serialized_end=354
+  _globals['_STOREDPULLREQUEST']._serialized_start=106
+  _globals['_STOREDPULLREQUEST']._serialized_end=229
+  _globals['_STOREDLEASE']._serialized_start=231
+  _globals['_STOREDLEASE']._serialized_end=292
 # @@protoc_insertion_point(module_scope)

@@ -8,7 +8,6 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from taskyard.v1 import pull_request_service_pb2 as _pull_request_service_pb2
-from taskyard.v1 import task_pb2 as _task_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -30,7 +29,6 @@ class StoredPullRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     REPOS_FIELD_NUMBER: _builtins.int
     NEEDS_APPROVAL_FIELD_NUMBER: _builtins.int
-    BUDGET_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """Its project."""
     needs_approval: _builtins.bool
@@ -43,10 +41,6 @@ class StoredPullRequest(_message.Message):
     def repos(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The addresses of its task's repository, in the form in which they are compared."""
 
-    @_builtins.property
-    def budget(self) -> _task_pb2.Budget:
-        """Its first task's budget, which each follow-up gets."""
-
     def __init__(
         self,
         *,
@@ -54,11 +48,10 @@ class StoredPullRequest(_message.Message):
         project: _builtins.str = ...,
         repos: _abc.Iterable[_builtins.str] | None = ...,
         needs_approval: _builtins.bool = ...,
-        budget: _task_pb2.Budget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "record", b"record"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "needs_approval", b"needs_approval", "project", b"project", "record", b"record", "repos", b"repos"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["needs_approval", b"needs_approval", "project", b"project", "record", b"record", "repos", b"repos"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

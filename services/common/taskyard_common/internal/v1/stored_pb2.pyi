@@ -230,6 +230,7 @@ class TaskNotes(_message.Message):
     REVISIONS_FIELD_NUMBER: _builtins.int
     COUNTED_REASON_FIELD_NUMBER: _builtins.int
     FOLLOW_UPS_FIELD_NUMBER: _builtins.int
+    UNCAPPED_BUDGET_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
     STEP_QUESTIONS_FIELD_NUMBER: _builtins.int
     REFUSALS_FIELD_NUMBER: _builtins.int
@@ -278,6 +279,10 @@ class TaskNotes(_message.Message):
         """The sequence numbers of its latest follow-ups."""
 
     @_builtins.property
+    def uncapped_budget(self) -> _task_pb2.Budget:
+        """If a pull request's cap has lowered its budget, the one that what follows it gets."""
+
+    @_builtins.property
     def step_questions(self) -> _containers.RepeatedCompositeFieldContainer[_question_pb2.Question]:
         """For a pipeline or a delivery, the open questions of the tasks that it waits for, oldest first."""
 
@@ -298,13 +303,14 @@ class TaskNotes(_message.Message):
         revisions: _abc.Iterable[Global___Revision] | None = ...,
         counted_reason: _builtins.str = ...,
         follow_ups: _abc.Iterable[_builtins.int] | None = ...,
+        uncapped_budget: _task_pb2.Budget | None = ...,
         best_of: _builtins.int = ...,
         step_questions: _abc.Iterable[_question_pb2.Question] | None = ...,
         refusals: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "step", b"step", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "step", b"step", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "refusals", b"refusals", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "refusals", b"refusals", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

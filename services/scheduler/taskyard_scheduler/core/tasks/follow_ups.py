@@ -1,7 +1,7 @@
 """Tasks that go on from another's commit and conversation."""
 
 from taskyard.errors import failed_precondition
-from taskyard.v1.task_pb2 import FAILURE_CODE_PROTECTED_PATH, FAILURE_CODE_VERIFY_FAILED
+from taskyard.v1.task_pb2 import FAILURE_CODE_PROTECTED_PATH, FAILURE_CODE_VERIFY_FAILED, TaskSpec
 from taskyard_common.landing import is_rebase
 from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, FINISHED, TaskRecord
 from taskyard_scheduler.core.model.state import State
@@ -20,6 +20,12 @@ def can_follow(task: TaskRecord) -> bool:
     if task.status == FAILED:
         return task.noted.task.failure.code in _FAILED_CHECKS and not task.noted.HasField("step")
     return task.status == COMPLETED
+
+
+def lift_cap(spec: TaskSpec, followed: TaskRecord) -> None:
+    """For a copy of a task's spec. What was left of a pull request's cap was that one task's budget."""
+    if followed.noted.HasField("uncapped_budget"):
+        spec.budget.CopyFrom(followed.noted.uncapped_budget)
 
 
 def inherit(state: State, task: TaskRecord, followed: TaskRecord) -> None:

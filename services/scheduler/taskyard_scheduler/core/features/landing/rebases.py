@@ -40,6 +40,7 @@ def origin_of(state: State, task: TaskRecord, made_by: TaskSpec) -> Reading[Orig
     for key in [key for key in spec.labels if key.startswith(OWN_PREFIX)]:
         del spec.labels[key]
     spec.rebase.CopyFrom(Rebase(task_id=task.id))
+    follow_ups.lift_cap(spec, task)
     for find_work in hooks(state).find_work:
         if holder := (yield from find_work(state, task)):
             break

@@ -60,7 +60,6 @@ def begin(state: State, task: TaskRecord, pull: PullRequest) -> StoredPullReques
         project=task.project.name,
         repos=pull_requests.addresses_of(task.scheduling.fields),
         needs_approval=readiness.needs_approval(task),
-        budget=task.scheduling.fields.budget,
     )
     stored.record.tasks.add(id=pull.task_id, status=FAILED)
     if first := reads.match(state, pull.task_id, None):

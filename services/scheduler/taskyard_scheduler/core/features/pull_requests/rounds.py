@@ -1,5 +1,7 @@
 """The tasks with which a bridge answers what happens on a pull request."""
 
+from copy import copy
+
 from taskyard.errors import invalid
 from taskyard.v1.pull_request_service_pb2 import PullRequestFollowUp
 from taskyard.v1.task_pb2 import Checkpoint, TaskSpec
@@ -23,6 +25,7 @@ def start(
     made_by = (yield from spec_edits.load_specs([followed]))[0]
     holder, spec, conversation = yield from rebases.origin_of(state, followed, made_by)
     backlog.require_room(state, followed.project, 1)
+    uncapped = copy(spec.budget)
     _fit(spec, stored, asked)
     if asked.prompt:
         _aim(spec, followed, asked)
@@ -41,6 +44,7 @@ def start(
         task = rebases.create(state, followed.project, spec, (holder.seq, holder.id), conversation, actor)
     follow_ups.inherit(state, task, followed)
     task.edit_notes().task.checkpoint.CopyFrom(conversation)
+    task.edit_notes().uncapped_budget.CopyFrom(uncapped)
     readiness.admit(state, task)
     return task
 
@@ -50,8 +54,7 @@ def _fit(spec: TaskSpec, stored: StoredPullRequest, asked: PullRequestFollowUp) 
     spec.approval_reason = asked.approval_reason
     spec.git.branch = stored.record.pull_request.into
     spec.uncommitted = False
-    spec.budget.CopyFrom(stored.budget)
-    spec.budget.cost_usd = min(filter(None, (stored.budget.cost_usd, asked.max_cost_usd)), default=0)
+    spec.budget.cost_usd = min(filter(None, (spec.budget.cost_usd, asked.max_cost_usd)), default=0)
     if asked.executor and asked.executor != spec.executor:
         hand_to(spec, asked.executor, spec)
         del spec.fallback_executors[:]

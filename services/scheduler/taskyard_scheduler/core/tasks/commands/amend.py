@@ -135,6 +135,7 @@ def _follow_up(state: State, task: TaskRecord, spec: TaskSpec, text: str, caller
     for field in _NOT_INHERITED:
         spec.ClearField(field)  # type: ignore[arg-type]
     spec.prompt, spec.follows = text, task.id
+    follow_ups.lift_cap(spec, task)
     spec.labels.pop(BEST_OF_LABEL, None)
     spec.approval = readiness.needs_approval(task) and not caller.may_approve
     if spec.participant_id:
