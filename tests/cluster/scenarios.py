@@ -60,7 +60,7 @@ def canary(yard):
 
 def tasks_apart(yard):
     """A task finds nothing that the one before it left in the pod, and not its repository."""
-    leave = "touch file ~/file /tmp/left /dev/shm/left; pwd; cat .git/objects/info/alternates"
+    leave = "touch file ~/file /tmp/left /dev/shm/left; pwd; git count-objects -v | grep -o '/.*/clones/.*'"
     paths = yard.result(yard.submit(leave, "--repo", REPO))["result"]["output"].split()
     assert len(paths) > 1
     look = (

@@ -42,7 +42,7 @@ async def test_a_task_finds_nothing_of_the_one_before_but_its_environment_is_war
 ):
     with pod(tenant, common_folder) as (repo, tmp):
         assert [node.offer.slots async for node in client.nodes()] == [1]
-        leave = f"mkdir {tmp}/left; chmod 0 {tmp}/left; pwd; cat .git/objects/info/alternates"
+        leave = f"mkdir {tmp}/left; chmod 0 {tmp}/left; pwd; git count-objects -v | grep -o '/.*/clones/.*'"
         paths = (await completed(client, script(leave, repo=repo))).result.output.split()
         assert len(paths) > 1
         # Plain permissions do it, so it holds on a kernel without Landlock.
