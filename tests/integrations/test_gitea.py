@@ -278,7 +278,7 @@ async def test_a_pipelines_pull_request_takes_follow_ups(site, fleet, client):
 
 async def test_a_question_is_a_comment_and_a_writers_reply_answers_it(site, tenant, model):
     tenant.start_node(f'repos = ["{site.url}"]\n' + executor_config("claude", model))
-    ask = "mcp__taskyard_task__ask_user"
+    ask = "mcp__taskyard_task__ask_question"
     model.on("Paint it", call(ask, question="Which colour?"), shell("echo painted > b.txt"), say("Painted."))
     model.on(
         "Frame it", call(ask, question="Which wood?", choices=["Oak", "Teak"]), say("It needs no frame.")

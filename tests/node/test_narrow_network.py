@@ -135,7 +135,7 @@ async def test_an_agent_asks_for_a_host_and_cannot_grant_itself_one(
     start_node, client, model, internet, repo
 ):
     start_node(extra=executor_config("claude", model))
-    ask = "mcp__taskyard_task__ask_user"
+    ask = "mcp__taskyard_task__ask_question"
     model.script(
         call(ask, question="Allow host:evil.test:80?", choices=["Allow", "Deny"], topic="host:evil.test:80"),
         shell("curl -s http://evil.test/; curl -s http://api.test/"),

@@ -1,13 +1,20 @@
 """The real agents ask their user and give up, against a scripted model."""
 
 import asyncio
+import os
+import sys
 
 import pytest
 
 from taskyard import TaskSpec
 from taskyard.v1 import task_pb2 as tasks
-from tests.support.agents import CLIS, executor_config
+from tests.node.agents.test_gemini import GeminisApi
+from tests.node.sandbox.conftest import common_folder  # noqa: F401
+from tests.node.sandbox.support import write
+from tests.node.sandbox.test_container import GROUP, NODE, RUN, RUNNER, node_settings, running
+from tests.support.agents import API_KEY, CLIS, executor_config, toml
 from tests.support.model_server import call, say, shell
+from tests.support.programs import need
 from tests.support.repos import make_repo
 from tests.support.waiting import eventually
 
@@ -41,7 +48,7 @@ def repo(tmp_path):
 async def test_an_answer_goes_on_with_the_conversation_on_another_node(kind, tenant, client, model, repo):
     model.script(
         shell("echo new > a.txt; echo memory-$((6 * 7))"),
-        use("ask_user", question=QUESTION, choices=["Drop it", "Keep it"]),
+        use("ask_question", question=QUESTION, choices=["Drop it", "Keep it"]),
         say("It was not to go on."),
     )
     first = tenant.start_node(config(kind, model, repo, 0))
@@ -67,7 +74,7 @@ async def test_an_answer_goes_on_with_the_conversation_on_another_node(kind, ten
 
 @pytest.mark.parametrize(("kind", "isolation"), [("codex", "sandbox"), ("claude", "host")])
 async def test_an_answer_within_the_grace_is_the_tools_result(kind, isolation, tenant, client, model, repo):
-    model.script(use("ask_user", question=" "), use("ask_user", question=QUESTION), say("Kept it."))
+    model.script(use("ask_question", question=" "), use("ask_question", question=QUESTION), say("Kept it."))
     tenant.start_node(config(kind, model, repo, 600, f'isolation = "{isolation}"\n'))
     task = await client.submit(TaskSpec(executor=kind, prompt="Tidy the schema"))
     asking = await client.wait(task.id, until_question=True)
@@ -88,7 +95,7 @@ async def test_an_unattended_agent_can_only_give_up(tenant, client, model, repo)
     task = await client.submit(TaskSpec(executor="codex", repo=str(repo), prompt="Tidy", no_questions=True))
     task = await client.wait(task.id)
 
-    assert offered(model.requests[0], "give_up") and not offered(model.requests[0], "ask_user")
+    assert offered(model.requests[0], "give_up") and not offered(model.requests[0], "ask_question")
     assert len(model.requests) == 2 and "Nobody is there to answer" in model.requests[1].prompts
     assert (task.failure.code, task.runs) == (tasks.FAILURE_CODE_UNANSWERED, 1)
 
@@ -97,3 +104,30 @@ async def test_an_unattended_agent_can_only_give_up(tenant, client, model, repo)
     task = await client.wait(task.id)
     assert (task.status, task.result.files_changed) == (tasks.TASK_STATUS_COMPLETED, ["a.txt"])
     assert len(model.requests) == 4, "work that changed something gets no reminder"
+
+
+async def test_gemini_may_use_the_tools_where_it_may_run_nothing_else(tenant, client, model):
+    model.RequestHandlerClass = GeminisApi
+    model.script(call("mcp_taskyard_task_ask_question", question=QUESTION), say("Kept it."))
+    env = {"GEMINI_API_KEY": API_KEY, "GOOGLE_GEMINI_BASE_URL": model.url}
+    env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"  # In any other folder it starts no MCP server.
+    settings = {"kind": "acp", "command": [need("gemini"), "--acp"], "model": "chosen", "env": env}
+    tenant.start_node(f'isolation = "host"\nexecutors.gemini = {toml(settings)}')
+    task = await client.submit(TaskSpec(executor="gemini", prompt="Tidy the schema"))
+    assert (await client.wait(task.id, until_question=True)).question.text == QUESTION
+    await client.answer(task.id, "No")
+    assert (await client.wait(task.id)).result.output == "Kept it."
+    assert "The user answered: No" in model.requests[-1].text
+
+
+async def test_the_tools_reach_an_agent_that_runs_as_the_runners_user(tenant, client, model, common_folder):  # noqa: F811
+    model.script(use("give_up", reason="There is no schema."), say("Sorry."))
+    text = 'isolation = "container"\n' + executor_config("codex", model)
+    os.chown(write(common_folder / "node.toml", text, 0o600), NODE, GROUP)
+    settings = node_settings(tenant, common_folder)
+    with (
+        running(RUNNER, [*RUN, common_folder / "runner.sock"], common_folder, b"Running tasks"),
+        running(NODE, [sys.executable, "-m", "taskyard_node"], common_folder, b"registered", **settings),
+    ):
+        task = await client.submit(TaskSpec(executor="codex", prompt="Tidy the schema", max_attempts=1))
+        assert (await client.wait(task.id)).failure.message == "The agent gave up: There is no schema."

@@ -9,10 +9,13 @@ import subprocess
 import sys
 from signal import SIGCONT, SIGSTOP
 
+from mcp import Client, StdioServerParameters
+
 from taskyard import TaskSpec
 from taskyard._support.times import duration
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
+from tests.integrations.test_mcp import launch
 from tests.support.agents import executor_config
 from tests.support.model_server import say
 from tests.support.waiting import PATIENCE, eventually
@@ -136,3 +139,17 @@ async def test_a_pipeline_shows_a_steps_question_and_tells_its_reviewer_the_answ
     assert not (await client.answer(pipeline.id, "Keep it")).task.HasField("question")
     pipeline = await client.wait(pipeline.id)
     assert (pipeline.status, pipeline.result.output) == (tasks.TASK_STATUS_COMPLETED, "Kept it."), pipeline
+
+
+async def test_mcp_stops_waiting_at_a_question_and_answers_it(tenant, model):
+    tenant.start_node(config(model))
+    async with Client(StdioServerParameters(**launch(tenant))) as mcp:
+
+        async def use(tool, **arguments):
+            return (await mcp.call_tool(tool, arguments)).structured_content
+
+        id = (await use("submit", prompt="Tidy the schema", executor="openai"))["id"]
+        asking = await use("wait", task_id=id, timeout_seconds=PATIENCE)
+        assert (asking["phase"], asking["question"]["text"]) == ("TASK_PHASE_NEEDS_INPUT", QUESTION)
+        await use("answer", task_id=id, text="Keep it", question_id=asking["question"]["id"])
+        assert (await use("wait", task_id=id, timeout_seconds=PATIENCE))["result"]["output"] == "Kept it."

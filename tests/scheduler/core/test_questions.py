@@ -9,6 +9,7 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.fleet_service_pb2 import GetStatusRequest
 from taskyard.v1.question_pb2 import Question
+from taskyard_common.features import FEATURES
 from taskyard_scheduler.store.filtering import matching
 
 DAY = 86_400
@@ -164,3 +165,19 @@ async def test_giving_up_is_not_retried(sim):
         tasks.FAILURE_CODE_GAVE_UP,
         1,
     )
+
+
+async def test_a_best_of_task_shows_each_candidates_question_and_does_without_an_unanswered_one(sim):
+    node = await sim.add_node("n", 2, features=FEATURES)
+    id = await sim.submit(best_of=2)
+    first, second = node.tasks
+    await node.fail(NEEDS_INPUT, first, question=DROP)
+    await node.fail(NEEDS_INPUT, second, question=Question(id="q2", text="And the index?"))
+    assert (await sim.call(answer(id))).question.task_id == first
+    await node.finish(first)
+    task = await sim.get(id)
+    assert (task.phase, task.question.task_id) == (tasks.TASK_PHASE_NEEDS_INPUT, second)
+
+    await sim.pass_time(DAY + 1)
+    task = await sim.get(id)
+    assert (task.status, task.candidates.winner_id) == (tasks.TASK_STATUS_COMPLETED, first)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_pb2 import Failure
 from taskyard_node.attempts.clock import Clock
 from taskyard_node.config.node import NodeConfig
@@ -37,6 +38,8 @@ class RunningAttempt(Protocol):
     def resume(self) -> None: ...
 
     def amend(self, index: int, text: str) -> None: ...
+
+    def answer(self, question: Question) -> None: ...
 
     def log_too_large(self) -> None: ...
 

@@ -85,7 +85,7 @@ class Dialogue:
             return ""
         if reminded_of is None:
             self._reminded_of = answer
-            return prose.reminder(may_ask=self._questions.allowed, has_tools=self._has_tools)
+            return prose.reminder(may_ask=self._questions.allowed, has_tools=self._tools.are_known)
         # The question is at the end. It is cut after redaction, so that no half of a secret is left.
         text = self._attempt.secrets.redactor.text(answer.output[-4 * MAX_QUESTION_BYTES :])
         text = text.encode(errors="replace")[-MAX_QUESTION_BYTES:].decode(errors="ignore")

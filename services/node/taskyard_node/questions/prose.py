@@ -53,7 +53,7 @@ def reminder(*, may_ask: bool, has_tools: bool) -> str:
         )
     elif has_tools:
         advice = (
-            "Nobody reads your messages while the task runs. If you need the answer, call the ask_user tool. "
+            "Nobody reads your messages meanwhile. If you need the answer, call the ask_question tool. "
             "If you can decide for yourself, do the task. If it cannot be done, call the give_up tool."
         )
     else:

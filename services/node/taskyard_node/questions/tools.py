@@ -22,7 +22,8 @@ from taskyard_node.sandbox.process import PYTHON
 
 Json = dict[str, Any]
 
-ASK, GIVE_UP = "ask_user", "give_up"
+# Gemini CLI hides any tool that is called ask_user, as its own is.
+ASK, GIVE_UP = "ask_question", "give_up"
 # Not "taskyard", which is what operators call the server of `taskyard mcp`.
 SERVER = "taskyard_task"
 _PROTOCOLS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -78,14 +79,17 @@ _ALONE = "Nobody is there to answer questions. Decide for yourself, or call give
 
 
 class Tools:
-    """What the tools do during one turn. `on_give_up` gets the reason."""
+    """What the tools do. `on_give_up` gets the reason."""
 
     def __init__(self, questions: Questions, hosts: HostRequests, on_give_up: Callable[[str], None]) -> None:
         self._questions, self._hosts, self._on_give_up = questions, hosts, on_give_up
         #: The ids of the questions whose answers the agent was handed.
         self.delivered: set[str] = set()
+        #: Whether the agent has asked for the list. One may ignore the server.
+        self.are_known = False
 
     def listed(self) -> list[Json]:
+        self.are_known = True
         return [_ASK, _GIVE_UP] if self._questions.allowed else [_GIVE_UP]
 
     async def call(self, name: object, arguments: Json) -> str:
@@ -187,7 +191,7 @@ class _Connection:
                 pass
             case "initialize":
                 wanted = params.get("protocolVersion")
-                result = {
+                result: Json = {
                     "protocolVersion": wanted if wanted in _PROTOCOLS else _PROTOCOLS[-1],
                     "capabilities": {"tools": {}},
                     "serverInfo": {"name": SERVER, "version": __version__},

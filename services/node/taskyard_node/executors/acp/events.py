@@ -18,7 +18,9 @@ from taskyard_node.questions.tools import ASK, GIVE_UP, SERVER
 
 _FILE_TOOLS = ("read", "search", "edit", "delete", "move")
 # As Claude Code, OpenCode and Gemini CLI name them.
-_OWN_TOOL = re.compile(rf"(mcp__)?{SERVER}__?({ASK}|{GIVE_UP})|({ASK}|{GIVE_UP}) \({SERVER} MCP Server\)")
+_OWN_TOOL = re.compile(
+    rf"(mcp__)?{SERVER}__?({ASK}|{GIVE_UP})|({ASK}|{GIVE_UP})( \({SERVER} MCP Server\)|\(.*\))", re.DOTALL
+)
 
 
 def _is_the_nodes(call: schema.ToolCallUpdate) -> bool:
