@@ -26,11 +26,14 @@ def _stop_when_orphaned(parent_pipe: int) -> None:
 
 def _run_bridge(words: list[str]) -> int:
     """A wrong flag stops `up`. A forge that refuses a token must not, and is asked again after a while."""
-    from taskyard_cli.__main__ import main as command
     from taskyard_common.service.running import EXIT_MISCONFIGURED
 
     sys.argv[1:] = ["bridge", *words]
-    if (status := command()) == 1:
+    try:
+        runpy.run_module("taskyard_cli", run_name="__main__")
+    except SystemExit as ending:
+        status = int(ending.code or 0)
+    if status == 1:
         print(
             f"taskyard up: that bridge starts again in {_BRIDGE_PAUSE_SECONDS} s", file=sys.stderr, flush=True
         )

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from taskyard._git.command import is_url
 from taskyard._support.enums import enum_word
 from taskyard._support.limits import KIB
 from taskyard.v1 import event_pb2 as events
@@ -32,7 +31,7 @@ _URL = re.compile(r"([a-z+]+)://(?:[^/]*@)?([^/]*?)(?::(?:22|80|443))?(/.*)", re
 def address(location: str) -> str:
     """The same for a repository's HTTPS and SSH URLs: HOST/OWNER/NAME. A path stays a path."""
     location = location.removeprefix("file://").rstrip("/").removesuffix(".git")
-    if not is_url(location):
+    if location.startswith("/"):
         return location
     if url := _URL.fullmatch(location):
         return f"{url[2]}{url[3]}".lower()
