@@ -136,5 +136,6 @@ class Client:
     events = _iterating(AsyncClient.events)
     watch_events = _iterating(AsyncClient.watch_events)
     nodes = _iterating(AsyncClient.nodes)
+    repositories = _iterating(AsyncClient.repositories)
     artifacts = _iterating(AsyncClient.artifacts)
     schedules = _iterating(AsyncClient.schedules)

@@ -31,6 +31,7 @@ from taskyard.v1.artifact_service_pb2 import Artifact
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.log_pb2 import LogEntry, LogPosition
+from taskyard.v1.node_service_pb2 import LocalRepository
 from taskyard.v1.schedule_service_pb2 import Schedule
 from taskyard.v1.task_pb2 import TASK_PHASE_AWAITING_PICK, Attachment, Budget, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
@@ -189,6 +190,10 @@ class AsyncClient(Caller):
 
     def nodes(self) -> AsyncGenerator[fleet.Node, None]:
         return self.pages(fleet.ListNodesRequest(page_size=MAX_PAGE_SIZE), "nodes")
+
+    def repositories(self) -> AsyncGenerator[LocalRepository, None]:
+        """Those on the disks of the online nodes."""
+        return self.pages(fleet.ListRepositoriesRequest(), "repositories")
 
     async def set_node_mode(self, node: str, mode: "fleet.NodeMode.ValueType") -> fleet.Node:
         return cast(fleet.Node, (await self.call(fleet.SetNodeModeRequest(node=node, mode=mode))).node)

@@ -41,6 +41,15 @@ async def invite(client: AsyncClient, address: str, minutes: int) -> None:
 
 
 @group.command()
+@with_client
+async def repos(client: AsyncClient) -> None:
+    """List the repositories on the online nodes' disks, with their latest branches."""
+    found = [each async for each in client.repositories()]
+    rows = [[each.path, ", ".join(each.branches[:5])] for each in found]
+    show(fleet.ListRepositoriesResponse(repositories=found), lambda: table(["path", "branches"], rows))
+
+
+@group.command()
 @name_argument
 @with_client
 async def cordon(client: AsyncClient, name: str) -> None:

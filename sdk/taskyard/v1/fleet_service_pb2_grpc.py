@@ -45,6 +45,11 @@ class FleetServiceStub:
                 request_serializer=taskyard_dot_v1_dot_fleet__service__pb2.ListNodesRequest.SerializeToString,
                 response_deserializer=taskyard_dot_v1_dot_fleet__service__pb2.ListNodesResponse.FromString,
                 _registered_method=True)
+        self.ListRepositories = channel.unary_unary(
+                '/taskyard.v1.FleetService/ListRepositories',
+                request_serializer=taskyard_dot_v1_dot_fleet__service__pb2.ListRepositoriesRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_fleet__service__pb2.ListRepositoriesResponse.FromString,
+                _registered_method=True)
         self.SetNodeMode = channel.unary_unary(
                 '/taskyard.v1.FleetService/SetNodeMode',
                 request_serializer=taskyard_dot_v1_dot_fleet__service__pb2.SetNodeModeRequest.SerializeToString,
@@ -76,6 +81,13 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListRepositories(self, request, context):
+        """Lists the repositories on the disks of a project's online nodes, by path. Nodes look every 30 seconds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SetNodeMode(self, request, context):
         """Cordons, drains or resumes a node. NOT_FOUND for an unknown one.
         """
@@ -102,6 +114,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ListNodes,
                     request_deserializer=taskyard_dot_v1_dot_fleet__service__pb2.ListNodesRequest.FromString,
                     response_serializer=taskyard_dot_v1_dot_fleet__service__pb2.ListNodesResponse.SerializeToString,
+            ),
+            'ListRepositories': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRepositories,
+                    request_deserializer=taskyard_dot_v1_dot_fleet__service__pb2.ListRepositoriesRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_fleet__service__pb2.ListRepositoriesResponse.SerializeToString,
             ),
             'SetNodeMode': grpc.unary_unary_rpc_method_handler(
                     servicer.SetNodeMode,
@@ -169,6 +186,33 @@ class FleetService:
             '/taskyard.v1.FleetService/ListNodes',
             taskyard_dot_v1_dot_fleet__service__pb2.ListNodesRequest.SerializeToString,
             taskyard_dot_v1_dot_fleet__service__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRepositories(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.FleetService/ListRepositories',
+            taskyard_dot_v1_dot_fleet__service__pb2.ListRepositoriesRequest.SerializeToString,
+            taskyard_dot_v1_dot_fleet__service__pb2.ListRepositoriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class FleetServiceStub:
     """Lists the nodes that serve a project, by id. An offline node is forgotten after an hour,
     or after a week if it is cordoned or drained.
     """
+    ListRepositories: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.ListRepositoriesRequest, _fleet_service_pb2.ListRepositoriesResponse]
+    """Lists the repositories on the disks of a project's online nodes, by path. Nodes look every 30 seconds."""
     SetNodeMode: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.SetNodeModeRequest, _fleet_service_pb2.SetNodeModeResponse]
     """Cordons, drains or resumes a node. NOT_FOUND for an unknown one."""
     UpdateAccount: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.UpdateAccountRequest, _fleet_service_pb2.UpdateAccountResponse]
@@ -55,6 +57,8 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Lists the nodes that serve a project, by id. An offline node is forgotten after an hour,
     or after a week if it is cordoned or drained.
     """
+    ListRepositories: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.ListRepositoriesRequest, _fleet_service_pb2.ListRepositoriesResponse]  # type: ignore[assignment]
+    """Lists the repositories on the disks of a project's online nodes, by path. Nodes look every 30 seconds."""
     SetNodeMode: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.SetNodeModeRequest, _fleet_service_pb2.SetNodeModeResponse]  # type: ignore[assignment]
     """Cordons, drains or resumes a node. NOT_FOUND for an unknown one."""
     UpdateAccount: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.UpdateAccountRequest, _fleet_service_pb2.UpdateAccountResponse]  # type: ignore[assignment]
@@ -80,6 +84,14 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists the nodes that serve a project, by id. An offline node is forgotten after an hour,
         or after a week if it is cordoned or drained.
         """
+
+    @_abc_1.abstractmethod
+    def ListRepositories(
+        self,
+        request: _fleet_service_pb2.ListRepositoriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_service_pb2.ListRepositoriesResponse, _abc.Awaitable[_fleet_service_pb2.ListRepositoriesResponse]]:
+        """Lists the repositories on the disks of a project's online nodes, by path. Nodes look every 30 seconds."""
 
     @_abc_1.abstractmethod
     def SetNodeMode(

@@ -286,6 +286,7 @@ class Heartbeat(_message.Message):
     ASSIGNMENTS_RECEIVED_FIELD_NUMBER: _builtins.int
     COMPLETED_FIELD_NUMBER: _builtins.int
     WARM_FIELD_NUMBER: _builtins.int
+    LOCAL_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts up from 1 on each stream. The lease that answers it repeats the number."""
     assignments_received: _builtins.int
@@ -300,6 +301,10 @@ class Heartbeat(_message.Message):
     def warm(self) -> _containers.RepeatedCompositeFieldContainer[Global___WarmRepository]:
         """The repositories whose tasks would find their environment prepared; at most 100."""
 
+    @_builtins.property
+    def local(self) -> Global___LocalRepositories:
+        """The repositories on its disk that it may touch. Sent once on each stream, and again when they change."""
+
     def __init__(
         self,
         *,
@@ -308,14 +313,71 @@ class Heartbeat(_message.Message):
         assignments_received: _builtins.int = ...,
         completed: _builtins.int = ...,
         warm: _abc.Iterable[Global___WarmRepository] | None = ...,
+        local: Global___LocalRepositories | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["local", b"local"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments_received", b"assignments_received", "completed", b"completed", "held", b"held", "number", b"number", "warm", b"warm"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments_received", b"assignments_received", "completed", b"completed", "held", b"held", "local", b"local", "number", b"number", "warm", b"warm"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Heartbeat: _TypeAlias = Heartbeat  # noqa: Y015
+
+@_typing.final
+class LocalRepositories(_message.Message):
+    """The repositories on a node's disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPOSITORIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def repositories(self) -> _containers.RepeatedCompositeFieldContainer[Global___LocalRepository]:
+        """At most 50."""
+
+    def __init__(
+        self,
+        *,
+        repositories: _abc.Iterable[Global___LocalRepository] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["repositories", b"repositories"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LocalRepositories: _TypeAlias = LocalRepositories  # noqa: Y015
+
+@_typing.final
+class LocalRepository(_message.Message):
+    """A repository on a node's disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    BRANCHES_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """Its absolute path, as a task's `repo` names it."""
+    head: _builtins.str
+    """The branch that HEAD names, if any."""
+    @_builtins.property
+    def branches(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its branches: `head`, and then the most recently changed; at most 100."""
+
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        branches: _abc.Iterable[_builtins.str] | None = ...,
+        head: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branches", b"branches", "head", b"head", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LocalRepository: _TypeAlias = LocalRepository  # noqa: Y015
 
 @_typing.final
 class WarmRepository(_message.Message):

@@ -575,7 +575,9 @@ class TaskFilter(_message.Message):
     SEARCH_FIELD_NUMBER: _builtins.int
     PHASES_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
-    """The executor of the latest run, or the requested one before any."""
+    """The executor of the latest run, or the requested one before any. With the label
+    "taskyard/kind" = "pipeline", this and `node` are those of any one step.
+    """
     node: _builtins.str
     """The id or name of the node of the latest run."""
     awaiting_approval: _builtins.bool

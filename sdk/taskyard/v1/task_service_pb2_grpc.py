@@ -249,15 +249,15 @@ class TaskServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ApproveTask(self, request, context):
-        """Lets a held task run. FAILED_PRECONDITION if it is not held or, with the reason TASK_CHANGED,
-        if the approval would cover a change that the caller may not have seen.
+        """Lets a held task run, or the delivery of a pipeline that waits to land. FAILED_PRECONDITION if it is
+        not held or, with the reason TASK_CHANGED, if the approval would cover a change that the caller may not have seen.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RejectTask(self, request, context):
-        """Cancels a held task. FAILED_PRECONDITION if it is not held.
+        """Cancels a held task, or a pipeline that waits to land. FAILED_PRECONDITION if it is not held.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

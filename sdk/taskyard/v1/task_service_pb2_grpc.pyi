@@ -68,11 +68,11 @@ class TaskServiceStub:
     CancelTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.CancelTaskRequest, _task_service_pb2.CancelTaskResponse]
     """Cancels a task and stops its process. FAILED_PRECONDITION if it has completed or failed."""
     ApproveTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ApproveTaskRequest, _task_service_pb2.ApproveTaskResponse]
-    """Lets a held task run. FAILED_PRECONDITION if it is not held or, with the reason TASK_CHANGED,
-    if the approval would cover a change that the caller may not have seen.
+    """Lets a held task run, or the delivery of a pipeline that waits to land. FAILED_PRECONDITION if it is
+    not held or, with the reason TASK_CHANGED, if the approval would cover a change that the caller may not have seen.
     """
     RejectTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.RejectTaskRequest, _task_service_pb2.RejectTaskResponse]
-    """Cancels a held task. FAILED_PRECONDITION if it is not held."""
+    """Cancels a held task, or a pipeline that waits to land. FAILED_PRECONDITION if it is not held."""
     RetryTasks: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.RetryTasksRequest, _task_service_pb2.RetryTasksResponse]
     """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents.
     History is kept. FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
@@ -134,11 +134,11 @@ class TaskServiceAsyncStub(TaskServiceStub):
     CancelTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.CancelTaskRequest, _task_service_pb2.CancelTaskResponse]  # type: ignore[assignment]
     """Cancels a task and stops its process. FAILED_PRECONDITION if it has completed or failed."""
     ApproveTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ApproveTaskRequest, _task_service_pb2.ApproveTaskResponse]  # type: ignore[assignment]
-    """Lets a held task run. FAILED_PRECONDITION if it is not held or, with the reason TASK_CHANGED,
-    if the approval would cover a change that the caller may not have seen.
+    """Lets a held task run, or the delivery of a pipeline that waits to land. FAILED_PRECONDITION if it is
+    not held or, with the reason TASK_CHANGED, if the approval would cover a change that the caller may not have seen.
     """
     RejectTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.RejectTaskRequest, _task_service_pb2.RejectTaskResponse]  # type: ignore[assignment]
-    """Cancels a held task. FAILED_PRECONDITION if it is not held."""
+    """Cancels a held task, or a pipeline that waits to land. FAILED_PRECONDITION if it is not held."""
     RetryTasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.RetryTasksRequest, _task_service_pb2.RetryTasksResponse]  # type: ignore[assignment]
     """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents.
     History is kept. FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
@@ -281,8 +281,8 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _task_service_pb2.ApproveTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_service_pb2.ApproveTaskResponse, _abc.Awaitable[_task_service_pb2.ApproveTaskResponse]]:
-        """Lets a held task run. FAILED_PRECONDITION if it is not held or, with the reason TASK_CHANGED,
-        if the approval would cover a change that the caller may not have seen.
+        """Lets a held task run, or the delivery of a pipeline that waits to land. FAILED_PRECONDITION if it is
+        not held or, with the reason TASK_CHANGED, if the approval would cover a change that the caller may not have seen.
         """
 
     @_abc_1.abstractmethod
@@ -291,7 +291,7 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _task_service_pb2.RejectTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_service_pb2.RejectTaskResponse, _abc.Awaitable[_task_service_pb2.RejectTaskResponse]]:
-        """Cancels a held task. FAILED_PRECONDITION if it is not held."""
+        """Cancels a held task, or a pipeline that waits to land. FAILED_PRECONDITION if it is not held."""
 
     @_abc_1.abstractmethod
     def RetryTasks(

@@ -1,9 +1,12 @@
-"""The executors that a submitter may name."""
+"""What nodes offer a submitter."""
 
 from collections.abc import Iterable
 
 from taskyard.v1.fleet_service_pb2 import Node
 from taskyard_common.pipelines import OWN_PREFIX
+
+MAX_REPOSITORIES = 50
+MAX_BRANCHES = 100
 
 
 def executors_of(node: Node) -> list[str]:

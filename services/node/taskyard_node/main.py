@@ -27,6 +27,7 @@ from taskyard_node.connection.reports import Reports
 from taskyard_node.contract import AnyExecutor, Traits
 from taskyard_node.daemon.control_stream import ControlStream
 from taskyard_node.daemon.node import Node
+from taskyard_node.daemon.repositories import watch_repositories
 from taskyard_node.daemon.shutdown import run_until_stopped
 from taskyard_node.daemon.telemetry import observe
 from taskyard_node.environment.manager import Environments
@@ -90,6 +91,7 @@ async def _serve(once: bool, home: ServiceHome, stopping: asyncio.Event) -> None
                     resources.disk.run(),
                     resources.watchdog.run(),
                     node.sweep(),
+                    watch_repositories(config.repos, stream.tell_repositories),
                     node.deliveries.run(),
                     keep_renewed(settings, gateways),
                     life,

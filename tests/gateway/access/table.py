@@ -70,6 +70,7 @@ TABLE = {
     "GetStatus": (READERS, {}),
     "GetStats": (READERS, {}),
     "ListNodes": (READERS, {}),
+    "ListRepositories": (READERS, {}),
     "SetNodeMode": (SYSTEM, {"node": "absent", "mode": "NODE_MODE_ACTIVE"}),
     "UpdateAccount": (SYSTEM, {"name": "absent"}),
     "Connect": (NODES, {"register": REGISTER}),

@@ -200,12 +200,12 @@ async def test_the_approval_of_a_delivery_dies_with_its_commit(played, sim):
     assert not (await sim.get(shown)).spec.source.origin
     assert "no instructions" in (await sim.refusal(task_api.AmendTaskRequest(id=shown, text="x"))).message
 
-    await sim.call(task_api.AmendTaskRequest(id=played.id, text="More"))
+    await sim.call(task_api.AmendTaskRequest(id=played.id, text="More"), actor="bob")
     assert not (await played.get()).task.result.commit_sha
     await played.plan()
     await played.finish("merge", result=Result(commit_sha="d" * 40))
-    for stale in (shown, played.id):
-        assert "not waiting" in (await sim.refusal(task_api.ApproveTaskRequest(id=stale))).message
+    for stale, why in ((shown, "not waiting"), (played.id, "bob added 'More'")):
+        assert why in (await sim.refusal(task_api.ApproveTaskRequest(id=stale))).message
     await sim.call(task_api.ApproveTaskRequest(id=(await played.get()).task.blocker.task_ids[0]))
     assert (await played.task("deliver")).spec.step.commit_sha == "d" * 40
     await played.fail("deliver", tasks.FAILURE_CODE_VERIFY_FAILED)

@@ -201,7 +201,7 @@ async def test_approving_a_pipeline_as_a_task_covers_only_the_plan_that_was_read
             in (await sim.refusal(task_api.ApproveTaskRequest(id=played.id, version=version))).message
         )
     await sim.call(task_api.ApproveTaskRequest(id=played.id, version=(await played.get()).task.version))
-    assert list(await played.running()) == ["work b"]
+    assert list(await played.running()) == ["work b", "work a"]
 
 
 async def test_approving_a_plan_does_not_cover_a_budget_that_was_raised_after_it(played, sim):

@@ -33,6 +33,8 @@ Send = Callable[[bytes], Awaitable[object]]
 
 # The current call's gRPC metadata or HTTP headers, which may hold a traceparent.
 HEADERS: ContextVar[Iterable[Any] | None] = ContextVar("headers", default=None)
+# Caller.idempotency_key for the current call.
+IDEMPOTENCY_KEY: ContextVar[str] = ContextVar("idempotency_key", default="")
 
 _NO_PROJECT = Project()
 _CHECKED_INLINE_BYTES = 128 * KIB
@@ -125,6 +127,9 @@ class Handlers:
         """Send an admitted request, and return a future for its response."""
         link = self.schedulers.link or await self.schedulers.leader()
         caller = grant.within(request.project).caller if RULES[type(request)].takes_project else grant.caller
+        if key := IDEMPOTENCY_KEY.get():
+            caller = Caller.FromString(caller.SerializeToString())
+            caller.idempotency_key = key
         return link.call(request.DESCRIPTOR.full_name, request.SerializeToString(), caller)
 
     async def stream(self, request: Message, grant: Grant, secret: str, send: Send) -> None:

@@ -50,6 +50,7 @@ def check_chunk(request: artifacts.UploadArtifactRequest) -> None:
 RULES = [
     rule(fleet.GetStatusRequest, READ, via=Via.LEADER),
     rule(fleet.ListNodesRequest, READ, via=Via.LEADER),
+    rule(fleet.ListRepositoriesRequest, READ, via=Via.LEADER),
     rule(fleet.SetNodeModeRequest, ADMIN, via=Via.LEADER, check=_mode, fleet_wide=True),
     rule(fleet.UpdateAccountRequest, ADMIN, via=Via.LEADER, check=_account, fleet_wide=True),
     rule(nodes.ConnectRequest, NODE, via=Via.LEADER),

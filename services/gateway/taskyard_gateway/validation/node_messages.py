@@ -15,13 +15,21 @@ from taskyard._support.limits import (
 )
 from taskyard.errors import TaskyardError, failed_precondition, invalid, quoted
 from taskyard.redaction import start_of
-from taskyard.v1.node_service_pb2 import AttemptResult, AttemptUpdate, ConnectRequest, Register
+from taskyard.v1.node_service_pb2 import (
+    AttemptResult,
+    AttemptUpdate,
+    ConnectRequest,
+    LocalRepositories,
+    Register,
+)
 from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, Failure, Progress
+from taskyard_common.offers import MAX_BRANCHES, MAX_REPOSITORIES
 from taskyard_gateway.validation import fields
 
 _NODE_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _MAX_CHECKPOINT_BYTES = 128 * KIB
+_MAX_REPOSITORIES_BYTES = 128 * KIB
 
 
 def check_register(request: ConnectRequest) -> None:
@@ -57,10 +65,20 @@ def check_register(request: ConnectRequest) -> None:
     fields.names("repos", offer.repos, 1000, 2 * KIB)
 
 
+def _sanitise_repositories(local: LocalRepositories) -> None:
+    del local.repositories[MAX_REPOSITORIES:]
+    for each in local.repositories:
+        del each.branches[MAX_BRANCHES:]
+    while local.ByteSize() > _MAX_REPOSITORIES_BYTES:
+        del local.repositories[-1]
+
+
 def sanitise(request: ConnectRequest, size: int) -> None:
     """Make reports acceptable in place. Refusing one would only have its node send it again for ever."""
     if len(request.fault) > KIB:
         request.fault = start_of(request.fault, KIB)
+    if request.heartbeat.HasField("local"):
+        _sanitise_repositories(request.heartbeat.local)
     for update in request.updates:
         sanitise_progress(update.progress)
         _sanitise_totals(update)

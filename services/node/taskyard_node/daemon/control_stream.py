@@ -18,6 +18,7 @@ from taskyard.v1.node_service_pb2 import (
     ConnectResponse,
     Heartbeat,
     Lease,
+    LocalRepositories,
     NodeOffer,
     Register,
 )
@@ -42,6 +43,7 @@ class ControlStream:
     def __init__(self, gateways: GatewayPool, node: Node, offer: NodeOffer) -> None:
         self._gateways, self._node, self._offer = gateways, node, offer
         self._expiry: asyncio.TimerHandle | None = None
+        self._local = LocalRepositories()
         self._evictions: deque[float] = deque(maxlen=_DUPLICATE_EVICTIONS)
         self._sent_at: dict[int, float] = {}
         self._outbox: Outbox[ConnectRequest] | None = None
@@ -114,6 +116,8 @@ class ControlStream:
             outbox = self._outbox = self._node.open_stream()
             self._registered = self._ever_registered = True
             self._receive(first)
+            if self._local.repositories:
+                self.tell_repositories(self._local)
             log.info("registered", node_id=self._offer.id, name=self._offer.name, gateway=gateway.address)
             interval = seconds(first.registered.heartbeat_interval)
             await until_first_ends(listen(), outbox.pump(write), self._send_heartbeats(interval))
@@ -131,7 +135,11 @@ class ControlStream:
             await asyncio.sleep(interval)
             self.beat()
 
-    def beat(self) -> None:
+    def tell_repositories(self, local: LocalRepositories) -> None:
+        self._local = local
+        self.beat(local)
+
+    def beat(self, local: LocalRepositories | None = None) -> None:
         if self._outbox is None:
             return
         self._beats += 1
@@ -142,6 +150,7 @@ class ControlStream:
             assignments_received=self._received,
             completed=self._node.completed,
             warm=self._node.warm(),
+            local=local,
         )
         self._outbox.batch(heartbeat.ByteSize()).heartbeat.CopyFrom(heartbeat)
 

@@ -31,6 +31,7 @@ from taskyard_scheduler.core.model.nodes import Node
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import FINISHED, PENDING, Row, TaskRecord
 from taskyard_scheduler.core.model.state import NODES, PROJECT_TOTALS, PROJECTS, SEQUENCES, State
+from taskyard_scheduler.core.shared import repeats
 from taskyard_scheduler.core.shared.feature import WithTask, combine, install
 from taskyard_scheduler.core.shared.reads import Reading
 from taskyard_scheduler.core.tasks import lifecycle, readiness, weighing
@@ -121,9 +122,14 @@ def finish_restoring(state: State) -> None:
 def apply(state: State, call: Call) -> Reading[Message | WithTask]:
     if call.type not in _COMMANDS:
         raise TaskyardError(Code.UNIMPLEMENTED, f"The scheduler does not know {call.type}: upgrade it")
+    is_keyed = bool(call.caller.idempotency_key)
+    if is_keyed and (earlier := (yield from repeats.earlier_answer(state, call))) is not None:
+        return earlier
     request_type, handler = _COMMANDS[call.type]
     outcome = handler(state, request_type.FromString(call.request), call.caller)
     response: Message | WithTask = (yield from outcome) if isinstance(outcome, Generator) else outcome
+    if is_keyed:
+        repeats.keep_answer(state, call, response)
     return response
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, and_, exists, false, func, not_, o
 from taskyard._support.times import seconds
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, FAILURE_CODE_NEEDS_INPUT
 from taskyard.v1.task_service_pb2 import TaskFilter
-from taskyard_common.pipelines import KIND_LABEL, PIPELINE_EXECUTOR
+from taskyard_common.pipelines import KIND_LABEL, PIPELINE_EXECUTOR, PIPELINE_LABEL
 from taskyard_scheduler.core.model import phases
 from taskyard_scheduler.core.model.record import COMPLETED, FAILED, PENDING, PROCESSING, Status
 from taskyard_scheduler.core.tasks.briefs import searchable
@@ -129,16 +129,29 @@ def _with_labels(project: str, pairs: Sequence[tuple[str, str]]) -> Select[Any]:
     return walk
 
 
-def _labelled(table: Any, project: str, key: str, value: str) -> list[ColumnElement[bool]]:
+def _labelled(table: Any, project: Any, key: str, value: Any) -> list[ColumnElement[bool]]:
     return [table.c.project == project, table.c.key == key, table.c.value == value]
+
+
+def _ran(table: Any, wanted: TaskFilter, nodes: Sequence[str]) -> ColumnElement[bool]:
+    return and_(
+        table.c.executor == wanted.executor if wanted.executor else true(),
+        table.c.node_id.in_(nodes) if wanted.node else true(),
+    )
+
+
+def _had_step(table: Any, wanted: TaskFilter, nodes: Sequence[str]) -> ColumnElement[bool]:
+    """A pipeline's own task runs nowhere, so it matches by its steps. It has their label too."""
+    label, step = labels.alias(), tasks.alias()
+    member = _labelled(label, table.c.project, PIPELINE_LABEL, table.c.id)
+    return exists().where(*member, step.c.seq == label.c.task_seq, _ran(step, wanted, nodes)).correlate(table)
 
 
 def _conditions(wanted: TaskFilter, nodes: Sequence[str]) -> list[ColumnElement[bool]]:
     conditions = []
-    if wanted.executor:
-        conditions.append(tasks.c.executor == wanted.executor)
-    if wanted.node:
-        conditions.append(tasks.c.node_id.in_(nodes))
+    ran = _ran if wanted.labels.get(KIND_LABEL) != "pipeline" else _had_step
+    if wanted.executor or wanted.node:
+        conditions.append(ran(tasks, wanted, nodes))
     if wanted.HasField("created_after"):
         conditions.append(tasks.c.created_at >= seconds(wanted.created_after))
     if wanted.HasField("created_before"):

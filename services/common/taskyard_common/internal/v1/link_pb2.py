@@ -26,7 +26,7 @@ from taskyard_common.internal.v1 import directory_pb2 as taskyard_dot_internal_d
 from taskyard.v1 import task_service_pb2 as taskyard_dot_v1_dot_task__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftaskyard/internal/v1/link.proto\x12\x14taskyard.internal.v1\x1a$taskyard/internal/v1/directory.proto\x1a\x1etaskyard/v1/task_service.proto\"\xab\x01\n\x06\x43\x61ller\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\x12\x10\n\x08projects\x18\x02 \x03(\t\x12\x13\n\x0bmay_approve\x18\x03 \x01(\x08\x12\x10\n\x08token_id\x18\x04 \x01(\t\x12\x11\n\tprincipal\x18\x05 \x01(\t\x12\x14\n\x0csystem_admin\x18\x06 \x01(\x08\x12\x0f\n\x07manages\x18\x07 \x03(\t\x12\x0c\n\x04owns\x18\x08 \x03(\t\x12\x11\n\tworkspace\x18\t \x01(\t\"_\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07request\x18\x03 \x01(\x0c\x12,\n\x06\x63\x61ller\x18\x04 \x01(\x0b\x32\x1c.taskyard.internal.v1.Caller\"L\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08response\x18\x02 \x01(\x0c\x12%\n\x07refusal\x18\x03 \x01(\x0b\x32\x14.taskyard.v1.Refusal\"\xac\x01\n\tNodeFrame\x12\x12\n\nconnection\x18\x01 \x01(\x04\x12\x0f\n\x07message\x18\x02 \x01(\x0c\x12,\n\x06\x63\x61ller\x18\x03 \x01(\x0b\x32\x1c.taskyard.internal.v1.Caller\x12\x0e\n\x06\x63losed\x18\x04 \x01(\x08\x12%\n\x07refusal\x18\x05 \x01(\x0b\x32\x14.taskyard.v1.Refusal\x12\x15\n\rlease_seconds\x18\x06 \x01(\x01\"\x83\x01\n\x0bLinkRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12)\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x1a.taskyard.internal.v1.Call\x12/\n\x06\x66rames\x18\x03 \x03(\x0b\x32\x1f.taskyard.internal.v1.NodeFrame\"\xbb\x01\n\x0cLinkResponse\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12,\n\x07replies\x18\x02 \x03(\x0b\x32\x1b.taskyard.internal.v1.Reply\x12/\n\x06\x66rames\x18\x03 \x03(\x0b\x32\x1f.taskyard.internal.v1.NodeFrame\x12\x32\n\tdirectory\x18\x04 \x01(\x0b\x32\x1f.taskyard.internal.v1.Directory\"8\n\x0cQueryRequest\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.taskyard.internal.v1.Call\"!\n\rQueryResponse\x12\x10\n\x08response\x18\x01 \x01(\x0c\"9\n\rFollowRequest\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.taskyard.internal.v1.Call\"\"\n\x0e\x46ollowResponse\x12\x10\n\x08response\x18\x01 \x01(\x0c\"9\n\rUploadRequest\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.taskyard.internal.v1.Call\"\"\n\x0eUploadResponse\x12\x10\n\x08response\x18\x01 \x01(\x0c\x32\xe5\x02\n\x10SchedulerService\x12Q\n\x04Link\x12!.taskyard.internal.v1.LinkRequest\x1a\".taskyard.internal.v1.LinkResponse(\x01\x30\x01\x12P\n\x05Query\x12\".taskyard.internal.v1.QueryRequest\x1a#.taskyard.internal.v1.QueryResponse\x12U\n\x06\x46ollow\x12#.taskyard.internal.v1.FollowRequest\x1a$.taskyard.internal.v1.FollowResponse0\x01\x12U\n\x06Upload\x12#.taskyard.internal.v1.UploadRequest\x1a$.taskyard.internal.v1.UploadResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftaskyard/internal/v1/link.proto\x12\x14taskyard.internal.v1\x1a$taskyard/internal/v1/directory.proto\x1a\x1etaskyard/v1/task_service.proto\"\xc4\x01\n\x06\x43\x61ller\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\x12\x10\n\x08projects\x18\x02 \x03(\t\x12\x13\n\x0bmay_approve\x18\x03 \x01(\x08\x12\x10\n\x08token_id\x18\x04 \x01(\t\x12\x11\n\tprincipal\x18\x05 \x01(\t\x12\x14\n\x0csystem_admin\x18\x06 \x01(\x08\x12\x0f\n\x07manages\x18\x07 \x03(\t\x12\x0c\n\x04owns\x18\x08 \x03(\t\x12\x11\n\tworkspace\x18\t \x01(\t\x12\x17\n\x0fidempotency_key\x18\x14 \x01(\t\"_\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07request\x18\x03 \x01(\x0c\x12,\n\x06\x63\x61ller\x18\x04 \x01(\x0b\x32\x1c.taskyard.internal.v1.Caller\"L\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08response\x18\x02 \x01(\x0c\x12%\n\x07refusal\x18\x03 \x01(\x0b\x32\x14.taskyard.v1.Refusal\"\xac\x01\n\tNodeFrame\x12\x12\n\nconnection\x18\x01 \x01(\x04\x12\x0f\n\x07message\x18\x02 \x01(\x0c\x12,\n\x06\x63\x61ller\x18\x03 \x01(\x0b\x32\x1c.taskyard.internal.v1.Caller\x12\x0e\n\x06\x63losed\x18\x04 \x01(\x08\x12%\n\x07refusal\x18\x05 \x01(\x0b\x32\x14.taskyard.v1.Refusal\x12\x15\n\rlease_seconds\x18\x06 \x01(\x01\"\x83\x01\n\x0bLinkRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12)\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x1a.taskyard.internal.v1.Call\x12/\n\x06\x66rames\x18\x03 \x03(\x0b\x32\x1f.taskyard.internal.v1.NodeFrame\"\xbb\x01\n\x0cLinkResponse\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12,\n\x07replies\x18\x02 \x03(\x0b\x32\x1b.taskyard.internal.v1.Reply\x12/\n\x06\x66rames\x18\x03 \x03(\x0b\x32\x1f.taskyard.internal.v1.NodeFrame\x12\x32\n\tdirectory\x18\x04 \x01(\x0b\x32\x1f.taskyard.internal.v1.Directory\"8\n\x0cQueryRequest\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.taskyard.internal.v1.Call\"!\n\rQueryResponse\x12\x10\n\x08response\x18\x01 \x01(\x0c\"9\n\rFollowRequest\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.taskyard.internal.v1.Call\"\"\n\x0e\x46ollowResponse\x12\x10\n\x08response\x18\x01 \x01(\x0c\"9\n\rUploadRequest\x12(\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1a.taskyard.internal.v1.Call\"\"\n\x0eUploadResponse\x12\x10\n\x08response\x18\x01 \x01(\x0c\x32\xe5\x02\n\x10SchedulerService\x12Q\n\x04Link\x12!.taskyard.internal.v1.LinkRequest\x1a\".taskyard.internal.v1.LinkResponse(\x01\x30\x01\x12P\n\x05Query\x12\".taskyard.internal.v1.QueryRequest\x1a#.taskyard.internal.v1.QueryResponse\x12U\n\x06\x46ollow\x12#.taskyard.internal.v1.FollowRequest\x1a$.taskyard.internal.v1.FollowResponse0\x01\x12U\n\x06Upload\x12#.taskyard.internal.v1.UploadRequest\x1a$.taskyard.internal.v1.UploadResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,29 +34,29 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'taskyard_common.internal.v1
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CALLER']._serialized_start=128
-  _globals['_CALLER']._serialized_end=299
-  _globals['_CALL']._serialized_start=301
-  _globals['_CALL']._serialized_end=396
-  _globals['_REPLY']._serialized_start=398
-  _globals['_REPLY']._serialized_end=474
-  _globals['_NODEFRAME']._serialized_start=477
-  _globals['_NODEFRAME']._serialized_end=649
-  _globals['_LINKREQUEST']._serialized_start=652
-  _globals['_LINKREQUEST']._serialized_end=783
-  _globals['_LINKRESPONSE']._serialized_start=786
-  _globals['_LINKRESPONSE']._serialized_end=973
-  _globals['_QUERYREQUEST']._serialized_start=975
-  _globals['_QUERYREQUEST']._serialized_end=1031
-  _globals['_QUERYRESPONSE']._serialized_start=1033
-  _globals['_QUERYRESPONSE']._serialized_end=1066
-  _globals['_FOLLOWREQUEST']._serialized_start=1068
-  _globals['_FOLLOWREQUEST']._serialized_end=1125
-  _globals['_FOLLOWRESPONSE']._serialized_start=1127
-  _globals['_FOLLOWRESPONSE']._serialized_end=1161
-  _globals['_UPLOADREQUEST']._serialized_start=1163
-  _globals['_UPLOADREQUEST']._serialized_end=1220
-  _globals['_UPLOADRESPONSE']._serialized_start=1222
-  _globals['_UPLOADRESPONSE']._serialized_end=1256
-  _globals['_SCHEDULERSERVICE']._serialized_start=1259
-  _globals['_SCHEDULERSERVICE']._serialized_end=1616
+  _globals['_CALLER']._serialized_end=324
+  _globals['_CALL']._serialized_start=326
+  _globals['_CALL']._serialized_end=421
+  _globals['_REPLY']._serialized_start=423
+  _globals['_REPLY']._serialized_end=499
+  _globals['_NODEFRAME']._serialized_start=502
+  _globals['_NODEFRAME']._serialized_end=674
+  _globals['_LINKREQUEST']._serialized_start=677
+  _globals['_LINKREQUEST']._serialized_end=808
+  _globals['_LINKRESPONSE']._serialized_start=811
+  _globals['_LINKRESPONSE']._serialized_end=998
+  _globals['_QUERYREQUEST']._serialized_start=1000
+  _globals['_QUERYREQUEST']._serialized_end=1056
+  _globals['_QUERYRESPONSE']._serialized_start=1058
+  _globals['_QUERYRESPONSE']._serialized_end=1091
+  _globals['_FOLLOWREQUEST']._serialized_start=1093
+  _globals['_FOLLOWREQUEST']._serialized_end=1150
+  _globals['_FOLLOWRESPONSE']._serialized_start=1152
+  _globals['_FOLLOWRESPONSE']._serialized_end=1186
+  _globals['_UPLOADREQUEST']._serialized_start=1188
+  _globals['_UPLOADREQUEST']._serialized_end=1245
+  _globals['_UPLOADRESPONSE']._serialized_start=1247
+  _globals['_UPLOADRESPONSE']._serialized_end=1281
+  _globals['_SCHEDULERSERVICE']._serialized_start=1284
+  _globals['_SCHEDULERSERVICE']._serialized_end=1641
 # @@protoc_insertion_point(module_scope)

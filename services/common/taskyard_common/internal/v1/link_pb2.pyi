@@ -35,6 +35,7 @@ class Caller(_message.Message):
     MANAGES_FIELD_NUMBER: _builtins.int
     OWNS_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     actor: _builtins.str
     """Their name, for the record."""
     may_approve: _builtins.bool
@@ -47,6 +48,8 @@ class Caller(_message.Message):
     """Whether they manage the whole installation."""
     workspace: _builtins.str
     """The workspace that their token is bound to, if any."""
+    idempotency_key: _builtins.str
+    """Set if a repeat of this call is to get the first one's answer. It covers who calls and what they ask."""
     @_builtins.property
     def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The projects that their token covers, or just the project of the call. None means all."""
@@ -71,10 +74,11 @@ class Caller(_message.Message):
         manages: _abc.Iterable[_builtins.str] | None = ...,
         owns: _abc.Iterable[_builtins.str] | None = ...,
         workspace: _builtins.str = ...,
+        idempotency_key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "manages", b"manages", "may_approve", b"may_approve", "owns", b"owns", "principal", b"principal", "projects", b"projects", "system_admin", b"system_admin", "token_id", b"token_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "idempotency_key", b"idempotency_key", "manages", b"manages", "may_approve", b"may_approve", "owns", b"owns", "principal", b"principal", "projects", b"projects", "system_admin", b"system_admin", "token_id", b"token_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

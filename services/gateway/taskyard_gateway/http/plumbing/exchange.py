@@ -1,5 +1,6 @@
 """One HTTP request and its response: authorising the caller, and converting between JSON and protobuf."""
 
+import hashlib
 from collections.abc import Coroutine
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
@@ -17,6 +18,7 @@ from taskyard.redaction import ANSWER_FIELDS, guesser
 from taskyard_common.service.grpc_server import token_of
 from taskyard_gateway.access.grants import Grant
 from taskyard_gateway.access.sessions import signed_out
+from taskyard_gateway.handlers.base import IDEMPOTENCY_KEY
 from taskyard_gateway.http.plumbing import bodies, query
 from taskyard_gateway.http.plumbing.origins import require_own_page
 from taskyard_gateway.http.plumbing.replies import json_response, offload
@@ -37,6 +39,7 @@ class Exchange:
         self.shared, self.route, self.http, self.send = shared, route, http, send
         self.handlers = shared.handlers
         self.has_session = False
+        self._body = b""
         # Once a stream has sent its status, an error can only cut it.
         self.streaming = False
 
@@ -91,7 +94,7 @@ class Exchange:
 
     async def json(self) -> tuple[Any, int]:
         """The body and its size."""
-        body = await bodies.json_bytes(self.http, self.route.max_bytes)
+        body = self._body = await bodies.json_bytes(self.http, self.route.max_bytes)
         return await offload(len(body), lambda: bodies.parse(body)), len(body)
 
     async def body(self, message: M) -> M:
@@ -115,7 +118,22 @@ class Exchange:
         return whole
 
     async def call(self, request: Message) -> Any:
-        return rpc_of(request.DESCRIPTOR).parse(await self.handlers.call(request, self.grant, self.secret))
+        before = IDEMPOTENCY_KEY.set(self._idempotency_key())
+        try:
+            response = await self.handlers.call(request, self.grant, self.secret)
+        finally:
+            IDEMPOTENCY_KEY.reset(before)
+        return rpc_of(request.DESCRIPTOR).parse(response)
+
+    def _idempotency_key(self) -> str:
+        """A key counts only for one token, address and body. An answer with a secret is not kept."""
+        http, route = self.http, self.route
+        if http.method != "POST" or route.keep or route.for_nodes:
+            return ""
+        if not (key := http.headers.get("idempotency-key")):
+            return ""
+        scope = repr((self.grant.token.id, key, http.scope["path"], self._query))
+        return hashlib.sha256(scope.encode() + self._body).hexdigest()
 
     async def answer(self, response: Message) -> Response:
         route = self.route

@@ -135,6 +135,7 @@ ROUTES: list[Route] = [
     Route("GET /api/demand", demand.GetDemandRequest),
     Route("POST /api/nodes/invitations", join.InviteNodeRequest, status=201, keep="code"),
     Route("GET /api/nodes", fleet.ListNodesRequest),
+    Route("GET /api/repositories", fleet.ListRepositoriesRequest),
     Route("POST /api/nodes/{node}/mode", fleet.SetNodeModeRequest, "node"),
     Route("PATCH /api/accounts/{name}", fleet.UpdateAccountRequest, "account"),
 

@@ -1,6 +1,7 @@
 """The scheduler's side of a node's stream. The gateway has checked each message's form."""
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 
 from taskyard._support.limits import PROTOCOL_VERSION
 from taskyard._support.times import duration
@@ -83,7 +84,7 @@ def _register(state: State, connection: Connection, frame: NodeFrame, register: 
 
     state.connections[connection] = node
     node.connection, node.leaving, node.assignments_sent, node.last_seen = connection, False, 0, state.now
-    node.fault, stored = "", node.stored
+    node.fault, node.repositories, stored = "", [], node.stored
     stored.node.offer.CopyFrom(offer)
     stored.projects[:], stored.workspace = projects, frame.caller.workspace
     stored.lease_seconds, stored.gone = frame.lease_seconds, False
@@ -118,6 +119,8 @@ def _includes(projects: list[str], node: Node) -> bool:
 def _heartbeat(state: State, node: Node, heartbeat: Heartbeat, reply: ConnectResponse) -> None:
     node.completed = max(node.completed, min(heartbeat.completed, 2**31))
     state.warm_nodes.replace(node.id, ((each.project, each.repo) for each in heartbeat.warm[:MOST_PER_NODE]))
+    if heartbeat.HasField("local"):  # Copies, which do not keep the whole message in memory.
+        node.repositories = list(map(deepcopy, heartbeat.local.repositories))
     held = _grant_lease(state, node, heartbeat.held, reply)
     reply.lease.heartbeat_number = heartbeat.number
     for token, task in list(node.running.items()):

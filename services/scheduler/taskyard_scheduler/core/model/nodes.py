@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from taskyard._git.repos import repo_allowed
 from taskyard.v1 import fleet_service_pb2
+from taskyard.v1.node_service_pb2 import LocalRepository
 from taskyard_common.features import FEATURES, GUIDANCE
 from taskyard_common.internal.v1.stored_pb2 import StoredNode
 from taskyard_scheduler.core.model.accounts import Account
@@ -72,6 +73,7 @@ class Node:
         self.assignments_sent = 0
         self.leaving = False
         self.fault = ""
+        self.repositories: list[LocalRepository] = []
         self.lease_until = 0.0
         self.last_seen = 0.0
         self.pool: Pool | None = None

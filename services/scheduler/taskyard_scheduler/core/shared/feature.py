@@ -79,6 +79,8 @@ class Feature:
     plan_revival: Sequence[Callable[[State, list[TaskRecord]], Reading[Callable[[], None]]]] = ()
     # Called when someone who may not approve has retried a cancelled task.
     on_unapproved_retry: Sequence[Callable[[TaskRecord], None]] = ()
+    # For a task that waits while another is held for approval on its behalf, that other task.
+    find_held: Sequence[Callable[[State, TaskRecord], TaskRecord | None]] = ()
     # For a task whose commit another task made, that other task.
     find_work: Sequence[Callable[[State, TaskRecord], Reading[TaskRecord | None]]] = ()
 

@@ -20,6 +20,7 @@ FEATURE = Feature(
     check_follow=[hooks.check_follow],
     check_assign=[hooks.check_assign],
     check_amend=[hooks.check_amend],
+    find_held=[hooks.held_delivery],
     on_amend=[hooks.amended],
     plan_retry=[retrying.plan],
     find_work=[hooks.merge_step],

@@ -12,7 +12,7 @@ from taskyard_scheduler.core.model.changes import EventRow
 from taskyard_scheduler.core.model.record import FINISHED, TaskRecord, status_name
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
-from taskyard_scheduler.core.tasks import budgets, lifecycle
+from taskyard_scheduler.core.tasks import budgets, lifecycle, versions
 
 _NO_NEWS = (events.EVENT_TYPE_PICKED_UP, events.EVENT_TYPE_PROGRESS)
 _BY_A_PERSON = (tasks.FAILURE_CODE_CANCELLED, tasks.FAILURE_CODE_REJECTED)
@@ -37,6 +37,10 @@ def listen(state: State, rows: list[EventRow]) -> None:
             names |= dict.fromkeys(pipeline.definition.names)
         elif status in FINISHED:
             names |= dict.fromkeys(outcomes.record(pipeline, task))
+        elif task.held and task.notes.step.stage == tasks.STAGE_DELIVER:
+            # An approval of the pipeline now lands it, which one meant for its plan must not do.
+            parent.edit_notes().task.version = versions.current(parent) + 1
+            state.touch(parent)
     for parent, names in due.items():
         pipeline = RunningPipeline(state, parent)
         if parent.status not in FINISHED:

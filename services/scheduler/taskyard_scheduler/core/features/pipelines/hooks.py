@@ -35,6 +35,14 @@ def check_assign(task: TaskRecord) -> None:
         )
 
 
+def held_delivery(state: State, task: TaskRecord) -> TaskRecord | None:
+    stored = state.documents(PIPELINES).get(task.id)
+    if stored is None or stored.stage != STAGE_DELIVER:
+        return None
+    step = state.tasks.get(stored.chain.step)
+    return step if step is not None and step.held else None
+
+
 def check_amend(state: State, task: TaskRecord) -> None:
     if not task.noted.pipeline:
         return
@@ -81,6 +89,9 @@ def _replan(state: State, parent: TaskRecord, caller: Caller) -> list[TaskRecord
             subtask.state = SUBTASK_STATE_WAITING
             subtask.ClearField("chain")
             pipeline.save_subtask(subtask)
+            if subtask.subtask.name in pipeline.definition.edited:
+                pipeline.definition.edited.remove(subtask.subtask.name)
+                pipeline.save_definition()
     pipeline.save()
     if parent.held or (pipeline.spec.approve_plan and not caller.may_approve):
         return []

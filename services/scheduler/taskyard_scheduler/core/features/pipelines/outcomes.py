@@ -92,9 +92,18 @@ def _judged(
     if verdict == REQUEST_CHANGES and not _send_back(chain, feedback, pipeline.spec.review_rounds):
         message = f"still asked for changes in round {chain.rounds}: {chain.feedback}"
         _stop(chain, task, tasks.FAILURE_CODE_CHANGES_REQUESTED, message)
-    return api.Verdict(
+    judged = api.Verdict(
         approved=verdict == APPROVE, comments=_shown(comments, BRIEF_CHARACTERS), task_id=task.id
     )
+    # In place of the start of its JSON, which is all that a list would show.
+    outcome, reasons = (
+        "Approved" if judged.approved else "Changes requested",
+        " ".join(judged.comments.split()),
+    )
+    result.summary = f"{outcome}: {reasons}{'…' * (len(comments) > BRIEF_CHARACTERS)}" if reasons else outcome
+    task.result = result.SerializeToString()
+    pipeline.state.touch(task)
+    return judged
 
 
 def _reviewed(
@@ -189,7 +198,14 @@ def _stop(chain: StepChain, task: TaskRecord, code: FailureCode.ValueType, what:
     step = task.noted.step
     name = "delivery" if step.stage == tasks.STAGE_DELIVER else stage_name(step.stage)
     subject = f"The {name}{step.subtask and f' of {quoted(step.subtask)}'} (task {task.short_id})"
-    chain.failure.CopyFrom(Failure(code=code, message=f"{subject} {_shown(what, _CAUSE_CHARACTERS)}"))
+    chain.failure.CopyFrom(Failure(code=code, message=f"{subject} {_ends_of(guesser.text(what))}"))
+
+
+def _ends_of(cause: str) -> str:
+    """The start says what failed, and the end of an output says why."""
+    if len(cause) <= _CAUSE_CHARACTERS:
+        return cause
+    return f"{cause[: _CAUSE_CHARACTERS // 3]}\n…\n{cause[-2 * _CAUSE_CHARACTERS // 3 :]}"
 
 
 def _shown(text: str, length: int) -> str:

@@ -14,7 +14,7 @@ from taskyard.v1.task_pb2 import STAGE_WORK
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.pipelines_pb2 import StoredSubtask
 from taskyard_common.pipelines import MAX_MANIFEST_BYTES, MAX_SUBTASK_NAME_LENGTH, MAX_SUBTASK_PROMPT_BYTES
-from taskyard_scheduler.core.features.pipelines import catalog
+from taskyard_scheduler.core.features.pipelines import catalog, edits
 from taskyard_scheduler.core.features.pipelines.catalog import Catalog
 from taskyard_scheduler.core.features.pipelines.running import RunningPipeline
 from taskyard_scheduler.core.model.record import FINISHED
@@ -80,6 +80,8 @@ def _check_count(count: int, most: int) -> None:
 def adopt(pipeline: RunningPipeline, proposed: Sequence[Subtask], editor: Caller | None = None) -> None:
     """Make the next version of the manifest, or raise BadPlan and change nothing."""
     begun = pipeline.begun()
+    if editor is None:
+        proposed = edits.keep(pipeline, proposed)
     for each in proposed:
         each.executor = each.executor or pipeline.spec.executor
         each.after[:], each.needs[:] = list(dict.fromkeys(each.after)), list(dict.fromkeys(each.needs))
@@ -92,6 +94,8 @@ def adopt(pipeline: RunningPipeline, proposed: Sequence[Subtask], editor: Caller
     if faults := list(islice(_faults(whole, len(begun), catalog.workers(pipeline)), _MOST_FAULTS)):
         raise BadPlan(*faults)
 
+    if editor is not None:
+        edits.record(pipeline, whole)
     edit = _differences([each.subtask for each in pipeline.subtasks()], whole)
     subtasks = begun | {each.name: StoredSubtask(subtask=each, state=SUBTASK_STATE_WAITING) for each in new}
     for name in pipeline.definition.names:

@@ -8,10 +8,12 @@ from taskyard.redaction import start_of
 from taskyard.v1.task_pb2 import CHECK_VERDICT_CHECKS_CHANGED, CheckRun, Result
 from taskyard_common.internal.v1.pipelines_pb2 import StoredSubtask
 from taskyard_common.verdicts import meaning
+from taskyard_scheduler.core.features.pipelines import edits
 from taskyard_scheduler.core.features.pipelines.catalog import Catalog
 from taskyard_scheduler.core.features.pipelines.running import RunningPipeline
 
 _EXCERPT = 300
+_SUBTASK_EXCERPT = 2000
 _RECEIPT_LENGTH = 8000
 _MOST_PATHS = 50
 _REVIEW_FORM = (
@@ -41,10 +43,29 @@ def plan(pipeline: RunningPipeline, workers: Catalog) -> str:
         _goal(pipeline, len(pipeline.parent.noted.task.amendments)),
         _section("Checks that each subtask's work must pass", _checks(pipeline)),
         _section("Subtasks that have begun. They stay: list only what is still to do", "\n".join(begun)),
+        _edited_plan(pipeline),
         _section(f"Executors. Prefer {spec.executor}", "\n".join(offers)),
         "Answer with a JSON object whose `subtasks` is a list. Each has a short unique `name`, a `prompt` "
         "with its instructions, an `executor`, the capabilities that it `needs` (usually none), and `after`, "
         "the names of the subtasks that it builds on.",
+    )
+
+
+def _edited_plan(pipeline: RunningPipeline) -> str:
+    edited, removed = pipeline.definition.edited, pipeline.definition.removed
+    if not (edited or removed):
+        return ""
+    listed = (
+        f"### {name}{' (edited)' * (name in edited)}\n"
+        f"After: {', '.join(each.after) or 'nothing'}\n{start_of(each.prompt, _SUBTASK_EXCERPT)}"
+        for name, each in edits.waiting(pipeline).items()
+    )
+    return _joined(
+        "## The plan so far, which a person has edited\n"
+        "Revise it, and keep its names. The subtasks marked (edited) stay exactly as they are, so add a "
+        "subtask after one that needs more.",
+        *listed,
+        _section("Subtasks that the person removed. Do not plan their work again", "\n".join(removed)),
     )
 
 

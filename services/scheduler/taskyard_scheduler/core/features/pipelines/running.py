@@ -34,9 +34,7 @@ class RunningPipeline:
     def open(cls, state: State, parent: TaskRecord, whole: StoredPipeline) -> "RunningPipeline":
         """Start a new pipeline, or one from the archive."""
         state.save(
-            DEFINITIONS,
-            parent.id,
-            PipelineDefinition(spec=whole.definition.spec, names=whole.definition.names),
+            DEFINITIONS, parent.id, PipelineDefinition.FromString(whole.definition.SerializeToString())
         )
         for each in whole.subtasks:
             key = f"{parent.id}/{each.subtask.name}"

@@ -22,13 +22,16 @@ from taskyard_scheduler.core.tasks import (
 )
 
 
-def _find_held(state: State, project: str, prefix: str) -> Reading[TaskRecord]:
-    task = yield from reads.find_task(state, project, prefix)
-    if not task.held:
-        raise failed_precondition(
-            f"Task {task.short_id} is not waiting for approval: see `taskyard explain {task.short_id}`"
-        )
-    return task
+def _held_for(state: State, task: TaskRecord) -> TaskRecord:
+    """The task itself, or the delivery of a pipeline that waits to land."""
+    if task.held:
+        return task
+    for find in hooks(state).find_held:
+        if held := find(state, task):
+            return held
+    raise failed_precondition(
+        f"Task {task.short_id} is not waiting for approval: see `taskyard explain {task.short_id}`"
+    )
 
 
 def _decide(state: State, task: TaskRecord, approved: bool, actor: str, reason: str) -> Event:
@@ -39,23 +42,27 @@ def _decide(state: State, task: TaskRecord, approved: bool, actor: str, reason: 
 
 
 def approve(state: State, request: api.ApproveTaskRequest, caller: Caller) -> Reading[WithTask]:
-    task = yield from _find_held(state, request.project, request.id)
+    named = yield from reads.find_task(state, request.project, request.id)
+    task = _held_for(state, named)
     for check in hooks(state).check_approve:
         check(state, task, caller)
     if request.version:
-        versions.require_version(task, request.version)
+        versions.require_version(named, request.version)
     else:
+        versions.require_unchanged(named, caller)
+    if task is not named:
         versions.require_unchanged(task, caller)
     task.edit_notes().ClearField("revisions")
     move(state, task, events.EVENT_TYPE_APPROVED, _decide(state, task, True, caller.actor, request.reason))
     readiness.admit(state, task)
-    return WithTask(api.ApproveTaskResponse(), task.seq)
+    return WithTask(api.ApproveTaskResponse(), named.seq)
 
 
 def reject(state: State, request: api.RejectTaskRequest, caller: Caller) -> Reading[WithTask]:
-    task = yield from _find_held(state, request.project, request.id)
+    named = yield from reads.find_task(state, request.project, request.id)
+    task = _held_for(state, named)
     detail = _decide(state, task, False, caller.actor, request.reason)
     message = f"Rejected by {caller.actor}{lifecycle.because(request.reason)}"
     failure = Failure(code=FAILURE_CODE_REJECTED, message=message)
     lifecycle.give_up(state, task, failure, events.EVENT_TYPE_REJECTED, detail)
-    return WithTask(api.RejectTaskResponse(), task.seq)
+    return WithTask(api.RejectTaskResponse(), named.seq)
