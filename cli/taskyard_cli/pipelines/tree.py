@@ -39,7 +39,7 @@ def outcome(pipeline: Pipeline, step: PipelineStep) -> tuple[str, str, str]:
     """A step's mark, its style, and what it has to say."""
     mark, style = _LOOKS.get(step.status, ("?", ""))
     if step.phase == tasks.TASK_PHASE_NEEDS_INPUT:
-        return "?", "yellow", f"needs an answer: taskyard answer {short(step.task_id)}"
+        return "?", "yellow", "needs an answer"
     if step.status == tasks.TASK_STATUS_PENDING:
         return (
             mark,
