@@ -198,6 +198,9 @@ class AsyncClient(Caller):
     async def set_node_mode(self, node: str, mode: "fleet.NodeMode.ValueType") -> fleet.Node:
         return cast(fleet.Node, (await self.call(fleet.SetNodeModeRequest(node=node, mode=mode))).node)
 
+    async def remove_node(self, node: str) -> fleet.Node:
+        return cast(fleet.Node, (await self.call(fleet.RemoveNodeRequest(node=node))).node)
+
     async def update_account(
         self, name: str, max_running: int | None = None, resume: bool = False
     ) -> fleet.Account:
@@ -229,6 +232,17 @@ class AsyncClient(Caller):
 
     def schedules(self) -> AsyncGenerator[Schedule, None]:
         return self.pages(timetable.ListSchedulesRequest(), "schedules")
+
+    async def schedule(self, name: str) -> Schedule:
+        return cast(Schedule, (await self.call(timetable.GetScheduleRequest(name=name))).schedule)
+
+    async def update_schedule(self, name: str, **changes: Any) -> Schedule:
+        """`changes` are fields of UpdateScheduleRequest. A `spec` replaces the whole."""
+        request = timetable.UpdateScheduleRequest(name=name, **changes)
+        return cast(Schedule, (await self.call(request)).schedule)
+
+    async def run_schedule(self, name: str, force: bool = False) -> Task:
+        return cast(Task, (await self.call(timetable.RunScheduleRequest(name=name, force=force))).task)
 
     async def pause_schedule(self, name: str, paused: bool = True) -> Schedule:
         request = timetable.PauseScheduleRequest(name=name, paused=paused)

@@ -3,6 +3,8 @@
 import re
 
 from taskyard import AsyncClient
+from taskyard.v1.fleet_service_pb2 import Node
+from taskyard_cli.output.formatting import short_node
 from taskyard_common.offers import online_executors
 
 
@@ -12,6 +14,16 @@ async def node_id(client: AsyncClient, name: str) -> str:
         return name
     matches = [node.id async for node in client.nodes() if node.id.startswith(name)]
     return matches[0] if len(matches) == 1 else name
+
+
+def labelled(node: Node) -> str:
+    """Its name, and its id, since machines may share a name."""
+    name = node.offer.name
+    return node.id if name in ("", node.id) else f"{name} ({short_node(node.id)})"
+
+
+async def node_labels(client: AsyncClient) -> dict[str, str]:
+    return {node.id: labelled(node) async for node in client.nodes()}
 
 
 async def describe_executors(client: AsyncClient) -> str:

@@ -23,10 +23,12 @@ from taskyard.v1.task_pb2 import (
     Task,
 )
 from taskyard_cli.client.connection import with_client
+from taskyard_cli.client.nodes import node_labels
 from taskyard_cli.output import views
 from taskyard_cli.output.formatting import amount, short, size, span, when
 from taskyard_cli.output.printing import fields, in_project, show
 from taskyard_cli.parsing.flags import task_id_argument
+from taskyard_cli.shared_flags import shared
 from taskyard_common.verdicts import meaning, standing, verdict_of
 
 _MOST_LINES, _MOST_CHARACTERS = 30, 3000
@@ -39,7 +41,8 @@ Rows = Iterator[tuple[str, object]]
 @with_client
 async def get(client: AsyncClient, task_id: str) -> None:
     task = await client.get(task_id)
-    show(task, lambda: fields([*_state(task), *_request(task), *_result(task)]))
+    nodes = await node_labels(client) if (task.node_id or task.spec.node) and not shared.json else {}
+    show(task, lambda: fields([*_state(task, nodes), *_request(task, nodes), *_result(task)]))
 
 
 def _is_held(task: Task) -> bool:
@@ -47,7 +50,7 @@ def _is_held(task: Task) -> bool:
     return task.phase == TASK_PHASE_AWAITING_APPROVAL or task.blocker.kind == BLOCKER_KIND_APPROVAL
 
 
-def _state(task: Task) -> Rows:
+def _state(task: Task, nodes: dict[str, str]) -> Rows:
     yield "Task", task.id
     yield "Name", task.spec.name
     yield from views.state_rows(task)
@@ -65,7 +68,7 @@ def _state(task: Task) -> Rows:
         " ".join(filter(None, [str(task.spec.best_of or ""), *map(short, task.candidates.task_ids)])),
     )
     yield "Winner", views.winner(task)
-    yield "Node", task.node_id
+    yield "Node", nodes.get(task.node_id, task.node_id)
     if not task.spec.best_of:
         yield "Attempts", f"{task.attempts} of {task.spec.max_attempts or DEFAULT_MAX_ATTEMPTS}"
     yield "Submitted", " by ".join(filter(None, [when(task.created_at), task.created_by]))
@@ -81,7 +84,7 @@ def _state(task: Task) -> Rows:
     yield "Pull request", views.pull_request(task)
 
 
-def _request(task: Task) -> Rows:
+def _request(task: Task, nodes: dict[str, str]) -> Rows:
     spec = task.spec
     yield "Budget", amount(spec.budget)
     began = task.result.line.start_sha or task.checkpoint.start_sha
@@ -93,7 +96,7 @@ def _request(task: Task) -> Rows:
     yield "Not before", when(spec.start_at)
     yield "Needs", ", ".join(spec.needs)
     yield "Network", word(spec, "network") if spec.network else ""
-    yield "Only on", spec.node
+    yield "Only on", nodes.get(spec.node, spec.node)
     yield "After", _abridged("\n".join(spec.after))
     yield "Follows", short(spec.follows)
     yield "Labels", ", ".join(f"{key}={value}" for key, value in sorted(spec.labels.items()))

@@ -1,4 +1,4 @@
-"""List the nodes, or invite, cordon, drain or resume one."""
+"""List the nodes, or invite, cordon, drain, resume or remove one."""
 
 from taskyard import AsyncClient
 from taskyard._support.enums import word
@@ -6,7 +6,7 @@ from taskyard._support.times import duration
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1.join_service_pb2 import InviteNodeRequest
 from taskyard_cli.client.connection import with_client
-from taskyard_cli.client.nodes import node_id
+from taskyard_cli.client.nodes import labelled, node_id
 from taskyard_cli.output.formatting import count, short_node, when
 from taskyard_cli.output.printing import note, one_line, say, show, table
 from taskyard_cli.parsing.flags import Bounded, Group, argument, list_by_default, option
@@ -76,16 +76,26 @@ async def resume(client: AsyncClient, name: str) -> None:
     show(node, f"Resumed {node.offer.name}.")
 
 
+@group.command()
+@name_argument
+@with_client
+async def remove(client: AsyncClient, name: str) -> None:
+    """Forget a node that is gone for good."""
+    node = await client.remove_node(await node_id(client, name))
+    show(node, f"Removed {labelled(node)}.")
+    note("If the machine had a token of its own, revoke that too: see `taskyard token list`.", "dim")
+
+
 def describe(nodes: list[fleet.Node]) -> None:
     headings = ["id", "name", "state", "busy", "done", "executors", "capabilities"]
     table(headings, map(_row, nodes), "No nodes. Start one with `taskyard node`.")
     for node in nodes:
         if node.fault:
-            say(f"\n{one_line(f'{node.offer.name} takes no work. {node.fault}')}")
+            say(f"\n{one_line(f'{labelled(node)} takes no work. {node.fault}')}")
             say("It returns by itself once that is fixed.")
         for parked in node.parked_executors:
             until = f" until {when(parked.until)}" if parked.HasField("until") else ""
-            say(f"\n{one_line(f'{parked.executor} is parked on {node.offer.name}{until}: {parked.message}')}")
+            say(f"\n{one_line(f'{parked.executor} is parked on {labelled(node)}{until}: {parked.message}')}")
             say(f"Fix its login there, then run `taskyard nodes resume {short_node(node.id)}`.")
 
 

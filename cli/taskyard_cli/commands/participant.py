@@ -96,27 +96,43 @@ async def create(client: AsyncClient, id: str, settings: api.ParticipantSettings
 @group.command("set")
 @id_argument
 @url_option
+@switch("--keep-url/--no-url", "Whether its webhook stays. By default another --executor ends it.")
 @switch("--rotate-secret", "Print a new signing secret.")
 @with_settings
 @with_client
 async def set_participant(
-    client: AsyncClient, id: str, settings: api.ParticipantSettings, url: str, rotate_secret: bool
+    client: AsyncClient,
+    id: str,
+    settings: api.ParticipantSettings,
+    url: str,
+    keep_url: bool | None,
+    rotate_secret: bool,
 ) -> None:
-    """Change the settings that are given."""
-    if not (settings.ListFields() or url or rotate_secret):
+    """Change the settings that are given. --inactive cancels its unfinished tasks."""
+    if not (settings.ListFields() or url or rotate_secret) and keep_url is None:
         raise WrongUsage("Give a setting: see `taskyard participant set --help`")
     answer = await client.call(
-        api.UpdateParticipantRequest(id=id, settings=settings, webhook_url=url, rotate_secret=rotate_secret)
+        api.UpdateParticipantRequest(
+            id=id, settings=settings, webhook_url=url, keep_webhook=keep_url, rotate_secret=rotate_secret
+        )
     )
     show(answer, answer.webhook_secret or (lambda: _describe([answer.participant])))
+    _note_cancelled(answer.cancelled)
 
 
 @group.command()
 @id_argument
 @with_client
 async def delete(client: AsyncClient, id: str) -> None:
-    """Remove a participant. Its tasks stay."""
-    show(await client.call(api.DeleteParticipantRequest(id=id)), f"Deleted {id}.")
+    """Remove a participant, and cancel its unfinished tasks."""
+    answer = await client.call(api.DeleteParticipantRequest(id=id))
+    show(answer, f"Deleted {id}.")
+    _note_cancelled(answer.cancelled)
+
+
+def _note_cancelled(number: int) -> None:
+    if number:
+        note(f"Cancelled {formatting.count(number, 'unfinished task')}.", "dim")
 
 
 async def _fill(client: AsyncClient, spec: TaskSpec, prompt: str | None) -> None:

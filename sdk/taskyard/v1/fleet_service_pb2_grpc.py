@@ -55,6 +55,11 @@ class FleetServiceStub:
                 request_serializer=taskyard_dot_v1_dot_fleet__service__pb2.SetNodeModeRequest.SerializeToString,
                 response_deserializer=taskyard_dot_v1_dot_fleet__service__pb2.SetNodeModeResponse.FromString,
                 _registered_method=True)
+        self.RemoveNode = channel.unary_unary(
+                '/taskyard.v1.FleetService/RemoveNode',
+                request_serializer=taskyard_dot_v1_dot_fleet__service__pb2.RemoveNodeRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_fleet__service__pb2.RemoveNodeResponse.FromString,
+                _registered_method=True)
         self.UpdateAccount = channel.unary_unary(
                 '/taskyard.v1.FleetService/UpdateAccount',
                 request_serializer=taskyard_dot_v1_dot_fleet__service__pb2.UpdateAccountRequest.SerializeToString,
@@ -95,6 +100,14 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RemoveNode(self, request, context):
+        """Forgets an offline node now, and hands its attempts to others. FAILED_PRECONDITION if it is online.
+        Its token stays valid, so a node that connects again is listed again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def UpdateAccount(self, request, context):
         """Caps an account's running tasks, or ends its parking early.
         """
@@ -124,6 +137,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.SetNodeMode,
                     request_deserializer=taskyard_dot_v1_dot_fleet__service__pb2.SetNodeModeRequest.FromString,
                     response_serializer=taskyard_dot_v1_dot_fleet__service__pb2.SetNodeModeResponse.SerializeToString,
+            ),
+            'RemoveNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveNode,
+                    request_deserializer=taskyard_dot_v1_dot_fleet__service__pb2.RemoveNodeRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_fleet__service__pb2.RemoveNodeResponse.SerializeToString,
             ),
             'UpdateAccount': grpc.unary_unary_rpc_method_handler(
                     servicer.UpdateAccount,
@@ -240,6 +258,33 @@ class FleetService:
             '/taskyard.v1.FleetService/SetNodeMode',
             taskyard_dot_v1_dot_fleet__service__pb2.SetNodeModeRequest.SerializeToString,
             taskyard_dot_v1_dot_fleet__service__pb2.SetNodeModeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.FleetService/RemoveNode',
+            taskyard_dot_v1_dot_fleet__service__pb2.RemoveNodeRequest.SerializeToString,
+            taskyard_dot_v1_dot_fleet__service__pb2.RemoveNodeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,10 @@ class FleetServiceStub:
     """Lists the repositories on the disks of a project's online nodes, by path. Nodes look every 30 seconds."""
     SetNodeMode: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.SetNodeModeRequest, _fleet_service_pb2.SetNodeModeResponse]
     """Cordons, drains or resumes a node. NOT_FOUND for an unknown one."""
+    RemoveNode: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.RemoveNodeRequest, _fleet_service_pb2.RemoveNodeResponse]
+    """Forgets an offline node now, and hands its attempts to others. FAILED_PRECONDITION if it is online.
+    Its token stays valid, so a node that connects again is listed again.
+    """
     UpdateAccount: _grpc.UnaryUnaryMultiCallable[_fleet_service_pb2.UpdateAccountRequest, _fleet_service_pb2.UpdateAccountResponse]
     """Caps an account's running tasks, or ends its parking early."""
 
@@ -61,6 +65,10 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Lists the repositories on the disks of a project's online nodes, by path. Nodes look every 30 seconds."""
     SetNodeMode: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.SetNodeModeRequest, _fleet_service_pb2.SetNodeModeResponse]  # type: ignore[assignment]
     """Cordons, drains or resumes a node. NOT_FOUND for an unknown one."""
+    RemoveNode: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.RemoveNodeRequest, _fleet_service_pb2.RemoveNodeResponse]  # type: ignore[assignment]
+    """Forgets an offline node now, and hands its attempts to others. FAILED_PRECONDITION if it is online.
+    Its token stays valid, so a node that connects again is listed again.
+    """
     UpdateAccount: _aio.UnaryUnaryMultiCallable[_fleet_service_pb2.UpdateAccountRequest, _fleet_service_pb2.UpdateAccountResponse]  # type: ignore[assignment]
     """Caps an account's running tasks, or ends its parking early."""
 
@@ -100,6 +108,16 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_service_pb2.SetNodeModeResponse, _abc.Awaitable[_fleet_service_pb2.SetNodeModeResponse]]:
         """Cordons, drains or resumes a node. NOT_FOUND for an unknown one."""
+
+    @_abc_1.abstractmethod
+    def RemoveNode(
+        self,
+        request: _fleet_service_pb2.RemoveNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_service_pb2.RemoveNodeResponse, _abc.Awaitable[_fleet_service_pb2.RemoveNodeResponse]]:
+        """Forgets an offline node now, and hands its attempts to others. FAILED_PRECONDITION if it is online.
+        Its token stays valid, so a node that connects again is listed again.
+        """
 
     @_abc_1.abstractmethod
     def UpdateAccount(

@@ -123,7 +123,9 @@ class ParticipantSettings(_message.Message):
     is_active: _builtins.bool
     """Whether it takes tasks. The default is true."""
     executor: _builtins.str
-    """The executor that runs its tasks. With a webhook, the default is "webhook"."""
+    """The executor that runs its tasks. With a webhook they are posted instead: by this executor if a node
+    offers it with the kind "webhook", and otherwise by the executor "webhook".
+    """
     @_builtins.property
     def capabilities(self) -> _struct_pb2.Struct:
         """What it can do, in any form, up to 16 KiB."""
@@ -285,6 +287,7 @@ class UpdateParticipantRequest(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     WEBHOOK_URL_FIELD_NUMBER: _builtins.int
     ROTATE_SECRET_FIELD_NUMBER: _builtins.int
+    KEEP_WEBHOOK_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project. The default is the token's own."""
     id: _builtins.str
@@ -293,6 +296,8 @@ class UpdateParticipantRequest(_message.Message):
     """Where to POST its tasks, if an outside agent serves it. It is never shown again."""
     rotate_secret: _builtins.bool
     """Sign with a new secret from now on."""
+    keep_webhook: _builtins.bool
+    """Whether its webhook stays, if no URL is given. By default it ends when another executor is set."""
     @_builtins.property
     def settings(self) -> Global___ParticipantSettings:
         """The settings to change."""
@@ -305,12 +310,15 @@ class UpdateParticipantRequest(_message.Message):
         settings: Global___ParticipantSettings | None = ...,
         webhook_url: _builtins.str = ...,
         rotate_secret: _builtins.bool = ...,
+        keep_webhook: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_webhook", b"_keep_webhook", "keep_webhook", b"keep_webhook", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "project", b"project", "rotate_secret", b"rotate_secret", "settings", b"settings", "webhook_url", b"webhook_url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_webhook", b"_keep_webhook", "id", b"id", "keep_webhook", b"keep_webhook", "project", b"project", "rotate_secret", b"rotate_secret", "settings", b"settings", "webhook_url", b"webhook_url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__keep_webhook: _TypeAlias = _typing.Literal["keep_webhook"]  # noqa: Y015
+    _WhichOneofArgType__keep_webhook: _TypeAlias = _typing.Literal["_keep_webhook", b"_keep_webhook"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_webhook) -> _WhichOneofReturnType__keep_webhook | None: ...
 
 Global___UpdateParticipantRequest: _TypeAlias = UpdateParticipantRequest  # noqa: Y015
 
@@ -322,8 +330,11 @@ class UpdateParticipantResponse(_message.Message):
 
     PARTICIPANT_FIELD_NUMBER: _builtins.int
     WEBHOOK_SECRET_FIELD_NUMBER: _builtins.int
+    CANCELLED_FIELD_NUMBER: _builtins.int
     webhook_secret: _builtins.str
     """The new secret, if there is one. It is never shown again."""
+    cancelled: _builtins.int
+    """How many of its tasks were cancelled."""
     @_builtins.property
     def participant(self) -> Global___Participant:
         """The participant."""
@@ -333,10 +344,11 @@ class UpdateParticipantResponse(_message.Message):
         *,
         participant: Global___Participant | None = ...,
         webhook_secret: _builtins.str = ...,
+        cancelled: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["participant", b"participant"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["participant", b"participant", "webhook_secret", b"webhook_secret"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "participant", b"participant", "webhook_secret", b"webhook_secret"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -374,12 +386,17 @@ class DeleteParticipantResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    CANCELLED_FIELD_NUMBER: _builtins.int
+    cancelled: _builtins.int
+    """How many of its tasks were cancelled."""
     def __init__(
         self,
+        *,
+        cancelled: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -99,14 +99,14 @@ class ParticipantServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateParticipant(self, request, context):
-        """Changes the settings that are set in the request. An executor without a URL ends its webhook.
+        """Changes the settings that are set in the request. Making it inactive cancels its unfinished tasks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DeleteParticipant(self, request, context):
-        """Removes a participant and its bot's membership. Its tasks stay.
+        """Removes a participant and its bot's membership, and cancels its unfinished tasks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,9 +36,9 @@ class ParticipantServiceStub:
     CreateParticipant: _grpc.UnaryUnaryMultiCallable[_participant_service_pb2.CreateParticipantRequest, _participant_service_pb2.CreateParticipantResponse]
     """Registers an AI participant, and makes its bot a member. ALREADY_EXISTS if the id is taken."""
     UpdateParticipant: _grpc.UnaryUnaryMultiCallable[_participant_service_pb2.UpdateParticipantRequest, _participant_service_pb2.UpdateParticipantResponse]
-    """Changes the settings that are set in the request. An executor without a URL ends its webhook."""
+    """Changes the settings that are set in the request. Making it inactive cancels its unfinished tasks."""
     DeleteParticipant: _grpc.UnaryUnaryMultiCallable[_participant_service_pb2.DeleteParticipantRequest, _participant_service_pb2.DeleteParticipantResponse]
-    """Removes a participant and its bot's membership. Its tasks stay."""
+    """Removes a participant and its bot's membership, and cancels its unfinished tasks."""
     ListParticipants: _grpc.UnaryUnaryMultiCallable[_participant_service_pb2.ListParticipantsRequest, _participant_service_pb2.ListParticipantsResponse]
     """Lists a project's participants, by id."""
     AssignWorkItem: _grpc.UnaryUnaryMultiCallable[_participant_service_pb2.AssignWorkItemRequest, _participant_service_pb2.AssignWorkItemResponse]
@@ -64,9 +64,9 @@ class ParticipantServiceAsyncStub(ParticipantServiceStub):
     CreateParticipant: _aio.UnaryUnaryMultiCallable[_participant_service_pb2.CreateParticipantRequest, _participant_service_pb2.CreateParticipantResponse]  # type: ignore[assignment]
     """Registers an AI participant, and makes its bot a member. ALREADY_EXISTS if the id is taken."""
     UpdateParticipant: _aio.UnaryUnaryMultiCallable[_participant_service_pb2.UpdateParticipantRequest, _participant_service_pb2.UpdateParticipantResponse]  # type: ignore[assignment]
-    """Changes the settings that are set in the request. An executor without a URL ends its webhook."""
+    """Changes the settings that are set in the request. Making it inactive cancels its unfinished tasks."""
     DeleteParticipant: _aio.UnaryUnaryMultiCallable[_participant_service_pb2.DeleteParticipantRequest, _participant_service_pb2.DeleteParticipantResponse]  # type: ignore[assignment]
-    """Removes a participant and its bot's membership. Its tasks stay."""
+    """Removes a participant and its bot's membership, and cancels its unfinished tasks."""
     ListParticipants: _aio.UnaryUnaryMultiCallable[_participant_service_pb2.ListParticipantsRequest, _participant_service_pb2.ListParticipantsResponse]  # type: ignore[assignment]
     """Lists a project's participants, by id."""
     AssignWorkItem: _aio.UnaryUnaryMultiCallable[_participant_service_pb2.AssignWorkItemRequest, _participant_service_pb2.AssignWorkItemResponse]  # type: ignore[assignment]
@@ -101,7 +101,7 @@ class ParticipantServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _participant_service_pb2.UpdateParticipantRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_participant_service_pb2.UpdateParticipantResponse, _abc.Awaitable[_participant_service_pb2.UpdateParticipantResponse]]:
-        """Changes the settings that are set in the request. An executor without a URL ends its webhook."""
+        """Changes the settings that are set in the request. Making it inactive cancels its unfinished tasks."""
 
     @_abc_1.abstractmethod
     def DeleteParticipant(
@@ -109,7 +109,7 @@ class ParticipantServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _participant_service_pb2.DeleteParticipantRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_participant_service_pb2.DeleteParticipantResponse, _abc.Awaitable[_participant_service_pb2.DeleteParticipantResponse]]:
-        """Removes a participant and its bot's membership. Its tasks stay."""
+        """Removes a participant and its bot's membership, and cancels its unfinished tasks."""
 
     @_abc_1.abstractmethod
     def ListParticipants(

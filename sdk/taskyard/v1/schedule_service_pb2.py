@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"taskyard/v1/schedule_service.proto\x12\x0btaskyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16taskyard/v1/task.proto\"\xed\x01\n\x08Schedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x11\n\ttime_zone\x18\x03 \x01(\t\x12%\n\x07overlap\x18\x04 \x01(\x0e\x32\x14.taskyard.v1.Overlap\x12#\n\x04spec\x18\x05 \x01(\x0b\x32\x15.taskyard.v1.TaskSpec\x12\x0e\n\x06paused\x18\x06 \x01(\x08\x12/\n\x0bnext_run_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0clast_task_id\x18\x08 \x01(\t\x12\x0f\n\x07project\x18\t \x01(\t\"Q\n\x15\x43reateScheduleRequest\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Schedule\x12\x0f\n\x07project\x18\x02 \x01(\t\"A\n\x16\x43reateScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Schedule\"N\n\x14ListSchedulesRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"Z\n\x15ListSchedulesResponse\x12(\n\tschedules\x18\x01 \x03(\x0b\x32\x15.taskyard.v1.Schedule\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"E\n\x14PauseScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x0e\n\x06paused\x18\x03 \x01(\x08\"@\n\x15PauseScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Schedule\"6\n\x15\x44\x65leteScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\"\x18\n\x16\x44\x65leteScheduleResponse*o\n\x07Overlap\x12\x17\n\x13OVERLAP_UNSPECIFIED\x10\x00\x12\x10\n\x0cOVERLAP_SKIP\x10\x01\x12\x11\n\rOVERLAP_ALLOW\x10\x02\x12\x11\n\rOVERLAP_QUEUE\x10\x03\x12\x13\n\x0fOVERLAP_REPLACE\x10\x04\x32\x81\x03\n\x0fScheduleService\x12Y\n\x0e\x43reateSchedule\x12\".taskyard.v1.CreateScheduleRequest\x1a#.taskyard.v1.CreateScheduleResponse\x12[\n\rListSchedules\x12!.taskyard.v1.ListSchedulesRequest\x1a\".taskyard.v1.ListSchedulesResponse\"\x03\x90\x02\x01\x12[\n\rPauseSchedule\x12!.taskyard.v1.PauseScheduleRequest\x1a\".taskyard.v1.PauseScheduleResponse\"\x03\x90\x02\x02\x12Y\n\x0e\x44\x65leteSchedule\x12\".taskyard.v1.DeleteScheduleRequest\x1a#.taskyard.v1.DeleteScheduleResponseBF\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"taskyard/v1/schedule_service.proto\x12\x0btaskyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16taskyard/v1/task.proto\"\xd3\x02\n\x08Schedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x11\n\ttime_zone\x18\x03 \x01(\t\x12%\n\x07overlap\x18\x04 \x01(\x0e\x32\x14.taskyard.v1.Overlap\x12#\n\x04spec\x18\x05 \x01(\x0b\x32\x15.taskyard.v1.TaskSpec\x12\x0e\n\x06paused\x18\x06 \x01(\x08\x12/\n\x0bnext_run_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0clast_task_id\x18\x08 \x01(\t\x12\x0f\n\x07project\x18\t \x01(\t\x12&\n\x04runs\x18\n \x03(\x0b\x32\x18.taskyard.v1.ScheduleRun\x12\x10\n\x08warnings\x18\x0b \x03(\t\x12\x0f\n\x07version\x18\x0c \x01(\r\x12\x19\n\x11last_task_version\x18\r \x01(\r\"\xaa\x01\n\x0bScheduleRun\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12%\n\x05phase\x18\x03 \x01(\x0e\x32\x16.taskyard.v1.TaskPhase\x12\x13\n\x0bskip_reason\x18\x04 \x01(\t\x12\x15\n\rtimes_skipped\x18\x05 \x01(\r\x12\r\n\x05\x61\x63tor\x18\x06 \x01(\t\"Q\n\x15\x43reateScheduleRequest\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Schedule\x12\x0f\n\x07project\x18\x02 \x01(\t\"A\n\x16\x43reateScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Schedule\"N\n\x14ListSchedulesRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"Z\n\x15ListSchedulesResponse\x12(\n\tschedules\x18\x01 \x03(\x0b\x32\x15.taskyard.v1.Schedule\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"3\n\x12GetScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\">\n\x13GetScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Schedule\"\x97\x02\n\x15UpdateScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x11\n\x04\x63ron\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x16\n\ttime_zone\x18\x04 \x01(\tH\x01\x88\x01\x01\x12*\n\x07overlap\x18\x05 \x01(\x0e\x32\x14.taskyard.v1.OverlapH\x02\x88\x01\x01\x12#\n\x04spec\x18\x06 \x01(\x0b\x32\x15.taskyard.v1.TaskSpec\x12\x13\n\x06paused\x18\x07 \x01(\x08H\x03\x88\x01\x01\x12\x14\n\x07version\x18\x08 \x01(\rH\x04\x88\x01\x01\x42\x07\n\x05_cronB\x0c\n\n_time_zoneB\n\n\x08_overlapB\t\n\x07_pausedB\n\n\x08_version\"A\n\x16UpdateScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Schedule\"B\n\x12RunScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"6\n\x13RunScheduleResponse\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.taskyard.v1.Task\"E\n\x14PauseScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x0e\n\x06paused\x18\x03 \x01(\x08\"@\n\x15PauseScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Schedule\"6\n\x15\x44\x65leteScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\"\x18\n\x16\x44\x65leteScheduleResponse*o\n\x07Overlap\x12\x17\n\x13OVERLAP_UNSPECIFIED\x10\x00\x12\x10\n\x0cOVERLAP_SKIP\x10\x01\x12\x11\n\rOVERLAP_ALLOW\x10\x02\x12\x11\n\rOVERLAP_QUEUE\x10\x03\x12\x13\n\x0fOVERLAP_REPLACE\x10\x04\x32\x85\x05\n\x0fScheduleService\x12Y\n\x0e\x43reateSchedule\x12\".taskyard.v1.CreateScheduleRequest\x1a#.taskyard.v1.CreateScheduleResponse\x12[\n\rListSchedules\x12!.taskyard.v1.ListSchedulesRequest\x1a\".taskyard.v1.ListSchedulesResponse\"\x03\x90\x02\x01\x12U\n\x0bGetSchedule\x12\x1f.taskyard.v1.GetScheduleRequest\x1a .taskyard.v1.GetScheduleResponse\"\x03\x90\x02\x01\x12Y\n\x0eUpdateSchedule\x12\".taskyard.v1.UpdateScheduleRequest\x1a#.taskyard.v1.UpdateScheduleResponse\x12P\n\x0bRunSchedule\x12\x1f.taskyard.v1.RunScheduleRequest\x1a .taskyard.v1.RunScheduleResponse\x12[\n\rPauseSchedule\x12!.taskyard.v1.PauseScheduleRequest\x1a\".taskyard.v1.PauseScheduleResponse\"\x03\x90\x02\x02\x12Y\n\x0e\x44\x65leteSchedule\x12\".taskyard.v1.DeleteScheduleRequest\x1a#.taskyard.v1.DeleteScheduleResponseBF\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,28 +36,44 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.taskyard.v1P\001Z#taskyard/gen/taskyard/v1;taskyardv1\252\002\013Taskyard.V1'
   _globals['_SCHEDULESERVICE'].methods_by_name['ListSchedules']._loaded_options = None
   _globals['_SCHEDULESERVICE'].methods_by_name['ListSchedules']._serialized_options = b'\220\002\001'
+  _globals['_SCHEDULESERVICE'].methods_by_name['GetSchedule']._loaded_options = None
+  _globals['_SCHEDULESERVICE'].methods_by_name['GetSchedule']._serialized_options = b'\220\002\001'
   _globals['_SCHEDULESERVICE'].methods_by_name['PauseSchedule']._loaded_options = None
   _globals['_SCHEDULESERVICE'].methods_by_name['PauseSchedule']._serialized_options = b'\220\002\002'
-  _globals['_OVERLAP']._serialized_start=889
-  _globals['_OVERLAP']._serialized_end=1000
+  _globals['_OVERLAP']._serialized_start=1754
+  _globals['_OVERLAP']._serialized_end=1865
   _globals['_SCHEDULE']._serialized_start=109
-  _globals['_SCHEDULE']._serialized_end=346
-  _globals['_CREATESCHEDULEREQUEST']._serialized_start=348
-  _globals['_CREATESCHEDULEREQUEST']._serialized_end=429
-  _globals['_CREATESCHEDULERESPONSE']._serialized_start=431
-  _globals['_CREATESCHEDULERESPONSE']._serialized_end=496
-  _globals['_LISTSCHEDULESREQUEST']._serialized_start=498
-  _globals['_LISTSCHEDULESREQUEST']._serialized_end=576
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=578
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=668
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=670
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=739
-  _globals['_PAUSESCHEDULERESPONSE']._serialized_start=741
-  _globals['_PAUSESCHEDULERESPONSE']._serialized_end=805
-  _globals['_DELETESCHEDULEREQUEST']._serialized_start=807
-  _globals['_DELETESCHEDULEREQUEST']._serialized_end=861
-  _globals['_DELETESCHEDULERESPONSE']._serialized_start=863
-  _globals['_DELETESCHEDULERESPONSE']._serialized_end=887
-  _globals['_SCHEDULESERVICE']._serialized_start=1003
-  _globals['_SCHEDULESERVICE']._serialized_end=1388
+  _globals['_SCHEDULE']._serialized_end=448
+  _globals['_SCHEDULERUN']._serialized_start=451
+  _globals['_SCHEDULERUN']._serialized_end=621
+  _globals['_CREATESCHEDULEREQUEST']._serialized_start=623
+  _globals['_CREATESCHEDULEREQUEST']._serialized_end=704
+  _globals['_CREATESCHEDULERESPONSE']._serialized_start=706
+  _globals['_CREATESCHEDULERESPONSE']._serialized_end=771
+  _globals['_LISTSCHEDULESREQUEST']._serialized_start=773
+  _globals['_LISTSCHEDULESREQUEST']._serialized_end=851
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=853
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=943
+  _globals['_GETSCHEDULEREQUEST']._serialized_start=945
+  _globals['_GETSCHEDULEREQUEST']._serialized_end=996
+  _globals['_GETSCHEDULERESPONSE']._serialized_start=998
+  _globals['_GETSCHEDULERESPONSE']._serialized_end=1060
+  _globals['_UPDATESCHEDULEREQUEST']._serialized_start=1063
+  _globals['_UPDATESCHEDULEREQUEST']._serialized_end=1342
+  _globals['_UPDATESCHEDULERESPONSE']._serialized_start=1344
+  _globals['_UPDATESCHEDULERESPONSE']._serialized_end=1409
+  _globals['_RUNSCHEDULEREQUEST']._serialized_start=1411
+  _globals['_RUNSCHEDULEREQUEST']._serialized_end=1477
+  _globals['_RUNSCHEDULERESPONSE']._serialized_start=1479
+  _globals['_RUNSCHEDULERESPONSE']._serialized_end=1533
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=1535
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=1604
+  _globals['_PAUSESCHEDULERESPONSE']._serialized_start=1606
+  _globals['_PAUSESCHEDULERESPONSE']._serialized_end=1670
+  _globals['_DELETESCHEDULEREQUEST']._serialized_start=1672
+  _globals['_DELETESCHEDULEREQUEST']._serialized_end=1726
+  _globals['_DELETESCHEDULERESPONSE']._serialized_start=1728
+  _globals['_DELETESCHEDULERESPONSE']._serialized_end=1752
+  _globals['_SCHEDULESERVICE']._serialized_start=1868
+  _globals['_SCHEDULESERVICE']._serialized_end=2513
 # @@protoc_insertion_point(module_scope)

@@ -45,6 +45,21 @@ class ScheduleServiceStub:
                 request_serializer=taskyard_dot_v1_dot_schedule__service__pb2.ListSchedulesRequest.SerializeToString,
                 response_deserializer=taskyard_dot_v1_dot_schedule__service__pb2.ListSchedulesResponse.FromString,
                 _registered_method=True)
+        self.GetSchedule = channel.unary_unary(
+                '/taskyard.v1.ScheduleService/GetSchedule',
+                request_serializer=taskyard_dot_v1_dot_schedule__service__pb2.GetScheduleRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_schedule__service__pb2.GetScheduleResponse.FromString,
+                _registered_method=True)
+        self.UpdateSchedule = channel.unary_unary(
+                '/taskyard.v1.ScheduleService/UpdateSchedule',
+                request_serializer=taskyard_dot_v1_dot_schedule__service__pb2.UpdateScheduleRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_schedule__service__pb2.UpdateScheduleResponse.FromString,
+                _registered_method=True)
+        self.RunSchedule = channel.unary_unary(
+                '/taskyard.v1.ScheduleService/RunSchedule',
+                request_serializer=taskyard_dot_v1_dot_schedule__service__pb2.RunScheduleRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_schedule__service__pb2.RunScheduleResponse.FromString,
+                _registered_method=True)
         self.PauseSchedule = channel.unary_unary(
                 '/taskyard.v1.ScheduleService/PauseSchedule',
                 request_serializer=taskyard_dot_v1_dot_schedule__service__pb2.PauseScheduleRequest.SerializeToString,
@@ -70,6 +85,27 @@ class ScheduleServiceServicer:
 
     def ListSchedules(self, request, context):
         """Lists a project's schedules, by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSchedule(self, request, context):
+        """Gives one schedule, with the phase of each of its latest runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateSchedule(self, request, context):
+        """Changes what is set in the request. Its runs so far stay. ABORTED if `version` is not the current one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunSchedule(self, request, context):
+        """Submits its task now, even if it is paused. FAILED_PRECONDITION where a timed run would be skipped.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -101,6 +137,21 @@ def add_ScheduleServiceServicer_to_server(servicer, server):
                     servicer.ListSchedules,
                     request_deserializer=taskyard_dot_v1_dot_schedule__service__pb2.ListSchedulesRequest.FromString,
                     response_serializer=taskyard_dot_v1_dot_schedule__service__pb2.ListSchedulesResponse.SerializeToString,
+            ),
+            'GetSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSchedule,
+                    request_deserializer=taskyard_dot_v1_dot_schedule__service__pb2.GetScheduleRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_schedule__service__pb2.GetScheduleResponse.SerializeToString,
+            ),
+            'UpdateSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateSchedule,
+                    request_deserializer=taskyard_dot_v1_dot_schedule__service__pb2.UpdateScheduleRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_schedule__service__pb2.UpdateScheduleResponse.SerializeToString,
+            ),
+            'RunSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.RunSchedule,
+                    request_deserializer=taskyard_dot_v1_dot_schedule__service__pb2.RunScheduleRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_schedule__service__pb2.RunScheduleResponse.SerializeToString,
             ),
             'PauseSchedule': grpc.unary_unary_rpc_method_handler(
                     servicer.PauseSchedule,
@@ -168,6 +219,87 @@ class ScheduleService:
             '/taskyard.v1.ScheduleService/ListSchedules',
             taskyard_dot_v1_dot_schedule__service__pb2.ListSchedulesRequest.SerializeToString,
             taskyard_dot_v1_dot_schedule__service__pb2.ListSchedulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.ScheduleService/GetSchedule',
+            taskyard_dot_v1_dot_schedule__service__pb2.GetScheduleRequest.SerializeToString,
+            taskyard_dot_v1_dot_schedule__service__pb2.GetScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.ScheduleService/UpdateSchedule',
+            taskyard_dot_v1_dot_schedule__service__pb2.UpdateScheduleRequest.SerializeToString,
+            taskyard_dot_v1_dot_schedule__service__pb2.UpdateScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.ScheduleService/RunSchedule',
+            taskyard_dot_v1_dot_schedule__service__pb2.RunScheduleRequest.SerializeToString,
+            taskyard_dot_v1_dot_schedule__service__pb2.RunScheduleResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,7 +6,7 @@ from taskyard._support.times import seconds, timestamp
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1.schedule_service_pb2 import OVERLAP_QUEUE, CreateScheduleRequest
 from taskyard.v1.task_service_pb2 import CancelTaskRequest
-from taskyard_scheduler.core.features.schedules import SCHEDULES
+from taskyard_scheduler.core.features.schedules.timetable import SCHEDULES
 from taskyard_scheduler.core.features.stats.periods import PERIODS
 from taskyard_scheduler.leader.steady_clock import SteadyClock
 from tests.support.simulation import START, spec

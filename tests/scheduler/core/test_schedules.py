@@ -8,7 +8,7 @@ from taskyard._support.times import seconds
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import schedule_service_pb2 as api
 from taskyard.v1.event_pb2 import EVENT_TYPE_CREATED
-from taskyard_scheduler.core.features import schedules
+from taskyard_scheduler.core.features.schedules import commands, timetable
 from tests.support.simulation import Simulation, spec
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -102,7 +102,7 @@ async def test_a_bad_schedule_is_refused(sim, cron, zone, expected):
 async def test_a_schedule_with_no_next_time_pauses_instead_of_stopping_the_leader(sim):
     await sim.call(request("* * * * *"))
     # As after a failover to a machine with other time zones.
-    sim.state.documents(schedules.SCHEDULES)["default/job"].time_zone = "Mars/Olympus"
+    sim.state.documents(timetable.SCHEDULES)["default/job"].time_zone = "Mars/Olympus"
     await sim.pass_time(60)
     await sim.restart()
     refusal = await sim.refusal(api.PauseScheduleRequest(name="job", paused=False))
@@ -116,7 +116,7 @@ async def test_large_schedules_come_in_pages_that_fit_and_their_number_is_capped
         schedule = api.Schedule(name=f"job-{number}", cron="@daily", spec=spec(prompt="x" * 250_000))
         return api.CreateScheduleRequest(schedule=schedule)
 
-    monkeypatch.setattr(schedules, "MOST_IN_PROJECT", 20)
+    monkeypatch.setattr(commands, "MOST_IN_PROJECT", 20)
     for number in range(20):
         await sim.call(large(number))
     assert "at most 20 schedules" in (await sim.refusal(large(20))).message

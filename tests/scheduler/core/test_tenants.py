@@ -18,7 +18,7 @@ from taskyard.v1.webhook_service_pb2 import CreateWebhookRequest
 from taskyard.webhooks import EVENT_NAMES
 from taskyard_common.internal.v1.link_pb2 import Call, LinkRequest
 from taskyard_gateway.validation.batches import check_batch_size
-from taskyard_scheduler.core.features import schedules
+from taskyard_scheduler.core.features.schedules import commands as schedules
 from taskyard_scheduler.core.model.holdings import Holdings
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.tasks import backlog, follow_ups

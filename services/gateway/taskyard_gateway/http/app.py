@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from urllib.parse import unquote
 
 import structlog
 from starlette import routing
@@ -58,9 +59,16 @@ class App:
         try:
             if scope["path"] != HEALTH:
                 self._hosts.check(Request(scope).headers.get("host", "localhost"))
+            if b"%" in scope["raw_path"]:
+                scope["path"] = _routed_path(scope["raw_path"])
             await self._router.app(scope, receive, send)
         except TaskyardError as error:
             await error_response(error)(scope, receive, send)
+
+
+def _routed_path(raw: bytes) -> str:
+    """Decoded, but for the slashes and percent signs within a segment: %2F is part of a name."""
+    return "/".join(unquote(part).replace("%", "%25").replace("/", "%2F") for part in raw.split(b"/"))
 
 
 class _Resource:
@@ -73,6 +81,7 @@ class _Resource:
             raise HttpError(
                 405, f"This route does not take {scope['method']}: use {allowed}", {"Allow": allowed}
             )
+        scope["path_params"] = {name: unquote(value) for name, value in scope["path_params"].items()}
         exchange = Exchange(self._shared, route, Request(scope, receive), send)
         response = await _respond(route, exchange)
         if response is not None and not exchange.streaming:

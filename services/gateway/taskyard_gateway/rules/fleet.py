@@ -52,6 +52,7 @@ RULES = [
     rule(fleet.ListNodesRequest, READ, via=Via.LEADER),
     rule(fleet.ListRepositoriesRequest, READ, via=Via.LEADER),
     rule(fleet.SetNodeModeRequest, ADMIN, via=Via.LEADER, check=_mode, fleet_wide=True),
+    rule(fleet.RemoveNodeRequest, ADMIN, via=Via.LEADER, fleet_wide=True),
     rule(fleet.UpdateAccountRequest, ADMIN, via=Via.LEADER, check=_account, fleet_wide=True),
     rule(nodes.ConnectRequest, NODE, via=Via.LEADER),
     rule(nodes.AppendLogsRequest, NODE, via=Via.STORE, check=_logs),

@@ -1,14 +1,12 @@
-"""TaskService and ScheduleService."""
+"""TaskService."""
 
 from taskyard import guard
 from taskyard._support.limits import (
-    KIB,
     MAX_AMENDMENT_BYTES,
     MAX_ANSWER_BYTES,
     MAX_PAGE_SIZE,
 )
 from taskyard.errors import denied, invalid
-from taskyard.v1 import schedule_service_pb2 as schedules
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import TaskStatus
 from taskyard_gateway.access.grants import APPROVE, READ, WRITE
@@ -38,7 +36,7 @@ def _submission(request: api.StreamSubmissionsRequest, admission: Admission) -> 
 def _filter(request: api.ListTasksRequest | api.ExportTasksRequest, admission: Admission) -> None:
     wanted = request.filter
     check_labels("filter.labels", wanted.labels)
-    for field in ("executor", "node", "search"):
+    for field in ("executor", "node", "participant", "search"):
         fields.line(f"filter.{field}", getattr(wanted, field))
     for status in wanted.statuses:
         fields.between("filter.statuses", status, 1, max(TaskStatus.values()))
@@ -90,20 +88,6 @@ def _assign(request: api.AssignTaskRequest, admission: Admission) -> None:
     fields.line("node", request.node)
 
 
-def _schedule(request: schedules.CreateScheduleRequest, admission: Admission) -> None:
-    schedule = request.schedule
-    fields.slug("The schedule's name", schedule.name)
-    fields.line("cron", schedule.cron)
-    fields.line("time_zone", schedule.time_zone)
-    fields.between("overlap", schedule.overlap, 0, max(schedules.Overlap.values()))
-    if schedule.spec.ByteSize() > 256 * KIB:
-        raise invalid("A scheduled task may be 256 KiB at most: put large inputs in the repository")
-    check_spec(schedule.spec, admission.project)
-    for field, _ in schedule.spec.ListFields():
-        if field.name in ("after", "follows", "idempotency_key", "start_at", "uncommitted"):
-            raise invalid(f"A scheduled task cannot have {field.name}: remove it")
-
-
 RULES = [
     rule(api.SubmitTaskRequest, WRITE, via=Via.LEADER, check=_submit),
     rule(api.SubmitTasksRequest, WRITE, via=Via.LEADER, check=_batch),
@@ -126,8 +110,4 @@ RULES = [
     rule(api.AssignTaskRequest, WRITE, via=Via.LEADER, check=_assign),
     rule(api.CompareCandidatesRequest, READ, via=Via.STORE),
     rule(api.PickCandidateRequest, WRITE, via=Via.LEADER, check=_pick),
-    rule(schedules.CreateScheduleRequest, WRITE, via=Via.LEADER, check=_schedule),
-    rule(schedules.ListSchedulesRequest, READ, via=Via.LEADER),
-    rule(schedules.PauseScheduleRequest, WRITE, via=Via.LEADER),
-    rule(schedules.DeleteScheduleRequest, WRITE, via=Via.LEADER),
 ]

@@ -20,7 +20,7 @@ from taskyard_scheduler.core.features.participants.feature import FEATURE as PAR
 from taskyard_scheduler.core.features.pipelines.feature import FEATURE as PIPELINES
 from taskyard_scheduler.core.features.pull_requests.feature import FEATURE as PULL_REQUESTS
 from taskyard_scheduler.core.features.questions import FEATURE as QUESTIONS
-from taskyard_scheduler.core.features.schedules import FEATURE as SCHEDULES
+from taskyard_scheduler.core.features.schedules.feature import FEATURE as SCHEDULES
 from taskyard_scheduler.core.features.secrets import FEATURE as SECRETS
 from taskyard_scheduler.core.features.stats.feature import FEATURE as STATS
 from taskyard_scheduler.core.features.webhooks.feature import FEATURE as WEBHOOKS

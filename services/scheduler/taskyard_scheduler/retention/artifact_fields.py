@@ -10,7 +10,7 @@ from sqlalchemy import select, true
 
 from taskyard_scheduler.core.features.landing.resolving import RESOLVERS
 from taskyard_scheduler.core.features.pipelines.running import DEFINITIONS, PIPELINES, SUBTASKS
-from taskyard_scheduler.core.features.schedules import SCHEDULES
+from taskyard_scheduler.core.features.schedules.timetable import SCHEDULES
 from taskyard_scheduler.core.model.state import Kind
 from taskyard_scheduler.core.tasks.candidates import BEST_OF
 from taskyard_scheduler.store.base import Store

@@ -9,11 +9,13 @@ from sqlalchemy import ColumnElement, Select, and_, exists, false, func, not_, o
 from taskyard._support.times import seconds
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, FAILURE_CODE_NEEDS_INPUT
 from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard_common.internal.v1.stored_pb2 import SchedulingFields
 from taskyard_common.pipelines import KIND_LABEL, PIPELINE_EXECUTOR, PIPELINE_LABEL
 from taskyard_scheduler.core.model import phases
 from taskyard_scheduler.core.model.record import COMPLETED, FAILED, PENDING, PROCESSING, Status
 from taskyard_scheduler.core.tasks.briefs import searchable
 from taskyard_scheduler.store.base import Store
+from taskyard_scheduler.store.functions import Position
 from taskyard_scheduler.store.schema import dependencies, labels, specs, tasks
 
 _edge, _dependency = dependencies.alias("edge"), tasks.alias("dependency")
@@ -152,6 +154,9 @@ def _conditions(wanted: TaskFilter, nodes: Sequence[str]) -> list[ColumnElement[
     ran = _ran if wanted.labels.get(KIND_LABEL) != "pipeline" else _had_step
     if wanted.executor or wanted.node:
         conditions.append(ran(tasks, wanted, nodes))
+    if wanted.participant:  # The encoded field, with its tag and length, is no valid text of another.
+        field = SchedulingFields(participant_id=wanted.participant).SerializeToString()
+        conditions.append(Position(tasks.c.terms, field) > 0)
     if wanted.HasField("created_after"):
         conditions.append(tasks.c.created_at >= seconds(wanted.created_after))
     if wanted.HasField("created_before"):

@@ -137,11 +137,15 @@ ROUTES: list[Route] = [
     Route("GET /api/nodes", fleet.ListNodesRequest),
     Route("GET /api/repositories", fleet.ListRepositoriesRequest),
     Route("POST /api/nodes/{node}/mode", fleet.SetNodeModeRequest, "node"),
-    Route("PATCH /api/accounts/{name}", fleet.UpdateAccountRequest, "account"),
+    Route("DELETE /api/nodes/{node}", fleet.RemoveNodeRequest, "node"),
+    Route("PATCH /api/accounts/{name:path}", fleet.UpdateAccountRequest, "account"),
 
     Route("GET /api/schedules", schedule.ListSchedulesRequest),
     Route("POST /api/schedules", schedule.CreateScheduleRequest, "schedule", body="schedule", status=201),
-    Route("PATCH /api/schedules/{name}", schedule.PauseScheduleRequest, "schedule"),
+    Route("GET /api/schedules/{name}", schedule.GetScheduleRequest, "schedule"),
+    Route("PATCH /api/schedules/{name}", schedule.UpdateScheduleRequest, "schedule"),
+    Route("POST /api/schedules/{name}/pause", schedule.PauseScheduleRequest, "schedule"),
+    Route("POST /api/schedules/{name}/run", schedule.RunScheduleRequest, "task", status=201),
     Route("DELETE /api/schedules/{name}", schedule.DeleteScheduleRequest),
 
     Route("GET /api/guidance", guidance.GetGuidanceRequest, "guidance"),

@@ -9,6 +9,7 @@ FEATURE = Feature(
         demand_service_pb2.GetDemandRequest: demand.get_demand,
         task_service_pb2.ExplainTaskRequest: explain.explain,
         fleet_service_pb2.GetStatusRequest: status.status,
+        fleet_service_pb2.RemoveNodeRequest: leases.remove,
     },
     deadlines={
         "lease": leases.expire,

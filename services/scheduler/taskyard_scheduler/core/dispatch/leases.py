@@ -1,12 +1,15 @@
 """How long a node's attempts stay its own while it is out of touch."""
 
-from taskyard.errors import TaskyardError, unavailable
-from taskyard.v1.fleet_service_pb2 import NODE_MODE_ACTIVE
+from taskyard.errors import TaskyardError, failed_precondition, unavailable
+from taskyard.v1.fleet_service_pb2 import NODE_MODE_ACTIVE, RemoveNodeRequest, RemoveNodeResponse
 from taskyard.v1.task_pb2 import FAILURE_CODE_NODE_LOST, Failure
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.fleet.commands import find_node, node_view
 from taskyard_scheduler.core.fleet.membership import remove_node, save_node
 from taskyard_scheduler.core.model.nodes import Node
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import NODES, State
+from taskyard_scheduler.core.shared import audit
 from taskyard_scheduler.core.tasks import retries
 
 BEATS_PER_LEASE = 4
@@ -97,6 +100,24 @@ def forget(state: State, node_id: str) -> None:
     if forget_at(node) > state.now:
         state.deadlines.set("forget", node_id, forget_at(node))
     else:
-        remove_node(state, node)
-        state.warm_nodes.replace(node.id)
-        state.delete(NODES, node_id)
+        _drop(state, node)
+
+
+def _drop(state: State, node: Node) -> None:
+    remove_node(state, node)
+    state.warm_nodes.replace(node.id)
+    state.delete(NODES, node.id)
+
+
+def remove(state: State, request: RemoveNodeRequest, caller: Caller) -> RemoveNodeResponse:
+    node = find_node(state, request.node, prefer=lambda each: each.connection is None)
+    name = node.name or node.id
+    if node.connection is not None:
+        raise failed_precondition(f"Node {name} is online, and would come back: drain and stop it first")
+    response = RemoveNodeResponse(node=node_view(node))
+    for task in list(node.running.values()):
+        lose(state, task, f"Node {name} was removed")
+    mark_gone(state, node)
+    _drop(state, node)
+    audit.record(state, caller, "node.remove", node.id, node.name)
+    return response

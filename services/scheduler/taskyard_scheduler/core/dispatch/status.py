@@ -16,8 +16,6 @@ def status(state: State, request: fleet_api.GetStatusRequest, caller: Caller) ->
     project = state.project(request.project)
     counts = [min(count, _LARGEST_COUNT) for count in project.counts]
     online = [node for node in state.connections.values() if node.abilities.serves(project.name)]
-    pools = [pool for pool in state.pools.values() if pool.abilities.serves(project.name)]
-    accounts = {account.name: account for pool in pools for account in pool.accounts.values()}
     return fleet_api.GetStatusResponse(
         project=project.name,
         tasks=fleet_api.TaskCounts(
@@ -33,12 +31,18 @@ def status(state: State, request: fleet_api.GetStatusRequest, caller: Caller) ->
         nodes_online=len(online),
         slots=sum(node.slots for node in online),
         usage_today=project.usage_today(state.now),
-        accounts=[
-            account_view(account)
-            for _, account in sorted(accounts.items())
-            if account.parked or account.probing or account.max_running
-        ],
+        accounts=_limited_accounts(state, project.name),
         runnable=Runnable(state, project).counts(),
         sequence=state.last_event,
         version=__version__,
     )
+
+
+def _limited_accounts(state: State, project: str) -> list[fleet_api.Account]:
+    """Those of all its nodes: an account stays parked while they are cordoned or offline."""
+    limited = {
+        name for name, each in state.accounts.items() if each.parked or each.probing or each.max_running
+    }
+    serving = (node for node in state.nodes.values() if node.abilities.serves(project))
+    own = limited and limited.intersection(name for node in serving for name in node.accounts.values())
+    return [account_view(state.accounts[name]) for name in sorted(own)]

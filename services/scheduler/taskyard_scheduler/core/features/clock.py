@@ -6,8 +6,8 @@ A time that a user chose, such as start_at or a token's expiry, stays as it is.
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from taskyard._support.times import seconds, timestamp
-from taskyard_scheduler.core.features import schedules
 from taskyard_scheduler.core.features.access.sessions import CODES, SESSIONS
+from taskyard_scheduler.core.features.schedules import timetable
 from taskyard_scheduler.core.features.stats.periods import PERIODS
 from taskyard_scheduler.core.features.webhooks.outboxes import Outboxes, keep_open
 from taskyard_scheduler.core.fleet.membership import save_node
@@ -61,7 +61,7 @@ def _rewind(state: State, back: float) -> None:
     _rewind_fleet(state, back)
     _rewind_deliveries(state, back)
     _rewind_periods(state)
-    schedules.replan(state)
+    timetable.replan(state)
     for kind in (CODES, SESSIONS):
         for key, session in state.documents(kind).items():
             _earlier(session.expires_at, back)
@@ -109,11 +109,11 @@ def _rewind_deliveries(state: State, back: float) -> None:
 def _rewind_periods(state: State) -> None:
     """What was counted in the future goes to the present, which would otherwise last until then."""
     for project in state.projects.values():
-        if project.totals.day > (state.now + schedules.CORRECTION_SECONDS) // DAY:
+        if project.totals.day > (state.now + timetable.CORRECTION_SECONDS) // DAY:
             project.totals.day = int(state.now // DAY)
             state.changes.projects.add(project)
     for log, period in state.documents(PERIODS).items():
-        if period.start.seconds > state.now + schedules.CORRECTION_SECONDS:
+        if period.start.seconds > state.now + timetable.CORRECTION_SECONDS:
             length = int(log.rpartition("/")[2])
             period.start.seconds = int(state.now // length) * length
             state.save(PERIODS, log, period)

@@ -1,5 +1,7 @@
 """Listing nodes, cordoning or draining them, and capping or resuming accounts."""
 
+from collections.abc import Callable
+
 from taskyard._support.times import timestamp
 from taskyard.errors import invalid, not_found, quoted
 from taskyard.v1 import fleet_service_pb2 as api
@@ -37,16 +39,19 @@ def list_nodes(state: State, request: api.ListNodesRequest, caller: Caller) -> a
     return api.ListNodesResponse(nodes=map(node_view, nodes), next_page_token=token)
 
 
-def set_node_mode(state: State, request: api.SetNodeModeRequest, caller: Caller) -> api.SetNodeModeResponse:
-    known = state.nodes_called(request.node)
-    nodes = [node for node in known if not node.stored.gone] or known
+def find_node(state: State, name: str, prefer: Callable[[Node], bool]) -> Node:
+    """By id or name. Of several with one name, the preferred ones count."""
+    known = state.nodes_called(name)
+    nodes = list(filter(prefer, known)) or known
     if not nodes:
-        raise not_found(f"No node {quoted(request.node)}: see `taskyard nodes`")
+        raise not_found(f"No node {quoted(name)}: see `taskyard nodes`")
     if len(nodes) > 1:
-        raise invalid(
-            f"{len(nodes)} nodes are named {quoted(request.node)}: give an id from `taskyard nodes`"
-        )
-    node = nodes[0]
+        raise invalid(f"{len(nodes)} nodes are named {quoted(name)}: give an id from `taskyard nodes`")
+    return nodes[0]
+
+
+def set_node_mode(state: State, request: api.SetNodeModeRequest, caller: Caller) -> api.SetNodeModeResponse:
+    node = find_node(state, request.node, prefer=lambda each: not each.stored.gone)
     node.stored.node.mode = request.mode
     if request.mode == api.NODE_MODE_ACTIVE:
         del node.stored.node.parked_executors[:]

@@ -65,6 +65,7 @@ class Feature:
     check_follow: Sequence[Callable[[TaskRecord], None]] = ()
     check_assign: Sequence[Callable[[TaskRecord], None]] = ()
     check_amend: Sequence[Callable[[State, TaskRecord], None]] = ()
+    check_revival: Sequence[Callable[[State, TaskRecord], None]] = ()
     check_approve: Sequence[Callable[[State, TaskRecord, Caller], None]] = ()
 
     # Takes over the amendment of a task that is its own.

@@ -32,10 +32,6 @@ _RETRY_SECONDS = 60
 _MAKE_ROOM = "let some finish, or cancel some"
 
 
-def has_room(state: State, project: Project, count: int) -> bool:
-    return (_no_places(state, project, count) or _no_memory(state, project)) is None
-
-
 def require_room(state: State, project: Project, count: int) -> None:
     if refusal := _no_places(state, project, count) or _no_memory(state, project):
         raise refusal

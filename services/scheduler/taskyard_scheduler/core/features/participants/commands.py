@@ -13,16 +13,17 @@ from taskyard_scheduler.core.features.access import principals
 from taskyard_scheduler.core.features.access.principals import new_signing_secret
 from taskyard_scheduler.core.features.participants import rules
 from taskyard_scheduler.core.features.participants.rules import PARTICIPANTS, VOTE, key_of
-from taskyard_scheduler.core.model.record import PENDING, status_name
+from taskyard_scheduler.core.model.record import FINISHED, PENDING, status_name
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
 from taskyard_scheduler.core.shared import audit, reads, sealing
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.paging import page
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
-from taskyard_scheduler.core.tasks import intake, readiness, spec_edits, versions
+from taskyard_scheduler.core.tasks import intake, lifecycle, readiness, spec_edits, versions
 
 _MOST_IN_PROJECT = 100
+_UNSERVED = "Nothing serves the participant: give it an executor or a webhook URL"
 
 
 def _save(
@@ -32,7 +33,8 @@ def _save(
     caller: Caller,
     action: str,
 ) -> None:
-    stored.participant.has_webhook = sealing.has_target(stored)
+    stored.participant.has_webhook, settings = sealing.has_target(stored), stored.participant.settings
+    settings.name, settings.executor = settings.name or request.id, settings.executor or EXECUTOR_KIND
     key = key_of(request.project, request.id)
     state.save(PARTICIPANTS, key, stored)
     detail = type(request)()
@@ -52,14 +54,11 @@ def create(
     if len(others) >= _MOST_IN_PROJECT:
         raise invalid(f"A project has at most {_MOST_IN_PROJECT} participants: delete one")
     if not request.webhook_url and not request.settings.executor:
-        raise invalid("Nothing serves the participant: give it an executor or a webhook URL")
+        raise invalid(_UNSERVED)
     bot = principals.find_or_draft(state, project.stored.workspace, request.id, PRINCIPAL_KIND_BOT)
 
-    settings = api.ParticipantSettings(
-        name=request.id, max_domain_level=api.DOMAIN_LEVEL_VOTER, is_active=True
-    )
+    settings = api.ParticipantSettings(max_domain_level=api.DOMAIN_LEVEL_VOTER, is_active=True)
     settings.MergeFrom(request.settings)
-    settings.executor = settings.executor or EXECUTOR_KIND
     stored = StoredParticipant(
         participant=api.Participant(id=request.id, project=project.name, settings=settings)
     )
@@ -79,7 +78,11 @@ def update(
     stored, changes = rules.find(state, request.project, request.id), request.settings
     had_webhook, settings = sealing.has_target(stored), stored.participant.settings
     moves = bool(changes.executor) and changes.executor != settings.executor
-    has_webhook = bool(request.webhook_url) or (had_webhook and not moves)
+    keeps = request.keep_webhook if request.HasField("keep_webhook") else not moves
+    has_webhook = bool(request.webhook_url) or (had_webhook and keeps)
+    executor = changes.executor if changes.HasField("executor") else settings.executor
+    if not has_webhook and (not executor or (had_webhook and executor == EXECUTOR_KIND and not moves)):
+        raise invalid(_UNSERVED)
     if request.rotate_secret and not has_webhook:
         raise invalid(f"Participant {request.id} has no webhook, and so no secret: give it a URL")
 
@@ -91,13 +94,28 @@ def update(
         target = sealing.target_to_edit(state, stored, request.webhook_url, request.rotate_secret)
         target.url, target.secret = request.webhook_url or target.url, secret or target.secret
         sealing.set_target(state, stored, target)
-    executor = changes.executor or (EXECUTOR_KIND if has_webhook and not had_webhook else settings.executor)
     if changes.HasField("capabilities"):
         settings.ClearField("capabilities")
     settings.MergeFrom(changes)
-    settings.executor = executor
     _save(state, stored, request, caller, "participant.update")
-    return api.UpdateParticipantResponse(participant=stored.participant, webhook_secret=secret)
+    response = api.UpdateParticipantResponse(participant=stored.participant, webhook_secret=secret)
+    if changes.HasField("is_active") and not changes.is_active:
+        response.cancelled = _cancel_tasks(state, request.project, request.id, caller, "deactivated")
+    return response
+
+
+def _cancel_tasks(state: State, project: str, id: str, caller: Caller, how: str) -> int:
+    own = [
+        task
+        for task in state.tasks.values()
+        if task.scheduling.for_participant
+        and (task.project.name, task.scheduling.fields.participant_id) == (project, id)
+        and task.status not in FINISHED
+    ]
+    for task in reversed(own):  # Newest first, so that few fail through a dependency.
+        if task.status not in FINISHED:
+            lifecycle.cancel(state, task, caller.actor, f"its participant {id} was {how}")
+    return len(own)
 
 
 def delete(
@@ -110,7 +128,9 @@ def delete(
     if bot is not None and bot.kind == PRINCIPAL_KIND_BOT and bot.roles.get(project.name) == ROLE_MEMBER:
         principals.take_role(state, bot, project.name)
     audit.record(state, caller, "participant.delete", key, projects=[project.name])
-    return api.DeleteParticipantResponse()
+    return api.DeleteParticipantResponse(
+        cancelled=_cancel_tasks(state, project.name, request.id, caller, "deleted")
+    )
 
 
 def list_participants(

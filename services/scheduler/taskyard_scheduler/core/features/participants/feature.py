@@ -20,5 +20,6 @@ FEATURE = Feature(
     sealed_kinds=[rules.PARTICIPANTS],
     check_spec=[rules.prepare],
     check_result=[rules.check_vote],
-    check_amend=[rules.check_amend],
+    check_amend=[rules.check_amend, rules.check_takes_work],
+    check_revival=[rules.check_takes_work],
 )

@@ -6,6 +6,7 @@ from taskyard._support.enums import word
 from taskyard.errors import failed_precondition, invalid, not_found, quoted
 from taskyard.v1 import participant_service_pb2 as api
 from taskyard.v1.task_pb2 import BACKOFF_LINEAR, FAILURE_CODE_INVALID_OUTPUT, Failure, Result, TaskSpec
+from taskyard.webhooks import EXECUTOR_KIND
 from taskyard_common.internal.v1.webhooks_pb2 import StoredParticipant
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import COMPLETED, TaskRecord, wrong_status
@@ -60,13 +61,24 @@ def prepare(state: State, project: Project, spec: TaskSpec) -> None:
         known = ", ".join(_REFERENCE_TYPES)
         raise invalid(f"There is no reference type {quoted(spec.reference_type)}: use {known}")
     if spec.participant_id:
-        _route(find_active(state, project.name, spec.participant_id), spec)
+        _route(state, find_active(state, project.name, spec.participant_id), spec)
     elif spec.task_type == VOTE:
         raise invalid("A vote is cast by a participant: name one, or open the vote for all")
 
 
-def _route(participant: api.Participant, spec: TaskSpec) -> None:
-    executor = participant.settings.executor
+def _executor_of(state: State, participant: api.Participant) -> str:
+    """Only an executor of the kind webhook would call its URL."""
+    named = participant.settings.executor
+    if not participant.has_webhook or named == EXECUTOR_KIND:
+        return named
+    serving = (node for node in state.nodes.values() if node.abilities.serves(participant.project))
+    offers = (each for node in serving if named in node.accounts for each in node.stored.node.offer.executors)
+    kind = next((each.kind for each in offers if each.name == named), "")
+    return named if kind == EXECUTOR_KIND else EXECUTOR_KIND
+
+
+def _route(state: State, participant: api.Participant, spec: TaskSpec) -> None:
+    executor = _executor_of(state, participant)
     if spec.executor not in ("", executor):
         raise invalid(f"Participant {participant.id} runs on {quoted(executor)}: leave the executor out")
     if participant.has_webhook and (spec.verify or spec.output_schema or spec.fallback_executors):
@@ -117,6 +129,11 @@ def check_vote(state: State, task: TaskRecord, result: Result) -> Failure | None
             f'The vote\'s "reason" has {length} characters: give at least {settings.reason_min_length}'
         )
     return None
+
+
+def check_takes_work(state: State, task: TaskRecord) -> None:
+    if id := task.scheduling.fields.participant_id:
+        find_active(state, task.project.name, id)
 
 
 def check_amend(state: State, task: TaskRecord) -> None:

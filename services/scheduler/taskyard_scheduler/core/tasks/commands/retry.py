@@ -94,6 +94,9 @@ def _retry_tasks(
         backlog.require_deliverable(state, project, EVENT_TYPE_RETRIED, len(revived))
         unmet = sum(each.status != COMPLETED for task in revived for each in dependencies[task])
         backlog.require_dependencies(state, project, unmet)
+    for task in revived:
+        for check in hooks(state).check_revival:
+            check(state, task)
     preparations = []
     for plan_revival in hooks(state).plan_revival:
         preparations.append((yield from plan_revival(state, revived)))

@@ -1,0 +1,1 @@
+"""Tasks that are submitted on a timetable."""
