@@ -5,6 +5,9 @@ import json
 from base64 import b64encode
 
 from taskyard.v1 import webhook_service_pb2 as api
+from taskyard.v1.task_pb2 import PULL_REQUEST_STATE_OPEN
+from taskyard.webhooks import ASKED, PULL_REQUEST_READY
+from taskyard_node.webhooks.chat import post_for
 from tests.support.calls import echo
 from tests.webhooks.helpers import NODE
 
@@ -65,3 +68,19 @@ async def test_a_chat_that_refuses_the_test_is_not_added(tenant, client, receive
     refused = tenant.cli("notify", "add", receiver.url, "--service", "feishu", check=False)
     assert refused.returncode and "signing secret" in refused.stderr
     assert not (await client.call(api.ListWebhooksRequest())).webhooks
+
+
+def slack_texts(name, **event):
+    order = api.DeliveryOrder(format=api.WEBHOOK_FORMAT_SLACK, event_name=name, event=event, link="console")
+    return [each["text"]["text"] for each in post_for(order).body["blocks"]]
+
+
+def test_a_question_comes_with_its_choices():
+    _, text = slack_texts(ASKED, message="Which wood?", question={"choices": ["Oak", "<Teak>"]})
+    assert text == "Which wood?\n1. Oak 2. \u2039Teak\u203a"
+
+
+def test_a_pull_requests_link_leads_to_the_forge_and_is_only_a_link():
+    pull = {"url": "https://forge.test/7><!here|", "number": 7, "state": PULL_REQUEST_STATE_OPEN}
+    title, text = slack_texts(PULL_REQUEST_READY, pull_request=pull)
+    assert title.startswith("*<https://forge.test/7%3E%3C%21here%7C|") and text == "#7: open, not reviewed"

@@ -5,9 +5,12 @@ import pytest
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
+from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest
+from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_service_pb2 import AmendTaskRequest, ApproveTaskRequest
-from taskyard_common.features import NOTICES
+from taskyard_common.features import FEATURES, NOTICES
 from taskyard_scheduler.core.features.webhooks.notices import REMINDER_SECONDS
+from tests.scheduler.core.test_refusals import OUTAGE, wait_out_parking
 from tests.support.simulation import spec
 
 
@@ -91,6 +94,44 @@ async def test_a_refusal_that_many_tasks_meet_is_told_once_and_later_again(sim, 
     await sim.pass_time(REMINDER_SECONDS)
     await worker.fail(code)
     assert await hook.names() == [name]
+
+
+async def test_an_outage_is_told_once_it_lasts_and_does_not_silence_a_limit(sim, hook):
+    worker = await sim.add_node("worker")
+    id, told = await sim.submit(), []
+    for _ in range(6):
+        await worker.fail(**OUTAGE)
+        told.append([each.event.message.partition(":")[0] for each in await hook.sent()])
+        await wait_out_parking(sim, worker, id)
+    assert told == [[], [], [], [], ["echo, until its provider is back"], []]
+
+    await worker.fail(tasks.FAILURE_CODE_QUOTA_EXCEEDED)
+    assert await hook.names() == ["account_parked"]
+
+
+async def test_a_steps_question_is_one_message_about_its_pipeline(sim, chat):
+    worker = await sim.add_node("worker", features=FEATURES, repos=["/app"])
+    asked = CreatePipelineRequest(spec={"goal": "Paint", "executor": "echo", "repo": "/app"})
+    id = (await sim.call(asked)).task.id
+    await worker.fail(tasks.FAILURE_CODE_NEEDS_INPUT, question=Question(id="1", text="Teal?"))
+    (order,) = await chat.sent(after=5)
+    assert (order.task.id, order.count, order.event.message) == (id, 1, "Teal?")
+
+
+async def test_candidates_are_told_only_through_their_task(sim, chat):
+    worker = await sim.add_node("worker", slots=3, features=FEATURES)
+    id = await sim.submit(best_of=3, max_attempts=1)
+    asking, failing, _ = worker.tasks
+    await worker.update(asking, question=Question(id="1", text="Teal?"))
+    await worker.fail(tasks.FAILURE_CODE_EXECUTOR_FAILED, failing)
+    told = await chat.sent(after=3)
+    for each in worker.tasks:
+        await worker.finish(each)
+    told += await chat.sent(after=15)
+    assert [(each.event_name, each.task.id, each.count) for each in told] == [
+        ("ai.task_asked", id, 1),
+        ("ai.task_pick_needed", id, 1),
+    ]
 
 
 async def test_a_spent_budget_is_one_message(sim, chat):

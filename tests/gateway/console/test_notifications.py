@@ -2,9 +2,14 @@
 
 from playwright.async_api import expect
 
+from taskyard import TaskSpec
 from taskyard.v1 import webhook_service_pb2 as api
+from taskyard.v1.question_pb2 import Question
+from taskyard_common.features import FEATURES
 from tests.gateway.console.pages import audit, button, confirm, panel
+from tests.gateway.console.test_questions import WAITS
 from tests.support.calls import echo
+from tests.support.played_node import played_node
 
 # A headless browser shows no notification, and is always in front.
 RECORD = """
@@ -33,6 +38,14 @@ async def test_a_task_that_newly_needs_a_person_raises_one_notification(page, te
     ]
     await page.evaluate("raised[0].onclick()")
     await expect(panel(page)).to_contain_text("Ship it")
+
+    async with played_node(tenant, features=FEATURES) as node:
+        whole = await client.submit(TaskSpec(executor="played", prompt="Paint", best_of=2))
+        await node.finish(await node.take(), failure=WAITS, question=Question(id="1", text="Teal?"))
+        await page.wait_for_function("() => raised.length > 1")
+    assert await page.evaluate("raised.slice(1).map(({ title, body }) => [title, body])") == [
+        [f"{tenant.project}: Task {whole.id[:8]} has a question", "Teal?"]
+    ]
 
     await page.reload()
     await expect(button(page, "Notifications")).to_have_attribute("aria-pressed", "true")

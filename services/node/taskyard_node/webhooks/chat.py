@@ -8,11 +8,12 @@ import json
 import time
 from base64 import b64encode
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from taskyard import webhooks as names
 from taskyard.redaction import Redactor
 from taskyard.v1 import webhook_service_pb2 as api
+from taskyard_common.pull_requests import standing
 from taskyard_node.webhooks.client import Refusal
 
 _LINE_CHARACTERS = 300
@@ -41,6 +42,7 @@ class Message(NamedTuple):
     headline: str
     text: str
     link: str
+    link_name: str = "Open in Taskyard"
 
 
 class Post(NamedTuple):
@@ -58,10 +60,17 @@ def _message(order: api.DeliveryOrder) -> Message:
     what = name.removeprefix(names.PREFIX).replace("_", " ")
     one, several = _HEADLINES.get(name, (f"Task {{id}}: {what}", f"{{count}} tasks: {what}"))
     headline = (several if order.count > 1 else one).format(id=order.task.id[:8], count=f"{order.count:,}")
-    lines = [_inert(order.task.spec.prompt), _inert(event.message or event.failure.message)]
+    pull = event.pull_request
+    said = (pull.problem or f"#{pull.number}: {standing(pull)}") if pull.url else event.message
+    choices = (f"{number}. {each}" for number, each in enumerate(event.question.choices, 1))
+    lines = [order.task.spec.prompt, said or event.failure.message, " ".join(choices) * (name == names.ASKED)]
     if order.count > 1:
         lines.insert(0, f"The first is {order.task.id[:8]}:")
-    return Message(f"Taskyard, {event.project}: {headline}", "\n".join(filter(None, lines)), order.link)
+    title, text = f"Taskyard, {event.project}: {headline}", "\n".join(filter(None, map(_inert, lines)))
+    if pull.url and order.count <= 1:
+        # A bridge gave the address, so nothing in it may end a link or start another.
+        return Message(title, text, quote(pull.url, safe=":/%"), "Open the pull request")
+    return Message(title, text, order.link)
 
 
 def _inert(text: str) -> str:
@@ -95,7 +104,7 @@ def _discord(message: Message, target: api.WebhookTarget) -> Post:
 def _feishu(message: Message, target: api.WebhookTarget) -> Post:
     rows = [[{"tag": "text", "text": line}] for line in message.text.splitlines()]
     if message.link:
-        rows.append([{"tag": "a", "text": "Open in Taskyard", "href": message.link}])
+        rows.append([{"tag": "a", "text": message.link_name, "href": message.link}])
     post = {"zh_cn": {"title": message.headline, "content": rows}}
     body: dict[str, Any] = {"msg_type": "post", "content": {"post": post}}
     if target.secret:

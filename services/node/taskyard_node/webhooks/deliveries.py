@@ -94,8 +94,9 @@ def _body(order: DeliveryOrder) -> dict[str, Any]:
     }
     if task.HasField("result"):
         body["result"] = to_plain(task.result)
-    if event.HasField("progress"):
-        body["progress"] = to_plain(event.progress)
+    for name in ("progress", "question", "pull_request"):
+        if event.HasField(name):
+            body[name] = to_plain(getattr(event, name))
     if event.HasField("failure"):
         body["failure"] = {"code": word(event.failure, "code"), "message": event.failure.message}
     return body

@@ -5,7 +5,7 @@ import { go, hrefTo, route } from "../lib/router.js";
 import { html, shared, useEffect } from "../lib/ui.js";
 import { IconButton, LOGO } from "../parts/icon.js";
 import { toast } from "../parts/toasts.js";
-import { isPipeline, isPreview, phaseOf, pipelineOf, titleOf } from "../tasks/facts.js";
+import { bestOf, isPipeline, isPreview, phaseOf, pipelineOf, titleOf } from "../tasks/facts.js";
 
 // A hidden tab has no event stream, so this polls. Browsers slow it to once a minute after a while.
 const POLL_MS = 5000;
@@ -35,11 +35,11 @@ async function toggle() {
 async function readNeeds() {
   const filters = [{ phase: "needs_input,awaiting_approval,awaiting_pick" }, { dead_letter: true }];
   const lists = await Promise.all(filters.map((filter) => read(inProject("tasks", filter))));
-  const toldByPipeline = (task) =>
-    pipelineOf(task) && !isPipeline(task) && phaseOf(task) !== "AWAITING_APPROVAL";
+  const isPart = (task) => bestOf(task) || (pipelineOf(task) && !isPipeline(task));
+  const toldByWhole = (task) => isPart(task) && phaseOf(task) !== "AWAITING_APPROVAL";
   const tasks = lists
     .flatMap((list) => list.tasks)
-    .filter((task) => !isPreview(task) && !toldByPipeline(task));
+    .filter((task) => !isPreview(task) && !toldByWhole(task));
   const key = (task) => [task.id, task.phase, task.runs, task.question?.id].join("/");
   return new Map(tasks.map((task) => [key(task), task]));
 }

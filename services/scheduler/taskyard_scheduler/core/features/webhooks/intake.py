@@ -5,7 +5,7 @@ from typing import NamedTuple
 from taskyard._support.limits import MAX_NOTE_BYTES
 from taskyard._support.times import seconds, timestamp
 from taskyard.redaction import start_of
-from taskyard.v1.event_pb2 import Event, EventType
+from taskyard.v1.event_pb2 import EVENT_TYPE_ASKED, Event, EventType
 from taskyard.v1.webhook_service_pb2 import Delivery
 from taskyard.webhooks import BUDGET_SPENT, COMPLETED, EVENT_NAMES, FAILED
 from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery
@@ -40,7 +40,7 @@ def enqueue_events(state: State, rows: list[EventRow]) -> None:
     if not state.documents(WEBHOOKS):
         return
     by_project, fed = state.extension(Outboxes).by_project, {}
-    for row in rows:
+    for row in _with_each_question_once(rows):
         if not (receivers := by_project.get(row[EVENT_PROJECT])):
             continue
         task = state.changes.tasks[row[EVENT_TASK]]
@@ -54,6 +54,17 @@ def enqueue_events(state: State, rows: list[EventRow]) -> None:
                 fed[outbox.stored.id] = outbox
     for outbox in fed.values():
         outboxes.send_due(state, outbox)
+
+
+def _with_each_question_once(rows: list[EventRow]) -> list[EventRow]:
+    """A step's question is an event of the step, and then of the task that people know. That one is kept."""
+    asked = [row for row in rows if row[EVENT_TYPE] == EVENT_TYPE_ASKED]
+    if len(asked) < 2:
+        return rows
+    questions = (Event.FromString(row[-1] or b"").question for row in asked)
+    last = {(each.task_id, each.id): row for each, row in zip(questions, asked, strict=True)}
+    kept = set(last.values())
+    return [row for row in rows if row[EVENT_TYPE] != EVENT_TYPE_ASKED or row in kept]
 
 
 def _for_people(task: TaskRecord, notices: list[Notice]) -> list[Notice]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from taskyard import webhooks as names
+from taskyard._support.times import seconds
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import task_pb2 as tasks
 from taskyard_scheduler.core.model.project import DAY
@@ -12,6 +13,8 @@ from taskyard_scheduler.core.model.state import State
 
 # A refused login or a parked account is met again by every task that tries it.
 REMINDER_SECONDS = 6 * 3600
+# A short pause needs nobody, unless it keeps coming. An outage is told once it has lasted about a minute.
+_SHORT_PAUSE_SECONDS, _MOST_SHORT_PAUSES = 45, 4
 
 
 class Notice(NamedTuple):
@@ -66,10 +69,16 @@ def _refusals(state: State, task: TaskRecord) -> Iterator[Notice]:
             yield Notice(names.LOGIN_REFUSED, f"{task.executor} on node {node.name}: {failure.message}")
         return
     account = state.accounts.get(node.accounts.get(task.executor, ""))
-    if account is not None and account.parked and _is_news(state, until, project, "account", account.name):
-        back = account.stored.parked_until.ToDatetime()
-        message = f"{account.name}, until {back:%Y-%m-%d %H:%M} UTC: {account.stored.message}"
-        yield Notice(names.ACCOUNT_PARKED, message)
+    if account is None or not account.parked:
+        return
+    stored = account.stored
+    is_short = seconds(stored.parked_until) - state.now < _SHORT_PAUSE_SECONDS
+    if is_short and stored.times_parked <= _MOST_SHORT_PAUSES:
+        return
+    is_outage = failure.code == tasks.FAILURE_CODE_TRANSIENT
+    if _is_news(state, until, project, "outage" if is_outage else "limit", account.name):
+        end = "its provider is back" if is_outage else f"{stored.parked_until.ToDatetime():%F %H:%M} UTC"
+        yield Notice(names.ACCOUNT_PARKED, f"{account.name}, until {end}: {stored.message}")
 
 
 def _is_news(state: State, quiet_until: float, *subject: str) -> bool:
