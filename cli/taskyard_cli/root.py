@@ -15,9 +15,9 @@ _COMMANDS = Path(__file__).with_name("commands")
 _SECTIONS = {
     "Start": "up init login console doctor env",
     "Submit work": "run submit pipeline schedule",
-    "Look at a task": "get wait logs events explain diff compare fetch artifacts",
-    "Act on a task": "cancel approve reject retry amend continue answer pick assign rebase merge pr",
-    "Look at the project": "list status nodes deadletter export",
+    "Look at a task": "get wait logs events explain diff compare line fetch artifacts",
+    "Act on a task": "cancel approve reject retry amend continue answer pick assign rebase merge pr dismiss",
+    "Look at the project": "inbox list status nodes deadletter export",
     "Connect other systems": "bridge mcp notify participant webhook",
     "Run one process": "scheduler gateway node runner",
 }

@@ -23,7 +23,10 @@ from taskyard_cli.tasks.listing import limit_option, mention_rest, newest, title
 async def list_tasks(client: AsyncClient, where: TaskFilter, limit: int) -> None:
     found = await newest(client, where, limit)
     empty = "No task matches." if where.ByteSize() else "No tasks yet. Submit one with `taskyard run`."
-    show(found, lambda: table(["id", "phase", "executor", "age", "prompt"], map(_row, found.tasks), empty))
+    show(
+        found,
+        lambda: table(["id", "phase", "executor", "by", "age", "prompt"], map(_row, found.tasks), empty),
+    )
     mention_rest(found)
 
 
@@ -32,6 +35,7 @@ def _row(task: Task) -> list[str]:
         short(task.id),
         views.phase(task),
         task.executor or task.spec.executor,
+        task.created_by,
         age(task.created_at),
         title(task),
     ]

@@ -30,6 +30,8 @@ def _filter(
     search: str | None,
     awaiting_approval: bool,
     dead_letter: bool,
+    mine: bool,
+    by: str | None,
 ) -> TaskFilter:
     return TaskFilter(
         phases=parsed("--phase", parse_phases, phase),
@@ -43,6 +45,8 @@ def _filter(
         search=search or "",
         awaiting_approval=awaiting_approval,
         dead_letter=dead_letter,
+        mine=mine,
+        created_by=by or "",
     )
 
 
@@ -63,6 +67,8 @@ with_filter_flags = flag_group(
     option("--since", "TIME", "Submitted since '2030-01-31 09:00', or 2h ago."),
     option("--until", "TIME", "Submitted before this time, written as for --since."),
     option("--search", "TEXT", "With this in the start of the prompt or of the id.", type=NON_EMPTY),
+    switch("--mine", "Submitted by you."),
+    option("--by", "NAME", "Submitted by this person, bot or token.", type=NON_EMPTY),
     switch("--awaiting-approval", "Held for approval."),
     switch("--dead-letter", "Failed by themselves, not through a dependency."),
 )

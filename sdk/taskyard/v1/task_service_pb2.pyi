@@ -574,6 +574,8 @@ class TaskFilter(_message.Message):
     DEAD_LETTER_FIELD_NUMBER: _builtins.int
     SEARCH_FIELD_NUMBER: _builtins.int
     PHASES_FIELD_NUMBER: _builtins.int
+    CREATED_BY_FIELD_NUMBER: _builtins.int
+    MINE_FIELD_NUMBER: _builtins.int
     PARTICIPANT_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """The executor of the latest run, or the requested one before any. With the label
@@ -587,6 +589,10 @@ class TaskFilter(_message.Message):
     """Only tasks that failed by themselves, not through a dependency."""
     search: _builtins.str
     """Text in the first 200 characters of the prompt, in any case, or the start of an id."""
+    created_by: _builtins.str
+    """Submitted by this person, bot or token, as Task.created_by names them."""
+    mine: _builtins.bool
+    """Submitted by the caller."""
     participant: _builtins.str
     """The id of the AI participant that they are assigned to."""
     @_builtins.property
@@ -622,11 +628,13 @@ class TaskFilter(_message.Message):
         dead_letter: _builtins.bool = ...,
         search: _builtins.str = ...,
         phases: _abc.Iterable[_task_pb2.TaskPhase.ValueType] | None = ...,
+        created_by: _builtins.str = ...,
+        mine: _builtins.bool = ...,
         participant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_after", b"created_after", "created_before", b"created_before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaiting_approval", b"awaiting_approval", "created_after", b"created_after", "created_before", b"created_before", "dead_letter", b"dead_letter", "executor", b"executor", "labels", b"labels", "node", b"node", "participant", b"participant", "phases", b"phases", "search", b"search", "statuses", b"statuses"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaiting_approval", b"awaiting_approval", "created_after", b"created_after", "created_before", b"created_before", "created_by", b"created_by", "dead_letter", b"dead_letter", "executor", b"executor", "labels", b"labels", "mine", b"mine", "node", b"node", "participant", b"participant", "phases", b"phases", "search", b"search", "statuses", b"statuses"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -36,6 +36,11 @@ def _submission(request: api.StreamSubmissionsRequest, admission: Admission) -> 
 def _filter(request: api.ListTasksRequest | api.ExportTasksRequest, admission: Admission) -> None:
     wanted = request.filter
     check_labels("filter.labels", wanted.labels)
+    fields.line("filter.created_by", wanted.created_by)
+    if wanted.mine:
+        if wanted.created_by not in ("", actor := admission.grant.caller.actor):
+            raise invalid("The filter asks for your own tasks and for another's: choose one")
+        wanted.created_by = actor
     for field in ("executor", "node", "participant", "search"):
         fields.line(f"filter.{field}", getattr(wanted, field))
     for status in wanted.statuses:

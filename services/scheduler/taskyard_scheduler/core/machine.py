@@ -20,6 +20,7 @@ from taskyard_scheduler.core.features.participants.feature import FEATURE as PAR
 from taskyard_scheduler.core.features.pipelines.feature import FEATURE as PIPELINES
 from taskyard_scheduler.core.features.pull_requests.feature import FEATURE as PULL_REQUESTS
 from taskyard_scheduler.core.features.questions import FEATURE as QUESTIONS
+from taskyard_scheduler.core.features.review.feature import FEATURE as REVIEW
 from taskyard_scheduler.core.features.schedules.feature import FEATURE as SCHEDULES
 from taskyard_scheduler.core.features.secrets import FEATURE as SECRETS
 from taskyard_scheduler.core.features.stats.feature import FEATURE as STATS
@@ -54,6 +55,7 @@ FEATURES = (
     BEST_OF,
     PULL_REQUESTS,
     QUESTIONS,
+    REVIEW,
     STATS,
     WEBHOOKS,
 )

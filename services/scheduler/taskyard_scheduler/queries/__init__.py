@@ -14,6 +14,7 @@ from taskyard.v1 import (
     guidance_service_pb2,
     node_service_pb2,
     pipeline_service_pb2,
+    review_service_pb2,
     task_service_pb2,
 )
 from taskyard_scheduler.queries import (
@@ -22,6 +23,8 @@ from taskyard_scheduler.queries import (
     candidates,
     events,
     guidance,
+    inbox,
+    lines,
     logs,
     pipelines,
     tasks,
@@ -36,6 +39,8 @@ _HANDLERS: dict[type[Message], Callable[..., Any]] = {
     task_service_pb2.ListEventsRequest: events.list_events,
     task_service_pb2.WatchEventsRequest: events.watch_events,
     task_service_pb2.WatchTaskRequest: events.watch_task,
+    review_service_pb2.ListInboxRequest: inbox.list_inbox,
+    review_service_pb2.GetLineRequest: lines.get_line,
     node_service_pb2.AppendLogsRequest: logs.append,
     task_service_pb2.ReadLogsRequest: logs.read,
     node_service_pb2.ListDependenciesRequest: attempts.list_dependencies,

@@ -10,6 +10,7 @@ from taskyard._support.times import seconds
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
 from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.pipelines import OWN_PREFIX
 from taskyard_scheduler.core.dispatch.blockers import Explainer
 from taskyard_scheduler.core.features.pull_requests.leases import note_missing_bridge
 from taskyard_scheduler.core.model.record import FINISHED, PENDING
@@ -63,7 +64,12 @@ async def _matching(
 ) -> list[int]:
     named = [] if replica.state is None else replica.state.nodes_called(wanted.node, project)
     nodes = [wanted.node, *(node.id for node in named)]
-    return await matching(replica.store, project, wanted, nodes, beyond, size, newest)
+    # A list has merges' previews only where it asks for them, or must agree with the count of dead letters.
+    is_asked = (
+        wanted.executor or wanted.dead_letter or any(key.startswith(OWN_PREFIX) for key in wanted.labels)
+    )
+    previews = not newest or bool(is_asked)
+    return await matching(replica.store, project, wanted, nodes, beyond, size, newest, previews=previews)
 
 
 async def list_tasks(

@@ -31,12 +31,13 @@ from taskyard_scheduler.store.artifacts.index import withdrawal
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.events import emptied_pages
 from taskyard_scheduler.store.schema import artifacts, labels, log_chunks, tasks
-from taskyard_scheduler.store.writes import Mode, Statement, Write
+from taskyard_scheduler.store.writes import SETTLED, Mode, Statement, Write
 
 _STEP_TASKS = 250
 _STEP_LOG_BYTES = 4 * MIB
 
 _TASK_ROWS = [
+    SETTLED,
     Statement(Mode.DELETE, schema.tasks, ("seq",)),
     Statement(Mode.DELETE, schema.specs, ("seq",)),
     *(

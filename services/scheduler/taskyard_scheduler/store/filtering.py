@@ -10,6 +10,7 @@ from taskyard._support.times import seconds
 from taskyard.v1.task_pb2 import FAILURE_CODE_DEPENDENCY_FAILED, FAILURE_CODE_NEEDS_INPUT
 from taskyard.v1.task_service_pb2 import TaskFilter
 from taskyard_common.internal.v1.stored_pb2 import SchedulingFields
+from taskyard_common.landing import PREVIEW_EXECUTOR
 from taskyard_common.pipelines import KIND_LABEL, PIPELINE_EXECUTOR, PIPELINE_LABEL
 from taskyard_scheduler.core.model import phases
 from taskyard_scheduler.core.model.record import COMPLETED, FAILED, PENDING, PROCESSING, Status
@@ -50,6 +51,7 @@ async def matching(
     size: int,
     newest: bool,
     now: float | None = None,
+    previews: bool = True,
 ) -> list[int]:
     """The next tasks that pass a filter, by sequence number. `nodes` are the ids that its node may mean."""
     groups = list(_groups(wanted, time.time() if now is None else now))
@@ -63,6 +65,8 @@ async def matching(
         # One walk of the status index for each status spares every write a second index.
         walks = [_walk(project, group) for group in groups]
     conditions, pages = _conditions(wanted, nodes), []
+    if not previews:
+        conditions.append(tasks.c.executor != PREVIEW_EXECUTOR)
     for walk in walks:
         seq = walk.selected_columns[0]
         page = walk.where(tasks.c.project == project, *conditions)
@@ -157,6 +161,8 @@ def _conditions(wanted: TaskFilter, nodes: Sequence[str]) -> list[ColumnElement[
     if wanted.participant:  # The encoded field, with its tag and length, is no valid text of another.
         field = SchedulingFields(participant_id=wanted.participant).SerializeToString()
         conditions.append(Position(tasks.c.terms, field) > 0)
+    if wanted.created_by:
+        conditions.append(tasks.c.created_by == wanted.created_by)
     if wanted.HasField("created_after"):
         conditions.append(tasks.c.created_at >= seconds(wanted.created_after))
     if wanted.HasField("created_before"):

@@ -26,6 +26,9 @@ metadata = MetaData()
 Sequence = BigInteger().with_variant(Integer(), "sqlite")
 # Byte order, as in SQLite: it is the quickest, and no upgrade of the system's locales can corrupt an index.
 Name = Text().with_variant(Text(collation="C"), "postgresql")
+# A task that has asked a question (FAILURE_CODE_NEEDS_INPUT), or waits for a pick. A query must have these
+# very words for SQLite to use the index.
+ASKING = text("(failure_code = 27 OR executor = 'taskyard/pick')")
 
 tasks = Table(
     "tasks",
@@ -53,6 +56,7 @@ tasks = Table(
     Column("result", LargeBinary),
     Index("tasks_by_status", "status", "project", "seq"),
     Index("tasks_held", "project", "seq", sqlite_where=text("held = 1"), postgresql_where=text("held")),
+    Index("tasks_asking", "project", "seq", sqlite_where=ASKING, postgresql_where=ASKING),
 )
 
 # Apart from tasks, so that a change of status does not rewrite a large prompt.
@@ -84,6 +88,18 @@ dependencies = Table(
     Column("dependency_seq", BigInteger, nullable=False),
     Index("dependents", "dependency_seq"),
     sqlite_with_rowid=False,
+)
+
+# Completed work that nobody has merged, replaced or dismissed.
+unmerged = Table(
+    "unmerged",
+    metadata,
+    Column("seq", Sequence, primary_key=True, autoincrement=False),
+    Column("project", Name, nullable=False),
+    Column("owner", Name, nullable=False),
+    Column("is_shared", Boolean, nullable=False),
+    Index("unmerged_by_owner", "project", "owner", "seq"),
+    Index("unmerged_by_sharing", "project", "is_shared", "seq"),
 )
 
 idempotency_keys = Table(

@@ -77,6 +77,8 @@ _EVENTS = Statement(Mode.INSERT, schema.events, ROW_COLUMNS)
 _LABELS = every_column(Mode.INSERT, schema.labels)
 _DEPENDENCIES = every_column(Mode.INSERT, schema.dependencies)
 _KEYS = every_column(Mode.UPSERT, schema.idempotency_keys)
+_UNMERGED = every_column(Mode.UPSERT, schema.unmerged)
+SETTLED = Statement(Mode.DELETE, schema.unmerged, ("seq",))
 _SAVED_DOCUMENTS = every_column(Mode.UPSERT, schema.documents)
 DELETED_DOCUMENTS = Statement(Mode.DELETE, schema.documents, ("kind", "key"))
 
@@ -116,6 +118,8 @@ def _writes(changes: Changes) -> Iterator[Write]:
     yield _LABELS, changes.labels
     yield _DEPENDENCIES, changes.dependencies
     yield _KEYS, [(*key, seq) for key, seq in changes.keys.items()]
+    yield _UNMERGED, [row for row in changes.unmerged.values() if row]
+    yield SETTLED, [(seq,) for seq, row in changes.unmerged.items() if row is None]
     documents = changes.documents.items()
     yield (
         _SAVED_DOCUMENTS,

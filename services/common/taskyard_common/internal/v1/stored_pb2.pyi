@@ -234,6 +234,7 @@ class TaskNotes(_message.Message):
     BEST_OF_FIELD_NUMBER: _builtins.int
     STEP_QUESTIONS_FIELD_NUMBER: _builtins.int
     REFUSALS_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -286,6 +287,10 @@ class TaskNotes(_message.Message):
     def step_questions(self) -> _containers.RepeatedCompositeFieldContainer[_question_pb2.Question]:
         """For a pipeline or a delivery, the open questions of the tasks that it waits for, oldest first."""
 
+    @_builtins.property
+    def review(self) -> Global___Review:
+        """For a task on a repository, its place in its line of work."""
+
     def __init__(
         self,
         *,
@@ -307,14 +312,95 @@ class TaskNotes(_message.Message):
         best_of: _builtins.int = ...,
         step_questions: _abc.Iterable[_question_pb2.Question] | None = ...,
         refusals: _builtins.int = ...,
+        review: Global___Review | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["run_usage", b"run_usage", "step", b"step", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["review", b"review", "run_usage", b"run_usage", "step", b"step", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "refusals", b"refusals", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "refusals", b"refusals", "review", b"review", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskNotes: _TypeAlias = TaskNotes  # noqa: Y015
+
+@_typing.final
+class Review(_message.Message):
+    """What decides whether, and for whom, a task's work waits for review."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OWNER_FIELD_NUMBER: _builtins.int
+    IS_SHARED_FIELD_NUMBER: _builtins.int
+    CARRIES_FIELD_NUMBER: _builtins.int
+    LANDS_FIELD_NUMBER: _builtins.int
+    SERVES_DELIVERY_FIELD_NUMBER: _builtins.int
+    owner: _builtins.str
+    """Whose the work is. Empty if another task stands for it, as for a step or a candidate."""
+    is_shared: _builtins.bool
+    """Whether the owner is no person, so that the work is every approver's to look at."""
+    serves_delivery: _builtins.bool
+    """Whether it is a rebase that a delivery made."""
+    @_builtins.property
+    def carries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The sequence numbers of the tasks whose work its commit takes in, or that it lands."""
+
+    @_builtins.property
+    def lands(self) -> Global___Work:
+        """For a delivery, the work, unless that was merged before."""
+
+    def __init__(
+        self,
+        *,
+        owner: _builtins.str = ...,
+        is_shared: _builtins.bool = ...,
+        carries: _abc.Iterable[_builtins.int] | None = ...,
+        lands: Global___Work | None = ...,
+        serves_delivery: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lands", b"lands"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carries", b"carries", "is_shared", b"is_shared", "lands", b"lands", "owner", b"owner", "serves_delivery", b"serves_delivery"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Review: _TypeAlias = Review  # noqa: Y015
+
+@_typing.final
+class Work(_message.Message):
+    """The newest task of a line of work that is merged."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    EXECUTOR_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    REPO_FIELD_NUMBER: _builtins.int
+    FINISHED_AT_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    """Its id."""
+    executor: _builtins.str
+    """The executor that ran it."""
+    model: _builtins.str
+    """The model that was asked of that executor, if any."""
+    repo: _builtins.str
+    """Its repository."""
+    finished_at: _builtins.float
+    """When it completed, in seconds since 1970."""
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        executor: _builtins.str = ...,
+        model: _builtins.str = ...,
+        repo: _builtins.str = ...,
+        finished_at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["executor", b"executor", "finished_at", b"finished_at", "model", b"model", "repo", b"repo", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Work: _TypeAlias = Work  # noqa: Y015
 
 @_typing.final
 class Revision(_message.Message):

@@ -19,6 +19,7 @@ from taskyard.v1 import participant_service_pb2 as participant
 from taskyard.v1 import pipeline_service_pb2 as pipeline
 from taskyard.v1 import project_service_pb2 as project
 from taskyard.v1 import pull_request_service_pb2 as pull
+from taskyard.v1 import review_service_pb2 as review
 from taskyard.v1 import schedule_service_pb2 as schedule
 from taskyard.v1 import secret_service_pb2 as secret
 from taskyard.v1 import session_service_pb2 as session
@@ -107,6 +108,9 @@ ROUTES: list[Route] = [
     Route("POST /api/tasks/{id}/progress", participant.ReportProgressRequest, "task"),
     Route("POST /api/assign", task.AssignTaskRequest, "task", serve=tasks.assign, takes=http.Assignee,
           about="Gives a pending task to a node or to a participant."),
+    Route("GET /api/inbox", review.ListInboxRequest),
+    Route("POST /api/inbox/dismiss", review.DismissWorkRequest),
+    Route("GET /api/tasks/{id}/line", review.GetLineRequest),
     Route("GET /api/deadletter", task.ListTasksRequest, fixed={"filter.dead_letter": True},
           about="Lists the tasks that failed by themselves, newest first."),
     Route("GET /api/events", task.WatchEventsRequest, serve=events.watch_project, media=(SSE,)),

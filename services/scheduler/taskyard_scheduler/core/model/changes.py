@@ -56,6 +56,8 @@ class Changes:
     labels: list[Row] = field(default_factory=list)
     dependencies: list[Row] = field(default_factory=list)
     keys: dict[tuple[str, str], int] = field(default_factory=dict)
+    # By task, its row among the work that waits for review. None deletes.
+    unmerged: dict[int, Row | None] = field(default_factory=dict)
     events: list[EventRow] = field(default_factory=list)
     events_seen: int = 0  # How many of the events the listeners have seen.
     # By kind and key. None deletes.

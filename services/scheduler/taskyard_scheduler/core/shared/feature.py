@@ -10,6 +10,7 @@ from taskyard.v1.event_pb2 import EventType
 from taskyard.v1.task_pb2 import Blocker, Budget, Failure, Result, TaskSpec
 from taskyard.v1.task_service_pb2 import AmendDelivery, AmendTaskRequest
 from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.stored_pb2 import Work
 from taskyard_scheduler.core.model.changes import EventRow
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import TaskRecord
@@ -52,6 +53,8 @@ class Feature:
     on_restore: Sequence[Callable[[State], None]] = ()
     # Each sees every event once, and acts in the same commit.
     on_events: Sequence[Callable[[State, list[EventRow]], None]] = ()
+    # Called once for each piece of work that is merged, by a delivery or a pull request.
+    on_merged: Sequence[Callable[[State, Project, Work], None]] = ()
     # Its documents that hold something encrypted, which a change of key rewrites. See sealing.py.
     sealed_kinds: Sequence[Kind[Any]] = ()
     # How many deliveries each such event of the project causes.

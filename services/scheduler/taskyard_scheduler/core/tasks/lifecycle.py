@@ -16,7 +16,7 @@ from taskyard_scheduler.core.model.record import FAILED, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.scheduling_spec import scheduling_spec_of
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import NEW, move
-from taskyard_scheduler.core.tasks import attachments, candidates, questions, readiness
+from taskyard_scheduler.core.tasks import attachments, candidates, lines, questions, readiness
 from taskyard_scheduler.core.tasks.briefs import spec_row
 
 
@@ -69,6 +69,8 @@ def depend(state: State, task: TaskRecord, dependencies: list[TaskRecord]) -> No
     task.edit_notes().has_dependencies = True
     state.changes.dependencies += [(task.seq, place, each.seq) for place, each in enumerate(dependencies)]
     readiness.wait_for(state, task, dependencies)
+    if task.scheduling.requirement.repos:
+        lines.carry_on(state, task, dependencies)
 
 
 def start(state: State, task: TaskRecord, node: Node, executor: str, account: Account) -> None:

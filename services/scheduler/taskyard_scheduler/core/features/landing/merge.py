@@ -8,12 +8,13 @@ from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
 from taskyard_common.landing import changed_check_files, changed_checks_reason, default_branch
 from taskyard_scheduler.core.features.landing import inherited_checks, previews, rebases, resolving
 from taskyard_scheduler.core.features.landing.deliveries import delivery_of, preview_of
+from taskyard_scheduler.core.features.review import merged
 from taskyard_scheduler.core.model.record import COMPLETED, status_name
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
-from taskyard_scheduler.core.tasks import backlog, follow_ups, spec_edits
+from taskyard_scheduler.core.tasks import backlog, follow_ups, lines, spec_edits
 from taskyard_scheduler.core.tasks.lifecycle import create_step
 
 
@@ -49,9 +50,14 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         if made_by.verify:  # Naming any check turns off those of taskyard.toml.
             origin.spec.verify[:] = list(dict.fromkeys([*own, *made_by.verify]))
     newest, _ = yield from follow_ups.newest(state, task)
+    work = yield from merged.unless_merged(state, task)
     backlog.require_room(state, task.project, 1 + spec.approval)
     source = StepOutput(seq=task.seq, task_id=task.id)
     delivery = create_step(state, task.project, spec, [source], caller.actor)
+    if not request.dry_run:
+        lines.carry_on(state, delivery, [task])
+        if work:
+            delivery.edit_notes().review.lands.CopyFrom(work)
     if origin:
         resolving.allow(state, delivery, origin, into)
     if delivery.held:

@@ -10,7 +10,7 @@ from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
-from taskyard_scheduler.core.tasks import backlog, follow_ups, readiness, spec_edits
+from taskyard_scheduler.core.tasks import backlog, follow_ups, lines, readiness, spec_edits
 
 _WITHOUT_WORKDIR = {"echo", "openai", "python", "webhook"}
 
@@ -43,6 +43,7 @@ def rebase(state: State, request: api.RebaseTaskRequest, caller: Caller) -> Read
         del spec.fallback_executors[:]
     spec.approval = readiness.needs_approval(task) and not caller.may_approve
     made = rebases.create(state, task.project, spec, (holder.seq, holder.id), conversation, caller.actor)
+    lines.carry_on(state, made, [task])
     # So that an amendment, or a pipeline's pull request, goes on from the rebased work.
     if (spec.follows or task.noted.task.HasField("pull_request")) and not is_behind:
         follow_ups.inherit(state, made, task)

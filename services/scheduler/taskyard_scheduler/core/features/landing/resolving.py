@@ -45,6 +45,7 @@ def start(state: State, delivery: TaskRecord, failure: Failure) -> bool:
     spec.CopyFrom(resolver.spec)
     actor = f"delivery {delivery.short_id}"
     rebase = rebases.create(state, delivery.project, spec, work, resolver.conversation, actor)
+    rebase.edit_notes().review.serves_delivery = True
     resolver.work, resolver.work_id, resolver.rounds = rebase.seq, rebase.id, resolver.rounds + 1
     state.save(RESOLVERS, str(delivery.seq), resolver)
     state.changes.dependencies.append((delivery.seq, resolver.rounds, rebase.seq))

@@ -14,8 +14,9 @@ from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.pull_requests_pb2 import StoredPullRequest
 from taskyard_scheduler.core.features.pull_requests import leases, records, rounds
 from taskyard_scheduler.core.features.pull_requests.records import PULL_REQUESTS
+from taskyard_scheduler.core.features.review import merged
 from taskyard_scheduler.core.model.project import DAY
-from taskyard_scheduler.core.model.record import FINISHED, TaskRecord
+from taskyard_scheduler.core.model.record import COMPLETED, FINISHED, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.paging import page
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
@@ -56,6 +57,9 @@ def update(
         raise not_found(f"Task {quoted(key)} has no pull request that is open or asked for")
     record = stored.record
     members = yield from records.load_tasks(state, record)
+    done = [each for each in members if each.status == COMPLETED]
+    is_merged = pull.state == tasks.PULL_REQUEST_STATE_MERGED
+    work = (yield from merged.unless_merged(state, done[-1])) if is_merged and done else None
     is_busy = any(each.status not in FINISHED for each in members)
     if record.version != request.version or (request.HasField("follow_up") and is_busy):
         raise TaskyardError(Code.ABORTED, "The pull request has changed meanwhile: list it again")
@@ -74,6 +78,8 @@ def update(
         state.save(PULL_REQUESTS, key, stored)
     else:
         _end(state, stored, members, caller.actor)
+    if work:
+        merged.mark(state, state.project(stored.project), work)
     for event in news if members else ():
         records.announce(state, members[0], event, pull, caller.actor)
     return api.UpdatePullRequestResponse(record=record)
@@ -95,6 +101,8 @@ def _end(state: State, stored: StoredPullRequest, members: list[TaskRecord], act
     for task in members if pull.state in _ENDED else ():
         if task.status not in FINISHED:
             lifecycle.cancel(state, task, actor, f"its pull request was {pull_requests.state_name(pull)}")
+    if pull.state in _ENDED:
+        merged.settle(state, (task.seq for task in members))
     if pull.state != tasks.PULL_REQUEST_STATE_MERGED:
         state.archive(PULL_REQUESTS, pull.task_id, stored, state.now + _KEPT_SECONDS)
         return

@@ -4,7 +4,22 @@ from taskyard import webhooks as names
 from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery
 
 _FLEET = (names.LOGIN_REFUSED, names.ACCOUNT_PARKED)
-_LISTS = {names.FAILED: "deadletter", names.NEEDS_APPROVAL: "approval"}
+# A channel has many readers, so its links open everyone's inbox.
+_INBOX = "inbox?everyone=true"
+_LISTS = {
+    names.FAILED: "deadletter",
+    names.NEEDS_APPROVAL: "approval",
+    **dict.fromkeys(
+        (
+            names.ASKED,
+            names.PICK_NEEDED,
+            names.CHECKS_CHANGED,
+            names.PULL_REQUEST_READY,
+            names.PULL_REQUEST_STUCK,
+        ),
+        _INBOX,
+    ),
+}
 
 
 def link_to(console_url: str, stored: StoredDelivery) -> str:

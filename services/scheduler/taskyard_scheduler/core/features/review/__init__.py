@@ -1,0 +1,1 @@
+"""Finished work, from its completion until it is merged or dismissed."""
