@@ -60,9 +60,36 @@ export async function readAll(url, field) {
   return all;
 }
 
-export async function send(method, url, body = {}) {
-  const headers = { "content-type": "application/json" };
-  return (
-    await request(url, method === "DELETE" ? { method } : { method, headers, body: JSON.stringify(body) })
-  ).json();
+const inFlight = new Map();
+
+/**
+ * Sends a change once. The same one joins it while it is under way, and after a lost answer gets that answer.
+ * `seen` tells apart changes that look alike, such as the retries of a task's first and second run.
+ */
+export function send(method, url, body = {}, seen = "") {
+  const [target, text] = [`${method} ${url} ${seen}`, JSON.stringify(body)];
+  if (!inFlight.has(target + text)) {
+    const sending = sendWithKey(method, url, text, `unanswered ${target}`);
+    inFlight.set(
+      target + text,
+      sending.finally(() => inFlight.delete(target + text)),
+    );
+  }
+  return inFlight.get(target + text);
+}
+
+/** The key stays in storage until an answer comes. The gateway applies it only to an equal body. */
+async function sendWithKey(method, url, body, slot) {
+  const key = sessionStorage.getItem(slot) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const headers = { "content-type": "application/json", "idempotency-key": key };
+  sessionStorage.setItem(slot, key);
+  try {
+    const response = await request(url, method === "DELETE" ? { method } : { method, headers, body });
+    const answer = await response.json();
+    sessionStorage.removeItem(slot);
+    return answer;
+  } catch (error) {
+    if (error instanceof ApiError && !error.outage) sessionStorage.removeItem(slot);
+    throw error;
+  }
 }

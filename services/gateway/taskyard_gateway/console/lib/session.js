@@ -1,5 +1,6 @@
 // Signing in and out, and what the signed-in token may do.
 import { read, send, session } from "./api.js";
+import { forgetDrafts } from "./drafts.js";
 import { go, route } from "./router.js";
 
 const RETRY_MS = 2000;
@@ -10,6 +11,7 @@ export async function signIn(proof) {
 
 export async function signOut() {
   await send("DELETE", "/api/session");
+  forgetDrafts();
   session.set({ problem: "" });
 }
 

@@ -31,6 +31,31 @@ export function shared(value) {
   };
 }
 
+const RECONNECT_MS = 1000;
+
+const gatewayAnswers = () =>
+  fetch("/healthz", { cache: "no-store" }).then(
+    (response) => response.ok,
+    () => false,
+  );
+
+async function untilGatewayAnswers() {
+  while (!(await gatewayAnswers())) await new Promise((wake) => setTimeout(wake, RECONNECT_MS));
+}
+
+/** Takes a function that calls import(). A browser never tries a failed import again, so none is begun offline. */
+export async function loadModule(load) {
+  if (!navigator.onLine) await untilGatewayAnswers();
+  try {
+    return await load();
+  } catch (error) {
+    if (await gatewayAnswers()) throw error;
+    await untilGatewayAnswers();
+    location.reload(); // The address and the drafts hold all that is on the screen.
+    return new Promise(() => {});
+  }
+}
+
 /** A component whose module is fetched when it is first drawn, so that the first list does not wait for it. */
 export function lazy(load, name) {
   const loaded = shared(null);
@@ -39,8 +64,10 @@ export function lazy(load, name) {
     useLayoutEffect(() => {
       if (Component) return;
       const missing = () =>
-        html`<p class="notice bad" role="alert">This view did not load. Reload the page.</p>`;
-      load().then(
+        html`<p class="notice bad" role="alert">
+          This view did not load. <button class="inline" onClick=${() => location.reload()}>Reload</button>
+        </p>`;
+      loadModule(load).then(
         (module) => loaded.set(module[name]),
         () => loaded.set(missing),
       );

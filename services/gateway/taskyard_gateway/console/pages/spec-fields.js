@@ -1,27 +1,59 @@
 // The fields that the forms for a task, a pipeline and a schedule share, and the spec that they make.
 import { attachmentsFrom } from "../lib/attachments.js";
+import { lastUsed } from "../lib/drafts.js";
 import { executorNames, fleet } from "../lib/fleet.js";
 import { listed } from "../lib/format.js";
-import { route } from "../lib/router.js";
-import { html } from "../lib/ui.js";
+import { locate, locations, lookUp, useRepositories } from "../lib/repositories.js";
+import { html, useState } from "../lib/ui.js";
 import { Field } from "../parts/form.js";
 
-const REMEMBERED = ["executor", "repo", "verify"];
+const MOST_OFFERED = 4;
 const NETWORKS = [
   ["", "Narrow on a repository"],
   ["NETWORK_OPEN", "Open: the whole internet"],
   ["NETWORK_NARROW", "Narrow, also with no repository"],
 ];
 
-const storageKey = (name) => `${route.get().project}/${name}`;
-const lastUsed = (name) => localStorage.getItem(storageKey(name)) ?? "";
-
-export function remember(values) {
-  for (const name of REMEMBERED) localStorage.setItem(storageKey(name), values[name]);
-}
-
 export function ExecutorField(props) {
   return html`<${Field} suggest=${executorNames(fleet.use().nodes)} ...${props} />`;
+}
+
+export function RepositoryFields({ required }) {
+  const local = useRepositories();
+  const [typed, setTyped] = useState(lastUsed("repo"));
+  const chosen = lookUp(local, typed);
+  function choose({ currentTarget: { form, value } }) {
+    form.elements.repo.value = value;
+    form.elements.repo.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+  const offers = locations(local)
+    .slice(0, MOST_OFFERED)
+    .map(
+      (each) => html`<button type="button" class="inline" value=${each} onClick=${choose}>${each}</button>`,
+    );
+  return html`<${Field}
+      name="repo"
+      label="Repository"
+      required=${required}
+      initial=${lastUsed("repo")}
+      suggest=${locations(local)}
+      onInput=${(event) => setTyped(event.target.value)}
+      hint=${offers.length ? html`<span class="offers">${offers}</span>` : "A git URL, or a path on the node."}
+    />
+    <${Field}
+      name="ref"
+      label="Branch or commit"
+      placeholder=${chosen?.head ? `HEAD (${chosen.head})` : "HEAD"}
+      suggest=${chosen?.branches ?? []}
+    />
+    <${Field}
+      name="verify"
+      type="textarea"
+      rows="2"
+      label="Checks"
+      initial=${lastUsed("verify")}
+      hint="Commands that must pass, one a line. Without any, those of taskyard.toml."
+    />`;
 }
 
 export function WhereFields() {
@@ -35,28 +67,20 @@ export function WhereFields() {
       initial=${lastUsed("executor")}
       hint=${hint}
     />
-    <${Field}
-      name="repo"
-      label="Repository"
-      initial=${lastUsed("repo")}
-      hint="A git URL, or a path on the node. Optional."
-    />
-    <${Field} name="ref" label="Branch or commit" placeholder="HEAD" />
-    <${Field}
-      name="verify"
-      type="textarea"
-      rows="2"
-      label="Checks"
-      initial=${lastUsed("verify")}
-      hint="Commands that must pass on the result, one a line."
-    />
+    <${RepositoryFields} />
     <${Field} type="checkbox" name="pull_request" label="Open a pull request with the work" />`;
 }
 
 export function ModelFields() {
-  const offers = fleet.use().nodes.flatMap((node) => node.offer.executors);
-  const named = (field) => [...new Set(offers.flatMap((each) => each[field]))].filter((each) => !each.includes("*"));
-  return html` <${Field} name="model" label="Model" placeholder="The executor's own" suggest=${named("models")} />
+  const offers = (fleet.use().nodes ?? []).flatMap((node) => node.offer.executors);
+  const named = (field) =>
+    [...new Set(offers.flatMap((each) => each[field]))].filter((each) => !each.includes("*"));
+  return html` <${Field}
+      name="model"
+      label="Model"
+      placeholder="The executor's own"
+      suggest=${named("models")}
+    />
     <${Field} name="effort" label="Effort" placeholder="The executor's own" suggest=${named("efforts")} />
     <${Field}
       wide
@@ -100,8 +124,20 @@ export const LimitFields = () =>
     />
     <${Field} name="needs" label="Capabilities" placeholder="linux, gpu" />
     <${Field} name="labels" label="Labels" placeholder="team=web, sprint=12" />
-    <${Field} name="answer_timeout" type="number" min="0" step="any" label="Hours to answer a question" placeholder="24" />
-    <${Field} type="checkbox" name="no_questions" label="No questions" hint="The agent must decide or give up." />`;
+    <${Field}
+      name="answer_timeout"
+      type="number"
+      min="0"
+      step="any"
+      label="Hours to answer a question"
+      placeholder="24"
+    />
+    <${Field}
+      type="checkbox"
+      name="no_questions"
+      label="No questions"
+      hint="The agent must decide or give up."
+    />`;
 
 function labelsFrom(text) {
   const pairs = listed(text).map((label) => /^([^=]+?)\s*=\s*(.*)$/.exec(label)?.slice(1));
@@ -127,11 +163,37 @@ const CONVERSIONS = {
   pull_request: Boolean,
   approve_plan: Boolean,
   approve_delivery: Boolean,
+  create: Boolean,
+  workers: listed,
+  fallback_executors: listed,
+  start_at: (time) => new Date(time).toISOString(),
 };
 
 /** A field that was left empty keeps the server's default. */
 export async function specFrom({ attach, ...values }, data) {
   const given = Object.entries(values).filter(([, text]) => text.trim());
-  const spec = Object.fromEntries(given.map(([name, text]) => [name, CONVERSIONS[name]?.(text) ?? text.trim()]));
+  const spec = Object.fromEntries(
+    given.map(([name, text]) => [name, CONVERSIONS[name]?.(text) ?? text.trim()]),
+  );
+  if (spec.repo) spec.repo = await locate(spec.repo);
   return { ...spec, attachments: await attachmentsFrom(data) };
+}
+
+const pairs = (labels) => Object.entries(labels).filter(([key]) => !key.startsWith("taskyard/"));
+const INVERSES = {
+  verify: (checks) => checks.join("\n"),
+  labels: (labels) =>
+    pairs(labels)
+      .map((pair) => pair.join("="))
+      .join(", "),
+  timeout: (duration) => parseFloat(duration) / 60,
+  answer_timeout: (duration) => parseFloat(duration) / 3600,
+  budget: (budget) => budget.cost_usd,
+  network: (name) => name.replace("NETWORK_UNSPECIFIED", ""),
+};
+
+/** The `values` of a Form that shows a spec. */
+export function valuesFrom(spec) {
+  const shown = (name, value) => INVERSES[name]?.(value) ?? (Array.isArray(value) ? value.join(", ") : value);
+  return Object.fromEntries(Object.entries(spec).map(([name, value]) => [name, shown(name, value) || ""]));
 }

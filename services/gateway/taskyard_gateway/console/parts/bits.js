@@ -2,6 +2,7 @@
 import { dateTime, relative } from "../lib/format.js";
 import { hrefWith } from "../lib/router.js";
 import { html, shared } from "../lib/ui.js";
+import { Advice } from "./advice.js";
 import { Icon, IconButton } from "./icon.js";
 import { attempt } from "./toasts.js";
 
@@ -45,7 +46,7 @@ export const Empty = ({ icon, title, command, children }) =>
 /** What stands in for a query's data until there is some. */
 export const Pending = ({ error }) =>
   error
-    ? html`<p class="notice bad" role="alert">${error.message}</p>`
+    ? html`<p class="notice bad" role="alert"><${Advice} text=${error.message} /></p>`
     : html`<p class="loading">Loading…</p>`;
 
 /** Pairs of a name and a value. One with no value is left out. */
@@ -94,3 +95,7 @@ export const Meter = ({ share }) =>
   html`<span class="meter" aria-hidden="true"
     ><i style=${{ width: `${Math.min(100, 100 * share || 0)}%` }}
   /></span>`;
+
+/** An output, scrolled to its end, which is where a program says what went wrong. */
+export const Tail = ({ children }) =>
+  html`<div class="text mono tail" tabindex="0"><div>${children}</div></div>`;

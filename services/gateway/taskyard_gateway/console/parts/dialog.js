@@ -45,7 +45,8 @@ function Modal({ title, body }) {
   const dialog = useRef();
   useLayoutEffect(() => dialog.current.showModal(), []);
   const onClose = () => current.get()?.body === body && current.set(null);
-  return html`<dialog ref=${dialog} aria-labelledby="dialog-title" onClose=${onClose}>
+  const onClick = (event) => event.target.closest("a[href^='/panel/']") && close();
+  return html`<dialog ref=${dialog} onClick=${onClick} aria-labelledby="dialog-title" onClose=${onClose}>
     <h2 id="dialog-title">${title}</h2>
     ${body}
     <${IconButton} name="close" label="Close" onClick=${close} />

@@ -1,4 +1,17 @@
-import { html, useId, useState } from "../lib/ui.js";
+import { dropDraft, fill, restoreDraft, saveDraft } from "../lib/drafts.js";
+import { html, useId, useLayoutEffect, useRef, useState } from "../lib/ui.js";
+import { Advice } from "./advice.js";
+
+// The second click of a double-click would repeat the act, or hit whatever has taken the button's place.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button:not([aria-expanded], [aria-pressed])")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 
 /** `type` is an input's, or "textarea" or "select". `options` are [value, label]; `suggest` are values. */
 export function Field({ label, hint, type = "text", options, suggest, initial, wide, ...props }) {
@@ -33,9 +46,18 @@ export function Field({ label, hint, type = "text", options, suggest, initial, w
   </div>`;
 }
 
-/** Calls submit(values, formData). A refusal is shown in the form, which keeps what was typed. */
-export function Form({ submit, verb, danger, cancel, children, ...props }) {
+/**
+ * Calls submit(values, formData, form). A refusal is shown in the form, which keeps what was typed.
+ * `values` fills in fields by their names. With a name in `draft`, what was typed outlives the form.
+ */
+export function Form({ submit, verb, danger, cancel, values, draft, children, ...props }) {
   const [{ busy, problem }, setState] = useState({});
+  const element = useRef();
+  useLayoutEffect(() => {
+    if (values) fill(element.current, values);
+    if (draft) restoreDraft(draft, element.current);
+  }, []);
+  const onInput = () => draft && saveDraft(draft, element.current);
 
   async function onSubmit(event) {
     event.preventDefault();
@@ -45,6 +67,7 @@ export function Form({ submit, verb, danger, cancel, children, ...props }) {
     setState({ busy: true });
     try {
       await submit(Object.fromEntries(data), data, form);
+      if (draft) dropDraft(draft, form);
       setState({});
     } catch (error) {
       setState({ problem: error.message });
@@ -55,8 +78,15 @@ export function Form({ submit, verb, danger, cancel, children, ...props }) {
     if (event.key === "Enter" && (event.metaKey || event.ctrlKey)) event.currentTarget.requestSubmit();
   }
 
-  return html`<form class="form" onSubmit=${onSubmit} onKeyDown=${onKeyDown} ...${props}>
-    ${children} ${problem && html`<p class="notice bad wide" role="alert">${problem}</p>`}
+  return html`<form
+    class="form"
+    ref=${element}
+    onInput=${onInput}
+    onSubmit=${onSubmit}
+    onKeyDown=${onKeyDown}
+    ...${props}
+  >
+    ${children} ${problem && html`<p class="notice bad wide" role="alert"><${Advice} text=${problem} /></p>`}
     <div class="buttons wide">
       ${cancel && html`<button type="button" onClick=${cancel}>Back</button>`}
       <button class=${danger ? "danger" : "primary"} aria-disabled=${busy}>${verb}</button>

@@ -1,4 +1,5 @@
 import { html, shared } from "../lib/ui.js";
+import { Advice } from "./advice.js";
 import { IconButton } from "./icon.js";
 
 const SHOWN_MS = 5000;
@@ -9,7 +10,13 @@ const dismiss = (gone) => toasts.set(toasts.get().filter((each) => each !== gone
 /** A failure stays until it is dismissed. */
 export function toast(text, failed = false) {
   const shown = { text, failed };
-  toasts.set([...toasts.get().slice(-2), shown]);
+  toasts.set([
+    ...toasts
+      .get()
+      .filter((each) => each.text !== text)
+      .slice(-2),
+    shown,
+  ]);
   if (!failed) setTimeout(dismiss, SHOWN_MS, shown);
 }
 
@@ -29,7 +36,7 @@ export const Toasts = () =>
       .map(
         (each) =>
           html`<div class="toast ${each.failed ? "failed" : ""}">
-            <span>${each.text}</span
+            <span>${each.failed ? html`<${Advice} text=${each.text} />` : each.text}</span
             ><${IconButton} name="close" label="Dismiss" onClick=${() => dismiss(each)} />
           </div>`,
       )}

@@ -1,17 +1,17 @@
 // A pipeline as a graph. Each box links to the tasks that it is made of.
 import { dollars, words } from "../lib/format.js";
 import { route, taskHref } from "../lib/router.js";
-import { html, useLayoutEffect, useMemo, useRef } from "../lib/ui.js";
+import { html, useLayoutEffect, useMemo, useRef, useState } from "../lib/ui.js";
 import { Badge } from "../parts/bits.js";
 import { phaseOf, PHASES, stateOf } from "../tasks/facts.js";
 import { BOX, layOut, subtaskId } from "./layout.js";
 
 const MOST_LINKS = 4;
-// A wide graph shrinks to fit, but scrolls before it gets too small to read.
+// A wide graph shrinks a little, then wraps its rows, and scrolls before it gets too small to read.
+const EASY_ZOOM = 0.9;
+const MARGINS = 48;
 const LEAST_ZOOM = 0.75;
 const NOT_BEGUN = { tone: "idle", icon: "waiting", label: "Not begun" };
-
-const verdictOn = (step, status) => status?.verdicts.find((each) => each.task_id === step.task_id);
 
 function boxOf({ stage, subtask }) {
   if (subtask) return subtaskId(subtask);
@@ -42,8 +42,7 @@ function Box({ box, steps, status, pipeline }) {
   const { task: current } = route.get().query;
   const link = (step) => {
     const { stage, round } = step.step;
-    const [kind, refused] = [words(stage, 1).toLowerCase(), verdictOn(step, status)?.approved === false];
-    const { tone, label } = refused ? { tone: "warn", label: "Changes requested" } : stateOf(step);
+    const [kind, { tone, label }] = [words(stage, 1).toLowerCase(), stateOf(step)];
     return html`<a
       href=${taskHref(step.task_id)}
       title="${label}, on ${step.executor}"
@@ -54,7 +53,9 @@ function Box({ box, steps, status, pipeline }) {
     </a>`;
   };
   return html`<li class="box is-${state.tone} ${box.stage ? "stage" : ""}" style=${place}>
-    <strong title=${name}>${name}</strong>
+    <strong title=${box.subtask?.after.length ? `${name}, after ${box.subtask.after.join(", ")}` : name}
+      >${name}</strong
+    >
     <p><${Badge} ...${state} />${cost > 0 && html`<small>${dollars(cost)}</small>`}</p>
     <p class="steps">
       ${steps.length ? steps.slice(-MOST_LINKS).map(link) : html`<small>${box.subtask?.executor}</small>`}
@@ -63,20 +64,29 @@ function Box({ box, steps, status, pipeline }) {
 }
 
 export function Graph({ pipeline }) {
-  const { boxes, path, width, height } = useMemo(() => layOut(pipeline), [pipeline.manifest?.version]);
   const frame = useRef();
+  const [room, setRoom] = useState(0);
   useLayoutEffect(() => {
-    const drawing = frame.current.firstChild;
-    const fit = frame.current.clientWidth / drawing.offsetWidth;
-    drawing.style.zoom = Math.min(1, Math.max(LEAST_ZOOM, fit));
-    frame.current.scrollLeft = (frame.current.scrollWidth - frame.current.clientWidth) / 2;
-  }, [width]);
+    const measure = () => setRoom(frame.current.clientWidth);
+    const observer = new ResizeObserver(() => requestAnimationFrame(() => frame.current && measure()));
+    measure();
+    observer.observe(frame.current);
+    return () => observer.disconnect();
+  }, []);
+  const { boxes, frames, path, width, height } = useMemo(
+    () => layOut(pipeline, room / EASY_ZOOM - MARGINS),
+    [pipeline.manifest?.version, room],
+  );
+  const zoom = Math.min(1, Math.max(LEAST_ZOOM, room / (width + MARGINS)));
   const steps = new Map(boxes.map((box) => [box.id, []]));
   for (const each of pipeline.steps) steps.get(boxOf(each.step))?.push(each);
   const statuses = new Map(pipeline.subtasks.map((each) => [subtaskId(each.name), each]));
   return html`<div class="scroll graph" ref=${frame} tabindex="0" role="region" aria-label="Graph">
-    <div style=${{ width: `${width}px`, height: `${height}px` }}>
-      <svg width=${width} height=${height} aria-hidden="true"><path d=${path} /></svg>
+    <div style=${{ width: `${width}px`, height: `${height}px`, zoom }}>
+      <svg width=${width} height=${height} aria-hidden="true" overflow="visible">
+        <path d=${path} />
+        ${frames.map(({ x, y, width, height }) => html`<rect x=${x} y=${y} width=${width} height=${height} rx="12" />`)}
+      </svg>
       <ol>
         ${boxes.map((box) => html`<${Box} key=${box.id} box=${box} steps=${steps.get(box.id)} status=${statuses.get(box.id)} pipeline=${pipeline} />`)}
       </ol>

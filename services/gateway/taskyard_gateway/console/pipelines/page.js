@@ -6,19 +6,12 @@ import { hrefTo, hrefWith, taskHref } from "../lib/router.js";
 import { may } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, Facts, Header, Pending, Table, Tabs } from "../parts/bits.js";
+import { Amend } from "../task/amend.js";
 import { PullRequestProblem, pullRequestFacts } from "../task/pull-request.js";
 import { Question } from "../task/question.js";
+import { Review, Standing } from "../task/standing.js";
 import { actionsOn, approve } from "../tasks/actions.js";
-import {
-  PIPELINES,
-  executorOf,
-  noteOf,
-  stateOf,
-  statusOf,
-  stepName,
-  summaryOf,
-  verdictOf,
-} from "../tasks/facts.js";
+import { PIPELINES, executorOf, noteOf, stateOf, stepName, summaryOf, verdictOf } from "../tasks/facts.js";
 import { TaskList } from "../tasks/list.js";
 import { Graph } from "./graph.js";
 import { Plan } from "./plan.js";
@@ -38,7 +31,7 @@ const STEP_COLUMNS = [
     (each) =>
       html`<a href=${taskHref(each.task_id)}>${stepName(each.step)}</a>
         <small class="under"
-          >${each.blocker?.message ?? each.failure?.message ?? summaryOf(each.summary, each.step)}</small
+          >${each.blocker?.message ?? each.failure?.message ?? summaryOf(each.summary, each.step).replace(/^Changes requested: /, "")}</small
         >`,
   ],
   ["Phase", (each) => html`<${Badge} ...${stateOf(each)} />`],
@@ -62,12 +55,19 @@ const Steps = ({ pipeline: { steps, costs } }) =>
     <${Table} columns=${STEP_COLUMNS} rows=${steps} rowKey="task_id" />
   </div>`;
 
-function indented(answer) {
+function parsed(answer) {
   try {
-    return answer.startsWith("{") ? JSON.stringify(JSON.parse(answer), null, 2) : answer;
+    return answer.startsWith("{") && JSON.parse(answer);
   } catch {
-    return answer;
+    return false;
   }
+}
+
+function Answer({ step, answer, failure }) {
+  const data = parsed(answer);
+  if (step.stage === "STAGE_REVIEW" && data.verdict) return html`<${Review} ...${data} />`;
+  const text = data ? JSON.stringify(data, null, 2) : answer || failure?.message;
+  return text && html`<div class="text ${data ? "mono" : ""}">${visible(text)}</div>`;
 }
 
 function Exchanges({ pipeline, query }) {
@@ -82,13 +82,14 @@ function Exchanges({ pipeline, query }) {
         html`<section key=${each.task_id}>
           <h2>
             <a href=${taskHref(each.task_id)}>${stepName(each.step)}</a
-            ><span class="tag">${executorOf(each)}</span><${Badge} ...${stateOf(steps.get(each.task_id) ?? each)} />
+            ><span class="tag">${executorOf(each)}</span
+            ><${Badge} ...${stateOf(steps.get(each.task_id) ?? each)} />
           </h2>
           <details>
             <summary>Prompt</summary>
             <div class="text">${visible(each.prompt)}</div>
           </details>
-          ${(each.answer || each.failure) && html`<div class="text ${each.answer.startsWith("{") ? "mono" : ""}">${visible(indented(each.answer) || each.failure.message)}</div>`}
+          <${Answer} ...${each} />
         </section>`,
     )}
     ${data.next_page_token && html`<p><a class="button" href=${hrefWith({ page: data.next_page_token })}>Later steps</a></p>`}
@@ -102,21 +103,20 @@ const PARTS = [
   { id: "conversation", name: "Conversation", Body: Exchanges },
 ];
 
-function Standing({ pipeline }) {
+function PipelineStanding({ pipeline }) {
   const { task } = pipeline;
-  if (!pipeline.plan_awaits_approval) {
-    if (task.question) return null;
-    return statusOf(task) === "FAILED"
-      ? html`<p class="notice bad">${noteOf(task)}</p>`
-      : html`<p class="about">${noteOf(task)}</p>`;
+  if (pipeline.plan_awaits_approval) {
+    return html`<div class="notice warn account">
+      <span class="grow"
+        >Version ${pipeline.manifest.version} of <a href=${hrefWith({ part: "plan" })}>the plan</a> waits for
+        approval.</span
+      >
+      ${may("approve") && html`<button class="primary" onClick=${() => approve([task])}>Approve the plan</button>`}
+    </div>`;
   }
-  return html`<div class="notice warn account">
-    <span class="grow"
-      >Version ${pipeline.manifest.version} of <a href=${hrefWith({ part: "plan" })}>the plan</a> waits for
-      approval.</span
-    >
-    ${may("approve") && html`<button class="primary" onClick=${() => approve([task])}>Approve the plan</button>`}
-  </div>`;
+  if (task.question) return null;
+  const isStuck = task.failure || (task.blocker && task.blocker.kind !== "BLOCKER_KIND_PIPELINE");
+  return isStuck ? html`<${Standing} task=${task} />` : html`<p class="about">${noteOf(task)}</p>`;
 }
 
 function Pipeline({ here: { item, query } }) {
@@ -130,8 +130,10 @@ function Pipeline({ here: { item, query } }) {
       ? []
       : actionsOn([task]).filter((each) => !(pipeline.plan_awaits_approval && each.name === "Approve"));
   return html` <${Header} title=${title}>
-      ${actions.map((each) => html`<button key=${each.name} onClick=${() => each.run([task])}>${each.name}</button>`)}
-      ${query.task !== task.id && html`<a class="button" href=${taskHref(task.id)}>Details</a>`}
+      <div class="actions">
+        ${actions.map((each) => html`<button key=${each.name} class=${each.primary && "primary"} onClick=${() => each.run([task])}>${each.name}</button>`)}
+        ${query.task !== task.id && html`<a class="button" href=${taskHref(task.id)}>Details</a>`}
+      </div>
     <//>
     <div class="summary">
       <h2>${firstLine(spec.goal)}</h2>
@@ -146,12 +148,13 @@ function Pipeline({ here: { item, query } }) {
           ["Cost", task.usage?.cost_usd && dollars(task.usage.cost_usd)],
         ]}
       />
-      <${Standing} pipeline=${pipeline} />
+      <${PipelineStanding} pipeline=${pipeline} />
       ${![task.id, task.question?.task_id].includes(query.task) && html`<${Question} task=${task} />`}
       <${PullRequestProblem} task=${task} />
     </div>
     <${Tabs} label="Parts of the pipeline" parameter="part" tabs=${PARTS} current=${part.id} />
-    <${part.Body} pipeline=${pipeline} query=${query} />`;
+    <${part.Body} pipeline=${pipeline} query=${query} />
+    ${!query.task && html`<${Amend} task=${task} />`}`;
 }
 
 export const Pipelines = ({ view, here }) =>

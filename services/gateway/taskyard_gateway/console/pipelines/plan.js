@@ -1,14 +1,31 @@
 // A pipeline's plan: reading it, and editing it while it waits.
-import { inProject } from "../lib/api.js";
+import { inProject, read } from "../lib/api.js";
 import { listed, visible } from "../lib/format.js";
-import { change } from "../lib/live.js";
+import { change, never, useLive } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Empty } from "../parts/bits.js";
 import { ask } from "../parts/dialog.js";
 
-const save = ({ id, manifest }, subtasks) =>
-  change("PUT", inProject(`pipeline/${id}/plan`), { version: manifest.version, subtasks });
+const MOST_TRIES = 5;
+// A verdict holds only the start of longer comments.
+const SURELY_WHOLE = 100;
+
+/** Applies a change to the plan as it is now, which someone else may have saved since the dialog opened. */
+async function save(id, apply, tries = MOST_TRIES) {
+  const { manifest, plan_awaits_approval } = await read(inProject(`pipeline/${id}`));
+  if (!plan_awaits_approval)
+    throw new Error("The plan no longer waits for approval. Amend the pipeline to change it.");
+  const subtasks = apply(manifest.subtasks);
+  try {
+    await change("PUT", inProject(`pipeline/${id}/plan`), { version: manifest.version, subtasks });
+  } catch (error) {
+    if (error.status !== 409 || tries === 1) throw error;
+    await save(id, apply, tries - 1);
+  }
+}
+
+const same = (one, other) => String(one) === String(other);
 
 /** Those that waited for the old name wait for the new ones. */
 const relink = (subtasks, old, names) =>
@@ -18,7 +35,31 @@ const relink = (subtasks, old, names) =>
   }));
 
 function edit(pipeline, old) {
-  const { subtasks } = pipeline.manifest;
+  let known = old; // What this person has seen of the subtask.
+  function apply(subtasks, edited) {
+    const changed = Object.keys(edited).filter((field) => !same(edited[field], old?.[field]));
+    const isSaved = (each) =>
+      Object.keys(edited).every((field) => !edited[field] || same(edited[field], each[field]));
+    const [current, seen] = [subtasks.find((each) => each.name === old?.name), known];
+    known = current;
+    if (!current && subtasks.some(isSaved)) return subtasks; // Only the answer was lost.
+    if (!current && seen)
+      throw new Error("Someone has removed or renamed this subtask. Save again to add yours.");
+    if (!current) return [...subtasks, { ...old, ...edited }];
+    const clash = changed.find(
+      (field) => ![seen?.[field], edited[field]].some((each) => same(each, current[field])),
+    );
+    if (clash)
+      throw new Error(
+        `Someone has changed its ${clash} to “${visible(String(current[clash]))}”. Save again to replace that.`,
+      );
+    const merged = { ...current, ...Object.fromEntries(changed.map((field) => [field, edited[field]])) };
+    return relink(
+      subtasks.map((each) => (each === current ? merged : each)),
+      old.name,
+      [merged.name],
+    );
+  }
   ask({
     title: old ? "Edit the subtask" : "Add a subtask",
     fields: [
@@ -35,30 +76,33 @@ function edit(pipeline, old) {
       },
     ],
     verb: "Save",
-    submit(values) {
-      const edited = { ...old, ...values, after: listed(values.after, "\n") };
-      if (!old) return save(pipeline, [...subtasks, edited]);
-      return save(
-        pipeline,
-        relink(
-          subtasks.map((each) => (each === old ? edited : each)),
-          old.name,
-          [edited.name],
-        ),
-      );
-    },
+    submit: (values) =>
+      save(pipeline.id, (subtasks) => apply(subtasks, { ...values, after: listed(values.after, "\n") })),
   });
 }
 
 function drop(pipeline, old) {
-  const rest = pipeline.manifest.subtasks.filter((each) => each !== old);
+  function apply(subtasks) {
+    const current = subtasks.find((each) => each.name === old.name);
+    return relink(
+      subtasks.filter((each) => each !== current),
+      old.name,
+      current?.after ?? [],
+    );
+  }
   ask({
     title: `Remove ${old.name}?`,
     about: "Subtasks that wait for it will wait for what it waited for.",
     verb: "Remove",
     danger: true,
-    submit: () => save(pipeline, relink(rest, old.name, old.after)),
+    submit: () => save(pipeline.id, apply),
   });
+}
+
+function Comments({ comments, task_id }) {
+  const url = comments.length > SURELY_WHOLE && inProject(`tasks/${task_id}`);
+  const { data: review } = useLive(url, { on: never, poll: 3_600_000 });
+  return html`<span class="comments">${visible(review?.result.data?.comments ?? comments)}</span>`;
 }
 
 export function Plan({ pipeline }) {
@@ -97,7 +141,7 @@ export function Plan({ pipeline }) {
                 <span class=${verdict.approved ? "good" : "warn"}
                   >Review ${round + 1} ${verdict.approved ? "approved" : "asked for changes"}:</span
                 >
-                ${" "}${visible(verdict.comments)}
+                ${" "}<${Comments} ...${verdict} />
               </p>`,
           )}
         </section>`,

@@ -22,7 +22,7 @@ function Request({ task }) {
   return html`<article class="sections">
     <div>
       <p><strong>${titleOf(task)}</strong></p>
-      <p class="about">${visible(task.blocker?.message ?? "")}</p>
+      <p class="about">${plan ? "" : visible(task.blocker?.message ?? "")}</p>
     </div>
     <${Facts}
       of=${[

@@ -1,7 +1,7 @@
 // The receipt of a task's checks.
 import { plural, shortId, span, visible } from "../lib/format.js";
 import { html } from "../lib/ui.js";
-import { Badge, Empty } from "../parts/bits.js";
+import { Badge, Empty, Tail } from "../parts/bits.js";
 import { verdictOf } from "../tasks/facts.js";
 
 const PASSED = { tone: "good", icon: "completed", label: "Passed" };
@@ -17,13 +17,17 @@ const Run = ({ check }) =>
       ${check.fails_at_start && html`<${Badge} tone="warn" label="Also fails on the starting commit" />`}
       <small>${check.duration && span(parseFloat(check.duration))}</small>
     </h3>
-    ${check.output_tail && html`<div class="text mono">${visible(check.output_tail)}</div>`}
+    ${check.output_tail && html`<${Tail}>${visible(check.output_tail)}<//>`}
   </section>`;
 
 /** The verdict, with the files and the runs that it rests on. */
 export function Verdict({ task }) {
   const verdict = verdictOf(task);
-  const { changed_check_files: files = [], original_checks: runs = [], start_sha } = task.result?.receipt ?? {};
+  const {
+    changed_check_files: files = [],
+    original_checks: runs = [],
+    start_sha,
+  } = task.result?.receipt ?? {};
   return html`${verdict && html`<p class="notice ${verdict.tone === "warn" ? "warn" : ""}"><strong>${verdict.label}.</strong> ${verdict.meaning}</p>`}
   ${
     files.length > 0 &&

@@ -1,12 +1,12 @@
 // The right column: one task.
 import { inProject } from "../lib/api.js";
 import { fleet, nodeName } from "../lib/fleet.js";
-import { between, count, dollars, shortId, span, tokens, visible, words } from "../lib/format.js";
+import { between, count, dollars, shortId, span, tokens } from "../lib/format.js";
 import { useKeys } from "../lib/keys.js";
 import { useLive } from "../lib/live.js";
 import { go, hrefTo, hrefWith, taskHref } from "../lib/router.js";
 import { html, shared, useEffect, useLayoutEffect, useRef } from "../lib/ui.js";
-import { Badge, Copy, Facts, Meter, Pending, Tabs, When } from "../parts/bits.js";
+import { Badge, Copy, Facts, Pending, Tabs } from "../parts/bits.js";
 import { IconButton } from "../parts/icon.js";
 import { actionsOn } from "../tasks/actions.js";
 import {
@@ -32,6 +32,7 @@ import { Details } from "./details.js";
 import { Diff } from "./diff.js";
 import { PullRequestProblem, pullRequestFacts } from "./pull-request.js";
 import { Question } from "./question.js";
+import { Standing } from "./standing.js";
 import { Timeline } from "./timeline.js";
 
 const widened = shared(false);
@@ -44,7 +45,9 @@ function close() {
 
 const tabsOf = (task) =>
   [
-    ...(task.spec.best_of ? [{ id: "compare", name: "Compare", Body: Candidates, note: task.spec.best_of }] : []),
+    ...(task.spec.best_of
+      ? [{ id: "compare", name: "Compare", Body: Candidates, note: task.spec.best_of }]
+      : []),
     { id: "conversation", name: "Conversation", Body: Conversation },
     { id: "details", name: "Details", Body: Details },
     { id: "timeline", name: "Timeline", Body: Timeline },
@@ -113,7 +116,10 @@ function Task({ task, tab }) {
           ["Version", isHeld(task) && task.version],
           ["Executor", executorOf(task)],
           ["Model", modelOf(task)],
-          ["Candidate of", bestOf(task) && html`<a href=${taskHref(bestOf(task))}>${shortId(bestOf(task))}</a>`],
+          [
+            "Candidate of",
+            bestOf(task) && html`<a href=${taskHref(bestOf(task))}>${shortId(bestOf(task))}</a>`,
+          ],
           ["Node", task.node_id && nodeName(task.node_id)],
           ["Attempt", task.attempts && `${task.attempts} of ${spec.max_attempts || 3}`],
           ["Time", timed && span(between(task.started_at, task.finished_at))],
@@ -134,38 +140,3 @@ function Task({ task, tab }) {
     <${shown.Body} task=${task} />
     ${(!task.question || task.question.task_id !== task.id) && html`<${Amend} task=${task} />`}`;
 }
-
-/** Why it waits or failed and what to do about that, or how far it has come. */
-function Standing({ task }) {
-  const { blocker, failure, progress } = task;
-  const failed = statusOf(task) === "FAILED";
-  const explained = useLive(failed && inProject(`tasks/${task.id}/explain`), {
-    on: (event) => event.task_id === task.id,
-    poll: 60_000,
-  });
-  if (blocker) {
-    return html`<div class="notice ${isHeld(task) ? "warn" : ""}" tabindex="0">
-      <strong>${visible(blocker.message)}</strong>
-      <p>
-        ${blocker.until && between(blocker.until) < -5 ? html`It clears <${When} time=${blocker.until} />. ` : ""}
-        ${!isHeld(task) && html`<${Remedy} text=${blocker.remedy} />`}
-        ${blocker.task_ids.map((id) => html` · <a href=${taskHref(id)}>${shortId(id)}</a>`)}
-      </p>
-    </div>`;
-  }
-  if (failure && isFinished(task)) {
-    return html`<div class="notice ${failed ? "bad" : ""}" tabindex="0">
-      <strong>${failed && `${words(failure.code)}: `}${visible(failure.message)}</strong>
-      <p><${Remedy} text=${explained.data?.remedy ?? ""} /></p>
-    </div>`;
-  }
-  return (
-    progress &&
-    html`<p class="progress">
-      ${progress.percent !== undefined && html`<${Meter} share=${progress.percent / 100} />${progress.percent}% `}${progress.step}
-    </p>`
-  );
-}
-
-const Remedy = ({ text }) =>
-  text.split("`").map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));

@@ -3,6 +3,7 @@ import { inProject } from "../lib/api.js";
 import { visible } from "../lib/format.js";
 import { change } from "../lib/live.js";
 import { html } from "../lib/ui.js";
+import { Advice } from "../parts/advice.js";
 import { Badge } from "../parts/bits.js";
 import { ask } from "../parts/dialog.js";
 import { attempt } from "../parts/toasts.js";
@@ -28,7 +29,8 @@ export function pullRequestFacts(task) {
   const link = html`<a href=${pull.url} target="_blank" rel="noreferrer"
     ><${Badge} tone=${state.tone} label="#${pull.number} ${state.label}"
   /></a>`;
-  const whileOpen = (badge) => pull.state === "PULL_REQUEST_STATE_OPEN" && badge && html`<${Badge} ...${badge} />`;
+  const whileOpen = (badge) =>
+    pull.state === "PULL_REQUEST_STATE_OPEN" && badge && html`<${Badge} ...${badge} />`;
   return [
     ["Pull request", pull.url ? link : html`<${Badge} ...${state} />`],
     ["CI", whileOpen(CI[pull.ci])],
@@ -41,9 +43,7 @@ export function pullRequestFacts(task) {
 export const PullRequestProblem = ({ task }) =>
   task.pull_request?.problem &&
   html`<p class="notice warn" tabindex="0">
-    ${visible(task.pull_request.problem)
-      .split("`")
-      .map((part, index) => (index % 2 ? html`<code>${part}</code>` : part))}
+    <${Advice} quotes text=${visible(task.pull_request.problem)} />
   </p>`;
 
 const request = (task, body) => change("POST", inProject(`tasks/${task.id}/pull-request`), body);
@@ -55,10 +55,17 @@ export const openPullRequest = ([task]) =>
     title: "Open a pull request",
     about: "The agent then follows up on its CI, reviews and conflicts until it is merged or closed.",
     fields: [
-      { name: "title", label: "Title", placeholder: "The prompt's first line", maxlength: 200, autofocus: true },
+      {
+        name: "title",
+        label: "Title",
+        placeholder: "The prompt's first line",
+        maxlength: 200,
+        autofocus: true,
+      },
       { name: "into", label: "Into branch", placeholder: task.spec.git?.branch || "The default branch" },
       { name: "draft", type: "checkbox", label: "As a draft" },
     ],
     verb: "Open pull request",
-    submit: ({ title, into, draft }) => request(task, { title: title.trim(), into: into.trim(), draft: !!draft }),
+    submit: ({ title, into, draft }) =>
+      request(task, { title: title.trim(), into: into.trim(), draft: !!draft }),
   });

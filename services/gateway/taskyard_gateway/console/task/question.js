@@ -9,9 +9,6 @@ import { When } from "../parts/bits.js";
 import { Form } from "../parts/form.js";
 import { attempt, toast } from "../parts/toasts.js";
 
-// What was typed outlives a look at another task.
-const drafts = new Map();
-
 export function Question({ task }) {
   const { question } = task;
   if (!question) return null;
@@ -20,12 +17,13 @@ export function Question({ task }) {
 
   async function answer({ text }) {
     await change("POST", inProject(`tasks/${task.id}/answer`), { text, question_id: question.id });
-    drafts.delete(question.id);
     toast("Answered. The task goes on");
   }
 
   const choice = (text) =>
-    html`<button disabled=${!mayAnswer} onClick=${() => attempt(() => answer({ text }))}>${visible(text)}</button>`;
+    html`<button disabled=${!mayAnswer} onClick=${() => attempt(() => answer({ text }))}>
+      ${visible(text)}
+    </button>`;
   return html`<section class="notice warn question" aria-label="Question" key=${question.id}>
     <p>
       ${question.topic ? "Its node asks" : "The agent asks"}
@@ -38,15 +36,13 @@ export function Question({ task }) {
     ${
       mayAnswer &&
       !question.only_choices &&
-      html`<${Form} class="amend" verb="Answer" submit=${answer}>
+      html`<${Form} class="amend" verb="Answer" draft="answer ${question.id}" submit=${answer}>
         <textarea
           name="text"
           rows="1"
           required
           aria-label="Your answer"
           placeholder=${question.choices.length ? "Or write your own answer…" : "Your answer…"}
-          defaultValue=${drafts.get(question.id) ?? ""}
-          onInput=${(event) => drafts.set(question.id, event.target.value)}
         />
       <//>`
     }

@@ -18,6 +18,18 @@ const TONES = {
   Answered: "good",
 };
 
+// How a run ended when its work was not at fault.
+const INTERRUPTIONS = {
+  FAILURE_CODE_HANDED_BACK: "was handed back",
+  FAILURE_CODE_NODE_LOST: "lost its node",
+  FAILURE_CODE_NODE_FAULT: "stopped",
+  FAILURE_CODE_QUOTA_EXCEEDED: "stopped",
+  FAILURE_CODE_CREDENTIAL_REJECTED: "stopped",
+  FAILURE_CODE_GUARD_HELD: "was held",
+  FAILURE_CODE_APPROVAL_NEEDED: "was held",
+  FAILURE_CODE_NEEDS_INPUT: "stopped for an answer",
+};
+
 const repeats = ({ progress, message }, before) =>
   progress &&
   progress.step === before?.progress?.step &&
@@ -36,7 +48,9 @@ function rowsOf(events) {
       const row = { key: sequence, time, tone: TONES[name] ?? "idle", title: name, notes: [message] };
       if (name === "Created") row.title = "Submitted";
       if (name === "Retried")
-        row.title = startedAt ? `Run ${run} ${failure ? "failed" : "stopped"}` : "Requeued";
+        row.title = startedAt
+          ? `Run ${run} ${failure ? (INTERRUPTIONS[failure.code] ?? "failed") : "stopped"}`
+          : "Requeued";
       if (name === "Picked up") [row.title, startedAt] = [`Run ${run} started on ${nodeName(node_id)}`, time];
       if (progress)
         row.title = `${progress.step}${progress.percent === undefined ? "" : ` ${progress.percent}%`}`;

@@ -1,20 +1,35 @@
 // What can be done to tasks, singly or in bulk, and who may do it.
 import { inProject, send } from "../lib/api.js";
+import { fleet } from "../lib/fleet.js";
 import { plural, shortId } from "../lib/format.js";
-import { change, refreshAll } from "../lib/live.js";
-import { go, taskHref } from "../lib/router.js";
+import { refreshAll } from "../lib/live.js";
+import { go, hrefTo } from "../lib/router.js";
 import { may } from "../lib/session.js";
-import { html } from "../lib/ui.js";
+import { html, loadModule } from "../lib/ui.js";
 import { ask } from "../parts/dialog.js";
 import { attempt, toast } from "../parts/toasts.js";
-import { isDelivery, isFinished, isHeld, statusOf, titleOf } from "./facts.js";
+import {
+  awaitsApproval,
+  failedChecks,
+  isDelivery,
+  isFinished,
+  isPipeline,
+  phaseOf,
+  statusOf,
+  titleOf,
+} from "./facts.js";
 
 const REASON = { name: "reason", label: "Reason (optional)" };
 
 // The list, which the page starts with, does not need it.
-const loadApproval = () => import("../task/approval.js");
+const loadApproval = () => loadModule(() => import("../task/approval.js"));
 
 const named = (tasks) => (tasks.length === 1 ? `task ${shortId(tasks[0].id)}` : plural(tasks.length, "task"));
+
+const Listed = ({ tasks }) =>
+  html`<ul class="requests commits wide" tabindex="0" aria-label="The tasks">
+    ${tasks.map((task) => html`<li><code>${shortId(task.id)}</code><span>${titleOf(task)}</span></li>`)}
+  </ul>`;
 
 function inOwnTerms(error) {
   if (error.reason !== "TASK_CHANGED") return error;
@@ -24,9 +39,11 @@ function inOwnTerms(error) {
 
 /** One refusal does not stop the rest. It is thrown if nothing worked. */
 async function postToEach(tasks, verb, done, bodyFor) {
-  const post = (task) => send("POST", inProject(`tasks/${task.id}/${verb}`), bodyFor(task));
+  const post = (task) => send("POST", inProject(`tasks/${task.id}/${verb}`), bodyFor(task), task.finished_at);
   const outcomes = await Promise.allSettled(tasks.map(post));
-  const refusals = outcomes.filter((each) => each.status === "rejected").map((each) => inOwnTerms(each.reason));
+  const refusals = outcomes
+    .filter((each) => each.status === "rejected")
+    .map((each) => inOwnTerms(each.reason));
   refreshAll();
   if (refusals.length === tasks.length) throw refusals[0];
   if (!refusals.length) return toast(`${done} ${named(tasks)}`);
@@ -36,7 +53,7 @@ async function postToEach(tasks, verb, done, bodyFor) {
 const withReason = (name, done, danger) => (tasks, after) =>
   ask({
     title: `${name} ${named(tasks)}?`,
-    about: tasks.length === 1 && titleOf(tasks[0]),
+    shown: html`<${Listed} tasks=${tasks} />`,
     fields: [REASON],
     verb: name === "Cancel" ? `Cancel ${tasks.length === 1 ? "task" : "tasks"}` : name,
     danger,
@@ -46,7 +63,8 @@ const withReason = (name, done, danger) => (tasks, after) =>
 export const approve = (chosen, after) =>
   attempt(async () => {
     const { Requests, readWhole } = await loadApproval();
-    const tasks = await Promise.all(chosen.map(readWhole));
+    const whole = await Promise.all(chosen.map(readWhole));
+    const tasks = [...new Map(whole.map((task) => [task.id, task])).values()];
     ask({
       title: `Approve ${named(tasks)}?`,
       shown: html`<${Requests} tasks=${tasks} />`,
@@ -57,13 +75,28 @@ export const approve = (chosen, after) =>
     });
   });
 
+/** A pipeline and its held step may both be chosen, and are one decision. */
+function reject(chosen, after) {
+  const isCovered = (task) =>
+    chosen.some((each) => isPipeline(each) && each.blocker?.task_ids[0] === task.id);
+  // The server passes a rejection on to a delivery, but not to a step that the guard holds.
+  const target = (task) =>
+    isPipeline(task) && task.blocker?.task_ids[0] ? { ...task, id: task.blocker.task_ids[0] } : task;
+  withReason("Reject", "Rejected", true)(chosen.filter((task) => !isCovered(task)).map(target), after);
+}
+
 function retry(tasks, after) {
   const requeue = (body) => postToEach(tasks, "retry", "Requeued", () => body).then(after);
-  if (!tasks.every((task) => task.failure?.code === "FAILURE_CODE_BUDGET_EXCEEDED")) return attempt(requeue);
+  const shown = html`<${Listed} tasks=${tasks} />`;
+  if (!tasks.every((task) => task.failure?.code === "FAILURE_CODE_BUDGET_EXCEEDED")) {
+    if (tasks.length === 1) return attempt(requeue);
+    return ask({ title: `Retry ${named(tasks)}?`, shown, verb: "Retry", submit: () => requeue() });
+  }
   const { cost_usd, tokens } = tasks[0].spec.budget ?? {};
   ask({
     title: `Retry ${named(tasks)} with a new budget`,
     about: "The budget covers all runs, the earlier ones too. Zero means no limit.",
+    shown,
     fields: [
       {
         name: "cost_usd",
@@ -81,26 +114,26 @@ function retry(tasks, after) {
   });
 }
 
-async function askToMerge(task) {
-  const { Outcome } = await loadApproval();
-  const { commit_sha } = task.result;
+const assign = ([task]) =>
   ask({
-    title: `Merge commit ${shortId(commit_sha)}`,
-    about: "It joins the branch's merge queue, and lands only if the checks pass there.",
-    shown: html`<${Outcome} task=${task} />`,
-    fields: [{ name: "into", label: "Into branch", placeholder: "main", required: true, autofocus: true }],
-    verb: "Merge",
-    async submit({ into }) {
-      const landing = await change("POST", inProject(`tasks/${task.id}/merge`), {
-        into: into.trim(),
-        commit_sha,
-      });
-      go(taskHref(landing.id));
-    },
+    title: `Assign task ${shortId(task.id)}`,
+    fields: [
+      {
+        name: "node",
+        label: "Node",
+        type: "select",
+        options: [
+          ["", "Any node"],
+          ...fleet.get().nodes.map(({ id, offer }) => [id, `${offer.name} (${shortId(id)})`]),
+        ],
+        initial: task.spec.node,
+      },
+    ],
+    verb: "Assign",
+    submit: (body) => postToEach([task], "assign", "Assigned", () => body),
   });
-}
 
-const merge = ([task]) => attempt(() => askToMerge(task));
+const copy = ([task]) => go(hrefTo("new", { kind: isPipeline(task) && "pipeline", copy: task.id }));
 
 const hasCommit = (task) =>
   statusOf(task) === "COMPLETED" &&
@@ -109,24 +142,37 @@ const hasCommit = (task) =>
 
 const mayOpen = (pull) => !pull || /_(CLOSED|NOT_OPENED)$/.test(pull.state);
 
-const withPullRequest = (act) => (tasks) =>
-  attempt(async () => (await import("../task/pull-request.js"))[act](tasks));
+const hasEnded = (task) => isFinished(task) && statusOf(task) !== "COMPLETED";
+
+/** A pipeline has its outcome even if that did not land. */
+const hasWork = (task) =>
+  hasCommit(task) ||
+  (task.spec.repo && failedChecks(task)) ||
+  (isPipeline(task) && hasEnded(task) && task.result?.commit_sha);
+
+const fromModule =
+  (load) =>
+  (act) =>
+  (...given) =>
+    attempt(async () => (await loadModule(load))[act](...given));
+const withPullRequest = fromModule(() => import("../task/pull-request.js"));
+const withLanding = fromModule(() => import("../task/landing.js"));
 
 const ACTIONS = [
   {
     name: "Approve",
     key: "a",
     needs: "approve",
-    fits: isHeld,
+    fits: awaitsApproval,
     run: approve,
     primary: true,
   },
-  { name: "Reject", needs: "approve", fits: isHeld, run: withReason("Reject", "Rejected", true) },
+  { name: "Reject", needs: "approve", fits: awaitsApproval, run: reject },
   {
     name: "Retry",
     key: "r",
     needs: "write",
-    fits: (task) => isFinished(task) && statusOf(task) !== "COMPLETED",
+    fits: hasEnded,
     run: retry,
     primary: true,
   },
@@ -144,7 +190,32 @@ const ACTIONS = [
     run: withPullRequest("resumePullRequest"),
     single: true,
   },
-  { name: "Merge", needs: "write", fits: hasCommit, run: merge, single: true },
+  {
+    name: "Copy and edit",
+    needs: "write",
+    fits: (task) =>
+      hasEnded(task) &&
+      (isPipeline(task) || !task.spec.step) &&
+      !task.spec.rebase &&
+      !task.spec.participant_id,
+    run: copy,
+    single: true,
+  },
+  {
+    name: "Rebase",
+    needs: "write",
+    fits: (task) => hasWork(task) && (isPipeline(task) || !task.spec.step),
+    run: withLanding("rebase"),
+    single: true,
+  },
+  { name: "Merge", needs: "write", fits: hasCommit, run: withLanding("merge"), single: true },
+  {
+    name: "Assign",
+    needs: "write",
+    fits: (task) => phaseOf(task) === "QUEUED" && !task.spec.best_of,
+    run: assign,
+    single: true,
+  },
   {
     name: "Cancel",
     needs: "write",

@@ -42,6 +42,8 @@ export const phaseOf = (task) => task.phase?.replace("TASK_PHASE_", "");
 export const isFinished = (task) => !["PENDING", "PROCESSING"].includes(statusOf(task));
 export const isHeld = (task) => phaseOf(task) === "AWAITING_APPROVAL";
 export const isPipeline = (task) => task.spec.labels["taskyard/kind"] === "pipeline";
+/** A pipeline also waits for approval while one of its steps does, such as its delivery. */
+export const awaitsApproval = (task) => isHeld(task) || task.blocker?.kind === "BLOCKER_KIND_APPROVAL";
 export const isPreview = (task) => task.spec.labels["taskyard/kind"] === "preview";
 export const isDelivery = (task) => task.spec.step?.stage === "STAGE_DELIVER";
 export const pipelineOf = (task) => (isPipeline(task) ? task.id : task.spec.labels["taskyard/pipeline"]);
@@ -56,9 +58,18 @@ export function modelOf({ spec, executor }) {
   return [model, effort && `${effort} effort`].filter(Boolean).join(", ");
 }
 
+const CHANGES_REQUESTED = { tone: "warn", icon: "question", label: "Changes requested" };
+
+/** Takes a task, or a pipeline's summary of a step. */
+const asksForChanges = (task) =>
+  (task.spec ?? task).step?.stage === "STAGE_REVIEW" &&
+  (task.result ?? task).summary?.startsWith(CHANGES_REQUESTED.label);
+
 /** The properties of its Badge. The status stands in for a phase that is missing, as during an upgrade. */
 export const stateOf = (task) =>
-  PHASES[phaseOf(task)] ?? PHASES[statusOf(task)] ?? { tone: "idle", icon: "waiting", label: words(task.status) };
+  (asksForChanges(task) ? CHANGES_REQUESTED : undefined) ??
+  PHASES[phaseOf(task)] ??
+  PHASES[statusOf(task)] ?? { tone: "idle", icon: "waiting", label: words(task.status) };
 
 /** What the checks prove of a completed task, or of the work that a held delivery would land. */
 export function verdictOf(task) {
@@ -98,7 +109,7 @@ export function titleOf(task) {
 /** A planner and a reviewer answer in JSON, which a summary cuts anywhere. */
 export function summaryOf(text, step) {
   if (step?.stage === "STAGE_PLAN" && text) return "Proposed a plan";
-  if (step?.stage !== "STAGE_REVIEW") return text;
+  if (step?.stage !== "STAGE_REVIEW" || !text.startsWith("{")) return text;
   const comments = /"comments":\s*"((?:[^"\\]|\\.)*)/.exec(text)?.[1];
   return comments?.replace(/\\n/g, " ").replace(/\\(["\\])/g, "$1") ?? text;
 }
@@ -108,9 +119,11 @@ export function noteOf(task) {
   if (phaseOf(task) === "NEEDS_INPUT") return firstLine(task.question.text);
   const { blocker, progress, failure, result } = task;
   const percent = progress?.percent === undefined ? "" : ` ${progress.percent}%`;
-  const pull = task.pull_request?.number ? `#${task.pull_request.number} ${pullRequestOf(task).label} · ` : "";
+  const pull = task.pull_request?.number
+    ? `#${task.pull_request.number} ${pullRequestOf(task).label} · `
+    : "";
   const notes = {
-    PENDING: blocker?.message,
+    PENDING: blocker?.message.replace(/; read it with `taskyard .*/, ""),
     PROCESSING: progress && progress.step + percent,
     COMPLETED: result && pull + summaryOf(result.summary || result.output, task.spec.step),
   };

@@ -17,18 +17,19 @@ export function revealCurrent() {
   document.querySelector(".task.current")?.scrollIntoView({ block: "nearest" });
 }
 
-/** A chosen task stays chosen when newer ones push it off the page. */
-function useSelection(tasks) {
-  const [chosen, setChosen] = useState(new Map());
-  for (const task of tasks) if (chosen.has(task.id)) chosen.set(task.id, task);
+/** A chosen task stays chosen when newer ones push it off the page, but not under a filter that hides it. */
+function useSelection(tasks, url) {
+  const [ticked, setTicked] = useState(new Map());
+  for (const task of tasks) if (ticked.has(task.id)) ticked.set(task.id, { task, url });
   const [choose] = useState(() => (some, wanted) => {
-    setChosen((old) => {
+    setTicked((old) => {
       const next = new Map(old);
-      for (const task of some) wanted ? next.set(task.id, task) : next.delete(task.id);
+      for (const task of some) wanted ? next.set(task.id, { task }) : next.delete(task.id);
       return next;
     });
   });
-  return [chosen, choose];
+  const shown = [...ticked.values()].filter((each) => each.url === url);
+  return [new Map(shown.map(({ task }) => [task.id, task])), choose];
 }
 
 export function TaskList({ view, here: { project, query } }) {
@@ -37,13 +38,15 @@ export function TaskList({ view, here: { project, query } }) {
   );
   const pages = listed(query.pages ?? "");
   const label = [filters.label, view.filter.label];
-  const { data, error } = useLive(
-    inProject("tasks", { ...filters, ...view.filter, label, page_token: pages.at(-1) }),
-  );
+  const url = inProject("tasks", { ...filters, ...view.filter, label, page_token: pages.at(-1) });
+  const { data, error } = useLive(url);
+  const newer = hrefWith({ pages: pages.slice(0, -1).join() });
+  const hasEmptied = pages.length > 0 && data?.tasks.length === 0;
+  useEffect(() => void (hasEmptied && go(newer, { replace: true })), [hasEmptied]);
   // A delivery shows its own preview, so the task that made it is listed only when a filter asks.
   const unfiltered = view.id === "tasks" && !Object.keys(filters).length;
   const tasks = (data?.tasks ?? []).filter((task) => !(unfiltered && isPreview(task)));
-  const [chosen, choose] = useSelection(tasks);
+  const [chosen, choose] = useSelection(tasks, url);
   const selectable = may("write") || may("approve");
   const current = query.task ? tasks.findIndex((task) => task.id.startsWith(query.task)) : -1;
 
@@ -103,7 +106,7 @@ export function TaskList({ view, here: { project, query } }) {
               >${data && plural(tasks.length, "task")}${(pages.length > 0 || data?.next_page_token) && ` on page ${pages.length + 1}`}</span
             >`
       }
-      ${pages.length > 0 && html`<a class="button" href=${hrefWith({ pages: pages.slice(0, -1).join() })}>Newer</a>`}
+      ${pages.length > 0 && html`<a class="button" href=${newer}>Newer</a>`}
       ${data?.next_page_token && html`<a class="button" href=${hrefWith({ pages: [...pages, data.next_page_token].join() })}>Older</a>`}
     </footer>`;
 }
@@ -150,7 +153,9 @@ function drawRow({ task, current, chosen, choose }) {
         <span class="tag">${executorOf(task)}</span>
       </span>
       <code class="id">${shortId(task.id)}</code>
-      <span class="note">${verdict && html`<b class=${verdict.tone}>${verdict.label}</b>${" "}`}${noteOf(task)}</span>
+      <span class="note"
+        >${verdict && html`<b class=${verdict.tone}>${verdict.label}</b>${" "}`}${noteOf(task)}</span
+      >
       <span class="age"><${When} time=${task.created_at} /></span>
     </a>
   </li>`;
