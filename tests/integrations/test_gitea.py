@@ -376,5 +376,8 @@ def test_up_runs_the_bridges_of_its_config(site, tmp_path):
         up = user.up("--node-config", "node.toml").wait_for("watching").wait_for("starts again")
         done = user.run("run", "-e", "sh", "--repo", site.url, "--pr", "touch b")
         assert f"{site.name}/pulls/1 (open" in done.stderr
+        tokens = json.loads(user.run("token", "list", "--json").stdout)["tokens"]
+        (own,) = (each for each in tokens if each["name"] == "bridge")
+        assert own["permissions"] == ["PERMISSION_WRITE"] and "token may approve" not in up.output()
         up.process.terminate()
         assert up.wait() == 0

@@ -11,13 +11,16 @@ from typing import Any
 
 import click
 
+from taskyard import AsyncClient
 from taskyard.errors import TaskyardError, invalid
 from taskyard.home import DEFAULT_HTTP_ADDRESS, Home
 from taskyard.v1.task_pb2 import TaskSpec
-from taskyard_cli.client.connection import connect
+from taskyard_cli.client.startup import wait_for_up
+from taskyard_cli.credentials.bridge_token import bridge_token
 from taskyard_cli.parsing import values
 from taskyard_cli.parsing.flags import PATH, SHARED_FLAGS, Bounded, Group, WrongUsage, option, parsed
 from taskyard_cli.parsing.task_flags import with_task_flags
+from taskyard_cli.shared_flags import shared
 from taskyard_common.console import console_url
 from taskyard_integrations.bridge.plugins import load_plugin, tracker_names
 from taskyard_integrations.contract import BridgeContext, Flag, TrackerPlugin
@@ -68,7 +71,9 @@ def _command(name: str, plugin: TrackerPlugin) -> click.Command:
         if spec.idempotency_key:
             raise WrongUsage("A bridge gives each task a key of its own: leave --key out")
         console = base_url(typed["console_url"] or console_url(Home()) or f"http://{DEFAULT_HTTP_ADDRESS}")
-        context = BridgeContext(connect(), spec, interval.total_seconds(), timeout.total_seconds(), console)
+        wait_for_up()
+        client = AsyncClient(token=bridge_token(Home()), project=shared.project)
+        context = BridgeContext(client, spec, interval.total_seconds(), timeout.total_seconds(), console)
         return 1 if serve(context.client, lambda: plugin.create(context, **own), spec, max_open) else 0
 
     command.params += SHARED_FLAGS

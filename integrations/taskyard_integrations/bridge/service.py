@@ -12,6 +12,7 @@ from taskyard._support.concurrency import until_first_ends
 from taskyard.checkout import pin
 from taskyard.errors import Code, TaskyardError, invalid, quoted
 from taskyard.home import Home
+from taskyard.v1.access_service_pb2 import PERMISSION_APPROVE, GetIdentityRequest
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_common.offers import online_executors
 from taskyard_common.service.running import run_service
@@ -29,6 +30,7 @@ def serve(client: AsyncClient, tracker: Callable[[], Tracker[Any]], template: Ta
     async def start() -> None:
         async with client:
             client.project = (await client.status()).project
+            await _warn_if_approver(client)
             bridge = Bridge(client, tracker(), template, max_open)
             if template.executor:
                 await _check_template(client, template)
@@ -38,6 +40,13 @@ def serve(client: AsyncClient, tracker: Callable[[], Tracker[Any]], template: Ta
         await until_first_ends(start(), stopping.wait())
 
     return run_service("bridge", until_stopped)
+
+
+async def _warn_if_approver(client: AsyncClient) -> None:
+    projects = (await client.call(GetIdentityRequest())).projects
+    if any(each.project == client.project and PERMISSION_APPROVE in each.permissions for each in projects):
+        cause = "A reply in the tracker would count as an approver's: give the bridge a token with only write"
+        log.warning("token may approve", cause=cause)
 
 
 async def _check_template(client: AsyncClient, template: TaskSpec) -> None:
