@@ -101,6 +101,12 @@ def test_the_secrets_are_those_that_the_command_makes(manifests, tmp_path):
         assert used["key"] in made[used["name"]]["data"]
 
 
+def test_the_gateways_reach_only_the_schedulers_and_an_identity_provider(manifests):
+    policies = [each["spec"] for each in of_kind(manifests, "NetworkPolicy").values()]
+    own = [each for each in policies if "gateway" in each["podSelector"].get("matchLabels", {}).values()]
+    assert {port["port"] for each in own for rule in each["egress"] for port in rule["ports"]} == {443, 7422}
+
+
 def test_every_selector_finds_a_pod(manifests):
     workloads = of_kind(manifests, "Deployment", "StatefulSet", "Job").values()
     labels = [each["spec"]["template"]["metadata"]["labels"].items() for each in workloads]

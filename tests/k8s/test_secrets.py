@@ -67,6 +67,14 @@ def test_a_run_with_the_folder_as_home_keeps_its_tokens_and_namespace(yard):
     assert not other.stdout and "is for the namespace agents" in other.stderr
 
 
+def test_only_the_gateways_get_the_providers_secret(yard):
+    done = yard.cli("k8s", "secrets", "--oidc-client-secret", "-", input=KEY)
+    made = decoded(yaml.safe_load_all(done.stdout))
+    assert [name for name, each in made.items() if each.get("oidc_client_secret") == f"{KEY}\n"] == [
+        "gateway"
+    ]
+
+
 def test_the_folder_leads_a_browser_to_https(yard):
     yard.cli("k8s", "secrets")
     assert console_url(Home(yard.home / "k8s/taskyard")) == "https://127.0.0.1:7421"

@@ -33,6 +33,7 @@ _LARGEST_FILE = 256 * KIB
 @option("--git-ca", "FILE", "The CA of the git server's certificate.")
 @option("--bridge-token", "FILE", "A Taskyard token with `write`, for the bridge.")
 @option("--forge-token", "FILE", "The bridge's token for GitHub or Gitea, or a GitHub App's key.")
+@option("--oidc-client-secret", "FILE", "The gateways' secret at the identity provider.")
 @option("--database", "FILE", "Holds a postgresql:// URL; the dev overlay's database at first.")
 @option("--database-ca", "FILE", "The CA of the database's certificate.")
 @option("--host", "HOST", "A name or address of the gateway outside the cluster. Repeatable.", multiple=True)
@@ -47,6 +48,7 @@ def secrets(
     git_ca: str | None,
     bridge_token: str | None,
     forge_token: str | None,
+    oidc_client_secret: str | None,
     database: str | None,
     database_ca: str | None,
     host: Sequence[str],
@@ -69,6 +71,7 @@ def secrets(
         "git/ca": git_ca,
         "bridge/token": bridge_token,
         "bridge/forge": forge_token,
+        "gateway/oidc_client_secret": oidc_client_secret,
         "database/database": database,
         "database/database_ca": database_ca,
     }

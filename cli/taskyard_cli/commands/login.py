@@ -14,9 +14,9 @@ import click
 
 from taskyard import AsyncClient
 from taskyard._support.durable import write_private
-from taskyard._support.limits import KIB
+from taskyard._support.limits import KIB, MIB
 from taskyard._transport.channels import is_loopback
-from taskyard.errors import failed_precondition, invalid, quoted
+from taskyard.errors import Code, TaskyardError, failed_precondition, invalid, quoted, unavailable
 from taskyard.home import Home
 from taskyard.v1.access_service_pb2 import GetIdentityRequest, GetIdentityResponse
 from taskyard_cli.local.config_file import update_config
@@ -40,15 +40,15 @@ def login(url: str, address: str, ca: str, workspace: str, with_token: bool) -> 
             f"{home.path} holds an installation of its own, whose token would be lost: "
             "set TASKYARD_HOME to another folder, and log in there"
         )
-    authority = Path(ca).expanduser().read_text() if ca else ""
-    same = home.config.get("http_url") == origin
-    if not authority and same and home.config.get("tls_ca"):
-        authority = Path(home.config["tls_ca"]).expanduser().read_text()
-    console = Console(origin, authority)
+    same, host = home.config.get("http_url") == origin, urlsplit(origin).hostname or ""
+    # The config's CA may be that of another installation.
+    if same or os.environ.get("TASKYARD_TLS_CA") or urlsplit(f"//{home.get('address')}").hostname == host:
+        ca = ca or home.get("tls_ca", "")
+    authority = read_text(str(Path(ca).expanduser()), MIB) if ca else ""
+    console = Console(origin, authority, home)
     methods = console.methods()
     token = console.sign_in(methods, workspace) if methods.provider and not with_token else _ask_for_token()
 
-    host = urlsplit(origin).hostname or ""
     own_address = f"[{host}]:{methods.grpc_port}" if ":" in host else f"{host}:{methods.grpc_port}"
     settings = {
         "address": address or (same and home.config.get("address")) or own_address,
@@ -95,7 +95,17 @@ def _check(home: Home, settings: dict[str, object], authority: str, token: str) 
     with TemporaryDirectory() as folder:
         moved = {"tls_ca": f"{folder}/ca.crt"} if authority else {}
         _keep(Home(folder), {**home.config, **settings, **moved}, authority, token)
-        return asyncio.run(identify(Home(folder)))
+        try:
+            return asyncio.run(identify(Home(folder)))
+        except TaskyardError as error:
+            if error.code is not Code.UNAVAILABLE:
+                raise
+            cause = (
+                error.message.rpartition("): ")[0] + ")" if error.reason == "UNREACHABLE" else error.message
+            )
+            raise unavailable(
+                f"{cause}: the console answers, so give the gRPC API's host and port with --address"
+            ) from None
 
 
 def _keep(home: Home, settings: dict[str, object], authority: str, token: str) -> None:

@@ -11,13 +11,16 @@ import sys
 import threading
 import webbrowser
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode
 
 import httpx
 
 from taskyard._support.protojson import from_dict
+from taskyard._transport.tls import Certificates
 from taskyard.errors import denied, invalid, unavailable
+from taskyard.home import Home
 from taskyard.v1.http_pb2 import SignInMethods
 from taskyard_cli.output.printing import note
 
@@ -25,7 +28,7 @@ _WAIT_SECONDS = 600
 
 
 class Console:
-    def __init__(self, origin: str, authority: str) -> None:
+    def __init__(self, origin: str, authority: str, home: Home) -> None:
         self._origin = origin
         try:
             self._trust = (
@@ -33,6 +36,11 @@ class Console:
             )
         except (ssl.SSLError, TypeError):
             raise invalid("The file of --ca holds no PEM certificate") from None
+        if home.get("tls_cert"):
+            Certificates(home)  # It names what is wrong with the files.
+            self._trust.load_cert_chain(
+                *(Path(home.get(each)).expanduser() for each in ("tls_cert", "tls_key"))
+            )
 
     def methods(self) -> SignInMethods:
         answer = self._call("GET", "/api/session/methods")
@@ -56,7 +64,9 @@ class Console:
             if response.is_error:
                 raise denied(answer["error"]["message"])
         except httpx.HTTPError as error:
-            advice = "give its CA with --ca" if "CERTIFICATE_VERIFY" in str(error) else "check the address"
+            advice = "check the address and its port, and for mutual TLS tls_cert"
+            if "CERTIFICATE_VERIFY" in str(error):
+                advice = "give its CA with --ca, and use a name that its certificate has"
             raise unavailable(f"Cannot reach {self._origin} ({error}): {advice}") from None
         except (ValueError, LookupError, TypeError):
             raise invalid(
@@ -68,10 +78,11 @@ class Console:
 def _through_browser(start: str, wishes: dict[str, str]) -> dict[str, str]:
     outcomes = queue.SimpleQueue[dict[str, str]]()
 
-    def take(address: str) -> None:
-        outcome = dict(parse_qsl(urlsplit(address.strip()).query))
-        if outcome.keys() & {"code", "refused"}:
+    def take(address: str) -> bool:
+        outcome = dict(parse_qsl(address.strip().partition("?")[2]))
+        if is_end := bool(outcome.keys() & {"code", "refused"}):
             outcomes.put(outcome)
+        return is_end
 
     class Return(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -88,7 +99,10 @@ def _through_browser(start: str, wishes: dict[str, str]) -> dict[str, str]:
         # Unbuffered, since a thread that is left holding a buffer's lock stops Python from exiting.
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as lines:
             for line in lines:
-                take(line.decode(errors="replace"))
+                if line.strip() and not take(line.decode(errors="replace")):
+                    note(
+                        "That is not it. The address starts with http://127.0.0.1, and its page may not load."
+                    )
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Return) as server:
         link = f"{start}?{urlencode({**wishes, 'port': server.server_port})}"

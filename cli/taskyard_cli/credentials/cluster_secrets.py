@@ -60,7 +60,7 @@ class ClusterSecrets:
         """`given` has texts by SECRET/KEY. What exists is kept, but for the certificates."""
         self._folder.mkdir(parents=True, exist_ok=True)
         write_private(self._folder / "namespace", self._namespace)
-        for name in ("issued", "secrets", "agent-keys", "git", "bridge", "database", ""):
+        for name in ("issued", "secrets", "agent-keys", "git", "bridge", "gateway", "database", ""):
             (self._folder / name).mkdir(exist_ok=True)
             (self._folder / name).chmod(0o700)
         self._hosts = list(dict.fromkeys([*self._hosts, *hosts]))
@@ -82,6 +82,7 @@ class ClusterSecrets:
         data = {service: {name: made[name] for name in names} for service, names in _TOKENS_OF.items()}
         data["scheduler"]["secret_key"] = made["secret_key"]
         data["gateway"]["http_hosts"] = ",".join(self._gateway_names())
+        data["gateway"] |= self._files_in("gateway")
         data |= {name: self._files_in(name) for name in ("agent-keys", "git", "bridge")}
         if self.has_own_database:
             database = self._secret("database", self._files_in("database"))

@@ -9,7 +9,9 @@ import pytest
 from playwright.async_api import expect
 
 from taskyard.errors import TaskyardError
+from taskyard.home import Home
 from taskyard.v1 import access_service_pb2 as access
+from taskyard_common.console import console_url
 from tests.cli.shell import Shell
 from tests.gateway.console.browser import chromium, new_context
 from tests.gateway.console.pages import audit, button, confirm, link, menu
@@ -131,6 +133,35 @@ async def test_login_keeps_a_token_that_the_role_caps(team, tmp_path):
         assert "admin" in shell.run("token", "list", status=1).stderr
     async with team.yard.client() as admin:
         assert (await admin.get(id)).created_by == "writer@acme.test"
+
+
+def test_login_takes_a_pasted_address(team, tmp_path):
+    team.enrol("remote")
+    team.yard.cli("member", "add", "remote@acme.test")
+    with Shell(tmp_path, {"BROWSER": "true"}) as shell, httpx.Client(base_url=team.url) as http:
+        login = shell.start("login", team.url, terminal=True).wait_for("paste here")
+        link = re.search(r"Sign in at (\S+)", login.output())[1]
+        login.type(f"{link}\n")
+        login.wait_for("That is not it").type(team.browse(http, "remote", link) + "\n")
+        assert login.wait() == 0 and "Signed in as remote@acme.test" in login.output()
+
+
+def test_login_uses_the_certificates_that_other_commands_do(tmp_path):
+    (tmp_path / "server").mkdir()
+    with Shell(tmp_path / "server") as server, Shell(tmp_path) as laptop:
+        server.run("certs", "init", "--mutual")
+        server.run("certs", "issue", "laptop", "--out", tmp_path / "own")
+        server.up("--no-node").wait_for('"event": "ready"')
+        files = {"CA": "ca.crt", "CERT": "tls.crt", "KEY": "tls.key"}
+        laptop.env |= {f"TASKYARD_TLS_{name}": f"~/own/{file}" for name, file in files.items()}
+        url = console_url(Home(server.home))
+        for flags, said in (
+            ((), "Signed in as admin"),
+            (("--address", f"127.0.0.1:{free_port()}"), "--address"),
+        ):
+            login = laptop.start("login", url, *flags, terminal=True).wait_for("Token:")
+            login.type((server.home / "secrets/token").read_text())
+            login.wait_for(said)
 
 
 def test_login_takes_a_token_and_never_replaces_an_installations_own(team, tmp_path):
