@@ -234,6 +234,7 @@ class TaskNotes(_message.Message):
     BEST_OF_FIELD_NUMBER: _builtins.int
     STEP_QUESTIONS_FIELD_NUMBER: _builtins.int
     REFUSALS_FIELD_NUMBER: _builtins.int
+    FAULTY_NODES_FIELD_NUMBER: _builtins.int
     REVIEW_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
@@ -288,6 +289,10 @@ class TaskNotes(_message.Message):
         """For a pipeline or a delivery, the open questions of the tasks that it waits for, oldest first."""
 
     @_builtins.property
+    def faulty_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The node of each fault that was not counted as a loss."""
+
+    @_builtins.property
     def review(self) -> Global___Review:
         """For a task on a repository, its place in its line of work."""
 
@@ -312,11 +317,12 @@ class TaskNotes(_message.Message):
         best_of: _builtins.int = ...,
         step_questions: _abc.Iterable[_question_pb2.Question] | None = ...,
         refusals: _builtins.int = ...,
+        faulty_nodes: _abc.Iterable[_builtins.str] | None = ...,
         review: Global___Review | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["review", b"review", "run_usage", b"run_usage", "step", b"step", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "refusals", b"refusals", "review", b"review", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "faulty_nodes", b"faulty_nodes", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "refusals", b"refusals", "review", b"review", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -196,13 +196,13 @@ class Queue:
         for route in list(self.routes.get(project, {}).values()):
             moving: dict[Offers, list[Lane]] = {}
             for lane in route.lanes.values():
-                if (offers := self._all_offers(project, lane.requirement)) != route.offers:
+                if (offers := self.offers_for(project, lane.requirement)) != route.offers:
                     moving.setdefault(offers, []).append(lane)
             for offers, lanes in moving.items():
                 self._move(route, lanes, offers)
         self._regroup_waiters()
 
-    def _all_offers(self, project: Project, wanted: Requirement) -> Offers:
+    def offers_for(self, project: Project, wanted: Requirement) -> Offers:
         return tuple(offer for pool in self._pools for offer in _offers(pool, project, wanted))
 
     def _routes_in_reach(self, pool: Pool) -> list[Route]:
@@ -320,7 +320,7 @@ class Queue:
                 del self.lanes[empty.project, empty.requirement]
                 self._leave(empty)
             self._most_lanes = 2 * len(self.lanes) + _SPARE_LANES
-        route = self._route(project, (wanted.executors, wanted.node, self._all_offers(project, wanted)))
+        route = self._route(project, (wanted.executors, wanted.node, self.offers_for(project, wanted)))
         lane = self.lanes[project, wanted] = Lane(next(self._numbers), wanted, route)
         route.lanes[lane.number] = lane
         return lane

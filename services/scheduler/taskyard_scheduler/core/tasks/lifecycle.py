@@ -195,6 +195,7 @@ def revive(state: State, task: TaskRecord, detail: Event) -> None:
     notes = task.edit_notes()
     task.project.totals.dependency_failures -= notes.task.failure.code == FAILURE_CODE_DEPENDENCY_FAILED
     notes.task.ClearField("failure")
+    notes.ClearField("faulty_nodes")
     notes.losses = notes.refusals = task.attempts = 0
     task.finished_at = 0.0
     if task.runs:

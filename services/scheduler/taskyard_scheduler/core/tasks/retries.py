@@ -12,7 +12,7 @@ from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
 from taskyard_scheduler.core.shared.feature import hooks
-from taskyard_scheduler.core.tasks import budgets, lifecycle, readiness, refusals
+from taskyard_scheduler.core.tasks import budgets, lifecycle, node_faults, readiness, refusals
 
 LONGEST_BACKOFF_SECONDS = 600
 FIRST_BACKOFF_SECONDS = 2
@@ -168,6 +168,8 @@ def attempt_failed(state: State, task: TaskRecord, failure: Failure) -> None:
             readiness.set_held(state, task, True)
             if failure.code == tasks.FAILURE_CODE_APPROVAL_NEEDED:
                 notes.task.checkpoint.landing.held = True
+        case tasks.FAILURE_CODE_NODE_FAULT if node_faults.excuse(state, task):
+            pass
         case tasks.FAILURE_CODE_NODE_LOST | tasks.FAILURE_CODE_NODE_FAULT:
             notes.losses += 1
             if notes.losses >= MAX_LOSSES:
