@@ -5,6 +5,7 @@ import json
 import pytest
 
 from taskyard import TaskSpec
+from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from taskyard.v1.task_pb2 import NETWORK_NARROW, NETWORK_OPEN
 from taskyard_node.sandbox.network.gates import Narrow, check_host
 from taskyard_node.task_io.model_hosts import model_hosts
@@ -116,7 +117,7 @@ async def test_the_network_is_open_only_where_that_is_permitted(start_node, clie
     assert "someone else's" in (await refusal(client.submit(follow_up))).message
 
 
-async def test_an_answer_allows_a_host_for_that_task_alone(start_node, client, repo):
+async def test_an_answer_allows_a_host_for_that_work_alone(start_node, client, repo):
     start_node()
     task = await client.submit(script(fetch("api.test", "-p"), repo=repo, verify=[fetch("fixtures.test")]))
     for host in ("api.test:80", "fixtures.test:80"):
@@ -125,10 +126,49 @@ async def test_an_answer_allows_a_host_for_that_task_alone(start_node, client, r
     task = await completed(client, task)
     assert task.result.output == "api.test\n" and not task.result.receipt.checks[0].flaky
 
+    task = await completed(client, (await client.amend(task.id, f"{fetch('api.test')} > read")).task)
+    commit(repo, {"other": ""})  # So that the delivery runs the checks.
+    assert (await completed(client, await client.merge(task.id, "main"))).result.receipt.checks
+
     other = await client.submit(script(fetch("api.test"), repo=repo))
     await question_of(client, other)
     await client.answer(other.id, "deny")
     await failed(client, other, "EXECUTOR_FAILED")
+
+
+def plan_and_approve(request):
+    if "verdict" in str(request.body):
+        return say({"comments": "", "verdict": "approve"})
+    return say({"subtasks": [{"name": "it", "prompt": "Do", "executor": "worker", "needs": [], "after": []}]})
+
+
+@pytest.mark.parametrize("network", [None, NETWORK_OPEN])
+async def test_a_pipeline_has_one_network_and_asks_once(start_node, client, model, internet, repo, network):
+    work = ["sh", "-c", f"{fetch('api.test')} > read"]
+    worker = f'[executors.worker]\nkind = "cmd"\nargv = {json.dumps(work)}\n'
+    start_node(extra=worker + executor_config("openai", model))
+    model.script(plan_and_approve)
+    asked = PipelineSpec(goal="Read", executor="openai", workers=["worker"], repo=repo, network=network)
+    asked.into, asked.verify[:] = "main", [fetch("api.test")]
+    pipeline = (await client.call(CreatePipelineRequest(spec=asked))).task
+    if network is None:
+        assert "api.test" in (await question_of(client, pipeline)).text
+        commit(repo, {"other": ""})  # So that the delivery runs the checks.
+        await client.answer(pipeline.id, "allow")
+    await completed(client, pipeline)
+    assert git(repo, "show", "main:read") == "api.test"
+
+
+async def test_a_node_that_is_always_open_is_not_for_someone_elses_text(start_node, client, internet, repo):
+    start_node('open_network = "always"')
+    await completed(client, script(fetch("own.test"), repo=repo))
+    theirs = script(
+        f"touch made; {trying('evil.test')}", repo=repo, automatic=True, verify=[trying("evil.test")]
+    )
+    theirs = await completed(client, theirs)
+    commit(repo, {"other": ""})  # So that the delivery runs the checks.
+    assert (await completed(client, await client.merge(theirs.id, "main"))).result.receipt.checks
+    assert set(internet.reached) == {"packages.test", "own.test"}
 
 
 async def test_an_agent_asks_for_a_host_and_cannot_grant_itself_one(

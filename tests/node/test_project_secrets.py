@@ -57,6 +57,9 @@ async def test_only_the_unchanged_setup_of_a_granted_repository_gets_it(node, cl
 
     changed = script("echo true >> install.sh", repo=repo, verify=["cat digest"])
     assert (await completed(client, changed)).result.receipt.checks[0].output_tail == digest("")
+    needs_it = script("echo 'test -n \"$TOKEN\"' >> install.sh", repo=repo, verify=["true"])
+    message = (await failed(client, needs_it, "VERIFY_FAILED")).failure.message
+    assert "does not get TOKEN" in message and "--scope task" in message
     task = await completed(client, script("cat digest", repo=other))
     assert task.result.output == digest("") and "not granted" in task.result.evidence.notes[0]
 

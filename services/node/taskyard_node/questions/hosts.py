@@ -9,12 +9,11 @@ from collections.abc import Sequence
 
 from taskyard.errors import quoted
 from taskyard.v1.question_pb2 import Question
+from taskyard_common.host_questions import ALLOW, CHOICES, TOPIC, allows_host
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.questions.asking import Questions
 from taskyard_node.sandbox.network.gates import Narrow
 
-_TOPIC = "host:"
-_CHOICES = (_ALLOW := "Allow", "Deny")
 _MOST_AT_ONCE = 3
 # A client that the proxy refuses a tunnel may show no more than the status.
 _STATUS = re.compile(r"\b403\b")
@@ -62,9 +61,9 @@ class HostRequests:
         assert self._questions.open
         self._questions.open.MergeFrom(
             Question(
-                choices=_CHOICES,
+                choices=CHOICES,
                 only_choices=True,
-                topic=_TOPIC + entries[0],
+                topic=TOPIC + entries[0],
                 needs_approver=self._needs_approver,
             )
         )
@@ -73,27 +72,30 @@ class HostRequests:
     def _refused(self, mark: int) -> list[str]:
         """Those that the user has not been asked about."""
         refused = self._network.refused_since(mark) if self._network else []
-        return [entry for entry in refused if self._questions.answer_on(_TOPIC + entry) is None]
+        return [entry for entry in refused if self._questions.answer_on(TOPIC + entry) is None]
 
     async def _ask(self, entry: str, why: str) -> bool | None:
         answer = await self._questions.ask(
             _text(entry, why),
-            _CHOICES,
-            topic=_TOPIC + entry,
+            CHOICES,
+            topic=TOPIC + entry,
             only_choices=True,
             needs_approver=self._needs_approver,
         )
         self._take_answers()
-        return None if answer is None else answer == _ALLOW
+        return None if answer is None else answer == ALLOW
 
     def _take_answers(self) -> None:
         if self._network:
-            allowed = (each.topic for each in self._questions.answered if each.answer.text == _ALLOW)
-            self._network.allow(topic.removeprefix(_TOPIC) for topic in allowed if topic.startswith(_TOPIC))
+            allowed = filter(allows_host, self._questions.answered)
+            self._network.allow(each.topic.removeprefix(TOPIC) for each in allowed)
 
 
 def _text(entry: str, why: str) -> str:
-    return f"Allow this task to reach {entry}? That host could receive anything that the task can read. {why}"
+    return (
+        f"Allow this task to reach {entry}? That host could receive anything that the task, its follow-ups "
+        f"and its deliveries can read. {why}"
+    )
 
 
 def _named(entries: Sequence[str], text: str) -> list[str]:

@@ -159,6 +159,7 @@ class Preparer:
             failure = await self._run_in_place(checkout, access, name, command)
             if failure and self._secrets.rerun_note:
                 self._attempt.note(self._secrets.rerun_note)
+                failure.output_tail += f"\n{self._secrets.rerun_note}"
         return Prepared(access, failure, is_required=not recipe.detected)
 
     async def _plan_for(self, commit: str) -> tuple[Plan, toolchain.Toolchain]:

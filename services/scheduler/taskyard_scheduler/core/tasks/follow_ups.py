@@ -7,7 +7,7 @@ from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, F
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.reads import Reading
-from taskyard_scheduler.core.tasks import lines, spec_edits
+from taskyard_scheduler.core.tasks import allowed_hosts, lines, spec_edits
 
 # After these the work is whole, and was only found wanting.
 _FAILED_CHECKS = (FAILURE_CODE_VERIFY_FAILED, FAILURE_CODE_PROTECTED_PATH)
@@ -39,6 +39,7 @@ def inherit(state: State, task: TaskRecord, followed: TaskRecord) -> None:
         task.edit_notes().task.pull_request.CopyFrom(notes.task.pull_request)
     lines.carry_on(state, task, [followed])
     lines.keep_owner(task, followed)
+    allowed_hosts.pass_on(state, followed, task)
     notes.follow_ups.append(task.seq)
     del notes.follow_ups[:-_KEPT]
     state.touch(followed)

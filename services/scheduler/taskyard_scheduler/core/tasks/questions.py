@@ -8,7 +8,7 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_UNANSWERED, STAGE_DELIVER, Failure
 from taskyard_scheduler.core.model.record import PENDING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
-from taskyard_scheduler.core.tasks import readiness
+from taskyard_scheduler.core.tasks import allowed_hosts, readiness
 
 # A pipeline passes this many of its latest answers on to its later steps.
 _PASSED_ON = 10
@@ -55,10 +55,13 @@ def answer(state: State, task: TaskRecord, text: str, actor: str) -> Question:
     shown_by = _shown_by(state, task)
     for each in filter(None, (task, shown_by)):
         move(state, each, EVENT_TYPE_ANSWERED, Event(actor=actor, message=text, question=question))
-    if shown_by and not question.topic:
+    if shown_by and question.topic:
+        allowed_hosts.pass_on(state, task, shown_by)
+    elif shown_by:
         passed_on = shown_by.edit_notes().task.answered
         passed_on.append(question)
-        del passed_on[:-_PASSED_ON]
+        if len(places := [place for place, each in enumerate(passed_on) if not each.topic]) > _PASSED_ON:
+            del passed_on[places[0]]
     if task.status == PENDING:
         readiness.admit(state, task)
     elif task.account is not None and (connection := state.nodes[task.node_id].connection):
@@ -72,7 +75,7 @@ def withdraw(state: State, task: TaskRecord) -> None:
     notes = task.edit_notes()
     notes.task.ClearField("question")
     notes.ClearField("step_questions")
-    state.extension(Asking).pop(task.seq, None)
+    _unwatch(state, task)
     state.touch(task)
     _stop_showing(state, task)
 
@@ -80,7 +83,7 @@ def withdraw(state: State, task: TaskRecord) -> None:
 def ended(state: State, task: TaskRecord, failure: Failure) -> None:
     """A task that failed for want of an answer keeps its question."""
     if failure.code == FAILURE_CODE_UNANSWERED:
-        state.extension(Asking).pop(task.seq, None)
+        _unwatch(state, task)
         if task.noted.best_of:  # The other candidates can do without it.
             _stop_showing(state, task)
     else:
@@ -128,6 +131,11 @@ def _open(state: State, task: TaskRecord) -> None:
 def _watch(state: State, task: TaskRecord) -> None:
     state.extension(Asking)[task.seq] = task
     state.deadlines.set("question", task.seq, seconds(task.noted.task.question.expires_at))
+
+
+def _unwatch(state: State, task: TaskRecord) -> None:
+    state.extension(Asking).pop(task.seq, None)
+    state.deadlines.discard("question", task.seq)
 
 
 def _shown_by(state: State, task: TaskRecord) -> TaskRecord | None:

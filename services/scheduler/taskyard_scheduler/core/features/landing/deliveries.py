@@ -40,6 +40,7 @@ def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, creat
         ref=made_by.ref,
         verify=made_by.verify,
         needs=made_by.needs if made_by.verify else (),
+        automatic=made_by.automatic,  # Its checks run what that text led to.
         network=made_by.network,
         priority=made_by.priority,
         timeout=made_by.timeout if made_by.HasField("timeout") else None,

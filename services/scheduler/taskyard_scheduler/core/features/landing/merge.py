@@ -14,7 +14,7 @@ from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
-from taskyard_scheduler.core.tasks import backlog, follow_ups, lines, spec_edits
+from taskyard_scheduler.core.tasks import allowed_hosts, backlog, follow_ups, lines, spec_edits
 from taskyard_scheduler.core.tasks.lifecycle import create_step
 
 
@@ -58,6 +58,7 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         lines.carry_on(state, delivery, [task])
         if work:
             delivery.edit_notes().review.lands.CopyFrom(work)
+    allowed_hosts.pass_on(state, task, delivery)
     if origin:
         resolving.allow(state, delivery, origin, into)
     if delivery.held:

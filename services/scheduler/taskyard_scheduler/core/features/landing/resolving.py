@@ -13,7 +13,7 @@ from taskyard_scheduler.core.features.landing import rebases
 from taskyard_scheduler.core.model.changes import EventRow
 from taskyard_scheduler.core.model.record import FINISHED, TaskRecord
 from taskyard_scheduler.core.model.state import Kind, State
-from taskyard_scheduler.core.tasks import lifecycle, readiness
+from taskyard_scheduler.core.tasks import allowed_hosts, lifecycle, readiness
 
 # By the delivery's sequence number.
 RESOLVERS = Kind("resolver", Resolver)
@@ -46,6 +46,7 @@ def start(state: State, delivery: TaskRecord, failure: Failure) -> bool:
     actor = f"delivery {delivery.short_id}"
     rebase = rebases.create(state, delivery.project, spec, work, resolver.conversation, actor)
     rebase.edit_notes().review.serves_delivery = True
+    allowed_hosts.pass_on(state, delivery, rebase)
     resolver.work, resolver.work_id, resolver.rounds = rebase.seq, rebase.id, resolver.rounds + 1
     state.save(RESOLVERS, str(delivery.seq), resolver)
     state.changes.dependencies.append((delivery.seq, resolver.rounds, rebase.seq))

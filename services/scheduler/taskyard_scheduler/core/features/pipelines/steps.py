@@ -21,7 +21,7 @@ from taskyard_scheduler.core.features.landing.deliveries import delivery_of
 from taskyard_scheduler.core.features.pipelines import catalog, models, plans, prompts
 from taskyard_scheduler.core.features.pipelines.running import RunningPipeline
 from taskyard_scheduler.core.shared.schemas import strict_object
-from taskyard_scheduler.core.tasks import lifecycle, readiness
+from taskyard_scheduler.core.tasks import allowed_hosts, lifecycle, readiness
 
 APPROVE, REQUEST_CHANGES = "approve", "request_changes"
 # The comments come first, so that a model reasons before it decides.
@@ -132,6 +132,7 @@ def _launch(
         notes.task.answered.extend(parent.noted.task.answered)
         pipeline.state.queue.remove(task)
         readiness.enqueue_if_ready(pipeline.state, task)
+    allowed_hosts.pass_on(pipeline.state, parent, task)
     if resume and earlier.HasField("checkpoint"):
         notes.task.checkpoint.CopyFrom(earlier.checkpoint)
         notes.task.checkpoint.amendments_seen = 0
