@@ -40,17 +40,22 @@ class Holdings:
     def review(self, tasks: Iterable[TaskRecord], waiting_on: Mapping[int, Sized]) -> None:
         """Take in changes to these tasks."""
         self.allowed_lists.clear()
+        steps = defaultdict[Project, defaultdict[SchedulingSpec, int]](lambda: defaultdict(int))
         for task in tasks:
             spec = None if task.status in FINISHED else task.scheduling
             if spec is not task.counted:
                 if task.counted is not None:
-                    self._count(task.project, task.counted, -1)
+                    steps[task.project][task.counted] -= 1
                 if spec is not None:
-                    self._count(task.project, spec, 1)
+                    steps[task.project][spec] += 1
                 task.counted = spec
             if task.notes is not None:
                 size = 0 if spec is None else max(task.notes.ByteSize() - _FREE_NOTE_BYTES, 0)
                 self._set_extras(task, size, len(waiting_on.get(task.seq, ())))
+        for project, by_spec in steps.items():
+            for each, change in by_spec.items():
+                if change:
+                    self._count(project, each, change)
 
     def add_document(self, kind: str, key: str, project: Project, size: int) -> None:
         self._documents[kind, key] = entry = self.of[project], size + _DOCUMENT_BYTES
@@ -60,13 +65,13 @@ class Holdings:
         if entry := self._documents.pop((kind, key), None):
             self._add(entry[0], -entry[1])
 
-    def _count(self, project: Project, spec: SchedulingSpec, step: int) -> None:
+    def _count(self, project: Project, spec: SchedulingSpec, change: int) -> None:
         held = self.of[project]
         before = held.specs.get(spec, 0)
-        held.specs[spec] = after = before + step
+        held.specs[spec] = after = before + change
         if before and after:
             return
-        wanted = spec.requirement
+        wanted, step = spec.requirement, 1 if after else -1
         held.executor_lists[wanted.executors] += step
         if not after:
             del held.specs[spec]

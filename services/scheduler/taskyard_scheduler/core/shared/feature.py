@@ -60,6 +60,8 @@ class Feature:
     # How many deliveries each such event of the project causes.
     count_deliveries: Sequence[Callable[[State, Project, EventType.ValueType], int]] = ()
 
+    # May refuse the specs of a submission as a whole.
+    check_batch: Sequence[Callable[[State, Project, Sequence[TaskSpec]], None]] = ()
     # May edit or refuse the spec of a new task that has a participant or a task type.
     check_spec: Sequence[Callable[[State, Project, TaskSpec], None]] = ()
     # May turn such a task's success into a failure.

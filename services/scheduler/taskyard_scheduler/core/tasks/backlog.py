@@ -32,13 +32,22 @@ _RETRY_SECONDS = 60
 _MAKE_ROOM = "let some finish, or cancel some"
 
 
+def has_room(state: State, project: Project) -> bool:
+    return (_no_places(state, project, 1) or _no_memory(state, project)) is None
+
+
 def require_room(state: State, project: Project, count: int) -> None:
     if refusal := _no_places(state, project, count) or _no_memory(state, project):
         raise refusal
 
 
 def require_deliverable(state: State, project: Project, event: EventType.ValueType, count: int) -> None:
-    if count > 1 and count * (each := _deliveries(state, project, event)) > MOST_DELIVERIES:
+    if count > 1:
+        require_few_deliveries(count, _deliveries(state, project, event))
+
+
+def require_few_deliveries(count: int, each: int) -> None:
+    if count * each > MOST_DELIVERIES:
         raise invalid(
             f"That would make {each} webhook deliveries for each of {count:,} tasks, and a call may make "
             f"{MOST_DELIVERIES:,}: send fewer tasks at a time, or have fewer webhooks take that event"

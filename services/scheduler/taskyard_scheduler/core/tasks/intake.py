@@ -29,6 +29,8 @@ def submit(
     count = len(specs) + sum(map(attrgetter("best_of"), specs))
     backlog.require_room(state, project, count)
     backlog.require_deliverable(state, project, EVENT_TYPE_CREATED, count)
+    for check in hooks(state).check_batch:
+        check(state, project, specs)
     linked = {
         index: spec
         for index, spec in enumerate(specs)

@@ -8,12 +8,13 @@ from taskyard.v1.task_pb2 import FAILURE_CODE_CANCELLED, Failure, Progress, Task
 from taskyard_common.candidates import BEST_OF_EXECUTOR, BEST_OF_LABEL, PICK_EXECUTOR, has_passed
 from taskyard_common.internal.v1.best_of_pb2 import StoredCandidate
 from taskyard_common.models import hand_to
+from taskyard_scheduler.core.features.best_of import pacing
 from taskyard_scheduler.core.model import ids, phases
 from taskyard_scheduler.core.model.changes import EventRow
 from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FINISHED, PENDING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
-from taskyard_scheduler.core.tasks import budgets, lifecycle, readiness
+from taskyard_scheduler.core.tasks import allowed_hosts, budgets, lifecycle, readiness
 from taskyard_scheduler.core.tasks.candidates import BEST_OF
 
 # The task itself has these, for all of its candidates.
@@ -54,7 +55,7 @@ class Contest:
     def save(self) -> None:
         self.state.save(BEST_OF, self.task.id, self.stored)
 
-    def advance(self) -> None:
+    def advance(self, *, paced: bool = False) -> None:
         """Make the candidates that are due, or decide if all have ended."""
         state, task = self.state, self.task
         if phases.wait_of(state, task) not in (phases.CANDIDATES, phases.PICK):
@@ -63,10 +64,11 @@ class Contest:
             for candidate in self.working():
                 lifecycle.interrupt(state, candidate)
                 lifecycle.give_up(state, candidate, overspent)
-        else:
-            for number, place in enumerate(self.places):
-                if not place.seq:
-                    self._launch(number, place)
+        elif due := [number for number, place in enumerate(self.places) if not place.seq]:
+            if paced and not pacing.may_launch(state, task, self.stored.spec, len(due)):
+                return
+            for number in due:
+                self._launch(number, self.places[number])
         if any(place.seq and not place.ended.status for place in self.places):
             task.executor = BEST_OF_EXECUTOR
             state.touch(task)
@@ -94,6 +96,7 @@ class Contest:
         notes.task.amendments.extend(place.ended.amendments or own.amendments)
         if own.decision.approved:  # So that no node's prompt guard asks again.
             notes.task.decision.CopyFrom(own.decision)
+        allowed_hosts.pass_on(state, task, candidate)
         place.Clear()
         place.seq, own.candidates.task_ids[number : number + 1] = candidate.seq, [candidate.id]
         task.started_at = task.started_at or state.now
@@ -182,7 +185,12 @@ def remember(place: StoredCandidate, candidate: TaskRecord, result: bytes | None
 def start(state: State, seq: int) -> None:
     task = state.tasks.get(seq)
     if task is not None and task.status == PENDING and (contest := Contest.around(state, task)):
-        contest.advance()
+        contest.advance(paced=True)
+
+
+def resume(state: State, _: str) -> None:
+    for seq in pacing.turns(state):
+        start(state, seq)
 
 
 def listen(state: State, rows: list[EventRow]) -> None:
@@ -196,6 +204,6 @@ def listen(state: State, rows: list[EventRow]) -> None:
             due[contest.task] = contest
     for task, contest in due.items():
         if task.status not in FINISHED:
-            contest.advance()
+            contest.advance(paced=True)
         if task.status in FINISHED:
             contest.close()

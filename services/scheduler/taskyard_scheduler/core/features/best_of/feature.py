@@ -1,7 +1,7 @@
 """The calls, deadlines and hooks of best of N."""
 
 from taskyard.v1.task_service_pb2 import PickCandidateRequest
-from taskyard_scheduler.core.features.best_of import contest, hooks, pick
+from taskyard_scheduler.core.features.best_of import contest, hooks, pacing, pick
 from taskyard_scheduler.core.shared.feature import Feature
 from taskyard_scheduler.core.tasks import candidates
 from taskyard_scheduler.core.tasks.candidates import BEST_OF
@@ -9,7 +9,7 @@ from taskyard_scheduler.core.tasks.candidates import BEST_OF
 FEATURE = Feature(
     commands={PickCandidateRequest: pick.pick},
     task_kinds=[BEST_OF],
-    deadlines={candidates.START: contest.start},
+    deadlines={candidates.START: contest.start, pacing.RESUME: contest.resume},
     on_events=[contest.listen],
     check_follow=[hooks.check_follow],
     check_assign=[hooks.check_assign],

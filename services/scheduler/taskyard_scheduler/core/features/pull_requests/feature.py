@@ -12,6 +12,7 @@ FEATURE = Feature(
         api.UpdatePullRequestRequest: updates.update,
     },
     deadlines={"bridge-lease": leases.expire},
-    on_restore=[leases.restore],
+    on_restore=[leases.restore, records.restore],
+    check_batch=[records.check_batch],
     on_events=[records.listen],
 )

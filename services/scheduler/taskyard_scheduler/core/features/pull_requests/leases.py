@@ -1,5 +1,6 @@
 """Which bridge holds which name. A lease is written when it changes hands, and a renewal costs no write."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 from taskyard._support.times import seconds
@@ -18,6 +19,14 @@ _MOST_IN_PROJECT = 1000
 
 class _Ends(dict[str, float]):
     """When each lease ends."""
+
+
+class _Index:
+    """By project, the keys of its leases, and once asked for, the lease that each repository falls to."""
+
+    def __init__(self) -> None:
+        self.keys = defaultdict[str, set[str]](set)
+        self.servers: dict[str, dict[str, StoredLease]] = {}
 
 
 class _Revisions(dict[str, int]):
@@ -44,13 +53,14 @@ def lease(state: State, request: api.LeaseBridgeRequest, caller: Caller) -> api.
         return api.LeaseBridgeResponse()
     if not request.HasField("duration"):
         if current is not None:
-            state.delete(LEASES, key)
+            _drop(state, key)
         return api.LeaseBridgeResponse()
-    if current is None and len(_of_project(state, project)) >= _MOST_IN_PROJECT:
+    if current is None and len(state.extension(_Index).keys[project]) >= _MOST_IN_PROJECT:
         raise invalid(f"A project has at most {_MOST_IN_PROJECT:,} leases of bridges: stop a bridge")
     repos = pull_requests.addresses(request.repos)
     if (wanted := StoredLease(holder=asked, seconds=seconds(request.duration), repos=repos)) != current:
         state.save(LEASES, key, wanted)
+        _changed(state, key).add(key)
     _extend(state, key, wanted)
     return api.LeaseBridgeResponse(held=True, revision=_revision(state, project))
 
@@ -62,16 +72,30 @@ def _extend(state: State, key: str, held: StoredLease) -> None:
 
 def expire(state: State, key: str) -> None:
     ends = state.extension(_Ends)
-    if ends[key] > state.now:
+    if (held := state.documents(LEASES).get(key)) and ends[key] > state.now:
+        ends[key] = min(ends[key], state.now + held.seconds)  # The clock may have been set back.
         state.deadlines.set("bridge-lease", key, ends[key])
         return
     del ends[key]
-    if key in state.documents(LEASES):
-        state.delete(LEASES, key)
+    if held:
+        _drop(state, key)
+
+
+def _drop(state: State, key: str) -> None:
+    state.delete(LEASES, key)
+    _changed(state, key).remove(key)
+
+
+def _changed(state: State, key: str) -> set[str]:
+    """Gives the keys of that lease's project."""
+    index, project = state.extension(_Index), key.partition("/")[0]
+    index.servers.pop(project, None)
+    return index.keys[project]
 
 
 def restore(state: State) -> None:
     for key, held in state.documents(LEASES).items():
+        _changed(state, key).add(key)
         _extend(state, key, held)
 
 
@@ -83,14 +107,13 @@ def require(state: State, project: str, claimed: api.BridgeLease) -> StoredLease
     return held
 
 
-def _of_project(state: State, project: str) -> dict[str, StoredLease]:
-    return {key: each for key, each in state.documents(LEASES).items() if key.startswith(f"{project}/")}
-
-
 def server_of(state: State, project: str, repos: Collection[str]) -> StoredLease | None:
     """The one lease that a task's pull request falls to. Its repository counts before that one's remote."""
-    held = [each for _, each in sorted(_of_project(state, project).items())]
-    return next((each for repo in repos for each in held if repo in each.repos), None)
+    index = state.extension(_Index)
+    if (servers := index.servers.get(project)) is None:
+        held = (state.documents(LEASES)[key] for key in sorted(index.keys[project], reverse=True))
+        servers = index.servers[project] = {repo: each for each in held for repo in each.repos}
+    return next((servers[repo] for repo in repos if repo in servers), None)
 
 
 def note_missing_bridge(state: State, task: Task) -> None:

@@ -29,6 +29,8 @@ def open_pull_request(state: State, request: api.OpenPullRequestRequest, caller:
     key = known.task_id or task.noted.task.pull_request.task_id or task.id
     stored = yield from reads.find_document(state, PULL_REQUESTS, key)
     _check(state, task, newest, has_work=stored is not None and records.has_work(stored.record))
+    if key not in state.documents(PULL_REQUESTS):
+        records.require_room(state, task.project.name, 1)
     if stored is None:
         stored = records.begin(state, newest, PullRequest(task_id=key))
     members = list(dict.fromkeys([*(yield from records.load_tasks(state, stored.record)), task, newest]))
@@ -45,7 +47,7 @@ def open_pull_request(state: State, request: api.OpenPullRequestRequest, caller:
         record.version, record.renewals = record.version + 1, record.renewals + 1
         for member in members:
             records.enter(record, member)
-        state.save(PULL_REQUESTS, key, stored)
+        records.save(state, key, stored)
         records.show(state, pull, members)
         records.announce(state, members[0], EVENT_TYPE_PULL_REQUEST_CHANGED, pull, caller.actor)
         leases.note_change(state, stored.project)

@@ -1,14 +1,20 @@
 """The record of a pull request, kept in step with its tasks."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import attrgetter
+
+from taskyard.errors import overloaded
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.pull_request_service_pb2 import PullRequestRecord, PullRequestTask
-from taskyard.v1.task_pb2 import PULL_REQUEST_STATE_REQUESTED, PullRequest
+from taskyard.v1.task_pb2 import PULL_REQUEST_STATE_REQUESTED, PullRequest, TaskSpec
 from taskyard_common import pull_requests
 from taskyard_common.internal.v1.pull_requests_pb2 import StoredPullRequest
 from taskyard_scheduler.core.features.pull_requests import leases
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.changes import EventRow
+from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FAILED, TaskRecord
 from taskyard_scheduler.core.model.state import Kind, State
 from taskyard_scheduler.core.model.transitions import move
@@ -19,8 +25,48 @@ from taskyard_scheduler.core.tasks.budgets import add_usage
 
 # By the id of the task that it was asked for.
 PULL_REQUESTS = Kind("pull-request", StoredPullRequest)
+# A record stays in memory after its tasks have ended.
+MOST_IN_PROJECT = 10_000
 _MOST_TASKS = 200
 _NO_NEWS = (events.EVENT_TYPE_PROGRESS, *pull_requests.EVENTS)
+
+
+class _Keys:
+    """By project. Those of records that have gone are dropped at the next look."""
+
+    def __init__(self) -> None:
+        self.of = defaultdict[str, set[str]](set)
+
+
+def restore(state: State) -> None:
+    for key, stored in state.documents(PULL_REQUESTS).items():
+        state.extension(_Keys).of[stored.project].add(key)
+
+
+def save(state: State, key: str, stored: StoredPullRequest) -> None:
+    state.save(PULL_REQUESTS, key, stored)
+    state.extension(_Keys).of[stored.project].add(key)
+
+
+def keys_in(state: State, project: str) -> set[str]:
+    keys, every = state.extension(_Keys).of, state.documents(PULL_REQUESTS)
+    keys[project] = every.keys() & keys[project]
+    return keys[project]
+
+
+def check_batch(state: State, project: Project, specs: Sequence[TaskSpec]) -> None:
+    if count := sum(map(attrgetter("pull_request"), specs)):
+        require_room(state, project.name, count)
+
+
+def require_room(state: State, project: str, count: int) -> None:
+    most = MOST_IN_PROJECT - count
+    if len(state.extension(_Keys).of[project]) > most and len(keys_in(state, project)) > most:
+        raise overloaded(
+            f"Project {project} would have over {MOST_IN_PROJECT:,} pull requests that are open or "
+            "asked for: merge or close some, with their bridge running",
+            retry_after=60,
+        )
 
 
 def listen(state: State, rows: list[EventRow]) -> None:
@@ -42,7 +88,7 @@ def _hear(state: State, task: TaskRecord, event: EventType.ValueType, sequence: 
                 own.pull_request.CopyFrom(PullRequest(task_id=task.id, state=PULL_REQUEST_STATE_REQUESTED))
         is_missing = own.pull_request.task_id not in state.documents(PULL_REQUESTS)
         if own.pull_request.state == PULL_REQUEST_STATE_REQUESTED and is_missing:
-            state.save(PULL_REQUESTS, own.pull_request.task_id, begin(state, task, own.pull_request))
+            save(state, own.pull_request.task_id, begin(state, task, own.pull_request))
     if (stored := state.documents(PULL_REQUESTS).get(key := own.pull_request.task_id)) is None:
         return
     enter(stored.record, task).last_event = sequence
@@ -50,7 +96,7 @@ def _hear(state: State, task: TaskRecord, event: EventType.ValueType, sequence: 
     if all(each.status in (FAILED, CANCELLED) for each in stored.record.tasks):
         state.delete(PULL_REQUESTS, key)  # A retry or a follow-up makes it again.
     else:
-        state.save(PULL_REQUESTS, key, stored)
+        save(state, key, stored)
         leases.note_change(state, stored.project)
 
 

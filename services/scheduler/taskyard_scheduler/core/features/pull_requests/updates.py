@@ -32,9 +32,8 @@ def list_pull_requests(
     state: State, request: api.ListPullRequestsRequest, caller: Caller
 ) -> api.ListPullRequestsResponse:
     held = leases.require(state, request.project, request.lease)
-    own = {
-        key: each for key, each in state.documents(PULL_REQUESTS).items() if each.project == request.project
-    }
+    every = state.documents(PULL_REQUESTS)
+    own = {key: every[key] for key in records.keys_in(state, request.project)}
     repos = {tuple(each.repos) for each in own.values()}
     served = {each for each in repos if leases.server_of(state, request.project, each) is held}
     listed = {

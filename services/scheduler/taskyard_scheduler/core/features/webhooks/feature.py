@@ -21,5 +21,6 @@ FEATURE = Feature(
     sealed_kinds=[outboxes.WEBHOOKS],
     on_restore=[outboxes.restore],
     count_deliveries=[intake.count_deliveries],
+    check_batch=[intake.check_batch],
     on_events=[intake.enqueue_events],
 )

@@ -1,13 +1,16 @@
 """Turning events into deliveries. A chat gets one delivery for a flood of like events."""
 
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from taskyard._support.limits import MAX_NOTE_BYTES
 from taskyard._support.times import seconds, timestamp
 from taskyard.redaction import start_of
 from taskyard.v1.event_pb2 import EVENT_TYPE_ASKED, Event, EventType
+from taskyard.v1.task_pb2 import TaskSpec
 from taskyard.v1.webhook_service_pb2 import Delivery
-from taskyard.webhooks import BUDGET_SPENT, COMPLETED, EVENT_NAMES, FAILED
+from taskyard.webhooks import BUDGET_SPENT, COMPLETED, EVENT_NAMES, FAILED, NEEDS_APPROVAL
 from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery
 from taskyard_scheduler.core.features.webhooks import outboxes
 from taskyard_scheduler.core.features.webhooks.notices import Notice, is_step, notices_of
@@ -16,6 +19,7 @@ from taskyard_scheduler.core.model.changes import EVENT_PROJECT, EVENT_TASK, EVE
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.tasks import backlog
 
 
 class Patience(NamedTuple):
@@ -32,8 +36,17 @@ _FOR_REQUESTS = Patience(2, 30)
 
 
 def count_deliveries(state: State, project: Project, event: EventType.ValueType) -> int:
+    return _takers(state, project, EVENT_NAMES[event])
+
+
+def check_batch(state: State, project: Project, specs: Sequence[TaskSpec]) -> None:
+    if each := _takers(state, project, NEEDS_APPROVAL):
+        backlog.require_few_deliveries(sum(map(attrgetter("approval"), specs)), each)
+
+
+def _takers(state: State, project: Project, name: str) -> int:
     own = state.extension(Outboxes).by_project.get(project.name, {})
-    return sum(EVENT_NAMES[event] in outbox.stored.webhook.events for outbox in own.values())
+    return sum(name in outbox.stored.webhook.events for outbox in own.values())
 
 
 def enqueue_events(state: State, rows: list[EventRow]) -> None:
