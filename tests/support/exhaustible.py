@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from taskyard_node.limits.cgroups import lineage
+from tests.support.programs import missing
 from tests.support.waiting import until
 
 
@@ -16,7 +17,7 @@ def small_disk(folder, size, options=""):
     folder.mkdir(parents=True, exist_ok=True)
     mount = ["mount", "-t", "tmpfs", "-o", f"size={size},mode=755{options}", "tmpfs", folder]
     if os.getuid() or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("only root can mount a disk")
+        missing("only root can mount a disk")
     try:
         yield folder
     finally:
@@ -36,6 +37,7 @@ def small_machine(memory, processes, delegated=False):
     """Gives the start of a command that runs in it."""
     limits = {"memory": ("memory.limit_in_bytes", memory), "pids": ("pids.max", processes)}
     if not all(lineage(name) and os.access(lineage(name)[0] / "tasks", os.W_OK) for name in limits):
+        # Also in CI: no install can give a machine these, and most now have only version 2.
         pytest.skip("it needs cgroups of version 1 that this user can write")
     groups = {name: lineage(name)[0] / f"test-{uuid.uuid4().hex}" for name in limits}
     try:

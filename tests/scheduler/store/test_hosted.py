@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 from sqlalchemy import select, text
+from structlog.testing import capture_logs
 
 from taskyard.errors import TaskyardError
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
@@ -148,3 +149,19 @@ async def test_the_systems_authorities_and_channel_binding_check_the_server(open
             with monkeypatch.context() as patch:
                 patch.setenv("SSL_CERT_FILE", str(certificate))
                 assert await (await opened(f"{server.url()}?{options}")).value(encrypted)
+
+
+@pytest.mark.parametrize("way", ["pooled", "no temporary tables"])
+async def test_large_writes_go_on_where_the_probe_for_room_is_hindered(postgres, pooler, opened, way):
+    database = pooler.new_database() if way == "pooled" else postgres.new_database()
+    if way != "pooled":
+        name = database.rpartition("/")[2]
+        postgres.sql(f"CREATE ROLE {name} LOGIN; REVOKE TEMP ON DATABASE {name} FROM PUBLIC")
+        postgres.sql(f"GRANT ALL ON SCHEMA public TO {name}", database)
+        database = database.replace("postgres@", f"{name}@")
+    store = await opened(database)
+    with capture_logs() as logs:
+        for key in "ab":  # Each is said to be large enough for a probe of its own.
+            await store.write_bulk(saving(key), 20 * 2**20)
+    assert await store.rows(KEYS) == [("a",), ("b",)]
+    assert sum("grant TEMP" in each["event"] for each in logs) == (way != "pooled")

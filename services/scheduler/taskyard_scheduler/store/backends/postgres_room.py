@@ -9,10 +9,13 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 
+import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from taskyard._support.limits import MIB
 from taskyard_scheduler.store.base import StoreFull
+
+log = structlog.get_logger()
 
 # One segment, and a little for dispatch and for tasks that store little.
 _RESERVE, _FOR_THE_MODEST = 22 * MIB, 2 * MIB
@@ -20,9 +23,10 @@ _PROBED = 86 * MIB
 _PROBE_SECONDS = 30
 _REFUSAL_SECONDS = 30
 _MAY_PROBE = "SELECT has_database_privilege(current_database(), 'TEMP')"
-# Each row takes a page of 8 KiB.
+# Each row takes a page of 8 KiB. The table must be on the database's disk, not on a scratch one.
 _PROBE = f"""
 DO $$ BEGIN
+    SET LOCAL temp_tablespaces = '';
     CREATE TEMP TABLE room (filler char(800)) WITH (fillfactor = 10) ON COMMIT DROP;
     BEGIN
         INSERT INTO room SELECT '' FROM generate_series(1, {_PROBED // 8192});
@@ -38,6 +42,7 @@ class Room:
         # What may be written before the next probe.
         self._credit = MIB
         self._refusing_until = 0.0
+        self._has_warned = False
         self._turn, self._idle, self._writing = asyncio.Lock(), asyncio.Event(), 0
         self._idle.set()
 
@@ -67,6 +72,9 @@ class Room:
     async def _free(self) -> int:
         async with asyncio.timeout(_PROBE_SECONDS), self._transaction() as connection:
             if not (await connection.exec_driver_sql(_MAY_PROBE)).scalar():
+                if not self._has_warned:
+                    self._has_warned = True
+                    log.warning("cannot keep the database's disk from filling: grant TEMP on the database")
                 return _PROBED
             await connection.exec_driver_sql(_PROBE)
             return int((await connection.exec_driver_sql("SELECT pg_relation_size('room')")).scalar_one())
