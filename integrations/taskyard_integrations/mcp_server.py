@@ -280,12 +280,13 @@ class Tools:
         status: Status | None = None,
         search: Annotated[str, Field(description="Text near the start of the prompt.")] = "",
         limit: Annotated[int, Field(ge=1, le=_MOST_LISTED)] = 20,
+        mine: Annotated[bool, Field(description="Only the tasks that this user submitted.")] = False,
     ) -> Answer:
         """List tasks, newest first."""
         statuses = [TaskStatus.Value(f"TASK_STATUS_{status.upper()}")] if status else []
         phases = [TaskPhase.Value(f"TASK_PHASE_{phase.upper()}")] if phase else []
         rows: list[Answer] = []
-        where = TaskFilter(phases=phases, statuses=statuses, search=search)
+        where = TaskFilter(phases=phases, statuses=statuses, search=search, mine=mine)
         async with aclosing(self._client.list_tasks(where, limit + 1)) as tasks:
             async for task in tasks:
                 if len(rows) == limit:

@@ -28,7 +28,7 @@ async def test_a_task_that_newly_needs_a_person_raises_one_notification(page, te
     await client.submit(echo("Old", approval=True))
     await page.add_init_script(RECORD)
     await page.goto(f"/panel/{tenant.project}/tasks")
-    async with page.expect_response("**/api/tasks?*awaiting_pick*"):
+    async with page.expect_response("**/api/deadletter?*"):
         await button(page, "Notifications").click()
 
     task = await client.submit(echo("Ship it", approval=True))

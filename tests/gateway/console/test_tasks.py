@@ -88,7 +88,7 @@ async def test_an_agent_is_submitted_approved_watched_and_steered(page, tenant, 
 
     for tab, expected in {
         "Timeline": "Approved by adminLooks safe",
-        "Diff": "1-old1+new",
+        "Diff": "1old1new",
         "Checks": "Passedgrep new a.txt",
     }.items():
         await link(task, tab).click()

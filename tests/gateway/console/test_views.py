@@ -43,7 +43,7 @@ async def test_markup_in_a_task_stays_text_and_an_artifact_only_downloads(new_pa
 
     for tab in ("Conversation", "Details", "Timeline", "Diff", "Checks", "Artifacts"):
         await link(panel(page), tab).click()
-        await inert(page, panel(page).locator(".tabs ~ :is(.scroll, .virtual)"))
+        await inert(page, panel(page).locator(".tabs ~ :is(.scroll, .virtual, .patch)"))
         await audit(page)
     async with page.expect_download() as started:
         await link(panel(page), name).click()

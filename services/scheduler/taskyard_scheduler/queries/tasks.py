@@ -66,7 +66,10 @@ async def _matching(
     nodes = [wanted.node, *(node.id for node in named)]
     # A list has merges' previews only where it asks for them, or must agree with the count of dead letters.
     is_asked = (
-        wanted.executor or wanted.dead_letter or any(key.startswith(OWN_PREFIX) for key in wanted.labels)
+        wanted.executor
+        or wanted.search
+        or wanted.dead_letter
+        or any(key.startswith(OWN_PREFIX) for key in wanted.labels)
     )
     previews = not newest or bool(is_asked)
     return await matching(replica.store, project, wanted, nodes, beyond, size, newest, previews=previews)

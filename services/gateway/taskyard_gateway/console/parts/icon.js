@@ -26,6 +26,8 @@ const PATHS = {
   bell: BELL,
   muted: `${BELL}M2.5 2.5l11 11`,
   guidance: "M8 4.5c-1.5-1.3-3.5-1.5-6-1.5v9c2.5 0 4.5.2 6 1.5 1.5-1.3 3.5-1.5 6-1.5V3c-2.5 0-4.5.2-6 1.5zv9",
+  inbox: "M2 9l2-6h8l2 6v4H2zM2 9h3.5l1 1.8h3l1-1.8H14",
+  tree: "M2.5 3h6M4.5 3v9.5h3M4.5 7.8h3M10 7.8h3.5M10 12.5h3.5",
   plus: "M8 3v10M3 8h10",
   close: "M4 4l8 8M12 4l-8 8",
   menu: "M2.5 4h11M2.5 8h11M2.5 12h11",

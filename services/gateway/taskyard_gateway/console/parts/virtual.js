@@ -9,9 +9,10 @@ let rowsDrawn = 0;
 
 /**
  * Rows are objects, which get a `height` once they have been drawn and are guessed at by estimate(row) until
- * then. With `tail`, the view starts at the end and stays there until the reader scrolls up.
+ * then. With `tail`, the view starts at the end and stays there until the reader scrolls up. Each new `target`,
+ * which is {row}, brings that row to the top.
  */
-export function Virtual({ rows, draw, estimate, label, tail = false }) {
+export function Virtual({ rows, draw, estimate, label, tail = false, target }) {
   const scroller = useRef();
   const view = useRef({ top: 0, height: innerHeight, pinned: tail }).current;
   const redraw = useRedraw();
@@ -20,8 +21,13 @@ export function Virtual({ rows, draw, estimate, label, tail = false }) {
   if (scroller.current?.clientHeight && scroller.current.scrollTop !== view.top) follow(scroller.current);
 
   const heightOf = (row) => row.height ?? estimate(row);
+  const isJump = target !== view.target;
+  view.target = target;
   let total = 0;
-  for (const row of rows) total += heightOf(row);
+  for (const row of rows) {
+    if (isJump && row === target.row) view.top = total;
+    total += heightOf(row);
+  }
   const top = view.pinned ? total - view.height : Math.min(view.top, total - view.height);
   let first = 0;
   let above = 0;
@@ -34,6 +40,7 @@ export function Virtual({ rows, draw, estimate, label, tail = false }) {
 
   useLayoutEffect(() => {
     const element = scroller.current;
+    if (isJump) element.scrollTop = view.top;
     let [offset, shift, changed] = [above, 0, false];
     shown.forEach((row, index) => {
       const [assumed, height] = [
@@ -47,7 +54,7 @@ export function Virtual({ rows, draw, estimate, label, tail = false }) {
     });
     if (view.pinned) element.scrollTop = element.scrollHeight;
     else if (shift) element.scrollTop += shift;
-    if (view.pinned || shift) view.top = element.scrollTop;
+    if (view.pinned || shift || isJump) view.top = element.scrollTop;
     if (changed && element.clientHeight) redraw();
   });
 

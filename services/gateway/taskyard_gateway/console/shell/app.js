@@ -77,7 +77,7 @@ const Missing = ({ view }) =>
 
 /** A fault in one column leaves the others working. */
 function Contained({ children }) {
-  const [error] = useErrorBoundary(reportError);
+  const [error] = useErrorBoundary((fault) => reportError(fault));
   return error
     ? html`<p class="notice bad" role="alert">This view broke: ${error.message}. Reload the page.</p>`
     : children;

@@ -33,13 +33,12 @@ async function toggle() {
 
 /** By a key that changes whenever the task needs something anew. */
 async function readNeeds() {
-  const filters = [{ phase: "needs_input,awaiting_approval,awaiting_pick" }, { dead_letter: true }];
-  const lists = await Promise.all(filters.map((filter) => read(inProject("tasks", filter))));
+  const [inbox, failed] = await Promise.all(["inbox", "deadletter"].map((list) => read(inProject(list))));
   const isPart = (task) => bestOf(task) || (pipelineOf(task) && !isPipeline(task));
-  const toldByWhole = (task) => isPart(task) && phaseOf(task) !== "AWAITING_APPROVAL";
-  const tasks = lists
-    .flatMap((list) => list.tasks)
-    .filter((task) => !isPreview(task) && !toldByWhole(task));
+  const tasks = [
+    ...inbox.items.map((item) => item.task).filter((task) => phaseOf(task) in NEEDS),
+    ...failed.tasks.filter((task) => !isPreview(task) && !isPart(task)),
+  ];
   const key = (task) => [task.id, task.phase, task.runs, task.question?.id].join("/");
   return new Map(tasks.map((task) => [key(task), task]));
 }
@@ -59,7 +58,8 @@ function raise(tasks, project) {
   const shown = new Notification(`${project}: ${title}`, options);
   shown.onclick = () => {
     focus();
-    go(hrefTo("tasks", alone ? { task: first.id } : {}, project));
+    const view = tasks.every((task) => phaseOf(task) === "FAILED") ? "deadletter" : "inbox";
+    go(hrefTo(view, alone ? { task: first.id } : {}, project));
     shown.close();
   };
 }

@@ -11,7 +11,8 @@ const ON_TASKS = [
   ["a", "Approve"],
   ["r", "Retry"],
   ["m", "Add instructions"],
-  ["1–6", "The task's tabs"],
+  ["e", "Dismiss from the inbox"],
+  ["1–8", "The task's tabs"],
   ["Esc", "Close the task"],
 ];
 

@@ -30,12 +30,14 @@ function useCounts(status) {
   const unfinished = inProject("tasks", { label: PIPELINES, status: "pending", page_size: MOST_PIPELINES });
   const pipelines = useLive(status && unfinished, { gap: 2000 }).data;
   const schedules = useLive(status && inProject("schedules"), { on: never, poll: 30_000 }).data;
+  const inbox = useLive(status && inProject("inbox"), { gap: 3000, poll: 30_000 }).data;
   const shown = (number, more) => (number ? `${count(number)}${more ? "+" : ""}` : "");
   // These counts are by status, and a pipeline's is pending while it runs.
   const { pending = 0, processing = 0 } = status?.tasks ?? {};
   const runningPipelines = pipelines?.tasks.filter((task) => phaseOf(task) === "RUNNING").length ?? 0;
   return {
     tasks: shown(Object.values(status?.tasks ?? {}).reduce((sum, each) => sum + each, 0)),
+    inbox: shown(inbox?.items.length, inbox?.next_page_token),
     approval: shown(status?.awaiting_approval),
     question: shown(status?.needs_input),
     running: shown(processing + runningPipelines, pipelines?.next_page_token),

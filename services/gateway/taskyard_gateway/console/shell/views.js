@@ -13,6 +13,17 @@ export const VIEWS = [
     keys: "g o",
     Page: page("../pages/overview.js", "Overview"),
   },
+  { id: "inbox", name: "Inbox", group: "work", keys: "g i", Page: page("../inbox/page.js", "Inbox") },
+  {
+    id: "mine",
+    name: "My tasks",
+    icon: "participants",
+    group: "work",
+    keys: "g m",
+    Page: TaskList,
+    filter: { mine: true },
+    empty: ["You have no tasks", "The tasks that you submit are listed here."],
+  },
   {
     id: "tasks",
     name: "All tasks",

@@ -54,6 +54,6 @@ function Candidate({ of, task, number }) {
       />
       <p>${noteOf(task)}</p>
     </div>
-    ${task.spec.repo ? html`<${Diff} task=${task} />` : html`<div class="scroll text" tabindex="0">${visible(result?.output ?? "")}</div>`}
+    ${task.spec.repo ? html`<${Diff} readOnly task=${task} />` : html`<div class="scroll text" tabindex="0">${visible(result?.output ?? "")}</div>`}
   </section>`;
 }

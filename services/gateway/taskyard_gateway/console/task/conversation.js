@@ -5,6 +5,7 @@ import { follow } from "../lib/stream.js";
 import { html, useEffect, useRef, useState } from "../lib/ui.js";
 import { Empty, Pending } from "../parts/bits.js";
 import { Icon } from "../parts/icon.js";
+import { Markdown } from "../parts/markdown.js";
 import { Virtual } from "../parts/virtual.js";
 import { isFinished, statusOf } from "../tasks/facts.js";
 import { Output } from "./details.js";
@@ -76,7 +77,7 @@ export function Conversation({ task }) {
       <div
         class="said ${row.kind.replace("notice", "remark")} ${row.first ? "first" : ""} ${row.last ? "last" : ""}"
       >
-        ${row.text}
+        ${row.isMarkdown ? html`<${Markdown} text=${row.text} />` : row.text}
       </div>`;
   }
 

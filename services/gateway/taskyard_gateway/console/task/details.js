@@ -4,6 +4,7 @@ import { bytes, dateTime, dollars, exact, shortId, span, tokens, visible } from 
 import { hrefTo, taskHref } from "../lib/router.js";
 import { html } from "../lib/ui.js";
 import { Facts } from "../parts/bits.js";
+import { Markdown } from "../parts/markdown.js";
 
 export const Text = ({ title, text, prose }) =>
   text &&
@@ -12,11 +13,16 @@ export const Text = ({ title, text, prose }) =>
     <div class="text ${prose ? "" : "mono"}">${visible(text)}</div>
   </section>`;
 
-export const Output = ({ task: { result } }) =>
-  html`<${Text}
-    title=${result?.output_artifact_id ? "Output (cut; the whole is in Artifacts)" : "Output"}
-    text=${result?.output}
-  />`;
+/** An agent's last message is Markdown, and a command's output is not. Only a model uses tokens. */
+export function Output({ task: { result, usage } }) {
+  const title = result?.output_artifact_id ? "Output (cut; the whole is in Artifacts)" : "Output";
+  if (!result?.output || !tokens(usage) || result.data !== undefined)
+    return html`<${Text} title=${title} text=${result?.output} />`;
+  return html`<section>
+    <h3>${title}</h3>
+    <div class="text"><${Markdown} text=${result.output} /></div>
+  </section>`;
+}
 
 export const json = (value) => value !== undefined && JSON.stringify(value, null, 2);
 const code = (text) => text && html`<code>${visible(text)}</code>`;

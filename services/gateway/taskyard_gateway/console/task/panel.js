@@ -30,6 +30,7 @@ import { Checks } from "./checks.js";
 import { Conversation } from "./conversation.js";
 import { Details } from "./details.js";
 import { Diff } from "./diff.js";
+import { History, lineFacts, useLine } from "./history.js";
 import { PullRequestProblem, pullRequestFacts } from "./pull-request.js";
 import { Question } from "./question.js";
 import { Standing } from "./standing.js";
@@ -43,7 +44,7 @@ function close() {
   go(hrefWith({ task: "", tab: "" }));
 }
 
-const tabsOf = (task) =>
+const tabsOf = (task, line) =>
   [
     ...(task.spec.best_of
       ? [{ id: "compare", name: "Compare", Body: Candidates, note: task.spec.best_of }]
@@ -54,6 +55,9 @@ const tabsOf = (task) =>
     { id: "diff", name: "Diff", Body: Diff, note: (task.result?.line ?? task.result)?.files_changed.length },
     { id: "checks", name: "Checks", Body: Checks, note: task.result?.receipt?.checks.length },
     { id: "artifacts", name: "Artifacts", Body: Artifacts },
+    ...(line.length > 1 || task.pull_request
+      ? [{ id: "line", name: "Line", Body: History, note: line.length }]
+      : []),
   ].slice(isPipeline(task) ? 1 : 0);
 
 export function TaskPanel({ here: { query } }) {
@@ -96,7 +100,9 @@ function Actions({ task }) {
 
 function Task({ task, tab }) {
   fleet.use();
-  const tabs = tabsOf(task);
+  const line = useLine(task);
+  const entries = line.data?.entries ?? [];
+  const tabs = tabsOf(task, entries);
   const usual = (task.runs || task.candidates) && !isHeld(task) ? tabs[0].id : "details";
   const shown = tabs.find(({ id }) => id === tab) ?? tabs.find(({ id }) => id === usual);
   useKeys(
@@ -113,6 +119,8 @@ function Task({ task, tab }) {
         of=${[
           ["Verdict", verdict && html`<a href=${hrefWith({ tab: "checks" })}><${Badge} ...${verdict} /></a>`],
           ...pullRequestFacts(task),
+          ...lineFacts(task, entries),
+          ["By", html`<a href=${hrefTo("tasks", { created_by: task.created_by })}>${task.created_by}</a>`],
           ["Version", isHeld(task) && task.version],
           ["Executor", executorOf(task)],
           ["Model", modelOf(task)],
@@ -137,6 +145,6 @@ function Task({ task, tab }) {
       <${PullRequestProblem} task=${task} />
     </div>
     <${Tabs} label="Parts of the task" parameter="tab" tabs=${tabs} current=${shown.id} />
-    <${shown.Body} task=${task} />
+    <${shown.Body} task=${task} line=${line} />
     ${(!task.question || task.question.task_id !== task.id) && html`<${Amend} task=${task} />`}`;
 }

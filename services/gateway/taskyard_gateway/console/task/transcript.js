@@ -6,6 +6,7 @@ import { appendPieces } from "../lib/pieces.js";
 const MOST_CHARACTERS = 32_000_000;
 const MOST_ROWS = 400_000;
 const BLOCK_PIECES = 100;
+const MARKDOWN_CHARACTERS = 32_000;
 const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)/g;
 const SHELL_WRAPPER = /^\S*\/(?:ba|z)?sh -l?c (['"]?)(.*)\1$/s;
 const TELLING_ARGUMENTS = ["command", "cmd", "file_path", "filePath", "path", "pattern", "url", "query"];
@@ -41,8 +42,11 @@ export class Transcript {
     const text = visible(entry.text.replace(TERMINAL_CODES, "").replace(/\r\n?/g, "\n"));
     const block = kind.startsWith("tool") ? this.#toolBlock(kind, entry) : this.#textBlock(kind);
     const pieces = kind === "tool_result" ? block.results : block.pieces;
-    appendPieces(pieces, text, { kind, time: entry.time });
     const lines = text.split("\n").length - 1 || 1;
+    // A list or a code block must not be cut in two, so only a message that one frame can draw is Markdown.
+    if (kind === "text" && text.length <= MARKDOWN_CHARACTERS)
+      pieces.push({ kind, time: entry.time, text, lines, isMarkdown: true, first: true, last: true });
+    else appendPieces(pieces, text, { kind, time: entry.time });
     block.characters = (block.characters ?? 0) + text.length;
     block.lines = (block.lines ?? 0) + lines;
     this.#characters += text.length;

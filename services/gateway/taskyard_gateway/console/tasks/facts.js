@@ -114,6 +114,13 @@ export function summaryOf(text, step) {
   return comments?.replace(/\\n/g, " ").replace(/\\(["\\])/g, "$1") ?? text;
 }
 
+/** An agent's message may open with a Markdown heading, which tells less than the sentence under it. */
+function gistOf({ summary, output }) {
+  const text =
+    summary && !summary.startsWith("#") ? summary : output.replace(/^(\s*#+ .*\n)+/, "") || summary;
+  return text.replace(/\*\*(.+?)\*\*/g, "$1");
+}
+
 /** One line on why it waits, what it is doing or how it ended. */
 export function noteOf(task) {
   if (phaseOf(task) === "NEEDS_INPUT") return firstLine(task.question.text);
@@ -125,7 +132,7 @@ export function noteOf(task) {
   const notes = {
     PENDING: blocker?.message.replace(/; read it with `taskyard .*/, ""),
     PROCESSING: progress && progress.step + percent,
-    COMPLETED: result && pull + summaryOf(result.summary || result.output, task.spec.step),
+    COMPLETED: result && pull + summaryOf(gistOf(result), task.spec.step),
   };
   return firstLine((statusOf(task) in notes ? notes[statusOf(task)] : failure?.message) ?? "");
 }

@@ -6,7 +6,7 @@ import { html, useLayoutEffect, useRef } from "../lib/ui.js";
 import { Icon } from "../parts/icon.js";
 import { PHASES, WAITING } from "./facts.js";
 
-export const FILTERS = ["search", "phase", "status", "executor", "node", "label"];
+export const FILTERS = ["search", "phase", "status", "executor", "node", "created_by", "label"];
 
 const TYPING_PAUSE_MS = 200;
 const PHASE_OPTIONS = [
@@ -14,7 +14,7 @@ const PHASE_OPTIONS = [
   ...Object.entries(PHASES).map(([phase, { label }]) => [phase.toLowerCase(), label]),
 ];
 // Filters that only an address can set.
-const LINKED = ["label", "status"];
+const LINKED = ["created_by", "label", "status"];
 
 const setFilter = (name, value, options) => go(hrefWith({ [name]: value, pages: "" }), options);
 

@@ -8,7 +8,7 @@ import { may } from "../lib/session.js";
 import { html, useEffect, useMemo, useState } from "../lib/ui.js";
 import { Badge, Empty, Header, Pending, When } from "../parts/bits.js";
 import { actionsOn } from "./actions.js";
-import { executorOf, isPipeline, isPreview, noteOf, stateOf, titleOf, verdictOf } from "./facts.js";
+import { executorOf, isPipeline, noteOf, stateOf, titleOf, verdictOf } from "./facts.js";
 import { FILTERS, Filters } from "./filters.js";
 
 const hrefOf = (task) => (isPipeline(task) ? hrefTo(`pipelines/${task.id}`) : hrefWith({ task: task.id }));
@@ -43,9 +43,7 @@ export function TaskList({ view, here: { project, query } }) {
   const newer = hrefWith({ pages: pages.slice(0, -1).join() });
   const hasEmptied = pages.length > 0 && data?.tasks.length === 0;
   useEffect(() => void (hasEmptied && go(newer, { replace: true })), [hasEmptied]);
-  // A delivery shows its own preview, so the task that made it is listed only when a filter asks.
-  const unfiltered = view.id === "tasks" && !Object.keys(filters).length;
-  const tasks = (data?.tasks ?? []).filter((task) => !(unfiltered && isPreview(task)));
+  const tasks = data?.tasks ?? [];
   const [chosen, choose] = useSelection(tasks, url);
   const selectable = may("write") || may("approve");
   const current = query.task ? tasks.findIndex((task) => task.id.startsWith(query.task)) : -1;
@@ -72,7 +70,7 @@ export function TaskList({ view, here: { project, query } }) {
           />`,
       )}
     </ul>`;
-  } else if (data && (pages.length || data.tasks.length || Object.keys(filters).length)) {
+  } else if (data && (pages.length || Object.keys(filters).length)) {
     body = html`<${Empty} icon="search" title="No task matches"
       ><a href=${hrefTo(view.id)}>Clear the filters</a><//
     >`;
@@ -150,6 +148,7 @@ function drawRow({ task, current, chosen, choose }) {
       <span class="title">${title}</span>
       <span class="meta">
         ${task.usage?.cost_usd > 0 && html`<span class="cost">${dollars(task.usage.cost_usd)}</span>`}
+        <span class="by">${task.created_by}</span>
         <span class="tag">${executorOf(task)}</span>
       </span>
       <code class="id">${shortId(task.id)}</code>
