@@ -3,6 +3,7 @@
 from playwright.async_api import expect
 
 from taskyard import TaskSpec
+from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest, ListPipelinesRequest
 from tests.gateway.console.pages import audit, button, confirm, link, menu, panel
 from tests.scheduler.pipelines.landing import SH
 from tests.support.repos import git, make_repo
@@ -145,3 +146,25 @@ async def test_a_failure_shows_its_end_and_its_buttons_and_can_be_copied(page, t
     copy = (await anext(client.list_tasks())).spec
     assert (copy.prompt, copy.timeout.seconds, copy.concurrency_key) == ("true", 90, "unseen")
     assert not copy.labels
+
+
+async def test_a_pipeline_is_started_with_its_controls_and_copied(page, tenant, client):
+    await page.goto(f"/panel/{tenant.project}/new?kind=pipeline")
+    await page.get_by_text("More options").click()
+    await fill(page, {"Goal": "Export", "Executor": "codex", "Effort": "high", "Model that plans": "big"})
+    await field(page, "No questions").check()
+    await field(page, "Attachments").set_input_files([NOTE])
+    await button(page, "Start pipeline").click()
+    await button(page, "Cancel").click()
+    await confirm(page, "Cancel task")
+    await button(page, "Copy and edit").click()
+    await expect(field(page, "Goal")).to_have_value("Export")
+    await button(page, "Start pipeline").click()
+    await expect(button(page, "Cancel")).to_be_visible()
+
+    pipelines = (await client.call(ListPipelinesRequest())).pipelines
+    assert len(pipelines) == 2
+    for each in pipelines:
+        spec = (await client.call(GetPipelineRequest(id=each.id))).pipeline.spec
+        assert (spec.effort, spec.role_models["planner"].model, spec.no_questions) == ("high", "big", True)
+        assert [file.name for file in spec.attachments] == ["note.txt"]

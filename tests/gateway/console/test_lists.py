@@ -65,3 +65,19 @@ async def test_a_run_that_was_handed_back_did_not_fail(page, tenant, client):
     await client.set_node_mode((await client.get(task.id)).node_id, "NODE_MODE_DRAINED")
     await expect(panel(page)).to_contain_text("Run 1 was handed back")
     await expect(link(panel(page), "Resume a node")).to_be_visible()
+
+
+async def test_the_button_in_a_blocker_raises_the_cap(page, tenant, client):
+    await page.request.patch(
+        f"/api/projects/{tenant.project}",
+        data={"settings": {"max_running": 1}},
+        headers={"authorization": f"Bearer {tenant.yard.token}"},
+    )
+    tenant.start_node('slots = 2\n[executors.sh]\nkind = "cmd"\nargv = ["sh"]')
+    _, second = await client.submit_many(
+        [TaskSpec(executor="sh", prompt=each) for each in ("sleep 600", "true")]
+    )
+    await page.goto(f"/panel/{tenant.project}/tasks?task={second.id}")
+    await button(panel(page), "Project limits").click()
+    await confirm(page, "Save", Running_tasks="2")
+    await expect(panel(page).locator(".bar")).to_contain_text("Completed")

@@ -33,3 +33,5 @@ async def test_a_key_covers_one_body_and_token_and_keeps_no_refusal_or_secret(ap
     hook = {"name": "hook", "url": f"http://{tenant.yard.http_address}/", "events": ["ai.task_completed"]}
     assert ok(await api.post("/api/webhooks", json=hook, headers=KEY), 201)["secret"]
     refusal(await api.post("/api/webhooks", json=hook, headers=KEY), 409)
+    for _ in range(2):
+        ok(await api.delete("/api/webhooks/hook", headers=KEY))

@@ -78,18 +78,14 @@ export function send(method, url, body = {}, seen = "") {
   return inFlight.get(target + text);
 }
 
-/** The key stays in storage until an answer comes. The gateway applies it only to an equal body. */
+/** The key stays in storage until the change succeeds. The gateway applies it only to an equal body. */
 async function sendWithKey(method, url, body, slot) {
   const key = sessionStorage.getItem(slot) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
   const headers = { "content-type": "application/json", "idempotency-key": key };
   sessionStorage.setItem(slot, key);
-  try {
-    const response = await request(url, method === "DELETE" ? { method } : { method, headers, body });
-    const answer = await response.json();
-    sessionStorage.removeItem(slot);
-    return answer;
-  } catch (error) {
-    if (error instanceof ApiError && !error.outage) sessionStorage.removeItem(slot);
-    throw error;
-  }
+  const answer = await (
+    await request(url, { method, headers, body: method === "DELETE" ? null : body })
+  ).json();
+  sessionStorage.removeItem(slot);
+  return answer;
 }

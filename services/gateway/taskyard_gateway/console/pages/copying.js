@@ -32,5 +32,6 @@ export function withOriginal({ keep_attachments, ...spec }, original, form) {
   if (spec.executor !== original.executor) delete rest.executor_models;
   const attachments = [...(keep_attachments ? original.attachments : []), ...spec.attachments];
   const budget = (spec.budget || original.budget) && { tokens: original.budget?.tokens, ...spec.budget };
-  return { ...rest, ...spec, attachments, budget };
+  const role_models = original.role_models && { ...original.role_models, ...spec.role_models };
+  return { ...rest, ...spec, attachments, budget, role_models };
 }

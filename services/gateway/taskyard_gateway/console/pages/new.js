@@ -95,6 +95,8 @@ const PipelineFields = ({ original }) =>
     <${More}>
       <${ExecutorField} name="planner" label="Planner" placeholder="The executor" />
       <${ExecutorField} name="reviewer" label="Reviewer" placeholder="Another agent, if there is one" />
+      <${Field} name="planner_model" label="Model that plans" placeholder="The planner's own" />
+      <${Field} name="reviewer_model" label="Model that reviews" placeholder="The reviewer's own" />
       <${ExecutorField} name="merger" label="Merger" placeholder="The executor" />
       <${Field} name="workers" label="Workers" placeholder="All agents" />
       <${Field} name="max_subtasks" type="number" min="1" label="Most subtasks" placeholder="200" />

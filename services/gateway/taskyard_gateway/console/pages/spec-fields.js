@@ -8,6 +8,7 @@ import { html, useState } from "../lib/ui.js";
 import { Field } from "../parts/form.js";
 
 const MOST_OFFERED = 4;
+const ROLES = ["planner", "reviewer"];
 const NETWORKS = [
   ["", "Narrow on a repository"],
   ["NETWORK_OPEN", "Open: the whole internet"],
@@ -175,6 +176,10 @@ export async function specFrom({ attach, ...values }, data) {
   const spec = Object.fromEntries(
     given.map(([name, text]) => [name, CONVERSIONS[name]?.(text) ?? text.trim()]),
   );
+  for (const role of ROLES.filter((each) => spec[`${each}_model`])) {
+    spec.role_models = { ...spec.role_models, [role]: { model: spec[`${role}_model`] } };
+    delete spec[`${role}_model`];
+  }
   if (spec.repo) spec.repo = await locate(spec.repo);
   return { ...spec, attachments: await attachmentsFrom(data) };
 }

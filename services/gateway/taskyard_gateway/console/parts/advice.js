@@ -5,8 +5,8 @@ import { html, loadModule } from "../lib/ui.js";
 
 const ID = "([0-9a-f-]{4,36})";
 const COMMAND =
-  /((?:\b(?:[Rr]un:?|with) )?(?:`[^`\n]+`|taskyard rebase \w+ --onto \S+(?: --executor AGENT)?))/;
-const FLAG = /(?<=\s)--([a-z-]+)/g;
+  /((?:\b(?:[Rr]un:?|with|the receipt in) )?(?:`[^`\n]+`|taskyard rebase \w+ --onto \S+(?: --executor AGENT)?))/;
+const FLAG = /(?<=\s)--(after|best-of|follows|into|merger|network|onto|planner|ref|repo|reviewer|timeout)\b/g;
 
 const tab = (name, label) => (id) => ({ label, href: hrefWith({ task: id, tab: name }) });
 const part = (name, label) => (id) => ({ label, href: hrefTo(`pipelines/${id}`, { part: name }) });
@@ -36,7 +36,7 @@ const EQUIVALENTS = Object.entries({
   [`reject ${ID}`]: act("Reject", "approve"),
   [`merge ${ID}`]: act("Merge"),
   [`rebase ${ID}(?: --onto '?([^\\s']+))?`]: act("Rebase"),
-  [`pr ${ID}`]: (id) => ({ ...act("Resume pull request")(id), label: "Resume", asks: false }),
+  [`pr ${ID}`]: (id) => ({ ...act("Resume pull request")(id), label: `Resume ${id}`, asks: false }),
   "(assign|amend)$": (verb) => ({ label: verb === "assign" ? "Assign" : "Amend" }),
   "account resume (\\S+)": (name) => ({
     label: "Resume now",
@@ -74,8 +74,10 @@ function equivalentOf(command) {
 }
 
 function Command({ text, quotes }) {
-  const [, lead = "", command] = /^([Rr]un:? |with )?`?([^`]+)/.exec(text);
-  const { label, href, run, needs, asks } = equivalentOf(command) ?? {};
+  const [, lead = "", command] = /^([Rr]un:? |with |the receipt in )?`?([^`]+)/.exec(text);
+  const isReceipt = lead === "the receipt in " && command.startsWith("taskyard get ");
+  const { label, href, run, needs, asks } =
+    (isReceipt ? tab("checks", "the checks")(command.split(" ")[2]) : equivalentOf(command)) ?? {};
   // Words that a task wrote get no button that acts without asking.
   if (!label || (quotes && run && !asks)) return html`${lead}<code>${command}</code>`;
   if (href) return html`${lead === "with " ? "in " : ""}<a href=${href}>${label}</a>`;

@@ -43,7 +43,7 @@ export function pullRequestFacts(task) {
 export const PullRequestProblem = ({ task }) =>
   task.pull_request?.problem &&
   html`<p class="notice warn" tabindex="0">
-    <${Advice} quotes text=${visible(task.pull_request.problem)} />
+    <${Advice} text=${visible(task.pull_request.problem)} />
   </p>`;
 
 const request = (task, body) => change("POST", inProject(`tasks/${task.id}/pull-request`), body);

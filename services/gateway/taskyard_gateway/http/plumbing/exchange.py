@@ -128,7 +128,7 @@ class Exchange:
     def _idempotency_key(self) -> str:
         """A key counts only for one token, address and body. An answer with a secret is not kept."""
         http, route = self.http, self.route
-        if http.method != "POST" or route.keep or route.for_nodes:
+        if http.method in ("GET", "HEAD") or route.keep or route.for_nodes:
             return ""
         if not (key := http.headers.get("idempotency-key")):
             return ""
