@@ -276,6 +276,24 @@ async def test_a_pipelines_pull_request_takes_follow_ups(site, fleet, client):
     assert site.git("diff", "--name-only", pull.head_sha, now.head_sha) == "more.txt"
 
 
+async def test_the_candidate_that_is_picked_gets_the_one_pull_request(site, client):
+    site.start("--executor", "script")
+    spec = TaskSpec(executor="script", repo=site.url, pull_request=True, best_of=2)
+    spec.prompt = "$ echo $TASKYARD_TASK_ID > a.txt"
+    task = await client.submit(spec)
+
+    async def candidates():
+        now = await client.get(task.id)
+        return now.phase == tasks.TASK_PHASE_AWAITING_PICK and now.candidates.task_ids
+
+    await client.pick(winner := (await eventually(candidates, "the candidates"))[1])
+    await pull_request(client, task.id)
+    site.comment("@taskyard\n$ touch more")
+    pull = await pull_request(client, task.id, after_round(1))
+    assert site.git("show", f"{pull.head_sha}:a.txt") == winner and len(site.api("GET", "/pulls")) == 1
+    assert site.git("ls-tree", "--name-only", pull.head_sha).split() == ["a.txt", "more"]
+
+
 async def test_a_question_is_a_comment_and_a_writers_reply_answers_it(site, tenant, model):
     tenant.start_node(f'repos = ["{site.url}"]\n' + executor_config("claude", model))
     ask = "mcp__taskyard_task__ask_question"

@@ -33,7 +33,7 @@ async def _invite(
     from taskyard_common.authority import DER  # Slow to import, and most gateways need none of it.
     from taskyard_gateway.access.certificates import authority_of, own_issuer
 
-    if not settings.tls_cert:
+    if not (settings.tls_cert or settings.http_url.startswith("https:")):  # A proxy may end TLS.
         raise failed_precondition(f"The installation is not open to other machines: {_OPEN_IT}")
     invitation = api.Invitation(address=request.address or _own_address(settings))
     if issuer := own_issuer(settings):
