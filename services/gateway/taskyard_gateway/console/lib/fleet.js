@@ -12,7 +12,27 @@ export function useFleet() {
   useLayoutEffect(() => fleet.set({ status, nodes }), [status, nodes]);
 }
 
-export const nodeName = (id) => fleet.get().nodes?.find((node) => node.id === id)?.offer.name || shortId(id);
+/** Only a generated id is cut. One that a person chose may differ from the next in its last letter. */
+export const shortNode = (id) => (/^[0-9a-f-]{32,36}$/.test(id) ? shortId(id) : id);
+
+const namesakes = new WeakMap();
+
+/** With its id, if another of the nodes has the same name. */
+export function labelOf({ id, offer: { name } }, nodes) {
+  if (!namesakes.has(nodes))
+    namesakes.set(
+      nodes,
+      Map.groupBy(nodes, (node) => node.offer.name),
+    );
+  if (!name) return shortNode(id);
+  return namesakes.get(nodes).get(name).length > 1 ? `${name} (${shortNode(id)})` : name;
+}
+
+export function nodeName(id) {
+  const { nodes } = fleet.get();
+  const node = nodes?.find((each) => each.id === id);
+  return node ? labelOf(node, nodes) : shortNode(id);
+}
 
 /** Less Taskyard's own, which take no tasks from people. */
 export const executorsOf = (node) =>

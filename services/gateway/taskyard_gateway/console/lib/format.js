@@ -3,6 +3,16 @@
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const whole = new Intl.NumberFormat("en");
 const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const planned = new Intl.DateTimeFormat(undefined, {
+  weekday: "short",
+  year: "numeric",
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  hourCycle: "h23",
+  timeZoneName: "short",
+});
 const timed = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const UNITS = [
   [86400, "d"],
@@ -16,6 +26,7 @@ export const count = (number) => (number < 10_000 ? whole : compact).format(numb
 export const plural = (number, noun) => `${exact(number)} ${noun}${Number(number) === 1 ? "" : "s"}`;
 export const shortId = (id) => id.slice(0, 8);
 export const dateTime = (time) => dated.format(new Date(time));
+export const dateAndMinute = (time) => planned.format(new Date(time));
 export const clock = (time) => timed.format(new Date(time));
 export const tokens = (usage) => Number(usage?.input_tokens ?? 0) + Number(usage?.output_tokens ?? 0);
 

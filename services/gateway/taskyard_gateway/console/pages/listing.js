@@ -1,5 +1,6 @@
 // What the pages that manage a list of things have in common.
 import { change } from "../lib/live.js";
+import { go } from "../lib/router.js";
 import { html } from "../lib/ui.js";
 import { Header, Pending, Table } from "../parts/bits.js";
 import { ask } from "../parts/dialog.js";
@@ -19,12 +20,21 @@ export const Listing = ({ title, add, rows, error, empty, children, ...table }) 
 export const Do = ({ request, done, children }) =>
   html`<button onClick=${() => attempt(() => change(...request), done)}>${children}</button>`;
 
-export const Remove = ({ verb = "Delete", name, about, url }) =>
-  html`<button
-    onClick=${() => ask({ title: `${verb} ${name}?`, about, verb, danger: true, submit: () => change("DELETE", url) })}
-  >
-    ${verb}
-  </button>`;
+/** `then` is the address to go to afterwards. */
+export function Remove({ verb = "Delete", name, about, url, then }) {
+  async function submit() {
+    await change("DELETE", url);
+    if (then) go(then, { replace: true });
+  }
+  const confirm = () => ask({ title: `${verb} ${name}?`, about, verb, danger: true, submit });
+  return html`<button onClick=${confirm}>${verb}</button>`;
+}
+
+/** `required` lets through a field that holds only spaces or commas, which the server would take for "keep". */
+export function atLeastOne(items, what) {
+  if (!items.length) throw new Error(`Give at least one ${what}.`);
+  return items;
+}
 
 export const Named = ({ name, note }) =>
   html`<strong>${name}</strong>${note && html`<small class="under">${note}</small>`}`;

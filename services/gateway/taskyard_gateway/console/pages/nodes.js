@@ -1,6 +1,6 @@
 // The nodes that serve the project, and the accounts that are parked or capped.
 import { inProject } from "../lib/api.js";
-import { executorsOf, fleet, nodeState } from "../lib/fleet.js";
+import { executorsOf, fleet, nodeName, nodeState, shortNode } from "../lib/fleet.js";
 import { exact, visible } from "../lib/format.js";
 import { hrefTo } from "../lib/router.js";
 import { identity, may } from "../lib/session.js";
@@ -8,7 +8,10 @@ import { change } from "../lib/live.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, Meter, When } from "../parts/bits.js";
 import { ask, showSecret } from "../parts/dialog.js";
-import { Do, Listing, Named } from "./listing.js";
+import { Do, Listing, Named, Remove } from "./listing.js";
+
+const ABOUT_REMOVING =
+  "Its running tasks go to other nodes. If the machine has a token of its own, revoke that under Tokens, or it can come back.";
 
 function invite() {
   ask({
@@ -36,11 +39,12 @@ function invite() {
 }
 
 function Controls({ node }) {
-  const setMode = (mode) => ["POST", `/api/nodes/${node.id}/mode`, { mode: `NODE_MODE_${mode}` }];
+  const url = `/api/nodes/${encodeURIComponent(node.id)}`;
+  const setMode = (mode) => ["POST", `${url}/mode`, { mode: `NODE_MODE_${mode}` }];
   const active = node.mode === "NODE_MODE_ACTIVE";
   const drain = () =>
     ask({
-      title: `Drain ${node.offer.name}?`,
+      title: `Drain ${nodeName(node.id)}?`,
       about: "It saves its running tasks, hands them to other nodes and takes no more.",
       verb: "Drain",
       danger: true,
@@ -48,7 +52,8 @@ function Controls({ node }) {
     });
   return html` ${(!active || node.parked_executors.length > 0) && html`<${Do} request=${setMode("ACTIVE")}>Resume<//>`}
   ${active && html`<${Do} request=${setMode("CORDONED")} done="It finishes its tasks and takes no more">Cordon<//>`}
-  ${node.mode !== "NODE_MODE_DRAINED" && html`<button onClick=${drain}>Drain</button>`}`;
+  ${node.mode !== "NODE_MODE_DRAINED" && html`<button onClick=${drain}>Drain</button>`}
+  ${!node.online && html`<${Remove} verb="Remove" name=${nodeName(node.id)} url=${url} about=${ABOUT_REMOVING} />`}`;
 }
 
 const Executors = ({ node }) =>
@@ -61,7 +66,7 @@ const COLUMNS = [
     ({ id, offer }) =>
       html`<${Named}
         name=${html`<a href=${hrefTo("tasks", { node: id })}>${offer.name || id}</a>`}
-        note=${[offer.isolation, ...offer.capabilities].filter(Boolean).join(" · ")}
+        note=${[shortNode(id), offer.isolation, ...offer.capabilities].filter(Boolean).join(" · ")}
       />`,
   ],
   [

@@ -5,7 +5,7 @@ import { change, useLive } from "../lib/live.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, When } from "../parts/bits.js";
 import { ask } from "../parts/dialog.js";
-import { Listing, Named, Remove } from "./listing.js";
+import { Listing, Named, Remove, atLeastOne } from "./listing.js";
 
 const SCOPES = [
   ["SECRET_SCOPE_SETUP", "Only the setup"],
@@ -45,7 +45,10 @@ function edit(known) {
     ].filter(Boolean),
     verb: known ? "Save" : "Create",
     submit: ({ name = known.name, repos, ...given }) =>
-      change("PUT", inProject(`secrets/${name}`), { ...given, repos: listed(repos, "\n") }),
+      change("PUT", inProject(`secrets/${name}`), {
+        ...given,
+        repos: atLeastOne(listed(repos, "\n"), "repository"),
+      }),
   });
 }
 
@@ -58,12 +61,19 @@ const COLUMNS = [
         ? html`<${Badge} tone="bad" label="Locked: its key is missing" />`
         : SCOPES.find(([each]) => each === scope)?.[1],
   ],
-  ["Changed", (each) => html`<${When} time=${each.updated_at} /><small class="under">${each.updated_by}</small>`],
+  [
+    "Changed",
+    (each) => html`<${When} time=${each.updated_at} /><small class="under">${each.updated_by}</small>`,
+  ],
   [
     "",
     (each) =>
       html`<button onClick=${() => edit(each)}>Edit</button>
-        <${Remove} name=${each.name} url=${inProject(`secrets/${each.name}`)} about="Later tasks do not get it." />`,
+        <${Remove}
+          name=${each.name}
+          url=${inProject(`secrets/${each.name}`)}
+          about="Later tasks do not get it."
+        />`,
   ],
 ];
 

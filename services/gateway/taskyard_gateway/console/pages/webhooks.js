@@ -1,15 +1,18 @@
 // The project's webhooks, and the deliveries of one.
 import { inProject } from "../lib/api.js";
-import { exact, listed, shortId, words } from "../lib/format.js";
-import { change, useLive } from "../lib/live.js";
+import { between, dateTime, exact, listed, shortId, words } from "../lib/format.js";
+import { change, never, useLive } from "../lib/live.js";
 import { hrefTo, hrefWith, taskHref } from "../lib/router.js";
 import { html } from "../lib/ui.js";
 import { Badge, Empty, When } from "../parts/bits.js";
 import { ask, showSecret } from "../parts/dialog.js";
-import { ACTIVE, Do, Listing, Named, PAUSED, Remove, SLUG } from "./listing.js";
+import { ACTIVE, Do, Listing, Named, PAUSED, Remove, SLUG, atLeastOne } from "./listing.js";
 
 const TONES = { Pending: "idle", Retrying: "warn", Delivered: "good", Failed: "bad" };
 const LOCKED = { tone: "bad", label: "Locked: its key is missing" };
+const NO_SENDER = html`<p class="notice warn">
+  Deliveries wait until a node with a <code>webhook</code> executor is online.
+</p>`;
 
 const FORMATS = [
   ["WEBHOOK_FORMAT_UNSPECIFIED", "A program (signed JSON)"],
@@ -55,7 +58,7 @@ function edit(known) {
       const [method, path] = known ? ["PATCH", `webhooks/${known.name}`] : ["POST", "webhooks"];
       const { secret } = await change(method, inProject(path), {
         ...given,
-        events: listed(events),
+        events: known ? atLeastOne(listed(events), "event") : listed(events),
         rotate_secret: rotate && true,
       });
       if (secret) showSecret("The webhook's signing secret", secret);
@@ -101,11 +104,31 @@ function List() {
     empty=${empty}
     columns=${COLUMNS}
   >
-    ${data?.webhooks.length > 0 && !data.senders && html`<p class="notice warn">Deliveries wait until a node with a <code>webhook</code> executor is online.</p>`}
+    ${data?.webhooks.length > 0 && !data.senders && NO_SENDER}
   <//>`;
 }
 
+/** Why a webhook's deliveries wait, if they do. */
+function holdUp(webhook, senders) {
+  if (webhook.locked)
+    return html`<p class="notice bad">The scheduler lacks this webhook's key, so its deliveries wait.</p>`;
+  if (!webhook.paused) return !senders && NO_SENDER;
+  return html`<div class="notice account warn">
+    <span class="grow">This webhook is paused, so its deliveries wait.</span>
+    <${Do} request=${["PATCH", inProject(`webhooks/${webhook.name}`), { paused: false }]}>Resume<//>
+  </div>`;
+}
+
+function nextTry({ status, next_try_at: time }, webhook) {
+  if (words(status) !== "Pending") return null;
+  if (webhook?.paused) return "When it is resumed";
+  if (!time || between(time) > 0) return "As soon as possible";
+  return html`<${When} time=${time} /><small class="under">${dateTime(time)}</small>`;
+}
+
 function Deliveries({ name, page }) {
+  const { webhooks, senders } = useLive(inProject("webhooks"), { all: "webhooks", on: never }).data ?? {};
+  const webhook = webhooks?.find((each) => each.name === name);
   const { data, error } = useLive(inProject(`webhooks/${name}/deliveries`, { page_token: page }), {
     gap: 2000,
   });
@@ -134,6 +157,7 @@ function Deliveries({ name, page }) {
       ({ tries }) =>
         html`${tries.length}${tries.length > 0 && html`<small class="under">${tries.at(-1).error || `HTTP ${tries.at(-1).status_code}`}</small>`}`,
     ],
+    ["Next try", (each) => nextTry(each, webhook)],
     ["Queued", (each) => html`<${When} time=${each.created_at} />`],
     [
       "",
@@ -153,7 +177,8 @@ function Deliveries({ name, page }) {
       error=${error}
       empty=${empty}
       columns=${columns}
-    />
+      >${webhook && holdUp(webhook, senders)}<//
+    >
     ${
       (page || data?.next_page_token) &&
       html`<footer class="list-foot">

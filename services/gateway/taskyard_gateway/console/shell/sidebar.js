@@ -1,6 +1,6 @@
 // The left column: the project, its views with their counts, and its nodes.
 import { inProject } from "../lib/api.js";
-import { executorsOf, fleet, nodeState } from "../lib/fleet.js";
+import { executorsOf, fleet, nodeName, nodeState } from "../lib/fleet.js";
 import { count, relative } from "../lib/format.js";
 import { useKeys } from "../lib/keys.js";
 import { never, useLive } from "../lib/live.js";
@@ -118,7 +118,7 @@ function NodeItem({ node }) {
   const parked = node.parked_executors.map((each) => each.executor);
   const offered = executorsOf(node).map(({ name }) => (parked.includes(name) ? `${name} (parked)` : name));
   return html`<a class="node" href=${hrefTo("tasks", { node: node.id })}>
-    <i class="dot ${tone}" /><span>${node.offer.name || node.id}</span>
+    <i class="dot ${tone}" /><span>${nodeName(node.id)}</span>
     <small
       >${tone === "good" ? html`<${Meter} share=${node.running / node.offer.slots} />${node.running}/${node.offer.slots}` : label}</small
     >

@@ -1,12 +1,23 @@
 // The search box and filters above a list. They live in the address, and the server applies them.
-import { executorNames, fleet } from "../lib/fleet.js";
+import { executorNames, fleet, labelOf } from "../lib/fleet.js";
+import { dateTime } from "../lib/format.js";
 import { useKeys } from "../lib/keys.js";
 import { go, hrefWith } from "../lib/router.js";
 import { html, useLayoutEffect, useRef } from "../lib/ui.js";
 import { Icon } from "../parts/icon.js";
 import { PHASES, WAITING } from "./facts.js";
 
-export const FILTERS = ["search", "phase", "status", "executor", "node", "created_by", "label"];
+export const FILTERS = [
+  "search",
+  "phase",
+  "status",
+  "executor",
+  "node",
+  "created_by",
+  "label",
+  "participant",
+  "created_after",
+];
 
 const TYPING_PAUSE_MS = 200;
 const PHASE_OPTIONS = [
@@ -14,7 +25,13 @@ const PHASE_OPTIONS = [
   ...Object.entries(PHASES).map(([phase, { label }]) => [phase.toLowerCase(), label]),
 ];
 // Filters that only an address can set.
-const LINKED = ["created_by", "label", "status"];
+const LINKED = {
+  created_by: String,
+  label: String,
+  status: String,
+  participant: (id) => `Given to ${id}`,
+  created_after: (time) => `Since ${Date.parse(time) ? dateTime(time) : time}`,
+};
 
 const setFilter = (name, value, options) => go(hrefWith({ [name]: value, pages: "" }), options);
 
@@ -74,17 +91,19 @@ export function Filters({ query, withPhase }) {
       name="node"
       label="Node"
       value=${query.node}
-      options=${nodes.map((node) => [node.id, node.offer.name || node.id])}
+      options=${nodes.map((node) => [node.id, labelOf(node, nodes)])}
     />
-    ${LINKED.filter((name) => query[name]).map(
-      (name) =>
-        html`<button
-          class="set"
-          aria-label="Remove the filter ${query[name]}"
-          onClick=${() => setFilter(name, "")}
-        >
-          <span>${query[name]}</span><${Icon} name="close" />
-        </button>`,
-    )}
+    ${Object.entries(LINKED)
+      .filter(([name]) => query[name])
+      .map(
+        ([name, shown]) =>
+          html`<button
+            class="set"
+            aria-label="Remove the filter ${shown(query[name])}"
+            onClick=${() => setFilter(name, "")}
+          >
+            <span>${shown(query[name])}</span><${Icon} name="close" />
+          </button>`,
+      )}
   </div>`;
 }
