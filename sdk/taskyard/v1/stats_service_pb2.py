@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftaskyard/v1/stats_service.proto\x12\x0btaskyard.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16taskyard/v1/task.proto\"\x96\x03\n\x06Period\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tsubmitted\x18\x02 \x01(\x04\x12\x11\n\tcompleted\x18\x03 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x04\x12\x11\n\tcancelled\x18\x05 \x01(\x04\x12\r\n\x05waits\x18\x06 \x01(\x04\x12\x14\n\x0cwait_seconds\x18\x07 \x01(\x01\x12\x1c\n\x14longest_wait_seconds\x18\x08 \x01(\x01\x12\x33\n\x08\x66\x61ilures\x18\t \x03(\x0b\x32!.taskyard.v1.Period.FailuresEntry\x12-\n\x05usage\x18\n \x03(\x0b\x32\x1e.taskyard.v1.Period.UsageEntry\x1a/\n\rFailuresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a@\n\nUsageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.taskyard.v1.Usage:\x02\x38\x01\"`\n\x0fGetStatsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12+\n\nresolution\x18\x02 \x01(\x0e\x32\x17.taskyard.v1.Resolution\x12\x0f\n\x07periods\x18\x03 \x01(\r\"\x8e\x01\n\x10GetStatsResponse\x12$\n\x07periods\x18\x01 \x03(\x0b\x32\x13.taskyard.v1.Period\x12\"\n\x05total\x18\x02 \x01(\x0b\x32\x13.taskyard.v1.Period\x12\x30\n\rperiod_length\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration*h\n\nResolution\x12\x1a\n\x16RESOLUTION_UNSPECIFIED\x10\x00\x12\x15\n\x11RESOLUTION_MINUTE\x10\x01\x12\x13\n\x0fRESOLUTION_HOUR\x10\x02\x12\x12\n\x0eRESOLUTION_DAY\x10\x03\x32\\\n\x0cStatsService\x12L\n\x08GetStats\x12\x1c.taskyard.v1.GetStatsRequest\x1a\x1d.taskyard.v1.GetStatsResponse\"\x03\x90\x02\x01\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftaskyard/v1/stats_service.proto\x12\x0btaskyard.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16taskyard/v1/task.proto\"\x91\x03\n\x06Payoff\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05tasks\x18\x02 \x01(\x04\x12\x10\n\x08verified\x18\x03 \x01(\x04\x12\x12\n\nfollow_ups\x18\x04 \x01(\x04\x12\x0e\n\x06merged\x18\x05 \x01(\x04\x12!\n\x05usage\x18\x06 \x01(\x0b\x32\x12.taskyard.v1.Usage\x12\r\n\x05waits\x18\x07 \x01(\x04\x12\x14\n\x0cwait_seconds\x18\x08 \x01(\x01\x12\x12\n\ntimed_runs\x18\t \x01(\x04\x12\x15\n\rsetup_seconds\x18\n \x01(\x01\x12\x15\n\ragent_seconds\x18\x0b \x01(\x01\x12\x16\n\x0e\x63hecks_seconds\x18\x0c \x01(\x01\x12\x1b\n\x0everified_share\x18\r \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cmerged_share\x18\x0e \x01(\x01H\x01\x88\x01\x01\x12\x1f\n\x12\x63ost_per_merge_usd\x18\x0f \x01(\x01H\x02\x88\x01\x01\x42\x11\n\x0f_verified_shareB\x0f\n\r_merged_shareB\x15\n\x13_cost_per_merge_usd\"\x9e\x01\n\x07Payoffs\x12\"\n\x05total\x18\x01 \x01(\x0b\x32\x13.taskyard.v1.Payoff\x12&\n\texecutors\x18\x02 \x03(\x0b\x32\x13.taskyard.v1.Payoff\x12#\n\x06models\x18\x03 \x03(\x0b\x32\x13.taskyard.v1.Payoff\x12\"\n\x05repos\x18\x04 \x03(\x0b\x32\x13.taskyard.v1.Payoff\"\x96\x03\n\x06Period\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tsubmitted\x18\x02 \x01(\x04\x12\x11\n\tcompleted\x18\x03 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x04\x12\x11\n\tcancelled\x18\x05 \x01(\x04\x12\r\n\x05waits\x18\x06 \x01(\x04\x12\x14\n\x0cwait_seconds\x18\x07 \x01(\x01\x12\x1c\n\x14longest_wait_seconds\x18\x08 \x01(\x01\x12\x33\n\x08\x66\x61ilures\x18\t \x03(\x0b\x32!.taskyard.v1.Period.FailuresEntry\x12-\n\x05usage\x18\n \x03(\x0b\x32\x1e.taskyard.v1.Period.UsageEntry\x1a/\n\rFailuresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a@\n\nUsageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.taskyard.v1.Usage:\x02\x38\x01\"\x9e\x01\n\x0fGetStatsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12+\n\nresolution\x18\x02 \x01(\x0e\x32\x17.taskyard.v1.Resolution\x12\x0f\n\x07periods\x18\x03 \x01(\r\x12\x11\n\ttime_zone\x18\x04 \x01(\t\x12)\n\x05range\x18\x05 \x01(\x0e\x32\x1a.taskyard.v1.CalendarRange\"\xb5\x01\n\x10GetStatsResponse\x12$\n\x07periods\x18\x01 \x03(\x0b\x32\x13.taskyard.v1.Period\x12\"\n\x05total\x18\x02 \x01(\x0b\x32\x13.taskyard.v1.Period\x12\x30\n\rperiod_length\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12%\n\x07payoffs\x18\x04 \x01(\x0b\x32\x14.taskyard.v1.Payoffs*h\n\nResolution\x12\x1a\n\x16RESOLUTION_UNSPECIFIED\x10\x00\x12\x15\n\x11RESOLUTION_MINUTE\x10\x01\x12\x13\n\x0fRESOLUTION_HOUR\x10\x02\x12\x12\n\x0eRESOLUTION_DAY\x10\x03*g\n\rCalendarRange\x12\x1e\n\x1a\x43\x41LENDAR_RANGE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43\x41LENDAR_RANGE_TODAY\x10\x01\x12\x1c\n\x18\x43\x41LENDAR_RANGE_THIS_WEEK\x10\x02\x32\\\n\x0cStatsService\x12L\n\x08GetStats\x12\x1c.taskyard.v1.GetStatsRequest\x1a\x1d.taskyard.v1.GetStatsResponse\"\x03\x90\x02\x01\x42\x46\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,18 +41,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PERIOD_USAGEENTRY']._serialized_options = b'8\001'
   _globals['_STATSSERVICE'].methods_by_name['GetStats']._loaded_options = None
   _globals['_STATSSERVICE'].methods_by_name['GetStats']._serialized_options = b'\220\002\001'
-  _globals['_RESOLUTION']._serialized_start=789
-  _globals['_RESOLUTION']._serialized_end=893
-  _globals['_PERIOD']._serialized_start=138
-  _globals['_PERIOD']._serialized_end=544
-  _globals['_PERIOD_FAILURESENTRY']._serialized_start=431
-  _globals['_PERIOD_FAILURESENTRY']._serialized_end=478
-  _globals['_PERIOD_USAGEENTRY']._serialized_start=480
-  _globals['_PERIOD_USAGEENTRY']._serialized_end=544
-  _globals['_GETSTATSREQUEST']._serialized_start=546
-  _globals['_GETSTATSREQUEST']._serialized_end=642
-  _globals['_GETSTATSRESPONSE']._serialized_start=645
-  _globals['_GETSTATSRESPONSE']._serialized_end=787
-  _globals['_STATSSERVICE']._serialized_start=895
-  _globals['_STATSSERVICE']._serialized_end=987
+  _globals['_RESOLUTION']._serialized_start=1456
+  _globals['_RESOLUTION']._serialized_end=1560
+  _globals['_CALENDARRANGE']._serialized_start=1562
+  _globals['_CALENDARRANGE']._serialized_end=1665
+  _globals['_PAYOFF']._serialized_start=138
+  _globals['_PAYOFF']._serialized_end=539
+  _globals['_PAYOFFS']._serialized_start=542
+  _globals['_PAYOFFS']._serialized_end=700
+  _globals['_PERIOD']._serialized_start=703
+  _globals['_PERIOD']._serialized_end=1109
+  _globals['_PERIOD_FAILURESENTRY']._serialized_start=996
+  _globals['_PERIOD_FAILURESENTRY']._serialized_end=1043
+  _globals['_PERIOD_USAGEENTRY']._serialized_start=1045
+  _globals['_PERIOD_USAGEENTRY']._serialized_end=1109
+  _globals['_GETSTATSREQUEST']._serialized_start=1112
+  _globals['_GETSTATSREQUEST']._serialized_end=1270
+  _globals['_GETSTATSRESPONSE']._serialized_start=1273
+  _globals['_GETSTATSRESPONSE']._serialized_end=1454
+  _globals['_STATSSERVICE']._serialized_start=1667
+  _globals['_STATSSERVICE']._serialized_end=1759
 # @@protoc_insertion_point(module_scope)

@@ -38,7 +38,7 @@ class _ResolutionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resolution
     """A day."""
 
 class Resolution(_Resolution, metaclass=_ResolutionEnumTypeWrapper):
-    """The length of a period. Periods start on the minute, hour or day in UTC."""
+    """The length of a period. Periods start on the minute, hour or day in the request's time zone."""
 
 RESOLUTION_UNSPECIFIED: Resolution.ValueType  # 0
 """The same as RESOLUTION_HOUR."""
@@ -49,6 +49,165 @@ RESOLUTION_HOUR: Resolution.ValueType  # 2
 RESOLUTION_DAY: Resolution.ValueType  # 3
 """A day."""
 Global___Resolution: _TypeAlias = Resolution  # noqa: Y015
+
+class _CalendarRange:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CalendarRangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CalendarRange.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CALENDAR_RANGE_UNSPECIFIED: _CalendarRange.ValueType  # 0
+    """The latest `periods` periods."""
+    CALENDAR_RANGE_TODAY: _CalendarRange.ValueType  # 1
+    """Since midnight."""
+    CALENDAR_RANGE_THIS_WEEK: _CalendarRange.ValueType  # 2
+    """Since the start of Monday."""
+
+class CalendarRange(_CalendarRange, metaclass=_CalendarRangeEnumTypeWrapper):
+    """A stretch of time that ends now."""
+
+CALENDAR_RANGE_UNSPECIFIED: CalendarRange.ValueType  # 0
+"""The latest `periods` periods."""
+CALENDAR_RANGE_TODAY: CalendarRange.ValueType  # 1
+"""Since midnight."""
+CALENDAR_RANGE_THIS_WEEK: CalendarRange.ValueType  # 2
+"""Since the start of Monday."""
+Global___CalendarRange: _TypeAlias = CalendarRange  # noqa: Y015
+
+@_typing.final
+class Payoff(_message.Message):
+    """What came of some tasks that have a repository or name a model, by when they finished. A pipeline is one
+    task, with the cost and times of its steps. Each candidate of a best-of is one.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    VERIFIED_FIELD_NUMBER: _builtins.int
+    FOLLOW_UPS_FIELD_NUMBER: _builtins.int
+    MERGED_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    WAITS_FIELD_NUMBER: _builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    TIMED_RUNS_FIELD_NUMBER: _builtins.int
+    SETUP_SECONDS_FIELD_NUMBER: _builtins.int
+    AGENT_SECONDS_FIELD_NUMBER: _builtins.int
+    CHECKS_SECONDS_FIELD_NUMBER: _builtins.int
+    VERIFIED_SHARE_FIELD_NUMBER: _builtins.int
+    MERGED_SHARE_FIELD_NUMBER: _builtins.int
+    COST_PER_MERGE_USD_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The executor, model or repository, cut to 200 characters. Empty for the sum of those that had no room."""
+    tasks: _builtins.int
+    """Tasks that ran and finished, in any way."""
+    verified: _builtins.int
+    """Those that completed with CHECK_VERDICT_VERIFIED."""
+    follow_ups: _builtins.int
+    """Those that went on from another's work, and so began no change of their own."""
+    merged: _builtins.int
+    """Changes that have been merged by now. Each counts under its last task, however much later it was merged."""
+    waits: _builtins.int
+    """Starts that were timed, as in Period."""
+    wait_seconds: _builtins.float
+    """The sum of those waits."""
+    timed_runs: _builtins.int
+    """Runs that came with a Timing."""
+    setup_seconds: _builtins.float
+    """The sum of their set-ups."""
+    agent_seconds: _builtins.float
+    """The sum of their executors' turns."""
+    checks_seconds: _builtins.float
+    """The sum of their checks."""
+    verified_share: _builtins.float
+    """verified / tasks, if there were any."""
+    merged_share: _builtins.float
+    """merged / (tasks - follow_ups), at most 1, if there were any."""
+    cost_per_merge_usd: _builtins.float
+    """All the cost, that of unmerged work included, divided by `merged`, if there were any."""
+    @_builtins.property
+    def usage(self) -> _task_pb2.Usage:
+        """What the runs that ended used."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        tasks: _builtins.int = ...,
+        verified: _builtins.int = ...,
+        follow_ups: _builtins.int = ...,
+        merged: _builtins.int = ...,
+        usage: _task_pb2.Usage | None = ...,
+        waits: _builtins.int = ...,
+        wait_seconds: _builtins.float = ...,
+        timed_runs: _builtins.int = ...,
+        setup_seconds: _builtins.float = ...,
+        agent_seconds: _builtins.float = ...,
+        checks_seconds: _builtins.float = ...,
+        verified_share: _builtins.float | None = ...,
+        merged_share: _builtins.float | None = ...,
+        cost_per_merge_usd: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_per_merge_usd", b"_cost_per_merge_usd", "_merged_share", b"_merged_share", "_verified_share", b"_verified_share", "cost_per_merge_usd", b"cost_per_merge_usd", "merged_share", b"merged_share", "usage", b"usage", "verified_share", b"verified_share"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_per_merge_usd", b"_cost_per_merge_usd", "_merged_share", b"_merged_share", "_verified_share", b"_verified_share", "agent_seconds", b"agent_seconds", "checks_seconds", b"checks_seconds", "cost_per_merge_usd", b"cost_per_merge_usd", "follow_ups", b"follow_ups", "merged", b"merged", "merged_share", b"merged_share", "name", b"name", "setup_seconds", b"setup_seconds", "tasks", b"tasks", "timed_runs", b"timed_runs", "usage", b"usage", "verified", b"verified", "verified_share", b"verified_share", "wait_seconds", b"wait_seconds", "waits", b"waits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cost_per_merge_usd: _TypeAlias = _typing.Literal["cost_per_merge_usd"]  # noqa: Y015
+    _WhichOneofArgType__cost_per_merge_usd: _TypeAlias = _typing.Literal["_cost_per_merge_usd", b"_cost_per_merge_usd"]  # noqa: Y015
+    _WhichOneofReturnType__merged_share: _TypeAlias = _typing.Literal["merged_share"]  # noqa: Y015
+    _WhichOneofArgType__merged_share: _TypeAlias = _typing.Literal["_merged_share", b"_merged_share"]  # noqa: Y015
+    _WhichOneofReturnType__verified_share: _TypeAlias = _typing.Literal["verified_share"]  # noqa: Y015
+    _WhichOneofArgType__verified_share: _TypeAlias = _typing.Literal["_verified_share", b"_verified_share"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_per_merge_usd) -> _WhichOneofReturnType__cost_per_merge_usd | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__merged_share) -> _WhichOneofReturnType__merged_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__verified_share) -> _WhichOneofReturnType__verified_share | None: ...
+
+Global___Payoff: _TypeAlias = Payoff  # noqa: Y015
+
+@_typing.final
+class Payoffs(_message.Message):
+    """What pays off. Each list has up to 100 names, those with the most tasks first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOTAL_FIELD_NUMBER: _builtins.int
+    EXECUTORS_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    REPOS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def total(self) -> Global___Payoff:
+        """The sum."""
+
+    @_builtins.property
+    def executors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Payoff]:
+        """By executor. Pipelines are "taskyard/pipeline"."""
+
+    @_builtins.property
+    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___Payoff]:
+        """By model. With none named it is "EXECUTOR (default)", and pipelines are "taskyard/pipeline"."""
+
+    @_builtins.property
+    def repos(self) -> _containers.RepeatedCompositeFieldContainer[Global___Payoff]:
+        """By repository, for the tasks that have one."""
+
+    def __init__(
+        self,
+        *,
+        total: Global___Payoff | None = ...,
+        executors: _abc.Iterable[Global___Payoff] | None = ...,
+        models: _abc.Iterable[Global___Payoff] | None = ...,
+        repos: _abc.Iterable[Global___Payoff] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["total", b"total"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["executors", b"executors", "models", b"models", "repos", b"repos", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Payoffs: _TypeAlias = Payoffs  # noqa: Y015
 
 @_typing.final
 class Period(_message.Message):
@@ -112,7 +271,7 @@ class Period(_message.Message):
     completed: _builtins.int
     """Tasks completed."""
     failed: _builtins.int
-    """Tasks that failed for good."""
+    """Tasks that failed for good. One that only repeats the failure of its step or candidate is not counted."""
     cancelled: _builtins.int
     """Tasks cancelled or rejected."""
     waits: _builtins.int
@@ -164,22 +323,30 @@ class GetStatsRequest(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     RESOLUTION_FIELD_NUMBER: _builtins.int
     PERIODS_FIELD_NUMBER: _builtins.int
+    TIME_ZONE_FIELD_NUMBER: _builtins.int
+    RANGE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project. The default is the token's own."""
     resolution: Global___Resolution.ValueType
     """The length of each period."""
     periods: _builtins.int
     """How many periods, the current one included: 24 by default and 366 at most."""
+    time_zone: _builtins.str
+    """An IANA zone such as "Asia/Kolkata". The default is UTC. In another, up to 30 days can be read."""
+    range: Global___CalendarRange.ValueType
+    """In place of `periods`, with hours or days."""
     def __init__(
         self,
         *,
         project: _builtins.str = ...,
         resolution: Global___Resolution.ValueType = ...,
         periods: _builtins.int = ...,
+        time_zone: _builtins.str = ...,
+        range: Global___CalendarRange.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["periods", b"periods", "project", b"project", "resolution", b"resolution"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["periods", b"periods", "project", b"project", "range", b"range", "resolution", b"resolution", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -194,6 +361,7 @@ class GetStatsResponse(_message.Message):
     PERIODS_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
     PERIOD_LENGTH_FIELD_NUMBER: _builtins.int
+    PAYOFFS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def periods(self) -> _containers.RepeatedCompositeFieldContainer[Global___Period]:
         """The periods, oldest first, empty ones included."""
@@ -204,7 +372,11 @@ class GetStatsResponse(_message.Message):
 
     @_builtins.property
     def period_length(self) -> _duration_pb2.Duration:
-        """The length of each."""
+        """The length of each. A day on which the clocks change is longer or shorter."""
+
+    @_builtins.property
+    def payoffs(self) -> Global___Payoffs:
+        """Over all of the periods."""
 
     def __init__(
         self,
@@ -212,10 +384,11 @@ class GetStatsResponse(_message.Message):
         periods: _abc.Iterable[Global___Period] | None = ...,
         total: Global___Period | None = ...,
         period_length: _duration_pb2.Duration | None = ...,
+        payoffs: Global___Payoffs | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["period_length", b"period_length", "total", b"total"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["payoffs", b"payoffs", "period_length", b"period_length", "total", b"total"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["period_length", b"period_length", "periods", b"periods", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["payoffs", b"payoffs", "period_length", b"period_length", "periods", b"periods", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -47,7 +47,7 @@ class StatsServiceServicer:
     """
 
     def GetStats(self, request, context):
-        """Sums up the latest minutes, hours or days. Minutes are kept for a day, hours for 30 days and days for two years.
+        """Sums up the latest minutes, hours or days. Minutes are kept for a day, hours for 31 days and days for two years.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

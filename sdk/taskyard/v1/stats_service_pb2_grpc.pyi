@@ -34,7 +34,7 @@ class StatsServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> StatsServiceAsyncStub: ...
     GetStats: _grpc.UnaryUnaryMultiCallable[_stats_service_pb2.GetStatsRequest, _stats_service_pb2.GetStatsResponse]
-    """Sums up the latest minutes, hours or days. Minutes are kept for a day, hours for 30 days and days for two years."""
+    """Sums up the latest minutes, hours or days. Minutes are kept for a day, hours for 31 days and days for two years."""
 
 @_typing.type_check_only
 class StatsServiceAsyncStub(StatsServiceStub):
@@ -42,7 +42,7 @@ class StatsServiceAsyncStub(StatsServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetStats: _aio.UnaryUnaryMultiCallable[_stats_service_pb2.GetStatsRequest, _stats_service_pb2.GetStatsResponse]  # type: ignore[assignment]
-    """Sums up the latest minutes, hours or days. Minutes are kept for a day, hours for 30 days and days for two years."""
+    """Sums up the latest minutes, hours or days. Minutes are kept for a day, hours for 31 days and days for two years."""
 
 class StatsServiceServicer(metaclass=_abc_1.ABCMeta):
     """Says what a project has done over time. The figures are committed with the work that they count."""
@@ -53,6 +53,6 @@ class StatsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _stats_service_pb2.GetStatsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_stats_service_pb2.GetStatsResponse, _abc.Awaitable[_stats_service_pb2.GetStatsResponse]]:
-        """Sums up the latest minutes, hours or days. Minutes are kept for a day, hours for 30 days and days for two years."""
+        """Sums up the latest minutes, hours or days. Minutes are kept for a day, hours for 31 days and days for two years."""
 
 def add_StatsServiceServicer_to_server(servicer: StatsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

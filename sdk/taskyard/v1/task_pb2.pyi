@@ -1361,6 +1361,7 @@ class Evidence(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     CPU_TIME_FIELD_NUMBER: _builtins.int
+    TIMING_FIELD_NUMBER: _builtins.int
     node_id: _builtins.str
     """The node that ran it."""
     executor: _builtins.str
@@ -1383,6 +1384,10 @@ class Evidence(_message.Message):
     def cpu_time(self) -> _duration_pb2.Duration:
         """The processor time of its processes, with set-up, services and checks."""
 
+    @_builtins.property
+    def timing(self) -> Global___Timing:
+        """What its time went into, if it had a workdir and got through its set-up."""
+
     def __init__(
         self,
         *,
@@ -1394,14 +1399,45 @@ class Evidence(_message.Message):
         notes: _abc.Iterable[_builtins.str] | None = ...,
         peak_memory_bytes: _builtins.int = ...,
         cpu_time: _duration_pb2.Duration | None = ...,
+        timing: Global___Timing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cpu_time", b"cpu_time", "duration", b"duration"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cpu_time", b"cpu_time", "duration", b"duration", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_time", b"cpu_time", "duration", b"duration", "executor", b"executor", "exit_code", b"exit_code", "isolation", b"isolation", "node_id", b"node_id", "notes", b"notes", "peak_memory_bytes", b"peak_memory_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_time", b"cpu_time", "duration", b"duration", "executor", b"executor", "exit_code", b"exit_code", "isolation", b"isolation", "node_id", b"node_id", "notes", b"notes", "peak_memory_bytes", b"peak_memory_bytes", "timing", b"timing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Evidence: _TypeAlias = Evidence  # noqa: Y015
+
+@_typing.final
+class Timing(_message.Message):
+    """The parts of an attempt's duration, in milliseconds. The rest went into commits and uploads."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SETUP_MS_FIELD_NUMBER: _builtins.int
+    AGENT_MS_FIELD_NUMBER: _builtins.int
+    CHECKS_MS_FIELD_NUMBER: _builtins.int
+    setup_ms: _builtins.int
+    """Getting the workdir and preparing its environment."""
+    agent_ms: _builtins.int
+    """The executor's turns."""
+    checks_ms: _builtins.int
+    """The checks, with their own checkout and environment."""
+    def __init__(
+        self,
+        *,
+        setup_ms: _builtins.int = ...,
+        agent_ms: _builtins.int = ...,
+        checks_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_ms", b"agent_ms", "checks_ms", b"checks_ms", "setup_ms", b"setup_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Timing: _TypeAlias = Timing  # noqa: Y015
 
 @_typing.final
 class Receipt(_message.Message):

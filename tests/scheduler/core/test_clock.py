@@ -60,7 +60,7 @@ async def test_waits_that_began_a_year_ahead_keep_their_length(sim, restart):
 
     assert not node.tasks and (await sim.blocker(timed)).kind == tasks.BLOCKER_KIND_DELAY
     assert seconds(sim.state.documents(SCHEDULES)["default/it"].next_run_at) == START + 60
-    assert all(each.start.seconds <= START for each in sim.state.documents(PERIODS).values())
+    assert all(each.start.seconds <= START for each in sim.state.documents(PERIODS.kind).values())
     assert sim.state.projects["default"].totals.day <= START // 86_400
     for wait, started in ((3, {retried}), (98, {retried, parked}), (800, {retried, parked, refused})):
         await sim.pass_time(wait)

@@ -2,7 +2,7 @@
 import { html, useState } from "../lib/ui.js";
 
 /** A round number that holds a value, and whose half is whole. */
-function ceiling(value) {
+export function ceiling(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
   return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10]
     .map((step) => step * unit)

@@ -6,29 +6,40 @@ import { hrefTo } from "../lib/router.js";
 import { identity } from "../lib/session.js";
 import { html } from "../lib/ui.js";
 import { Header, Pending, Tabs } from "../parts/bits.js";
-import { Ranking, TimeChart } from "./charts.js";
+import { Ranking, TimeChart, ceiling } from "./charts.js";
+import { Payoffs, percent } from "./payoffs.js";
 
 const MOST_PROJECTS = 50;
 const TIME = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const DATE = { month: "short", day: "numeric" };
 const RANGES = [
-  { id: "1h", name: "Hour", resolution: "minute", periods: 60, format: TIME },
-  { id: "24h", name: "Day", resolution: "hour", periods: 24, format: TIME },
-  { id: "7d", name: "Week", resolution: "hour", periods: 168, format: { weekday: "short", ...TIME } },
+  { id: "1h", name: "Hour", query: { resolution: "minute", periods: 60 }, format: TIME },
+  { id: "today", name: "Today", query: { resolution: "hour", range: "today" }, format: TIME },
+  { id: "24h", name: "24 hours", query: { resolution: "hour", periods: 24 }, format: TIME },
   {
-    id: "30d",
-    name: "Month",
-    resolution: "day",
-    periods: 30,
-    format: { month: "short", day: "numeric", timeZone: "UTC" },
+    id: "week",
+    name: "This week",
+    query: { resolution: "day", range: "this_week" },
+    format: { weekday: "short", ...DATE },
   },
+  {
+    id: "7d",
+    name: "7 days",
+    query: { resolution: "hour", periods: 168 },
+    format: { weekday: "short", ...TIME },
+  },
+  { id: "30d", name: "30 days", query: { resolution: "day", periods: 30 }, format: DATE },
 ];
+const DEFAULT_RANGE = "24h";
 const ROUND_WAITS = [
   0.01, 0.1, 0.4, 1, 2, 4, 6, 10, 20, 30, 60, 120, 240, 600, 1800, 3600, 7200, 21600, 86400,
 ];
 
+const rangeCalled = (name) => RANGES.find(({ id }) => id === name);
 const meanWait = (period) => period.wait_seconds / (Number(period.waits) || 1);
 const roundWait = (seconds) =>
   ROUND_WAITS.find((each) => each >= seconds) ?? 86400 * Math.ceil(seconds / 86400);
+const roundCost = (amount) => ceiling(Math.ceil(100 * amount)) / 100;
 const sum = (period, of) => Object.values(period.usage).reduce((total, usage) => total + of(usage), 0);
 const costOf = (period) => sum(period, (usage) => usage.cost_usd);
 const costBar = (name, cost, used, href) => ({
@@ -44,6 +55,7 @@ const FINISHED = [
   { name: "Failed", tone: "bad", of: (period) => Number(period.failed) },
   { name: "Cancelled", tone: "idle", of: (period) => Number(period.cancelled) },
 ];
+const COST = [{ name: "Spent", tone: "busy", of: costOf }];
 const WAITS = [
   { name: "Longest", tone: "faint", of: (period) => period.longest_wait_seconds },
   { name: "Mean", tone: "busy", of: meanWait },
@@ -74,7 +86,7 @@ function CostByProject({ url, range, own }) {
   />`;
 }
 
-function Figures({ total }) {
+function Figures({ total, payoff }) {
   const ended = Number(total.completed) + Number(total.failed);
   const figures = [
     ["Completed", count(total.completed), `${count(total.submitted)} submitted`],
@@ -87,6 +99,12 @@ function Figures({ total }) {
       ? ["Mean queue wait", span(meanWait(total)), `${span(total.longest_wait_seconds)} at most`]
       : ["Mean queue wait", "–", "No starts yet"],
     ["Cost", dollars(costOf(total)), `${count(sum(total, tokens))} tokens`],
+    Number(payoff?.tasks)
+      ? ["Merged", count(payoff.merged), `${percent(payoff.merged_share)} of changes`]
+      : ["Merged", "–", "No changes yet"],
+    Number(payoff?.merged)
+      ? ["Cost of a merge", dollars(payoff.cost_per_merge_usd), "Unmerged work included"]
+      : ["Cost of a merge", "–", "No merges yet"],
   ];
   return html`<dl class="figures">
     ${figures.map(
@@ -100,9 +118,9 @@ function Figures({ total }) {
 }
 
 export function Overview({ here: { project, query } }) {
-  const range = RANGES.find(({ id }) => id === query.range) ?? RANGES[1];
-  const url = (project) =>
-    inProject("stats", { project, resolution: range.resolution, periods: range.periods });
+  const range = rangeCalled(query.range) ?? rangeCalled(DEFAULT_RANGE);
+  const time_zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const url = (project) => inProject("stats", { project, time_zone, ...range.query });
   const { data, error } = useLive(url(project), { gap: 2000, poll: 15_000 });
   const format = new Intl.DateTimeFormat(undefined, range.format);
   const chart = { periods: data?.periods, when: (period) => format.format(new Date(period.start)) };
@@ -114,14 +132,24 @@ export function Overview({ here: { project, query } }) {
         !data
           ? html`<${Pending} error=${error} />`
           : html`<div class="page">
-              <${Figures} total=${data.total} />
+              <${Figures} total=${data.total} payoff=${data.payoffs?.total} />
+              <${Payoffs} payoffs=${data.payoffs} by=${query.by} since=${data.total.start} />
               <div class="cards">
                 <${TimeChart}
-                  title="Tasks finished per ${range.resolution}"
+                  title="Tasks finished per ${range.query.resolution}"
                   empty="No task has finished in this time. Make one with New task, or choose a longer time."
                   series=${FINISHED}
                   show=${count}
                   least=${2}
+                  ...${chart}
+                />
+                <${TimeChart}
+                  title="Cost per ${range.query.resolution}"
+                  empty="No run has cost anything in this time."
+                  series=${COST}
+                  show=${dollars}
+                  least=${0.02}
+                  top=${roundCost}
                   ...${chart}
                 />
                 <${TimeChart}
@@ -146,7 +174,7 @@ export function Overview({ here: { project, query } }) {
                   title="Cost by executor"
                   tone="busy"
                   empty="No run has used a model in this time."
-                  bars=${Object.entries(data.total.usage).map(([name, usage]) => costBar(name, usage.cost_usd, tokens(usage), hrefTo("tasks", { executor: name })))}
+                  bars=${Object.entries(data.total.usage).map(([name, usage]) => costBar(name, usage.cost_usd, tokens(usage), hrefTo("tasks", { executor: name, created_after: data.total.start })))}
                 />
                 <${CostByProject} url=${url} range=${range} own=${{ project, total: data.total }} />
               </div>

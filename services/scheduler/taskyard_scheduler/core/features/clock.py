@@ -8,6 +8,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from taskyard._support.times import seconds, timestamp
 from taskyard_scheduler.core.features.access.sessions import CODES, SESSIONS
 from taskyard_scheduler.core.features.schedules import timetable
+from taskyard_scheduler.core.features.stats.payoffs import PAYOFFS
 from taskyard_scheduler.core.features.stats.periods import PERIODS
 from taskyard_scheduler.core.features.webhooks.outboxes import Outboxes, keep_open
 from taskyard_scheduler.core.fleet.membership import save_node
@@ -112,8 +113,5 @@ def _rewind_periods(state: State) -> None:
         if project.totals.day > (state.now + timetable.CORRECTION_SECONDS) // DAY:
             project.totals.day = int(state.now // DAY)
             state.changes.projects.add(project)
-    for log, period in state.documents(PERIODS).items():
-        if period.start.seconds > state.now + timetable.CORRECTION_SECONDS:
-            length = int(log.rpartition("/")[2])
-            period.start.seconds = int(state.now // length) * length
-            state.save(PERIODS, log, period)
+    for series in (PERIODS, PAYOFFS):
+        series.rewind(state, state.now + timetable.CORRECTION_SECONDS)

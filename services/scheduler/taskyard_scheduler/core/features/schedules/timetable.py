@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from datetime import datetime
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
@@ -13,6 +12,7 @@ from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_scheduler.core.model.record import FINISHED, TaskRecord
 from taskyard_scheduler.core.model.state import Kind, State
 from taskyard_scheduler.core.shared import reads
+from taskyard_scheduler.core.shared.zones import zone_named
 from taskyard_scheduler.core.tasks import backlog, intake, lifecycle, readiness
 
 SCHEDULES = Kind("schedule", api.Schedule)
@@ -26,12 +26,7 @@ _FORM = "write minute, hour, day of month, month and day of week, such as '30 2 
 
 
 def next_time(schedule: api.Schedule, after: float) -> float:
-    try:
-        zone = ZoneInfo(schedule.time_zone or "UTC")
-    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):  # TypeError: a module of tzdata.
-        raise invalid(
-            f"Unknown time zone {quoted(schedule.time_zone)}: use a name like Europe/Berlin"
-        ) from None
+    zone = zone_named(schedule.time_zone)
     cron = _ALIASES.get(schedule.cron, schedule.cron)
     try:
         if len(cron.split()) != 5:
