@@ -13,7 +13,7 @@ import asyncio
 import os
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -223,6 +223,15 @@ class ToolServer:
     timeout_seconds: int = 86_400
 
 
+class Network(Protocol):
+    """A task's list of hosts. Entries are HOST:PORT."""
+
+    def allow(self, entries: Iterable[str]) -> None: ...
+
+    def expect(self, entries: Iterable[str]) -> None:
+        """The agent's own program tries these and does without, so their refusal is no news."""
+
+
 class Run(Protocol):
     """One attempt, as its executor sees it."""
 
@@ -238,6 +247,10 @@ class Run(Protocol):
 
     @property
     def conversation(self) -> Conversation: ...
+
+    @property
+    def network(self) -> Network | None:
+        """None if the task has the internet."""
 
     @property
     def attachments(self) -> Sequence[AttachedFile]: ...

@@ -24,6 +24,7 @@ class Attempt:
     tool_server = None
 
     def __init__(self, access, confinement, spec):
+        self.network = access.gate
         self.access, self.confinement = access, confinement
         self.assignment = Assignment(spec=spec)
         self.conversation = Conversation()
@@ -47,12 +48,12 @@ class Attempt:
 
 
 @asynccontextmanager
-async def attempt(tmp_path, isolation="sandbox", **spec):
+async def attempt(tmp_path, isolation="sandbox", gate=None, **spec):
     folder = Path(tempfile.mkdtemp(dir=tmp_path))
     folders = [folder / name for name in ("work", "home", "tmp")]
     for each in folders:
         each.mkdir()
-    access = Access(*folders, allow_hosts=["127.0.0.1"])
+    access = Access(*folders, allow_hosts=["127.0.0.1"], gate=gate)
     async with AsyncExitStack() as stack:
         access = stack.enter_context(with_local_port(access))
         confinement = await stack.enter_async_context(Isolation(isolation, folder / "state").confine(access))

@@ -1,6 +1,7 @@
 """What the endpoint that adds a credential passes on, and what it does not."""
 
 import asyncio
+import json
 import ssl
 import threading
 from contextlib import asynccontextmanager
@@ -30,6 +31,8 @@ class Provider(QuietHandler):
         self.asked = self.path, {name.lower(): value for name, value in self.headers.items()}
         if order == b"refuse":
             return self.reply(401, [], f"{self.headers['authorization']} is wrong".encode())
+        if b"usage" in order:
+            return self.reply(200, [], order)
         if order not in (b"stream", b"break"):
             return self.reply(200, [("set-cookie", "a=b"), ("x-request-id", "7")], b"fine")
         self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nfirst\r\n")
@@ -53,13 +56,13 @@ def server():
 
 
 @asynccontextmanager
-async def agent_of(url, key=API_KEY, **env):
+async def agent_of(url, key=API_KEY, on_usage=print, **env):
     with with_local_port(Access(*[Path()] * 3)) as access:
         cover = Cover(access.local_port)
         local = cover.route(Upstream(f"{url}/v1", Fixed(key)))
         headers = {"authorization": f"Bearer {cover.placeholder}"}
         async with (
-            endpoint.Endpoint(cover, env).serving(access.local_port),
+            endpoint.Endpoint(cover, env, on_usage).serving(access.local_port),
             httpx.AsyncClient(base_url=local, headers=headers, trust_env=False, timeout=30) as client,
         ):
             yield client
@@ -152,3 +155,31 @@ async def test_the_key_goes_only_to_a_trusted_server(tmp_path):
             assert answer.status_code == 502 and "CERTIFICATE_VERIFY_FAILED" in answer.text
         async with agent_of(server.url, NODE_EXTRA_CA_CERTS=str(authority)) as agent:
             assert (await agent.post("/messages")).text == "fine"
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [
+            {"message": {"usage": {"input_tokens": 8, "cache_read_input_tokens": 2, "output_tokens": 1}}},
+            {"text": '"usage": {"output_tokens": 999} ' * 9999},
+            {"usage": {"output_tokens": 5}},
+        ],
+        [
+            {"usage": None},
+            {"usage": {"input_tokens": 10, "input_tokens_details": {"cached_tokens": 2}, "output_tokens": 5}},
+        ],
+        [{"usage": {"prompt_tokens": 10, "cache_read_input_tokens": 2, "completion_tokens": 5}}],
+        [
+            {"usageMetadata": {"promptTokenCount": 10, "cachedContentTokenCount": 2}},
+            {"usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 3, "thoughtsTokenCount": 2}},
+        ],
+    ],
+)
+async def test_each_providers_tokens_are_counted(server, events):
+    counted = []
+    async with agent_of(server.url, on_usage=counted.append) as agent:
+        await agent.post("/messages", content="".join(f"data: {json.dumps(each)}\n\n" for each in events))
+    assert [(each.input_tokens, each.cached_input_tokens, each.output_tokens) for each in counted] == [
+        (10, 2, 5)
+    ]

@@ -9,6 +9,7 @@ import ssl
 import pytest
 
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.sandbox.network.gates import Narrow
 from tests.node.agents.attempt import attempt, create
 from tests.support.agents import API_KEY, OPENCODE_OFFLINE
 from tests.support.git_server import issue_certificates
@@ -75,10 +76,13 @@ async def test_a_call_goes_to_the_usual_host(
     else:
         provider.log_in(kind, operator)
     model.script(say("Hello."))
-    async with attempt(tmp_path) as run:
-        agent = create({"kind": kind, "command": [need(kind)], **OWN[kind]})
+    agent, refusals = create({"kind": kind, "command": [need(kind)], **OWN[kind]}), []
+    assert agent.model_hosts() == [], "a task could send data there with a key of its own"
+    async with attempt(tmp_path, gate=Narrow(refusals.append, "")) as run:
         assert (await agent.turn(run, "Go")).output == "Hello."
-    assert model.called == {place}
+    assert model.called == {place} and not refusals
+    exposed = create({"kind": kind, "expose_key": True, **OWN[kind]})
+    assert f"{place.partition('/')[0]}:443" in exposed.model_hosts()
     assert [each.key for each in model.requests] == ([API_KEY] if variable else provider.access_tokens)
 
 
@@ -87,6 +91,6 @@ async def test_an_organizations_policy_for_claude_still_holds(tmp_path, operator
     policy = {"permissions": {"disableBypassPermissionsMode": "disable"}}
     file.with_name("remote-settings.json").write_text(json.dumps(policy))
     model.script(say("Hello."))
-    async with attempt(tmp_path) as run:
+    async with attempt(tmp_path, gate=Narrow(print, "")) as run:
         with pytest.raises(AttemptFailed, match="not bypassPermissions"):
             await create({"kind": "claude", "command": [need("claude")]}).turn(run, "Go")

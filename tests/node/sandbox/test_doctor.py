@@ -188,3 +188,21 @@ def test_what_a_mode_cannot_enforce_is_named(tmp_path):
     assert "install util-linux" in said(tmp_path, "")["limits"][1]
     script(tmp_path / "bin/nsenter", "exit 1")
     assert "Overlays cannot be mounted" in said(tmp_path, "")["limits"][1]
+
+
+def test_an_agent_that_is_only_on_the_path_may_lack_a_login_while_another_works(tmp_path):
+    for name in ("codex", "claude"):
+        script(tmp_path / "bin" / name, "")
+    assert said(tmp_path, 'isolation = "host"')["executor codex"][0] == "broken"
+
+    login = {"claudeAiOauth": {"accessToken": "dummy-token", "subscriptionType": "enterprise"}}
+    write(tmp_path / ".claude/.credentials.json", json.dumps(login))
+    found = said(tmp_path, 'isolation = "host"')
+    assert found["executor codex"][0] == "warning" and "has no login" in found["executor codex"][1]
+    assert found["executor claude"][0] == "warning" and "server-managed" in found["executor claude"][1]
+
+    write(tmp_path / ".claude/remote-settings.json", "{}")
+    found = said(
+        tmp_path, 'isolation = "host"\nexecutors.codex.kind = "codex"\nexecutors.claude.kind = "claude"'
+    )
+    assert (found["executor codex"][0], found["executor claude"][0]) == ("broken", "ok")

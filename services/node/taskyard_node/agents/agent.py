@@ -34,7 +34,7 @@ from taskyard_node.contract import Amendments, AttemptFailed, Executor, Process,
 from taskyard_node.machine import mirrors
 from taskyard_node.sandbox.network.routes import Routes
 from taskyard_node.sandbox.variables import inherited
-from taskyard_node.task_io.model_hosts import hosts_of, model_hosts
+from taskyard_node.task_io.model_hosts import model_hosts
 from taskyard_node.task_io.secrets import secrets_in
 
 Settings = TypeVar("Settings", bound=AgentConfig)
@@ -114,12 +114,16 @@ class Agent(Executor, Generic[Settings]):
         return "", self.config.model
 
     def model_hosts(self) -> list[str]:
+        """None that the node calls for it: there a task could leave data, with a key of its own."""
         try:
-            provider = self.model_choice()[0]
-            behind_node = hosts_of(*(each.url for each in self.cover().upstreams.values()))
-            return [*behind_node, *model_hosts(self.env, self.model_url(), provider)]
+            cover, url, provider = self.cover(), self.model_url(), self.model_choice()[0]
         except CONFIG_FAULTS:
             return []  # Its launch says what is wrong.
+        if cover.exposure or not cover.upstreams:
+            return model_hosts(self.env, url, provider)
+        # What is left is a main model that takes no key, or an ACP agent's other provider.
+        left = {} if provider else {name: each for name, each in self.env.items() if name not in cover.env}
+        return [each for each in model_hosts(left, url) if each not in cover.hosts()]
 
     def uses_login(self) -> bool:
         return True
@@ -231,12 +235,12 @@ class Agent(Executor, Generic[Settings]):
             try:
                 async with AsyncExitStack() as stack:
                     try:
-                        launch = self.launch(run)
+                        launch, cover = self.launch(run), self.cover(run)
+                        if run.network:
+                            run.network.expect(cover.hosts())
                         if self.uses_login():
                             await self.login.renew_what_expires()
-                        await stack.enter_async_context(
-                            keeper.open(run, self.cover(run), self.route_variables())
-                        )
+                        await stack.enter_async_context(keeper.open(turn, cover, self.route_variables()))
                     except CONFIG_FAULTS as error:
                         raise AttemptFailed(
                             FAILURE_CODE_SETUP_FAILED, f"Cannot configure {self.name}: {error}"

@@ -48,6 +48,8 @@ class Cli(Agent[CliConfig]):
             ) from error
         self._loadouts[run], loadout.called = loadout, loadout.command_in(prompt)
         self.keep_secret(loadout.private)
+        if run.network:
+            run.network.allow(loadout.hosts)
         for line in loadout.report():
             if line not in earlier.report():
                 await Turn(run, self.config).notice(line)

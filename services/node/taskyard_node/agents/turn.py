@@ -30,6 +30,17 @@ def as_text(value: object) -> str:
     return storable(text)
 
 
+def _add(total: Usage, more: Usage) -> None:
+    for name in _USAGE_FIELDS:
+        setattr(total, name, getattr(total, name) + getattr(more, name))
+
+
+def _beyond(total: Usage, known: Usage) -> Usage:
+    """Rounded, since sums of the same costs differ in their last digits."""
+    more = {name: round(getattr(total, name) - getattr(known, name), 12) for name in _USAGE_FIELDS}
+    return Usage(**{name: each for name, each in more.items() if each > 0})
+
+
 class Turn:
     def __init__(self, run: Run, config: ModelConfig) -> None:
         self.run, self._config = run, config
@@ -38,6 +49,8 @@ class Turn:
         self.has_acted = False
         self.notes: list[str] = []
         self._open_calls: dict[str, str] = {}
+        self._images = {each.artifact_id for each in run.attachments if each.image_type}
+        self._reported, self._metered, self._charged = Usage(), Usage(), Usage()
 
     def result(self, exit_code: int = 0) -> Result:
         return Result(output=self.answer, evidence=Evidence(exit_code=exit_code, notes=self.notes))
@@ -51,11 +64,13 @@ class Turn:
     async def log_message(self, text: str) -> None:
         """A message from the agent. The last one is its answer."""
         if text.strip():
-            self.answer, self.has_acted = as_text(text), True
+            self.answer = as_text(text)
+            self._note_action()
             await self.log(LOG_KIND_TEXT, self.answer)
 
     async def log_tool_call(self, call_id: str, tool: str, arguments: object) -> None:
-        self._open_calls[call_id], self.has_acted = tool, True
+        self._open_calls[call_id] = tool
+        self._note_action()
         self.run.progress(Progress(step=f"Using {tool}"))
         await self.run.log(
             LogEntry(kind=LOG_KIND_TOOL_CALL, call_id=call_id, tool=tool, text=as_text(arguments))
@@ -69,22 +84,33 @@ class Turn:
             )
         )
 
+    def _note_action(self) -> None:
+        """The model has had the prompt, so a checkpoint in this turn need not bring its images again."""
+        self.has_acted = True
+        self.run.conversation.images_seen |= self._images
+
     def charge(self, more: Usage) -> None:
-        """Charge one model call."""
+        """Charge one model call, as the agent reports it."""
+        self._count(more, self._reported, self.run.conversation.usage)
+
+    def meter(self, call: Usage) -> None:
+        """Charge one model call that the node passed on, whether the agent made it or a program did."""
+        self._count(call, self._metered)
+
+    def _count(self, more: Usage, *totals: Usage) -> None:
+        """Most calls are both metered and reported, so the task pays the greater of the two sums."""
         if self._prices and (more.input_tokens or more.output_tokens):
             more.cost_usd = self._prices.cost(more)
-        if more.ByteSize():
-            total = self.run.conversation.usage
-            for name in _USAGE_FIELDS:
-                setattr(total, name, getattr(total, name) + getattr(more, name))
-            self.run.add_usage(more)
+        for total in totals:
+            _add(total, more)
+        for known in (self._reported, self._metered):
+            if (due := _beyond(known, self._charged)).ByteSize():
+                _add(self._charged, due)
+                self.run.add_usage(due)
 
     def charge_up_to(self, total: Usage) -> None:
         """Charge what the agent's own total for the conversation holds beyond what has been charged."""
-        charged = self.run.conversation.usage
-        more = Usage(
-            **{name: max(getattr(total, name) - getattr(charged, name), 0) for name in _USAGE_FIELDS}
-        )
+        more = _beyond(total, self.run.conversation.usage)
         if self._prices and (total.input_tokens or total.output_tokens):
             more.cost_usd = 0
         self.charge(more)

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -19,6 +19,7 @@ from taskyard.home import Home, read_toml
 from taskyard.v1.node_service_pb2 import AppendLogsRequest
 from taskyard_common.settings import Settings, load_settings
 from taskyard_node.agents.agent import Agent
+from taskyard_node.agents.keys.cover import Cover
 from taskyard_node.agents.settings import ModelConfig
 from taskyard_node.config.node import NodeConfig
 from taskyard_node.config_file import load_config, state_folder
@@ -51,7 +52,7 @@ class Finding:
 async def diagnose(
     home: Home, config_file: Path | None = None, state_dir: Path | None = None, project: str | None = None
 ) -> list[Finding]:
-    checks, confined = {"git": _git()}, set()
+    checks, confined, found = {"git": _git()}, set(), set()
     try:
         settings = load_settings(home, "node", {"node_config": config_file, "node_state_dir": state_dir})
         config, state = load_config(settings), state_folder(home, settings)
@@ -66,9 +67,11 @@ async def diagnose(
             checks["registries"] = _registries(config)
         checks |= executor_checks
         confined = {f"executor {name}" for name, each in executors.items() if each.traits.starts_processes}
+        if not _names_executors(settings.node_config):
+            found = {f"executor {name}" for name in AGENT_PROGRAMS}
     checks["connection"] = _connection(home, project)
     findings = await asyncio.gather(*(_finding(name, check) for name, check in checks.items()))
-    findings = [each for each in findings if each.message]
+    findings = _excused([each for each in findings if each.message], found)
     if all(each.status != "broken" for each in findings if each.name == "isolation"):
         return findings
     return [
@@ -77,6 +80,20 @@ async def diagnose(
         else each
         for each in findings
         if each.name != "limits"
+    ]
+
+
+def _names_executors(source: Path | None) -> bool:
+    return bool(source and "executors" in read_toml(source))
+
+
+def _excused(findings: list[Finding], found: set[str]) -> list[Finding]:
+    """An agent that merely is on PATH may be one that nobody uses. One that works is enough."""
+    if all(each.status == "broken" for each in findings if each.name in found):
+        return findings
+    return [
+        replace(each, status="warning") if each.name in found and each.status == "broken" else each
+        for each in findings
     ]
 
 
@@ -221,7 +238,7 @@ async def _executor(config: NodeConfig, name: str, executor: AnyExecutor, source
     is_sandboxed = config.isolation == "sandbox"
     if not problem and is_sandboxed and (entry := await executor.blocked_model(config.allow_hosts)):
         # A table for one executor would turn off all the others that a node finds by itself.
-        if source and "executors" in read_toml(source):
+        if _names_executors(source):
             fix = f"set allow_hosts = {json.dumps([*permissions.hosts, entry])} under [executors.{name}]"
         else:
             fix = how_to_allow(*config.allow_hosts, entry)
@@ -233,9 +250,10 @@ async def _executor(config: NodeConfig, name: str, executor: AnyExecutor, source
     if absent := _absent(config, permissions.readable):
         return "warning", f"{absent} does not exist: make it, or take it out of readable"
     ready = f"Ready ({settings.kind}{_model(settings, executor)})"
-    if isinstance(executor, Agent) and (exposure := executor.cover().exposure):
-        return "warning", f"{ready}, but tasks can read its key or token: {exposure}"
-    return "ok", ready
+    cover = executor.cover() if isinstance(executor, Agent) else Cover()
+    if cover.exposure:
+        return "warning", f"{ready}, but tasks can read its key or token: {cover.exposure}"
+    return ("warning", f"{ready}, but {cover.drawback}") if cover.drawback else ("ok", ready)
 
 
 def _model(settings: ExecutorConfig, executor: AnyExecutor) -> str:

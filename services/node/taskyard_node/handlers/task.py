@@ -135,9 +135,6 @@ class Handler:
         except AttemptFailed as failed:
             self._answer = failed.result or self._answer
             raise
-        attempt.conversation.images_seen = {
-            each.artifact_id for each in attempt.attachments if each.image_type
-        }
         self._amendments_held = attempt.amendments_given
         await attempt.end_output()
         attempt.run_log.end_streams()

@@ -12,6 +12,7 @@ from taskyard_node.agents.keys.credentials import Credential, Fixed
 from taskyard_node.agents.logins.grants import Table, for_tasks
 from taskyard_node.agents.turn import Json
 from taskyard_node.contract import LocalPort
+from taskyard_node.task_io.model_hosts import hosts_of
 
 FAR_OFF = 4_102_444_800  # The year 2100. An agent that sees no expiry coming does not try to renew.
 
@@ -43,6 +44,8 @@ class Cover:
         self.logins: Table = {}
         #: Why the task can read a credential, if it can.
         self.exposure = ""
+        #: What the agent lacks for having only a placeholder.
+        self.drawback = ""
         #: Whether `logins` hold a real access token.
         self.lends = False
         self._hidden: set[str] = set()
@@ -57,6 +60,10 @@ class Cover:
         if isinstance(upstream.credential, Fixed):
             self.hide(upstream.credential.value)
         return self._origin + path
+
+    def hosts(self) -> list[str]:
+        """Where the node takes the calls, as HOST:PORT."""
+        return list(hosts_of(*(each.url for each in self.upstreams.values())))
 
     def hide(self, *keys: str | None) -> None:
         """Keep these out of the agent's variables, under whatever name."""

@@ -5,7 +5,7 @@ import base64
 import hmac
 import json
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 
 import h11
@@ -14,10 +14,12 @@ import httpx
 from taskyard._support.limits import KIB, MIB
 from taskyard.errors import TaskyardError
 from taskyard.redaction import SHORTEST_SECRET
+from taskyard.v1.task_pb2 import Usage
 from taskyard_node.agents.failures import is_too_large
 from taskyard_node.agents.keys.connections import transport_to
 from taskyard_node.agents.keys.cover import Cover, Upstream
 from taskyard_node.agents.keys.credentials import Key, NoKey
+from taskyard_node.agents.keys.tally import Tally
 from taskyard_node.contract import LocalPort
 
 Headers = list[tuple[bytes, bytes]]
@@ -88,8 +90,8 @@ class _Client:
 class Endpoint:
     """`env` names the proxy and the certificates with which to reach the providers."""
 
-    def __init__(self, cover: Cover, env: Mapping[str, str]) -> None:
-        self._cover, self._env = cover, env
+    def __init__(self, cover: Cover, env: Mapping[str, str], on_usage: Callable[[Usage], None]) -> None:
+        self._cover, self._env, self._on_usage = cover, env, on_usage
         self._transports: dict[str, httpx.AsyncHTTPTransport] = {}
         self._connections: set[asyncio.Task[None]] = set()
         self._held = self._renewals = 0
@@ -203,8 +205,13 @@ class Endpoint:
             if response.is_success:
                 self._renewals, self.key_fault = 0, ""
                 await client.send(h11.Response(status_code=status, headers=headers))
-                async for piece in response.aiter_raw():
-                    await client.send(h11.Data(piece))
+                tally = Tally()
+                try:
+                    async for piece in response.aiter_raw():
+                        tally.add(piece)
+                        await client.send(h11.Data(piece))
+                finally:
+                    self._on_usage(tally.usage())
                 return
             said = await _error_without(response, [key.value, *upstream.headers.values()])
         if status == 429 and is_too_large(said.decode(errors="replace")):

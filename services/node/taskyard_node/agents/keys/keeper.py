@@ -7,7 +7,7 @@ from taskyard_node.agents.keys.cover import Cover
 from taskyard_node.agents.keys.endpoint import Endpoint
 from taskyard_node.agents.logins.grants import Table, grants_in
 from taskyard_node.agents.logins.login import Login, written
-from taskyard_node.contract import Run
+from taskyard_node.agents.turn import Turn
 
 
 class Keeper:
@@ -18,13 +18,14 @@ class Keeper:
         self.cover = Cover()
 
     @asynccontextmanager
-    async def open(self, run: Run, cover: Cover, env: Mapping[str, str]) -> AsyncIterator[None]:
+    async def open(self, turn: Turn, cover: Cover, env: Mapping[str, str]) -> AsyncIterator[None]:
+        run = turn.run
         self.cover, self._lent = cover, self._login.read() if cover.lends else {}
         async with AsyncExitStack() as stack:
             stack.enter_context(written(run.access.home, cover.logins))
             if cover.upstreams:
                 assert run.access.local_port
-                self._endpoint = Endpoint(cover, env)
+                self._endpoint = Endpoint(cover, env, turn.meter)
                 await stack.enter_async_context(self._endpoint.serving(run.access.local_port))
             yield
 

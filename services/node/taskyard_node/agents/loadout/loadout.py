@@ -34,6 +34,8 @@ class Loadout:
         self.args: list[str] = []
         #: Values that may be credentials.
         self.private: list[object] = []
+        #: Those of the operator's remote MCP servers, as HOST:PORT.
+        self.hosts: list[str] = []
         #: What a prompt may call with a slash.
         self.commands: set[str] = set()
         #: The one that this turn's prompt calls.

@@ -13,9 +13,12 @@ from taskyard_node.agents.loadout.sources import Source
 from taskyard_node.agents.settings import CliConfig
 from taskyard_node.contract import Run
 from taskyard_node.questions.tools import SERVER
+from taskyard_node.task_io.model_hosts import hosts_of
 
 EXECUTORS_CHOICE = "the executor decides that"
 PERSONAL_PROGRAMS = "the operator's hooks and plugins are never passed on"
+# Claude Code's ${NAME}, and OpenCode's {env:NAME}.
+_VARIABLE = re.compile(r"(?:\$\{|\{env:)(\w+)(?::-[^}]*)?\}")
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Terms:
                 refusal = "" if name in wanted else "the executor's personal_mcp_servers does not name it"
             if loadout.admit("operator", "MCP server", name, refusal):
                 chosen[name] = servers[name]
+                loadout.hosts += hosts_of(str(self.filled(inner(servers, name), _VARIABLE).get("url", "")))
         return chosen
 
     def repositorys_servers(self, loadout: Loadout, servers: Fields) -> Fields:

@@ -127,6 +127,8 @@ class Claude(Cli):
             settings = merged({"modelOverrides": overrides}, settings)
         if helper := self._key_helper():
             settings = settings | {"apiKeyHelper": helper}
+        if run.network:  # WebFetch would first ask Anthropic about the host, which the task cannot reach.
+            settings = {"skipWebFetchPreflight": True} | settings
         settings = self.cover(run).over_settings(settings)
         if self.keeps_own_sandbox(run):
             args += (f"--add-dir={path}" for path in (*run.access.writable, *attachment_folders(run)))

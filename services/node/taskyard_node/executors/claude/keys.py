@@ -19,6 +19,11 @@ _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 _ABOUT_THE_PLAN = ("scopes", "subscriptionType", "rateLimitTier")
 # Claude Code fetches an organization's policy past the endpoint, in vain, and then goes by these copies.
 _REMOTE_SETTINGS, _POLICY_LIMITS = ".claude/remote-settings.json", ".claude/policy-limits.json"
+_MANAGED_PLANS = ("team", "enterprise")
+_NO_POLICY = (
+    "tasks run without your organization's server-managed settings, as no copy is saved: "
+    "if it has any, run `claude` once as the node's user, or put them in /etc/claude-code"
+)
 _CLOUD_URLS = {
     "BEDROCK": "https://bedrock-runtime.{region}.amazonaws.com",
     "MANTLE": "https://bedrock-mantle.{region}.api.aws/anthropic",
@@ -67,6 +72,9 @@ def withhold(
         if is_direct:  # Otherwise it turns off what a gateway may not support.
             cover.env["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"] = "1"
             cover.logins |= policy
+            plan = cover.logins.get(LOGIN, {}).get("claudeAiOauth", {}).get("subscriptionType")
+            if folder and plan in _MANAGED_PLANS and not (folder / Path(_REMOTE_SETTINGS).name).exists():
+                cover.drawback = _NO_POLICY
     cover.settings["env"] = dict(cover.env)  # Its settings count for more than its environment.
     return None
 

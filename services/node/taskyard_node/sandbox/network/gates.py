@@ -49,6 +49,7 @@ class Narrow:
         self._tell, self._remedy = tell, remedy
         self._allowed: set[tuple[str, int]] = set()
         self._told: set[str] = set()
+        self._expected: set[str] = set()
         # Each with the number of its latest refusal.
         self._refused: dict[str, int] = {}
         self.refusals = 0
@@ -56,6 +57,9 @@ class Narrow:
     def allow(self, entries: Iterable[str]) -> None:
         for found in filter(None, (_ENTRY.fullmatch(entry.lower()) for entry in entries)):
             self._allowed.add((_plain(found["address"] or found["name"]), int(found["port"] or 0)))
+
+    def expect(self, entries: Iterable[str]) -> None:
+        self._expected.update(entries)
 
     def admits(self, host: str, port: int) -> bool:
         labels = _plain(host).split(".")
@@ -68,7 +72,7 @@ class Narrow:
         if entry in self._refused or len(self._refused) < _MOST_REFUSED:
             self._refused[entry] = self.refusals
         sentence = f"The sandbox blocked {entry}, which is not among this task's hosts. {self._remedy}"
-        if entry not in self._told and len(self._told) < _MOST_TOLD:
+        if entry not in self._told | self._expected and len(self._told) < _MOST_TOLD:
             self._told.add(entry)
             self._tell(sentence)
         return sentence
