@@ -9,7 +9,7 @@ from taskyard_node.contract import AttemptFailed
 from tests.node.agents.attempt import attempt, code_of, create
 from tests.node.agents.provider import FILES
 from tests.node.agents.test_faults import fake
-from tests.support.agents import API_KEY, OPENCODE_OFFLINE, executor_settings
+from tests.support.agents import API_KEY, COST_PER_CALL, OPENCODE_OFFLINE, executor_settings
 from tests.support.model_server import say, shell
 from tests.support.programs import need
 from tests.support.repos import write_files
@@ -21,9 +21,9 @@ DUMP = (
 )
 
 
-async def dump_of(agent, model, tmp_path):
+async def dump_of(agent, model, tmp_path, gate=None):
     model.script(shell(DUMP), say("Done."))
-    async with attempt(tmp_path) as run:
+    async with attempt(tmp_path, gate=gate) as run:
         assert agent.keeps_key_outside(run)
         assert (await agent.turn(run, "Go")).output == "Done."
         dump = (run.access.cwd / "dump").read_text(errors="replace")
@@ -31,13 +31,14 @@ async def dump_of(agent, model, tmp_path):
         return dump
 
 
-@pytest.mark.parametrize("kind", FILES)
+# OpenCode is slow to start, and test_usual_hosts.py searches its dump for both.
+@pytest.mark.parametrize("kind", ["codex", "claude", "acp"])
 async def test_an_api_key_stays_outside(kind, tmp_path, model):
     assert API_KEY not in await dump_of(create(executor_settings(kind, model)), model, tmp_path)
     assert {request.key for request in model.requests} == {API_KEY}
 
 
-@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize("kind", ["codex", "claude", "acp"])
 async def test_a_plans_token_stays_outside(kind, tmp_path, operator, model, provider):
     provider.log_in(kind, operator)
     dump = await dump_of(create(provider.executor(kind, model)), model, tmp_path)
@@ -47,6 +48,17 @@ async def test_a_plans_token_stays_outside(kind, tmp_path, operator, model, prov
         assert model.requests[0].headers["chatgpt-account-id"] == "account"
     if kind == "claude":
         assert "oauth" in model.requests[0].headers["anthropic-beta"]
+
+
+async def test_a_call_that_the_task_makes_itself_is_charged(tmp_path, model):
+    own = """url=$(grep -o 'http://127[^"]*/v1' "$CODEX_HOME/config.toml"); key=${url%/0/v1}
+        curl -s "$url/chat/completions" -H "authorization: Bearer taskyard-placeholder-${key##*/}" \
+        -d '{"model": "m", "messages": [{"role": "user", "content": "Mine"}]}'"""
+    model.script(shell(own), say("Yours."), say("Done."))
+    async with attempt(tmp_path) as run:
+        assert (await create(executor_settings("codex", model)).turn(run, "Go")).output == "Done."
+    assert run.charged("input_tokens") == 3000
+    assert run.charged("cost_usd") == pytest.approx(3 * COST_PER_CALL)
 
 
 def codex_config(url, own):

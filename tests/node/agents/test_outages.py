@@ -19,7 +19,7 @@ async def test_an_outage_costs_no_attempt(tenant, client, model):
     kinds = (*CLIS, "openai")
     tenant.start_node(
         "slots = 4\n"
-        + "".join(executor_config(kind, model, retries=0) for kind in CLIS)
+        + "".join(executor_config(kind, model, retries=0, resume=kind != "opencode") for kind in CLIS)
         + executor_config("openai", model)
     )
     ids = []

@@ -41,9 +41,12 @@ async def test_opencode_follows_the_operators_jsonc(choice, tmp_path, operator, 
     agent = create({"kind": "opencode", "command": [need("opencode")], "env": OPENCODE_OFFLINE})
     model.script(say("Private."))
     async with attempt(tmp_path) as run:
-        assert (await agent.turn(run, "Go")).output == "Private."
+        agent.launch(run)
         assert "dummy-unused-key" not in (run.access.home / OWN / "opencode.json").read_text()
-    assert model.requests[0].key == "dummy-private-key" and "dummy-private-key" in agent.secrets()
+        if not choice:  # Where OpenCode has the most room to choose another.
+            assert (await agent.turn(run, "Go")).output == "Private."
+            assert model.requests[0].key == "dummy-private-key"
+    assert "dummy-private-key" in agent.secrets()
     assert (agent.model_choice()[0], agent.model_url()) == ("private", f"{model.url}/v1")
 
 

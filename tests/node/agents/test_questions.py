@@ -8,11 +8,12 @@ import pytest
 
 from taskyard import TaskSpec
 from taskyard.v1 import task_pb2 as tasks
+from tests.node.agents import test_task_options as options
 from tests.node.agents.test_gemini import GeminisApi
 from tests.node.sandbox.conftest import common_folder  # noqa: F401
 from tests.node.sandbox.support import write
 from tests.node.sandbox.test_container import GROUP, NODE, RUN, RUNNER, node_settings, running
-from tests.support.agents import API_KEY, CLIS, executor_config, toml
+from tests.support.agents import API_KEY, CLIS, COST_PER_CALL, executor_config, toml
 from tests.support.model_server import call, say, shell
 from tests.support.programs import need
 from tests.support.repos import make_repo
@@ -46,13 +47,17 @@ def repo(tmp_path):
 
 @pytest.mark.parametrize("kind", AGENTS)
 async def test_an_answer_goes_on_with_the_conversation_on_another_node(kind, tenant, client, model, repo):
+    other = options.MODELS.get(kind, "other")
+    settings = f'repos = ["{repo}"]\nquestion_grace_seconds = 0\n' + options.config(kind, model, other)
+    picture, later, notes = await options.uploaded(client, repo.parent)
     model.script(
         shell("echo new > a.txt; echo memory-$((6 * 7))"),
         use("ask_question", question=QUESTION, choices=["Drop it", "Keep it"]),
         say("It was not to go on."),
     )
-    first = tenant.start_node(config(kind, model, repo, 0))
-    task = await client.submit(TaskSpec(executor=kind, repo=str(repo), prompt="Tidy the schema"))
+    first = tenant.start_node(settings)
+    controls = {"model": other, "effort": "low", "attachments": [picture, notes]}
+    task = await client.submit(TaskSpec(executor=kind, repo=str(repo), prompt="Tidy the schema", **controls))
     asking = await client.wait(task.id, until_question=True)
     assert (asking.question.text, asking.question.choices) == (QUESTION, ["Drop it", "Keep it"]), asking
 
@@ -61,15 +66,25 @@ async def test_an_answer_goes_on_with_the_conversation_on_another_node(kind, ten
 
     await eventually(has_freed_its_slot)
     await asyncio.to_thread(first.kill)
-    model.script(shell("cp a.txt b.txt"), use("give_up", reason="The column is in use."), say("Sorry."))
-    tenant.start_node(config(kind, model, repo, 0))
+    before = list(model.requests)
+    look = shell("cat $TASKYARD_ATTACHMENTS/notes.md")
+    model.script(look, use("give_up", reason="The column is in use."), say("Sorry."))
+    tenant.start_node(settings)
+    await client.amend(task.id, "Mind this one too", [later])
     await client.answer(task.id, "2")
     task = await client.wait(task.id)
 
     assert (task.failure.code, task.attempts) == (tasks.FAILURE_CODE_GAVE_UP, 1), task.failure
     assert task.failure.message == "The agent gave up: The column is in use."
     assert f"Question: {QUESTION}\nAnswer: Keep it" in model.requests[-1].prompts
-    assert kind == "acp" or "memory-42" in model.requests[-1].text
+    last = model.requests[-1]
+    assert "Paint it teal" in last.text and (kind == "acp" or "memory-42" in last.text)
+    for request, shades in ((before[0], [10]), (last, [10, 200])):
+        assert (request.body["model"], options.effort(request)) == (other.split("/")[-1], "low")
+        assert options.images(request) == list(map(options.png, shades))
+    assert task.usage.input_tokens == 5000, "the call that asked counts too"
+    # An ACP agent tells its cost only when a turn ends.
+    assert task.usage.cost_usd == pytest.approx(2 * COST_PER_CALL * (3 if kind == "acp" else 5))
 
 
 @pytest.mark.parametrize(("kind", "isolation"), [("codex", "sandbox"), ("claude", "host")])

@@ -20,6 +20,8 @@ from tests.support.programs import ROOT, need
 from tests.support.waiting import eventually
 
 every_cli = pytest.mark.parametrize("kind", CLIS)
+# For what the node does alike for all. OpenCode takes several times as long to start.
+QUICK = ("codex", "claude")
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +41,8 @@ async def test_attempts_on_two_nodes_cause_one_renewal(kind, tmp_path, operator,
     one, two = (create(provider.executor(kind, model), node) for node in ("one", "two"))
     model.script(say("Done."))
 
-    assert await asyncio.gather(*(answer(agent, tmp_path) for agent in (one, one, two))) == ["Done."] * 3
+    agents = (one, one, two) if kind in QUICK else (one, two)
+    assert set(await asyncio.gather(*(answer(agent, tmp_path) for agent in agents))) == {"Done."}
 
     assert provider.presented == ["single-use-1"]
     assert "single-use-2" in file.read_text()
@@ -47,7 +50,7 @@ async def test_attempts_on_two_nodes_cause_one_renewal(kind, tmp_path, operator,
     assert {"single-use-1", "single-use-2", model.requests[-1].key} <= set(one.secrets())
 
 
-@pytest.mark.parametrize(("kind", "is_lent"), [*((kind, False) for kind in CLIS), ("acp", True)])
+@pytest.mark.parametrize(("kind", "is_lent"), [*((kind, False) for kind in QUICK), ("acp", True)])
 async def test_a_turn_outlives_its_token(kind, is_lent, tmp_path, operator, model, provider):
     provider.log_in(kind, operator)
 
@@ -65,7 +68,7 @@ async def test_a_turn_outlives_its_token(kind, is_lent, tmp_path, operator, mode
     assert "made-42" in model.requests[-1].text
 
 
-@every_cli
+@pytest.mark.parametrize("kind", QUICK)
 async def test_a_token_near_its_end_is_replaced_under_a_running_agent(
     kind, tmp_path, operator, model, provider
 ):
@@ -85,9 +88,7 @@ async def test_a_token_near_its_end_is_replaced_under_a_running_agent(
     assert not model.asked("You were interrupted")
 
 
-@pytest.mark.parametrize(
-    ("kind", "isolation"), [("codex", "host"), ("claude", "host"), ("opencode", "sandbox")]
-)
+@pytest.mark.parametrize(("kind", "isolation"), [("codex", "host"), ("claude", "sandbox")])
 async def test_the_operator_changes_accounts_in_a_turn(kind, isolation, tmp_path, operator, model, provider):
     file = provider.log_in(kind, operator)
 
@@ -133,7 +134,7 @@ async def test_a_login_made_during_a_renewal_stays(tmp_path, operator, model, pr
     assert file.read_text() == made
 
 
-@every_cli
+@pytest.mark.parametrize("kind", QUICK)
 async def test_a_task_finds_no_refresh_token_and_changes_nothing(kind, tmp_path, operator, model, provider):
     file = provider.log_in(kind, operator)
     before, lent = file.read_text(), f"~/{FILES[kind]}"

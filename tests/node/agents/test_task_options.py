@@ -10,7 +10,7 @@ import pytest
 from taskyard import TaskSpec
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from taskyard_node.agents.settings import ModelConfig
-from tests.support.agents import CLIS, COST_PER_CALL, PRICES, executor_config, executor_settings
+from tests.support.agents import COST_PER_CALL, PRICES, executor_config, executor_settings
 from tests.support.model_server import say, shell
 from tests.support.repos import make_repo
 from tests.support.waiting import PATIENCE
@@ -30,6 +30,13 @@ def png(shade):
         + chunk(b"IDAT", zlib.compress(rows))
         + chunk(b"IEND", b"")
     )
+
+
+async def uploaded(client, folder):
+    files = {"screenshot": png(10), "later.png": png(200), "notes.md": b"Paint it teal"}
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return [await client.attach(folder / name) for name in files]
 
 
 def images(request):
@@ -62,14 +69,12 @@ def config(kind, model, other):
     return executor_config(kind, model, env=env)
 
 
-@pytest.mark.parametrize("kind", [*CLIS, "acp", "openai"])
+# test_questions.py has the same for OpenCode and ACP, which are slow to start.
+@pytest.mark.parametrize("kind", ["codex", "claude", "openai"])
 async def test_the_model_gets_them_and_a_follow_up_keeps_them(tenant, client, model, tmp_path, kind):
     repo, other = make_repo(tmp_path / "repo"), MODELS.get(kind, "other")
     tenant.start_node(f'repos = ["{repo}"]\n' + config(kind, model, other))
-    files = {"screenshot": png(10), "later.png": png(200), "notes.md": b"Paint it teal"}
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
-    first, later, notes = [await client.attach(tmp_path / name) for name in files]
+    first, later, notes = await uploaded(client, tmp_path)
     steps = [shell("cat $TASKYARD_ATTACHMENTS/notes.md; echo x > made.txt")] * (kind != "openai")
     model.script(*steps, say("Done."))
     spec = TaskSpec(

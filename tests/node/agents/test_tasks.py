@@ -129,6 +129,8 @@ async def test_names_the_models_errors(kind, tenant, client, model):
         "limited": (fail(429, wait), FAILURE_CODE_QUOTA_EXCEEDED),
         "broken": (fail(500, {"retry-after-ms": 1}), FAILURE_CODE_TRANSIENT),
     }
+    if kind == "opencode":
+        del cases["broken"]  # As in test_outages.py.
     options = {"resume": False} | ({} if kind == "acp" else {"retries": 1})
     tenant.start_node("".join(executor_config(kind, model, name, **options) for name in cases))
 

@@ -11,6 +11,7 @@ import pytest
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.sandbox.network.gates import Narrow
 from tests.node.agents.attempt import attempt, create
+from tests.node.agents.test_keys import dump_of
 from tests.support.agents import API_KEY, OPENCODE_OFFLINE
 from tests.support.git_server import issue_certificates
 from tests.support.model_server import Handler, say
@@ -75,15 +76,15 @@ async def test_a_call_goes_to_the_usual_host(
         monkeypatch.setenv(variable, API_KEY)
     else:
         provider.log_in(kind, operator)
-    model.script(say("Hello."))
     agent, refusals = create({"kind": kind, "command": [need(kind)], **OWN[kind]}), []
     assert agent.model_hosts() == [], "a task could send data there with a key of its own"
-    async with attempt(tmp_path, gate=Narrow(refusals.append, "")) as run:
-        assert (await agent.turn(run, "Go")).output == "Hello."
+    dump = await dump_of(agent, model, tmp_path, Narrow(refusals.append, ""))
+    key = API_KEY if variable else provider.access_tokens[0]
+    assert key not in dump and "single-use" not in dump
     assert model.called == {place} and not refusals
     exposed = create({"kind": kind, "expose_key": True, **OWN[kind]})
     assert f"{place.partition('/')[0]}:443" in exposed.model_hosts()
-    assert [each.key for each in model.requests] == ([API_KEY] if variable else provider.access_tokens)
+    assert {each.key for each in model.requests} == {key}
 
 
 async def test_an_organizations_policy_for_claude_still_holds(tmp_path, operator, model, provider):
