@@ -54,7 +54,7 @@ async def test_a_call_that_the_task_makes_itself_is_charged(tmp_path, model):
     own = """url=$(grep -o 'http://127[^"]*/v1' "$CODEX_HOME/config.toml"); key=${url%/0/v1}
         curl -s "$url/chat/completions" -H "authorization: Bearer taskyard-placeholder-${key##*/}" \
         -d '{"model": "m", "messages": [{"role": "user", "content": "Mine"}]}'"""
-    model.script(shell(own), say("Yours."), say("Done."))
+    model.script(shell(own), say("Done."))
     async with attempt(tmp_path) as run:
         assert (await create(executor_settings("codex", model)).turn(run, "Go")).output == "Done."
     assert run.charged("input_tokens") == 3000
