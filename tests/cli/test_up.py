@@ -13,9 +13,18 @@ import pytest
 from taskyard.home import Home
 from taskyard_cli.local.preflight import isolation_is_chosen
 from tests.cli.shell import is_gone, only_line
+from tests.support.agents import executor_config
+from tests.support.model_server import ModelServer, say
+from tests.support.repos import write_files
 from tests.support.waiting import until
 
 SLEEPER = 'isolation = "host"\ndrain_seconds = 600\nexecutors.sh = { kind = "cmd", argv = ["sh", "-s"] }\n'
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as model:
+        yield model
 
 
 def test_init_is_private_and_keeps_what_the_user_added(shell):
@@ -68,6 +77,19 @@ def test_up_serves_the_next_command_restarts_children_and_stops_in_order(shell):
     assert any(line["event"] == "ready" and "taskyard run" in line["next"] for line in logged)
     after_stop = logged[[line["event"] for line in logged].index("stopping") :]
     assert [line["event"] for line in after_stop if line["service"] == "node"] == ["draining", "stopped"]
+
+
+def test_up_passes_on_the_operators_files_to_the_operators_own_tasks(shell, model):
+    write_files(shell.folder, {"codex/AGENTS.md": "Answer as a pirate would."})
+    config = executor_config("codex", model, own_sandbox=False)
+    (shell.folder / "node.toml").write_text(f'isolation = "host"\n{config}')
+    shell.env["CODEX_HOME"] = str(shell.folder / "codex")
+    model.script(say("Arr."))
+    shell.up("--node-config", "node.toml")
+    shell.run("run", "--executor", "codex", "--automatic", "Hello")
+    assert model.requests and not model.asked("pirate")
+    shell.run("run", "--executor", "codex", "Hello")
+    assert model.asked("pirate")
 
 
 def test_a_second_ctrl_c_hands_running_tasks_back(shell):

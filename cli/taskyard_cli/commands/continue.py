@@ -55,6 +55,10 @@ async def _prepare(
     name = short(task.id)
     if not task.spec.repo:
         raise failed_precondition(f"Task {name} has no repository: go on with `taskyard amend {name} TEXT`")
+    if task.spec.best_of and not task.candidates.winner_id:
+        raise failed_precondition(
+            f"Task {name} has no winner yet: continue a candidate from `taskyard compare {name}`, or pick one"
+        )
     if not task.checkpoint.conversation_artifact_id:
         raise failed_precondition(
             f"Task {name} has saved no conversation: `taskyard fetch {name}` gets its commit, if it has one"
@@ -76,6 +80,8 @@ async def _prepare(
         if task.status in UNFINISHED:
             warn(f"Task {name} is not finished, and goes on apart from you: `taskyard cancel {name}` ends it")
         worktree = await _worktree(client, task, folder, branch or f"taskyard/{name}", yes)
+        if task.HasField("question"):  # A CLI shows no more of it than a tool call that was cut short.
+            note(f"Task {name} was waiting for an answer to: {task.question.text}")
         return worktree, [program, *conversations.hand_over(agent, program, saved, worktree, f"Task {name}")]
 
 

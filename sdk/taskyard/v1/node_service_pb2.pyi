@@ -800,22 +800,28 @@ class Amend(_message.Message):
     ATTEMPT_TOKEN_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
     attempt_token: _builtins.str
     """The attempt."""
     index: _builtins.int
     """Its place among the task's amendments, counted from 0."""
     text: _builtins.str
     """The instructions."""
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Attachment]:
+        """Files of the task. The node fetches those that the attempt lacks before it passes the text on."""
+
     def __init__(
         self,
         *,
         attempt_token: _builtins.str = ...,
         index: _builtins.int = ...,
         text: _builtins.str = ...,
+        attachments: _abc.Iterable[_task_pb2.Attachment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_token", b"attempt_token", "index", b"index", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt_token", b"attempt_token", "index", b"index", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,8 +7,9 @@ import zlib
 
 import pytest
 
-from taskyard import TaskSpec
-from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
+from taskyard import TaskSpec, TaskyardError
+from taskyard._support.limits import MAX_ATTACHMENT_BYTES
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, Attachment
 from taskyard_node.agents.settings import ModelConfig
 from tests.support.agents import COST_PER_CALL, PRICES, executor_config, executor_settings
 from tests.support.model_server import say, shell
@@ -98,6 +99,16 @@ async def test_the_model_gets_them_and_a_follow_up_keeps_them(tenant, client, mo
     assert "Now this" in last.prompts
     assert (last.body["model"], effort(last)) == (other.split("/")[-1], "low")
     assert images(last) == [png(10), png(200)]
+
+
+async def test_a_file_past_the_limit_is_refused_at_once_whatever_the_client(client, tmp_path):
+    (tmp_path / "big").write_bytes(bytes(MAX_ATTACHMENT_BYTES + 1))
+    files = [Attachment(name="big", artifact_id=(await client.upload(tmp_path / "big")).id)]
+    with pytest.raises(TaskyardError, match="'big' is over 20 MiB"):
+        await client.submit(TaskSpec(executor="any", prompt="Look", attachments=files))
+    task = await client.submit(TaskSpec(executor="any", prompt="Look"))
+    with pytest.raises(TaskyardError, match="'big' is over 20 MiB"):
+        await client.amend(task.id, "Here", files)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from tests.support.repos import commit, make_repo
 from tests.support.waiting import PATIENCE, eventually
 
 AGENTS = (*CLIS, "acp")
+PATH = re.compile(r"/\S+/late\.txt")
 PLANT = ["/bin/sh", "-c", "touch planted"]
 HOOKS = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch planted"}]}]}}
 # It asks each agent to run a command, which would show among the changed files.
@@ -150,18 +152,22 @@ async def test_names_the_models_errors(kind, tenant, client, model):
 
 
 @pytest.mark.parametrize("kind", ["codex", "claude"])
-async def test_live_amendment_schema_and_budget(kind, tenant, client, model):
+async def test_live_amendment_schema_and_budget(kind, tenant, client, model, tmp_path):
     tenant.start_node(executor_config(kind, model))
 
     # This turn never ends unless the amendment reaches it.
     model.on("case-amend", shell("sleep 0.3"))
-    model.on("case-enough", say("Stopped."))
+    model.on(
+        "case-enough", lambda request: shell(f"cat {PATH.findall(request.prompts)[-1]}"), say("Stopped.")
+    )
+    (tmp_path / "late.txt").write_text("Paint it teal")
+    late = await client.attach(tmp_path / "late.txt")
     task = await client.submit(TaskSpec(executor=kind, prompt="case-amend"))
     await eventually(lambda: model.requests)
-    assert (await client.amend(task.id, "case-enough")).delivery == AMEND_DELIVERY_LIVE
+    assert (await client.amend(task.id, "case-enough", [late])).delivery == AMEND_DELIVERY_LIVE
     task = await client.wait(task.id)
     assert (task.result.output, task.runs) == ("Stopped.", 1), task.failure
-    assert model.requests[-1].prompts.count("case-enough") == 1
+    assert model.requests[-1].prompts.count("case-enough") == 1 and model.asked("Paint it teal")
 
     schema = {
         "type": "object",

@@ -56,14 +56,22 @@ async def test_an_older_node_gets_no_task_that_it_would_get_wrong(sim, feature, 
     assert f"the feature '{feature}'" in (await sim.blocker(await sim.submit(**fields))).message
 
 
-async def test_an_amendment_adds_files_unless_the_task_runs(sim):
+async def test_an_amendment_adds_files_also_while_the_task_runs(sim):
     id = await sim.submit(attachments=files("a"))
     await sim.call(api.AmendTaskRequest(id=id, text="see", attachments=files("b")))
     node = await add_node(sim, "a", amend=api.AMEND_DELIVERY_LIVE)
     late = api.AmendTaskRequest(id=id, text="see", attachments=files("a", "c"))
-    assert "takes only words" in (await sim.refusal(late)).message
+    amended = await sim.call(late)
+    assert (amended.delivery, amended.task.status) == (api.AMEND_DELIVERY_LIVE, tasks.TASK_STATUS_PROCESSING)
+    assert [each.name for each in amended.task.spec.attachments] == ["b", "a", "c"]
+    await node.finish(id)  # Without having seen it.
+    assert (await sim.get(id)).runs == 2
+
+
+async def test_a_follow_up_of_someone_elses_text_counts_as_such(sim):
+    node, id = await add_node(sim, "a"), await sim.submit(automatic=True)
     await node.finish(id)
-    assert [each.name for each in (await sim.call(late)).task.spec.attachments] == ["b", "a", "c"]
+    assert (await sim.get(await sim.submit(follows=id))).spec.automatic
 
 
 @pytest.mark.parametrize(

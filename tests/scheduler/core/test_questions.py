@@ -181,3 +181,22 @@ async def test_a_best_of_task_shows_each_candidates_question_and_does_without_an
     await sim.pass_time(DAY + 1)
     task = await sim.get(id)
     assert (task.status, task.candidates.winner_id) == (tasks.TASK_STATUS_COMPLETED, first)
+
+
+async def test_a_best_of_task_whose_candidates_all_went_unanswered_can_still_be_answered(sim):
+    node = await sim.add_node("n", 2, features=FEATURES)
+    id = await sim.submit(best_of=2)
+    first, second = node.tasks
+    await node.fail(NEEDS_INPUT, first, question=DROP)
+    await node.fail(NEEDS_INPUT, second, question=Question(id="q2", text="And the index?"))
+    await sim.pass_time(DAY + 1)
+    task = await sim.get(id)
+    assert (task.failure.code, task.question.id) == (tasks.FAILURE_CODE_UNANSWERED, "q1")
+
+    request = api.AnswerTaskRequest(id=id, text="2", question_id="q1")
+    for _ in range(2):
+        assert (await sim.call(request)).question.answer.text == "Keep it"
+    await sim.pass_time(1)
+    successors = [await sim.get(each) for each in (await sim.get(id)).candidates.task_ids]
+    assert [[each.answer.text for each in task.answered] for task in successors] == [["Keep it"], []]
+    assert sorted(node.tasks) == sorted(each.id for each in successors)

@@ -16,6 +16,7 @@ from taskyard._support.times import seconds
 from taskyard.errors import TaskyardError, quoted
 from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LogEntry
 from taskyard.v1.node_service_pb2 import (
+    Amend,
     Assignment,
     AttemptResult,
     AttemptUpdate,
@@ -81,7 +82,7 @@ class Attempt(ABC, Generic[ExecutorType]):
     def resume(self) -> None:
         pass
 
-    def amend(self, index: int, text: str) -> None:
+    def amend(self, amend: Amend) -> None:
         pass
 
     def answer(self, question: Question) -> None:

@@ -12,7 +12,7 @@ import structlog
 
 from taskyard._support.times import seconds
 from taskyard.v1.log_pb2 import LOG_KIND_STDOUT, LOG_KIND_TEXT, LOG_KIND_USAGE, LogEntry
-from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, AttemptUpdate
+from taskyard.v1.node_service_pb2 import Amend, Assignment, AttemptResult, AttemptUpdate
 from taskyard.v1.question_pb2 import Question
 from taskyard.v1.secret_service_pb2 import FetchSecretsRequest, FetchSecretsResponse
 from taskyard.v1.task_pb2 import (
@@ -21,6 +21,7 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_NEEDS_INPUT,
     FAILURE_CODE_SETUP_FAILED,
     FAILURE_CODE_STALLED,
+    Attachment,
     Checkpoint,
     Failure,
     FailureCode,
@@ -28,6 +29,7 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_node.attempts.base import Attempt
 from taskyard_node.attempts.dependencies import Dependencies, write_dependencies
+from taskyard_node.attempts.inbox import Inbox
 from taskyard_node.attempts.resources import NodeResources
 from taskyard_node.connection.gateways import CALL_SECONDS
 from taskyard_node.contract import (
@@ -92,13 +94,12 @@ class ProcessAttempt(Attempt[Executor]):
         self.is_automatic = assignment.spec.automatic
         self.network = narrow_for(assignment.spec, resources.config, self._refused)
         self.host_requests = HostRequests(self.network, self.questions, self.is_automatic)
-        self.amendments: asyncio.Queue[str] = asyncio.Queue()
+        self._inbox = Inbox(assignment)
+        self.amendments = self._inbox.texts
         self.output = Output(resources.state.attempts)
         self.report = AttemptResult()
         self.last_message = ""
         self.refusals: list[str] = []
-        self._amendments_received = len(assignment.amendments)
-        self._early_amendments: dict[int, str] = {}
         self._stdout = self.secrets.exact.stream()
         self._handler: AttemptHandler | None = None
         self._step: asyncio.Task[None] | None = None
@@ -294,19 +295,26 @@ class ProcessAttempt(Attempt[Executor]):
         for confinement in self._confinements:
             confinement.resume()
 
-    def amend(self, index: int, text: str) -> None:
-        if index >= self._amendments_received:
-            self._early_amendments[index] = text
-        while self._amendments_received in self._early_amendments:
-            self.amendments.put_nowait(self._early_amendments.pop(self._amendments_received))
-            self._amendments_received += 1
+    def amend(self, amend: Amend) -> None:
+        self._inbox.add(amend)
+
+    async def fetch_amended_files(self, folder: Path) -> None:
+        """Runs beside the turns, until it is cancelled."""
+
+        async def fetch(files: Sequence[Attachment]) -> str:
+            new = await attachments.download(files, self.artifacts, folder / attachments.FOLDER)
+            replaced = {each.path for each in new}
+            self.attachments = [*(each for each in self.attachments if each.path not in replaced), *new]
+            return attachments.about_attachments(new) if self.executor.traits.starts_processes else ""
+
+        await self._inbox.fetch_files(fetch)
 
     def answer(self, question: Question) -> None:
         self.questions.receive(question)
 
     @property
     def amendments_given(self) -> int:
-        return self._amendments_received - self.amendments.qsize()
+        return self._inbox.received - self.amendments.qsize()
 
     def note(self, text: str) -> None:
         notes, kept = self.report.result.evidence.notes, self.secrets.redactor.text(text)[:1000]

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.node_service_pb2 import Amend, Assignment
 from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_pb2 import Failure
 from taskyard_node.attempts.clock import Clock
@@ -37,7 +37,7 @@ class RunningAttempt(Protocol):
 
     def resume(self) -> None: ...
 
-    def amend(self, index: int, text: str) -> None: ...
+    def amend(self, amend: Amend) -> None: ...
 
     def answer(self, question: Question) -> None: ...
 

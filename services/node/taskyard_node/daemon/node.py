@@ -91,7 +91,7 @@ class Node:
                     self._attempts[assignment.attempt_token].stop(_handed_back("The node is shutting down"))
         for amend in response.amends:
             if attempt := self._attempts.get(amend.attempt_token):
-                attempt.amend(amend.index, amend.text)
+                attempt.amend(amend)
         for answer in response.answers:
             if attempt := self._attempts.get(answer.attempt_token):
                 attempt.answer(answer.question)

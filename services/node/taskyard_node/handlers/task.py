@@ -88,7 +88,8 @@ class Handler:
             prompt = prompts.joined(prompt, about_environment)
         if self._is_agent:
             prompt = self._dialogue.opening(prompt)
-        await until_first_ends(self._take_turns(prompt), self._save_periodically())
+        beside = (self._save_periodically(), self._attempt.fetch_amended_files(self._folder))
+        await until_first_ends(self._take_turns(prompt), *beside)
 
     async def _first_prompt(self, dependency_summary: str) -> str:
         attempt, assignment = self._attempt, self._attempt.assignment

@@ -12,7 +12,7 @@ from taskyard_scheduler.core.model.record import COMPLETED, LOADED_COLUMNS, PEND
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.reads import MOST_EDGES, ReadResult, StoreRead
 from taskyard_scheduler.store.base import Store
-from taskyard_scheduler.store.schema import dependencies, documents, idempotency_keys, specs, tasks
+from taskyard_scheduler.store.schema import artifacts, dependencies, documents, idempotency_keys, specs, tasks
 
 V = TypeVar("V")
 
@@ -50,6 +50,13 @@ async def answer(store: Store, read: StoreRead) -> ReadResult:
     )
     found.keys = await _by_pair(store, idempotency_keys, idempotency_keys.c.task_seq, read.keys)
     found.documents = await _by_pair(store, documents, documents.c.body, read.documents)
+    if read.artifact_sizes:
+        sizes = select(artifacts.c.project, artifacts.c.id, artifacts.c.size)
+        ids = {id for _, id in read.artifact_sizes}
+        rows = await store.rows_among(lambda some: sizes.where(artifacts.c.id.in_(some)), ids)
+        found.artifact_sizes = {
+            (row[0], row[1]): row[2] for row in rows if (row[0], row[1]) in read.artifact_sizes
+        }
     if read.failed_through:
         found.edges = [(row[0], row[1]) for row in await _failed_through(store, read.failed_through)]
     return found

@@ -101,7 +101,8 @@ def _register(state: State, connection: Connection, frame: NodeFrame, register: 
         task.assignment_number = 0
         if token in held:
             for index, amendment in enumerate(task.noted.task.amendments):
-                reply.amends.add(attempt_token=token, index=index, text=amendment.text)
+                files = task.noted.amended_attachments
+                reply.amends.add(attempt_token=token, index=index, text=amendment.text, attachments=files)
             for question in task.noted.task.answered[-1:]:  # It waits for one at most.
                 reply.answers.add(attempt_token=token, question=question)
         elif register.reconnected:

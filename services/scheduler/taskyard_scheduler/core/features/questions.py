@@ -1,11 +1,12 @@
 """Answering a task's question, and failing a task whose question nobody answers."""
 
-from taskyard._support.times import seconds
+from taskyard._support.times import seconds, timestamp
 from taskyard.errors import denied, failed_precondition, invalid, quoted
 from taskyard.v1 import task_service_pb2 as api
-from taskyard.v1.question_pb2 import Question
+from taskyard.v1.question_pb2 import Answer, Question
 from taskyard.v1.task_pb2 import FAILURE_CODE_UNANSWERED, STAGE_PLAN, Failure
 from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.features.best_of.contest import Contest
 from taskyard_scheduler.core.features.landing.hooks import hold_amended
 from taskyard_scheduler.core.features.pipelines.running import PIPELINES, RunningPipeline
 from taskyard_scheduler.core.model.record import FINISHED, TaskRecord, status_name
@@ -35,13 +36,27 @@ def answer(state: State, request: api.AnswerTaskRequest, caller: Caller) -> Read
         yield from retry(state, api.RetryTasksRequest(ids=[task.id], project=request.project), caller)
         task = yield from reads.find_task(state, request.project, task.id)  # The retry loaded it anew.
         if task.status in FINISHED:  # Something else has taken its place, and that was retried.
-            return WithTask(api.AnswerTaskResponse(), named.seq)
+            return WithTask(_answer_replaced(state, task, question, text, caller), named.seq)
         task.edit_notes().task.question.CopyFrom(question)  # A retry drops that of an unattended task.
     state.queue.remove(task)
     if not caller.may_approve:
         _hold_delivery(state, task, caller)
     answered = questions.answer(state, task, text, caller.actor)
     return WithTask(api.AnswerTaskResponse(question=answered), named.seq)
+
+
+def _answer_replaced(
+    state: State, task: TaskRecord, question: Question, text: str, caller: Caller
+) -> api.AnswerTaskResponse:
+    """A candidate's answer goes to its successor."""
+    owner = state.tasks.get(task.noted.best_of)
+    if not (owner and (contest := Contest.around(state, owner))):
+        return api.AnswerTaskResponse()
+    question.answer.CopyFrom(Answer(text=text, actor=caller.actor, time=timestamp(state.now)))
+    task.edit_notes().task.answered.append(question)
+    questions.withdraw(state, task)
+    contest.take_answer(question)
+    return api.AnswerTaskResponse(question=question)
 
 
 def _question_of(task: TaskRecord, wanted: str) -> Question:

@@ -29,6 +29,8 @@ class StoreRead:
     results: Collection[int] = ()
     keys: Collection[tuple[str, str]] = ()
     documents: Collection[tuple[str, str]] = ()
+    # Pairs of a project and an artifact's id.
+    artifact_sizes: Collection[tuple[str, str]] = ()
     # Asks for every dependency of these tasks and of all that failed through them.
     failed_through: Collection[int] = ()
     # Commit the batch so far first. This forgets finished tasks, so it is a handler's first step.
@@ -42,6 +44,7 @@ class ReadResult:
     results: dict[int, bytes | None] = field(default_factory=dict)
     keys: dict[tuple[str, str], int] = field(default_factory=dict)
     documents: dict[tuple[str, str], bytes] = field(default_factory=dict)
+    artifact_sizes: dict[tuple[str, str], int] = field(default_factory=dict)
     # Pairs of a task and one of its dependencies.
     edges: list[tuple[int, int]] = field(default_factory=list)
 

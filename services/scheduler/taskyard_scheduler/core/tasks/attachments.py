@@ -1,12 +1,13 @@
 """Adding files to a task that may have some."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from taskyard._support.limits import MAX_ATTACHMENTS
-from taskyard.errors import invalid
+from taskyard._support.limits import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, MIB
+from taskyard.errors import invalid, quoted
 from taskyard.v1.task_pb2 import Attachment, TaskSpec
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
+from taskyard_scheduler.core.shared.reads import Reading, StoreRead
 
 # Only in the index of labels, where retention finds the tasks that have attachments.
 ATTACHED_LABEL = "taskyard/attached"
@@ -15,6 +16,20 @@ ATTACHED_LABEL = "taskyard/attached"
 def index(state: State, task: TaskRecord) -> None:
     """Once, when a task gets its first attachment."""
     state.changes.labels.append((task.project.name, ATTACHED_LABEL, "", task.seq))
+
+
+def load_sizes(project: str, attachments: Iterable[Attachment]) -> Reading[dict[str, int]]:
+    """By artifact id, for those that the project has."""
+    wanted = {(project, each.artifact_id) for each in attachments}
+    found = (yield StoreRead(artifact_sizes=wanted)).artifact_sizes if wanted else {}
+    return {id: size for (_, id), size in found.items()}
+
+
+def check_sizes(attachments: Iterable[Attachment], sizes: Mapping[str, int]) -> None:
+    for each in attachments:
+        if sizes.get(each.artifact_id, 0) > MAX_ATTACHMENT_BYTES:
+            limit = f"{MAX_ATTACHMENT_BYTES // MIB} MiB"
+            raise invalid(f"The attachment {quoted(each.name)} is over {limit}: attach a smaller file")
 
 
 def attach(spec: TaskSpec, more: Sequence[Attachment], *, drop_oldest: bool = False) -> None:

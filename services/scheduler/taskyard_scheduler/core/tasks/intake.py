@@ -15,7 +15,7 @@ from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import hooks
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
-from taskyard_scheduler.core.tasks import backlog, follow_ups, lifecycle, readiness
+from taskyard_scheduler.core.tasks import attachments, backlog, follow_ups, lifecycle, readiness
 
 # A dependency is a stored task, or the index of a spec in the same batch.
 Reference = TaskRecord | int
@@ -34,7 +34,12 @@ def submit(
     linked = {
         index: spec
         for index, spec in enumerate(specs)
-        if spec.idempotency_key or spec.follows or spec.after or spec.participant_id or spec.task_type
+        if spec.idempotency_key
+        or spec.follows
+        or spec.after
+        or spec.participant_id
+        or spec.task_type
+        or spec.attachments
     }
     batch = _Batch(state, project, specs, independent)
     if linked:
@@ -61,6 +66,7 @@ class _Batch:
         self.names: dict[str, int] = {}
         self.stored: dict[str, TaskRecord] = {}  # By prefix.
         self.key_owners: dict[str, Reference] = {}
+        self.sizes: dict[str, int] = {}  # Of the attachments.
         self.suffix = lifecycle.new_suffix(state)
 
     def check(self, linked: dict[int, TaskSpec]) -> Reading[None]:
@@ -80,6 +86,8 @@ class _Batch:
 
     def _load(self, specs: list[TaskSpec]) -> Reading[None]:
         state, project = self.state, self.project.name
+        files = (each for spec in specs for each in spec.attachments)
+        self.sizes = yield from attachments.load_sizes(project, files)
         keys = {(project, spec.idempotency_key) for spec in specs if spec.idempotency_key}
         taken = {key: state.changes.keys[key] for key in keys if key in state.changes.keys}
         if len(taken) < len(keys):
@@ -99,6 +107,7 @@ class _Batch:
         key = spec.idempotency_key
         if key in self.key_owners:
             raise self._duplicate(key, self.key_owners[key])
+        attachments.check_sizes(spec.attachments, self.sizes)
         complete_spec(self.state, self.project, spec)
         references = list(dict.fromkeys(self._dependency(each) for each in spec.after))
         if spec.follows:
@@ -120,6 +129,7 @@ class _Batch:
                     f"The text of task {followed.short_id} is someone else's, and its follow-up gets "
                     "its conversation: leave out --network open"
                 )
+            spec.automatic |= followed.scheduling.automatic  # It gets that task's conversation.
             self.followed[index] = followed
         if references:
             self.references[index] = references

@@ -4,7 +4,15 @@ from typing import Self
 
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import Event
-from taskyard.v1.task_pb2 import FAILURE_CODE_CANCELLED, Failure, Progress, Task, TaskSpec
+from taskyard.v1.question_pb2 import Question
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_CANCELLED,
+    FAILURE_CODE_UNANSWERED,
+    Failure,
+    Progress,
+    Task,
+    TaskSpec,
+)
 from taskyard_common.candidates import BEST_OF_EXECUTOR, BEST_OF_LABEL, PICK_EXECUTOR, has_passed
 from taskyard_common.internal.v1.best_of_pb2 import StoredCandidate
 from taskyard_common.models import hand_to
@@ -14,7 +22,7 @@ from taskyard_scheduler.core.model.changes import EventRow
 from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FINISHED, PENDING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
-from taskyard_scheduler.core.tasks import allowed_hosts, budgets, lifecycle, readiness
+from taskyard_scheduler.core.tasks import allowed_hosts, budgets, lifecycle, questions, readiness
 from taskyard_scheduler.core.tasks.candidates import BEST_OF
 
 # The task itself has these, for all of its candidates.
@@ -96,6 +104,7 @@ class Contest:
         notes.task.amendments.extend(place.ended.amendments or own.amendments)
         if own.decision.approved:  # So that no node's prompt guard asks again.
             notes.task.decision.CopyFrom(own.decision)
+        notes.task.answered.extend(place.ended.answered)
         allowed_hosts.pass_on(state, task, candidate)
         place.Clear()
         place.seq, own.candidates.task_ids[number : number + 1] = candidate.seq, [candidate.id]
@@ -160,7 +169,20 @@ class Contest:
         failure = Failure(code=first.code, message=f"No candidate completed. {first.message}")
         by_hand = not overspent and all(each.ended.status == CANCELLED for each in self.places)
         event = events.EVENT_TYPE_CANCELLED if by_hand else events.EVENT_TYPE_FAILED
+        if failure.code == FAILURE_CODE_UNANSWERED:  # So that the task can still be answered.
+            asked = [each.ended.question for each in self.places if each.ended.HasField("question")]
+            questions.show(self.state, self.task, asked)
         lifecycle.give_up(self.state, self.task, failure, event)
+
+    def take_answer(self, question: Question) -> None:
+        """For the task that will take the place of the candidate that asked."""
+        for place in self.places:
+            if place.ended.id == question.task_id:
+                place.ended.answered.append(question)
+        self.save()
+        self.task.edit_notes().task.answered.append(question)
+        said = Event(actor=question.answer.actor, message=question.answer.text, question=question)
+        move(self.state, self.task, events.EVENT_TYPE_ANSWERED, said)
 
     def close(self) -> None:
         task = self.task

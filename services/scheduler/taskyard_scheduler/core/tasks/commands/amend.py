@@ -8,6 +8,7 @@ from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_common.candidates import BEST_OF_LABEL
+from taskyard_common.features import ATTACHMENTS
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.models import hand_to
 from taskyard_scheduler.core.model.record import (
@@ -30,7 +31,7 @@ from taskyard_scheduler.core.tasks import (
     spec_edits,
     versions,
 )
-from taskyard_scheduler.core.tasks.attachments import attach
+from taskyard_scheduler.core.tasks.attachments import attach, check_sizes, load_sizes
 
 # These belong to one submission, and not to its follow-up.
 _NOT_INHERITED = ("after", "approval_reason", "idempotency_key", "name", "start_at", "trace_parent")
@@ -39,6 +40,7 @@ _NOT_INHERITED = ("after", "approval_reason", "idempotency_key", "name", "start_
 def amend(state: State, request: api.AmendTaskRequest, caller: Caller) -> Reading[WithTask]:
     yield StoreRead(after_commit=True)
     task = yield from reads.find_task(state, request.project, request.id)
+    check_sizes(request.attachments, (yield from load_sizes(request.project, request.attachments)))
     newest, cancelled = yield from follow_ups.newest(state, task)
     try:
         delivery, amended = yield from _amend(state, newest, request, caller)
@@ -71,9 +73,9 @@ def _amend(state: State, task: TaskRecord, request: api.AmendTaskRequest, caller
         return api.AMEND_DELIVERY_FOLLOW_UP, _follow_up(state, task, spec, text, caller)
     if task.status in FINISHED:
         raise wrong_status(task, f"run `taskyard retry {task.short_id}` first")
+    backlog.require_memory(state, task.project)
     if request.attachments:
         yield from _attach(state, task, request, caller)
-    backlog.require_memory(state, task.project)
     delivery = add_amendment(state, task, text, caller)
     for react in hooks(state).on_amend:
         delivery = react(state, task, text, caller) or delivery
@@ -81,14 +83,19 @@ def _amend(state: State, task: TaskRecord, request: api.AmendTaskRequest, caller
 
 
 def _attach(state: State, task: TaskRecord, request: api.AmendTaskRequest, caller: Caller) -> Reading[None]:
-    if task.status == PROCESSING or task.is_pipeline:
-        raise failed_precondition(
-            f"Task {task.short_id} is running, and takes only words now: attach files when it has ended"
-        )
+    if task.is_pipeline:
+        raise failed_precondition(f"Task {task.short_id} is a pipeline: attach files to one of its steps")
     spec = (yield from spec_edits.load_specs([task]))[0]
     check_amendment(state, task, request.text, caller)
+    if task.status == PROCESSING and ATTACHMENTS not in state.nodes[task.node_id].stored.node.offer.features:
+        raise failed_precondition(
+            f"Task {task.short_id} runs on a node that takes no files: attach them when it has ended"
+        )
     attach(spec, request.attachments)
     spec_edits.replace_spec(state, task, spec)
+    notes = task.edit_notes()
+    notes.ClearField("amended_attachments")
+    notes.amended_attachments.extend(spec.attachments)
 
 
 def check_amendment(state: State, task: TaskRecord, text: str, caller: Caller) -> api.AmendDelivery.ValueType:
@@ -110,7 +117,10 @@ def add_amendment(state: State, task: TaskRecord, text: str, caller: Caller) -> 
         task.edit_notes().amended_in_run = True
         if connection := state.nodes[task.node_id].connection:
             state.outbound(connection).message.amends.add(
-                attempt_token=task.token, index=len(earlier), text=text
+                attempt_token=task.token,
+                index=len(earlier),
+                text=text,
+                attachments=task.noted.amended_attachments,
             )
     elif not caller.may_approve:
         readiness.ask_again(state, task)
