@@ -84,7 +84,7 @@ def _amend(state: State, task: TaskRecord, request: api.AmendTaskRequest, caller
 
 def _attach(state: State, task: TaskRecord, request: api.AmendTaskRequest, caller: Caller) -> Reading[None]:
     if task.is_pipeline:
-        raise failed_precondition(f"Task {task.short_id} is a pipeline: attach files to one of its steps")
+        raise failed_precondition(f"Task {task.short_id} is a pipeline, which takes only words now")
     spec = (yield from spec_edits.load_specs([task]))[0]
     check_amendment(state, task, request.text, caller)
     if task.status == PROCESSING and ATTACHMENTS not in state.nodes[task.node_id].stored.node.offer.features:
