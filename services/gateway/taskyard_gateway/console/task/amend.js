@@ -44,8 +44,7 @@ export function Amend({ task }) {
     if (amended.task.id !== task.id) go(taskHref(amended.task.id));
   }
 
-  // A running agent takes only words.
-  const takesFiles = statusOf(task) !== "PROCESSING" && !isPipeline(task);
+  const takesFiles = !isPipeline(task);
   return html`<${Form}
     class="amend"
     verb=${isFinished(task) ? "Follow up" : "Amend"}
