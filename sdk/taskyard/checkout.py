@@ -68,12 +68,16 @@ class Checkout:
         return quoted(str(self.top), 200)
 
     async def origin(self) -> tuple[str, str]:
-        """The name and URL of the remote `origin`, or else of the first one. Both are "" without any."""
-        if not (names := (await self.git.text("remote")).splitlines()):
-            return "", ""
-        name = "origin" if "origin" in names else names[0]
-        url = await self.git.text("remote", "get-url", "--", name)
-        return name, without_credentials(url) if is_url(url) else str((self.top / url).resolve())
+        return await origin_of(self.git, self.top)
+
+
+async def origin_of(git: Git, top: Path) -> tuple[str, str]:
+    """The name and URL of the remote `origin`, or else of the first one. Both are "" without any."""
+    if not (names := (await git.text("remote")).splitlines()):
+        return "", ""
+    name = "origin" if "origin" in names else names[0]
+    url = await git.text("remote", "get-url", "--", name)
+    return name, without_credentials(url) if is_url(url) else str((top / url).resolve())
 
 
 async def pin(client: "AsyncClient", spec: TaskSpec) -> list[str]:

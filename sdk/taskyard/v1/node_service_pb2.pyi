@@ -356,10 +356,13 @@ class LocalRepository(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     BRANCHES_FIELD_NUMBER: _builtins.int
     HEAD_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """Its absolute path, as a task's `repo` names it."""
     head: _builtins.str
     """The branch that HEAD names, if any."""
+    remote: _builtins.str
+    """The URL of its remote `origin`, or else of its first, without any login. Pull requests go there."""
     @_builtins.property
     def branches(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its branches: `head`, and then the most recently changed; at most 100."""
@@ -370,10 +373,11 @@ class LocalRepository(_message.Message):
         path: _builtins.str = ...,
         branches: _abc.Iterable[_builtins.str] | None = ...,
         head: _builtins.str = ...,
+        remote: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branches", b"branches", "head", b"head", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branches", b"branches", "head", b"head", "path", b"path", "remote", b"remote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,9 +5,12 @@ import pytest
 from taskyard.errors import Code
 from taskyard.v1 import pull_request_service_pb2 as api
 from taskyard.v1 import task_pb2 as tasks
+from taskyard.v1.node_service_pb2 import Heartbeat
+from taskyard.v1.schedule_service_pb2 import CreateScheduleRequest, ListSchedulesRequest
 from taskyard.v1.task_pb2 import Checkpoint, PullRequest
 from taskyard.v1.task_service_pb2 import AmendTaskRequest, RetryTasksRequest
 from taskyard_common.pull_requests import LEASE_LOST, NO_BRIDGE, address
+from tests.support.simulation import spec
 
 REPO, SHA = "https://github.com/acme/app.git", "a" * 40
 ONE, OTHER = (api.BridgeLease(name="pulls", holder=each) for each in ("one", "other"))
@@ -75,6 +78,27 @@ async def test_an_amendment_is_not_held_to_what_was_left_of_the_cap(sim, node, d
     await node.finish()
     later = await sim.get((await sim.call(AmendTaskRequest(id=done, text="More"))).task.id)
     assert (later.spec.budget.cost_usd, later.pull_request.task_id) == (5, done)
+
+
+async def test_a_path_falls_to_the_bridge_of_the_remote_that_its_node_tells_of(sim):
+    early = await sim.submit(repo="/app", pull_request=True)
+    node = await sim.add_node("a", repos=["/app"])
+    await node.send(heartbeat=Heartbeat(local={"repositories": [{"path": "/app", "remote": REPO}]}))
+    late = await sim.submit(repo="/app")
+    for id in (early, late):
+        await node.finish(id, checkpoint=Checkpoint(commit_sha=SHA))
+    await holds(sim, ONE)
+    await sim.call(api.OpenPullRequestRequest(id=late))
+    await sim.restart()  # The node is away, and what it told is forgotten.
+    assert {each.pull_request.task_id for each in await records(sim)} == {early, late}
+
+
+async def test_a_schedule_warns_while_no_bridge_serves_it(sim, node):
+    schedule = {"name": "nightly", "cron": "0 3 * * *", "spec": spec(repo=REPO, pull_request=True)}
+    (warning,) = (await sim.call(CreateScheduleRequest(schedule=schedule))).schedule.warnings
+    assert "taskyard bridge github acme/app" in warning
+    await holds(sim, ONE)
+    assert not (await sim.call(ListSchedulesRequest())).schedules[0].warnings
 
 
 async def test_only_completed_work_is_offered_to_a_bridge(sim, node):

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from taskyard._git.command import Git, GitError
+from taskyard._support.limits import KIB
+from taskyard.checkout import origin_of
 from taskyard.v1.node_service_pb2 import LocalRepositories, LocalRepository
 from taskyard_common.offers import MAX_BRANCHES, MAX_REPOSITORIES
 
@@ -50,4 +52,6 @@ async def _describe(path: Path) -> LocalRepository:
     listed = await git.text("for-each-ref", *order, "--format=%(HEAD)%(refname:lstrip=2)", "refs/heads")
     lines = [line for line in listed.split("\n") if line and line.isprintable()]
     head = next((line[1:] for line in lines if line.startswith("*")), "")
-    return LocalRepository(path=str(path), branches=[line[1:] for line in lines], head=head)
+    _, remote = await origin_of(git, path)
+    remote = remote if remote.isprintable() and len(remote) <= KIB else ""
+    return LocalRepository(path=str(path), branches=[line[1:] for line in lines], head=head, remote=remote)

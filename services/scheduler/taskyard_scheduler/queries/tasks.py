@@ -12,7 +12,7 @@ from taskyard.v1.task_pb2 import Task
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.pipelines import OWN_PREFIX
 from taskyard_scheduler.core.dispatch.blockers import Explainer
-from taskyard_scheduler.core.features.pull_requests.leases import note_missing_bridge
+from taskyard_scheduler.core.features.pull_requests.records import note_missing_bridge
 from taskyard_scheduler.core.model.record import FINISHED, PENDING
 from taskyard_scheduler.core.shared.paging import count_within, cursor, page_size
 from taskyard_scheduler.replica import Replica

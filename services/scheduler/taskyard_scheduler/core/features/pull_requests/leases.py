@@ -1,15 +1,17 @@
 """Which bridge holds which name. A lease is written when it changes hands, and a renewal costs no write."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import islice
 
 from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError, invalid
 from taskyard.v1 import pull_request_service_pb2 as api
-from taskyard.v1.task_pb2 import Task
+from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_common import pull_requests
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.pull_requests_pb2 import StoredLease
+from taskyard_common.internal.v1.stored_pb2 import SchedulingFields
 from taskyard_scheduler.core.model.state import Kind, State
 
 # By project and name.
@@ -116,9 +118,14 @@ def server_of(state: State, project: str, repos: Collection[str]) -> StoredLease
     return next((servers[repo] for repo in repos if repo in servers), None)
 
 
-def note_missing_bridge(state: State, task: Task) -> None:
-    """For a task on its way to a reader, since bridges come and go."""
-    pull = task.pull_request
-    repos = pull_requests.addresses_of(task.spec)
-    if pull.state in pull_requests.LIVE and server_of(state, task.project, repos) is None:
-        pull.no_bridge, pull.problem = True, pull_requests.no_bridge(repos, task.project)
+def repos_of(
+    state: State, project: str, spec: TaskSpec | SchedulingFields, known: Iterable[str] = ()
+) -> list[str]:
+    """The addresses that a bridge may serve it by. A browser cannot see a path's remote, but a node can."""
+    repos = list(dict.fromkeys([*pull_requests.addresses_of(spec), *known]))
+    if len(repos) == 1 and repos[0].startswith("/"):
+        nodes = (each for each in state.connections.values() if each.abilities.serves(project))
+        path = spec.repo.rstrip("/")
+        remotes = (each.remote for node in nodes for each in node.repositories if each.path == path)
+        repos += pull_requests.addresses(islice(filter(None, remotes), 1))
+    return repos

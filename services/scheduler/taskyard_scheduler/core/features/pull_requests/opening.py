@@ -28,7 +28,8 @@ def open_pull_request(state: State, request: api.OpenPullRequestRequest, caller:
         task = newest  # Work that came after the merge gets a pull request of its own.
     key = known.task_id or task.noted.task.pull_request.task_id or task.id
     stored = yield from reads.find_document(state, PULL_REQUESTS, key)
-    _check(state, task, newest, has_work=stored is not None and records.has_work(stored.record))
+    repos = leases.repos_of(state, task.project.name, task.scheduling.fields, stored.repos if stored else ())
+    _check(state, task, newest, repos, has_work=stored is not None and records.has_work(stored.record))
     if key not in state.documents(PULL_REQUESTS):
         records.require_room(state, task.project.name, 1)
     if stored is None:
@@ -38,7 +39,9 @@ def open_pull_request(state: State, request: api.OpenPullRequestRequest, caller:
     is_open = pull.state == tasks.PULL_REQUEST_STATE_OPEN
     if is_open and (request.into not in ("", pull.into) or request.title not in ("", pull.title)):
         raise failed_precondition(f"The pull request is open: change its base or title at {pull.url}")
-    if not is_open or pull.problem or any(not each.noted.task.pull_request.state for each in members):
+    has_newcomer = any(not each.noted.task.pull_request.state for each in members)
+    if not is_open or pull.problem or has_newcomer:
+        stored.repos[:] = repos
         if not is_open:
             pull.state, pull.draft = tasks.PULL_REQUEST_STATE_REQUESTED, request.draft or pull.draft
             pull.into, pull.title = request.into or pull.into, request.title or pull.title
@@ -54,9 +57,9 @@ def open_pull_request(state: State, request: api.OpenPullRequestRequest, caller:
     return WithTask(api.OpenPullRequestResponse(), task.seq)
 
 
-def _check(state: State, task: TaskRecord, newest: TaskRecord, has_work: bool) -> None:
+def _check(state: State, task: TaskRecord, newest: TaskRecord, repos: list[str], has_work: bool) -> None:
     name, project = task.short_id, task.project.name
-    if not (repos := pull_requests.addresses_of(task.scheduling.fields)):
+    if not repos:
         raise failed_precondition(f"Task {name} has no repository, and so no commit for a pull request")
     if task.noted.HasField("step") and not task.is_pipeline:
         raise failed_precondition(

@@ -8,7 +8,7 @@ from taskyard.errors import overloaded
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.pull_request_service_pb2 import PullRequestRecord, PullRequestTask
-from taskyard.v1.task_pb2 import PULL_REQUEST_STATE_REQUESTED, PullRequest, TaskSpec
+from taskyard.v1.task_pb2 import PULL_REQUEST_STATE_REQUESTED, PullRequest, Task, TaskSpec
 from taskyard_common import pull_requests
 from taskyard_common.internal.v1.pull_requests_pb2 import StoredPullRequest
 from taskyard_scheduler.core.features.pull_requests import leases
@@ -96,6 +96,8 @@ def _hear(state: State, task: TaskRecord, event: EventType.ValueType, sequence: 
     if all(each.status in (FAILED, CANCELLED) for each in stored.record.tasks):
         state.delete(PULL_REQUESTS, key)  # A retry or a follow-up makes it again.
     else:
+        if event == events.EVENT_TYPE_COMPLETED:  # Its node may have been away when it was submitted.
+            stored.repos[:] = leases.repos_of(state, stored.project, task.scheduling.fields, stored.repos)
         save(state, key, stored)
         leases.note_change(state, stored.project)
 
@@ -104,7 +106,7 @@ def begin(state: State, task: TaskRecord, pull: PullRequest) -> StoredPullReques
     stored = StoredPullRequest(
         record=PullRequestRecord(pull_request=pull),
         project=task.project.name,
-        repos=pull_requests.addresses_of(task.scheduling.fields),
+        repos=leases.repos_of(state, task.project.name, task.scheduling.fields),
         needs_approval=readiness.needs_approval(task),
     )
     stored.record.tasks.add(id=pull.task_id, status=FAILED)
@@ -152,3 +154,14 @@ def announce(
     stuck = event == events.EVENT_TYPE_PULL_REQUEST_STUCK
     message = pull.problem if stuck else ": ".join(filter(None, (pull.url, pull_requests.standing(pull))))
     move(state, task, event, Event(actor=actor, message=message, pull_request=pull))
+
+
+def note_missing_bridge(state: State, task: Task) -> None:
+    """For a task on its way to a reader, since bridges come and go."""
+    pull = task.pull_request
+    if pull.state not in pull_requests.LIVE:
+        return
+    stored = state.documents(PULL_REQUESTS).get(pull.task_id)
+    repos = stored.repos if stored else leases.repos_of(state, task.project, task.spec)
+    if leases.server_of(state, task.project, repos) is None:
+        pull.no_bridge, pull.problem = True, pull_requests.no_bridge(repos, task.project)

@@ -7,7 +7,9 @@ from taskyard._git.command import is_sha
 from taskyard.errors import TaskyardError, quoted
 from taskyard.v1.schedule_service_pb2 import Schedule
 from taskyard.v1.task_pb2 import BLOCKER_KIND_NO_NODE, FAILURE_CODE_INVALID_TASK
+from taskyard_common.pull_requests import no_bridge
 from taskyard_scheduler.core.dispatch.blockers import fleet_blocker
+from taskyard_scheduler.core.features.pull_requests import leases
 from taskyard_scheduler.core.features.schedules.timetable import next_spec
 from taskyard_scheduler.core.model.phases import phase_of
 from taskyard_scheduler.core.model.record import COMPLETED, TaskRecord
@@ -53,6 +55,10 @@ class Viewer:
         blocker = self._blocker(scheduling_spec_of(spec.SerializeToString()).requirement)
         if blocker.kind == BLOCKER_KIND_NO_NODE:
             yield f"{blocker.message}. {blocker.remedy}"
+        state, project = self._state, self._project.name
+        repos = leases.repos_of(state, project, spec) if spec.pull_request else []
+        if repos and leases.server_of(state, project, repos) is None:
+            yield no_bridge(repos, project)
         # What the latest task showed of the spec, unless that has been changed since.
         last = self._task(schedule.last_task_id) if schedule.last_task_version == schedule.version else None
         if last is not None and last.noted.task.failure.code == FAILURE_CODE_INVALID_TASK:
