@@ -13,17 +13,27 @@ from pathlib import Path
 
 from tests.chaos.cluster import Cluster
 from tests.chaos.faults import plan
+from tests.chaos.load import Load
+from tests.chaos.repository_cluster import RepositoryCluster
+from tests.chaos.repository_load import RepositoryLoad
 from tests.chaos.trial import trial
 
 STORES = ("sqlite", "postgres")
+# Each workload's cluster, its load, and its defaults.
+WORKLOADS = {
+    "empty": (Cluster, Load, {"tasks": 100_000, "rate": 900, "overlap": 2}),
+    "repositories": (RepositoryCluster, RepositoryLoad, {"tasks": 50, "rate": 5, "overlap": 6}),
+}
 
 
 def parse():
     parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
     parser.add_argument("--store", choices=STORES, help="by default both")
+    parser.add_argument("--work", choices=WORKLOADS, help="by default both; repositories needs root")
     parser.add_argument("--faults", type=int, default=200, help="at least so many")
-    parser.add_argument("--tasks", type=int, default=100_000, help="at least so many")
-    parser.add_argument("--rate", type=int, default=900, help="tasks a second, while the system is up")
+    parser.add_argument("--tasks", type=int, help="at least so many")
+    parser.add_argument("--rate", type=int, help="empty tasks a second, or users of the repositories")
+    parser.add_argument("--overlap", type=int, help="the most faults at a time")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--unfenced", action="store_true", help="take fencing out, to see the checker fail")
     return parser.parse_args()
@@ -33,30 +43,34 @@ def tell(text):
     print(time.strftime("%H:%M:%S", time.gmtime()), text, file=sys.stderr, flush=True)
 
 
-async def run(store, options):
+async def run(work, store, options):
+    make_cluster, make_load, defaults = WORKLOADS[work]
+    sizes = defaults | {name: value for name in defaults if (value := getattr(options, name)) is not None}
     folder = Path(tempfile.mkdtemp(prefix="taskyard-chaos-"))
-    tell(f"{store}, seed {options.seed}, logs in {folder}")
+    title = f"{work} on {store}, seed {options.seed}"
+    tell(f"{title}, logs in {folder}")
     module = "tests.chaos.unfenced" if options.unfenced else "taskyard_scheduler"
-    with Cluster(folder, store, module) as cluster:
+    with make_cluster(folder, store, module) as cluster:
         faults = plan(cluster.start(), options.seed)
-        history, verdict = await trial(
+        load, verdict = await trial(
             cluster,
             faults,
             seed=options.seed,
             count=options.faults,
-            tasks=options.tasks,
-            rate=options.rate,
+            work=make_load,
             tell=tell,
+            **sizes,
         )
-    print(
-        f"\n{store}, seed {options.seed}: {len(history.faults)} faults, {len(history.acknowledged):,} tasks"
-    )
+    history = load.history
+    print(f"\n{title}: {len(history.faults):,} faults, {len(history.final):,} tasks")
     print(f"  faults: {_counted(history.faults)}")
     print(f"  tasks: {_counted(outcome.state for outcome in history.final.values())}")
-    print(f"  {len(history.executions):,} executions, {len(history.events):,} events")
+    print(f"  {_counted(load.tally)}, {len(history.events):,} events")
+    failures = (each.failure.partition(":")[0] for each in history.events if each.failure)
+    print(f"  failures in events: {_counted(failures)}")
     for promise, breaches in verdict.items():
-        print(f"  {len(breaches):>6,} {promise}", *breaches[:5], sep="\n           ", flush=True)
-    enough = len(history.faults) >= options.faults and len(history.acknowledged) >= options.tasks
+        print(f"  {len(breaches):>6,} {promise}", *breaches[:10], sep="\n           ", flush=True)
+    enough = len(history.faults) >= options.faults and len(history.acknowledged) >= sizes["tasks"]
     if passed := enough and not any(verdict.values()):
         shutil.rmtree(folder)
     return passed
@@ -68,7 +82,8 @@ def _counted(names):
 
 async def main(options):
     stores = [options.store] if options.store else STORES
-    return 0 if all([await run(store, options) for store in stores]) else 1
+    works = [options.work] if options.work else WORKLOADS
+    return 0 if all([await run(work, store, options) for work in works for store in stores]) else 1
 
 
 if __name__ == "__main__":

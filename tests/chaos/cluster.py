@@ -7,26 +7,30 @@ from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.yard import Yard, free_address
 
-LEASE_SECONDS = 2
-
 
 class Cluster(ExitStack):
     """`scheduler_module` is what runs a scheduler."""
+
+    lease_seconds = 2
+    process_faults = ("kill", "freeze", "terminate")
 
     def __init__(self, folder, store, scheduler_module="taskyard_scheduler", nodes=3):
         super().__init__()
         self.folder, self.store, self.module, self.node_count = folder, store, scheduler_module, nodes
         self.journal = folder / "journal"
         self.services, self.links, self.postgres = {}, {}, None
+        # By its owner's name, each disk that may be filled and each file that sets a clock.
+        self.disks, self.clocks = {}, {}
+        self.exits = []
 
     def start(self):
         if self.store == "postgres":
-            self.postgres = self.enter_context(Postgres())
-        self.yard = yard = self.enter_context(Yard(self.folder, lease_seconds=LEASE_SECONDS))
+            self.postgres = self.enter_context(self._new_postgres())
+        self.yard = yard = self.enter_context(Yard(self.folder, lease_seconds=self.lease_seconds))
         schedulers = {f"scheduler{n}": free_address() for n in range(2 if self.postgres else 1)}
         gateways = {f"gateway{n}": free_address() for n in range(2)}
         for name, address in schedulers.items():
-            settings = {"scheduler_listen": address}
+            settings = {"scheduler_listen": address, **self._own_settings(name)}
             if self.postgres:
                 settings["database"] = self.postgres.url(
                     address=self._through(name, {"database": self.postgres.address})
@@ -37,21 +41,31 @@ class Cluster(ExitStack):
                 service.argv[-1] = self.module
                 service.start(wait=False)
         for name, address in gateways.items():
+            settings = self._own_settings(name)
             self.services[name] = yard.start_gateway(
                 wait=False,
                 gateway_listen=address,
                 http_listen=free_address(),
                 schedulers=self._through(name, schedulers),
+                **settings,
             )
         for name in (f"node{n}" for n in range(self.node_count)):
             journal = {"CHAOS_JOURNAL": str(self.journal)}
-            self.services[name] = yard.start_node(
-                NODE_CONFIG, wait=False, env=journal, address=self._through(name, gateways)
-            )
+            settings = {"address": self._through(name, gateways), **self._own_settings(name)}
+            self.services[name] = yard.start_node(self._node_config(), wait=False, env=journal, **settings)
         self._addresses = self._through("clients", gateways).split(",")
         for service in self.services.values():
             service.wait_ready()
         return self
+
+    def _new_postgres(self):
+        return Postgres()
+
+    def _own_settings(self, name):
+        return {}
+
+    def _node_config(self):
+        return NODE_CONFIG
 
     def _through(self, source, targets):
         for name, address in targets.items():
@@ -73,8 +87,16 @@ class Cluster(ExitStack):
 
         return max((name for name in self.services if name.startswith("scheduler")), key=last_takeover)
 
+    def revive(self, name):
+        """Note an exit that no fault caused, and go on, so that one run can find more than one fault."""
+        service = self.services[name]
+        if service.process.poll() is not None:
+            self.exits.append(f"{name} exited by itself: {service.output()[-500:]}")
+            service.start(wait=False)
+
     def complaints(self):
         """Exits that no fault caused, and tracebacks."""
+        yield from self.exits
         for name, service in self.services.items():
             if service.process.poll() is not None:
                 yield f"{name} exited by itself: see {service.log}"

@@ -1,5 +1,6 @@
 """What clients and executors saw, and the checker of it. Nothing here reads the database."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -13,6 +14,8 @@ class Seen(NamedTuple):
     task_id: str
     type: int
     run: int
+    # The failure's code and message, if it has one.
+    failure: str = ""
 
 
 class Outcome(NamedTuple):
@@ -40,19 +43,16 @@ class History:
     faults: list[str] = field(default_factory=list)
 
 
-def check(history):
-    """By the name of each promise, the ways in which it was broken."""
+def check(history, more):
+    """By the name of each promise, the ways in which it was broken. `more` has the workload's own."""
     checks = {
         "acknowledged tasks lost": _lost,
         "tasks stored twice": _doubled,
         "tasks with two accepted results": _two_results,
-        "results from a superseded or unknown run": _stale_results,
-        "tasks stuck": _stuck,
         "tasks started before their dependency ended": _early,
         "gaps or repeats in a watch": _gaps,
-        "gaps or repeats in a followed log": _log_gaps,
     }
-    return {promise: list(find(history)) for promise, find in checks.items()}
+    return {promise: list(find(history)) for promise, find in (checks | more).items()}
 
 
 def _lost(history):
@@ -124,3 +124,37 @@ def _log_gaps(history):
             lines = runs.get(run, [])
             if lines != list(range(whole if run == last else len(lines))):
                 yield f"{id} run {run}: {lines}"
+
+
+def _stale_answers(history):
+    for id, (_, state, runs, output) in history.final.items():
+        if state == "completed" and (run := re.fullmatch(r"c\w+ (\d+) \w+", output)) and int(run[1]) != runs:
+            yield f"{id} has {output!r} after {runs} runs"
+
+
+def _unfinished(history):
+    return (f"{id} is {outcome}" for id, outcome in history.final.items() if outcome.state == "unfinished")
+
+
+# The agent never fails. A delivery may clash, or find that someone has pushed. A question expires when a
+# clock is far ahead for long enough, and an answer revives it.
+_BLAMELESS = re.compile(
+    r"FAILURE_CODE_(NODE_LOST|NODE_FAULT|HANDED_BACK|NEEDS_INPUT|UNANSWERED|DEPENDENCY_FAILED|MERGE_CONFLICT"
+    r"|VERIFY_FAILED: Nothing landed|REPOSITORY_ERROR: .* moved)"
+)
+
+
+def blamed(history):
+    return [event for event in history.events if event.failure and not _BLAMELESS.match(event.failure)]
+
+
+ON_EMPTY_TASKS = {
+    "results from a superseded or unknown run": _stale_results,
+    "tasks stuck": _stuck,
+    "gaps or repeats in a followed log": _log_gaps,
+}
+ON_REPOSITORIES = {
+    "results from a superseded run": _stale_answers,
+    "tasks stuck": _unfinished,
+    "attempts spent on a fault": blamed,
+}

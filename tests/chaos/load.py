@@ -4,22 +4,27 @@ import asyncio
 import itertools
 import random
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 from taskyard import TaskSpec
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1.log_pb2 import LOG_KIND_STDOUT
 from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED, FailureCode
-from tests.chaos.history import History, Outcome, Seen
+from tests.chaos.history import ON_EMPTY_TASKS, History, Outcome, Seen, check
 
 LOG_LINES = 20
 BATCH = 20
 
 
 class Load:
-    def __init__(self, clients, seed, rate):
-        self.clients, self.rate = clients, rate
+    """`rate` is in tasks a second."""
+
+    # So many events show that the system is at work.
+    stride = 50
+
+    def __init__(self, cluster, clients, seed, rate):
+        self.cluster, self.clients, self.rate, self.tally = cluster, clients, rate, Counter()
         self.history = History(watches=[[] for _ in clients])
         self.stopping = False
         self._chance, self._names = random.Random(seed), itertools.count()
@@ -49,7 +54,7 @@ class Load:
         return TaskSpec(executor="job", prompt=f"t{next(self._names)} {seconds} {lines}", **fields)
 
     def _note(self, *tasks):
-        self.history.acknowledged.update((task.id, task.spec.prompt.split()[0]) for task in tasks)
+        self.history.acknowledged.update((task.id, _name(task)) for task in tasks)
         return tasks[0].id
 
     async def _batches(self, client):
@@ -90,7 +95,7 @@ class Load:
         self.history.logs[id] = (runs, LOG_LINES)
 
     async def _await(self, client, id):
-        self.history.awaited[id] = _outcome(await client.wait(id))
+        self.history.awaited[id] = outcome(await client.wait(id))
 
     async def drain(self, patience):
         """Wait for as long as tasks keep finishing."""
@@ -105,7 +110,7 @@ class Load:
 
     async def read_the_end(self, patience):
         history, client = self.history, self.clients[0]
-        history.final = {task.id: _outcome(task) async for task in client.export()}
+        history.final = {task.id: outcome(task) async for task in client.export()}
         history.events = [_seen(event) async for event in client.events()]
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
@@ -114,17 +119,31 @@ class Load:
                 ):
                     await asyncio.sleep(0.05)
 
+    def verdict(self):
+        self.history.executions = set(self.cluster.journal.read_text().splitlines())
+        self.tally["executions"] = len(self.history.executions)
+        return check(self.history, ON_EMPTY_TASKS)
+
 
 def _unfinished(status):
     return status.tasks.pending + status.tasks.processing
 
 
 def _seen(event):
-    return Seen(event.sequence, event.task_id, event.type, event.run)
+    failure = f"{FailureCode.Name(event.failure.code)}: {event.failure.message}" if event.failure.code else ""
+    return Seen(event.sequence, event.task_id, event.type, event.run, failure)
 
 
-def _outcome(task):
+def _name(task):
+    """Steps and deliveries, which the scheduler makes, go by their ids."""
+    if task.spec.executor == "job":
+        return task.spec.prompt.split()[0]
+    is_made = task.spec.HasField("step") or task.spec.HasField("rebase")
+    return task.id if is_made else task.spec.labels["name"]
+
+
+def outcome(task):
     state = "completed" if task.status == TASK_STATUS_COMPLETED else FailureCode.Name(task.failure.code)
     if not task.HasField("finished_at"):
         state = "unfinished"
-    return Outcome(task.spec.prompt.split()[0], state, task.runs, task.result.output)
+    return Outcome(_name(task), state, task.runs, task.result.output)

@@ -7,7 +7,7 @@ import pytest
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED, EVENT_TYPE_CREATED, EVENT_TYPE_PICKED_UP
 from tests.chaos.cluster import Cluster
 from tests.chaos.faults import Fault, plan
-from tests.chaos.history import History, Outcome, Seen, check
+from tests.chaos.history import ON_EMPTY_TASKS, History, Outcome, Seen, check
 from tests.chaos.trial import trial
 
 
@@ -19,8 +19,8 @@ def broken(verdict):
 async def test_a_short_run_keeps_every_promise(store_name, tmp_path):
     with Cluster(tmp_path, store_name, nodes=2) as cluster:
         faults = plan(cluster.start(), seed=5, longest=2.5)
-        history, verdict = await trial(cluster, faults, seed=5, count=9, tasks=300, rate=100)
-    assert not broken(verdict) and len(history.acknowledged) >= 300
+        load, verdict = await trial(cluster, faults, seed=5, count=9, tasks=300, rate=100)
+    assert not broken(verdict) and len(load.history.acknowledged) >= 300
 
 
 async def test_the_checker_fails_when_fencing_is_taken_out(tmp_path):
@@ -39,7 +39,7 @@ def test_the_checker_names_each_broken_promise():
     sound = History(
         {"id": "t"}, {}, {"id": done}, {"id": done}, [events], events, {"id": ({1: [0, 1]}, 2)}, {"t 1 x"}
     )
-    assert not broken(check(sound))
+    assert not broken(check(sound, ON_EMPTY_TASKS))
     spoilers = {
         "acknowledged tasks lost": lambda seen: seen.acknowledged.update(other="u"),
         "tasks stored twice": lambda seen: seen.final.update(other=done),
@@ -52,4 +52,4 @@ def test_the_checker_names_each_broken_promise():
     }
     for promise, spoil in spoilers.items():
         spoil(history := deepcopy(sound))
-        assert list(broken(check(history))) == [promise]
+        assert list(broken(check(history, ON_EMPTY_TASKS))) == [promise]

@@ -4,21 +4,22 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from tests.chaos.faults import OVERLAP, inflict
-from tests.chaos.history import check
 from tests.chaos.load import Load
 from tests.support.waiting import PATIENCE
 
 # With no task acknowledged through so many faults, the run ends, and its totals show it.
-_FUTILE_FAULTS = 30
+_FUTILE_FAULTS = 150
 
 
-async def trial(cluster, faults, *, seed, count, tasks, rate, overlap=OVERLAP, patience=PATIENCE, tell=print):
-    """Goes on until there have been `count` faults and `tasks` tasks. Gives the history and the verdict."""
+async def trial(
+    cluster, faults, *, seed, count, tasks, rate, work=Load, overlap=OVERLAP, patience=PATIENCE, tell=print
+):
+    """Goes on until there have been `count` faults and `tasks` tasks. Gives the load and the verdict."""
     async with AsyncExitStack() as stack:
         clients = [await stack.enter_async_context(cluster.client(number)) for number in range(2)]
         for client in clients:
             await client.status()
-        load = Load(clients, seed, rate)
+        load = work(cluster, clients, seed, rate)
         history = load.history
         watching, submitting = asyncio.create_task(load.watch()), asyncio.create_task(load.submit())
         stack.callback(watching.cancel)
@@ -37,9 +38,11 @@ async def trial(cluster, faults, *, seed, count, tasks, rate, overlap=OVERLAP, p
                 history.faults.append(fault.kind)
                 yield fault
 
-        await inflict(cluster, until_enough(), load.progress, tell_with_count, overlap)
+        await inflict(cluster, until_enough(), load, tell_with_count, overlap)
         load.stopping = True
-        await asyncio.wait([submitting], timeout=patience)
+        before = None
+        while not submitting.done() and before != (before := load.progress()):
+            await asyncio.wait([submitting], timeout=patience)
         draining = asyncio.create_task(load.drain(patience))
         await asyncio.wait([draining])
         await load.read_the_end(patience)
@@ -47,5 +50,4 @@ async def trial(cluster, faults, *, seed, count, tasks, rate, overlap=OVERLAP, p
         errors = [repr(each.exception()) for each in ended if each.exception()]
         if not submitting.done():
             errors.append("a call never returned")
-    history.executions = set(cluster.journal.read_text().splitlines())
-    return history, check(history) | {"client errors": errors, "crashes": list(cluster.complaints())}
+    return load, load.verdict() | {"client errors": errors, "crashes": list(cluster.complaints())}

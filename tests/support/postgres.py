@@ -75,6 +75,12 @@ class Postgres:
         until(self._is_ready, "PostgreSQL to accept connections")
         return self
 
+    def revive(self):
+        """Wait for it to recover, and start it again if it has given up, as it may on a full disk."""
+        until(lambda: self.process.poll() is not None or self._accepts(), "PostgreSQL to recover")
+        if self.process.poll() is not None:
+            self.start()
+
     def stop(self, crash=False):
         """With `crash`, stop with no checkpoint, so that the next start has to recover."""
         if self.process and self.process.poll() is None:
@@ -101,6 +107,9 @@ class Postgres:
 
     def _is_ready(self):
         assert self.process.poll() is None, f"PostgreSQL exited:\n{self.log.read_text()[-3000:]}"
+        return self._accepts()
+
+    def _accepts(self):
         probe = [self.programs / "pg_isready", "-q", "-d", self.url()]
         return subprocess.run(probe, **self.as_owner).returncode == 0
 
