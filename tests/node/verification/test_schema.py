@@ -1,8 +1,11 @@
 import json
 import socket
+import subprocess
+import sys
 
 import pytest
 
+from taskyard_node.verification.output_schema import worker
 from taskyard_node.verification.output_schema.worker import judge
 
 SCHEMA = json.dumps({"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]})
@@ -47,3 +50,12 @@ def test_a_remote_reference_is_not_fetched():
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def test_a_validator_whose_node_has_gone_ends_without_a_word():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-P", worker.__file__], **pipes) as process:
+        process.stdout.close()
+        process.stdin.write(b'{"schema": "{}"}\n')
+        process.stdin.close()
+        assert process.stderr.read() == b""

@@ -111,6 +111,7 @@ def _shorten(message: str) -> str:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # If the node has been killed, end without a word.
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # Its signal ends the process.
         question = json.loads(line)
