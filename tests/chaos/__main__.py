@@ -22,7 +22,7 @@ STORES = ("sqlite", "postgres")
 # Each workload's cluster, its load, and its defaults.
 WORKLOADS = {
     "empty": (Cluster, Load, {"tasks": 100_000, "rate": 900, "overlap": 2}),
-    "repositories": (RepositoryCluster, RepositoryLoad, {"tasks": 50, "rate": 5, "overlap": 6}),
+    "repositories": (RepositoryCluster, RepositoryLoad, {"tasks": 50, "rate": 5, "overlap": 4}),
 }
 
 

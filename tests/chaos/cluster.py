@@ -13,6 +13,8 @@ class Cluster(ExitStack):
 
     lease_seconds = 2
     process_faults = ("kill", "freeze", "terminate")
+    # How often a fault is short, middling and long.
+    span_weights = (5, 3, 2)
 
     def __init__(self, folder, store, scheduler_module="taskyard_scheduler", nodes=3):
         super().__init__()

@@ -55,7 +55,7 @@ def plan(cluster, seed, longest=LASTING_SECONDS):
         for targets in chance.sample(rounds, len(rounds)):
             target = chance.choice(targets)
             # Within a lease, past a lease, or past keepalives and a takeover.
-            span = chance.choices([(0.05, 1), (2, 4), (6.5, 9)], [5, 3, 2])[0]
+            span = chance.choices([(0.05, 1), (2, 4), (6.5, 9)], cluster.span_weights)[0]
             if target.endswith(":clock") and chance.random() < 0.03:
                 span = (LASTING_SECONDS, LASTING_SECONDS)
             yield Fault(chance.choice(_kinds(cluster, target)), target, min(chance.uniform(*span), longest))

@@ -20,9 +20,10 @@ GRACE_SECONDS = 1
 
 class RepositoryCluster(Cluster):
     # A node that starts sandboxes on a busy machine misses a shorter one with no fault at all.
-    lease_seconds = 3
+    lease_seconds = 4
     # Restarts would otherwise take more processor time than the work.
-    process_faults = (*Cluster.process_faults, "freeze")
+    process_faults = ("kill", "terminate", *["freeze"] * 4)
+    span_weights = (6, 3, 1)
 
     def start(self):
         need("bwrap")

@@ -7,8 +7,8 @@ from tests.chaos.faults import OVERLAP, inflict
 from tests.chaos.load import Load
 from tests.support.waiting import PATIENCE
 
-# With no task acknowledged through so many faults, the run ends, and its totals show it.
-_FUTILE_FAULTS = 150
+# With no event through so many faults, the run ends, and its totals show it.
+_FUTILE_FAULTS = 100
 
 
 async def trial(
@@ -31,9 +31,9 @@ async def trial(
         def until_enough():
             sizes = []
             for fault in faults:
-                sizes.append(len(history.acknowledged))
+                sizes.append(load.progress())
                 stalled = len(sizes) > _FUTILE_FAULTS and sizes[-1] == sizes[-_FUTILE_FAULTS]
-                if stalled or (len(history.faults) >= count and sizes[-1] >= tasks):
+                if stalled or (len(history.faults) >= count and len(history.acknowledged) >= tasks):
                     return
                 history.faults.append(fault.kind)
                 yield fault
