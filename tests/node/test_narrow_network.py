@@ -60,6 +60,7 @@ async def test_a_task_reaches_only_what_its_repository_needs(start_node, client,
     node = start_node('allow_hosts = ["listed.test"]', extra, PIP_INDEX_URL="http://mirror.test/simple")
     allowed = ["model.test", "mirror.test", "listed.test", "packages.test", "docs.test", "eu.cdn.test"]
     others = ["stolen-data.evil.test", "docs.test.evil.test", "packages.test:8080", "cdn.test"]
+    others.append("evil.4.4.e164.arpa")  # Public name servers answer for most of .arpa.
     widen = """echo 'hosts = ["stolen-data.evil.test"]' > taskyard.toml"""
     spec = script(f"{widen}; {trying(*allowed, *others)}", repo=repo, verify=[trying(*others)])
     task = await completed(client, spec)
@@ -142,7 +143,7 @@ def plan_and_approve(request):
     return say({"subtasks": [{"name": "it", "prompt": "Do", "executor": "worker", "needs": [], "after": []}]})
 
 
-@pytest.mark.parametrize("network", [None, NETWORK_OPEN])
+@pytest.mark.parametrize("network", [None, NETWORK_OPEN], ids=["narrow", "open"])
 async def test_a_pipeline_has_one_network_and_asks_once(start_node, client, model, internet, repo, network):
     work = ["sh", "-c", f"{fetch('api.test')} > read"]
     worker = f'[executors.worker]\nkind = "cmd"\nargv = {json.dumps(work)}\n'

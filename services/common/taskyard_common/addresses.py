@@ -26,7 +26,7 @@ _WITH_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+))(?::(?P<port
 _NAME = re.compile(r"([a-z0-9_-]+\.)*[a-z_][a-z0-9_-]*")
 # Reserved for private networks, or in wide use there.
 _PRIVATE_NAME = re.compile(
-    r"[^.]+|.*\.(localhost|localdomain|local|internal|intranet|private|corp|home|lan|svc|arpa)"
+    r"[^.]+|.*\.(localhost|localdomain|local|internal|intranet|private|corp|home|lan|svc|home\.arpa)"
 )
 # Apart from the loop's own threads, which names that are slow to resolve would otherwise use up.
 _RESOLVERS = ThreadPoolExecutor(16, "resolver")
@@ -45,9 +45,7 @@ def is_host(text: str) -> bool:
 
 def is_private_name(name: str) -> bool:
     """Whether no public name server answers for it."""
-    return bool(_PRIVATE_NAME.fullmatch(_plain(name))) and not _plain(name).endswith(
-        ("in-addr.arpa", "ip6.arpa")
-    )
+    return bool(_PRIVATE_NAME.fullmatch(_plain(name)))
 
 
 def entry_for(host: str, port: int) -> str:
