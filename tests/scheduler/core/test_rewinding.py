@@ -2,11 +2,14 @@
 
 import pytest
 
+from taskyard._support.times import timestamp
+from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import webhook_service_pb2 as webhooks
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard.webhooks import FAILED
-from taskyard_scheduler.core.features.access import sessions
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_scheduler.core.features.access import sessions, tokens
 from taskyard_scheduler.core.features.webhooks.outboxes import Outboxes
 from tests.scheduler.core.test_clock import YEAR, go_back
 from tests.scheduler.core.test_pull_requests import ONE, OTHER, holds
@@ -57,6 +60,23 @@ async def test_a_sign_in_code_and_a_session_end(sim, restart):
     for wait, left in ((599, [1, 1]), (2, [0, 1]), (7 * 86_400, [0, 0])):
         await sim.pass_time(wait)
         assert [len(sim.state.documents(kind)) for kind in (sessions.CODES, sessions.SESSIONS)] == left
+
+
+async def test_sign_ins_and_invitations_end_but_a_chosen_expiry_stays(sim, restart):
+    kinds = {
+        "sign-in": {"signed_in": True},
+        "invitation": {"permissions": [access.PERMISSION_JOIN]},
+        "own": {},
+    }
+    for id, fields in kinds.items():
+        token = access.Token(id=id, expires_at=timestamp(sim.now + 100), **fields)
+        tokens.save(sim.state, token, id, False, Caller())
+    await sim.commit()
+    await go_back(sim, YEAR, restart)
+    left = {
+        each.token.id: each.token.expires_at.seconds - sim.now for each in tokens.directory(sim.state).tokens
+    }
+    assert left == {"sign-in": 100, "invitation": 100, "own": YEAR + 100}
 
 
 async def test_a_dead_bridges_lease_runs_out(sim, restart):

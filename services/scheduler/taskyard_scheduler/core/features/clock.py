@@ -6,6 +6,8 @@ A time that a user chose, such as start_at or a token's expiry, stays as it is.
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from taskyard._support.times import seconds, timestamp
+from taskyard.v1.access_service_pb2 import PERMISSION_JOIN
+from taskyard_scheduler.core.features.access.principals import TOKENS
 from taskyard_scheduler.core.features.access.sessions import CODES, SESSIONS
 from taskyard_scheduler.core.features.schedules import timetable
 from taskyard_scheduler.core.features.stats.payoffs import PAYOFFS
@@ -62,11 +64,24 @@ def _rewind(state: State, back: float) -> None:
     _rewind_fleet(state, back)
     _rewind_deliveries(state, back)
     _rewind_periods(state)
+    _rewind_access(state, back)
     timetable.replan(state)
+
+
+def _rewind_access(state: State, back: float) -> None:
     for kind in (CODES, SESSIONS):
         for key, session in state.documents(kind).items():
             _earlier(session.expires_at, back)
             state.save(kind, key, session)
+    for key, stored in state.documents(TOKENS).items():
+        token = stored.token
+        if (token.signed_in or PERMISSION_JOIN in token.permissions) and seconds(
+            token.created_at
+        ) > state.now:
+            _earlier(token.created_at, back)
+            _earlier(token.expires_at, back)
+            state.save(TOKENS, key, stored)
+            state.changes.directory_changed = True
 
 
 def _rewind_tasks(state: State, back: float) -> None:
