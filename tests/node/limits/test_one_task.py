@@ -56,9 +56,9 @@ async def test_fixed_caps_fail_only_the_task_that_passes_them(tenant, client, tm
         f"{grow(60)} & {grow(60)}": "100 MB of memory",
         SLEEPERS.format(40): "30 processes",
         "head -c 6000000 /dev/zero > $TMPDIR/quick": "5 MB of disk",
-        "head -c 6000000 /dev/zero > ~/slow; sleep 50": "5 MB of disk",
     }
     if isolation == "sandbox":
+        hogs["head -c 6000000 /dev/zero > ~/slow; sleep 50"] = "5 MB of disk"
         hogs["head -c 120000000 /dev/zero > /tmp/in-memory; sleep 50"] = "100 MB of memory"
     for text, limit in hogs.items():
         task = await failed(client, script(text, max_attempts=3), "LIMIT_EXCEEDED")

@@ -11,6 +11,7 @@ from taskyard import TaskSpec
 from tests.node.helpers import completed, failed, log_text, running_node, script, shell_config
 from tests.support.exhaustible import fill, small_disk
 from tests.support.postgres import Postgres
+from tests.support.tenant import Tenant
 from tests.support.waiting import eventually
 
 MIB = 2**20
@@ -30,27 +31,31 @@ def small_database(store_name):
 
 
 @pytest.mark.both_stores
-async def test_an_artifact_or_a_log_that_does_not_fit_fails_only_its_task(new_yard, small_database, tmp_path):
+async def test_an_artifact_or_a_log_that_does_not_fit_fails_only_its_task(
+    new_yard, small_database, tmp_path, store_name
+):
     database, disk = small_database
     yard = new_yard(database=database).start()
     async with (
         running_node(yard, shell_config(tmp_path)) as (_, client),
-        running_node(yard, shell_config(tmp_path)) as (_, others),
+        Tenant(yard) as neighbour,
+        neighbour.client() as others,
     ):
         waiting = await others.submit(TaskSpec(executor="nowhere", prompt="wait"))
+        fill(disk, leaving=(14 if store_name == "sqlite" else 30) * MIB)  # About 8 MiB beyond the reserve.
         before = shutil.disk_usage(disk).free
         for text, cause in {
-            "head -c 60000000 /dev/urandom > $TASKYARD_ARTIFACTS/big": "no room for",
-            "cd $TASKYARD_ARTIFACTS; head -c 60000000 /dev/urandom | split -b 900000": "no room for",
-            "head -c 45000000 /dev/urandom | base64 >&2": "Its log filled",
+            "head -c 16000000 /dev/urandom > $TASKYARD_ARTIFACTS/big": "no room for",
+            "cd $TASKYARD_ARTIFACTS; head -c 16000000 /dev/urandom | split -b 900000": "no room for",
+            "head -c 12000000 /dev/urandom | base64 >&2": "Its log filled",
         }.items():
             task = await failed(client, script(text, max_attempts=3), "LIMIT_EXCEEDED")
             assert cause in task.failure.message
             assert task.runs == 1
-            await eventually(lambda: shutil.disk_usage(disk).free > before - 12 * MIB, "the room to be freed")
+            await eventually(lambda: shutil.disk_usage(disk).free > before - 5 * MIB, "the room to be freed")
         await others.cancel(waiting.id)
-        text = "echo hello; head -c 5000000 /dev/urandom > $TASKYARD_ARTIFACTS/fits"
-        assert "hello" in await log_text(others, await completed(others, script(text)))
+        text = "echo hello; head -c 1500000 /dev/urandom > $TASKYARD_ARTIFACTS/fits"
+        assert "hello" in await log_text(client, await completed(client, script(text)))
 
 
 async def test_an_upload_that_cannot_end_does_not_outlive_the_timeout(new_yard, tmp_path):
