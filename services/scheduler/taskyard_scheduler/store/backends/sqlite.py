@@ -26,6 +26,7 @@ _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
     "fullfsync = ON",  # On macOS a plain fsync leaves the data in the drive's cache.
+    "secure_delete = FAST",  # Some builds overwrite freed pages, so that deleting needs as much room again.
     "cache_size = -16000",
     "wal_autocheckpoint = 4000",
     "journal_size_limit = 67108864",

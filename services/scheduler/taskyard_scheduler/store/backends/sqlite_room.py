@@ -9,6 +9,8 @@ from taskyard._support.limits import MIB
 
 _LARGEST_RESERVE = 256 * MIB
 _PAGES_PER_STEP = 256
+_READER_SECONDS = 0.05
+_READER_WAITS = 200
 
 
 def fits(writer: sqlite3.Connection, path: Path, size: int, is_modest: bool) -> bool:
@@ -22,9 +24,15 @@ def fits(writer: sqlite3.Connection, path: Path, size: int, is_modest: bool) -> 
 
 async def shrink(writer: sqlite3.Connection) -> None:
     """In steps, between which the leader commits. A file made without auto_vacuum only reuses its pages."""
+    patience = _READER_WAITS
     while _pragma(writer, "auto_vacuum") and _pragma(writer, "freelist_count"):
-        writer.executescript(f"PRAGMA wal_checkpoint; PRAGMA incremental_vacuum({_PAGES_PER_STEP})")
-        await asyncio.sleep(0)
+        _, written, copied = writer.execute("PRAGMA wal_checkpoint").fetchall()[0]
+        if copied == written:
+            writer.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP})")
+        elif (patience := patience - 1) < 0:
+            return
+        # While a reader holds the checkpoint back, each step would only lengthen the log.
+        await asyncio.sleep(0 if copied == written else _READER_SECONDS)
     writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
