@@ -54,7 +54,10 @@ def yard_on(request, tmp_path_factory):
 
     @cache
     def start(store_name):
-        yard = Yard(tmp_path_factory.mktemp("yard"), **_database_setting(request, store_name))
+        # A played node sends no heartbeats, and must outlast its test on a busy machine.
+        yard = Yard(
+            tmp_path_factory.mktemp("yard"), lease_seconds=60, **_database_setting(request, store_name)
+        )
         return yards.enter_context(yard).start()
 
     with ExitStack() as yards:

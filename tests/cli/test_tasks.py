@@ -50,10 +50,13 @@ def test_every_task_flag_reaches_the_spec(shell):
         --needs gpu,linux --after 1 --priority -3 --approval-reason why --max-attempts 5 --backoff linear
         --timeout 1h30m --budget 5usd,200k --key k --label a=b=c --name n --payload {"n":1} --node w
         --output-schema @schema.json --fallback b --concurrency-key c --start-at 2030-01-31T09:00Z --follows 2
-        --automatic --participant p --task-type t --reference-type r --reference-id i"""
+        --automatic --participant p --task-type t --reference-type r --reference-id i
+        --network open --no-questions --answer-timeout 1h --model m --model b=n --effort high"""
     spec = json.loads(shell.run("submit", "--dry-run", *flags.split(), "Do it").stdout)
     unset = {name for name in TaskSpec.DESCRIPTOR.fields_by_name if not spec.get(name)}
-    assert unset == {"git", "rebase", "source", "step", "trace_parent"}
+    # These need a local repository or exclude some of the rest, and have tests of their own.
+    elsewhere = {"attachments", "best_of", "candidate_executors", "pull_request", "uncommitted"}
+    assert unset - elsewhere == {"git", "rebase", "source", "step", "trace_parent"}
     assert shell.run("submit", "--dry-run", "-e", "a", "Go").stdout == '{"prompt":"Go","executor":"a"}\n'
     assert (spec["timeout"], spec["budget"]) == ("5400s", {"tokens": "200000", "cost_usd": 5})
     assert (spec["needs"], spec["labels"], spec["priority"]) == (["gpu", "linux"], {"a": "b=c"}, -3)

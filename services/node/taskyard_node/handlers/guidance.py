@@ -2,16 +2,19 @@
 
 import asyncio
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from taskyard.v1.guidance_service_pb2 import FetchGuidanceRequest, Guidance
 from taskyard.v1.guidance_service_pb2_grpc import GuidanceServiceStub
 from taskyard.v1.log_pb2 import LOG_KIND_NOTICE, LogEntry
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED
-from taskyard_node.agents.loadout.loadout import Loadout
 from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.connection.gateways import CALL_SECONDS
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.task_io.prompts import joined
+
+if TYPE_CHECKING:
+    from taskyard_node.agents.loadout.loadout import Loadout
 
 _SKILLS = PurePath(".taskyard/skills")
 _INLINE_LENGTH = 64_000
@@ -27,6 +30,8 @@ async def give_guidance(attempt: ProcessAttempt) -> str:
     guidance.CopyFrom(await _fetch(attempt))
     if traits.loads_guidance:
         return ""
+    from taskyard_node.agents.loadout.loadout import Loadout  # A node with no agents starts without them.
+
     loadout = Loadout()
     loadout.add_project_instructions(guidance)
     if traits.starts_processes:
@@ -50,7 +55,7 @@ async def give_guidance(attempt: ProcessAttempt) -> str:
     )
 
 
-def _in_full(guidance: Guidance, loadout: Loadout) -> list[str]:
+def _in_full(guidance: Guidance, loadout: "Loadout") -> list[str]:
     """For a model that can read no file."""
     texts, room = [], _INLINE_LENGTH
     for skill in guidance.skills:
