@@ -28,7 +28,12 @@ async def refused(page, verb, why, **fields):
 
 async def test_an_edit_of_a_schedule_clears_what_was_emptied_and_keeps_the_rest(page, tenant, client):
     spec = TaskSpec(
-        executor="nowhere", prompt=f"Use\n{GITHUB_TOKEN}", priority=4, approval=True, backoff="BACKOFF_LINEAR"
+        executor="nowhere",
+        prompt=f"Use\n{GITHUB_TOKEN}",
+        priority=4,
+        max_attempts=2,
+        approval=True,
+        backoff="BACKOFF_LINEAR",
     )
     spec.MergeFrom(TaskSpec(budget={"tokens": 900, "cost_usd": 2}, needs=["gpu"], labels={"a": "1, 2"}))
     await client.create_schedule(Schedule(name="leap", cron="0 6 29 2 *", spec=spec))
@@ -102,7 +107,7 @@ async def test_deliveries_show_their_next_try_and_that_they_are_paused(new_page,
 
 
 async def test_namesakes_are_told_apart_a_gone_one_is_removed_and_an_account_resumes(page, tenant, client):
-    executors = [{"name": "agent", "account": f"{tenant.project}/llm"}]
+    executors = [{"name": "agent", "account": f"{tenant.project} 50%?"}]
     async with played_node(tenant, id=(gone := str(uuid4())), name="laptop") as node:
         await node.read()
     async with played_node(tenant, name="laptop", executors=executors) as node:

@@ -28,6 +28,7 @@ from taskyard_node.handlers.conversations import Conversations
 from taskyard_node.handlers.dialogue import Dialogue
 from taskyard_node.handlers.guidance import give_guidance
 from taskyard_node.handlers.runtime import Runtime
+from taskyard_node.handlers.stopwatch import Stopwatch
 from taskyard_node.task_io import prompts
 from taskyard_node.task_io.attachments import about_attachments
 from taskyard_node.task_io.inputs import plain_input
@@ -64,6 +65,7 @@ class Handler:
         self._answer = Result()
         self._dialogue = Dialogue(attempt, workdir)
         self._receipt = Receipt()
+        self._stopwatch = Stopwatch(attempt.elapsed)
         self._amendments_held = 0
         self._is_guided = False
         self._started = False
@@ -120,7 +122,8 @@ class Handler:
 
     async def _turn(self, prompt: str) -> None:
         attempt = self._attempt
-        news = await self._runtime.before_turn()
+        with self._stopwatch.measuring("setup_ms"):  # It starts the services.
+            news = await self._runtime.before_turn()
         self._committed, self._receipt = False, Receipt()
         await attempt.resources.clock.until_running()
         if self._is_agent:
@@ -132,7 +135,8 @@ class Handler:
             await attempt.log(LogEntry(kind=LOG_KIND_PROMPT, text=prompt))
         try:
             async with self._dialogue.turn() if self._is_agent else nullcontext():
-                self._answer = await attempt.executor.turn(attempt, prompt)
+                with self._stopwatch.measuring("agent_ms"):
+                    self._answer = await attempt.executor.turn(attempt, prompt)
         except AttemptFailed as failed:
             self._answer = failed.result or self._answer
             raise
@@ -164,7 +168,8 @@ class Handler:
 
     async def _check(self, commit: str, rounds: int, *, protect: bool = False) -> None:
         self._receipt = Receipt(commit_sha=commit, rounds=rounds)
-        await self._runtime.check(commit, self._checks, self._receipt, protect=protect)
+        with self._stopwatch.measuring("checks_ms"):
+            await self._runtime.check(commit, self._checks, self._receipt, protect=protect)
 
     def _request_for_repair(self, failed: AttemptFailed) -> str:
         if failed.repair:
@@ -256,6 +261,8 @@ class Handler:
         self._answer.output = output
         if self._traits.starts_processes or self._checks:
             result.evidence.isolation = self._attempt.resources.isolation.mode
+        if self._stopwatch.timing is not None:
+            result.evidence.timing.CopyFrom(self._stopwatch.timing)
         if self._receipt.checks or self._receipt.verdict:
             result.receipt.CopyFrom(self._receipt)
 

@@ -124,9 +124,8 @@ export function Overview({ here: { project, query } }) {
   const { data, error } = useLive(url(project), { gap: 2000, poll: 15_000 });
   const format = new Intl.DateTimeFormat(undefined, range.format);
   const chart = { periods: data?.periods, when: (period) => format.format(new Date(period.start)) };
-  return html` <${Header} title="Overview"
-      ><${Tabs} label="Time range" parameter="range" tabs=${RANGES} current=${range.id}
-    /><//>
+  return html` <${Header} title="Overview" />
+    <${Tabs} label="Time range" parameter="range" tabs=${RANGES} current=${range.id} />
     <div class="scroll" tabindex="0">
       ${
         !data
@@ -162,14 +161,14 @@ export function Overview({ here: { project, query } }) {
                   overlaid
                   ...${chart}
                 />
-              </div>
-              <div class="cards small">
                 <${Ranking}
                   title="Failures by code"
                   tone="bad"
                   empty="No attempt has failed in this time."
                   bars=${Object.entries(data.total.failures).map(([code, times]) => ({ name: words(code), value: Number(times), text: count(times) }))}
                 />
+              </div>
+              <div class="cards small">
                 <${Ranking}
                   title="Cost by executor"
                   tone="busy"

@@ -17,7 +17,7 @@ const share = (part, ratio) =>
   ratio === undefined
     ? "–"
     : html`<span class="slots"
-        ><${Meter} share=${ratio} />${percent(ratio)} <small>${count(part)}</small></span
+        ><${Meter} share=${ratio} />${percent(ratio)} <small>(${count(part)})</small></span
       >`;
 const mean = (seconds, times) => (Number(times) ? span(seconds / times) : "–");
 
