@@ -82,7 +82,8 @@ async def test_an_answer_goes_on_with_the_conversation_on_another_node(kind, ten
     for request, shades in ((before[0], [10]), (last, [10, 200])):
         assert (request.body["model"], options.effort(request)) == (other.split("/")[-1], "low")
         assert options.images(request) == list(map(options.png, shades))
-    assert task.usage.input_tokens == 5000, "the call that asked counts too"
+    # The call that asked counts too, and so does the title that an ACP agent asks for in each run.
+    assert task.usage.input_tokens == (7000 if kind == "acp" else 5000)
     # An ACP agent tells its cost only when a turn ends.
     assert task.usage.cost_usd == pytest.approx(2 * COST_PER_CALL * (3 if kind == "acp" else 5))
 
