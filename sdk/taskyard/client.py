@@ -236,7 +236,7 @@ class AsyncClient(Caller):
     async def schedule(self, name: str) -> Schedule:
         return cast(Schedule, (await self.call(timetable.GetScheduleRequest(name=name))).schedule)
 
-    async def update_schedule(self, name: str, **changes: Any) -> Schedule:
+    async def update_schedule(self, /, name: str, **changes: Any) -> Schedule:
         """`changes` are fields of UpdateScheduleRequest. A `spec` replaces the whole."""
         request = timetable.UpdateScheduleRequest(name=name, **changes)
         return cast(Schedule, (await self.call(request)).schedule)

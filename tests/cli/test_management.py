@@ -24,7 +24,7 @@ def test_a_parked_executor_is_shown_with_its_remedy(capsys):
         [Node(id="a", offer=offer, parked_executors=[ParkedExecutor(executor="codex", message="401")])]
     )
     shown = capsys.readouterr().out
-    assert "codex (parked)" in shown and "parked on worker: 401" in shown and "nodes resume a" in shown
+    assert "codex (parked)" in shown and "parked on worker (a): 401" in shown and "nodes resume a" in shown
 
 
 def test_an_account_is_capped(member):

@@ -85,7 +85,7 @@ async def create(
     set_prompt(spec, prompt)
     await require_executor(client, spec)
     await _resolve(client, spec)
-    wanted = Schedule(name=schedule_name, cron=cron, time_zone=time_zone, overlap=policy, spec=spec)
+    wanted = Schedule(name=schedule_name, cron=cron, time_zone=time_zone or "", overlap=policy, spec=spec)
     await _saved("Created", await client.create_schedule(wanted), check_ref=True)
 
 

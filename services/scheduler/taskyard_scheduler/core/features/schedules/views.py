@@ -1,9 +1,9 @@
 """A schedule as people see it: how its runs went, and what would go wrong with the next."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
-from taskyard._git.command import is_sha
 from taskyard.errors import TaskyardError, quoted
 from taskyard.v1.schedule_service_pb2 import Schedule
 from taskyard.v1.task_pb2 import BLOCKER_KIND_NO_NODE, FAILURE_CODE_INVALID_TASK
@@ -69,7 +69,7 @@ class Viewer:
     def _is_unknown(self, repo: str, ref: str) -> bool:
         """Only the repositories on the nodes' disks are known here."""
         branches = self._branches().get(repo)
-        is_branch = ref not in ("", "HEAD") and not is_sha(ref)
+        is_branch = not re.fullmatch("|HEAD|[0-9a-f]{7,64}", ref)
         return is_branch and branches is not None and ref.removeprefix("refs/heads/") not in branches
 
     def _find_branches(self) -> dict[str, set[str]]:
