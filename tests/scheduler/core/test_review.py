@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from taskyard import webhooks
 from taskyard.errors import Code
 from taskyard.v1 import review_service_pb2 as api
 from taskyard.v1 import task_pb2 as tasks
@@ -14,9 +15,11 @@ from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_service_pb2 import AmendTaskRequest, CancelTaskRequest, SubmitTaskRequest
 from taskyard_common.features import FEATURES
 from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery
 from taskyard_common.landing import PREVIEW_EXECUTOR
 from taskyard_common.pipelines import PUSH_EXECUTOR
 from taskyard_scheduler.core.features.access.principals import PRINCIPALS
+from taskyard_scheduler.core.features.webhooks.links import link_to
 from taskyard_scheduler.core.shared.feature import hooks, install
 from taskyard_scheduler.queries.inbox import list_inbox
 from taskyard_scheduler.queries.lines import get_line
@@ -70,6 +73,7 @@ async def inbox(sim, actor="ada", may_approve=False, **more):
         request.page_token = page.next_page_token
 
 
+@pytest.mark.both_stores
 async def test_each_person_gets_what_is_theirs_and_what_they_may_decide(sim, node):
     done = await finish(node, await submit(sim))
     changed = await finish(node, await submit(sim), tasks.CHECK_VERDICT_CHECKS_CHANGED)
@@ -91,6 +95,7 @@ async def test_each_person_gets_what_is_theirs_and_what_they_may_decide(sim, nod
         assert await inbox(sim, everyone=True, page_size=size) == everything
 
 
+@pytest.mark.both_stores
 async def test_only_the_newest_of_a_line_waits_and_only_until_it_lands(sim, node, marked):
     first = await finish(node, await submit(sim))
     dropped = await start(sim, AmendTaskRequest(id=first, text="More"))
@@ -112,6 +117,23 @@ async def test_only_the_newest_of_a_line_waits_and_only_until_it_lands(sim, node
     for id in (first, dropped, landed[1]):
         line = await get_line(sim.replica, api.GetLineRequest(project="default", id=id), Caller())
         assert [(each.task.id, each.parent_id, each.relation) for each in line.entries] == expected
+
+
+async def test_work_that_failed_its_checks_hides_neither_the_start_nor_the_end_of_its_line(sim, node):
+    first = await finish(node, await submit(sim, max_attempts=1))
+    failed = await start(sim, AmendTaskRequest(id=first, text="More"))
+    await node.fail(tasks.FAILURE_CODE_VERIFY_FAILED, failed, checkpoint={"commit_sha": COMMIT})
+    assert await inbox(sim) == [(UNMERGED, first)]
+    last = await finish(node, await start(sim, AmendTaskRequest(id=failed, text="Repair")))
+    assert await inbox(sim) == [(UNMERGED, last)]
+    line = await get_line(sim.replica, api.GetLineRequest(project="default", id=first), Caller())
+    assert [each.task.id for each in line.entries] == [first, failed, last]
+
+
+@pytest.mark.parametrize("event", [webhooks.ASKED, webhooks.PICK_NEEDED, webhooks.PULL_REQUEST_READY])
+def test_a_chat_message_about_several_tasks_links_to_the_inbox(event):
+    stored = StoredDelivery(event={"project": "web"}, delivery={"event": event, "count": 2, "task_id": "a"})
+    assert link_to("https://yard.test", stored) == "https://yard.test/panel/web/inbox?everyone=true"
 
 
 async def test_a_dependent_stands_for_the_work_that_it_starts_from(sim, node):

@@ -39,6 +39,7 @@ async def get_line(replica: Replica, request: api.GetLineRequest, caller: Caller
             if not is_preview and (row.seq in parents or entry.parent_id in known):
                 entries[row.seq] = entry
                 parents.update(ids.candidates(entry.parent_id))
+                known.add(task.id)
                 added.append(row)
         found = parents | await _children(store, request.project, added, entries)
         due += sorted(found - seen)
