@@ -38,9 +38,8 @@ class Console:
             raise invalid("The file of --ca holds no PEM certificate") from None
         if home.get("tls_cert"):
             Certificates(home)  # It names what is wrong with the files.
-            self._trust.load_cert_chain(
-                *(Path(home.get(each)).expanduser() for each in ("tls_cert", "tls_key"))
-            )
+            certificate, key = (Path(home.get(each)).expanduser() for each in ("tls_cert", "tls_key"))
+            self._trust.load_cert_chain(certificate, key)
 
     def methods(self) -> SignInMethods:
         answer = self._call("GET", "/api/session/methods")
