@@ -2,6 +2,8 @@
 
 # Its deliveries give a verdict, and land no more than was approved.
 LANDING = "landing"
+# It takes several deliveries to one branch at once, and lands them in the order of their assignments.
+CHECK_AHEAD = "check_ahead"
 # It acts on TaskSpec.rebase.
 REBASE = "rebase"
 # It posts webhook deliveries in the formats of chats.
@@ -32,6 +34,7 @@ FEATURES = frozenset(
         OPEN_NETWORK,
         NOTICES,
         LANDING,
+        CHECK_AHEAD,
         REBASE,
     }
 )

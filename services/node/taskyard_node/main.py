@@ -13,7 +13,7 @@ from taskyard._support.concurrency import until_first_ends
 from taskyard.errors import failed_precondition, invalid
 from taskyard.v1.node_service_pb2 import ExecutorOffer, NodeOffer
 from taskyard.v1.task_service_pb2 import AmendDelivery
-from taskyard_common.features import FEATURES, NARROW_NETWORK, OPEN_NETWORK
+from taskyard_common.features import CHECK_AHEAD, FEATURES, NARROW_NETWORK, OPEN_NETWORK
 from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
 from taskyard_common.settings import ServiceHome, Settings
@@ -174,8 +174,9 @@ async def _usable(executors: Executors, resources: NodeResources) -> Executors:
 
 
 def _features(config: NodeConfig) -> list[str]:
-    """Only the sandbox can hold a task to a narrow network."""
-    lacks = {NARROW_NETWORK: config.isolation != "sandbox", OPEN_NETWORK: config.open_network == "never"}
+    """Only the sandbox can hold a task to a narrow network, and keep checks off each other's ports."""
+    lacks = dict.fromkeys((NARROW_NETWORK, CHECK_AHEAD), config.isolation != "sandbox")
+    lacks[OPEN_NETWORK] = config.open_network == "never"
     return sorted(name for name in FEATURES if not lacks.get(name))
 
 

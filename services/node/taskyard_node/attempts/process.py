@@ -18,6 +18,8 @@ from taskyard.v1.secret_service_pb2 import FetchSecretsRequest, FetchSecretsResp
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_EXECUTOR_FAILED,
     FAILURE_CODE_GAVE_UP,
+    FAILURE_CODE_HANDED_BACK,
+    FAILURE_CODE_LIMIT_EXCEEDED,
     FAILURE_CODE_NEEDS_INPUT,
     FAILURE_CODE_SETUP_FAILED,
     FAILURE_CODE_STALLED,
@@ -86,6 +88,7 @@ class ProcessAttempt(Attempt[Executor]):
     ) -> None:
         super().__init__(resources, assignment, executor)
         self._open_handler = open_handler
+        self.place = resources.merge_lines.join(assignment)
         self.conversation = Conversation()
         self.attachments: list[AttachedFile] = []
         self.questions = Questions(
@@ -118,6 +121,8 @@ class ProcessAttempt(Attempt[Executor]):
             cleanup.callback(self.output.close)
             await self._take_step(self._begin(cleanup), skip=self.stopped)
             self._working = False
+            if self.place:
+                self.place.leave()
             await self.questions.close()
             if self._stop_reason:
                 self.report.failure.CopyFrom(self._stop_reason)
@@ -202,6 +207,8 @@ class ProcessAttempt(Attempt[Executor]):
         )
 
     async def ask_for_hosts(self, refusals: int, output: str) -> bool:
+        if self.place and self.place.is_checking_ahead:  # It may be another's work that wants the host.
+            return False
         return await self.host_requests.after_failure(refusals, output)
 
     @property
@@ -258,6 +265,11 @@ class ProcessAttempt(Attempt[Executor]):
         failure = report.failure if report.HasField("failure") else None
         if (verdict := await self.resources.watchdog.judge(self._meter, failure)) and verdict != failure:
             report.failure.CopyFrom(verdict)
+        if report.failure.code == FAILURE_CODE_LIMIT_EXCEEDED and self.place and self.place.has_checked_ahead:
+            message = (
+                "It went over a limit with other deliveries' work in its checkout, so it runs again alone"
+            )
+            report.failure.CopyFrom(Failure(code=FAILURE_CODE_HANDED_BACK, message=message))
 
     async def _persist(self) -> None:
         """Put the result on disk and the log in the store."""

@@ -9,6 +9,7 @@ from taskyard.v1.node_service_pb2 import Amend, Assignment
 from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_pb2 import Failure
 from taskyard_node.attempts.clock import Clock
+from taskyard_node.attempts.merge_line import MergeLines
 from taskyard_node.config.node import NodeConfig
 from taskyard_node.connection.gateways import GatewayPool
 from taskyard_node.connection.logs import LogShipper
@@ -62,6 +63,7 @@ class NodeResources:
     disk: Disk
     watchdog: Watchdog
     clock: Clock = field(default_factory=Clock)
+    merge_lines: MergeLines = field(default_factory=MergeLines)
     # By token.
     attempts: dict[str, RunningAttempt] = field(default_factory=dict)
     tasks: set[asyncio.Task[None]] = field(default_factory=set)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from copy import deepcopy
 from pathlib import Path
 
-from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.node_service_pb2 import Assignment, Dependency
 from taskyard.v1.task_pb2 import (
     STAGE_DELIVER,
     STAGE_MERGE,
@@ -19,6 +20,7 @@ from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.environment.prepare.preparer import Inputs
 from taskyard_node.handlers.environment_check import EnvironmentCheckHandler
 from taskyard_node.handlers.land import LandHandler
+from taskyard_node.handlers.land_ahead import Rehearsal, wait_for_turn
 from taskyard_node.handlers.pipeline import MergeHandler, PlanHandler, ReviewHandler
 from taskyard_node.handlers.rebase import RebaseHandler
 from taskyard_node.handlers.runtime import RepositoryRuntime, Runtime
@@ -34,6 +36,14 @@ _TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 async def open_handler(
     attempt: ProcessAttempt, start: Assignment, folder: Path, checks: Sequence[Check], cleanup: AsyncExitStack
 ) -> Handler:
+    async def rehearse(others: Sequence[Dependency]) -> bool:
+        async with AsyncExitStack() as stack:
+            workdir = await WorkdirOpener(attempt, deepcopy(start), folder).open_behind(others, stack)
+            runtime = await _open_runtime(attempt, workdir, folder, stack)
+            return await Rehearsal(attempt, workdir, runtime, folder, checks).check_on(others)
+
+    if attempt.place and attempt.place.ahead():
+        await wait_for_turn(attempt, attempt.place, rehearse)
     workdir = await WorkdirOpener(attempt, start, folder).open(cleanup)
     runtime = await _open_runtime(attempt, workdir, folder, cleanup)
     return _handler_for(attempt.assignment.spec)(attempt, workdir, runtime, folder, checks)

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from taskyard.errors import quoted
 from taskyard.redaction import REDACTED
+from taskyard.v1.node_service_pb2 import Dependency
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_APPROVAL_NEEDED,
     FAILURE_CODE_INVALID_TASK,
@@ -17,7 +18,9 @@ from taskyard.v1.task_pb2 import (
     Result,
 )
 from taskyard_common.landing import changed_check_files, changed_checks_reason, gains, gains_in_full, listed
+from taskyard_node.attempts.merge_line import CheckedAhead, Place
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.handlers.runtime import RepositoryRuntime
 from taskyard_node.handlers.task import Handler
 from taskyard_node.handlers.workdir_opener import source_of
 from taskyard_node.landing.branch import Branch
@@ -38,8 +41,14 @@ class LandHandler(Handler):
     """A held landing runs again only once it is approved, so its checkpoint says what was approved."""
 
     _workdir: RepositoryWorkdir
+    _runtime: RepositoryRuntime
 
-    async def run(self, dependency_summary: str, cleanup: AsyncExitStack) -> None:
+    @property
+    def _place(self) -> Place:
+        assert self._attempt.place, "Only a preview has none"
+        return self._attempt.place
+
+    async def _read_request(self) -> None:
         assignment, step = self._attempt.assignment, self._spec.step
         asked = assignment.dependencies[0]
         if asked.result.commit_sha != step.commit_sha:
@@ -55,6 +64,9 @@ class LandHandler(Handler):
         self._is_new_work = self._source.result.commit_sha not in (step.commit_sha, self._previewed.work_sha)
         if self._is_new_work or not self._previewed.held:
             del self._previewed.check_files[:]
+
+    async def run(self, dependency_summary: str, cleanup: AsyncExitStack) -> None:
+        await self._read_request()
         try:
             with failing_as(FAILURE_CODE_REPOSITORY_ERROR, f"Cannot merge into {self._into}"):
                 await self._land()
@@ -68,10 +80,7 @@ class LandHandler(Handler):
         workdir, step, source = self._workdir, self._spec.step, self._source.result
         # A new branch is measured from where the work began.
         exists, tip = bool(workdir.start.target), workdir.start.target or workdir.began
-        start = await workdir.git.resolve(source.line.start_sha or source.base_sha) or source.commit_sha
-        work, start = await onto_committed_edits(workdir, source.commit_sha, start, tip)
-        work = await on_landed_copies(workdir, work, start, tip)
-        merged = await merge(workdir.git, tip, work, step.into, self._source.task_id)
+        merged, start = await self._merge(self._source, tip)
         if exists and merged.commit == tip:
             await self._report_landed(merged)
             return
@@ -90,18 +99,30 @@ class LandHandler(Handler):
             )
         branch, lease = Branch(workdir, step.into), tip if exists else ""
         await branch.check_push(lease, merged.commit)
-        await self._hold_unless_covered(merged)
+        if (why := await self._reason_to_hold(merged)) is not None:
+            self._receipt.CopyFrom(source.receipt)
+            await self._hold(merged, why)
+        self._place.expect(None if await self._is_known_to_fail(merged) else self._source)
         await self._record_intent(merged)
         await self._verify(merged)
-        if not set(changed_check_files(self._receipt)) <= set(self._previewed.check_files):
+        if self._has_unapproved_checks():
             await self._hold(merged)
         commit = await self._sign(merged, start)
         await self._delta.upload_patch()
         await self._attempt.resources.clock.until_running()
         await branch.push(lease, commit)
+        self._place.has_landed = True
         self._answer = self._delta.result
         did = f"Moved {self._into} to" if exists else f"Created {self._into} at"
         self._answer.output = f"{did} {commit}: it gained {gains(self._answer)}"
+
+    async def _merge(self, source: Dependency, tip: str) -> tuple[Merge, str]:
+        """Also gives the commit where the work starts."""
+        workdir, result = self._workdir, source.result
+        start = await workdir.git.resolve(result.line.start_sha or result.base_sha) or result.commit_sha
+        work, start = await onto_committed_edits(workdir, result.commit_sha, start, tip)
+        work = await on_landed_copies(workdir, work, start, tip)
+        return await merge(workdir.git, tip, work, self._spec.step.into, source.task_id), start
 
     async def _sign(self, merged: Merge, start: str) -> str:
         """Last, so that the node's key vouches only for what has passed and is approved."""
@@ -150,8 +171,8 @@ class LandHandler(Handler):
                     f"run: taskyard rebase {self._source.task_id[:8]} --onto {shlex.quote(step.into)}",
                 )
 
-    async def _hold_unless_covered(self, merged: Merge) -> None:
-        """Wait for an approval if none covers the work, as far as is known before the checks run."""
+    async def _reason_to_hold(self, merged: Merge) -> str | None:
+        """None if the work needs no further approval, as far as is known before the checks run."""
         source, shown, why = self._source.result, self._previewed, ""
         # An approval that came before any preview covers the work as its own task showed it.
         unseen = self._spec.approval and not shown.base_shas
@@ -159,9 +180,10 @@ class LandHandler(Handler):
             why = f"Task {self._source.task_id[:8]} has rebased the work since it was approved. "
         elif unseen and not await self._has(merged, source.line.start_sha or source.base_sha):
             why = "It brings commits that are not the task's own. "
-        if why or (changed_check_files(source.receipt) and not shown.check_files):
-            self._receipt.CopyFrom(source.receipt)
-            await self._hold(merged, why)
+        return why if why or (changed_check_files(source.receipt) and not shown.check_files) else None
+
+    def _has_unapproved_checks(self) -> bool:
+        return not set(changed_check_files(self._receipt)) <= set(self._previewed.check_files)
 
     async def _hold(self, merged: Merge, why: str = "") -> NoReturn:
         raise AttemptFailed(FAILURE_CODE_APPROVAL_NEEDED, why + await self._preview(merged))
@@ -205,12 +227,38 @@ class LandHandler(Handler):
             if passed:
                 self._attempt.note("The checks had passed on this very commit, and were not run again")
             return
+        if ahead := await self._checked_ahead(merged):
+            self._receipt.CopyFrom(ahead.receipt)
+            self._receipt.commit_sha, self._receipt.start_sha = merged.commit, merged.tip
+            if ahead.receipt.checks:
+                self._attempt.note("The checks ran on these very files while it waited for its turn")
+            if ahead.failed:
+                raise ahead.failed
+            return
         try:
             await self._check(merged.commit, rounds=1)
         except AttemptFailed as failed:
             if failed.failure.code == FAILURE_CODE_VERIFY_FAILED:
                 failed.failure.message = f"Nothing landed on {self._into}. {failed.failure.message}"
             raise
+
+    async def _checked_ahead(self, merged: Merge) -> CheckedAhead | None:
+        checked = self._place.checked
+        return checked if checked and checked.subject == await self._subject(merged) else None
+
+    async def _is_known_to_fail(self, merged: Merge) -> bool:
+        """If so, those behind it go on checking without its work."""
+        if not (ahead := await self._checked_ahead(merged)):
+            return False
+        return bool(ahead.failed or {*changed_check_files(ahead.receipt)} - {*self._previewed.check_files})
+
+    async def _subject(self, merged: Merge) -> object:
+        """The tip counts too, since the verdict compares with it."""
+        trees = await self._workdir.git.text(
+            "rev-parse", f"{merged.tip}^{{tree}}", f"{merged.commit}^{{tree}}"
+        )
+        plan = self._runtime.preparer.plan
+        return trees, self._all_checks(), plan.rules, plan.recipe.tools
 
     def _all_checks(self) -> list[Check]:
         """Those that came from taskyard.toml are only in the receipt, and the branch may have more by now."""

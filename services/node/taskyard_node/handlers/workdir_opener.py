@@ -1,6 +1,7 @@
 """Where the workdir of a landing or a rebase starts."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from shutil import copyfile
@@ -49,6 +50,12 @@ class WorkdirOpener:
         if is_rebase(self._start.spec):
             return await self._for_rebase(cleanup)
         return await cleanup.enter_async_context(self._opening())
+
+    async def open_behind(self, others: Sequence[Dependency], cleanup: AsyncExitStack) -> Workdir:
+        """For a landing, with the work of other deliveries at hand too."""
+        self._start_from(await source_of(self._attempt))
+        self._start.dependencies.extend(others)
+        return await cleanup.enter_async_context(self._opening(self._start.spec.step.into))
 
     def _opening(self, onto: str = "") -> AbstractAsyncContextManager[Workdir]:
         attempt = self._attempt

@@ -201,6 +201,8 @@ class RepositoryWorkdir(Workdir):
 
     async def line_start(self) -> str:
         """What the latest commit's whole line of work is measured from."""
+        if self.start.target:
+            return self.start.target
         return self.began if self._latest.commit == self.start.base else self._latest.line_start
 
     async def changed(self, old: str, new: str) -> list[str]:

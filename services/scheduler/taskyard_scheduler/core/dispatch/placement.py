@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Container
 from itertools import islice
 
+from taskyard_scheduler.core.dispatch import merge_lines
 from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.nodes import LOAD_AND_COST, NODE_ID, Node, Pool, Rank
 from taskyard_scheduler.core.model.project import Project
@@ -45,6 +46,7 @@ def place(state: State, paused: Container[str] = ()) -> None:
             return
         if len(turns) > 1:
             heapq.heapreplace(turns, (_share(project), project, routes))
+    merge_lines.lengthen(state, paused)
 
 
 def _share(project: Project) -> tuple[float, float, str]:

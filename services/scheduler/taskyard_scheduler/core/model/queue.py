@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 
+from taskyard_common.features import LANDING
 from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.nodes import Pool
 from taskyard_scheduler.core.model.project import Project
@@ -95,6 +96,8 @@ class Queue:
         # Routes that have both tasks and pools, by the node that they name. Dicts keep runs repeatable.
         self.placeable: dict[str, dict[Route, None]] = {}
         self.key_holders: dict[tuple[Project, str], TaskRecord] = {}
+        # Deliveries can share their key. The first in each line counts as its holder.
+        self.merge_lines: dict[tuple[Project, str], list[TaskRecord]] = {}
         # By concurrency key and route, each lane's best waiter.
         self._waiting: dict[tuple[Project, str], dict[Route, LaneHeap]] = {}
 
@@ -166,11 +169,38 @@ class Queue:
         return self.key_holders.get((task.project, task.scheduling.concurrency_key))
 
     def take_key(self, task: TaskRecord) -> None:
-        self.key_holders[task.project, task.scheduling.concurrency_key] = task
+        key = (task.project, task.scheduling.concurrency_key)
+        self.key_holders.setdefault(key, task)
+        if LANDING in task.scheduling.requirement.features:
+            self.merge_lines.setdefault(key, []).append(task)
 
     def release_key(self, task: TaskRecord) -> None:
-        del self.key_holders[task.project, task.scheduling.concurrency_key]
+        key = (task.project, task.scheduling.concurrency_key)
+        if line := self.merge_lines.get(key):
+            line.remove(task)
+            if line:
+                self.key_holders[key] = line[0]
+                return
+            del self.merge_lines[key]
+        del self.key_holders[key]
         self._wake_waiters(task)
+
+    def next_waiter(self, holder: TaskRecord) -> TaskRecord | None:
+        """The best of the tasks that placement has set aside for this one's key."""
+        key, found = holder.scheduling.concurrency_key, {}
+        for route, heap in self._waiting.get((holder.project, key), {}).items():
+            while heap:
+                entry, number = heap[0]
+                lane = route.lanes.get(number)
+                if lane is None or lane.key_waiters.get(key, ())[:1] != [entry]:
+                    heapq.heappop(heap)
+                elif task := self._task_at(lane, int(entry)):
+                    found[entry] = task
+                    break
+                else:
+                    heapq.heappop(heap)
+                    self._put_back(lane, key)
+        return found[min(found)] if found else None
 
     def add_pool(self, pool: Pool) -> None:
         self._pools[pool] = None

@@ -59,7 +59,7 @@ def create_step(
     task = create(state, project, spec, actor)
     notes = task.edit_notes()
     notes.step.stage, notes.step.subtask = spec.step.stage, spec.step.subtask
-    notes.has_dependencies = bool(after)
+    notes.step.resolve, notes.has_dependencies = spec.step.resolve, bool(after)
     state.changes.dependencies += [(task.seq, place, each.seq) for place, each in enumerate(after)]
     readiness.admit(state, task)
     return task
