@@ -13,7 +13,9 @@ from taskyard_gateway.http.plumbing.exchange import Exchange
 _FOLDER = Path(__file__).parents[2] / "console"
 # Served as one file each, to save requests.
 _JOINED = {
-    "css/all.css": [f"css/{name}.css" for name in ("base", "parts", "shell", "tasks", "task", "review", "pages")],
+    "css/all.css": [
+        f"css/{name}.css" for name in ("base", "parts", "shell", "tasks", "task", "review", "pages")
+    ],
     "first.js": ["theme.js", "vendor/preact.umd.js", "vendor/hooks.umd.js"],
 }
 _POLICY = (
