@@ -5,7 +5,17 @@ import subprocess
 
 import pytest
 
-from taskyard.v1.task_pb2 import BLOCKER_KIND_NODE_FAULT, FAILURE_CODE_NODE_FAULT
+from taskyard.v1.task_pb2 import (
+    BLOCKER_KIND_NODE_FAULT,
+    FAILURE_CODE_NODE_FAULT,
+    FAILURE_CODE_SETUP_FAILED,
+    Failure,
+)
+from taskyard_node.config.limits import LimitsConfig
+from taskyard_node.limits.gauge import local_gauge
+from taskyard_node.limits.health import Health
+from taskyard_node.limits.watchdog import Watchdog
+from taskyard_node.storage.disk import Disk
 from tests.node.helpers import completed, failed, script, shell_config, wait_for_file
 from tests.support.exhaustible import fill, small_disk
 from tests.support.repos import make_repo
@@ -65,6 +75,31 @@ async def test_a_fetch_that_does_not_fit_leaves_nothing_and_spends_no_attempt(te
     filler.unlink()
     task = await completed(client, task)
     assert (task.attempts, task.runs) == (1, 2)
+
+
+async def test_a_repository_that_overflows_an_empty_disk_fails_its_task(tenant, client, tmp_path):
+    repo = make_repo(tmp_path / "repo", {"big": os.urandom(18 * 10**6)})
+    with small_disk(tmp_path / "disk", "16m") as disk:
+        tenant.start_node(shell_config(tmp_path), node_state_dir=disk / "state")
+        task = await failed(client, script("true", repo=str(repo)), "LIMIT_EXCEEDED")
+    assert task.runs == 1
+
+
+async def test_a_small_task_is_not_blamed_for_a_disk_that_was_full_for_a_moment(disk):
+    async def no_problem():
+        return None
+
+    health = Health(disk, no_problem, announce=lambda fault: None)
+    watchdog = Watchdog(LimitsConfig(), disk, Disk(disk), local_gauge(sandboxed=False), health)
+    with watchdog.metering(stop=pytest.fail) as meter:
+        filler = fill(disk)
+        await watchdog.check_disk()
+        with pytest.raises(OSError) as caught:
+            (disk / "small").write_text("x")
+        meter.saw(caught.value)
+        filler.unlink()
+        verdict = await watchdog.judge(meter, Failure(code=FAILURE_CODE_SETUP_FAILED))
+    assert verdict.code == FAILURE_CODE_NODE_FAULT and not health.fault
 
 
 async def test_a_disk_that_turns_read_only_is_the_nodes_fault(tenant, client, tmp_path, disk):

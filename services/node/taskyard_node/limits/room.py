@@ -102,6 +102,11 @@ def disk(folder: Path) -> list[Room]:
     ]
 
 
+def bytes_written() -> int:
+    """By this process and the children that it has waited for, to files or pipes. Only Linux counts them."""
+    return cgroups.counters(Path("/proc/self/io")).get("wchar:", 0)
+
+
 def oom_kills() -> int:
     """How many processes the kernel has killed for memory, on the whole machine."""
     return cgroups.counters(Path("/proc/vmstat")).get("oom_kill", 0)

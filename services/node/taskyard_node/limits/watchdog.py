@@ -40,6 +40,7 @@ _MAY_BE_SYMPTOMS = (
 class _Start(NamedTuple):
     disk: Room
     oom_kills: int
+    bytes_written: int
 
 
 class Watchdog:
@@ -61,7 +62,7 @@ class Watchdog:
         most = min(caps.processes or machine.total, machine.total - machine.reserve // 2)
         new_group = partial(cgroups.AttemptGroup, self._delegated, caps.memory, most)
         meter = Meter(stop, most + _PROCESS_SLACK, new_group if self._delegated else None)
-        self._meters[meter] = _Start(self._disk_rooms()[0], room.oom_kills())
+        self._meters[meter] = _Start(self._disk_rooms()[0], room.oom_kills(), room.bytes_written())
         self._busy.set()
         try:
             yield meter
@@ -220,10 +221,13 @@ class Watchdog:
                 cause = f"It ran out of {exhausted}"
         has_culprit = any(at >= meter.began for at, _ in self._stopped.values())
         if is_full and not has_culprit and not self.health.fault:
-            if had.total and had.free >= min(_AMPLE_DISK, had.total * 3 // 4):
+            was_ample = had.total and had.free >= min(_AMPLE_DISK, had.total * 3 // 4)
+            # Otherwise another program took the room, and may have given it back by now.
+            if was_ample and room.bytes_written() - self._meters[meter].bytes_written >= had.free // 2:
                 message = f"It needs more than the node's {had}. {failure.message}"
                 return Failure(code=FAILURE_CODE_LIMIT_EXCEEDED, message=message)
-            self.health.rest(f"A task did not fit in its {had}", had)
+            if not (was_ample and cause):
+                self.health.rest(f"A task did not fit in its {had}", had)
         if not cause and is_full:
             cause = "Its disk was full"
         cause = cause or await self.health.probe(with_process=failure.code == tasks.FAILURE_CODE_SETUP_FAILED)
