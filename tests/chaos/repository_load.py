@@ -6,7 +6,6 @@ import secrets
 import subprocess
 import tempfile
 from collections import Counter
-from contextlib import suppress
 
 from google.protobuf import text_format
 
@@ -141,8 +140,11 @@ class RepositoryLoad(Load):
                 await self._answer(client, task)
             elif task.failure.code in _UNLUCKY:
                 self.tally["retries by hand"] += 1
-                with suppress(TaskyardError):  # The next look shows whether it took.
+                try:
                     await client.retry(task.id)
+                except TaskyardError as error:
+                    if error.code is not Code.UNAVAILABLE:  # Otherwise the next look shows whether it took.
+                        raise
             else:
                 raise Failed(f"{task.id} is {outcome(task)}: {task.failure.message}")
 

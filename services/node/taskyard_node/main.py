@@ -1,6 +1,8 @@
 """Puts a node together and runs it."""
 
 import asyncio
+import errno
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -161,11 +163,13 @@ async def _usable(executors: Executors, resources: NodeResources) -> Executors:
         and walls.landlock_version() < walls.LANDLOCK_FOR_FILES
     ):
         log.warning("tasks can read each other", cause="This kernel has no Landlock 3: set slots = 1")
+    problem = await resources.isolation.problem() if confined else None
     await watchdog.check_disk()
-    if watchdog.health.fault:  # A trial would fail for lack of room, so it is repeated until it passes.
+    # A trial that failed for lack of room is repeated until it passes.
+    if watchdog.health.fault or os.strerror(errno.ENOSPC) in (problem or ""):
         await watchdog.health.probe(with_process=bool(confined))
         return executors
-    if not confined or not (problem := await resources.isolation.problem()):
+    if not problem:
         return executors
     if len(confined) == len(executors):
         raise failed_precondition(f"None of this node's executors can run. {problem}")

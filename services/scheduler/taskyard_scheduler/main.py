@@ -32,7 +32,7 @@ from taskyard_scheduler.server import SchedulerService
 from taskyard_scheduler.store.artifacts.blobs import Blobs, DatabaseBlobs
 from taskyard_scheduler.store.artifacts.index import Artifacts
 from taskyard_scheduler.store.artifacts.s3 import S3Blobs
-from taskyard_scheduler.store.base import Store, StoreFailed
+from taskyard_scheduler.store.base import Store, StoreFailed, StoreFull
 from taskyard_scheduler.store.opening import database_of, new_store
 from taskyard_scheduler.telemetry.setup import add_observers
 
@@ -51,7 +51,8 @@ def main(**flags: Any) -> int:
 
 async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
     settings = home.settings
-    store = new_store(database_of(home, settings.database))
+    if (store := await _open_when_able(database_of(home, settings.database), stopping)) is None:
+        return
     try:
         replica = Replica(store, Artifacts(store, await _blobs(store, settings)))
         add_observers(home, replica)
@@ -76,6 +77,18 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
     finally:
         await store.close()
     log.info("stopped")
+
+
+async def _open_when_able(database: str, stopping: asyncio.Event) -> Store | None:
+    complaint = ""
+    while not stopping.is_set():
+        try:
+            return new_store(database)
+        except StoreFull as error:
+            if error.message != complaint:
+                log.error("waiting for room", cause=(complaint := error.message))
+        await asyncio.sleep(0.5)
+    return None
 
 
 async def _blobs(store: Store, settings: Settings) -> Blobs:

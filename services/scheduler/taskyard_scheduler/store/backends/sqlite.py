@@ -1,11 +1,12 @@
 """The SQLite store: one file, one scheduler."""
 
 import asyncio
+import errno
 import fcntl
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -45,10 +46,12 @@ class SqliteStore(Store):
     nothing that waits for a commit could go ahead meanwhile anyway."""
 
     def __init__(self, path: Path, if_in_use: str = "stop it first") -> None:
+        opened = ExitStack()
         try:
-            self._lock = lock(path, if_in_use)
+            self._lock = opened.enter_context(lock(path, if_in_use))
             path.touch(0o600)
             self._writer = sqlite3.connect(path, isolation_level=None, cached_statements=256)
+            opened.callback(self._writer.close)
             self._path = path
             if not path.stat().st_size:
                 self._writer.execute("PRAGMA auto_vacuum = INCREMENTAL")
@@ -56,6 +59,9 @@ class SqliteStore(Store):
                 self._writer.execute(f"PRAGMA {pragma}")
             _migrate(path)
         except (OSError, sqlite3.Error, DatabaseError) as error:
+            opened.close()
+            if _is_for_lack_of_room(getattr(error, "orig", error)):
+                raise StoreFull(f"the disk of {path} is full") from None
             raise failed_precondition(
                 f"Cannot open the database {path} ({error}): fix the setting `database`"
             ) from None
@@ -161,6 +167,13 @@ def lock(path: Path, if_in_use: str) -> TextIO:
         file.close()
         raise failed_precondition(f"A scheduler is using {path}: {if_in_use}") from None
     return file
+
+
+def _is_for_lack_of_room(error: object) -> bool:
+    """SQLite calls it an I/O error when the index of its write-ahead log cannot grow."""
+    if isinstance(error, sqlite3.Error):
+        return error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+    return isinstance(error, OSError) and error.errno == errno.ENOSPC
 
 
 def _reading_engine(path: Path, size: int) -> AsyncEngine:
