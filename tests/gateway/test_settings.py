@@ -39,12 +39,13 @@ def test_every_setting_is_described_and_documented():
 
 @pytest.mark.parametrize("name", SWITCHES)
 def test_a_switch_is_understood_or_refused(home, name):
+    process = usage_of(name).processes[0]
     for on, values in {True: ("true", "1", '"on"', '"Yes "'), False: ("false", "0", '"OFF"')}.items():
         for value in values:
-            assert getattr(load_settings(home(f"{name} = {value}"), "gateway"), name) is on
+            assert getattr(load_settings(home(f"{name} = {value}"), process), name) is on
             assert home(f"{name} = {value}").is_on(name) is on
     for value in ('"required"', '"ture"', "2", "[]"):
-        for read in (lambda home: load_settings(home, "gateway"), lambda home: home.is_on(name)):
+        for read in (lambda home: load_settings(home, process), lambda home: home.is_on(name)):
             with pytest.raises(TaskyardError, match=f"{name} is wrong .use true or false"):
                 read(home(f"{name} = {value}"))
 

@@ -23,19 +23,19 @@ from taskyard_cli.tasks.listing import limit_option, mention_rest, newest, title
 async def list_tasks(client: AsyncClient, where: TaskFilter, limit: int) -> None:
     found = await newest(client, where, limit)
     empty = "No task matches." if where.ByteSize() else "No tasks yet. Submit one with `taskyard run`."
-    show(
-        found,
-        lambda: table(["id", "phase", "executor", "by", "age", "prompt"], map(_row, found.tasks), empty),
-    )
+    # Where one person submitted them all, the prompt gets the room.
+    by = ["by"] * (len({task.created_by for task in found.tasks}) > 1)
+    rows = (_row(task, bool(by)) for task in found.tasks)
+    show(found, lambda: table(["id", "phase", "executor", *by, "age", "prompt"], rows, empty))
     mention_rest(found)
 
 
-def _row(task: Task) -> list[str]:
+def _row(task: Task, with_submitter: bool) -> list[str]:
     return [
         short(task.id),
         views.phase(task),
         task.executor or task.spec.executor,
-        task.created_by,
+        *[task.created_by] * with_submitter,
         age(task.created_at),
         title(task),
     ]

@@ -314,7 +314,7 @@ class Settings(BaseModel):
         False, _NODE, "Have the gateway renew `tls_cert` and `tls_ca`. `node --join` turns it on"
     )
     node_allow_hosts: Hosts = _setting([], _NODE, "The node's `allow_hosts`, if its config has none")
-    node_personal_files: bool = _setting(
+    node_personal_files: Switch = _setting(
         False, _NODE, "`personal_files`, for an executor whose config has none", "false; true under `up`"
     )
     webhook_allow_hosts: Hosts = _setting([], _NODE, "Private addresses that webhooks may reach")

@@ -57,5 +57,6 @@ async def audit(page):
         missing("axe-core is not installed")
     if await page.evaluate("typeof axe") == "undefined":
         await page.evaluate(AXE.read_text())
-    assert await page.evaluate(_AUDIT) == [], page.url
+    faults = await page.evaluate(_AUDIT)
+    assert not faults, (page.url, faults)
     assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url

@@ -22,6 +22,8 @@ def test_every_rpc_has_a_route_and_few_routes_are_open():
     assert open_to_all == {
         "POST /api/session",
         "DELETE /api/session",
+        "GET /api/session/methods",
+        "POST /api/session/login",
         "GET /healthz",
         "GET /api/openapi.json",
     }
@@ -39,7 +41,9 @@ def own_body(route, fields):
 def as_http(route, cast):
     fields = MessageToDict(request_for(route.rpc, cast), preserving_proto_field_name=True)
     in_path = {name: fields.pop(route.field_of(name), "1") for name in route.path_parameters}
-    url = route.path.format_map({name: "".join(value) for name, value in in_path.items()})
+    url = route.path.replace(":path}", "}").format_map(
+        {name: "".join(value) for name, value in in_path.items()}
+    )
     params = {name: fields.pop(name) for name in route.parameters if name in fields}
     if not route.has_body or route.takes is bytes:
         return {"url": url, "params": params}

@@ -4,7 +4,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from taskyard.v1.node_service_pb2 import Assignment
+from taskyard.v1.node_service_pb2 import Amend, Assignment
 from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.task_io.secrets import Secrets
@@ -20,7 +20,7 @@ def attempt_at(**assignment):
 def test_repeated_and_reordered_amendments_are_given_once_and_in_order():
     attempt = attempt_at(amendments=["a"])
     for index in (0, 2, 2, 1, 1, 0, 3, 2):
-        attempt.amend(index, "abcd"[index])
+        attempt.amend(Amend(index=index, text="abcd"[index]))
     assert attempt.amendments_given == 1
     assert [attempt.amendments.get_nowait() for _ in range(attempt.amendments.qsize())] == ["b", "c", "d"]
     assert attempt.amendments_given == 4

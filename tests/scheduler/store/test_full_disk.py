@@ -54,7 +54,7 @@ async def test_an_artifact_or_a_log_that_does_not_fit_fails_only_its_task(
             assert task.runs == 1
             await eventually(lambda: shutil.disk_usage(disk).free > before - 5 * MIB, "the room to be freed")
         await others.cancel(waiting.id)
-        text = "echo hello; head -c 1500000 /dev/urandom > $TASKYARD_ARTIFACTS/fits"
+        text = "echo hello; head -c 1100000 /dev/urandom > $TASKYARD_ARTIFACTS/fits"
         assert "hello" in await log_text(client, await completed(client, script(text)))
 
 

@@ -80,7 +80,7 @@ function Command({ text, quotes }) {
     (isReceipt ? tab("checks", "the checks")(command.split(" ")[2]) : equivalentOf(command)) ?? {};
   // Words that a task wrote get no button that acts without asking.
   if (!label || (quotes && run && !asks)) return html`${lead}<code>${command}</code>`;
-  if (href) return html`${lead === "with " ? "in " : ""}<a href=${href}>${label}</a>`;
+  if (href) return html`${lead === "with " ? "in " : ""}<a class="advice" href=${href}>${label}</a>`;
   const before = lead === "with " ? lead : "";
   if (!run || !may(needs)) return before + label;
   const onClick = () => loadModule(() => import("../tasks/remedies.js")).then(run);
