@@ -42,7 +42,7 @@ class Questions:
     def __init__(self, attempt: Asker, grace: Callable[[], Awaitable[None]]) -> None:
         self._attempt, self._grace = attempt, grace
         #: Those of earlier runs too, oldest first.
-        self.answered = list(attempt.assignment.answered)
+        self.answered = attempt.assignment.answered
         self.open: Question | None = None
         #: Saves a checkpoint, so that no question is seen before a crash could be survived.
         self.save_work: Callable[[], Awaitable[None]] | None = None

@@ -108,13 +108,15 @@ class AcpAgent(Agent[Config]):
         text = prompt
         options = await _load(agent, run) if earlier and offered and offered.load_session else None
         if options is None:
+            if conversation.id:
+                # The messages lack what tools answered, and a full disk may have lost them all.
+                text = history.from_the_start(run, _retold(earlier, prompt) if earlier else prompt)
             session = await agent.new_session(cwd=_cwd(run), mcp_servers=_servers(run))
             conversation.id, options = session.session_id, session.config_options or []
             conversation.usage.Clear()
             conversation.images_seen.clear()
             if earlier:
                 await turn.notice(f"{self.name} starts a new session, and is given the earlier messages")
-                text = _retold(earlier, prompt)
         if model := asked(run).model or self.config.model:
             options = await choose_model(agent, conversation.id, model, options) or options
         await set_effort(agent, run, options)
