@@ -2,6 +2,8 @@
 
 from contextlib import ExitStack
 
+from taskyard._support.limits import MIB
+from tests.chaos import memory
 from tests.chaos.job import NODE_CONFIG
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
@@ -15,6 +17,7 @@ class Cluster(ExitStack):
     process_faults = ("kill", "freeze", "terminate")
     # How often a fault is short, middling and long.
     span_weights = (5, 3, 2)
+    most_bytes = 1024 * MIB
 
     def __init__(self, folder, store, scheduler_module="taskyard_scheduler", nodes=3):
         super().__init__()
@@ -29,6 +32,8 @@ class Cluster(ExitStack):
         if self.store == "postgres":
             self.postgres = self.enter_context(self._new_postgres())
         self.yard = yard = self.enter_context(Yard(self.folder, lease_seconds=self.lease_seconds))
+        yard.env |= memory.ENVIRONMENT
+        self.enter_context(memory.bounding_memory(self.services, self.exits.append, self.most_bytes))
         schedulers = {f"scheduler{n}": free_address() for n in range(2 if self.postgres else 1)}
         gateways = {f"gateway{n}": free_address() for n in range(2)}
         for name, address in schedulers.items():
@@ -97,7 +102,7 @@ class Cluster(ExitStack):
             service.start(wait=False)
 
     def complaints(self):
-        """Exits that no fault caused, and tracebacks."""
+        """Exits that no fault caused, memory that ran away, and tracebacks."""
         yield from self.exits
         for name, service in self.services.items():
             if service.process.poll() is not None:

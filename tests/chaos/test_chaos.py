@@ -1,14 +1,18 @@
 """A short run on each store, and proof that the checker can fail."""
 
+import sys
 from copy import deepcopy
 
 import pytest
 
 from taskyard.v1.event_pb2 import EVENT_TYPE_COMPLETED, EVENT_TYPE_CREATED, EVENT_TYPE_PICKED_UP
+from tests.chaos import memory
 from tests.chaos.cluster import Cluster
 from tests.chaos.faults import Fault, plan
 from tests.chaos.history import ON_EMPTY_TASKS, History, Outcome, Seen, check
 from tests.chaos.trial import trial
+from tests.support.waiting import until
+from tests.support.yard import Service
 
 
 def broken(verdict):
@@ -30,6 +34,15 @@ async def test_the_checker_fails_when_fencing_is_taken_out(tmp_path):
         faults = [Fault("hold past takeover", "leader>database", 0)] * 2
         _, verdict = await trial(cluster, faults, seed=1, count=2, tasks=0, rate=100, overlap=1, patience=5)
     assert "gaps or repeats in a watch" in broken(verdict)
+
+
+def test_a_service_that_outgrows_its_memory_is_ended_and_its_stack_shown(tmp_path):
+    grow = "import time\ndef hoard(): kept = b'x' * 2**26; time.sleep(90)\nhoard()"
+    service = Service([sys.executable, "-c", grow], memory.ENVIRONMENT, tmp_path / "log", tmp_path, "")
+    complaints = []
+    with memory.bounding_memory({"gateway0": service.start(wait=False)}, complaints.append, 2**25):
+        until(lambda: complaints)
+    assert complaints[0].startswith("gateway0 passed 32 MiB") and "in hoard" in complaints[0]
 
 
 def test_the_checker_names_each_broken_promise():
