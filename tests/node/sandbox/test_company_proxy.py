@@ -2,13 +2,18 @@
 
 import asyncio
 import socket
+import ssl
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 from taskyard_common import addresses
+from taskyard_node.sandbox.network.gates import Narrow
 from tests.node.sandbox.support import run
+from tests.support.git_server import issue_certificates
+from tests.support.http_server import LocalServer, QuietHandler
 from tests.support.programs import need
 
 NAMES = {"known.test": "127.0.0.2", "private.test": "127.0.0.3"}
@@ -99,3 +104,35 @@ async def test_each_blocked_host_is_named_once_with_the_line_to_add(sandbox, acc
     assert len(said) == len(set(said)) == 5
     assert 'allow_hosts = ["private.test:80"]' in said[0]
     assert "TASKYARD_NODE_ALLOW_HOSTS=private.test:80" in said[0]
+
+
+class SharedServer(QuietHandler):
+    """Any tunnel leads to it, and it has a certificate for each site."""
+
+    def do_CONNECT(self):
+        self.send_response(200)
+        self.end_headers()
+        self.close_connection = True
+        with (
+            suppress(OSError),
+            self.server.sites.wrap_socket(self.connection.dup(), server_side=True) as inner,
+        ):
+            SharedServer(inner, self.client_address, self.server)
+
+    def do_GET(self):
+        self.reply(200, content=f"{self.headers['host']}\n".encode())
+
+
+async def test_a_tunnel_to_an_admitted_host_serves_no_other_site(sandbox, access, tmp_path):
+    told = []
+    gate = Narrow(told.append, "")
+    gate.allow(["a.example", "b.example"])
+    issue_certificates(tmp_path, "DNS:*.example")
+    with LocalServer(SharedServer) as server:
+        server.sites = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        server.sites.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+        curl = "curl -sk --connect-to ::a.example:443 https://{}.example/"
+        script = "; ".join([*map(curl.format, "abc"), f"{curl.format('a')} --tls-max 1.2"])
+        ran = await run(sandbox, replace(access, env={"https_proxy": server.url}, gate=gate), script)
+    assert ran.out.split() == ["a.example", "b.example", "a.example"]
+    assert gate.refused_since(0) == ["c.example:443"] and "c.example" in told[0]

@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 from taskyard.errors import Code, TaskyardError, quoted, unavailable
 from taskyard_common.addresses import entry_for
 from taskyard_node.machine.mirrors.settings import Origin
+from taskyard_node.sandbox.network.client_hello import read_opening
 from taskyard_node.sandbox.network.logins import MirrorLogins
 from taskyard_node.sandbox.network.routes import END_OF_HEAD, NOT_ADMITTED, Route, Routes, Stream
 
@@ -106,7 +107,22 @@ class Proxy:
             return await self._serve_as(mirror, client)
         server, _ = await self._connect(origin, tunnel=True)
         client[1].write(established)
-        return await _join(client, server)
+        return await _exchange(client, server, self._tunnel(origin, client[0], server[1]), None)
+
+    async def _tunnel(
+        self, origin: Origin, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        """A tunnel to one admitted host must not ask for another. A listed address serves under any name."""
+        if self._routes.admits_by_name(origin.host, origin.port):
+            try:
+                opening, name = await read_opening(reader)
+            except OSError:
+                return writer.close()
+            if name and not self._routes.admits_by_name(name, origin.port):
+                self._routes.refuse(name, origin.port)
+                return writer.close()
+            writer.write(opening)
+        return await _upload(reader, writer)
 
     async def _serve_as(self, origin: Origin, client: Stream) -> None:
         request = await _Request.read(client[0])
@@ -161,7 +177,8 @@ class Proxy:
 
 
 async def forward(address: str, port: int, client: Stream) -> None:
-    await _join(client, await asyncio.open_connection(address, port))
+    server = await asyncio.open_connection(address, port)
+    await _exchange(client, server, _upload(client[0], server[1]), None)
 
 
 async def _answering(client: Stream, serving: Coroutine[Any, Any, None]) -> None:
@@ -193,10 +210,6 @@ def _refuse(writer: asyncio.StreamWriter, status: HTTPStatus, message: str, *mor
     cause = f": {re.sub('[^ -~]', '?', message)}" if status is HTTPStatus.FORBIDDEN else ""
     if not writer.is_closing():
         writer.write(_last_message(f"HTTP/1.1 {status.value} {status.phrase}{cause}", headers) + body)
-
-
-async def _join(client: Stream, server: Stream) -> None:
-    await _exchange(client, server, _upload(client[0], server[1]), None)
 
 
 async def _exchange(

@@ -79,7 +79,7 @@ class Routes:
         """The routes to try. It raises if the host is blocked or unknown."""
         if not addresses.is_host(host):
             raise unavailable(f"Cannot resolve {quoted(host)}: check the name")
-        if self._gate and not (self._gate.admits(host, port) or self._listed.lists_name(host, port)):
+        if self._gate and not self.admits_by_name(host, port):
             return await self._past_gate(self._gate, scheme, host, port)
         proxy = self._proxy(scheme, host, port)
         if not self._allowed:
@@ -96,6 +96,14 @@ class Routes:
             return [Route(host, port, proxy)]
         # Given the name, the proxy might pick an address that is not permitted.
         return [Route(str(each), port, proxy if addresses.is_public(each) else None) for each in permitted]
+
+    def admits_by_name(self, host: str, port: int) -> bool:
+        """Whether there is a gate, and it or the list names this host."""
+        return bool(self._gate and (self._gate.admits(host, port) or self._listed.lists_name(host, port)))
+
+    def refuse(self, host: str, port: int) -> None:
+        if self._gate and addresses.is_host(host):
+            self._gate.refuse(host, port)
 
     def reached(self, host: str, port: int) -> None:
         if self._gate:
