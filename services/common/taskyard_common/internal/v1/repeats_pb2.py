@@ -22,15 +22,16 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from taskyard_common.internal.v1 import secrets_pb2 as taskyard_dot_internal_dot_v1_dot_secrets__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"taskyard/internal/v1/repeats.proto\x12\x14taskyard.internal.v1\"<\n\x0cStoredAnswer\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x10\n\x08response\x18\x02 \x01(\x0c\x12\x0c\n\x04task\x18\x03 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"taskyard/internal/v1/repeats.proto\x12\x14taskyard.internal.v1\x1a\"taskyard/internal/v1/secrets.proto\"Z\n\x0cStoredAnswer\x12\x0c\n\x04type\x18\x01 \x01(\t\x12.\n\x08response\x18\x02 \x01(\x0b\x32\x1c.taskyard.internal.v1.Sealed\x12\x0c\n\x04task\x18\x03 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'taskyard_common.internal.v1.repeats_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STOREDANSWER']._serialized_start=60
-  _globals['_STOREDANSWER']._serialized_end=120
+  _globals['_STOREDANSWER']._serialized_start=96
+  _globals['_STOREDANSWER']._serialized_end=186
 # @@protoc_insertion_point(module_scope)

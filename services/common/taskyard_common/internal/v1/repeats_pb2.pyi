@@ -5,6 +5,7 @@ isort:skip_file
 
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from taskyard_common.internal.v1 import secrets_pb2 as _secrets_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -27,18 +28,20 @@ class StoredAnswer(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     type: _builtins.str
     """The full name of the response's type."""
-    response: _builtins.bytes
-    """The response."""
     task: _builtins.int
     """The sequence number of the task that the response is to be given with, if any."""
+    @_builtins.property
+    def response(self) -> _secrets_pb2.Sealed:
+        """The response, which may have a new secret, encrypted under the idempotency key."""
+
     def __init__(
         self,
         *,
         type: _builtins.str = ...,
-        response: _builtins.bytes = ...,
+        response: _secrets_pb2.Sealed | None = ...,
         task: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal["response", b"response", "task", b"task", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...

@@ -1,6 +1,6 @@
 """One HTTP request and its response: authorising the caller, and converting between JSON and protobuf."""
 
-import hashlib
+import hmac
 from collections.abc import Coroutine
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
@@ -126,14 +126,16 @@ class Exchange:
         return rpc_of(request.DESCRIPTOR).parse(response)
 
     def _idempotency_key(self) -> str:
-        """A key counts only for one token, address and body. An answer with a secret is not kept."""
+        """A key counts only for one token, address and body. The database alone is not enough to guess it."""
         http, route = self.http, self.route
-        if http.method in ("GET", "HEAD") or route.keep or route.for_nodes:
+        if http.method in ("GET", "HEAD") or route.for_nodes:
             return ""
         if not (key := http.headers.get("idempotency-key")):
             return ""
         scope = repr((self.grant.token.id, key, http.scope["path"], self._query))
-        return hashlib.sha256(scope.encode() + self._body).hexdigest()
+        return hmac.digest(
+            self.shared.settings.link_token.encode(), scope.encode() + self._body, "sha256"
+        ).hex()
 
     async def answer(self, response: Message) -> Response:
         route = self.route
