@@ -6,10 +6,12 @@ from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import webhook_service_pb2 as api
 from taskyard.v1.node_service_pb2 import ExecutorOffer
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest
+from taskyard.v1.pull_request_service_pb2 import PullRequestFollowUp
 from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_service_pb2 import AmendTaskRequest, ApproveTaskRequest
 from taskyard_common.features import FEATURES, NOTICES
 from taskyard_scheduler.core.features.webhooks.notices import REMINDER_SECONDS
+from tests.scheduler.core.test_pull_requests import ONE, REPO, SHA, holds, records, update
 from tests.scheduler.core.test_refusals import OUTAGE, wait_out_parking
 from tests.support.simulation import spec
 
@@ -178,3 +180,17 @@ async def test_a_chat_waits_for_a_node_that_knows_its_format(sim):
     await sim.submit(approval=True)
     assert await older.names(after=5) == []
     assert await (await add_sender(sim)).names(after=5) == ["needs_approval"]
+
+
+async def test_a_chat_hears_once_of_a_pull_requests_failed_follow_up(sim, chat):
+    worker = await sim.add_node("worker", repos=[REPO])
+    await sim.submit(repo=REPO, pull_request=True)
+    done = await worker.finish(checkpoint=tasks.Checkpoint(commit_sha="b" * 40))
+    await holds(sim, ONE)
+    asked = PullRequestFollowUp(task_id=done, prompt="Fix", head_sha=SHA, base_sha=SHA)
+    await sim.call(update(*await records(sim), follow_up=asked))
+    await worker.fail(tasks.FAILURE_CODE_GAVE_UP)
+    stuck = update(*await records(sim))
+    stuck.pull_request.problem = "Nothing was pushed"
+    await sim.call(stuck)
+    assert sorted(await chat.names(after=15)) == ["pull_request_ready", "pull_request_stuck"]

@@ -8,9 +8,9 @@ from taskyard._support.limits import MAX_NOTE_BYTES
 from taskyard._support.times import seconds, timestamp
 from taskyard.redaction import start_of
 from taskyard.v1.event_pb2 import EVENT_TYPE_ASKED, Event, EventType
-from taskyard.v1.task_pb2 import TaskSpec
+from taskyard.v1.task_pb2 import PULL_REQUEST_STATE_OPEN, TaskSpec
 from taskyard.v1.webhook_service_pb2 import Delivery
-from taskyard.webhooks import BUDGET_SPENT, COMPLETED, EVENT_NAMES, FAILED, NEEDS_APPROVAL
+from taskyard.webhooks import BUDGET_SPENT, COMPLETED, EVENT_NAMES, FAILED, NEEDS_APPROVAL, PULL_REQUEST_STUCK
 from taskyard_common.internal.v1.webhooks_pb2 import StoredDelivery
 from taskyard_scheduler.core.features.webhooks import outboxes
 from taskyard_scheduler.core.features.webhooks.notices import Notice, is_step, notices_of
@@ -62,7 +62,7 @@ def enqueue_events(state: State, rows: list[EventRow]) -> None:
             webhook = outbox.stored.webhook
             add = _gather if webhook.format else outboxes.enqueue
             wanted = [each for each in notices if each.name in webhook.events]
-            for notice in _for_people(task, wanted) if webhook.format else wanted:
+            for notice in _for_people(task, wanted, webhook.events) if webhook.format else wanted:
                 add(state, outbox, _delivery_of(task, row, notice))
                 fed[outbox.stored.id] = outbox
     for outbox in fed.values():
@@ -80,8 +80,15 @@ def _with_each_question_once(rows: list[EventRow]) -> list[EventRow]:
     return [row for row in rows if row[EVENT_TYPE] != EVENT_TYPE_ASKED or row in kept]
 
 
-def _for_people(task: TaskRecord, notices: list[Notice]) -> list[Notice]:
-    """Leaves out an ending that the task's pipeline will tell, or that a notice tells better."""
+def _for_people(task: TaskRecord, notices: list[Notice], taken: Sequence[str]) -> list[Notice]:
+    """Leaves out an ending that the task's pipeline or bridge will tell, or that a notice tells better."""
+    is_round = task.noted.HasField("uncapped_budget")  # Only a bridge's follow-up has it.
+    if (
+        is_round
+        and task.noted.task.pull_request.state == PULL_REQUEST_STATE_OPEN
+        and PULL_REQUEST_STUCK in taken
+    ):
+        notices = [each for each in notices if each.name != FAILED]
     told = is_step(task) or any(each == (BUDGET_SPENT, task.noted.task.failure.message) for each in notices)
     return [each for each in notices if not (told and each.name in _ENDINGS)]
 
