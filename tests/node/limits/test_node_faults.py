@@ -82,7 +82,7 @@ async def test_a_repository_that_overflows_an_empty_disk_fails_its_task(tenant, 
     with small_disk(tmp_path / "disk", "16m") as disk:
         tenant.start_node(shell_config(tmp_path), node_state_dir=disk / "state")
         task = await failed(client, script("true", repo=str(repo)), "LIMIT_EXCEEDED")
-    assert task.runs == 1
+    assert task.runs == 1 and "check the address" not in task.failure.message
 
 
 async def test_a_small_task_is_not_blamed_for_a_disk_that_was_full_for_a_moment(disk):

@@ -1,8 +1,6 @@
 """What one attempt uses, over all of its processes and folders."""
 
 import asyncio
-import errno
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from taskyard._git.command import GitError
 from taskyard._support.times import duration
 from taskyard.v1.task_pb2 import Evidence, Failure
 from taskyard_node.contract import Access
@@ -19,13 +16,10 @@ from taskyard_node.limits.cgroups import AttemptGroup
 from taskyard_node.limits.gauge import Reading
 from taskyard_node.limits.room import Resource
 from taskyard_node.storage.folders import in_thread
+from taskyard_node.storage.full_disk import comes_of_full_disk
 
 # A file's times come from a clock that lags by up to a tick.
 _TICK_NANOSECONDS = 10**7
-# Git starts a line with "remote:" when it is the server's disk.
-_GIT_OUT_OF_SPACE = re.compile(
-    r"^(?!remote:).*(No space left on device|Disk quota exceeded|Out of diskspace)$", re.MULTILINE
-)
 
 
 class Tree(Protocol):
@@ -97,11 +91,7 @@ class Meter:
         self.using["disk"], self.using["files"] = await asyncio.to_thread(usage.written, dict(self._folders))
 
     def saw(self, error: BaseException | None) -> None:
-        while error:
-            is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-            if is_full or (isinstance(error, GitError) and _GIT_OUT_OF_SPACE.search(error.stderr)):
-                self.met_full_disk = True
-            error = error.__cause__ or error.__context__
+        self.met_full_disk |= comes_of_full_disk(error)
 
     def stop(self, resource: Resource, failure: Failure) -> None:
         """Its processes end at once, where an agent would otherwise get time to finish its sentence."""
