@@ -219,14 +219,25 @@ class Settings(BaseModel):
     )
     oidc_client_secret: Token = _setting("", _GATEWAY, "Its client secret", "none: a public client")
     oidc_scopes: Hosts = _setting(
-        ["email", "profile"], _GATEWAY, "The scopes to ask for besides `openid`. Some providers need `groups`"
+        ["email", "profile"],
+        _GATEWAY,
+        "The scopes to ask for besides `openid`. Some providers need `groups`",
+        "`email`, `profile` and, if the provider lists it, `offline_access`",
     )
     oidc_name_claim: Text = _setting(
         "email", _GATEWAY, "The claim that names a person. Choose one that people cannot set for themselves"
     )
     oidc_groups_claim: Text = _setting("groups", _GATEWAY, "The claim that lists a person's groups")
     oidc_days: Number = _setting(
-        7, _GATEWAY, "How long a sign-in lasts before the provider is asked again", gt=0, le=366
+        7,
+        _GATEWAY,
+        "How long a sign-in lasts",
+        "7, or 0.5 if the provider gives no refresh token",
+        gt=0,
+        le=366,
+    )
+    oidc_recheck_seconds: Number = _setting(
+        300, _GATEWAY, "How often the provider is asked whether a sign-in still holds", ge=1, le=86_400
     )
     drain_seconds: Number = _setting(
         0, _GATEWAY, "How long to go on serving after SIGTERM, while load balancers notice", ge=0, le=3600
@@ -315,7 +326,10 @@ class Settings(BaseModel):
     )
     node_allow_hosts: Hosts = _setting([], _NODE, "The node's `allow_hosts`, if its config has none")
     node_personal_files: Switch = _setting(
-        False, _NODE, "`personal_files`, for an executor whose config has none", "false; true under `up`"
+        False,
+        _NODE,
+        "`personal_files`, for an executor whose config has none",
+        "false; true under an `up` that only this machine can reach",
     )
     webhook_allow_hosts: Hosts = _setting([], _NODE, "Private addresses that webhooks may reach")
 

@@ -22,6 +22,7 @@ from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
 from taskyard_common.settings import ServiceHome, Settings
 from taskyard_gateway.access.control import Access
+from taskyard_gateway.access.rechecks import recheck_sign_ins
 from taskyard_gateway.access.sessions import Sessions
 from taskyard_gateway.grpc.services import add_services, services, stop_when_idle
 from taskyard_gateway.handlers.factory import new_handlers
@@ -75,6 +76,7 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
                 until_stopped(),
                 schedulers.follow_leader(),
                 sessions.revalidate(),
+                recheck_sign_ins(settings, sessions),
                 _renew_certificate(settings),
                 http.serve(handlers, sessions, lifecycle),
             )

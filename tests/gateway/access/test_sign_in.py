@@ -17,6 +17,7 @@ from tests.gateway.console.browser import chromium, new_context
 from tests.gateway.console.pages import audit, button, confirm, link, menu
 from tests.support.calls import echo
 from tests.support.programs import ROOT, TOOLS, missing, need
+from tests.support.waiting import eventually
 from tests.support.yard import Service, Yard, free_port
 
 LIBRARY = TOOLS / "node_modules/oidc-provider/lib/index.js"
@@ -28,7 +29,9 @@ class Team:
 
     def enrol(self, account, **claims):
         known = json.loads(self._people.read_text())
-        self._people.write_text(json.dumps(known | {account: {"email": f"{account}@Acme.test", **claims}}))
+        draft = self._people.with_suffix(".draft")
+        draft.write_text(json.dumps(known | {account: {"email": f"{account}@Acme.test", **claims}}))
+        draft.replace(self._people)
 
     def browse(self, http, account, url="/api/session/oidc"):
         """Fill in the provider's forms, and give the address that the browser is sent back to."""
@@ -60,7 +63,7 @@ def team(tmp_path_factory):
         missing("oidc-provider is not installed")
     folder, port = tmp_path_factory.mktemp("team"), free_port()
     (people := folder / "people.json").write_text("{}")
-    client = {"oidc_client_id": "taskyard", "oidc_client_secret": "client-secret"}
+    client = {"oidc_client_id": "taskyard", "oidc_client_secret": "client-secret", "oidc_recheck_seconds": 1}
     with Yard(folder, oidc_issuer=f"http://127.0.0.1:{port}", **client) as yard:
         team = Team(yard, people)
         script = ROOT / "tests/support/oidc_provider.mjs"
@@ -94,6 +97,30 @@ def test_roles_come_from_groups_or_an_invitation_and_follow_both(team):
     assert team.sign_in("dev") == {"default": "ROLE_MEMBER"}
     cli("principal", "set", "dev@acme.test", "--suspended")
     assert team.sign_in("dev") == "SUSPENDED"
+
+
+async def test_a_sign_in_follows_what_the_provider_says_later(team):
+    team.yard.cli("member", "add", "group:staff", "--role", "writer")
+    team.yard.cli("member", "add", "group:chiefs", "--role", "approver")
+    team.enrol("leaver", groups=["staff", "chiefs"], refreshes=True)
+    team.enrol("unchecked", groups=["staff"])
+    team.sign_in("unchecked")
+    with httpx.Client(base_url=team.url) as http:
+        (code,) = parse_qs(urlsplit(team.browse(http, "leaver")).fragment)["code"]
+        assert http.post("/api/session", json={"code": code}).json()["projects"][0]["role"] == "ROLE_APPROVER"
+        async with team.yard.client() as admin:
+            tokens = (await admin.call(access.ListTokensRequest())).tokens
+        hours = {
+            each.principal: round((each.expires_at.seconds - each.created_at.seconds) / 3600)
+            for each in tokens
+        }
+        assert (hours["leaver@acme.test"], hours["unchecked@acme.test"]) == (7 * 24, 12)
+
+        for group, role in (("staff", "ROLE_WRITER"), ("chiefs", "ROLE_APPROVER")):
+            team.enrol("leaver", groups=[group])
+            await eventually(lambda role=role: http.get("/api/session").json()["projects"][0]["role"] == role)
+        team.enrol("leaver", dropped=True)
+        await eventually(lambda: http.get("/api/tasks").status_code == 401)
 
 
 def test_nobody_signs_in_under_anothers_address(team):

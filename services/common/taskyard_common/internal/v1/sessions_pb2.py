@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#taskyard/internal/v1/sessions.proto\x12\x14taskyard.internal.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"O\n\x07Session\x12\x14\n\x0ctoken_sha256\x18\x01 \x01(\x0c\x12.\n\nexpires_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"(\n\x0bOpenSession\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\"\x1b\n\x0c\x43loseSession\x12\x0b\n\x03key\x18\x01 \x01(\t\"\x1c\n\x0c\x46indSessions\x12\x0c\n\x04keys\x18\x01 \x03(\t\"\xa2\x01\n\x0cOpenSessions\x12\x42\n\x08sessions\x18\x01 \x03(\x0b\x32\x30.taskyard.internal.v1.OpenSessions.SessionsEntry\x1aN\n\rSessionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.taskyard.internal.v1.Session:\x02\x38\x01\"x\n\x0b\x41\x64mitPerson\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12\x11\n\tworkspace\x18\x04 \x01(\t\x12\x14\n\x0clife_seconds\x18\x05 \x01(\x01\x12\x11\n\tchallenge\x18\x06 \x01(\t\"-\n\nClaimLogin\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x11\n\tchallenge\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#taskyard/internal/v1/sessions.proto\x12\x14taskyard.internal.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"O\n\x07Session\x12\x14\n\x0ctoken_sha256\x18\x01 \x01(\x0c\x12.\n\nexpires_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"(\n\x0bOpenSession\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\"\x1b\n\x0c\x43loseSession\x12\x0b\n\x03key\x18\x01 \x01(\t\"\x1c\n\x0c\x46indSessions\x12\x0c\n\x04keys\x18\x01 \x03(\t\"\xa2\x01\n\x0cOpenSessions\x12\x42\n\x08sessions\x18\x01 \x03(\x0b\x32\x30.taskyard.internal.v1.OpenSessions.SessionsEntry\x1aN\n\rSessionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.taskyard.internal.v1.Session:\x02\x38\x01\"\x8f\x01\n\x0b\x41\x64mitPerson\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12\x11\n\tworkspace\x18\x04 \x01(\t\x12\x14\n\x0clife_seconds\x18\x05 \x01(\x01\x12\x11\n\tchallenge\x18\x06 \x01(\t\x12\x15\n\rrefresh_token\x18\x07 \x01(\x0c\"`\n\x07Recheck\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x15\n\rrefresh_token\x18\x02 \x01(\x0c\x12,\n\x08\x61sked_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"(\n\x0cTakeRechecks\x12\x18\n\x10interval_seconds\x18\x01 \x01(\x01\">\n\x0b\x44ueRechecks\x12/\n\x08rechecks\x18\x01 \x03(\x0b\x32\x1d.taskyard.internal.v1.Recheck\"|\n\rReportRecheck\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x0f\n\x07refused\x18\x02 \x01(\x08\x12\x15\n\rrefresh_token\x18\x03 \x01(\x0c\x12\x31\n\x06person\x18\x04 \x01(\x0b\x32!.taskyard.internal.v1.AdmitPerson\"-\n\nClaimLogin\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x11\n\tchallenge\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,8 +46,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OPENSESSIONS']._serialized_end=439
   _globals['_OPENSESSIONS_SESSIONSENTRY']._serialized_start=361
   _globals['_OPENSESSIONS_SESSIONSENTRY']._serialized_end=439
-  _globals['_ADMITPERSON']._serialized_start=441
-  _globals['_ADMITPERSON']._serialized_end=561
-  _globals['_CLAIMLOGIN']._serialized_start=563
-  _globals['_CLAIMLOGIN']._serialized_end=608
+  _globals['_ADMITPERSON']._serialized_start=442
+  _globals['_ADMITPERSON']._serialized_end=585
+  _globals['_RECHECK']._serialized_start=587
+  _globals['_RECHECK']._serialized_end=683
+  _globals['_TAKERECHECKS']._serialized_start=685
+  _globals['_TAKERECHECKS']._serialized_end=725
+  _globals['_DUERECHECKS']._serialized_start=727
+  _globals['_DUERECHECKS']._serialized_end=789
+  _globals['_REPORTRECHECK']._serialized_start=791
+  _globals['_REPORTRECHECK']._serialized_end=915
+  _globals['_CLAIMLOGIN']._serialized_start=917
+  _globals['_CLAIMLOGIN']._serialized_end=962
 # @@protoc_insertion_point(module_scope)

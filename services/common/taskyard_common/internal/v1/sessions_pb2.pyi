@@ -176,6 +176,7 @@ class AdmitPerson(_message.Message):
     WORKSPACE_FIELD_NUMBER: _builtins.int
     LIFE_SECONDS_FIELD_NUMBER: _builtins.int
     CHALLENGE_FIELD_NUMBER: _builtins.int
+    REFRESH_TOKEN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Their name as a principal."""
     subject: _builtins.str
@@ -186,6 +187,8 @@ class AdmitPerson(_message.Message):
     """How long the sign-in lasts."""
     challenge: _builtins.str
     """If set, the code is for ClaimLogin and opens no session."""
+    refresh_token: _builtins.bytes
+    """The provider's refresh token, as the gateways encrypt it, if it gave one."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Their groups, as principals' names."""
@@ -199,14 +202,129 @@ class AdmitPerson(_message.Message):
         workspace: _builtins.str = ...,
         life_seconds: _builtins.float = ...,
         challenge: _builtins.str = ...,
+        refresh_token: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "groups", b"groups", "life_seconds", b"life_seconds", "name", b"name", "subject", b"subject", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenge", b"challenge", "groups", b"groups", "life_seconds", b"life_seconds", "name", b"name", "refresh_token", b"refresh_token", "subject", b"subject", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AdmitPerson: _TypeAlias = AdmitPerson  # noqa: Y015
+
+@_typing.final
+class Recheck(_message.Message):
+    """What it takes to ask the identity provider about a sign-in again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
+    REFRESH_TOKEN_FIELD_NUMBER: _builtins.int
+    ASKED_AT_FIELD_NUMBER: _builtins.int
+    token_id: _builtins.str
+    """The sign-in's token."""
+    refresh_token: _builtins.bytes
+    """As in AdmitPerson."""
+    @_builtins.property
+    def asked_at(self) -> _timestamp_pb2.Timestamp:
+        """When the provider was last asked."""
+
+    def __init__(
+        self,
+        *,
+        token_id: _builtins.str = ...,
+        refresh_token: _builtins.bytes = ...,
+        asked_at: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["asked_at", b"asked_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked_at", b"asked_at", "refresh_token", b"refresh_token", "token_id", b"token_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Recheck: _TypeAlias = Recheck  # noqa: Y015
+
+@_typing.final
+class TakeRechecks(_message.Message):
+    """A gateway's own command: give some of the rechecks that are due, and to no other gateway."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INTERVAL_SECONDS_FIELD_NUMBER: _builtins.int
+    interval_seconds: _builtins.float
+    """The time between two of one sign-in."""
+    def __init__(
+        self,
+        *,
+        interval_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interval_seconds", b"interval_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TakeRechecks: _TypeAlias = TakeRechecks  # noqa: Y015
+
+@_typing.final
+class DueRechecks(_message.Message):
+    """The answer to TakeRechecks. That to ReportRecheck is empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECHECKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rechecks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Recheck]:
+        """Those that the gateway is to make."""
+
+    def __init__(
+        self,
+        *,
+        rechecks: _abc.Iterable[Global___Recheck] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rechecks", b"rechecks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DueRechecks: _TypeAlias = DueRechecks  # noqa: Y015
+
+@_typing.final
+class ReportRecheck(_message.Message):
+    """A gateway's own command: what the provider said."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
+    REFUSED_FIELD_NUMBER: _builtins.int
+    REFRESH_TOKEN_FIELD_NUMBER: _builtins.int
+    PERSON_FIELD_NUMBER: _builtins.int
+    token_id: _builtins.str
+    """The sign-in's token."""
+    refused: _builtins.bool
+    """Whether the sign-in is over."""
+    refresh_token: _builtins.bytes
+    """A refresh token that replaces the earlier one, if any."""
+    @_builtins.property
+    def person(self) -> Global___AdmitPerson:
+        """Their subject and groups, if it told them."""
+
+    def __init__(
+        self,
+        *,
+        token_id: _builtins.str = ...,
+        refused: _builtins.bool = ...,
+        refresh_token: _builtins.bytes = ...,
+        person: Global___AdmitPerson | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["person", b"person"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["person", b"person", "refresh_token", b"refresh_token", "refused", b"refused", "token_id", b"token_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportRecheck: _TypeAlias = ReportRecheck  # noqa: Y015
 
 @_typing.final
 class ClaimLogin(_message.Message):

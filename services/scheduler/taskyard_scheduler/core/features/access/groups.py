@@ -1,10 +1,21 @@
 """Roles that people hold through their identity provider's groups."""
 
+from collections.abc import Iterable
+
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_common.permissions import ROLES
 from taskyard_scheduler.core.features.access import principals
-from taskyard_scheduler.core.features.access.principals import PRINCIPALS
+from taskyard_scheduler.core.features.access.principals import PRINCIPALS, WORKSPACES
 from taskyard_scheduler.core.model.state import State
+
+
+def everywhere(state: State, name: str) -> list[api.Principal]:
+    """Whoever has this name in each workspace."""
+    return [found for each in state.documents(WORKSPACES) if (found := principals.find(state, each, name))]
+
+
+def known(state: State, workspace: str, groups: Iterable[str]) -> list[str]:
+    return [name for name in groups if principals.find(state, workspace, name)]
 
 
 def apply_groups(state: State, person: api.Principal) -> None:

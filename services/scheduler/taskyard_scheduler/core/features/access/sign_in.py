@@ -7,7 +7,7 @@ from taskyard.v1.http_pb2 import Login
 from taskyard.v1.session_service_pb2 import CreateSignInCodeResponse
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.sessions_pb2 import AdmitPerson, ClaimLogin
-from taskyard_scheduler.core.features.access import groups, principals, revoking, sessions, tokens
+from taskyard_scheduler.core.features.access import groups, principals, rechecks, revoking, sessions, tokens
 from taskyard_scheduler.core.features.access.principals import DEFAULT_WORKSPACE, TOKENS, WORKSPACES
 from taskyard_scheduler.core.model.state import State
 
@@ -15,9 +15,7 @@ _MOST_FOR_A_PERSON = 20
 
 
 def admit(state: State, request: AdmitPerson, _: Caller) -> CreateSignInCodeResponse:
-    known = [
-        found for each in state.documents(WORKSPACES) if (found := principals.find(state, each, request.name))
-    ]
+    known = groups.everywhere(state, request.name)
     # An address can pass to someone else. A new provider is the operator's doing, and starts afresh.
     issuer = request.subject.partition(" ")[0]
     if any(each.subject.startswith(f"{issuer} ") and each.subject != request.subject for each in known):
@@ -32,7 +30,7 @@ def admit(state: State, request: AdmitPerson, _: Caller) -> CreateSignInCodeResp
     for each in known if person is None or person in known else [*known, person]:
         if each.kind == api.PRINCIPAL_KIND_PERSON:
             each.subject = request.subject
-            each.groups[:] = _groups_in(state, each.workspace, request)
+            each.groups[:] = groups.known(state, each.workspace, request.groups)
             groups.apply_groups(state, each)
     if person is None:
         raise _refusal("NO_ROLE")
@@ -52,6 +50,8 @@ def admit(state: State, request: AdmitPerson, _: Caller) -> CreateSignInCodeResp
     )
     # Nobody learns this secret: a browser gets a session, and `claim` replaces it.
     tokens.save(state, token, tokens.new_secret(state), True, Caller(actor=person.name))
+    if request.refresh_token:
+        rechecks.keep(state, token.id, request.refresh_token)
     return sessions.new_code(state, state.documents(TOKENS)[token.id].sha256, request.challenge)
 
 
@@ -67,10 +67,6 @@ def claim(state: State, request: ClaimLogin, _: Caller) -> Login:
     return Login(secret=secret)
 
 
-def _groups_in(state: State, workspace: str, request: AdmitPerson) -> list[str]:
-    return [name for name in request.groups if principals.find(state, workspace, name)]
-
-
 def _workspace(state: State, request: AdmitPerson) -> str:
     """The one that was asked for, or else the first in which they have a role."""
     every = sorted(state.documents(WORKSPACES), key=lambda name: (name != DEFAULT_WORKSPACE, name))
@@ -79,7 +75,7 @@ def _workspace(state: State, request: AdmitPerson) -> str:
         if person is not None and person.kind != api.PRINCIPAL_KIND_PERSON:
             continue
         invited = person is not None and (person.system_admin or len(person.roles) > len(person.through))
-        if invited or _groups_in(state, name, request):
+        if invited or groups.known(state, name, request.groups):
             return name
     return ""
 

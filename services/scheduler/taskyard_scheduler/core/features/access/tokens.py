@@ -139,7 +139,7 @@ def _bind(state: State, token: api.Token, own: api.Token) -> None:
 
 
 def _limit_life(state: State, token: api.Token, request: api.CreateTokenRequest, own: api.Token) -> None:
-    # A sign-in ends so that the provider is asked again, which says nothing of how long a script may run.
+    # A sign-in ends so that its person signs in again, which says nothing of how long a script may run.
     bounded = own.HasField("expires_at") and not own.signed_in
     if request.HasField("expires_at"):
         if seconds(request.expires_at) <= state.now:
