@@ -48,8 +48,10 @@ def up(options: InitOptions, node_config: str | None, no_node: bool) -> int:
 
     if preflight.in_background() and "log_level" not in load_settings(home, "up").model_fields_set:
         os.environ["TASKYARD_LOG_LEVEL"] = "warning"  # The terminal is in use for other commands.
-    if home.get("node_personal_files", "") == "":
-        os.environ["TASKYARD_NODE_PERSONAL_FILES"] = "true"  # This node's operator is its user.
+    if home.get("node_personal_files", "") == "" and preflight.is_for_one_person(
+        load_settings(home, "gateway")
+    ):
+        os.environ["TASKYARD_NODE_PERSONAL_FILES"] = "true"
     preflight.check_ports(home)
     undecided = not no_node and not preflight.isolation_is_chosen(home)
     if undecided and preflight.can_ask():

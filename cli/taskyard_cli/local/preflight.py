@@ -5,11 +5,12 @@ import os
 import socket
 import sys
 
+from taskyard._transport.channels import is_loopback
 from taskyard.errors import TaskyardError, failed_precondition
 from taskyard.home import Home, read_toml
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.output.printing import note
-from taskyard_common.settings import Process, load_settings
+from taskyard_common.settings import Process, Settings, load_settings
 
 
 def wrong_settings(home: Home) -> list[str]:
@@ -23,6 +24,12 @@ def wrong_settings(home: Home) -> list[str]:
         except TaskyardError as error:
             errors.append(error.message)
     return list(dict.fromkeys(errors))
+
+
+def is_for_one_person(settings: Settings) -> bool:
+    """Whether nobody elsewhere can submit a task, directly or through a proxy."""
+    addresses = [each for each in (settings.gateway_listen, settings.http_listen) if each != "off"]
+    return all(map(is_loopback, addresses)) and not (settings.http_url or settings.oidc_issuer)
 
 
 def check_ports(home: Home) -> None:
