@@ -77,6 +77,7 @@ def test_up_serves_the_next_command_restarts_children_and_stops_in_order(shell):
     assert any(line["event"] == "ready" and "taskyard run" in line["next"] for line in logged)
     after_stop = logged[[line["event"] for line in logged].index("stopping") :]
     assert [line["event"] for line in after_stop if line["service"] == "node"] == ["draining", "stopped"]
+    assert [line for line in after_stop if line["level"] != "info"] == []
 
 
 def test_up_passes_on_the_operators_files_to_the_operators_own_tasks(shell, model):

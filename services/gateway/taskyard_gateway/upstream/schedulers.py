@@ -99,9 +99,13 @@ class Schedulers:
 
         link, call = Link(on_directory), peer.stub.Link(metadata=self._metadata)
         error = unavailable("The scheduler is restarting or changing its leader: try again")
+        stopping = False
         try:
             with peer.calling(call, link=True):
                 await link.run(call)
+        except asyncio.CancelledError:
+            stopping = True
+            raise
         except _NotNewer:
             # The leader under another address, or one that has yet to learn that it was deposed.
             await self._unlinked.wait()
@@ -114,7 +118,9 @@ class Schedulers:
                 self._log_failure(peer.address, peer.last_failure)
         finally:
             if self.link is link:
-                self._unlink(peer)
+                self._unlink()
+                if not stopping:
+                    log.warning("unlinked", scheduler=peer.address)
             link.end_nodes(error)
             if error.reason == "HANDED_OVER":
                 self._hand_over(link)
@@ -143,12 +149,11 @@ class Schedulers:
         self._linked.set()
         log.info("linked", scheduler=peer.address, epoch=link.epoch)
 
-    def _unlink(self, peer: Peer) -> None:
+    def _unlink(self) -> None:
         self.link, self._leading, self._unlinked_at = None, None, monotonic()
         self._log_failures_after = self._unlinked_at + _WAIT_FOR_LEADER_SECONDS
         self._linked.clear()
         self._unlinked.set()
-        log.warning("unlinked", scheduler=peer.address)
 
     def _log_failure(self, where: str, cause: str) -> None:
         if cause != self._logged_failures.get(where):
