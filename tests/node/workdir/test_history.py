@@ -212,6 +212,13 @@ async def test_a_new_git_init_keeps_the_files(rig, repo):
         ),
         ("Fix it", "Done, updated the README.", "Update the README"),
         ("Fix it", "Finished orders are now listed first", "Finished orders are now listed first"),
+        (
+            "Fix it",
+            "Renamed **`load_*`** to *read* in **--fast** mode",
+            "Rename `load_*` to read in --fast mode",
+        ),
+        ("**Bug:** `**a**` fails for src/**/*.py", "", "Bug: `**a**` fails for src/**/*.py"),
+        ("Pass *args, **kwargs and 2*3*4", "", "Pass *args, **kwargs and 2*3*4"),
         ("", "", "Apply a task's changes"),
     ],
 )

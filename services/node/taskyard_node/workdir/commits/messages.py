@@ -30,6 +30,11 @@ _IMPERATIVES = {f"{verb.removesuffix('e')}ed": verb for verb in _VERBS.split()} 
     "Simplified": "Simplify",
     "Wrote": "Write",
 }
+# Code comes first, so that stars in it stay. Those of a glob or a product open no emphasis.
+_EMPHASIS = re.compile(
+    r"(`[^`\n]*`)|(?<![\w/*])(\*{1,3})(?=[\w`\"'(]|--?\w|\.\w+\*\*)"
+    r"((?:`[^`\n]*`|[^`*\n]){1,500})(?<![\s/])\2(?![\w*])"
+)
 _TRAILERS = re.compile(rb"\n\n(?:(?:[\w-]+: |\(cherry picked ).*\n(?:[ \t].*\n)*)+\Z")
 
 
@@ -49,7 +54,7 @@ def describe(prompt: str, answer: str) -> str:
         verb = verb.capitalize() if verb.isalpha() and verb.islower() else verb
         sentence, body = _IMPERATIVES.get(verb, verb) + space + rest, summary
     else:
-        body = said = prompt.partition("\n")[0].strip()
+        body = said = _unemphasised(prompt.partition("\n")[0].strip())
         sentence = said if len(said) <= SUBJECT_LENGTH else _SENTENCE_END.split(said)[0]
     sentence = re.sub(r"(?<=[\w`)])[.:]$", "", " ".join(sentence.split()))
     subject = _subject(sentence)
@@ -79,7 +84,11 @@ def _prose(markdown: str) -> str:
     text = re.sub(r"^ *```.*?(?:^ *```[^\n]*|\Z)", "", markdown, flags=re.MULTILINE | re.DOTALL)
     text = re.sub(r"^(?:#+ .*|[-*_=]{3,}.*|\*\*[^*\n]+\*\*:? *)$", "", text, flags=re.MULTILINE)
     text = re.sub(r"\[([^\[\]\n]+)\]\([^()\n]+\)", r"\1", text)
-    return re.sub(r"\n{3,}", "\n\n", re.sub(r"(?<![\w/*])\*\*(\w[^*\n]*)\*\*", r"\1", text)).strip()
+    return re.sub(r"\n{3,}", "\n\n", _unemphasised(text)).strip()
+
+
+def _unemphasised(text: str) -> str:
+    return _EMPHASIS.sub(lambda found: found[1] or found[3], text)
 
 
 def _first_statement(summary: str) -> str:
