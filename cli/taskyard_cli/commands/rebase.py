@@ -31,7 +31,9 @@ async def rebase(
     """Rebase finished work as a new task, and follow that. The exit status is 0 only if it completed."""
     task = await client.get(task_id)
     spec = task.spec
-    request = RebaseTaskRequest(id=task.id, onto=onto or default_onto(spec), executor=executor or "")
+    request = RebaseTaskRequest(
+        id=task.id, onto=onto or default_onto(spec, task.checkpoint), executor=executor or ""
+    )
     # The nodes may be on other machines, so the branch travels as it does with a submission.
     if request.onto and spec.repo.startswith("/") and Path(spec.repo).is_dir():
         await resolve_local_references(client, [place := TaskSpec(repo=spec.repo, ref=request.onto)])

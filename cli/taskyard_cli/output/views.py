@@ -23,7 +23,7 @@ from taskyard.v1.task_service_pb2 import ExplainTaskResponse
 from taskyard_cli.output.formatting import amount, count, short, span, when
 from taskyard_cli.output.printing import one_line
 from taskyard_common import pull_requests
-from taskyard_common.landing import gains
+from taskyard_common.landing import file_count, gains
 from taskyard_common.models import choice_for
 from taskyard_common.verdicts import meaning, verdict_of
 
@@ -78,11 +78,11 @@ def change(result: Result) -> str:
     if not result.files_changed:
         return "no files changed" if result.commit_sha else ""
     lines = f" (+{result.insertions} -{result.deletions})" if result.insertions or result.deletions else ""
-    return f"{count(len(result.files_changed), 'file')} changed{lines}"
+    return f"{count(file_count(result), 'file')} changed{lines}"
 
 
 def extent(line: LineOfWork) -> str:
-    return f"{count(line.commit_count, 'commit')} and {count(len(line.files_changed), 'changed file')}"
+    return f"{count(line.commit_count, 'commit')} and {count(file_count(line), 'changed file')}"
 
 
 def took(task: Task) -> str:

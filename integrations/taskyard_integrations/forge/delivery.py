@@ -35,9 +35,8 @@ class Delivery:
             )
         issue, repository = self._issue_of(root), case.site.repository
         shown.branch = shown.branch or f"taskyard/{f'issue-{issue}-' if issue else ''}{root.id[:8]}"
-        shown.into = (
-            shown.into or default_branch(root.spec).removeprefix("origin/") or repository.default_branch
-        )
+        submitted_from = default_branch(root.spec, task.checkpoint).removeprefix("origin/")
+        shown.into = shown.into or submitted_from or repository.default_branch
         notes.first = notes.first or (root.id if root.status == tasks.TASK_STATUS_COMPLETED else task.id)
         if not notes.head:  # What came before is part of what it is opened with.
             notes.settled = {

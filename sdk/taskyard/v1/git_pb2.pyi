@@ -176,12 +176,15 @@ class LineOfWork(_message.Message):
     COMMIT_COUNT_FIELD_NUMBER: _builtins.int
     FILES_CHANGED_FIELD_NUMBER: _builtins.int
     PATCH_ARTIFACT_ID_FIELD_NUMBER: _builtins.int
+    FILE_COUNT_FIELD_NUMBER: _builtins.int
     start_sha: _builtins.str
     """Where it began: the newest commit in its history that no task made."""
     commit_count: _builtins.int
     """How many commits there are."""
     patch_artifact_id: _builtins.str
     """The artifact with the patch."""
+    file_count: _builtins.int
+    """How many files differ, as in Result.file_count."""
     @_builtins.property
     def commits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Commit]:
         """The commits since then, newest first; the first 200."""
@@ -198,10 +201,11 @@ class LineOfWork(_message.Message):
         commit_count: _builtins.int = ...,
         files_changed: _abc.Iterable[_builtins.str] | None = ...,
         patch_artifact_id: _builtins.str = ...,
+        file_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit_count", b"commit_count", "commits", b"commits", "files_changed", b"files_changed", "patch_artifact_id", b"patch_artifact_id", "start_sha", b"start_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit_count", b"commit_count", "commits", b"commits", "file_count", b"file_count", "files_changed", b"files_changed", "patch_artifact_id", b"patch_artifact_id", "start_sha", b"start_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

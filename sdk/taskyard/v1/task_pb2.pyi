@@ -1283,6 +1283,7 @@ class Result(_message.Message):
     INSERTIONS_FIELD_NUMBER: _builtins.int
     DELETIONS_FIELD_NUMBER: _builtins.int
     LINE_FIELD_NUMBER: _builtins.int
+    FILE_COUNT_FIELD_NUMBER: _builtins.int
     output: _builtins.str
     """A command's standard output or an agent's last message, cut to 256 KiB."""
     summary: _builtins.str
@@ -1301,6 +1302,8 @@ class Result(_message.Message):
     """Lines added."""
     deletions: _builtins.int
     """Lines removed."""
+    file_count: _builtins.int
+    """How many files differ, as git counts them: a rename is one. Zero from a node that only lists them."""
     @_builtins.property
     def files_changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The paths that differ between base_sha and commit_sha; the first 1,000."""
@@ -1338,10 +1341,11 @@ class Result(_message.Message):
         insertions: _builtins.int = ...,
         deletions: _builtins.int = ...,
         line: _git_pb2.LineOfWork | None = ...,
+        file_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "evidence", b"evidence", "line", b"line", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "commit_sha", b"commit_sha", "data", b"data", "deletions", b"deletions", "evidence", b"evidence", "files_changed", b"files_changed", "insertions", b"insertions", "line", b"line", "output", b"output", "output_artifact_id", b"output_artifact_id", "patch_artifact_id", b"patch_artifact_id", "receipt", b"receipt", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "commit_sha", b"commit_sha", "data", b"data", "deletions", b"deletions", "evidence", b"evidence", "file_count", b"file_count", "files_changed", b"files_changed", "insertions", b"insertions", "line", b"line", "output", b"output", "output_artifact_id", b"output_artifact_id", "patch_artifact_id", b"patch_artifact_id", "receipt", b"receipt", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1687,6 +1691,7 @@ class Checkpoint(_message.Message):
     START_SHA_FIELD_NUMBER: _builtins.int
     CHECK_HISTORY_FIELD_NUMBER: _builtins.int
     LANDING_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
     IMAGES_SEEN_FIELD_NUMBER: _builtins.int
     ANSWERS_SEEN_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
@@ -1707,6 +1712,8 @@ class Checkpoint(_message.Message):
     """How many of the task's amendments the conversation holds."""
     start_sha: _builtins.str
     """The commit where the line of work began, whose taskyard.toml applies."""
+    branch: _builtins.str
+    """For a task that named no ref, the branch that HEAD stood for when its line of work began."""
     answers_seen: _builtins.int
     """How many of the task's answered questions the conversation holds."""
     @_builtins.property
@@ -1740,12 +1747,13 @@ class Checkpoint(_message.Message):
         start_sha: _builtins.str = ...,
         check_history: Global___CheckHistory | None = ...,
         landing: Global___Landing | None = ...,
+        branch: _builtins.str = ...,
         images_seen: _abc.Iterable[_builtins.str] | None = ...,
         answers_seen: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["check_history", b"check_history", "conversation_usage", b"conversation_usage", "landing", b"landing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "answers_seen", b"answers_seen", "base_sha", b"base_sha", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "images_seen", b"images_seen", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "answers_seen", b"answers_seen", "base_sha", b"base_sha", "branch", b"branch", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "images_seen", b"images_seen", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 
 from taskyard.errors import quoted
-from taskyard.v1.task_pb2 import CHECK_VERDICT_CHECKS_CHANGED, Receipt, Result, TaskSpec
+from taskyard.v1.git_pb2 import LineOfWork
+from taskyard.v1.task_pb2 import CHECK_VERDICT_CHECKS_CHANGED, Checkpoint, Receipt, Result, TaskSpec
 
 # Works out what a branch would gain, on any node that may read the repository.
 PREVIEW_EXECUTOR = "taskyard/preview"
@@ -21,15 +22,15 @@ def is_rebase(spec: TaskSpec) -> bool:
     return spec.HasField("rebase") and spec.follows in ("", spec.rebase.task_id)
 
 
-def default_onto(spec: TaskSpec) -> str:
+def default_onto(spec: TaskSpec, saved: Checkpoint) -> str:
     """What a task's work is rebased onto, or "" if it started from a commit of no known branch."""
-    named = spec.git.branch or spec.rebase.onto or spec.ref or "HEAD"
+    named = spec.git.branch or spec.rebase.onto or saved.branch or spec.ref or "HEAD"
     return "" if re.fullmatch(r"[0-9a-f]{40}", named) else named
 
 
-def default_branch(spec: TaskSpec) -> str:
+def default_branch(spec: TaskSpec, saved: Checkpoint) -> str:
     """Where a task's work lands, or "" if that is not known."""
-    named = default_onto(spec).removeprefix("refs/heads/")
+    named = default_onto(spec, saved).removeprefix("refs/heads/")
     return named if re.fullmatch(r"(?!HEAD$|refs/)\w[^~^:@\s]*", named) else ""
 
 
@@ -52,9 +53,13 @@ def changed_checks_reason(receipt: Receipt) -> str:
     return reason
 
 
+def file_count(change: Result | LineOfWork) -> int:
+    return change.file_count or len(change.files_changed)
+
+
 def gains(result: Result) -> str:
     """As in "2 commits and 1 file"."""
-    commits, files = result.line.commit_count, len(result.files_changed)
+    commits, files = result.line.commit_count, file_count(result)
     return f"{commits:,} commit{'s' * (commits != 1)} and {files:,} file{'s' * (files != 1)}"
 
 

@@ -53,6 +53,7 @@ async def test_work_is_read_commented_on_and_merged_from_the_inbox(page, tenant,
     await expect(headings).to_contain_text(sorted(NAMES))
     assert await headings.evaluate_all("(all) => all.every((each) => each.scrollWidth <= each.clientWidth)")
     await expect(diff).to_contain_text("renamed from a.txt")
+    await expect(task.get_by_role("link", name="Diff").locator("small")).to_have_text(str(len(NAMES)))
     await button(task, "Files").click()
     await audit(page)
     await task.get_by_role("region", name="Files").get_by_role("button", name="the_name.py").click()

@@ -50,6 +50,19 @@ async def test_a_commit_that_was_amended_after_the_submission_comes_back_only_if
     assert (repo / "work").exists() and not git(repo, "log", "--", "leaked")
 
 
+async def test_work_that_named_no_ref_lands_on_the_branch_that_it_started_from(tenant, client, repo):
+    git(repo, "switch", "--create", "trunk")
+    tenant.start_node(f'repos = ["{repo}"]\n{SH}')
+    tenant.cli("schedule", "create", "tidy", "--cron", "0 0 1 1 *", "-e", "sh", "--repo", repo, "touch work")
+    first = await client.wait(tenant.cli("schedule", "run", "tidy").stdout.strip())
+    git(repo, "switch", "main")
+    task = await Queue(client, repo).work("git mv work more", follows=first.id)
+    assert "1 file changed" in tenant.cli("get", task.id).stdout
+    assert json.loads(tenant.cli("rebase", task.id, "--json").stdout)["spec"]["rebase"]["onto"] == "trunk"
+    tenant.cli("merge", task.id)
+    assert git(repo, "diff", "--name-only", "main", "trunk") == "more"
+
+
 async def test_a_clean_checkout_moves_with_its_branch(tenant, client, repo, tmp_path):
     tenant.start_node(f'repos = ["{repo}"]\n{SH}')
     queue, linked = Queue(client, repo), tmp_path / "linked"

@@ -205,6 +205,7 @@ class Handler:
                     base_sha=published.base_sha,
                     bundle_artifact_id=published.bundle_artifact_id,
                     start_sha=published.line.start_sha,
+                    branch=self._workdir.head_branch,
                 )
         except (AttemptFailed, TaskyardError, OSError) as error:
             attempt.note(f"No checkpoint was saved: {error}")

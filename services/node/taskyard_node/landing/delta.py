@@ -25,6 +25,7 @@ class BranchDelta:
         result.base_sha, result.commit_sha = before, after
         result.line.CopyFrom(await list_commits(self._git, before, after))
         result.line.files_changed.extend(result.files_changed)
+        result.line.file_count = result.file_count
 
     async def upload_patch(self) -> None:
         if (size := self._patch.stat().st_size) > MAX_ARTIFACT_BYTES:

@@ -20,6 +20,8 @@ class Workdir(ABC):
         self.resumed = ""
         #: Files with conflict markers from merging the dependencies. `commit` refuses while any remain.
         self.conflicts: list[str] = []
+        #: For Checkpoint.branch.
+        self.head_branch = ""
 
     @abstractmethod
     async def commit(self, prompt: str, answer: str = "") -> str:

@@ -163,9 +163,8 @@ class RepositoryWorkdir(Workdir):
             context.from_clone = True
         if cause := await clone.refresh(since):
             self.notes.append(f"The tags and branches may be out of date: {cause}")
-        self.refs = await refs_for(
-            self._assignment.spec, clone, self.git, history.branch, history.unpack_source
-        )
+        self.refs = await refs_for(self._assignment, clone, self.git, history.branch, history.unpack_source)
+        self.head_branch = self.refs.head
 
     async def _fetch_base_lfs(self) -> None:
         """So that the task can merge the base branch. It can do all else without."""
@@ -261,7 +260,7 @@ class RepositoryWorkdir(Workdir):
                 if work.line_start != measured_from:
                     whole = await self._summarise(work.line_start, work.commit, "all-changes.patch")
                 line.files_changed.extend(whole.files_changed)
-                line.patch_artifact_id = whole.patch_artifact_id
+                line.file_count, line.patch_artifact_id = whole.file_count, whole.patch_artifact_id
                 result.line.CopyFrom(line)
                 result.commit_sha, result.base_sha = work.commit, measured_from
                 result.bundle_artifact_id = bundle_id
@@ -360,6 +359,7 @@ class RepositoryWorkdir(Workdir):
             base_sha=self.start.base,
             bundle_artifact_id=bundle_id,
             start_sha=self.began,
+            branch=self.head_branch,
         )
 
     async def _summarise(self, base: str, commit: str, name: str) -> Result:

@@ -11,9 +11,9 @@ import { Field } from "../parts/form.js";
 import { Outcome } from "./approval.js";
 
 /** The properties of a Field for a branch. It starts with the one that the task came from. */
-async function branchField({ spec }) {
+async function branchField({ spec, checkpoint }) {
   const local = lookUp(await readRepositories(), spec.repo);
-  const named = spec.git?.branch || spec.rebase?.onto || spec.ref;
+  const named = spec.git?.branch || spec.rebase?.onto || checkpoint?.branch || spec.ref;
   const initial = named && !/^([0-9a-f]{40}|HEAD)$/.test(named) ? named : local?.head;
   return { initial, suggest: local?.branches, placeholder: "main", required: true, autofocus: true };
 }

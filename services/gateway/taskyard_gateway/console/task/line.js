@@ -2,7 +2,8 @@
 import { exact, plural, shortId, visible } from "../lib/format.js";
 import { html } from "../lib/ui.js";
 
-const MOST_LISTED_FILES = 1000;
+/** Of a result or a line. Older nodes only list the files, with both names of a rename. */
+export const fileCount = (change) => change.file_count || change.files_changed.length;
 
 export const Commits = ({ line: { commits, commit_count } }) =>
   html`<ol class="commits" aria-label="Commits">
@@ -15,9 +16,8 @@ export const Commits = ({ line: { commits, commit_count } }) =>
 
 export function Gains({ line, title }) {
   const files = line.files_changed;
-  const atLeast = files.length >= MOST_LISTED_FILES ? "at least " : "";
   return html`<section>
-    <h3>${title} ${plural(line.commit_count, "commit")} and ${atLeast}${plural(files.length, "changed file")}</h3>
+    <h3>${title} ${plural(line.commit_count, "commit")} and ${plural(fileCount(line), "changed file")}</h3>
     <${Commits} line=${line} />
     ${files.length > 0 && html`<div class="text mono">${visible(files.join("\n"))}</div>`}
   </section>`;

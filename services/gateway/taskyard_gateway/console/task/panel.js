@@ -31,6 +31,7 @@ import { Conversation } from "./conversation.js";
 import { Details } from "./details.js";
 import { Diff } from "./diff.js";
 import { History, lineFacts, useLine } from "./history.js";
+import { fileCount } from "./line.js";
 import { PullRequestProblem, pullRequestFacts } from "./pull-request.js";
 import { Question } from "./question.js";
 import { Standing } from "./standing.js";
@@ -52,7 +53,7 @@ const tabsOf = (task, line) =>
     { id: "conversation", name: "Conversation", Body: Conversation },
     { id: "details", name: "Details", Body: Details },
     { id: "timeline", name: "Timeline", Body: Timeline },
-    { id: "diff", name: "Diff", Body: Diff, note: (task.result?.line ?? task.result)?.files_changed.length },
+    { id: "diff", name: "Diff", Body: Diff, note: task.result && fileCount(task.result.line ?? task.result) },
     { id: "checks", name: "Checks", Body: Checks, note: task.result?.receipt?.checks.length },
     { id: "artifacts", name: "Artifacts", Body: Artifacts },
     ...(line.length > 1 || task.pull_request

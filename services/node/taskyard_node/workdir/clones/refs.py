@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from taskyard._git.command import Git, is_ref_name, lines
 from taskyard.v1.git_pb2 import Ref
+from taskyard.v1.node_service_pb2 import Assignment
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_node.workdir.clones.clone import Clone
 
@@ -27,6 +28,8 @@ class Refs:
     #: The branch that the line of work is on, and the one that origin/HEAD names.
     base: str = ""
     default: str = ""
+    #: The base branch, if the task named no ref and only the node can tell what HEAD stood for.
+    head: str = ""
 
     def base_tips(self) -> set[str]:
         names = (HEADS + self.base, ORIGIN + self.base)
@@ -61,9 +64,14 @@ def refs_of(clone: Clone) -> Refs:
 
 
 async def refs_for(
-    spec: TaskSpec, clone: Clone, git: Git, branch: str, unpack_source: Callable[[], Awaitable[object]]
+    assignment: Assignment,
+    clone: Clone,
+    git: Git,
+    branch: str,
+    unpack_source: Callable[[], Awaitable[object]],
 ) -> Refs:
     """`branch` is the base branch, where the node knows better than the spec."""
+    spec, saved = assignment.spec, assignment.checkpoint.branch
     context, current = spec.git, dict(refs_of(clone).current)
     shown = dict(current)
     if context.from_clone:
@@ -86,16 +94,18 @@ async def refs_for(
     else:
         checked_out = clone.default_branch
         default = first_known(context.default_branch, checked_out, "main", "master", context.branch)
-    named = checked_out if spec.ref in ("", "HEAD") else spec.ref.removeprefix(HEADS)
+    from_head = spec.ref in ("", "HEAD")
+    named = checked_out if from_head else spec.ref.removeprefix(HEADS)
     # A follow-up's own ref may be a branch that only holds its line's commits.
-    guesses = (branch, context.branch, named, named.removeprefix("origin/"))
-    base = first_known(*([context.branch] if joins_own_ref(spec) else guesses), default)
+    own = context.branch or saved
+    guesses = (branch, own, named, named.removeprefix("origin/"))
+    base = first_known(*([own] if joins_own_ref(spec) else guesses), default)
     for name in filter(None, (base, default)):
         if tip := shown.get(ORIGIN + name):
             shown.setdefault(HEADS + name, tip)
-    return Refs(
-        {name: sha for name, sha in shown.items() if not _is_taken(name)}, current, base, default or base
-    )
+    shown = {name: sha for name, sha in shown.items() if not _is_taken(name)}
+    head = saved or (base if from_head and base == (branch or named) else "")
+    return Refs(shown, current, base, default or base, head)
 
 
 def _with_tracking(refs: Mapping[str, str]) -> dict[str, str]:

@@ -27,6 +27,7 @@ async def summarise(git: Git, base: str, commit: str, patch: Path) -> Result:
     fields = iter(statistics)
     for entry in fields:
         added, removed, path = entry.split("\t", 2)
+        result.file_count += 1
         paths += [path] if path else [next(fields), next(fields)]  # A rename has its two names next.
         if added != "-":  # Binary files have no lines.
             result.insertions += int(added)

@@ -28,7 +28,7 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
     made_by = (yield from spec_edits.load_specs([task]))[0]
     if not made_by.repo:
         raise failed_precondition(f"Task {task.short_id} has no repository, and so no commit to merge")
-    if not (into := request.into or default_branch(made_by)):
+    if not (into := request.into or default_branch(made_by, task.noted.task.checkpoint)):
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --into")
     receipt = Result.FromString((yield StoreRead(results=[task.seq])).results[task.seq] or b"").receipt
     changed_checks = changed_checks_reason(receipt)

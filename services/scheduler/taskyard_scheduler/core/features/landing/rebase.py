@@ -22,7 +22,7 @@ def rebase(state: State, request: api.RebaseTaskRequest, caller: Caller) -> Read
     if not made_by.repo:
         raise failed_precondition(f"Task {task.short_id} has no repository, and so no commit to rebase")
     holder, spec, conversation = yield from rebases.origin_of(state, task, made_by)
-    if not (onto := request.onto or request.commit_sha or default_onto(made_by)):
+    if not (onto := request.onto or request.commit_sha or default_onto(made_by, task.noted.task.checkpoint)):
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --onto")
     newest, _ = yield from follow_ups.newest(state, task)
     latest = (yield from spec_edits.load_specs([newest]))[0]

@@ -62,6 +62,9 @@ def record(pipeline: RunningPipeline, task: TaskRecord) -> Iterable[str]:
 def _planned(pipeline: RunningPipeline, task: TaskRecord, result: Result) -> None:
     # From here on it does not matter if the branch moves.
     pipeline.stored.base_sha = pipeline.stored.base_sha or result.base_sha
+    if branch := task.noted.task.checkpoint.branch:
+        pipeline.parent.edit_notes().task.checkpoint.branch = branch
+        pipeline.state.touch(pipeline.parent)
     try:
         plans.adopt(pipeline, plans.read(result.data, pipeline.spec.max_subtasks))
     except plans.BadPlan as faults:
