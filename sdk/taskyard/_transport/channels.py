@@ -36,10 +36,15 @@ _CHANNEL_OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.lb_policy_name", "round_robin"),
     ("grpc.use_local_subchannel_pool", 1),
+    # gRPC retries an unsent call with no pause or limit, and each try takes memory. It also keeps using a
+    # connection whose GOAWAY came with its greeting, so the two together never end.
+    ("grpc.enable_retries", 0),
 ]
 
 # A server that wants TLS, or a client's certificate, says no more than this.
 _HANG_UPS = ("Socket closed", "reset by peer", "Broken pipe")
+# Later in a message these are only the history of a connection that broke under the call.
+_TURNED_AWAY = ("GOAWAY received", "Transport closed")
 _TLS_FAULTS = {
     "certificate has expired": ("its certificate has expired", "run `taskyard certs renew` there"),
     "CERTIFICATE_VERIFY_FAILED": ("its certificate is not trusted", "set tls_ca to the CA that signed it"),
@@ -150,8 +155,15 @@ def _unreachable(peer: str, message: str) -> TaskyardError:
         (cause, advice), metadata = fault, {"tls": fault[0]}
     elif any(sign in message for sign in _HANG_UPS):
         advice += " and, if it uses TLS, tls_ca and for mutual TLS tls_cert"
+    elif "GOAWAY received" in message:
+        cause = "it is closing the connection"
     text = f"Cannot reach {peer} ({cause}): {advice}"
     return TaskyardError(Code.UNAVAILABLE, text, reason="UNREACHABLE", metadata=metadata)
+
+
+def was_never_read(error: grpc.aio.AioRpcError) -> bool:
+    """Whether a closing connection turned the call away. gRPC says so only in words."""
+    return (error.details() or "").removeprefix("Stream removed (").startswith(_TURNED_AWAY)
 
 
 def error_from(error: grpc.aio.AioRpcError, peer: str) -> TaskyardError:

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 
-from taskyard._transport.channels import backoff, error_from, open_channel, split_address
+from taskyard._transport.channels import backoff, error_from, open_channel, split_address, was_never_read
 from taskyard.errors import Code, TaskyardError, failed_precondition, invalid
 from taskyard.home import Home
 
@@ -157,6 +157,7 @@ class Retrier:
     async def failed(self, error: TaskyardError | grpc.aio.AioRpcError, repeatable: bool = True) -> None:
         """End a try. Return when it is time for the next, or raise if there is to be none."""
         if isinstance(error, grpc.aio.AioRpcError):
+            repeatable = repeatable or was_never_read(error)
             # The traceback holds the call, which would keep a closed client's connection open.
             error = failure_of(error.with_traceback(None), self.address)
         if error.code is Code.UNAVAILABLE:
