@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15taskyard/v1/git.proto\x12\x0btaskyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf0\x02\n\nGitContext\x12%\n\x06\x61uthor\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Identity\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_branch\x18\x03 \x01(\t\x12\x1e\n\x04refs\x18\x04 \x03(\x0b\x32\x10.taskyard.v1.Ref\x12\x15\n\rhas_more_refs\x18\x05 \x01(\x08\x12\x0e\n\x06ignore\x18\x06 \x01(\t\x12\x35\n\x07\x66ilters\x18\x07 \x03(\x0b\x32$.taskyard.v1.GitContext.FiltersEntry\x12\x12\n\nfrom_clone\x18\x08 \x01(\x08\x12)\n\x05\x61s_of\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05joins\x18\n \x01(\t\x12\x17\n\x0funcommitted_sha\x18\x14 \x01(\t\x1a.\n\x0c\x46iltersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"4\n\x03Ref\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03sha\x18\x02 \x01(\t\x12\x12\n\ncommit_sha\x18\x03 \x01(\t\"\'\n\x08Identity\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x65mail\x18\x02 \x01(\t\"\xa1\x01\n\nLineOfWork\x12\x11\n\tstart_sha\x18\x01 \x01(\t\x12$\n\x07\x63ommits\x18\x02 \x03(\x0b\x32\x13.taskyard.v1.Commit\x12\x14\n\x0c\x63ommit_count\x18\x03 \x01(\r\x12\x15\n\rfiles_changed\x18\x04 \x03(\t\x12\x19\n\x11patch_artifact_id\x18\x05 \x01(\t\x12\x12\n\nfile_count\x18\x06 \x01(\r\"6\n\x06\x43ommit\x12\x0b\n\x03sha\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x03 \x01(\tBF\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15taskyard/v1/git.proto\x12\x0btaskyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x83\x03\n\nGitContext\x12%\n\x06\x61uthor\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.Identity\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_branch\x18\x03 \x01(\t\x12\x1e\n\x04refs\x18\x04 \x03(\x0b\x32\x10.taskyard.v1.Ref\x12\x15\n\rhas_more_refs\x18\x05 \x01(\x08\x12\x0e\n\x06ignore\x18\x06 \x01(\t\x12\x35\n\x07\x66ilters\x18\x07 \x03(\x0b\x32$.taskyard.v1.GitContext.FiltersEntry\x12\x12\n\nfrom_clone\x18\x08 \x01(\x08\x12)\n\x05\x61s_of\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05joins\x18\n \x01(\t\x12\x11\n\thome_node\x18\x0b \x01(\t\x12\x17\n\x0funcommitted_sha\x18\x14 \x01(\t\x1a.\n\x0c\x46iltersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"4\n\x03Ref\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03sha\x18\x02 \x01(\t\x12\x12\n\ncommit_sha\x18\x03 \x01(\t\"\'\n\x08Identity\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x65mail\x18\x02 \x01(\t\"\xa1\x01\n\nLineOfWork\x12\x11\n\tstart_sha\x18\x01 \x01(\t\x12$\n\x07\x63ommits\x18\x02 \x03(\x0b\x32\x13.taskyard.v1.Commit\x12\x14\n\x0c\x63ommit_count\x18\x03 \x01(\r\x12\x15\n\rfiles_changed\x18\x04 \x03(\t\x12\x19\n\x11patch_artifact_id\x18\x05 \x01(\t\x12\x12\n\nfile_count\x18\x06 \x01(\r\"6\n\x06\x43ommit\x12\x0b\n\x03sha\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x03 \x01(\tBF\n\x0f\x64\x65v.taskyard.v1P\x01Z#taskyard/gen/taskyard/v1;taskyardv1\xaa\x02\x0bTaskyard.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,15 +36,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GITCONTEXT_FILTERSENTRY']._loaded_options = None
   _globals['_GITCONTEXT_FILTERSENTRY']._serialized_options = b'8\001'
   _globals['_GITCONTEXT']._serialized_start=72
-  _globals['_GITCONTEXT']._serialized_end=440
-  _globals['_GITCONTEXT_FILTERSENTRY']._serialized_start=394
-  _globals['_GITCONTEXT_FILTERSENTRY']._serialized_end=440
-  _globals['_REF']._serialized_start=442
-  _globals['_REF']._serialized_end=494
-  _globals['_IDENTITY']._serialized_start=496
-  _globals['_IDENTITY']._serialized_end=535
-  _globals['_LINEOFWORK']._serialized_start=538
-  _globals['_LINEOFWORK']._serialized_end=699
-  _globals['_COMMIT']._serialized_start=701
-  _globals['_COMMIT']._serialized_end=755
+  _globals['_GITCONTEXT']._serialized_end=459
+  _globals['_GITCONTEXT_FILTERSENTRY']._serialized_start=413
+  _globals['_GITCONTEXT_FILTERSENTRY']._serialized_end=459
+  _globals['_REF']._serialized_start=461
+  _globals['_REF']._serialized_end=513
+  _globals['_IDENTITY']._serialized_start=515
+  _globals['_IDENTITY']._serialized_end=554
+  _globals['_LINEOFWORK']._serialized_start=557
+  _globals['_LINEOFWORK']._serialized_end=718
+  _globals['_COMMIT']._serialized_start=720
+  _globals['_COMMIT']._serialized_end=774
 # @@protoc_insertion_point(module_scope)

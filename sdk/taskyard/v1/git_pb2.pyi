@@ -55,6 +55,7 @@ class GitContext(_message.Message):
     FROM_CLONE_FIELD_NUMBER: _builtins.int
     AS_OF_FIELD_NUMBER: _builtins.int
     JOINS_FIELD_NUMBER: _builtins.int
+    HOME_NODE_FIELD_NUMBER: _builtins.int
     UNCOMMITTED_SHA_FIELD_NUMBER: _builtins.int
     branch: _builtins.str
     """The branch that the task was submitted from, such as "main"."""
@@ -68,6 +69,8 @@ class GitContext(_message.Message):
     """Whether all this was read from a clone of the repository, and not just from the user's settings."""
     joins: _builtins.str
     """The id in `follows`, if the task starts from both that task's commit and its own ref. The gateway sets this."""
+    home_node: _builtins.str
+    """The name of the node on the submitter's machine, if other nodes list the same path. Deliveries go only to it."""
     uncommitted_sha: _builtins.str
     """For a task with `uncommitted`, the commit that holds the working tree's edits."""
     @_builtins.property
@@ -99,11 +102,12 @@ class GitContext(_message.Message):
         from_clone: _builtins.bool = ...,
         as_of: _timestamp_pb2.Timestamp | None = ...,
         joins: _builtins.str = ...,
+        home_node: _builtins.str = ...,
         uncommitted_sha: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "author", b"author"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "author", b"author", "branch", b"branch", "default_branch", b"default_branch", "filters", b"filters", "from_clone", b"from_clone", "has_more_refs", b"has_more_refs", "ignore", b"ignore", "joins", b"joins", "refs", b"refs", "uncommitted_sha", b"uncommitted_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "author", b"author", "branch", b"branch", "default_branch", b"default_branch", "filters", b"filters", "from_clone", b"from_clone", "has_more_refs", b"has_more_refs", "home_node", b"home_node", "ignore", b"ignore", "joins", b"joins", "refs", b"refs", "uncommitted_sha", b"uncommitted_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

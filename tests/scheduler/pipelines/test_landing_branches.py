@@ -1,6 +1,7 @@
 """A delivery moves a branch only from where it merged, and harms no checkout."""
 
 import json
+import socket
 import subprocess
 
 import pytest
@@ -61,6 +62,29 @@ async def test_work_that_named_no_ref_lands_on_the_branch_that_it_started_from(t
     assert json.loads(tenant.cli("rebase", task.id, "--json").stdout)["spec"]["rebase"]["onto"] == "trunk"
     tenant.cli("merge", task.id)
     assert git(repo, "diff", "--name-only", "main", "trunk") == "more"
+
+
+async def test_what_a_force_push_removed_while_the_task_waited_stays_away(tenant, client, repo):
+    commit(repo, {"leaked": "hunter2"})
+    git(repo, "branch", "other", "main~")
+    tenant.start_node(f'repos = ["file://{repo}"]\n{SH}')
+    queue = Queue(client, f"file://{repo}")
+    task = await queue.work("touch work")
+    git(repo, "reset", "--hard", "main~")
+    assert "would bring it back" in (await queue.land(task, "main")).failure.message
+    assert (await queue.land(task, "other")).status == tasks.TASK_STATUS_COMPLETED
+    await queue.land(await queue.rebase(task, "main"), "main")
+    assert (repo / "work").exists() and not git(repo, "log", "main", "--", "leaked")
+
+
+async def test_a_path_that_two_machines_have_lands_on_the_submitters(tenant, client, repo):
+    tenant.start_node(f'repos = ["{repo}"]\ncost = 2\n{SH}')
+    tenant.start_node(f'name = "elsewhere"\nrepos = ["{repo}"]\n{SH}')
+    id = tenant.cli("submit", "-e", "sh", "--repo", repo, "touch work").stdout.strip()
+    task = await client.wait(id)
+    landed = await Queue(client, repo).land(task, "main")
+    names = {node.offer.id: node.offer.name async for node in client.nodes()}
+    assert (names[task.node_id], names[landed.node_id]) == ("elsewhere", socket.gethostname())
 
 
 async def test_a_clean_checkout_moves_with_its_branch(tenant, client, repo, tmp_path):

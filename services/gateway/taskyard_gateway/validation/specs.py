@@ -150,6 +150,7 @@ def _git(field: str, value: GitContext) -> None:
     fields.names("git.filters", list(value.filters), MAX_FILTERS)
     fields.timestamp("git.as_of", value.as_of)
     fields.line("git.joins", value.joins)
+    fields.line("git.home_node", value.home_node)
     if value.uncommitted_sha and not is_sha(value.uncommitted_sha):
         raise invalid("git.uncommitted_sha is not a full commit id: leave it to the SDK's `pin`")
 

@@ -5,8 +5,8 @@ import hashlib
 from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard.errors import quoted
 from taskyard.v1.git_pb2 import GitContext
-from taskyard.v1.task_pb2 import STAGE_DELIVER, Step, TaskSpec
-from taskyard_common.landing import PREVIEW_EXECUTOR
+from taskyard.v1.task_pb2 import STAGE_DELIVER, Checkpoint, Step, TaskSpec
+from taskyard_common.landing import PREVIEW_EXECUTOR, default_branch
 from taskyard_common.pipelines import KIND_LABEL, LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
 
 # An attempt is spent each time that someone else moves the branch while the checks run.
@@ -21,6 +21,7 @@ def as_of_now(git: GitContext) -> GitContext:
         default_branch=git.default_branch,
         ignore=git.ignore,
         filters=git.filters,
+        home_node=git.home_node,
     )
 
 
@@ -38,6 +39,7 @@ def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, creat
         executor=LAND_EXECUTOR if repo.startswith(("/", "file://")) else PUSH_EXECUTOR,
         repo=repo,
         ref=made_by.ref,
+        node=made_by.git.home_node,
         verify=made_by.verify,
         needs=made_by.needs if made_by.verify else (),
         automatic=made_by.automatic,  # Its checks run what that text led to.
@@ -61,6 +63,13 @@ def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, creat
     return spec
 
 
+def note_start(delivery: TaskSpec, submitted: TaskSpec, saved: Checkpoint, start_sha: str) -> None:
+    """With no clone to tell the branch's earlier tip, the commit that the work took from it stands in."""
+    step = delivery.step
+    if not (step.earlier_tip_sha or submitted.git.branch) and step.into == default_branch(submitted, saved):
+        step.earlier_tip_sha = start_sha
+
+
 def preview_of(delivery: TaskSpec) -> TaskSpec:
     """The task that works out what a delivery would land. It runs none of the work, so it needs no approval.
 
@@ -71,6 +80,7 @@ def preview_of(delivery: TaskSpec) -> TaskSpec:
         executor=PREVIEW_EXECUTOR,
         repo=delivery.repo,
         ref=delivery.ref,
+        node=delivery.node,
         source=delivery.source if delivery.HasField("source") else None,
         git=delivery.git,
         uncommitted=delivery.uncommitted,

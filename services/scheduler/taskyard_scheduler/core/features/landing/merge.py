@@ -7,7 +7,7 @@ from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
 from taskyard_common.landing import changed_check_files, changed_checks_reason, default_branch
 from taskyard_scheduler.core.features.landing import inherited_checks, previews, rebases, resolving
-from taskyard_scheduler.core.features.landing.deliveries import delivery_of, preview_of
+from taskyard_scheduler.core.features.landing.deliveries import delivery_of, note_start, preview_of
 from taskyard_scheduler.core.features.review import merged
 from taskyard_scheduler.core.model.record import COMPLETED, status_name
 from taskyard_scheduler.core.model.state import State
@@ -30,7 +30,8 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         raise failed_precondition(f"Task {task.short_id} has no repository, and so no commit to merge")
     if not (into := request.into or default_branch(made_by, task.noted.task.checkpoint)):
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --into")
-    receipt = Result.FromString((yield StoreRead(results=[task.seq])).results[task.seq] or b"").receipt
+    result = Result.FromString((yield StoreRead(results=[task.seq])).results[task.seq] or b"")
+    receipt = result.receipt
     changed_checks = changed_checks_reason(receipt)
     own = inherited_checks.commands(made_by, receipt)
     earlier = yield from inherited_checks.inherited(state, made_by, receipt)
@@ -38,6 +39,7 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
     made_by.needs[:] = list(dict.fromkeys([*made_by.needs, *earlier.needs]))
     approval = request.approval or not caller.may_approve or bool(changed_checks)
     spec = delivery_of(made_by, request.commit_sha, into, approval, request.create)
+    note_start(spec, made_by, task.noted.task.checkpoint, result.line.start_sha)
     if changed_checks:
         spec.approval_reason += f". {changed_checks}"
     if receipt.checks:  # They may have come from taskyard.toml.
