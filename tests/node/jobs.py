@@ -8,12 +8,20 @@ from pathlib import Path
 from taskyard.v1.task_pb2 import Result
 from taskyard_node.context import current_task
 
+_running = set()
+
 
 async def quick(spec):
     verb, _, rest = spec.prompt.partition(" ")
     if verb == "nap":
         await asyncio.sleep(0.01)
         return f"{current_task().id} {rest}"
+    if verb == "crowd":
+        _running.add(current_task().id)
+        await asyncio.sleep(0)
+        together = len(_running)
+        _running.remove(current_task().id)
+        return str(together)
     if verb == "hang":
         try:
             Path(f"{rest}.started").touch()

@@ -38,6 +38,7 @@ class ConnectRequest(_message.Message):
     CLAIM_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
     FAULT_FIELD_NUMBER: _builtins.int
+    PREFETCH_FIELD_NUMBER: _builtins.int
     claim: _builtins.int
     """Asks for this many more assignments. Claims add up, and start from zero on each stream."""
     leaving: _builtins.bool
@@ -62,6 +63,10 @@ class ConnectRequest(_message.Message):
     def heartbeat(self) -> Global___Heartbeat:
         """Renews the lease."""
 
+    @_builtins.property
+    def prefetch(self) -> Global___Prefetch:
+        """Replaces what the node will take beyond its claims. A new stream starts with none."""
+
     def __init__(
         self,
         *,
@@ -72,16 +77,45 @@ class ConnectRequest(_message.Message):
         claim: _builtins.int = ...,
         leaving: _builtins.bool = ...,
         fault: _builtins.str | None = ...,
+        prefetch: Global___Prefetch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_fault", b"_fault", "fault", b"fault", "heartbeat", b"heartbeat", "register", b"register"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_fault", b"_fault", "fault", b"fault", "heartbeat", b"heartbeat", "prefetch", b"prefetch", "register", b"register"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fault", b"_fault", "claim", b"claim", "fault", b"fault", "heartbeat", b"heartbeat", "leaving", b"leaving", "register", b"register", "results", b"results", "updates", b"updates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fault", b"_fault", "claim", b"claim", "fault", b"fault", "heartbeat", b"heartbeat", "leaving", b"leaving", "prefetch", b"prefetch", "register", b"register", "results", b"results", "updates", b"updates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fault: _TypeAlias = _typing.Literal["fault"]  # noqa: Y015
     _WhichOneofArgType__fault: _TypeAlias = _typing.Literal["_fault", b"_fault"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__fault) -> _WhichOneofReturnType__fault | None: ...
 
 Global___ConnectRequest: _TypeAlias = ConnectRequest  # noqa: Y015
+
+@_typing.final
+class Prefetch(_message.Message):
+    """Assignments that a node takes while its slots are busy, to start as those become free."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    EXECUTORS_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """How many it takes beyond its claims; at most 2,048. Each uses up a claim that comes later."""
+    @_builtins.property
+    def executors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The executors whose tasks are quick enough for that."""
+
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        executors: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "executors", b"executors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Prefetch: _TypeAlias = Prefetch  # noqa: Y015
 
 @_typing.final
 class Register(_message.Message):
@@ -474,6 +508,7 @@ class AttemptResult(_message.Message):
     AMENDMENTS_SEEN_FIELD_NUMBER: _builtins.int
     CALLBACK_LEASE_FIELD_NUMBER: _builtins.int
     QUESTION_FIELD_NUMBER: _builtins.int
+    UNSTARTED_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task."""
     attempt_token: _builtins.str
@@ -482,6 +517,8 @@ class AttemptResult(_message.Message):
     """How many of the task's amendments the executor was given. The task runs again if that leaves out
     one that came after the assignment, which only an executor that offers `amend` can meet.
     """
+    unstarted: _builtins.bool
+    """With FAILURE_CODE_HANDED_BACK: it was prefetched and never started, so no failure is recorded."""
     @_builtins.property
     def result(self) -> _task_pb2.Result:
         """What it produced. The scheduler fills in the evidence's node and executor."""
@@ -520,10 +557,11 @@ class AttemptResult(_message.Message):
         amendments_seen: _builtins.int = ...,
         callback_lease: _duration_pb2.Duration | None = ...,
         question: _question_pb2.Question | None = ...,
+        unstarted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["callback_lease", b"callback_lease", "checkpoint", b"checkpoint", "failure", b"failure", "question", b"question", "result", b"result", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "attempt_token", b"attempt_token", "callback_lease", b"callback_lease", "checkpoint", b"checkpoint", "failure", b"failure", "question", b"question", "result", b"result", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "attempt_token", b"attempt_token", "callback_lease", b"callback_lease", "checkpoint", b"checkpoint", "failure", b"failure", "question", b"question", "result", b"result", "task_id", b"task_id", "unstarted", b"unstarted", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,6 +6,7 @@ from taskyard.v1.fleet_service_pb2 import Node
 from taskyard_common.pipelines import OWN_PREFIX
 
 MAX_REPOSITORIES = 50
+MAX_PREFETCH = 2048
 MAX_BRANCHES = 100
 
 

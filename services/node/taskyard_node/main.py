@@ -25,6 +25,7 @@ from taskyard_node.config_file import load_config, state_folder
 from taskyard_node.connection.certificate import keep_renewed
 from taskyard_node.connection.gateways import GatewayPool
 from taskyard_node.connection.logs import LogShipper
+from taskyard_node.connection.prefetch import PrefetchWindow
 from taskyard_node.connection.reports import Reports
 from taskyard_node.contract import AnyExecutor, Traits
 from taskyard_node.daemon.control_stream import ControlStream
@@ -137,13 +138,14 @@ def _resources(
     )
     secrets.learn(isolation.secrets)
     workdirs.pool.share = isolation.share
-    reports = Reports(state, config.slots)
+    reports = Reports(state)
     health = Health(state.attempts, isolation.problem, reports.set_fault)
     return NodeResources(
         config,
         state,
         gateways,
         reports,
+        PrefetchWindow(reports, config.slots),
         LogShipper(gateways),
         secrets,
         isolation,

@@ -18,13 +18,11 @@ class Outbox(Generic[Batch]):
         self._batches: deque[Batch] = deque()
         self._sizes: deque[int] = deque()
         self._filled = asyncio.Event()
-        self._sealed = True
         self.waiting_bytes = 0
 
     def batch(self, size: int = 0) -> Batch:
         """The unsent batch to which to add about `size` bytes, before the next await."""
-        if self._sealed or (self._sizes[-1] and self._sizes[-1] + size > self._batch_bytes):
-            self._sealed = False
+        if not self._sizes or (self._sizes[-1] and self._sizes[-1] + size > self._batch_bytes):
             self._batches.append(self._new_batch())
             self._sizes.append(0)
             self._filled.set()
@@ -32,16 +30,11 @@ class Outbox(Generic[Batch]):
         self.waiting_bytes += size
         return self._batches[-1]
 
-    def seal(self) -> None:
-        """Add nothing more to the latest batch."""
-        self._sealed = True
-
     async def next(self) -> Batch:
         while not self._batches:
             self._filled.clear()
             await self._filled.wait()
         self.waiting_bytes -= self._sizes.popleft()
-        self._sealed |= not self._sizes
         return self._batches.popleft()
 
     async def pump(self, write: Callable[[Batch], Awaitable[object]]) -> None:

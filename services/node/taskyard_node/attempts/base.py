@@ -26,9 +26,12 @@ from taskyard.v1.node_service_pb2 import (
 )
 from taskyard.v1.question_pb2 import Question
 from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_CREDENTIAL_REJECTED,
     FAILURE_CODE_EXECUTOR_FAILED,
     FAILURE_CODE_GUARD_HELD,
     FAILURE_CODE_INVALID_TASK,
+    FAILURE_CODE_NODE_FAULT,
+    FAILURE_CODE_QUOTA_EXCEEDED,
     FAILURE_CODE_SETUP_FAILED,
     FAILURE_CODE_TIMEOUT,
     FAILURE_CODE_TRANSIENT,
@@ -49,6 +52,8 @@ ExecutorType = TypeVar("ExecutorType", bound=AnyExecutor)
 
 # Each progress report is a stored event. After this many, only the latest of each sweep is sent.
 _PROMPT_PROGRESS_REPORTS = 100
+# These park an account, a login or the node, which prefetched tasks would only meet again.
+_STOPS_WORK = (FAILURE_CODE_QUOTA_EXCEEDED, FAILURE_CODE_CREDENTIAL_REJECTED, FAILURE_CODE_NODE_FAULT)
 
 
 class Attempt(ABC, Generic[ExecutorType]):
@@ -254,6 +259,11 @@ class Attempt(ABC, Generic[ExecutorType]):
                 report.failure.CopyFrom(self._log_failure)
             reports.add_result(report.task_id, self.token, report.ByteSize()).CopyFrom(report)
             reports.completed += not (report.HasField("failure") or report.HasField("callback_lease"))
+            if not (self.executor.traits.is_agent or self.assignment.spec.repo):
+                self.resources.window.record(self.assignment.executor, self.token, self.elapsed())
+            if report.failure.code in _STOPS_WORK or report.failure.HasField("retry_after"):
+                self.resources.slots.give_back()
+        self.resources.slots.fill()
 
 
 def stamp(report: AttemptResult, took: float, amendments_seen: int) -> None:

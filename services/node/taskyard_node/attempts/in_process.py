@@ -75,7 +75,9 @@ class InProcessAttempt(Attempt[InProcessExecutor]):
             if shown is not output:  # Rare, so only now is it worth working out the attempt's own secrets.
                 shown, output = self.secrets.redactor.text(output), self.secrets.exact.text(output)
             result.output, result.summary = output, summarize(shown)
-        stamp(report, resources.clock.now() - self._started, len(assignment.amendments))
+        took = resources.clock.now() - self._started
+        stamp(report, took, len(assignment.amendments))
+        resources.window.record(assignment.executor, self.token, took)
 
     async def _end(self, report: AttemptResult) -> None:
         output = Output(self.resources.state.attempts)
@@ -146,7 +148,7 @@ class Workers:
     A spare is always on its way while any are waiting, and takes over if the worker suspends."""
 
     def __init__(self, resources: NodeResources) -> None:
-        self._clock = resources.clock
+        self._resources = resources
         self._workers: set[asyncio.Task[None]] = set()
         self._context = contextvars.copy_context()
         self._spare = False
@@ -159,7 +161,7 @@ class Workers:
 
     async def _work(self) -> None:
         self._spare = False
-        worker, waiting, clock = asyncio.current_task(), self.waiting, self._clock
+        worker, waiting, clock = asyncio.current_task(), self.waiting, self._resources.clock
         assert worker is not None
         try:
             while waiting and not clock.paused:
@@ -170,6 +172,8 @@ class Workers:
                     await attempt.run(worker)
                     if attempt.stopped:
                         return
+                if not waiting:
+                    self._resources.slots.fill()
         finally:
             self._workers.remove(worker)
 

@@ -13,6 +13,7 @@ from taskyard_node.attempts.merge_line import MergeLines
 from taskyard_node.config.node import NodeConfig
 from taskyard_node.connection.gateways import GatewayPool
 from taskyard_node.connection.logs import LogShipper
+from taskyard_node.connection.prefetch import PrefetchWindow
 from taskyard_node.connection.reports import Reports
 from taskyard_node.environment.manager import Environments
 from taskyard_node.limits.watchdog import Watchdog
@@ -49,12 +50,21 @@ class RunningAttempt(Protocol):
     def tick(self) -> None: ...
 
 
+class SlotControl(Protocol):
+    """What an attempt that ends asks of the node's Slots."""
+
+    def fill(self) -> None: ...
+
+    def give_back(self) -> None: ...
+
+
 @dataclass
 class NodeResources:
     config: NodeConfig
     state: StateFolder
     gateways: GatewayPool
     reports: Reports
+    window: PrefetchWindow
     logs: LogShipper
     secrets: Secrets
     isolation: Isolation
@@ -67,6 +77,7 @@ class NodeResources:
     # By token.
     attempts: dict[str, RunningAttempt] = field(default_factory=dict)
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
+    slots: SlotControl = field(init=False)
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something that the node waits for before it exits."""

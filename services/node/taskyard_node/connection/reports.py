@@ -7,14 +7,9 @@ from taskyard_common.service.outbox import Outbox
 from taskyard_node.storage.state import StateFolder
 from taskyard_node.task_io.results import storable
 
-# Below this, the cost of one more commit outweighs the overlap.
-_SMALLEST_WAVE = 32
-
 
 class Reports:
-    def __init__(self, state: StateFolder, slots: int) -> None:
-        # Results go out in two batches, so the node runs one half while the scheduler commits the other.
-        self._wave = max(slots // 2, _SMALLEST_WAVE)
+    def __init__(self, state: StateFolder) -> None:
         self._state = state
         self.unacknowledged = {result.attempt_token: result for result in state.saved_results()}
         self._saved = set(self.unacknowledged)
@@ -45,10 +40,8 @@ class Reports:
         """A result to fill in before the next await. The claim for its slot travels with it."""
         outbox = self.outbox
         batch = ConnectRequest() if outbox is None else outbox.batch(size)
-        claim = batch.claim = batch.claim + self.claiming
+        batch.claim += self.claiming
         result = self.unacknowledged[token] = batch.results.add(task_id=task_id, attempt_token=token)
-        if claim >= self._wave and outbox is not None:
-            outbox.seal()
         return result
 
     def set_fault(self, fault: str) -> None:

@@ -1,13 +1,12 @@
 """Starts, stops and pauses attempts as the scheduler and the lease say."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 import structlog
 
 from taskyard.v1.node_service_pb2 import (
-    Assignment,
     AttemptRef,
     ConnectRequest,
     ConnectResponse,
@@ -15,11 +14,9 @@ from taskyard.v1.node_service_pb2 import (
 )
 from taskyard.v1.task_pb2 import FAILURE_CODE_HANDED_BACK, Failure
 from taskyard_common.service.outbox import Outbox
-from taskyard_node.attempts.in_process import InProcessAttempt, MissingExecutor, Workers
-from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.attempts.resources import NodeResources
-from taskyard_node.contract import AnyExecutor, InProcessExecutor
-from taskyard_node.handlers.factory import open_handler
+from taskyard_node.contract import AnyExecutor
+from taskyard_node.daemon.slots import Slots
 from taskyard_node.webhooks.deliveries import WebhookDeliveries
 
 log = structlog.get_logger()
@@ -32,9 +29,7 @@ class Node:
     def __init__(self, resources: NodeResources, executors: Mapping[str, AnyExecutor], once: bool) -> None:
         self._resources, self._once = resources, once
         self._attempts, self._reports, self._clock = resources.attempts, resources.reports, resources.clock
-        self._in_process = {name: e for name, e in executors.items() if isinstance(e, InProcessExecutor)}
-        self._processes = {name: e for name, e in executors.items() if not isinstance(e, InProcessExecutor)}
-        self._workers = Workers(resources)
+        self._slots = Slots(resources, executors)
         self.deliveries = WebhookDeliveries(resources.gateways, executors.values())
         self.listeners: list[Callable[[ConnectResponse], None]] = []
         self._leaving = False
@@ -54,6 +49,7 @@ class Node:
         running = [
             (each.assignment.task_id, token) for token, each in self._attempts.items() if not each.dropped
         ]
+        running += [(each.task_id, token) for token, each in self._slots.prefetched.items()]
         ended = [(result.task_id, token) for token, result in self._reports.unacknowledged.items()]
         return [AttemptRef(task_id=task_id, attempt_token=token) for task_id, token in running + ended]
 
@@ -61,6 +57,8 @@ class Node:
         return self._resources.environments.warm()
 
     def open_stream(self) -> Outbox[ConnectRequest]:
+        self._slots.give_back()  # The claim below must count all that the node holds.
+        self._resources.window.reset()
         outbox = self._reports.open_stream()
         for attempt in self._attempts.values():
             attempt.resend_updates()
@@ -77,18 +75,23 @@ class Node:
         for listener in self.listeners:
             listener(response)
         self._reports.forget(response.accepted)
+        self._resources.window.acknowledged()
+        if response.cancels:  # First, or they would start in the slots of those that are dropped.
+            self._slots.cancel(response.cancels)
         for token in (*response.refused, *response.cancels):
             self._reports.forget([token])
             if attempt := self._attempts.get(token):
                 attempt.drop()
         if assignments := response.assignments:
-            self._take(assignments)
+            self._slots.take(assignments)
             if self._once:
                 self._reports.claiming = False
                 self._took_its_task = True
             if self._leaving:  # They were sent before the scheduler knew.
+                self._slots.give_back()
                 for assignment in assignments:
-                    self._attempts[assignment.attempt_token].stop(_handed_back("The node is shutting down"))
+                    if attempt := self._attempts.get(assignment.attempt_token):
+                        attempt.stop(_handed_back("The node is shutting down"))
         for amend in response.amends:
             if attempt := self._attempts.get(amend.attempt_token):
                 attempt.amend(amend)
@@ -99,17 +102,6 @@ class Node:
             self.deliveries.take(response.deliveries)
         if response.hand_back:
             self.hand_back("An operator drained the node")
-
-    def _take(self, assignments: Iterable[Assignment]) -> None:
-        resources, in_process, waiting = self._resources, self._in_process, self._workers.waiting
-        for assignment in assignments:
-            if executor := in_process.get(assignment.executor):
-                waiting.append(InProcessAttempt(resources, assignment, executor))
-            elif process := self._processes.get(assignment.executor):
-                resources.spawn(ProcessAttempt(resources, assignment, process, open_handler).run())
-            else:
-                waiting.append(InProcessAttempt(resources, assignment, MissingExecutor()))
-        self._workers.wake()
 
     def _log_too_large(self, token: str) -> None:
         if attempt := self._attempts.get(token):
@@ -128,21 +120,24 @@ class Node:
             kept = [attempt for attempt in self._attempts.values() if not attempt.stopped]
             for attempt in kept:
                 attempt.resume()
-            self._workers.wake()
+            self._slots.fill()
             if kept:
                 log.info("resumed", attempts=len(kept))
 
     def leave(self) -> None:
         self._leaving, self._reports.claiming = True, False
         self._reports.batch().leaving = True
+        self._slots.give_back()
 
     def hand_back(self, reason: str) -> None:
+        self._slots.give_back()
         for attempt in list(self._attempts.values()):
             attempt.stop(_handed_back(reason))
 
     async def abandon(self) -> None:
         """End whatever still runs, and wait for its folders to be removed."""
         self.close_stream()
+        self._slots.give_back()
         for attempt in list(self._attempts.values()):
             attempt.drop()
         await asyncio.gather(*self._resources.tasks, return_exceptions=True)
@@ -152,6 +147,8 @@ class Node:
             await asyncio.sleep(_SWEEP_SECONDS)
             for attempt in list(self._attempts.values()):
                 attempt.tick()
+            self._slots.give_back_overdue()
+            self._resources.window.age()
 
 
 def _handed_back(reason: str) -> Failure:

@@ -87,8 +87,8 @@ class Metrics(Observer):
         online = list(state.connections.values())
         nodes = {"online": len(online), "out_of_touch": sum(node.connection is None for node in present)}
         slots = {
-            "busy": sum(len(node.running) for node in online),
-            "free": sum(max(node.slots - len(node.running), 0) for node in online if node.takes_work),
+            "busy": sum(node.busy_slots for node in online),
+            "free": sum(node.slots - node.busy_slots for node in online if node.takes_work),
         }
         logins = sum(len(node.stored.node.parked_executors) for node in present)
         running, parked = Counter[str](), Counter[str]()

@@ -286,7 +286,7 @@ def _no_slot(nodes: list[Node]) -> Blocker:
     if not online:
         message = f"Its nodes are out of touch: {_listed(node.name or node.id for node in nodes)}"
         return _blocker(tasks.BLOCKER_KIND_SLOTS, message, "It starts when one reconnects")
-    busy, slots = sum(len(node.running) for node in online), sum(node.slots for node in online)
+    busy, slots = sum(node.busy_slots for node in online), sum(node.slots for node in online)
     if busy < slots:
         message = f"Its nodes have not asked for work: {_listed(node.name or node.id for node in online)}"
         return _blocker(tasks.BLOCKER_KIND_SLOTS, message, "It starts when one asks")

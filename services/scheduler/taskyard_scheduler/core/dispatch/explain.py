@@ -1,5 +1,7 @@
 """Where a task stands."""
 
+from itertools import islice
+
 from taskyard.v1 import task_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.dispatch.blockers import Explainer, question_blocker
@@ -45,6 +47,8 @@ def _running(state: State, task: TaskRecord) -> str:
         )
     node = state.nodes[task.node_id]
     running = f"{attempt} runs on node {node.name or node.id} with {task.executor}"
+    if task.token not in islice(node.running, node.slots):
+        running = f"{attempt} is on node {node.name or node.id}, and starts as soon as a slot there is free"
     if node.connection is None:
         return f"{running}; the node is out of touch and has {node.lease_until - state.now:.0f} s to return"
     return running

@@ -57,7 +57,7 @@ def disconnect(state: State, node: Node, telling: TaskyardError | None = None) -
         state.outbound(node.connection).closing = telling
     del state.connections[node.connection]
     node.connection = None
-    node.credit = 0
+    node.credit = node.prefetch = 0
     state.unranked[node] = None
     if node.leaving and not node.running:
         mark_gone(state, node)

@@ -19,7 +19,7 @@ def lengthen(state: State, paused: Container[str]) -> None:
 
 def _start_next(state: State, line: list[TaskRecord]) -> bool:
     node = state.nodes[line[0].node_id]
-    if node.rank is None or node.pool is None or CHECK_AHEAD not in node.abilities.features:
+    if not node.has_free_slot or node.pool is None or CHECK_AHEAD not in node.abilities.features:
         return False
     if any(each.noted.step.resolve for each in line):  # Its rebase would take its turn.
         return False

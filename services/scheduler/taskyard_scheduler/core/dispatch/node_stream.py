@@ -18,6 +18,7 @@ from taskyard.v1.node_service_pb2 import (
 )
 from taskyard_common.internal.v1.link_pb2 import NodeFrame
 from taskyard_common.internal.v1.stored_pb2 import StoredNode
+from taskyard_common.offers import MAX_PREFETCH
 from taskyard_scheduler.core.dispatch import leases
 from taskyard_scheduler.core.fleet.membership import add_node, regroup, save_node
 from taskyard_scheduler.core.model.changes import Connection
@@ -54,6 +55,9 @@ def receive(state: State, link: int, frame: NodeFrame) -> Reading[None]:
     if request.HasField("heartbeat"):
         _heartbeat(state, node, request.heartbeat, state.outbound(connection).message)
     node.credit += request.claim
+    if request.HasField("prefetch"):
+        node.prefetch = min(request.prefetch.count, MAX_PREFETCH)
+        node.quick_executors = frozenset(node.accounts.keys() & request.prefetch.executors)
     state.unranked[node] = None
     if request.HasField("fault"):
         node.fault = request.fault

@@ -86,13 +86,27 @@ def _start_best(state: State, routes: Routes) -> Node | None:
         if task is None or choice is None:
             heapq.heappop(routes)
             continue
-        heapq.heappop(task.lane.heap)
         node, executor, account = choice
+        if not node.has_free_slot and not _may_prefetch(task, node, executor, account):
+            # Nothing may overtake it, so the node gets no more until this task has had the next free slot.
+            node.rank, state.unranked[node] = None, None
+            continue
+        heapq.heappop(task.lane.heap)
         lifecycle.start(state, task, node, executor, account)
         assert node.pool is not None
         node.pool.update_rank(node)
         return node
     return None
+
+
+def _may_prefetch(task: TaskRecord, node: Node, executor: str, account: Account) -> bool:
+    """Only for a first run, so a task goes back unstarted, or is lost with others' node, once at most."""
+    return (
+        executor in node.quick_executors
+        and not task.runs
+        and not task.scheduling.requirement.repos
+        and not account.probing
+    )
 
 
 def _choose(state: State, lane: Lane, task: TaskRecord) -> Choice | None:

@@ -20,7 +20,7 @@ def node_view(node: Node) -> api.Node:
     view.CopyFrom(node.stored.node)
     view.online = node.connection is not None
     view.fault = node.fault if view.online else ""
-    view.running, view.completed = len(node.running), node.completed
+    view.running, view.completed = node.busy_slots, node.completed
     view.last_seen_at.CopyFrom(timestamp(node.last_seen))
     return view
 

@@ -69,7 +69,9 @@ class Node:
         self.completed = stored.node.completed
         self.running: dict[str, TaskRecord] = {}  # By attempt token.
         self.connection: Connection | None = None
-        self.credit = 0  # How many more assignments it has asked for.
+        self.credit = 0  # How many more assignments it has asked for. Prefetched ones take it below zero.
+        self.prefetch = 0
+        self.quick_executors: frozenset[str] = frozenset()
         self.assignments_sent = 0
         self.leaving = False
         self.fault = ""
@@ -101,6 +103,14 @@ class Node:
         )
 
     @property
+    def busy_slots(self) -> int:
+        return min(len(self.running), self.slots)
+
+    @property
+    def has_free_slot(self) -> bool:
+        return self.credit > 0 and len(self.running) < self.slots
+
+    @property
     def takes_work(self) -> bool:
         active = self.stored.node.mode == fleet_service_pb2.NODE_MODE_ACTIVE
         return active and not self.leaving and not self.fault and not self.stored.gone
@@ -111,7 +121,7 @@ class Pool:
         self.abilities = abilities
         self.accounts = accounts  # By executor.
         self.nodes: dict[str, Node] = {}
-        # A heap of the nodes with a free slot. An entry is stale unless it is its node's current rank.
+        # A heap of the nodes that take more. An entry is stale unless it is its node's current rank.
         self._free: list[Rank] = []
 
     def runs(self, executor: str, requirement: Requirement) -> bool:
@@ -123,8 +133,10 @@ class Pool:
         if free and free[0] is node.rank:
             heapq.heappop(free)
         if node.credit <= 0 or load >= node.slots:
-            node.rank = None
-            return
+            if node.credit + node.prefetch <= 0 or load >= node.slots + node.prefetch:
+                node.rank = None
+                return
+            load = max(load, node.slots)  # It comes after every node with a free slot.
         node.rank = (load / node.slots, node.cost, node.completed, node.id)
         heapq.heappush(free, node.rank)
         if len(free) > 2 * len(self.nodes) + 16:

@@ -90,7 +90,10 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
         return
     if report.HasField("failure"):
         _remember_token(task)
-        retries.attempt_failed(state, task, report.failure)
+        if report.unstarted:
+            retries.requeue(state, task, Event(message="Goes back unstarted: no slot became free"))
+        else:
+            retries.attempt_failed(state, task, report.failure)
         return
     quotas.got_through(state, task)
     if report.HasField("callback_lease"):
