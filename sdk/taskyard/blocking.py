@@ -102,6 +102,10 @@ class Client:
     approve = _blocking(AsyncClient.approve)
     reject = _blocking(AsyncClient.reject)
     retry = _blocking(AsyncClient.retry)
+    cancel_many = _blocking(AsyncClient.cancel_many)
+    approve_many = _blocking(AsyncClient.approve_many)
+    reject_many = _blocking(AsyncClient.reject_many)
+    retry_many = _blocking(AsyncClient.retry_many)
     amend = _blocking(AsyncClient.amend)
     compare = _blocking(AsyncClient.compare)
     pick = _blocking(AsyncClient.pick)
@@ -133,6 +137,7 @@ class Client:
 
     stream = _iterating(AsyncClient.stream)
     pages = _iterating(AsyncClient.pages)
+    answers = _iterating(AsyncClient.answers)
     watch = _iterating(AsyncClient.watch)
     logs = _iterating(AsyncClient.logs)
     list_tasks = _iterating(AsyncClient.list_tasks)

@@ -14,6 +14,7 @@ from taskyard._support.enums import UNFINISHED
 from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard._support.times import duration
 from taskyard._transport import artifacts
+from taskyard._transport.bulk import joined
 from taskyard._transport.caller import Caller
 from taskyard._transport.gateways import Retrier
 from taskyard._transport.submissions import SpecRefused, Submissions
@@ -35,6 +36,8 @@ from taskyard.v1.node_service_pb2 import LocalRepository
 from taskyard.v1.schedule_service_pb2 import Schedule
 from taskyard.v1.task_pb2 import TASK_PHASE_AWAITING_PICK, Attachment, Budget, Task, TaskSpec
 from taskyard.v1.task_service_pb2 import TaskFilter
+
+Which = Iterable[str] | TaskFilter
 
 # How long after its timeout a wait still hopes for the gateway's own answer.
 _WAIT_GRACE_SECONDS = 2.0
@@ -134,9 +137,30 @@ class AsyncClient(Caller):
         return await self._task(tasks.RejectTaskRequest(id=task_id, reason=reason))
 
     async def retry(self, *task_ids: str, budget: Budget | None = None) -> tasks.RetryTasksResponse:
-        """Requeue up to 1,000 failed or cancelled tasks, all or none."""
+        """Requeue up to 10,000 failed or cancelled tasks, all or none."""
         request = tasks.RetryTasksRequest(ids=task_ids, budget=budget)
         return cast(tasks.RetryTasksResponse, await self.call(request))
+
+    async def cancel_many(self, which: Which, reason: str = "") -> tasks.CancelTasksResponse:
+        """This and the next three take up to 10,000 ids, or a filter that may match any number of tasks.
+        The answer has the `task_ids` that were acted on, and those that were `refused`."""
+        request = tasks.CancelTasksRequest(reason=reason)
+        return cast(tasks.CancelTasksResponse, await self._on_many(request, which))
+
+    async def approve_many(
+        self, which: Which, reason: str = "", versions: Iterable[int] = ()
+    ) -> tasks.ApproveTasksResponse:
+        """`versions` has one for each id, as for `approve`."""
+        request = tasks.ApproveTasksRequest(reason=reason, versions=versions)
+        return cast(tasks.ApproveTasksResponse, await self._on_many(request, which))
+
+    async def reject_many(self, which: Which, reason: str = "") -> tasks.RejectTasksResponse:
+        request = tasks.RejectTasksRequest(reason=reason)
+        return cast(tasks.RejectTasksResponse, await self._on_many(request, which))
+
+    async def retry_many(self, which: Which, budget: Budget | None = None) -> tasks.RetryTasksResponse:
+        request = tasks.RetryTasksRequest(budget=budget, independent=True)
+        return cast(tasks.RetryTasksResponse, await self._on_many(request, which))
 
     async def amend(
         self, task_id: str, text: str, attachments: Iterable[Attachment] = ()
@@ -286,6 +310,13 @@ class AsyncClient(Caller):
 
     async def _task(self, request: Message) -> Task:
         return cast(Task, (await self.call(request)).task)
+
+    async def _on_many(self, request: Any, which: Which) -> Any:
+        if isinstance(which, TaskFilter):
+            request.filter.CopyFrom(which)
+        else:
+            request.ids.extend([which] if isinstance(which, str) else which)
+        return joined([page async for page in self.answers(request)])
 
     async def _items(self, request: Message, field: str) -> AsyncGenerator[Any, None]:
         async with aclosing(self.stream(request)) as responses:

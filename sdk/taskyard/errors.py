@@ -6,6 +6,11 @@ from typing import Self
 
 from taskyard.v1.task_service_pb2 import Refusal
 
+# The reason of a refusal that the same call on fewer tasks would not get.
+TOO_MANY = "TOO_MANY"
+# That of a retry which needs a larger budget.
+BUDGET_SPENT = "BUDGET_SPENT"
+
 
 class Code(IntEnum):
     """gRPC's status codes, without the cost of importing gRPC."""

@@ -95,6 +95,18 @@ def test_several_tasks_are_acted_on_in_one_command_whatever_one_of_them_refuses(
     assert f"Task {ids[-1]} has not finished" in late.stderr
 
 
+def test_filters_choose_the_tasks_to_act_on(member):
+    (member.folder / "held.jsonl").write_text('{"prompt": "hi"}\n' * 3)
+    submit = ["submit", "-f", "held.jsonl", "-e", "echo", "--approval"]
+    ids, others = (member.run(*submit, "--label", f"team={team}").stdout.split() for team in "ab")
+    assert "--all" in member.run("cancel", status=2).stderr
+    assert member.run("reject", "--label", "team=a").stdout == "Rejected 3 tasks.\n"
+    retried = member.run("retry", ids[0], others[0], status=1)
+    assert retried.stdout == f"Requeued {ids[0][:8]}.\n" and f"{others[0][:8]} is pending" in retried.stderr
+    member.run("cancel", "--all")
+    assert json.loads(member.run("list", "--status", "pending", "--json").stdout)["tasks"] == []
+
+
 def test_a_batch_runs_in_order_through_approval_failure_and_requeue(member):
     flag = member.folder / "flag"
     (member.folder / "plan.csv").write_text(
@@ -123,7 +135,7 @@ def test_a_batch_runs_in_order_through_approval_failure_and_requeue(member):
     rows = csv.DictReader(io.StringIO(exported.removeprefix("\ufeff")))
     assert {row["id"]: row["result.output"].strip() for row in rows} == {first: "one", second: "two"}
     retried = json.loads(member.run("retry", third, "--budget", "2usd", "--json").stdout)
-    assert retried == {"task_ids": [third], "revived": 0}
+    assert retried == {"task_ids": [third], "revived": 0, "refused": [], "next_page_token": ""}
 
 
 def test_a_tasks_text_stays_text_and_fits_a_terminal(member):

@@ -167,18 +167,26 @@ async def watches(trial, tasks):
         assert set(await each(via.watch, tasks)) == {EVENTS_OF_A_TASK}
 
 
-async def cancel(trial, size):
+async def act_on_held(verb, outcome, trial, size):
     ids = await trial.sdk.submit(echoes(size, approval=True))
     with trial.timed() as via:
-        await via.cancel(ids)
+        await via.act_on(verb, ids)
+    await settled(trial.sdk, **{outcome: size})
+
+
+async def cancel_labelled(trial, size):
+    await trial.sdk.submit(echoes(size, approval=True, labels={"team": "web"}))
+    with trial.timed() as via:
+        await via.cancel_labelled("team", "web")
     await settled(trial.sdk, cancelled=size)
 
 
-async def approve(trial, size):
-    ids = await trial.sdk.submit(echoes(size, approval=True))
+async def retry(trial, size):
+    ids = await trial.sdk.submit(echoes(size, executor="fail_once", max_attempts=1))
+    await settled(trial.sdk, failed=size)
     with trial.timed() as via:
-        await via.approve(ids)
-        await settled(trial.sdk, completed=size)
+        await via.act_on("retry", ids)
+    await settled(trial.sdk, completed=size)
 
 
 async def dead_letters(trial, size):
@@ -290,8 +298,11 @@ FEATURES = {
     "event-feeds": Feature(feeds, 10, "watchers", interfaces=CALLERS),
     "waits": Feature(waits, 50, "tasks", history),
     "watches": Feature(watches, 30, "tasks", history, CALLERS),
-    "cancel": Feature(cancel, 50, "tasks"),
-    "approve": Feature(approve, 50, "tasks"),
+    "cancel": Feature(partial(act_on_held, "cancel", "cancelled"), 1000, "tasks"),
+    "cancel-label": Feature(cancel_labelled, 1000, "tasks"),
+    "approve": Feature(partial(act_on_held, "approve", "completed"), 1000, "tasks"),
+    "reject": Feature(partial(act_on_held, "reject", "cancelled"), 1000, "tasks"),
+    "retry": Feature(retry, 1000, "tasks"),
     "dead-letters": Feature(dead_letters, 200, "tasks"),
     "revive": Feature(revive, 1000, "tasks"),
     "logs": Feature(logs, 10_000, "lines"),

@@ -1,21 +1,21 @@
 """Cancel tasks and stop their processes.
 
-A task that is refused does not stop the rest, and makes the exit status 1.
+Name them, or choose them with filters. A task that is refused does not stop the rest, and makes the exit
+status 1.
 """
-
-from collections.abc import Sequence
 
 import click
 
 from taskyard import AsyncClient
+from taskyard.v1.task_service_pb2 import CancelTasksRequest
 from taskyard_cli.client.connection import with_client
-from taskyard_cli.parsing.flags import reason_option, task_ids_argument
-from taskyard_cli.tasks.bulk import act_on
+from taskyard_cli.parsing.flags import reason_option
+from taskyard_cli.tasks.bulk import Chosen, act_on, with_chosen_tasks
 
 
 @click.command(help=__doc__)
-@task_ids_argument
+@with_chosen_tasks
 @reason_option
 @with_client
-async def cancel(client: AsyncClient, task_ids: Sequence[str], reason: str) -> int:
-    return await act_on(task_ids, lambda task_id: client.cancel(task_id, reason), "Cancelled")
+async def cancel(client: AsyncClient, chosen: Chosen, reason: str) -> int:
+    return await act_on(client, CancelTasksRequest(reason=reason), chosen, "Cancelled")

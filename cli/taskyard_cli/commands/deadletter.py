@@ -3,29 +3,17 @@
 These failed by themselves, not through a dependency.
 """
 
-from collections.abc import Sequence
-
 from taskyard import AsyncClient
 from taskyard._support.enums import word
-from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED
-from taskyard.v1.task_service_pb2 import TaskFilter
+from taskyard.v1.task_service_pb2 import RetryTasksRequest, TaskFilter
 from taskyard_cli.client.connection import with_client
-from taskyard_cli.client.nodes import node_id
-from taskyard_cli.output.formatting import age, count, short
-from taskyard_cli.output.printing import show, table, warn
+from taskyard_cli.output.formatting import age, short
+from taskyard_cli.output.printing import show, table
 from taskyard_cli.parsing.filter_flags import with_filter_flags
-from taskyard_cli.parsing.flags import (
-    Group,
-    WrongUsage,
-    argument,
-    budget_option,
-    list_by_default,
-    parsed,
-    switch,
-)
+from taskyard_cli.parsing.flags import Group, budget_option, list_by_default, parsed
 from taskyard_cli.parsing.values import parse_budget
+from taskyard_cli.tasks.bulk import Chosen, requeue, with_chosen_tasks
 from taskyard_cli.tasks.listing import limit_option, mention_rest, newest, title
-from taskyard_cli.tasks.requeue import requeue
 
 group = Group("deadletter", help=__doc__)
 
@@ -47,26 +35,11 @@ async def list_tasks(client: AsyncClient, where: TaskFilter, limit: int) -> None
 
 
 @group.command("requeue")
-@argument("task_ids", "[ID]...", "The tasks.", nargs=-1)
-@switch("--all every", "All that match the filters.")
+@with_chosen_tasks
 @budget_option
-@with_filter_flags
 @with_client
-async def requeue_tasks(
-    client: AsyncClient, where: TaskFilter, task_ids: Sequence[str], every: bool, budget: str | None
-) -> None:
-    """Give dead letters fresh attempts. Their history is kept.
-
-    It works in groups of 1,000, each all or none. Without --budget, --all skips tasks whose budget is
-    spent.
-    """
-    if bool(task_ids) == every or (task_ids and where.ByteSize()):
-        raise WrongUsage("Name the tasks, or give --all with any filters")
-    new_budget = parsed("--budget", parse_budget, budget)
-    if not task_ids:
-        where.dead_letter, where.node = True, await node_id(client, where.node)
-        codes = {task.id: task.failure.code async for task in client.list_tasks(where, page_size=1000)}
-        task_ids = [each for each in reversed(codes) if budget or codes[each] != FAILURE_CODE_BUDGET_EXCEEDED]
-        if spent := len(codes) - len(task_ids):
-            warn(f"Skipped {count(spent, 'task')} with no budget left: add --budget to include them")
-    await requeue(client, task_ids, new_budget)
+async def requeue_tasks(client: AsyncClient, chosen: Chosen, budget: str | None) -> int:
+    """Give dead letters fresh attempts, as `retry` does. Their history is kept."""
+    if isinstance(chosen, TaskFilter):
+        chosen.dead_letter = True
+    return await requeue(client, RetryTasksRequest(budget=parsed("--budget", parse_budget, budget)), chosen)

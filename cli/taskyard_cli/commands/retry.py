@@ -1,19 +1,22 @@
-"""Requeue failed or cancelled tasks, and revive their dependents."""
+"""Requeue failed or cancelled tasks, and revive their dependents.
 
-from collections.abc import Sequence
+Name them, or choose them with filters. A task that is refused does not stop the rest, and makes the exit
+status 1. Without --budget, filters skip tasks whose budget is spent.
+"""
 
 import click
 
 from taskyard import AsyncClient
+from taskyard.v1.task_service_pb2 import RetryTasksRequest
 from taskyard_cli.client.connection import with_client
-from taskyard_cli.parsing.flags import budget_option, parsed, task_ids_argument
+from taskyard_cli.parsing.flags import budget_option, parsed
 from taskyard_cli.parsing.values import parse_budget
-from taskyard_cli.tasks.requeue import requeue
+from taskyard_cli.tasks.bulk import Chosen, requeue, with_chosen_tasks
 
 
 @click.command(help=__doc__)
-@task_ids_argument
+@with_chosen_tasks
 @budget_option
 @with_client
-async def retry(client: AsyncClient, task_ids: Sequence[str], budget: str | None) -> None:
-    await requeue(client, task_ids, parsed("--budget", parse_budget, budget))
+async def retry(client: AsyncClient, chosen: Chosen, budget: str | None) -> int:
+    return await requeue(client, RetryTasksRequest(budget=parsed("--budget", parse_budget, budget)), chosen)

@@ -89,11 +89,16 @@ class Caller:
 
     async def pages(self, request: Message, field: str) -> AsyncGenerator[Any, None]:
         """The items of the repeated `field`, from each page of a list in turn."""
+        async for page in self.answers(request):
+            for item in getattr(page, field):
+                yield item
+
+    async def answers(self, request: Message) -> AsyncGenerator[Any, None]:
+        """The answer for each page in turn."""
         paged: Any = copy(request)
         while True:
             page = await self.call(paged)
-            for item in getattr(page, field):
-                yield item
+            yield page
             if not page.next_page_token:
                 return
             paged.page_token = page.next_page_token

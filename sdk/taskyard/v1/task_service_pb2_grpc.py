@@ -115,6 +115,21 @@ class TaskServiceStub:
                 request_serializer=taskyard_dot_v1_dot_task__service__pb2.RejectTaskRequest.SerializeToString,
                 response_deserializer=taskyard_dot_v1_dot_task__service__pb2.RejectTaskResponse.FromString,
                 _registered_method=True)
+        self.CancelTasks = channel.unary_unary(
+                '/taskyard.v1.TaskService/CancelTasks',
+                request_serializer=taskyard_dot_v1_dot_task__service__pb2.CancelTasksRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_task__service__pb2.CancelTasksResponse.FromString,
+                _registered_method=True)
+        self.ApproveTasks = channel.unary_unary(
+                '/taskyard.v1.TaskService/ApproveTasks',
+                request_serializer=taskyard_dot_v1_dot_task__service__pb2.ApproveTasksRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_task__service__pb2.ApproveTasksResponse.FromString,
+                _registered_method=True)
+        self.RejectTasks = channel.unary_unary(
+                '/taskyard.v1.TaskService/RejectTasks',
+                request_serializer=taskyard_dot_v1_dot_task__service__pb2.RejectTasksRequest.SerializeToString,
+                response_deserializer=taskyard_dot_v1_dot_task__service__pb2.RejectTasksResponse.FromString,
+                _registered_method=True)
         self.RetryTasks = channel.unary_unary(
                 '/taskyard.v1.TaskService/RetryTasks',
                 request_serializer=taskyard_dot_v1_dot_task__service__pb2.RetryTasksRequest.SerializeToString,
@@ -263,9 +278,30 @@ class TaskServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CancelTasks(self, request, context):
+        """Does what CancelTask does to many tasks, in one commit. One that is refused does not stop the rest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ApproveTasks(self, request, context):
+        """Does what ApproveTask does to many tasks, in one commit. One that is refused does not stop the rest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RejectTasks(self, request, context):
+        """Does what RejectTask does to many tasks, in one commit. One that is refused does not stop the rest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RetryTasks(self, request, context):
-        """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents.
-        History is kept. FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
+        """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents. History is kept.
+        Unless they are independent: FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -386,6 +422,21 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.RejectTask,
                     request_deserializer=taskyard_dot_v1_dot_task__service__pb2.RejectTaskRequest.FromString,
                     response_serializer=taskyard_dot_v1_dot_task__service__pb2.RejectTaskResponse.SerializeToString,
+            ),
+            'CancelTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelTasks,
+                    request_deserializer=taskyard_dot_v1_dot_task__service__pb2.CancelTasksRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_task__service__pb2.CancelTasksResponse.SerializeToString,
+            ),
+            'ApproveTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ApproveTasks,
+                    request_deserializer=taskyard_dot_v1_dot_task__service__pb2.ApproveTasksRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_task__service__pb2.ApproveTasksResponse.SerializeToString,
+            ),
+            'RejectTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.RejectTasks,
+                    request_deserializer=taskyard_dot_v1_dot_task__service__pb2.RejectTasksRequest.FromString,
+                    response_serializer=taskyard_dot_v1_dot_task__service__pb2.RejectTasksResponse.SerializeToString,
             ),
             'RetryTasks': grpc.unary_unary_rpc_method_handler(
                     servicer.RetryTasks,
@@ -829,6 +880,87 @@ class TaskService:
             '/taskyard.v1.TaskService/RejectTask',
             taskyard_dot_v1_dot_task__service__pb2.RejectTaskRequest.SerializeToString,
             taskyard_dot_v1_dot_task__service__pb2.RejectTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.TaskService/CancelTasks',
+            taskyard_dot_v1_dot_task__service__pb2.CancelTasksRequest.SerializeToString,
+            taskyard_dot_v1_dot_task__service__pb2.CancelTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ApproveTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.TaskService/ApproveTasks',
+            taskyard_dot_v1_dot_task__service__pb2.ApproveTasksRequest.SerializeToString,
+            taskyard_dot_v1_dot_task__service__pb2.ApproveTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RejectTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/taskyard.v1.TaskService/RejectTasks',
+            taskyard_dot_v1_dot_task__service__pb2.RejectTasksRequest.SerializeToString,
+            taskyard_dot_v1_dot_task__service__pb2.RejectTasksResponse.FromString,
             options,
             channel_credentials,
             insecure,

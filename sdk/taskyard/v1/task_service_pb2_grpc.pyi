@@ -73,9 +73,15 @@ class TaskServiceStub:
     """
     RejectTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.RejectTaskRequest, _task_service_pb2.RejectTaskResponse]
     """Cancels a held task, or a pipeline that waits to land. FAILED_PRECONDITION if it is not held."""
+    CancelTasks: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.CancelTasksRequest, _task_service_pb2.CancelTasksResponse]
+    """Does what CancelTask does to many tasks, in one commit. One that is refused does not stop the rest."""
+    ApproveTasks: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ApproveTasksRequest, _task_service_pb2.ApproveTasksResponse]
+    """Does what ApproveTask does to many tasks, in one commit. One that is refused does not stop the rest."""
+    RejectTasks: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.RejectTasksRequest, _task_service_pb2.RejectTasksResponse]
+    """Does what RejectTask does to many tasks, in one commit. One that is refused does not stop the rest."""
     RetryTasks: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.RetryTasksRequest, _task_service_pb2.RetryTasksResponse]
-    """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents.
-    History is kept. FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
+    """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents. History is kept.
+    Unless they are independent: FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
     """
     AmendTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.AmendTaskRequest, _task_service_pb2.AmendTaskResponse]
     """Adds instructions to a task, or starts a follow-up of one that completed or failed its checks.
@@ -139,9 +145,15 @@ class TaskServiceAsyncStub(TaskServiceStub):
     """
     RejectTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.RejectTaskRequest, _task_service_pb2.RejectTaskResponse]  # type: ignore[assignment]
     """Cancels a held task, or a pipeline that waits to land. FAILED_PRECONDITION if it is not held."""
+    CancelTasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.CancelTasksRequest, _task_service_pb2.CancelTasksResponse]  # type: ignore[assignment]
+    """Does what CancelTask does to many tasks, in one commit. One that is refused does not stop the rest."""
+    ApproveTasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ApproveTasksRequest, _task_service_pb2.ApproveTasksResponse]  # type: ignore[assignment]
+    """Does what ApproveTask does to many tasks, in one commit. One that is refused does not stop the rest."""
+    RejectTasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.RejectTasksRequest, _task_service_pb2.RejectTasksResponse]  # type: ignore[assignment]
+    """Does what RejectTask does to many tasks, in one commit. One that is refused does not stop the rest."""
     RetryTasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.RetryTasksRequest, _task_service_pb2.RetryTasksResponse]  # type: ignore[assignment]
-    """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents.
-    History is kept. FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
+    """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents. History is kept.
+    Unless they are independent: FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
     """
     AmendTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.AmendTaskRequest, _task_service_pb2.AmendTaskResponse]  # type: ignore[assignment]
     """Adds instructions to a task, or starts a follow-up of one that completed or failed its checks.
@@ -294,13 +306,37 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         """Cancels a held task, or a pipeline that waits to land. FAILED_PRECONDITION if it is not held."""
 
     @_abc_1.abstractmethod
+    def CancelTasks(
+        self,
+        request: _task_service_pb2.CancelTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.CancelTasksResponse, _abc.Awaitable[_task_service_pb2.CancelTasksResponse]]:
+        """Does what CancelTask does to many tasks, in one commit. One that is refused does not stop the rest."""
+
+    @_abc_1.abstractmethod
+    def ApproveTasks(
+        self,
+        request: _task_service_pb2.ApproveTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.ApproveTasksResponse, _abc.Awaitable[_task_service_pb2.ApproveTasksResponse]]:
+        """Does what ApproveTask does to many tasks, in one commit. One that is refused does not stop the rest."""
+
+    @_abc_1.abstractmethod
+    def RejectTasks(
+        self,
+        request: _task_service_pb2.RejectTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.RejectTasksResponse, _abc.Awaitable[_task_service_pb2.RejectTasksResponse]]:
+        """Does what RejectTask does to many tasks, in one commit. One that is refused does not stop the rest."""
+
+    @_abc_1.abstractmethod
     def RetryTasks(
         self,
         request: _task_service_pb2.RetryTasksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_service_pb2.RetryTasksResponse, _abc.Awaitable[_task_service_pb2.RetryTasksResponse]]:
-        """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents.
-        History is kept. FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
+        """Requeues failed or cancelled tasks with fresh attempts, and revives their dependents. History is kept.
+        Unless they are independent: FAILED_PRECONDITION, and no change, if one of them cannot be requeued.
         """
 
     @_abc_1.abstractmethod

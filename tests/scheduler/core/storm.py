@@ -84,7 +84,13 @@ class Storm:
             return
         id = self.random.choice(list(self.submitted)[-25:])
         where = {"id": id, "project": self.submitted[id]}
+        recent = [each for each in list(self.submitted)[-25:] if self.chance(0.15)]
+        many = {"ids": [id, *recent], "project": where["project"]}
         requests = [
+            api.CancelTasksRequest(**many),
+            api.ApproveTasksRequest(**many),
+            api.RejectTasksRequest(**many),
+            api.RetryTasksRequest(independent=True, **many),
             api.CancelTaskRequest(**where),
             api.ApproveTaskRequest(**where),
             api.ApproveTaskRequest(**where),

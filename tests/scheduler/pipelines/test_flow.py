@@ -68,6 +68,20 @@ async def test_review_rounds_are_bounded_and_a_retry_goes_on_from_there(played, 
     assert (await played.task("work a")).spec.step.round == 3
 
 
+async def test_a_pipeline_that_cannot_be_retried_is_refused_with_its_steps_and_nothing_else(played, sim):
+    await played.start(budget=Budget(tokens=10))
+    step, plain = await played.task("plan"), await sim.submit(executor="nowhere")
+    request = task_api.RetryTasksRequest(ids=[step.id, plain, played.id], independent=True)
+    await sim.call(task_api.CancelTasksRequest(ids=[plain]))
+    assert "nothing in it has stopped" in (await sim.call(request)).refused[1].refusal.message
+
+    await played.node.update(step.id, usage=tasks.Usage(input_tokens=50))
+    await sim.call(task_api.CancelTasksRequest(ids=request.ids))
+    answer = await sim.call(request)
+    assert answer.task_ids == [plain]
+    assert [each.refusal.reason for each in answer.refused] == ["BUDGET_SPENT"] * 2
+
+
 async def test_a_failure_lets_the_rest_finish_and_a_retry_repeats_only_what_failed(played, sim):
     await played.start(max_attempts=2)
     await played.plan(subtask("a"), subtask("b"), subtask("c", "a"))

@@ -4,7 +4,6 @@ import csv
 import io
 
 from taskyard._support.concurrency import overlapped
-from taskyard._support.limits import MAX_PAGE_SIZE
 
 
 async def each(function, items):
@@ -12,10 +11,6 @@ async def each(function, items):
         return await function(item)
 
     return [outcome async for outcome in overlapped(call, items)]
-
-
-def groups(ids):
-    return [ids[start : start + MAX_PAGE_SIZE] for start in range(0, len(ids), MAX_PAGE_SIZE)]
 
 
 def csv_prompts(text):

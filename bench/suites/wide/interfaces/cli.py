@@ -50,11 +50,11 @@ class Cli(Interface):
     async def logs(self, id):
         return await self.run("logs", "--follow", id)
 
-    async def cancel(self, ids):
-        await self.run("cancel", *ids)
+    async def act_on(self, verb, ids):
+        await self.run(verb, *ids)
 
-    async def approve(self, ids):
-        await self.run("approve", *ids)
+    async def cancel_labelled(self, key, value):
+        await self.run("cancel", f"--label={key}={value}")
 
     async def requeue_dead_letters(self):
         await self.run("deadletter", "requeue", "--all")

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 import httpx
 
-from bench.suites.wide.interfaces.base import Interface, csv_prompts, each, groups
+from bench.suites.wide.interfaces.base import Interface, csv_prompts, each
 from taskyard._support.limits import CHUNK_BYTES, MAX_PAGE_SIZE
 
 
@@ -76,15 +76,14 @@ class Rest(Interface):
     async def logs(self, id):
         return "".join([entry["text"] async for entry in self.sent_events(f"/tasks/{id}/logs", follow=True)])
 
-    async def cancel(self, ids):
-        await each(lambda id: self.post(f"/tasks/{id}/cancel"), ids)
+    async def act_on(self, verb, ids):
+        await self.post(f"/tasks/{verb}", json={"ids": ids})
 
-    async def approve(self, ids):
-        await each(lambda id: self.post(f"/tasks/{id}/approve"), ids)
+    async def cancel_labelled(self, key, value):
+        await self.post("/tasks/cancel", json={"filter": {"labels": {key: value}}})
 
     async def requeue_dead_letters(self):
-        for ids in groups(await self.list({"dead_letter": True})):
-            await self.post("/tasks/retry", json={"ids": ids})
+        await self.post("/tasks/retry", json={"filter": {"dead_letter": True}})
 
     async def upload(self, path):
         async def parts():

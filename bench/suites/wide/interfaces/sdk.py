@@ -2,7 +2,7 @@
 
 from contextlib import aclosing
 
-from bench.suites.wide.interfaces.base import Interface, each, groups
+from bench.suites.wide.interfaces.base import Interface, each
 from taskyard import TaskSpec
 from taskyard.v1 import pipeline_service_pb2 as pipelines
 from taskyard.v1 import task_service_pb2 as tasks
@@ -38,15 +38,14 @@ class Sdk(Interface):
     async def logs(self, id):
         return "".join([entry.text async for entry in self.client.logs(id, follow=True)])
 
-    async def cancel(self, ids):
-        await each(self.client.cancel, ids)
+    async def act_on(self, verb, ids):
+        await getattr(self.client, f"{verb}_many")(ids)
 
-    async def approve(self, ids):
-        await each(self.client.approve, ids)
+    async def cancel_labelled(self, key, value):
+        await self.client.cancel_many(tasks.TaskFilter(labels={key: value}))
 
     async def requeue_dead_letters(self):
-        for ids in groups(await self.list({"dead_letter": True})):
-            await self.client.retry(*ids)
+        await self.client.retry_many(tasks.TaskFilter(dead_letter=True))
 
     async def upload(self, path):
         return (await self.client.upload(path)).sha256

@@ -2,7 +2,7 @@
 
 import grpc
 
-from bench.suites.wide.interfaces.base import Interface, each, groups
+from bench.suites.wide.interfaces.base import Interface, each
 from taskyard._support.limits import CHUNK_BYTES, MAX_PAGE_SIZE
 from taskyard.v1 import artifact_service_pb2 as files
 from taskyard.v1 import pipeline_service_pb2 as pipelines
@@ -72,15 +72,15 @@ class Grpc(Interface):
         log = self.call(self.tasks.ReadLogs, tasks.ReadLogsRequest(id=id, follow=True))
         return "".join([entry.text async for part in log for entry in part.entries])
 
-    async def cancel(self, ids):
-        await each(lambda id: self.call(self.tasks.CancelTask, tasks.CancelTaskRequest(id=id)), ids)
+    async def act_on(self, verb, ids):
+        name = f"{verb.title()}Tasks"
+        await self.call(getattr(self.tasks, name), getattr(tasks, f"{name}Request")(ids=ids))
 
-    async def approve(self, ids):
-        await each(lambda id: self.call(self.tasks.ApproveTask, tasks.ApproveTaskRequest(id=id)), ids)
+    async def cancel_labelled(self, key, value):
+        await self.call(self.tasks.CancelTasks, tasks.CancelTasksRequest(filter={"labels": {key: value}}))
 
     async def requeue_dead_letters(self):
-        for ids in groups(await self.list({"dead_letter": True})):
-            await self.call(self.tasks.RetryTasks, tasks.RetryTasksRequest(ids=ids))
+        await self.call(self.tasks.RetryTasks, tasks.RetryTasksRequest(filter={"dead_letter": True}))
 
     async def upload(self, path):
         def parts():

@@ -17,6 +17,7 @@ from taskyard.v1.access_service_pb2 import Permission
 from taskyard.v1.artifact_service_pb2 import UploadArtifactRequest
 from taskyard.v1.project_service_pb2 import Project
 from taskyard.v1.task_service_pb2 import WaitTaskRequest
+from taskyard_common.internal.v1.bulk_pb2 import FindTasksRequest, FindTasksResponse
 from taskyard_common.internal.v1.directory_pb2 import TokenUse
 from taskyard_common.internal.v1.link_pb2 import Call, Caller
 from taskyard_common.settings import Settings
@@ -110,6 +111,8 @@ class Handlers:
                 return await (await self.to_leader(request, grant))
 
             return await rule.serve(self.settings, request, admission, forward)
+        if rule.finds_tasks:
+            await self._fill_in_ids(request, grant)
         if rule.via is Via.LEADER:
             return await (await self.to_leader(request, grant))
         if not isinstance(request, WaitTaskRequest):
@@ -122,6 +125,15 @@ class Handlers:
 
         await until_first_ends(wait(), self.watch(request, secret))
         return response
+
+    async def _fill_in_ids(self, request: Any, grant: Grant) -> None:
+        if request.HasField("filter"):
+            search = FindTasksRequest(
+                project=request.project, filter=request.filter, page_token=request.page_token
+            )
+            request.ids[:] = FindTasksResponse.FromString(
+                await self.schedulers.query(_call(search, grant))
+            ).ids
 
     async def to_leader(self, request: Any, grant: Grant) -> asyncio.Future[bytes]:
         """Send an admitted request, and return a future for its response."""

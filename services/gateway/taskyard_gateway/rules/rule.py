@@ -44,6 +44,8 @@ class Rule:
     takes_project: bool
     # Makes the response of a call that needs the gateway's own settings.
     serve: Serve | None
+    # Whether the request's `filter`, if it has one, stands for its `ids`.
+    finds_tasks: bool
 
 
 def rule(
@@ -55,4 +57,5 @@ def rule(
     serve: Serve | None = None,
 ) -> Rule:
     takes_project = "project" in request_type.DESCRIPTOR.fields_by_name
-    return Rule(request_type, any_of, via, check, fleet_wide, takes_project, serve)
+    finds_tasks = {"filter", "ids"} <= set(request_type.DESCRIPTOR.fields_by_name)
+    return Rule(request_type, any_of, via, check, fleet_wide, takes_project, serve, finds_tasks)

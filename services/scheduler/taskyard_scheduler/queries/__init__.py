@@ -17,6 +17,7 @@ from taskyard.v1 import (
     review_service_pb2,
     task_service_pb2,
 )
+from taskyard_common.internal.v1 import bulk_pb2
 from taskyard_scheduler.queries import (
     artifacts,
     attempts,
@@ -35,6 +36,7 @@ _HANDLERS: dict[type[Message], Callable[..., Any]] = {
     task_service_pb2.WaitTaskRequest: tasks.wait,
     task_service_pb2.ListTasksRequest: tasks.list_tasks,
     task_service_pb2.ExportTasksRequest: tasks.export,
+    bulk_pb2.FindTasksRequest: tasks.find,
     task_service_pb2.CompareCandidatesRequest: candidates.compare,
     task_service_pb2.ListEventsRequest: events.list_events,
     task_service_pb2.WatchEventsRequest: events.watch_events,

@@ -5,16 +5,18 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from taskyard._support.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
+from taskyard._support.limits import MAX_BULK_TASKS, MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
 from taskyard._support.times import seconds
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.task_pb2 import Task
+from taskyard_common.internal.v1.bulk_pb2 import FindTasksRequest, FindTasksResponse
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.pipelines import OWN_PREFIX
 from taskyard_scheduler.core.dispatch.blockers import Explainer
 from taskyard_scheduler.core.features.pull_requests.records import note_missing_bridge
+from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.record import FINISHED, PENDING
-from taskyard_scheduler.core.shared.paging import count_within, cursor, page_size
+from taskyard_scheduler.core.shared.paging import count_within, cursor, page_size, unknown_token
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import tasks as stored
 from taskyard_scheduler.store.filtering import matching
@@ -60,7 +62,14 @@ async def wait(replica: Replica, request: api.WaitTaskRequest, caller: Caller) -
 
 
 async def _matching(
-    replica: Replica, project: str, wanted: api.TaskFilter, beyond: int | None, size: int, newest: bool
+    replica: Replica,
+    project: str,
+    wanted: api.TaskFilter,
+    beyond: int | None,
+    size: int,
+    *,
+    newest: bool = False,
+    as_listed: bool = True,
 ) -> list[int]:
     named = [] if replica.state is None else replica.state.nodes_called(wanted.node, project)
     nodes = [wanted.node, *(node.id for node in named)]
@@ -71,8 +80,18 @@ async def _matching(
         or wanted.dead_letter
         or any(key.startswith(OWN_PREFIX) for key in wanted.labels)
     )
-    previews = not newest or bool(is_asked)
+    previews = not as_listed or bool(is_asked)
     return await matching(replica.store, project, wanted, nodes, beyond, size, newest, previews=previews)
+
+
+async def find(replica: Replica, request: FindTasksRequest, caller: Caller) -> FindTasksResponse:
+    after = None
+    if token := request.page_token:
+        if len(token) != ids.FULL_LENGTH or not (seqs := ids.candidates(token)):
+            raise unknown_token(token)
+        after = seqs[0]
+    found = await _matching(replica, request.project, request.filter, after, MAX_BULK_TASKS + 1)
+    return FindTasksResponse(ids=await stored.ids_of(replica.store, found))
 
 
 async def list_tasks(
@@ -80,7 +99,7 @@ async def list_tasks(
 ) -> api.ListTasksResponse:
     size = page_size(request, 50)
     seqs = await _matching(
-        replica, request.project, request.filter, cursor(request.page_token), size + 1, True
+        replica, request.project, request.filter, cursor(request.page_token), size + 1, newest=True
     )
     rows = await stored.read_briefs(replica.store, seqs[:size])
     tasks = explained(replica, rows, brief=True)
@@ -96,7 +115,8 @@ async def export(
 ) -> AsyncIterator[api.ExportTasksResponse]:
     after, store = cursor(request.resume_token), replica.store
     # Half pages keep each step, during which nothing is dispatched, to about ten milliseconds.
-    while seqs := await _matching(replica, request.project, request.filter, after, MAX_PAGE_SIZE // 2, False):
+    size = MAX_PAGE_SIZE // 2
+    while seqs := await _matching(replica, request.project, request.filter, after, size, as_listed=False):
         seqs = await stored.fitting(store, seqs)
         after = seqs[-1]
         tasks = map(stored.task_from, await stored.read_rows(store, seqs))

@@ -103,6 +103,13 @@ async def summaries(store: Store, task_ids: Iterable[str]) -> dict[str, Any]:
     }
 
 
+async def ids_of(store: Store, seqs: list[int]) -> list[str]:
+    """In the order given."""
+    named = select(tasks.c.seq, tasks.c.id)
+    found = dict(await store.rows_among(lambda some: named.where(tasks.c.seq.in_(some)), seqs))
+    return [found[seq] for seq in seqs if seq in found]
+
+
 async def read_rows(store: Store, seqs: list[int], brief: bool = False) -> list[Any]:
     """Rows for task_from, in the order given."""
     rows = {row.seq: row for row in await store.rows(_BRIEF_AMONG if brief else _WHOLE_AMONG, seqs=seqs)}

@@ -31,23 +31,22 @@ const Listed = ({ tasks }) =>
     ${tasks.map((task) => html`<li><code>${shortId(task.id)}</code><span>${titleOf(task)}</span></li>`)}
   </ul>`;
 
-function inOwnTerms(error) {
-  if (error.reason !== "TASK_CHANGED") return error;
-  const change = error.message.slice(0, error.message.lastIndexOf(" Read it with"));
-  return new Error(`${change} Choose Approve on the task again to read it as it is now.`);
+function inOwnTerms({ reason, message }) {
+  if (reason !== "TASK_CHANGED") return message;
+  const change = message.slice(0, message.lastIndexOf(" Read it with"));
+  return `${change} Choose Approve on the task again to read it as it is now.`;
 }
 
 /** One refusal does not stop the rest. It is thrown if nothing worked. */
-async function postToEach(tasks, verb, done, bodyFor) {
-  const post = (task) => send("POST", inProject(`tasks/${task.id}/${verb}`), bodyFor(task), task.finished_at);
-  const outcomes = await Promise.allSettled(tasks.map(post));
-  const refusals = outcomes
-    .filter((each) => each.status === "rejected")
-    .map((each) => inOwnTerms(each.reason));
-  refreshAll();
-  if (refusals.length === tasks.length) throw refusals[0];
-  if (!refusals.length) return toast(`${done} ${named(tasks)}`);
-  toast(`${done} ${tasks.length - refusals.length} of ${named(tasks)}. ${refusals[0].message}`, true);
+async function postToAll(tasks, verb, done, body) {
+  const [ids, seen] = [tasks.map((task) => task.id), tasks.map((task) => task.finished_at).join("")];
+  const { refused } = await send("POST", inProject(`tasks/${verb}`), { ids, ...body }, seen).finally(
+    refreshAll,
+  );
+  if (!refused.length) return toast(`${done} ${named(tasks)}`);
+  const why = inOwnTerms(refused[0].refusal);
+  if (refused.length === tasks.length) throw new Error(why);
+  toast(`${done} ${tasks.length - refused.length} of ${named(tasks)}. ${why}`, true);
 }
 
 const withReason = (name, done, danger) => (tasks, after) =>
@@ -57,7 +56,7 @@ const withReason = (name, done, danger) => (tasks, after) =>
     fields: [REASON],
     verb: name === "Cancel" ? `Cancel ${tasks.length === 1 ? "task" : "tasks"}` : name,
     danger,
-    submit: (values) => postToEach(tasks, name.toLowerCase(), done, () => values).then(after),
+    submit: (values) => postToAll(tasks, name.toLowerCase(), done, values).then(after),
   });
 
 export const approve = (chosen, after) =>
@@ -65,13 +64,13 @@ export const approve = (chosen, after) =>
     const { Requests, readWhole } = await loadApproval();
     const whole = await Promise.all(chosen.map(readWhole));
     const tasks = [...new Map(whole.map((task) => [task.id, task])).values()];
+    const versions = tasks.map((task) => task.version);
     ask({
       title: `Approve ${named(tasks)}?`,
       shown: html`<${Requests} tasks=${tasks} />`,
       fields: [{ ...REASON, autofocus: true }],
       verb: "Approve",
-      submit: ({ reason }) =>
-        postToEach(tasks, "approve", "Approved", ({ version }) => ({ reason, version })).then(after),
+      submit: ({ reason }) => postToAll(tasks, "approve", "Approved", { reason, versions }).then(after),
     });
   });
 
@@ -86,7 +85,7 @@ function reject(chosen, after) {
 }
 
 function retry(tasks, after) {
-  const requeue = (body) => postToEach(tasks, "retry", "Requeued", () => body).then(after);
+  const requeue = (body) => postToAll(tasks, "retry", "Requeued", { ...body, independent: true }).then(after);
   const shown = html`<${Listed} tasks=${tasks} />`;
   if (!tasks.every((task) => task.failure?.code === "FAILURE_CODE_BUDGET_EXCEEDED")) {
     if (tasks.length === 1) return attempt(requeue);
@@ -130,7 +129,10 @@ const assign = ([task]) =>
       },
     ],
     verb: "Assign",
-    submit: (body) => postToEach([task], "assign", "Assigned", () => body),
+    async submit(body) {
+      await send("POST", inProject(`tasks/${task.id}/assign`), body).finally(refreshAll);
+      toast(`Assigned ${named([task])}`);
+    },
   });
 
 const copy = ([task]) => go(hrefTo("new", { kind: isPipeline(task) && "pipeline", copy: task.id }));

@@ -1,11 +1,12 @@
 """How a feature plugs into the core. machine.FEATURES lists them all."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
+from taskyard.errors import TaskyardError
 from taskyard.v1.event_pb2 import EventType
 from taskyard.v1.task_pb2 import Blocker, Budget, Failure, Result, TaskSpec
 from taskyard.v1.task_service_pb2 import AmendDelivery, AmendTaskRequest
@@ -33,11 +34,21 @@ class WithTask:
 class RetryPlan(NamedTuple):
     """What a feature makes of a request to retry some of its tasks."""
 
-    claimed: list[TaskRecord]  # Those of the tasks asked for that it answers for.
+    # Those of the tasks asked for that it answers for, each with the task that stands for it.
+    claimed: dict[TaskRecord, TaskRecord]
     tasks: list[TaskRecord]  # To be retried as if they had been asked for.
-    steps: list[TaskRecord]  # To be revived with them, and with no check of their own.
+    # To be revived with no check of their own, each with the task that stands for it.
+    steps: dict[TaskRecord, TaskRecord]
     # Called once all are pending again, with those whose approval has lapsed.
-    resume: Callable[[list[TaskRecord]], None]
+    resume: Callable[[Collection[TaskRecord]], None]
+
+
+class NotRetried(Exception):
+    """Why some of the tasks of a retry cannot be requeued. Nothing has changed."""
+
+    def __init__(self, errors: Mapping[TaskRecord, TaskyardError]) -> None:
+        super().__init__()
+        self.errors = errors
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ class Feature:
     on_amend: Sequence[Callable[[State, TaskRecord, str, Caller], AmendDelivery.ValueType | None]] = ()
     # Called when an attempt has failed. True has the task requeued with no attempt spent.
     recover: Sequence[Callable[[State, TaskRecord, Failure], bool]] = ()
-    # Takes over the retry of those of the tasks that are its own.
+    # Takes over the retry of those of the tasks that are its own. It may raise NotRetried.
     plan_retry: Sequence[Callable[[State, list[TaskRecord], Budget | None], Reading[RetryPlan]]] = ()
     # Reads what it needs for the tasks that a retry will revive. What it gives is called just before that.
     plan_revival: Sequence[Callable[[State, list[TaskRecord]], Reading[Callable[[], None]]]] = ()

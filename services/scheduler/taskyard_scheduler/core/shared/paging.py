@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol, TypeVar
 
 from taskyard._support.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES
-from taskyard.errors import invalid, quoted
+from taskyard.errors import TaskyardError, invalid, quoted
 
 T = TypeVar("T")
 
@@ -22,10 +22,12 @@ def page_size(request: Paged, default: int = MAX_PAGE_SIZE) -> int:
 def cursor(token: str) -> int | None:
     """The number in a page token, if there is a token."""
     if token and not (token.isdecimal() and len(token) < 16):
-        raise invalid(
-            f"The page token {quoted(token)} is not one that this call gave: start again without it"
-        )
+        raise unknown_token(token)
     return int(token) if token else None
+
+
+def unknown_token(token: str) -> TaskyardError:
+    return invalid(f"The page token {quoted(token)} is not one that this call gave: start again without it")
 
 
 def count_within(sizes: Iterable[int], most_bytes: int) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from taskyard.errors import invalid
+from taskyard.errors import TaskyardError, invalid
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.project import Project
 from taskyard_scheduler.core.model.record import Row, TaskRecord
@@ -72,20 +72,44 @@ def load_candidates(state: State, ranges: list[range]) -> Reading[None]:
 
 def match(state: State, prefix: str, project: Project | None) -> TaskRecord | None:
     """Among loaded tasks, the one that a prefix means."""
-    loaded = filter(None, map(state.tasks.get, state.candidates(prefix)))
-    found = [task for task in loaded if task.id.startswith(prefix) and project in (None, task.project)]
+    found = _starting_with(state, prefix, state.candidates(prefix), project)
     if len(found) > 1:
         raise ids.ambiguous(prefix)
     return found[0] if found else None
 
 
-def find_tasks(state: State, project: str, prefixes: Collection[str]) -> Reading[list[TaskRecord]]:
-    yield from load_prefixes(state, prefixes)
-    tasks = []
+def _starting_with(state: State, prefix: str, seqs: range, project: Project | None) -> list[TaskRecord]:
+    loaded = filter(None, map(state.tasks.get, seqs))
+    return [task for task in loaded if task.id.startswith(prefix) and project in (None, task.project)]
+
+
+def find_each(
+    state: State, project: str, prefixes: Collection[str]
+) -> Reading[dict[str, TaskRecord | TaskyardError]]:
+    """For each prefix, its task or why it names none."""
+    found: dict[str, TaskRecord | TaskyardError] = {}
+    ranges = {}
     for prefix in prefixes:
-        task = match(state, prefix, state.project(project))
-        if task is None:
-            raise ids.unknown(prefix, project)
+        try:
+            ranges[prefix] = state.candidates(prefix)
+        except TaskyardError as error:
+            found[prefix] = error
+    yield from load_candidates(state, list(ranges.values()))
+    owner = state.project(project)
+    for prefix, seqs in ranges.items():
+        tasks = _starting_with(state, prefix, seqs, owner)
+        if len(tasks) == 1:
+            found[prefix] = tasks[0]
+        else:
+            found[prefix] = ids.ambiguous(prefix) if tasks else ids.unknown(prefix, project)
+    return found
+
+
+def find_tasks(state: State, project: str, prefixes: Collection[str]) -> Reading[list[TaskRecord]]:
+    found, tasks = (yield from find_each(state, project, prefixes)), []
+    for prefix in prefixes:
+        if isinstance(task := found[prefix], TaskyardError):
+            raise task
         tasks.append(task)
     return tasks
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 
 from taskyard._support.limits import MIB
-from taskyard.errors import TaskyardError, invalid, overloaded
+from taskyard.errors import TOO_MANY, Code, TaskyardError, overloaded
 from taskyard.v1.event_pb2 import EVENT_TYPE_FAILED, EventType
 from taskyard.v1.task_pb2 import TaskSpec
 from taskyard_scheduler.core.model.holdings import Holdings
@@ -48,9 +48,11 @@ def require_deliverable(state: State, project: Project, event: EventType.ValueTy
 
 def require_few_deliveries(count: int, each: int) -> None:
     if count * each > MOST_DELIVERIES:
-        raise invalid(
+        raise TaskyardError(
+            Code.INVALID_ARGUMENT,
             f"That would make {each} webhook deliveries for each of {count:,} tasks, and a call may make "
-            f"{MOST_DELIVERIES:,}: send fewer tasks at a time, or have fewer webhooks take that event"
+            f"{MOST_DELIVERIES:,}: send fewer tasks at a time, or have fewer webhooks take that event",
+            reason=TOO_MANY,
         )
 
 

@@ -151,6 +151,12 @@ def cancel(state: State, task: TaskRecord, actor: str, reason: str) -> None:
     give_up(state, task, failure, events.EVENT_TYPE_CANCELLED, Event(actor=actor, message=reason))
 
 
+def cancel_all(state: State, tasks: Sequence[TaskRecord], actor: str, reason: str) -> None:
+    readiness.unlink_all(state, tasks)
+    for task in tasks:
+        cancel(state, task, actor, reason)
+
+
 def because(reason: str) -> str:
     return f": {reason}" if reason else ""
 

@@ -86,6 +86,12 @@ def unlink(state: State, task: TaskRecord) -> None:
                 del state.dependents[dependency]
 
 
+def unlink_all(state: State, tasks: Iterable[TaskRecord]) -> None:
+    """For tasks that are about to end together, so that none fails through another."""
+    for task in tasks:
+        unlink(state, task)
+
+
 def take_dependents(state: State, task: TaskRecord) -> list[TaskRecord]:
     """The tasks that still wait for one that has just finished."""
     return [state.tasks[seq] for seq in state.dependents.pop(task.seq, ())]

@@ -124,8 +124,7 @@ def plan_retry(state: State, asked: list[TaskRecord], budget: Budget | None) -> 
         for task in own
         if (owner := state.tasks.get(task.noted.best_of)) and owner.status in (FAILED, CANCELLED)
     }
-    more = [owner for owner in dict.fromkeys(owners.values()) if owner not in asked]
-    return RetryPlan(list(owners), more, [], lambda lapsed: None)
+    return RetryPlan(owners, list(owners.values()), {}, lambda lapsed: None)
 
 
 def plan_revival(state: State, revived: list[TaskRecord]) -> Reading[Callable[[], None]]:

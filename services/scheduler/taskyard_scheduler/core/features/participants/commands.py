@@ -112,9 +112,7 @@ def _cancel_tasks(state: State, project: str, id: str, caller: Caller, how: str)
         and (task.project.name, task.scheduling.fields.participant_id) == (project, id)
         and task.status not in FINISHED
     ]
-    for task in reversed(own):  # Newest first, so that few fail through a dependency.
-        if task.status not in FINISHED:
-            lifecycle.cancel(state, task, caller.actor, f"its participant {id} was {how}")
+    lifecycle.cancel_all(state, own, caller.actor, f"its participant {id} was {how}")
     return len(own)
 
 

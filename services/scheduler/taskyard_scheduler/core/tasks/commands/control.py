@@ -1,4 +1,4 @@
-"""Cancelling a task, and tying it to a node."""
+"""Cancelling tasks, and tying one to a node."""
 
 from taskyard.errors import quoted
 from taskyard.v1 import event_pb2 as events
@@ -9,6 +9,7 @@ from taskyard_scheduler.core.model.record import (
     CANCELLED,
     FINISHED,
     PENDING,
+    TaskRecord,
     wrong_status,
 )
 from taskyard_scheduler.core.model.state import State
@@ -17,6 +18,8 @@ from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import WithTask, hooks
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
 from taskyard_scheduler.core.tasks import (
+    backlog,
+    bulk,
     lifecycle,
     readiness,
     spec_edits,
@@ -26,11 +29,30 @@ from taskyard_scheduler.core.tasks import (
 
 def cancel(state: State, request: api.CancelTaskRequest, caller: Caller) -> Reading[WithTask]:
     task = yield from reads.find_task(state, request.project, request.id)
-    if task.status not in FINISHED:
+    if _to_cancel(task):
         lifecycle.cancel(state, task, caller.actor, request.reason)
-    elif task.status != CANCELLED:
-        raise wrong_status(task, "there is nothing left to cancel")
     return WithTask(api.CancelTaskResponse(), task.seq)
+
+
+def cancel_many(
+    state: State, request: api.CancelTasksRequest, caller: Caller
+) -> Reading[api.CancelTasksResponse]:
+    def act(tasks: list[TaskRecord]) -> None:
+        backlog.require_deliverable(
+            state, state.project(request.project), events.EVENT_TYPE_CANCELLED, len(tasks)
+        )
+        lifecycle.cancel_all(state, tasks, caller.actor, request.reason)
+
+    return bulk.act_on_each(state, request, api.CancelTasksResponse(), lambda _, task: _to_cancel(task), act)
+
+
+def _to_cancel(task: TaskRecord) -> TaskRecord | None:
+    """None if it is cancelled already."""
+    if task.status not in FINISHED:
+        return task
+    if task.status != CANCELLED:
+        raise wrong_status(task, "there is nothing left to cancel")
+    return None
 
 
 def assign(state: State, request: api.AssignTaskRequest, caller: Caller) -> Reading[WithTask]:
