@@ -7,15 +7,17 @@ will consume loses at most the values that are known to be secrets.
 import json
 import re
 from base64 import b64encode
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cache
-from typing import Any
+from json.encoder import encode_basestring
+from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Value
 
+from taskyard._json_writer import JsonWriter, Write, is_map
 from taskyard._screening.secret_fields import (
     NAME_ENDINGS,
     is_any_key,
@@ -33,6 +35,8 @@ from taskyard._screening.secret_shapes import (
     tokens,
     url_credentials,
 )
+
+T = TypeVar("T")
 
 REDACTED = "[REDACTED]"
 # Hiding a shorter value, such as "1" or "true", would ruin the text and hide nothing.
@@ -63,6 +67,8 @@ _CONTEXT = 128
 # Enough to tell any shape from its start.
 _LOOKAHEAD = 512
 _LONGEST_SIGN = max(map(len, SIGNS))
+_LONGEST_REMEMBERED = 48
+_MOST_REMEMBERED = 4096
 _IDENTIFIER_FIELD = re.compile(r"(?:^|_)(?:ids?|sha|sha256|(?:attempt|page|resume)_token|idempotency_key)$")
 
 
@@ -193,6 +199,61 @@ class Redactor:
         return REDACTED if name and is_secret_entry(name, value) else self.text(value)
 
 
+class RedactedJson(JsonWriter):
+    """Writes the JSON that a message would have after `guesser.message`, with one walk through it in place
+    of two. It may redact parts of the message in place."""
+
+    def __init__(self, spare: Container[str] = ()) -> None:
+        super().__init__()
+        self._spare = spare
+        self._exact = JsonWriter()
+
+    def _field(self, field: Any) -> Write:
+        return self._exact._field(field) if field.full_name in self._spare else super()._field(field)
+
+    def _map(self, field: Any) -> Write:
+        by_value, exact = super()._map(field), self._exact._map(field)
+
+        def write(entries: Any) -> str:
+            if not any(map(_is_telling_key, entries)):
+                return by_value(entries)
+            guesser._map(entries, "", self._spare)
+            return exact(entries)
+
+        return write
+
+    def _item(self, field: Any) -> Write:
+        match _treatment(field):
+            case "string" | "strings":
+                return _redacted_string
+            case "secret":
+                return lambda value: encode_basestring(guesser._string(value, field.name))
+            case _:
+                return super()._item(field)
+
+
+class _Remembered(dict[Any, T]):
+    """What a function makes of short texts. Most of those in a list come again and again."""
+
+    def __init__(self, work: Callable[[Any], T]) -> None:
+        self._work = work
+
+    def __missing__(self, text: Any) -> T:
+        outcome = self._work(text)
+        if isinstance(text, str) and len(text) <= _LONGEST_REMEMBERED:
+            if len(self) >= _MOST_REMEMBERED:
+                self.clear()
+            self[text] = outcome
+        return outcome
+
+
+_redacted_string = _Remembered(lambda text: encode_basestring(guesser.text(text))).__getitem__
+# Whether a map's key holds a secret, or says that its value is one.
+_is_telling_key = _Remembered(
+    lambda key: isinstance(key, str) and (is_secret_name(key) or guesser.text(key) != key)
+).__getitem__
+
+
 class RedactedStream:
     """Redacts text that arrives in pieces. It holds back only a tail that may be the start of a secret."""
 
@@ -230,7 +291,7 @@ def start_of(text: str, limit: int) -> str:
 
 
 # For what people are shown, where no secret is known.
-guesser = Redactor()
+guesser: Redactor = Redactor()
 
 
 def _forms(value: str) -> Iterator[str]:
@@ -262,6 +323,6 @@ def _treatment(field: Any) -> str:
         return "strings" if field.is_repeated else "secret" if is_secret_name(field.name) else "string"
     if field.type != FieldDescriptor.TYPE_MESSAGE:
         return "none"
-    if field.message_type.GetOptions().map_entry:
+    if is_map(field):
         return "map"
     return "messages" if field.is_repeated else "message"

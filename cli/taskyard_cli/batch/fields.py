@@ -4,13 +4,13 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from taskyard._json_writer import is_map
 from taskyard._support.protojson import (
     FieldError,
     FieldPath,
     dotted,
     dumps,
     field_named,
-    is_map,
     loads,
     to_dict,
 )

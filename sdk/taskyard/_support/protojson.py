@@ -2,13 +2,13 @@
 
 import json
 import math
-import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from taskyard._json_writer import JsonWriter, escaped, is_map
 from taskyard._support.limits import MAX_JSON_DEPTH
 from taskyard.errors import Code, TaskyardError, invalid, quoted
 
@@ -17,8 +17,7 @@ FieldPath = tuple[str | int, ...]
 
 LARGEST_EXACT_INTEGER = 2**53
 _FREE_FORM = ("google.protobuf.Struct", "google.protobuf.Value")
-# JSON allows these unescaped, but a terminal obeys them or a reader takes them for line ends.
-_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_WRITERS = {zeros: JsonWriter(zeros) for zeros in (False, True)}
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
@@ -36,20 +35,16 @@ def dotted(path: FieldPath) -> str:
 
 
 def to_dict(message: Message, zeros: bool = True) -> dict[str, Any]:
-    return json_format.MessageToDict(
-        message, always_print_fields_with_no_presence=zeros, preserving_proto_field_name=True
-    )
+    data: dict[str, Any] = json.loads(to_json(message, zeros=zeros))
+    return data
 
 
 def to_json(message: Message, indent: int | None = None, zeros: bool = True) -> str:
-    return dumps(to_dict(message, zeros), indent)
+    return dumps(to_dict(message, zeros), indent) if indent else _WRITERS[zeros](message)
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    text = json.dumps(value, indent=indent, ensure_ascii=False) if indent else _compact(value)
-    if text.isascii() and "\x7f" not in text:  # A hundred times quicker than the search.
-        return text
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return escaped(json.dumps(value, indent=indent, ensure_ascii=False) if indent else _compact(value))
 
 
 def from_json(text: str | bytes, message: Filled) -> Filled:
@@ -98,10 +93,6 @@ def suggestion(wrong: str, choices: Iterable[str]) -> str:
     names = list(choices)
     close = get_close_matches(wrong[:100].lower(), names, 1) or [n for n in names if wrong and wrong in n]
     return f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(names)}"
-
-
-def is_map(field: Any) -> bool:
-    return field.message_type is not None and bool(field.message_type.GetOptions().map_entry)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from taskyard._support.protojson import dumps, to_dict, to_json
+from taskyard._support.protojson import dumps, to_json
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
 
@@ -35,15 +36,17 @@ def header(kind: type[Task] | type[Event], form: Format) -> str:
     return "\ufeff" + ",".join(_COLUMNS[kind].split()) + "\r\n" if form == "csv" else ""
 
 
-def rows(messages: Iterable[Task | Event], form: Format) -> str:
-    """The text for one batch of a stream."""
+def rows(
+    messages: Iterable[Task | Event], form: Format, write: Callable[[Task | Event], str] = to_json
+) -> str:
+    """The text for one batch of a stream. `write` gives a message's JSON."""
     if form == "jsonl":
-        return "".join(to_json(message) + "\n" for message in messages)
+        return "\n".join([*map(write, messages), ""])
     text = io.StringIO()
     # Quoting all text keeps a cell whole in a spreadsheet that splits on semicolons or tabs too.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     for message in messages:
-        data = to_dict(message)
+        data = json.loads(write(message))
         writer.writerow(_cell(data, column) for column in _COLUMNS[type(message)].split())
     return text.getvalue()
 

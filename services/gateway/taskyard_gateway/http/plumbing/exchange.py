@@ -1,8 +1,8 @@
 """One HTTP request and its response: authorising the caller, and converting between JSON and protobuf."""
 
 import hmac
-from collections.abc import Coroutine
-from functools import cached_property
+from collections.abc import Callable, Coroutine
+from functools import cache, cached_property
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import parse_qsl
 
@@ -14,7 +14,7 @@ from starlette.types import Send
 from taskyard._support.protojson import from_dict, to_json
 from taskyard._transport.rpcs import rpc_of
 from taskyard.errors import Code, TaskyardError, invalid, quoted
-from taskyard.redaction import ANSWER_FIELDS, guesser
+from taskyard.redaction import ANSWER_FIELDS, RedactedJson
 from taskyard_common.service.grpc_server import token_of
 from taskyard_gateway.access.grants import Grant
 from taskyard_gateway.access.sessions import signed_out
@@ -29,6 +29,11 @@ M = TypeVar("M", bound=Message)
 T = TypeVar("T")
 
 _MAX_PARAMETERS = 200
+
+
+@cache
+def _redacting(kept_field: str, for_browser: bool) -> RedactedJson:
+    return RedactedJson({kept_field} if for_browser else {kept_field, *ANSWER_FIELDS})
 
 
 class Exchange:
@@ -148,18 +153,14 @@ class Exchange:
         )
 
     def redacted_json(self, message: Message) -> str:
-        self.redact(message)
-        return to_json(message)
+        return self.writer_for(type(message))(message)
 
-    def redact(self, message: Message) -> None:
-        """Hide secrets in place. Tasks' results are hidden only from browsers: programs need them exact."""
-        if not self._exact:
-            kept = {f"{message.DESCRIPTOR.full_name}.{self.route.keep}"}
-            guesser.message(message, spare=kept if self.has_session else kept | ANSWER_FIELDS)
-
-    @cached_property
-    def _exact(self) -> bool:
-        return self.route.exact or self.option(EXACT) == "true"
+    def writer_for(self, kind: type[Message]) -> Callable[[Message], str]:
+        """It hides secrets. Tasks' results are hidden only from browsers: programs need them exact."""
+        if self.route.exact or self.option(EXACT) == "true":
+            return to_json
+        keep = self.route.keep
+        return _redacting(keep and f"{kind.DESCRIPTOR.full_name}.{keep}", self.has_session)
 
     async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` until the client disconnects or the gateway stops. Read the body before this."""

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import Any
 
+from taskyard._json_writer import is_map
 from taskyard._support.enums import enum_word
-from taskyard._support.protojson import is_map, suggestion
+from taskyard._support.protojson import suggestion
 from taskyard.errors import invalid, quoted
 
 Parameters = Mapping[str, tuple[Any, ...]]  # By name, the fields that lead to each.

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from taskyard._support.limits import KIB
 from taskyard._support.protojson import to_json
 from taskyard.errors import Code, TaskyardError
-from taskyard.redaction import guesser
+from taskyard.redaction import RedactedJson, guesser
 from taskyard.v1.http_pb2 import ErrorBody, ErrorDetail
 
 T = TypeVar("T")
@@ -43,6 +43,7 @@ _STATUS = {
 }
 _INLINE_BYTES = 32 * KIB
 _json_threads = ThreadPoolExecutor(2, "json")
+redacted_json = RedactedJson()
 
 
 class HttpError(TaskyardError):
@@ -58,12 +59,6 @@ async def offload(size: int, work: Callable[[], T]) -> T:
     if size <= _INLINE_BYTES:
         return work()
     return await asyncio.get_running_loop().run_in_executor(_json_threads, work)
-
-
-def redacted_json(message: Message) -> str:
-    """The message as JSON, once its secrets are redacted in place."""
-    guesser.message(message)
-    return to_json(message)
 
 
 def json_response(text: str, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

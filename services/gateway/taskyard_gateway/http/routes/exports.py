@@ -26,12 +26,8 @@ class _Export:
         self._exchange, self._kind, self._form = exchange, kind, wanted
 
     async def add(self, rows: Sequence[Any], size: int, more: bool = True) -> None:
-        def render() -> str:
-            for row in rows:
-                self._exchange.redact(row)
-            return export.rows(rows, self._form)
-
-        text = await offload(size, render)
+        to_json = self._exchange.writer_for(self._kind)
+        text = await offload(size, lambda: export.rows(rows, self._form, to_json))
         if not self._exchange.streaming:
             name = f"{self._kind.__name__.lower()}s.{self._form}"
             await begin(self._exchange, export.MEDIA_TYPES[self._form], attachment(name))

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
+from taskyard._json_writer import is_map
 from taskyard._support.enums import enum_word
-from taskyard._support.protojson import is_map
 from taskyard.v1.access_service_pb2 import Permission
 from taskyard.v1.http_pb2 import ErrorBody
 from taskyard_gateway.http.plumbing.query import parameters_of, short_names
