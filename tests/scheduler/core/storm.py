@@ -10,7 +10,7 @@ from taskyard.v1 import event_pb2 as events
 from taskyard.v1 import fleet_service_pb2 as fleet
 from taskyard.v1 import task_pb2 as tasks
 from taskyard.v1 import task_service_pb2 as api
-from taskyard.v1.node_service_pb2 import ExecutorOffer
+from taskyard.v1.node_service_pb2 import ExecutorOffer, Prefetch
 from taskyard_scheduler.core.dispatch.blockers import Explainer
 from taskyard_scheduler.core.model.phases import phase_of
 from taskyard_scheduler.core.model.record import PENDING, PROCESSING
@@ -106,6 +106,8 @@ class Storm:
         node = self.random.choice(self.sim.nodes)
         if node.connection is None:
             return await node.connect(reconnected=True)
+        if self.chance(0.1):
+            return await node.send(prefetch=Prefetch(count=self.random.randrange(3), executors=["echo"]))
         if not node.held:
             return None
         token, id = self.random.choice(list(node.held.items()))
@@ -118,6 +120,8 @@ class Storm:
             outcome = {"failure": tasks.Failure(code=code, retry_after=duration(5)), "usage": usage}
         elif self.chance(0.05):
             outcome = {"callback_lease": duration(10)}
+        elif self.chance(0.05):
+            outcome = {"failure": tasks.Failure(code=tasks.FAILURE_CODE_HANDED_BACK), "unstarted": True}
         self.sent.append((node, id, token, outcome))
         return await node.report(id, token, **outcome)
 
@@ -162,7 +166,8 @@ class Storm:
         state = self.sim.state
         running = [task for task in state.tasks.values() if task.status == PROCESSING]
         for node in state.nodes.values():
-            assert len(node.running) <= node.slots
+            assert len(node.running) <= node.slots + 2
+            assert all(task.executor == "echo" for task in list(node.running.values())[node.slots :])
             for task in node.running.values():
                 wanted = task.scheduling.requirement
                 assert wanted.needs <= node.abilities.capabilities
