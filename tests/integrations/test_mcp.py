@@ -8,7 +8,7 @@ import sys
 from mcp import Client, StdioServerParameters
 
 from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest
-from taskyard_integrations.mcp_server import PAGE_CHARACTERS
+from taskyard_integrations.mcp_server.answers import PAGE_CHARACTERS
 from tests.integrations.helpers import INJECTION
 from tests.support.agents import API_KEY
 from tests.support.model_server import call, say

@@ -14,6 +14,6 @@ from taskyard_cli.client.connection import with_client
 async def mcp(client: AsyncClient) -> None:
     if find_spec("mcp") is None:
         raise failed_precondition("The MCP SDK is not installed: run `pip install 'taskyard[mcp]'`")
-    from taskyard_integrations.mcp_server import server
+    from taskyard_integrations.mcp_server.serving import server
 
     await server(client).run_stdio_async()
