@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from taskyard_node.environment.detect.project import Project, discard, either, operands
-from taskyard_node.environment.detect.tree import VERSION_FILES, Tree, ancestry, join, relative, under
+from taskyard_node.environment.detect.tree import VERSION_FILES, Tree
+from taskyard_node.environment.source.paths import ancestry, join, relative, under
 from taskyard_node.environment.source.patterns import Patterns, exactly
 
 _SETTINGS = ("rust-toolchain", "rust-toolchain.toml", ".cargo/config", ".cargo/config.toml")

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from taskyard_node.environment.detect.project import Project, discard, either, operands
-from taskyard_node.environment.detect.tree import VERSION_FILES, Tree, ancestry, join
+from taskyard_node.environment.detect.tree import VERSION_FILES, Tree
+from taskyard_node.environment.source.paths import ancestry, join
 
 MANIFESTS = ["go.mod", "go.sum", "go.work", "go.work.sum", ".go-version", "**/vendor/modules.txt"]
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from taskyard_node.environment.detect.maven import JAVA_VERSIONS
 from taskyard_node.environment.detect.project import Project, either, operands, wrapper
-from taskyard_node.environment.detect.tree import VERSION_FILES, Tree, under
+from taskyard_node.environment.detect.tree import VERSION_FILES, Tree
+from taskyard_node.environment.source.paths import under
 
 _SETTINGS = ("settings.gradle", "settings.gradle.kts")
 _BUILDS = (*_SETTINGS, "build.gradle", "build.gradle.kts")

@@ -9,21 +9,9 @@ import yaml
 
 from taskyard_node.environment.detect import lifecycle
 from taskyard_node.environment.detect.project import TOOLS_PATH, Project, either, in_work, operands
-from taskyard_node.environment.detect.tree import (
-    VERSION_FILES,
-    Table,
-    Tree,
-    ancestry,
-    get,
-    inside,
-    items,
-    join,
-    matching,
-    string,
-    strings,
-    table,
-    under,
-)
+from taskyard_node.environment.detect.tree import VERSION_FILES, Tree, matching
+from taskyard_node.environment.detect.values import Table, get, items, string, strings, table
+from taskyard_node.environment.source.paths import ancestry, inside, join, under
 from taskyard_node.environment.source.patterns import exactly
 
 _LOCKS = {

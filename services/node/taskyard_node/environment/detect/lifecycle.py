@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from taskyard_node.environment.detect.project import within
-from taskyard_node.environment.detect.tree import Table, Tree, relative, string, table
+from taskyard_node.environment.detect.tree import Tree
+from taskyard_node.environment.detect.values import Table, string, table
+from taskyard_node.environment.source.paths import relative
 
 _INSTALL = ("preinstall", "install", "postinstall")
 _PREPARE = ("preprepare", "prepare", "postprepare")

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from taskyard_node.environment.detect.project import Project, either, operands, wrapper
-from taskyard_node.environment.detect.tree import VERSION_FILES, Tree, ancestry, under
+from taskyard_node.environment.detect.tree import VERSION_FILES, Tree
+from taskyard_node.environment.source.paths import ancestry, under
 
 JAVA_VERSIONS = (".java-version", ".sdkmanrc")
 MANIFESTS = ["pom.xml", "mvnw", ".mvn", *JAVA_VERSIONS]

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from taskyard_node.environment.detect.tree import Tree, join
+from taskyard_node.environment.detect.tree import Tree
+from taskyard_node.environment.source.paths import join
 
 #: Where package managers that the node lacks are installed.
 TOOLS_PATH = "{home}/.local/bin"

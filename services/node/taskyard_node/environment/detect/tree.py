@@ -2,7 +2,6 @@
 
 import configparser
 import json
-import posixpath
 import re
 import tomllib
 from collections import defaultdict
@@ -10,12 +9,13 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
+from taskyard_node.environment.detect.values import Table, table
 from taskyard_node.environment.source.links import resolve
+from taskyard_node.environment.source.paths import ancestry, inside, join, outermost_first
 from taskyard_node.environment.source.patterns import exactly
 from taskyard_node.environment.source.snapshot import Snapshot
 
-Table = dict[str, Any]
-
+WHOLE_TREE = "*"
 #: Where toolchain managers look for the versions that a project wants.
 VERSION_FILES = (".tool-versions", "mise.toml", ".mise.toml")
 MAX_DEPTH = 3
@@ -95,36 +95,6 @@ class Tree:
         return [each for above in ancestry(folder) for each in self.present(above, *names)]
 
 
-WHOLE_TREE = "*"
-
-
-def join(folder: str, name: str) -> str:
-    path = posixpath.normpath(posixpath.join(folder, name))
-    return "" if path == "." else path
-
-
-def inside(path: str) -> bool:
-    return path.split("/")[0] != ".." and not path.startswith("/")
-
-
-def relative(path: str, folder: str) -> str:
-    return posixpath.relpath(f"/{path}", f"/{folder}")
-
-
-def ancestry(folder: str) -> list[str]:
-    """The folder and those above it, nearest first."""
-    parts = folder.split("/") if folder else []
-    return ["/".join(parts[:end]) for end in range(len(parts), -1, -1)]
-
-
-def under(path: str, folder: str) -> bool:
-    return not folder or f"{path}/".startswith(f"{folder}/")
-
-
-def outermost_first(folders: Iterable[str]) -> list[str]:
-    return sorted(set(folders), key=lambda folder: (folder.count("/"), folder))
-
-
 def may_be_project(folder: str) -> bool:
     # A colon would split the folder's entry in PATH.
     if folder.count("/") >= MAX_DEPTH or ":" in folder or not folder.isprintable():
@@ -154,34 +124,6 @@ def _glob(glob: str) -> str:
         "(?:[^/]+/)*" if part == "**" else re.sub(r"\{[^{}]*\}|\[[^]]+\]|\*+|.", piece, part) + "/"
         for part in glob.split("/")
     )
-
-
-def get(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def table(value: Any, *keys: str) -> Table:
-    found = get(value, *keys)
-    return (
-        {key: each for key, each in found.items() if isinstance(key, str)} if isinstance(found, dict) else {}
-    )
-
-
-def string(value: Any, *keys: str) -> str:
-    found = get(value, *keys)
-    return found.replace("\0", "") if isinstance(found, str) else ""
-
-
-def items(value: Any, *keys: str) -> list[Any]:
-    """A list's items. A lone value counts as one."""
-    found = get(value, *keys)
-    return found if isinstance(found, list) else [] if found is None else [found]
-
-
-def strings(value: Any, *keys: str) -> list[str]:
-    return [each for each in map(string, items(value, *keys)) if each]
 
 
 def _ini(text: str) -> Table:

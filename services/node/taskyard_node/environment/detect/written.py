@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from taskyard_node.environment.detect import python
 from taskyard_node.environment.detect.project import TOOLS_PATH, Project, in_work, unique
-from taskyard_node.environment.detect.tree import Tree, inside, join
+from taskyard_node.environment.detect.tree import Tree
+from taskyard_node.environment.source.paths import inside, join
 
 _ASSIGNMENT = re.compile(r"(CI|HUSKY|NODE_ENV|PYTHONUNBUFFERED|[A-Z_]+_SKIP_[A-Z_]+)=[\w.-]*")
 

@@ -1,6 +1,5 @@
 """The change under judgement, and the few questions that are asked of its two commits."""
 
-import posixpath
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
@@ -58,9 +57,3 @@ def folders(path: str) -> Iterator[str]:
     """Those that hold the path, innermost first, without the root."""
     while path := path.rpartition("/")[0]:
         yield path
-
-
-def join(folder: str, path: str) -> str:
-    """From the repository's root, which is "". A path that leaves it begins with "/" or ".."."""
-    joined = posixpath.normpath(posixpath.join(folder, path))
-    return "" if joined == "." else joined

@@ -4,8 +4,9 @@ import re
 from fnmatch import fnmatchcase
 from posixpath import basename, dirname
 
+from taskyard_node.environment.source.paths import join
 from taskyard_node.environment.source.snapshot import SYMLINK
-from taskyard_node.verification.check_files.change import Tree, folders, join
+from taskyard_node.verification.check_files.change import Tree, folders
 from taskyard_node.verification.check_files.conventions import TEST_NAMES
 from taskyard_node.verification.check_files.roles import SOURCE, is_product, is_tooling, sounds_like_check
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from posixpath import basename, dirname
 
-from taskyard_node.verification.check_files.change import MALFORMED, Change, Texts, Tree, join
+from taskyard_node.environment.source.paths import join
+from taskyard_node.verification.check_files.change import MALFORMED, Change, Texts, Tree
 
 _OPAQUE = re.compile(
     r"""//[^\n]*|/\*|\b[bc]?r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\[^\n][^'\n]*|[^'\\\n])'""", re.S

@@ -15,18 +15,9 @@ from taskyard_node.environment.detect.project import (
 from taskyard_node.environment.detect.python import testing
 from taskyard_node.environment.detect.python.interpreter import make_venv, pinned
 from taskyard_node.environment.detect.python.sources import Sources, installable, members
-from taskyard_node.environment.detect.tree import (
-    VERSION_FILES,
-    Tree,
-    ancestry,
-    join,
-    may_be_project,
-    outermost_first,
-    relative,
-    strings,
-    table,
-    under,
-)
+from taskyard_node.environment.detect.tree import VERSION_FILES, Tree, may_be_project
+from taskyard_node.environment.detect.values import strings, table
+from taskyard_node.environment.source.paths import ancestry, join, outermost_first, relative, under
 from taskyard_node.environment.source.patterns import exactly
 
 __all__ = ["MANIFESTS", "NO_SYNC", "make_venv", "projects", "recognise"]

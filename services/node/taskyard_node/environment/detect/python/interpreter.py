@@ -2,7 +2,9 @@
 
 import re
 
-from taskyard_node.environment.detect.tree import Tree, ancestry, string
+from taskyard_node.environment.detect.tree import Tree
+from taskyard_node.environment.detect.values import string
+from taskyard_node.environment.source.paths import ancestry
 
 # The minor versions of Python 3 that are worth looking for.
 _OLDEST, _NEWEST = 8, 16

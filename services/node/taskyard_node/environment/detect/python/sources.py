@@ -5,19 +5,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from taskyard_node.environment.detect.tree import (
-    WHOLE_TREE,
-    Table,
-    Tree,
-    get,
-    inside,
-    items,
-    join,
-    matching,
-    string,
-    strings,
-    table,
-)
+from taskyard_node.environment.detect.tree import WHOLE_TREE, Tree, matching
+from taskyard_node.environment.detect.values import Table, get, items, string, strings, table
+from taskyard_node.environment.source.paths import inside, join
 from taskyard_node.environment.source.patterns import exactly
 
 # Backends whose editable installs only point at the source, unless they are given a hook.

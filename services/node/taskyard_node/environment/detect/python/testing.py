@@ -6,18 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from taskyard_node.environment.detect.python.sources import poetry_groups
-from taskyard_node.environment.detect.tree import (
-    Table,
-    Tree,
-    items,
-    join,
-    may_be_project,
-    relative,
-    string,
-    strings,
-    table,
-    under,
-)
+from taskyard_node.environment.detect.tree import Tree, may_be_project
+from taskyard_node.environment.detect.values import Table, items, string, strings, table
+from taskyard_node.environment.source.paths import join, relative, under
 
 _PYTEST_FILES = (
     "pytest.ini",

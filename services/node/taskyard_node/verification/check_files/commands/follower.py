@@ -9,7 +9,8 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from posixpath import basename, dirname
 
-from taskyard_node.verification.check_files.change import MALFORMED, Tree, join
+from taskyard_node.environment.source.paths import join
+from taskyard_node.verification.check_files.change import MALFORMED, Tree
 from taskyard_node.verification.check_files.commands import runners, shell
 from taskyard_node.verification.check_files.commands.makefiles import Makefile
 from taskyard_node.verification.check_files.named import Named

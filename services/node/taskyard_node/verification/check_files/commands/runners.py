@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from taskyard_node.verification.check_files.change import Tree, join
+from taskyard_node.environment.source.paths import join
+from taskyard_node.verification.check_files.change import Tree
 from taskyard_node.verification.check_files.named import Named
 from taskyard_node.verification.check_files.roles import is_product
 
