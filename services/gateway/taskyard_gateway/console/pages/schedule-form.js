@@ -16,7 +16,7 @@ import {
   valuesFrom,
 } from "./spec-fields.js";
 
-export const OVERLAPS = [
+const OVERLAPS = [
   ["OVERLAP_SKIP", "Skip this time"],
   ["OVERLAP_QUEUE", "Run after it"],
   ["OVERLAP_ALLOW", "Run both"],
