@@ -1,4 +1,4 @@
-"""Messages are written as protobuf's own json_format writes them, and redacted as in place."""
+"""Messages are written and read as by protobuf's own json_format, and redacted as in place."""
 
 import importlib
 import json
@@ -8,12 +8,12 @@ import random
 
 import pytest
 from google.protobuf.descriptor import FieldDescriptor as Field
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.message_factory import GetMessageClass
 
 import taskyard.v1
 from taskyard._json_writer import is_map
-from taskyard._support.protojson import dumps, to_json
+from taskyard._support.protojson import dumps, from_dict, to_json
 from taskyard.redaction import ANSWER_FIELDS, REDACTED, RedactedJson, guesser
 from taskyard.v1.task_pb2 import Task, TaskSpec
 
@@ -106,6 +106,12 @@ def test_every_type_is_written_to_the_letter_as_protobuf_would(zeros):
         expected = by_protobuf(message, zeros)
         assert to_json(message, zeros=zeros) == dumps(expected)
         assert to_json(message, indent=2, zeros=zeros) == dumps(expected, indent=2)
+
+
+def test_every_type_is_read_as_protobuf_would():
+    for message in messages(seed=2):
+        data = MessageToDict(message)
+        assert by_protobuf(from_dict(data, type(message)())) == by_protobuf(ParseDict(data, type(message)()))
 
 
 @pytest.mark.parametrize("spare", [frozenset(), ANSWER_FIELDS | {"taskyard.v1.TaskSpec.labels"}])

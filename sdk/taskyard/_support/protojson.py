@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
+from google.protobuf.struct_pb2 import Struct, Value
 
 from taskyard._json_writer import JsonWriter, escaped, is_map
 from taskyard._support.limits import MAX_JSON_DEPTH
@@ -16,7 +17,7 @@ Filled = TypeVar("Filled", bound=Message)
 FieldPath = tuple[str | int, ...]
 
 LARGEST_EXACT_INTEGER = 2**53
-_FREE_FORM = ("google.protobuf.Struct", "google.protobuf.Value")
+_TIMES = ("google.protobuf.Duration", "google.protobuf.Timestamp")
 _WRITERS = {zeros: JsonWriter(zeros) for zeros in (False, True)}
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -71,11 +72,24 @@ def loads(text: str | bytes) -> Any:
 
 def from_dict(data: Any, message: Filled, path: FieldPath = ()) -> Filled:
     """Fill `message` from parsed JSON. `path` says where `data` stands in a larger document."""
-    _check(data, message.DESCRIPTOR, path)
-    try:
+    if isinstance(message, Value):
+        check_free_form(data, path)
         return json_format.ParseDict(data, message)
-    except (json_format.ParseError, OverflowError):
-        raise _blame(data, message, path) from None
+    if not isinstance(data, dict):
+        raise FieldError(path, f"{dotted(path) or 'The JSON'} must be an object: write it as {{...}}")
+    if isinstance(message, Struct):
+        check_free_form(data, path)
+        message.update(data)
+        return message
+    seen = set()
+    for name, value in data.items():
+        _check_text(name, path)
+        field, here = field_named(message.DESCRIPTOR, name, path), (*path, name)
+        if field.name in seen:
+            raise FieldError(here, f"The field {field.name} is given twice: keep one")
+        seen.add(field.name)
+        _fill(message, field, value, here)
+    return message
 
 
 def field_named(descriptor: Any, name: str, path: FieldPath = ()) -> Any:
@@ -105,34 +119,26 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _check(data: Any, descriptor: Any, path: FieldPath) -> None:
-    """Refuse what json_format would drop, round, or explain badly."""
-    if descriptor.full_name == "google.protobuf.Value":
-        return check_free_form(data, path)
-    if descriptor.full_name.startswith("google.") and descriptor.full_name not in _FREE_FORM:
-        return None
-    if not isinstance(data, dict):
-        raise FieldError(path, f"{dotted(path) or 'The JSON'} must be an object: write it as {{...}}")
-    if descriptor.full_name in _FREE_FORM:
-        return check_free_form(data, path)
-    seen = set()
-    for name, value in data.items():
-        _check_text(name, path)
-        field, here = field_named(descriptor, name, path), (*path, name)
-        if field.name in seen:
-            raise FieldError(here, f"The field {field.name} is given twice: keep one")
-        seen.add(field.name)
-        if field.enum_type:
-            for item in value if isinstance(value, list) else [value]:
-                _check_text(item, here)
-        if value is None or field.message_type is None or is_map(field):
-            continue
-        if not field.is_repeated:
-            _check(value, field.message_type, here)
-        elif isinstance(value, list):
-            for index, item in enumerate(value):
-                _check(item, field.message_type, (*here, index))
-    return None
+def _fill(message: Message, field: Any, value: Any, path: FieldPath) -> None:
+    """json_format is left the small values. It is slow with long texts and payloads, and explains badly."""
+    kind = field.message_type
+    is_nested = kind is not None and kind.full_name not in _TIMES and not is_map(field)
+    if is_nested and not field.is_repeated and value is not None:
+        from_dict(value, getattr(message, field.name), path).SetInParent()
+    elif is_nested and isinstance(value, list):
+        for index, item in enumerate(value):
+            from_dict(item, getattr(message, field.name).add(), (*path, index))
+    elif field.type == field.TYPE_STRING and not field.is_repeated and isinstance(value, str):
+        _check_text(value, path)
+        setattr(message, field.name, value)
+    else:
+        for item in value if field.enum_type and isinstance(value, list) else [value]:
+            _check_text(item, path)
+        try:
+            json_format.ParseDict({field.name: value}, message)
+        except (json_format.ParseError, OverflowError):
+            problem = f"{dotted(path)} cannot be {quoted(dumps(value))}: give {_expected(field)}"
+            raise FieldError(path, problem) from None
 
 
 def check_free_form(value: Any, path: FieldPath, levels: int = MAX_JSON_DEPTH) -> None:
@@ -158,26 +164,6 @@ def _check_text(value: Any, path: FieldPath) -> None:
         except UnicodeEncodeError:
             where = dotted(path) or "The JSON"
             raise FieldError(path, f"{where} holds half of a surrogate pair: remove it") from None
-
-
-def _blame(data: Any, message: Message, path: FieldPath) -> FieldError:
-    """Find the field that json_format refused, by trying each alone."""
-    for name, value in data.items():
-        try:
-            json_format.ParseDict({name: value}, type(message)())
-        except (json_format.ParseError, OverflowError):
-            field, here = field_named(message.DESCRIPTOR, name), (*path, name)
-            _check_text(value, here)
-            own_type = field.message_type and not field.message_type.full_name.startswith("google.")
-            if own_type and not field.is_repeated:
-                return _blame(value, getattr(message, field.name), here)
-            if own_type and not is_map(field) and isinstance(value, list):
-                for index, item in enumerate(value):
-                    from_dict(item, getattr(type(message)(), field.name).add(), (*here, index))
-            return FieldError(
-                here, f"{dotted(here)} cannot be {quoted(dumps(value))}: give {_expected(field)}"
-            )
-    return FieldError(path, "The fields cannot be combined: remove one")
 
 
 def _expected(field: Any) -> str:

@@ -28,13 +28,13 @@ class Rest(Interface):
         return (await self.client.post(path, **body)).raise_for_status().json()
 
     async def pages(self, path, field, **query):
-        found = []
         while True:
             page = (await self.get(path, **query)).json()
-            found += page[field]
+            for item in page[field]:
+                yield item
             query["page_token"] = page["next_page_token"]
             if not query["page_token"]:
-                return found
+                return
 
     async def sent_events(self, path, **query):
         """The unnamed ones."""
@@ -56,7 +56,7 @@ class Rest(Interface):
         return len([event async for event in self.sent_events(f"/tasks/{id}/watch")])
 
     async def list(self, where):
-        return [task["id"] for task in await self.pages("/tasks", "tasks", page_size=MAX_PAGE_SIZE, **where)]
+        return [task["id"] async for task in self.pages("/tasks", "tasks", page_size=MAX_PAGE_SIZE, **where)]
 
     async def export(self):
         return [
@@ -100,13 +100,13 @@ class Rest(Interface):
                     async for data in response.raise_for_status().aiter_raw():
                         file.write(data)
 
-        await each(save, await self.pages(f"/tasks/{id}/artifacts", "artifacts"))
+        await each(save, [one async for one in self.pages(f"/tasks/{id}/artifacts", "artifacts")])
 
     async def start_pipeline(self, spec):
         return (await self.post("/pipeline", json=spec))["id"]
 
     async def conversation(self, id):
-        return len(await self.pages(f"/pipeline/{id}/exchanges", "exchanges"))
+        return len([one async for one in self.pages(f"/pipeline/{id}/exchanges", "exchanges")])
 
     async def create_project(self):
         self.client.params = {}
@@ -114,4 +114,4 @@ class Rest(Interface):
         self.client.params = {"project": self.project}
 
     async def schedules(self):
-        return len(await self.pages("/schedules", "schedules"))
+        return len([one async for one in self.pages("/schedules", "schedules")])
