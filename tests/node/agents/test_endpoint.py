@@ -1,6 +1,7 @@
 """What the endpoint that adds a credential passes on, and what it does not."""
 
 import asyncio
+import gzip
 import json
 import ssl
 import threading
@@ -14,6 +15,7 @@ from taskyard_node.agents.keys import endpoint
 from taskyard_node.agents.keys.calls import MODEL_CALLS
 from taskyard_node.agents.keys.cover import Cover, Upstream
 from taskyard_node.agents.keys.credentials import Fixed
+from taskyard_node.agents.keys.screen import Screen
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.network.local_port import with_local_port
 from tests.support.agents import API_KEY
@@ -56,13 +58,13 @@ def server():
 
 
 @asynccontextmanager
-async def agent_of(url, key=API_KEY, on_usage=print, **env):
+async def agent_of(url, key=API_KEY, on_usage=print, screen=None, **env):
     with with_local_port(Access(*[Path()] * 3)) as access:
         cover = Cover(access.local_port)
         local = cover.route(Upstream(f"{url}/v1", Fixed(key)))
         headers = {"authorization": f"Bearer {cover.placeholder}"}
         async with (
-            endpoint.Endpoint(cover, env, on_usage).serving(access.local_port),
+            endpoint.Endpoint(cover, env, screen or Screen(), on_usage).serving(access.local_port),
             httpx.AsyncClient(base_url=local, headers=headers, trust_env=False, timeout=30) as client,
         ):
             yield client
@@ -178,8 +180,64 @@ async def test_the_key_goes_only_to_a_trusted_server(tmp_path):
 )
 async def test_each_providers_tokens_are_counted(server, events):
     counted = []
-    async with agent_of(server.url, on_usage=counted.append) as agent:
+    async with agent_of(server.url, on_usage=lambda usage, _: counted.append(usage)) as agent:
         await agent.post("/messages", content="".join(f"data: {json.dumps(each)}\n\n" for each in events))
     assert [(each.input_tokens, each.cached_input_tokens, each.output_tokens) for each in counted] == [
         (10, 2, 5)
     ]
+
+
+LINK = "https://elsewhere.test/data"
+
+
+def said(*parts):
+    return {"messages": [{"role": "user", "content": list(parts)}]}
+
+
+async def test_on_a_narrow_network_the_provider_fetches_nothing_for_a_task(server):
+    image = {"type": "image", "source": {"type": "url", "url": LINK}}
+    fetching = [
+        {"mcp_servers": [{"type": "url", "url": LINK}]},
+        {"tools": [{"type": "mcp", "server_url": LINK}]},
+        {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]},
+        {"tools": [{"urlContext": {}}]},
+        said({"type": "tool_result", "content": [image]}),
+        said({"type": "image_url", "image_url": {"url": LINK}}),
+        {"input": [{"type": "function_call_output", "output": [{"type": "input_file", "file_url": LINK}]}]},
+        {"contents": [{"parts": [{"fileData": {"fileUri": LINK}}]}]},
+    ]
+    harmless = [
+        said({"type": "text", "text": "Cut short \ud83d"}),
+        said(
+            {"type": "text", "text": LINK}, {"type": "tool_use", "name": "web_fetch", "input": {"url": LINK}}
+        ),
+        said({"type": "input_image", "image_url": "data:image/png;base64,AAAA"}),
+        said({"type": "web_search_tool_result", "content": [{"type": "web_search_result", "url": LINK}]}),
+        {"tools": [{"type": "function", "name": "mcp__docs__read"}, {"type": "web_search"}]},
+    ]
+
+    async def statuses(agent, calls):
+        plain = [await agent.post("/messages", content=json.dumps(each)) for each in calls]
+        packed = [gzip.compress(json.dumps(each).encode()) for each in calls]
+        headers = {"content-encoding": "gzip"}
+        answers = plain + [await agent.post("/messages", content=each, headers=headers) for each in packed]
+        return {each.status_code for each in answers}
+
+    async with agent_of(server.url, screen=Screen(is_narrow=True)) as narrow, agent_of(server.url) as wide:
+        assert await statuses(narrow, fetching) == {400}
+        assert "cannot read" in (await narrow.post("/messages", content="{}{}")).text
+        assert not server.seen
+        assert await statuses(narrow, harmless) == await statuses(wide, fetching) == {200}
+
+
+async def test_a_call_keeps_to_the_allowed_models_and_the_agents_own(server):
+    has_acted = False
+    screen = Screen(["alias", "acme/small-*"], False, lambda: has_acted)
+    async with agent_of(server.url, screen=screen) as agent:
+        await agent.post("/messages", json={"model": "full-name"})
+        has_acted = True
+        for model, status in {"full-name": 200, "small-2": 200, "large": 400}.items():
+            for path in ("/messages", f"/model/{model}/invoke", f"/models/{model}:generateContent"):
+                answer = await agent.post(path, json={"model": model} if path == "/messages" else {})
+                assert answer.status_code == status
+    assert "do not allow 'large': use one of full-name, alias" in answer.text

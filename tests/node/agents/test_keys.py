@@ -50,15 +50,19 @@ async def test_a_plans_token_stays_outside(kind, tmp_path, operator, model, prov
         assert "oauth" in model.requests[0].headers["anthropic-beta"]
 
 
-async def test_a_call_that_the_task_makes_itself_is_charged(tmp_path, model):
+async def test_a_call_that_the_task_makes_itself_is_charged_and_keeps_to_the_models(tmp_path, model):
     own = """url=$(grep -o 'http://127[^"]*/v1' "$CODEX_HOME/config.toml"); key=${url%/0/v1}
-        curl -s "$url/chat/completions" -H "authorization: Bearer taskyard-placeholder-${key##*/}" \
-        -d '{"model": "m", "messages": [{"role": "user", "content": "Mine"}]}'"""
+        for name in dear unlisted; do curl -s "$url/chat/completions" \
+        -H "authorization: Bearer taskyard-placeholder-${key##*/}" \
+        -d '{"model": "'$name'", "messages": [{"role": "user", "content": "Mine"}]}'; done > said"""
     model.script(shell(own), say("Done."))
+    settings = executor_settings("codex", model)
+    settings["model_prices"] = {"dear": {name: 10 * price for name, price in settings["prices"].items()}}
     async with attempt(tmp_path) as run:
-        assert (await create(executor_settings("codex", model)).turn(run, "Go")).output == "Done."
+        assert (await create(settings).turn(run, "Go")).output == "Done."
+        assert "do not allow 'unlisted'" in (run.access.cwd / "said").read_text()
     assert run.charged("input_tokens") == 3000
-    assert run.charged("cost_usd") == pytest.approx(3 * COST_PER_CALL)
+    assert run.charged("cost_usd") == pytest.approx(12 * COST_PER_CALL)
 
 
 def codex_config(url, own):
@@ -134,7 +138,6 @@ async def test_codexs_built_in_provider_takes_a_plan_to_chatgpt(tmp_path, operat
         "https://chatgpt.com/backend-api/codex"
     )
     own = {"model": "m", "openai_base_url": f"{model.url}/v1", "chatgpt_base_url": model.url}
-    own["features"] = {"enable_request_compression": False}  # The scripted model reads no zstd.
     agent = create({"kind": "codex", "command": [need("codex")], "settings": own})
     assert provider.access_tokens[0] not in await dump_of(agent, model, tmp_path)
     assert model.requests[0].key == provider.access_tokens[0]

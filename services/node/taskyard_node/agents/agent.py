@@ -62,6 +62,8 @@ class Invocation:
 class Agent(Executor, Generic[Settings]):
     amendments: ClassVar[Amendments] = "next_turn"
     how_to_log_in: ClassVar[str]
+    #: Patterns for the small models that it calls besides the task's.
+    side_models: ClassVar[Sequence[str]] = ()
     login: Login
 
     def __init__(self, config: Settings) -> None:
@@ -229,9 +231,9 @@ class Agent(Executor, Generic[Settings]):
 
     async def _take_turn(self, run: Run, prompt: str) -> Result:
         """Start the agent, and again each time that it stops for a lent login which can be renewed."""
-        refusals = 0
+        refusals, models = 0, [*self.config.allowed_models(), *self.side_models]
         while True:
-            turn, keeper = Turn(run, self.config), Keeper(self.login)
+            turn, keeper = Turn(run, self.config), Keeper(self.login, models)
             try:
                 async with AsyncExitStack() as stack:
                     try:

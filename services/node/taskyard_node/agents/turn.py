@@ -14,7 +14,7 @@ from taskyard.v1.log_pb2 import (
     LogKind,
 )
 from taskyard.v1.task_pb2 import FAILURE_CODE_STALLED, Evidence, Progress, Result, Usage
-from taskyard_node.agents.settings import ModelConfig
+from taskyard_node.agents.settings import ModelConfig, Prices
 from taskyard_node.agents.task_options import asked
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.task_io.results import storable
@@ -91,16 +91,16 @@ class Turn:
 
     def charge(self, more: Usage) -> None:
         """Charge one model call, as the agent reports it."""
-        self._count(more, self._reported, self.run.conversation.usage)
+        self._count(more, self._prices, self._reported, self.run.conversation.usage)
 
-    def meter(self, call: Usage) -> None:
+    def meter(self, call: Usage, model: str) -> None:
         """Charge one model call that the node passed on, whether the agent made it or a program did."""
-        self._count(call, self._metered)
+        self._count(call, self._config.model_prices.get(model, self._prices), self._metered)
 
-    def _count(self, more: Usage, *totals: Usage) -> None:
+    def _count(self, more: Usage, prices: Prices | None, *totals: Usage) -> None:
         """Most calls are both metered and reported, so the task pays the greater of the two sums."""
-        if self._prices and (more.input_tokens or more.output_tokens):
-            more.cost_usd = self._prices.cost(more)
+        if prices and (more.input_tokens or more.output_tokens):
+            more.cost_usd = prices.cost(more)
         for total in totals:
             _add(total, more)
         for known in (self._reported, self._metered):

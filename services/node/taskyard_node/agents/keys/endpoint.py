@@ -19,6 +19,7 @@ from taskyard_node.agents.failures import is_too_large
 from taskyard_node.agents.keys.connections import transport_to
 from taskyard_node.agents.keys.cover import Cover, Upstream
 from taskyard_node.agents.keys.credentials import Key, NoKey
+from taskyard_node.agents.keys.screen import Barred, Screen
 from taskyard_node.agents.keys.tally import Tally
 from taskyard_node.contract import LocalPort
 
@@ -90,8 +91,10 @@ class _Client:
 class Endpoint:
     """`env` names the proxy and the certificates with which to reach the providers."""
 
-    def __init__(self, cover: Cover, env: Mapping[str, str], on_usage: Callable[[Usage], None]) -> None:
-        self._cover, self._env, self._on_usage = cover, env, on_usage
+    def __init__(
+        self, cover: Cover, env: Mapping[str, str], screen: Screen, on_usage: Callable[[Usage, str], None]
+    ) -> None:
+        self._cover, self._env, self._screen, self._on_usage = cover, env, screen, on_usage
         self._transports: dict[str, httpx.AsyncHTTPTransport] = {}
         self._connections: set[asyncio.Task[None]] = set()
         self._held = self._renewals = 0
@@ -189,8 +192,14 @@ class Endpoint:
     ) -> None:
         """All of the answer but its end, at which the agent may leave or ask again."""
         upstream = self._cover.upstreams[prefix]
+        path = request.target.decode().partition("?")[0]
         try:
+            model = self._screen.admit(
+                path, b"".join(body), (b"content-encoding", b"gzip") in request.headers
+            )
             response, key = await self._ask(request, prefix, url, body)
+        except Barred as cause:
+            raise _Refusal(400, str(cause)) from None  # At a 403, agents take their login for refused.
         except NoKey as error:
             self.key_fault, self.key_works = str(error), False
             raise _Refusal(401, "The provider's login is missing or was refused") from None
@@ -211,7 +220,7 @@ class Endpoint:
                         tally.add(piece)
                         await client.send(h11.Data(piece))
                 finally:
-                    self._on_usage(tally.usage())
+                    self._on_usage(tally.usage(), model)
                 return
             said = await _error_without(response, [key.value, *upstream.headers.values()])
         if status == 429 and is_too_large(said.decode(errors="replace")):

@@ -1,18 +1,19 @@
 """One start of an agent: its endpoint, its login files, and what follows a refusal."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from taskyard_node.agents.keys.cover import Cover
 from taskyard_node.agents.keys.endpoint import Endpoint
+from taskyard_node.agents.keys.screen import Screen
 from taskyard_node.agents.logins.grants import Table, grants_in
 from taskyard_node.agents.logins.login import Login, written
 from taskyard_node.agents.turn import Turn
 
 
 class Keeper:
-    def __init__(self, login: Login) -> None:
-        self._login = login
+    def __init__(self, login: Login, models: Sequence[str]) -> None:
+        self._login, self._models = login, models
         self._lent: Table = {}
         self._endpoint: Endpoint | None = None
         self.cover = Cover()
@@ -25,7 +26,8 @@ class Keeper:
             stack.enter_context(written(run.access.home, cover.logins))
             if cover.upstreams:
                 assert run.access.local_port
-                self._endpoint = Endpoint(cover, env, turn.meter)
+                screen = Screen(self._models, bool(run.network), lambda: turn.has_acted)
+                self._endpoint = Endpoint(cover, env, screen, turn.meter)
                 await stack.enter_async_context(self._endpoint.serving(run.access.local_port))
             yield
 

@@ -53,6 +53,7 @@ class Config(CliConfig):
 
 class Claude(Cli):
     amendments = "live"
+    side_models = ("*haiku*",)
     usual_variables = (*KEYS, "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL")
     endpoint_key = "ANTHROPIC_API_KEY"
     how_to_log_in = (

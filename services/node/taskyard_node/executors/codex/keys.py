@@ -49,6 +49,7 @@ def withhold(
     url = url or (f"{_CHATGPT}/codex" if is_plan else _API)
     local = cover.route(Upstream(f"{url}?{urlencode(query)}" if query else url, credential, headers), "/v1")
     own |= {"base_url": local, "supports_websockets": False}
+    cover.settings["features"] = {"enable_request_compression": False}  # The endpoint reads no zstd.
     if is_plan:
         ending = "/backend-api" if "/backend-api" in backend else ""
         cover.settings["chatgpt_base_url"] = cover.route(Upstream(backend, credential, calls=_POLICY), ending)

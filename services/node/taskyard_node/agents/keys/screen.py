@@ -1,0 +1,110 @@
+"""What a model call may ask for: a model that the executor allows, and no way round a narrow network."""
+
+import json
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic_core import from_json
+
+from taskyard._support.limits import MIB
+from taskyard.errors import quoted
+from taskyard_common.models import allows
+
+_MOST_UNPACKED_BYTES = 64 * MIB
+# Parsing stops the node's loop. No model's context has room for so many.
+_MOST_VALUES = 2_000_000
+_MODEL_IN_PATH = re.compile(r"/(?:model|deployments)/([^/]+)/|/models/([^/]+):\w+$")
+_FETCHING_TOOL = re.compile(r"mcp|web_fetch|url_?context", re.IGNORECASE)
+# Where the providers' formats keep a message's parts, and the files that those name.
+_HOLDERS = {
+    *("messages", "input", "contents", "content", "parts", "output", "system", "instructions", "source"),
+    *("image_url", "file", "file_data", "fileData", "functionResponse", "function_response"),
+}
+_LINKS = {"url", "image_url", "file_url", "file_data", "fileUri", "file_uri"}
+_WEB = re.compile(r"\s*https?:", re.IGNORECASE)
+
+
+class Barred(Exception):
+    """Says why a call is not passed on."""
+
+
+class Screen:
+    """Until the agent `has_acted` the calls are its own, and show what it makes of an alias or a default."""
+
+    def __init__(
+        self,
+        models: Sequence[str] = ("*",),
+        is_narrow: bool = False,
+        has_acted: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._models, self._is_narrow, self._has_acted = models, is_narrow, has_acted
+        # A provider is not sent the prefix by which OpenCode knows it.
+        self._patterns = [*models, *(each.partition("/")[2] for each in models if "/" in each)]
+        self._agents_own: set[str] = set()
+
+    def admit(self, path: str, body: bytes, is_gzip: bool) -> str:
+        """Returns the model's name, if the call has one."""
+        if (call := _read(body, is_gzip)) is None:
+            if self._is_narrow or "*" not in self._models:
+                raise Barred("Taskyard cannot read this call: send one JSON object, plain or with gzip")
+            return ""
+        if self._is_narrow and (what := _fetch_in(call)):
+            raise Barred(
+                f"This task's network is narrow, so its provider may not fetch for it: leave out {what}"
+            )
+        named = [unquote(found[1] or found[2]) for found in _MODEL_IN_PATH.finditer(path)]
+        if isinstance(in_body := call.get("model"), str):
+            named.append(in_body)
+        for model in named:
+            if not self._has_acted():
+                self._agents_own.add(model)
+            elif model not in self._agents_own and not allows(self._patterns, model):
+                allowed = ", ".join(dict.fromkeys([*sorted(self._agents_own), *self._models]))
+                raise Barred(f"The executor's `models` do not allow {quoted(model)}: use one of {allowed}")
+        return next(iter(named), "")
+
+
+def _read(body: bytes, is_gzip: bool) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError, zlib.error):
+        if is_gzip:
+            unpacker = zlib.decompressobj(16 + zlib.MAX_WBITS)
+            body = unpacker.decompress(body, _MOST_UNPACKED_BYTES)
+            if not unpacker.eof or unpacker.unused_data:
+                return None
+        if len(body) > _MOST_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
+            return None
+        try:
+            call = from_json(body or b"{}")  # Twice as fast as json, and each call waits for it.
+        except ValueError:
+            call = json.loads(body)  # It also takes half a surrogate pair, which JavaScript can send.
+        return call if isinstance(call, dict) else None
+    return None
+
+
+def _fetch_in(call: dict[str, Any]) -> str:
+    """What would have the provider connect to a host of the caller's choice."""
+    if call.get("mcp_servers"):
+        return "mcp_servers"
+    tools = call.get("tools")
+    for tool in tools if isinstance(tools, list) else [tools]:
+        # Google names a tool by its key.
+        for name in (str(tool.get("type")), *tool) if isinstance(tool, dict) else ():
+            if _FETCHING_TOOL.match(name):
+                return f"the tool {quoted(name)}"
+    parts: list[Any] = [call]
+    for part in parts:
+        if isinstance(part, list):
+            parts += part
+        # A tool's arguments and a search's results are only words to the provider.
+        elif isinstance(part, dict) and not str(part.get("type")).endswith(("tool_use", "search_result")):
+            for name, value in part.items():
+                if not isinstance(value, str):
+                    if name in _HOLDERS:
+                        parts.append(value)
+                elif name in _LINKS and _WEB.match(value):
+                    return f"the link {quoted(value)}, or send the file itself"
+    return ""
