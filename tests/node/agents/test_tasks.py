@@ -10,6 +10,7 @@ import pytest
 
 from taskyard import TaskSpec
 from taskyard.v1.log_pb2 import LOG_KIND_TEXT, LOG_KIND_TOOL_CALL, LOG_KIND_TOOL_RESULT
+from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_BUDGET_EXCEEDED,
     FAILURE_CODE_CREDENTIAL_REJECTED,
@@ -149,6 +150,14 @@ async def test_names_the_models_errors(kind, tenant, client, model):
         if kind != "acp":
             assert len(model.asked(f"case-{name}")) <= 3
             assert name != "limited" or 3500 < failure.retry_after.seconds < 4600
+
+
+async def test_codex_without_prices_does_not_run_on_under_a_budget_in_dollars(tenant, client, model):
+    tenant.start_node(re.sub("(?m)^prices.*", "", executor_config("codex", model)))
+    model.script(shell("sleep 0.3"))
+    spec = PipelineSpec(goal="Spend", executor="codex", budget=Budget(cost_usd=5))
+    task = await client.wait((await client.call(CreatePipelineRequest(spec=spec))).task.id)
+    assert "budget of $5" in task.failure.message and task.usage.unpriced_tokens
 
 
 @pytest.mark.parametrize("kind", ["codex", "claude"])

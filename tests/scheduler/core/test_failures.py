@@ -156,6 +156,22 @@ async def test_a_tasks_budget_spans_its_attempts_and_stops_it_mid_run(sim):
     assert node.tasks == [id]
 
 
+async def test_a_budget_in_dollars_alone_stops_a_run_that_has_no_prices(sim):
+    await sim.add_project("frugal", daily_budget=Budget(cost_usd=1))
+    node, unpriced = await sim.add_node("a"), Usage(input_tokens=10, unpriced_tokens=10)
+    for project, budget in (("frugal", None), ("default", Budget(cost_usd=5))):
+        id = await sim.submit(project, budget=budget)
+        await node.update(id, usage=unpriced)
+        assert "`prices`" in (await sim.get(id, project)).failure.message and not node.tasks
+
+    await sim.call(api.RetryTasksRequest(ids=[id]))
+    await node.update(id, usage=Usage(input_tokens=10, cost_usd=0.1))
+    await node.finish()
+    for budget in (None, Budget(cost_usd=5, tokens=100)):
+        await node.update(id := await sim.submit(budget=budget), usage=unpriced)
+        assert await node.finish() == id
+
+
 async def test_a_projects_daily_budget_pauses_its_work_until_midnight(sim):
     await sim.add_project("frugal", daily_budget=Budget(cost_usd=1))
     node = await sim.add_node("a")

@@ -80,6 +80,17 @@ async def test_an_amendment_is_not_held_to_what_was_left_of_the_cap(sim, node, d
     assert (later.spec.budget.cost_usd, later.pull_request.task_id) == (5, done)
 
 
+async def test_the_cap_alone_does_not_stop_an_executor_that_has_no_prices(sim, node):
+    await sim.submit(repo=REPO, pull_request=True)
+    done = await node.finish(checkpoint=Checkpoint(commit_sha="b" * 40))
+    await holds(sim, ONE)
+    asked = api.PullRequestFollowUp(task_id=done, prompt="Fix", head_sha=SHA, base_sha=SHA, max_cost_usd=20)
+    await sim.call(update(*await records(sim), follow_up=asked))
+    (id,) = node.tasks
+    await node.update(id, usage=tasks.Usage(input_tokens=10, unpriced_tokens=10))
+    assert node.tasks == [id]
+
+
 async def test_a_path_falls_to_the_bridge_of_the_remote_that_its_node_tells_of(sim):
     early = await sim.submit(repo="/app", pull_request=True)
     node = await sim.add_node("a", repos=["/app"])

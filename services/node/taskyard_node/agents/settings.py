@@ -32,6 +32,8 @@ class Prices(BaseModel):
 
 class ModelConfig(ExecutorConfig):
     usual_efforts: ClassVar[Sequence[str]] = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+    #: Whether the agent may know what a call costs without `prices`.
+    reports_cost: ClassVar[bool] = True
 
     model: str = ""
     prices: Prices | None = None

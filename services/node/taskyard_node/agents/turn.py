@@ -101,6 +101,8 @@ class Turn:
         """Most calls are both metered and reported, so the task pays the greater of the two sums."""
         if prices and (more.input_tokens or more.output_tokens):
             more.cost_usd = prices.cost(more)
+        elif not self._config.reports_cost:
+            more.unpriced_tokens = more.input_tokens + more.output_tokens
         for total in totals:
             _add(total, more)
         for known in (self._reported, self._metered):

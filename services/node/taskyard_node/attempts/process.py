@@ -362,6 +362,7 @@ class ProcessAttempt(Attempt[Executor]):
         total.cached_input_tokens += more.cached_input_tokens
         total.output_tokens += more.output_tokens
         total.cost_usd += more.cost_usd
+        total.unpriced_tokens += more.unpriced_tokens
         self.log_now(LogEntry(kind=LOG_KIND_USAGE, usage=total))
         self.send_update(AttemptUpdate(usage=total))
 

@@ -37,6 +37,8 @@ _NO_KEY = "none"  # The library insists on a key, and local servers ignore it.
 
 
 class Config(ModelConfig):
+    reports_cost = False
+
     model: str = Field(min_length=1)
     base_url: BaseUrl | None = None
     api_keys: list[str] = Field(default=[])

@@ -44,6 +44,8 @@ _QUIET: Json = {
 
 
 class Config(CliConfig):
+    reports_cost = False
+
     command: list[str] = Field(default=["codex"], min_length=1)
 
 

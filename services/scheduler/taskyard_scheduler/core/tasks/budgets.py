@@ -1,6 +1,12 @@
 """Charging usage to tasks and projects."""
 
-from taskyard.v1.task_pb2 import FAILURE_CODE_BUDGET_EXCEEDED, Budget, Failure, Usage
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_BUDGET_EXCEEDED,
+    FAILURE_CODE_INVALID_TASK,
+    Budget,
+    Failure,
+    Usage,
+)
 from taskyard_scheduler.core.model.project import used_up
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
@@ -35,6 +41,24 @@ def overspent(task: TaskRecord) -> Failure | None:
         return None
     message = f"The {'pipeline' if task.noted.pipeline else 'task'} has used {spending(budget, usage)}"
     return Failure(code=FAILURE_CODE_BUDGET_EXCEEDED, message=message)
+
+
+def uncounted(state: State, task: TaskRecord) -> Failure | None:
+    """For a run whose cost is unknown, under a budget that only its cost could use up."""
+    notes = task.noted
+    if not notes.run_usage.unpriced_tokens:
+        return None
+    payer = state.tasks.get(notes.pipeline or notes.best_of, task)
+    # Nobody need have asked for a pull request's cap, and its rounds are limited too.
+    own = notes.uncapped_budget if notes.HasField("uncapped_budget") else payer.scheduling.fields.budget
+    for name, budget in (("budget", own), ("project's budget", task.project.stored.settings.daily_budget)):
+        if budget.cost_usd and not budget.tokens:
+            message = (
+                f"{task.executor} does not know what its model costs, so nothing would stop it at the {name} "
+                f"of ${budget.cost_usd:g}: give the executor `prices`, or the budget a limit in tokens too"
+            )
+            return Failure(code=FAILURE_CODE_INVALID_TASK, message=message)
+    return None
 
 
 def spending(budget: Budget, usage: Usage) -> str:

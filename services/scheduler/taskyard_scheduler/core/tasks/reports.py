@@ -62,7 +62,7 @@ def _enforce_budgets(state: State, task: TaskRecord) -> None:
     if payer.status not in FINISHED and (failure := budgets.overspent(payer)):
         lifecycle.interrupt(state, payer)
         lifecycle.give_up(state, payer, failure)
-    elif failure := _shared_budget_spent(state, task):
+    elif failure := _shared_budget_spent(state, task) or budgets.uncounted(state, task):
         lifecycle.interrupt(state, task)
         lifecycle.give_up(state, task, failure)
     elif task.project.over_budget(state.now):
