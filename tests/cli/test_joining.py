@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from taskyard_common.authority import DER, Authority, read_certificate
-from taskyard_common.invitations import from_code, to_code
+from taskyard_common.security.authority import DER, Authority, read_certificate
+from taskyard_common.security.invitations import from_code, to_code
 from tests.cli.shell import TASKYARD, Shell, only_line
 from tests.support.programs import missing, need
 from tests.support.waiting import until

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from taskyard_common.authority import Authority
+from taskyard_common.security.authority import Authority
 from tests.cluster.kubectl import PATIENCE
 from tests.support.programs import ROOT
 

@@ -5,7 +5,7 @@ import secrets
 import subprocess
 from pathlib import Path
 
-from taskyard_common.authority import Authority
+from taskyard_common.security.authority import Authority
 from tests.cluster.box import BRIDGE_ADDRESS
 from tests.cluster.images import PAUSE
 from tests.cluster.kubectl import Kubectl, wait

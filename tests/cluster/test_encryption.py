@@ -11,7 +11,7 @@ from taskyard.v1 import participant_service_pb2 as participants
 from taskyard.v1 import webhook_service_pb2 as hooks
 from taskyard.v1.secret_service_pb2 import GetEncryptionRequest
 from taskyard_common.internal.v1.secrets_pb2 import StoredSecret
-from taskyard_common.secret_keys import key_id, new_key
+from taskyard_common.security.secret_keys import key_id, new_key
 from tests.node.helpers import completed
 from tests.support.calls import echo, refusal
 from tests.support.waiting import PATIENCE, eventually

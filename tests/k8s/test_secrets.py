@@ -9,8 +9,8 @@ import yaml
 from cryptography import x509
 
 from taskyard.home import Home
-from taskyard_common.authority import alternative_names
 from taskyard_common.console import console_url
+from taskyard_common.security.authority import alternative_names
 from tests.support.yard import Yard
 
 KEY = "dummy-agent-key"

@@ -20,7 +20,7 @@ from taskyard.v1.task_pb2 import (
     Failure,
     Usage,
 )
-from taskyard_common.authority import Authority
+from taskyard_common.security.authority import Authority
 from tests.observability.scraping import Scrape
 from tests.support.calls import echo
 from tests.support.played_node import PlayedNode

@@ -2,7 +2,7 @@ import ssl
 
 from taskyard.v1.webhook_service_pb2 import WebhookTarget
 from taskyard.webhooks import verify
-from taskyard_common.authority import Authority
+from taskyard_common.security.authority import Authority
 from taskyard_node.webhooks.client import WebhookClient
 
 

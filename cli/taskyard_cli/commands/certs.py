@@ -12,7 +12,7 @@ from taskyard_cli.output.printing import note, print_json, table
 from taskyard_cli.parsing.flags import Bounded, Group, WrongUsage, argument, option, switch
 from taskyard_cli.parsing.values import split_commas
 from taskyard_cli.shared_flags import shared
-from taskyard_common.authority import (
+from taskyard_common.security.authority import (
     CA_CERT,
     CERT,
     Authority,

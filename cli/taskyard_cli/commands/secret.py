@@ -22,7 +22,7 @@ from taskyard_cli.parsing.flags import Group, WrongUsage, argument, list_by_defa
 from taskyard_cli.parsing.inputs import read_text
 from taskyard_cli.shared_flags import shared
 from taskyard_cli.tasks.granted_repos import granted_repos
-from taskyard_common.secret_keys import key_id, new_key, split_keys
+from taskyard_common.security.secret_keys import key_id, new_key, split_keys
 
 group = Group("secret", help=__doc__)
 

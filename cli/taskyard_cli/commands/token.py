@@ -13,7 +13,7 @@ from taskyard_cli.output.printing import note, show, table, warn
 from taskyard_cli.parsing import values
 from taskyard_cli.parsing.flags import Group, argument, list_by_default, option, parsed, switch
 from taskyard_cli.shared_flags import shared
-from taskyard_common.permissions import implied
+from taskyard_common.security.permissions import implied
 
 group = Group("token", help=__doc__)
 

@@ -10,8 +10,8 @@ from taskyard._support.durable import write_private
 from taskyard.errors import invalid
 from taskyard.home import Home
 from taskyard_cli.local.config_file import update_config
-from taskyard_common.authority import CA_CERT, Authority
-from taskyard_common.secret_keys import new_key
+from taskyard_common.security.authority import CA_CERT, Authority
+from taskyard_common.security.secret_keys import new_key
 
 Manifest = dict[str, Any]
 

@@ -14,8 +14,8 @@ from taskyard.home import Home
 from taskyard.v1 import join_service_pb2 as api
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.output.printing import note
-from taskyard_common.authority import CA_CERT, CERT, KEY, public_key_of, write_key
-from taskyard_common.invitations import from_code, to_code
+from taskyard_common.security.authority import CA_CERT, CERT, KEY, public_key_of, write_key
+from taskyard_common.security.invitations import from_code, to_code
 
 _RETRY_SECONDS = 30
 

@@ -13,7 +13,7 @@ from taskyard.home import DEFAULT_ADDRESS, DEFAULT_HTTP_ADDRESS, DEFAULT_SCHEDUL
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.parsing.flags import Bounded, Decorator, WrongUsage, flag_group, option
 from taskyard_common.console import dialled
-from taskyard_common.secret_keys import new_key
+from taskyard_common.security.secret_keys import new_key
 
 LISTENERS = {
     "gateway_listen": DEFAULT_ADDRESS,

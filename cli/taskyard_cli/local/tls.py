@@ -8,7 +8,7 @@ from cryptography import x509
 from taskyard.home import Home
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.parsing.flags import WrongUsage
-from taskyard_common.authority import (
+from taskyard_common.security.authority import (
     CA_CERT,
     CERT,
     KEY,

@@ -21,7 +21,7 @@ from taskyard.home import (
     Home,
     parse_switch,
 )
-from taskyard_common.secret_keys import split_keys
+from taskyard_common.security.secret_keys import split_keys
 
 Process = Literal["client", "gateway", "scheduler", "node", "bridge", "up"]
 

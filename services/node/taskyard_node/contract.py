@@ -26,7 +26,7 @@ from taskyard.v1.artifact_service_pb2 import ArtifactKind
 from taskyard.v1.log_pb2 import LogEntry
 from taskyard.v1.node_service_pb2 import Assignment, AttemptResult, Dependency
 from taskyard.v1.task_pb2 import Failure, FailureCode, Progress, Result, Usage
-from taskyard_common.addresses import AllowList
+from taskyard_common.security.addresses import AllowList
 
 __all__ = [
     "Access",

@@ -8,7 +8,7 @@ from contextlib import suppress
 import structlog
 
 from taskyard.errors import TaskyardError
-from taskyard_common.secret_keys import split_keys
+from taskyard_common.security.secret_keys import split_keys
 from taskyard_common.settings import ServiceHome
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import sealing

@@ -1,7 +1,7 @@
 """Inviting a node where the gateway itself has no certificate. tests/cli/test_joining.py has the rest."""
 
 from taskyard.v1.join_service_pb2 import InviteNodeRequest
-from taskyard_common.invitations import from_code
+from taskyard_common.security.invitations import from_code
 
 
 async def test_a_proxy_may_end_tls(new_yard):

@@ -11,7 +11,7 @@ from taskyard import AsyncClient
 from taskyard._transport.channels import open_channel, split_address
 from taskyard._transport.tls import Certificates
 from taskyard.errors import TaskyardError
-from taskyard_common.authority import Authority, read_certificate
+from taskyard_common.security.authority import Authority, read_certificate
 from taskyard_common.service.grpc_server import listen, new_server
 from taskyard_common.settings import ServiceHome
 from taskyard_gateway.http.listener import http_tls

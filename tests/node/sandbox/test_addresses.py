@@ -3,8 +3,8 @@
 import pytest
 
 from taskyard.errors import TaskyardError
-from taskyard_common import addresses
-from taskyard_common.addresses import AllowList, is_public, parse_address
+from taskyard_common.security import addresses
+from taskyard_common.security.addresses import AllowList, is_public, parse_address
 
 NOT_PUBLIC = """
     127.0.0.1 127.8.8.8 0.0.0.0 0.1.2.3 10.0.0.1 172.16.0.1 172.31.255.255 192.168.1.1 169.254.169.254

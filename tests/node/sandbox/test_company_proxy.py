@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from taskyard_common import addresses
+from taskyard_common.security import addresses
 from taskyard_node.sandbox.network.gates import Narrow
 from tests.node.sandbox.support import run
 from tests.support.git_server import issue_certificates

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from taskyard_common import addresses
+from taskyard_common.security import addresses
 from tests.node.sandbox.support import run, write
 from tests.support.git_server import SshGitServer
 from tests.support.http_server import LocalServer, QuietHandler

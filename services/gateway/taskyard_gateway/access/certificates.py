@@ -8,7 +8,7 @@ import structlog
 from cryptography import x509
 
 from taskyard.errors import TaskyardError
-from taskyard_common.authority import (
+from taskyard_common.security.authority import (
     CA_CERT,
     CA_KEY,
     CERT,

@@ -8,7 +8,7 @@ from taskyard.v1 import access_service_pb2 as api
 from taskyard.v1.project_service_pb2 import Project
 from taskyard_common.internal.v1.directory_pb2 import StoredToken
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_common.permissions import (
+from taskyard_common.security.permissions import (
     ADMIN,
     APPROVE,
     NODE,

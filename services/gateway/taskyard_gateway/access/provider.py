@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from taskyard.errors import Code, TaskyardError
 from taskyard_common.internal.v1.sessions_pb2 import AdmitPerson, Recheck, ReportRecheck
-from taskyard_common.permissions import GROUP_PREFIX
+from taskyard_common.security.permissions import GROUP_PREFIX
 from taskyard_common.settings import Settings
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from taskyard.errors import denied, invalid
 from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import project_service_pb2 as projects
-from taskyard_common.permissions import GROUP_PREFIX, ROLES
+from taskyard_common.security.permissions import GROUP_PREFIX, ROLES
 from taskyard_gateway.access.grants import ADMIN, NODE, READ
 from taskyard_gateway.rules.rule import Admission, Via, rule
 from taskyard_gateway.validation import fields

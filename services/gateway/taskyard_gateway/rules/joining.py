@@ -7,7 +7,7 @@ from taskyard._transport.channels import split_address
 from taskyard.errors import failed_precondition, invalid
 from taskyard.v1 import join_service_pb2 as api
 from taskyard.v1.access_service_pb2 import PERMISSION_JOIN
-from taskyard_common.invitations import to_code
+from taskyard_common.security.invitations import to_code
 from taskyard_common.settings import Settings
 from taskyard_gateway.access.grants import ADMIN, NODE
 from taskyard_gateway.rules.rule import Admission, Forward, Via, rule
@@ -30,7 +30,7 @@ def _invitation(request: api.InviteNodeRequest, _: Admission) -> None:
 async def _invite(
     settings: Settings, request: api.InviteNodeRequest, _: Admission, forward: Forward
 ) -> bytes:
-    from taskyard_common.authority import DER  # Slow to import, and most gateways need none of it.
+    from taskyard_common.security.authority import DER  # Slow to import, and most gateways need none of it.
     from taskyard_gateway.access.certificates import authority_of, own_issuer
 
     if not (settings.tls_cert or settings.http_url.startswith("https:")):  # A proxy may end TLS.

@@ -5,7 +5,7 @@ from taskyard._support.limits import KIB
 from taskyard.errors import invalid
 from taskyard.redaction import SHORTEST_SECRET
 from taskyard.v1 import secret_service_pb2 as api
-from taskyard_common.secret_names import MOST_IN_REPOSITORY, check_secret_name
+from taskyard_common.security.secret_names import MOST_IN_REPOSITORY, check_secret_name
 from taskyard_gateway.access.grants import ADMIN, NODE
 from taskyard_gateway.rules.rule import Admission, Via, rule
 from taskyard_gateway.validation import fields

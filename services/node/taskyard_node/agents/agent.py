@@ -20,7 +20,7 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_TRANSIENT,
     Result,
 )
-from taskyard_common.addresses import AllowList, entry_for
+from taskyard_common.security.addresses import AllowList, entry_for
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.failures import ConversationRefused
 from taskyard_node.agents.history import from_the_start

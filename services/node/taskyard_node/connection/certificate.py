@@ -30,7 +30,9 @@ async def keep_renewed(settings: Settings, gateways: GatewayPool) -> NoReturn:
 
 
 async def _renew(gateways: GatewayPool, key: Path, certificate: Path, authorities: Path | None) -> None:
-    from taskyard_common.authority import public_key_of  # Slow to import, and most nodes need none of it.
+    from taskyard_common.security.authority import (
+        public_key_of,  # Slow to import, and most nodes need none of it.
+    )
 
     request = IssueNodeCertificateRequest(public_key=public_key_of(key))
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from taskyard.errors import Code, TaskyardError
-from taskyard_common.addresses import AllowList, entry_for
+from taskyard_common.security.addresses import AllowList, entry_for
 from taskyard_node.machine import mirrors
 from taskyard_node.machine.mirrors.settings import Origin, Registry, origin_of
 from taskyard_node.sandbox.network.egress import how_to_allow

@@ -23,7 +23,7 @@ from pydantic import (
 from taskyard._support.protojson import suggestion
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
-from taskyard_common.secret_names import MOST_IN_REPOSITORY, check_secret_name
+from taskyard_common.security.secret_names import MOST_IN_REPOSITORY, check_secret_name
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.environment.recipe import Recipe
 from taskyard_node.environment.source.links import resolve

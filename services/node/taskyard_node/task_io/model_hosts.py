@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from taskyard_common.addresses import entry_for
+from taskyard_common.security.addresses import entry_for
 
 _URL_VARIABLE = re.compile(r"\w+_(BASE_URL|API_BASE)|AZURE_OPENAI_ENDPOINT|AWS_ENDPOINT_URL\w*")
 _STS = ("sts.{aws}.amazonaws.com", "sts.amazonaws.com")

@@ -14,7 +14,7 @@ from taskyard._support.times import duration
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1.webhook_service_pb2 import DeliveryTry, WebhookTarget
 from taskyard.webhooks import SIGNATURE_HEADER, sign
-from taskyard_common.addresses import AllowList
+from taskyard_common.security.addresses import AllowList
 from taskyard_node.contract import InProcessExecutor
 
 if TYPE_CHECKING:

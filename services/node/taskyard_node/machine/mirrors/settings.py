@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from taskyard_common.addresses import AllowList, entry_for, is_host
+from taskyard_common.security.addresses import AllowList, entry_for, is_host
 
 Table = dict[str, Any]
 Stamp = tuple[int, int, int] | None

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from taskyard_common.addresses import Address, AllowList, entry_for, parse_address
+from taskyard_common.security.addresses import Address, AllowList, entry_for, parse_address
 from taskyard_node.contract import Access
 from taskyard_node.machine.mirrors.settings import origin_of
 from taskyard_node.sandbox.network.logins import MirrorLogins

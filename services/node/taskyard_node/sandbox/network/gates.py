@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import NETWORK_NARROW, NETWORK_OPEN, TaskSpec
-from taskyard_common.addresses import entry_for
+from taskyard_common.security.addresses import entry_for
 from taskyard_node.config.node import NodeConfig
 
 MOST_HOSTS = 200

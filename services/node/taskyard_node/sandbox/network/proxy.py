@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from taskyard.errors import Code, TaskyardError, quoted, unavailable
-from taskyard_common.addresses import entry_for
+from taskyard_common.security.addresses import entry_for
 from taskyard_node.machine.mirrors.settings import Origin
 from taskyard_node.sandbox.network.client_hello import read_opening
 from taskyard_node.sandbox.network.logins import MirrorLogins

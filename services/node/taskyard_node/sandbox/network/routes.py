@@ -9,8 +9,15 @@ from ipaddress import ip_network
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from taskyard.errors import Code, TaskyardError, quoted, unavailable
-from taskyard_common import addresses
-from taskyard_common.addresses import Address, AllowList, entry_for, look_up, not_allowed, parse_address
+from taskyard_common.security import addresses
+from taskyard_common.security.addresses import (
+    Address,
+    AllowList,
+    entry_for,
+    look_up,
+    not_allowed,
+    parse_address,
+)
 from taskyard_node.contract import Gate
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]

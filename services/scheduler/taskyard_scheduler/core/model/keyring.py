@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from taskyard_common.internal.v1.secrets_pb2 import Sealed
-from taskyard_common.secret_keys import key_id
+from taskyard_common.security.secret_keys import key_id
 
 NONCE_BYTES = 12
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from taskyard.v1 import access_service_pb2 as api
-from taskyard_common.permissions import ROLES
+from taskyard_common.security.permissions import ROLES
 from taskyard_scheduler.core.features.access import principals
 from taskyard_scheduler.core.features.access.principals import PRINCIPALS, WORKSPACES
 from taskyard_scheduler.core.model.state import State

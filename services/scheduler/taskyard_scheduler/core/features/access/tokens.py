@@ -8,7 +8,7 @@ from taskyard.errors import denied, failed_precondition, invalid, not_found, quo
 from taskyard.v1 import access_service_pb2 as api
 from taskyard_common.internal.v1.directory_pb2 import Directory, StoredToken, TokenUse
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_common.permissions import NODE, Permissions, capped, implied
+from taskyard_common.security.permissions import NODE, Permissions, capped, implied
 from taskyard_scheduler.core.features.access import principals
 from taskyard_scheduler.core.features.access.principals import (
     DEFAULT_WORKSPACE,

@@ -1,0 +1,1 @@
+"""Who and what is trusted: certificates, invitations, permissions, secrets and reachable addresses."""
