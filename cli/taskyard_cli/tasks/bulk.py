@@ -41,13 +41,12 @@ def with_chosen_tasks(callback: Callable[..., Any]) -> Callable[..., Any]:
 
 async def act_on(client: AsyncClient, request: Any, chosen: Chosen, verb: str) -> int:
     """Gives the exit status."""
-    is_one = not isinstance(chosen, TaskFilter) and len(chosen) == 1
     done = await _carry_out(client, request, chosen, verb)
-    if shared.json:
+    if isinstance(chosen, TaskFilter):
+        show(done, _summary(done, verb))
+    elif shared.json:
         async for task in overlapped(client.get, done.task_ids):
-            print_json(task, indent=2 if is_one else None)
-    elif isinstance(chosen, TaskFilter):
-        say(_summary(done, verb))
+            print_json(task, indent=2 if len(chosen) == 1 else None)
     elif done.task_ids:
         say("\n".join(f"{verb} {short(id)}." for id in done.task_ids))
     return _tell_refusals(done.refused)
