@@ -66,6 +66,7 @@ class Claude(Cli):
         self._folder = self.operators_folder("CLAUDE_CONFIG_DIR", "~/.claude")
         file = config.login or self._folder / config.login_name
         self._is_on_cloud = False
+        self._sessions: dict[Run, Session] = {}
         self.login = Login({LOGIN: file}, folder, self.renewal, _in_use, _SECONDS_AHEAD)
 
     def uses_login(self) -> bool:
@@ -169,10 +170,16 @@ class Claude(Cli):
         return Invocation(args, dict.fromkeys(_SWITCHES, "1") | env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
-        await Session(self, turn, channel, self._permission_mode(turn.run)).take_turn(prompt)
+        self._sessions[turn.run] = session = Session(self, turn, channel, self._permission_mode(turn.run))
+        try:
+            await session.take_turn(prompt)
+        finally:
+            del self._sessions[turn.run]
         return await channel.finish()
 
     async def save_conversation(self, run: Run, into: Path) -> bool:
+        if (session := self._sessions.get(run)) and session.last_message_id and self.resumable(run):
+            await transcript.catch_up(run, session.last_message_id)
         return await self.save_file(run, transcript.pattern(run), into)
 
     async def restore_conversation(self, run: Run, saved: Path) -> None:

@@ -37,6 +37,7 @@ class Session:
         self._claude, self._turn, self._channel = claude, turn, channel
         self._steering = Steering(turn, self._tell)
         self._unchecked_mode = mode
+        self.last_message_id = ""
         self._call: Json = {}
         self._error = ""
         self._resets_at: float | None = None
@@ -107,6 +108,8 @@ class Session:
             case "assistant", _ if event.get("error"):
                 self._error = event["error"]  # The text is the error's, not the model's.
             case "assistant" | "user", _ if isinstance(blocks := event["message"]["content"], list):
+                if not event.get("parent_tool_use_id"):  # A subagent has a transcript of its own.
+                    self.last_message_id = event.get("uuid", "")
                 for block in blocks:
                     await self._block(block, event["type"])
 

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from taskyard._support.limits import KIB
 from taskyard_node.agents import files
@@ -19,28 +21,37 @@ def pattern(run: Run) -> str:
 
 
 async def error_behind(run: Run, retry: Json) -> str:
-    """It is written a moment after the event. Empty if it does not come."""
+    """Empty if it does not come."""
+    return await _once_written(run, partial(_error_in, retry=retry))
+
+
+async def catch_up(run: Run, message_id: str) -> None:
+    await _once_written(run, lambda tail: message_id * (message_id.encode() in tail))
+
+
+async def _once_written(run: Run, find: Callable[[bytes], str]) -> str:
+    """An entry is written a moment after its event."""
     for _ in range(40):
-        if message := await asyncio.to_thread(_find, run, retry):
-            return message
+        if found := find(await asyncio.to_thread(_tail, run)):
+            return found
         await asyncio.sleep(0.05)
     return ""
 
 
-def _find(run: Run, retry: Json) -> str:
+def _tail(run: Run) -> bytes:
     home = run.access.home
     for path in home.glob(pattern(run)):
-        if (file := files.open_file(home, path.relative_to(home), files.MAX_CONVERSATION_BYTES)) is None:
-            continue
-        with file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            lines = file.read(_TAIL_BYTES).splitlines()
-        for line in reversed(lines):
-            with suppress(ValueError, LookupError, TypeError, RecursionError):
-                entry = json.loads(line)
-                if (entry["retryAttempt"], entry["error"]["status"]) == (
-                    retry["attempt"],
-                    retry["error_status"],
-                ):
-                    return as_text(entry["error"]["formatted"])[:_LONGEST_MESSAGE]
+        if file := files.open_file(home, path.relative_to(home), files.MAX_CONVERSATION_BYTES):
+            with file:
+                file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+                return file.read(_TAIL_BYTES)
+    return b""
+
+
+def _error_in(tail: bytes, retry: Json) -> str:
+    for line in reversed(tail.splitlines()):
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            entry = json.loads(line)
+            if (entry["retryAttempt"], entry["error"]["status"]) == (retry["attempt"], retry["error_status"]):
+                return as_text(entry["error"]["formatted"])[:_LONGEST_MESSAGE]
     return ""
