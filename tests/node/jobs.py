@@ -16,6 +16,8 @@ async def quick(spec):
     if verb == "nap":
         await asyncio.sleep(0.01)
         return f"{current_task().id} {rest}"
+    if verb == "say":
+        return rest
     if verb == "crowd":
         _running.add(current_task().id)
         await asyncio.sleep(0)

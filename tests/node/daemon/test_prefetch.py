@@ -33,12 +33,35 @@ async def test_no_more_than_the_slots_run_at_once(client):
     assert 1 < max(together) <= SLOTS
 
 
+async def test_slow_tasks_leave_the_last_slot_to_the_prefetched_ones(client, tmp_path):
+    """A busy machine may send some back once, so this asks for one round in which none went."""
+    mixed = [quick("say"), quick(f"hang {tmp_path}/slow")] * (SLOTS - 1)
+
+    async def none_went_back():
+        tasks = await client.submit_many([quick("say")] * 600 + mixed + [quick("say")] * 5)
+        runs = (await completed(client, tasks[-1])).runs
+        for task in tasks[601:-5:2]:
+            await client.cancel(task.id)
+        return runs == 1
+
+    await eventually(none_went_back)
+
+
 async def test_tasks_behind_slow_ones_go_back_unstarted_and_can_be_cancelled(client, tmp_path):
-    specs = [quick("give it")] * 600 + [quick(f"hang {tmp_path}/slow")] * SLOTS
-    specs += [quick(f"hang {tmp_path}/cancelled"), *[quick("give it")] * 20]
-    tasks = await client.submit_many(specs)
-    slow, cancelled, behind = tasks[600 : 600 + SLOTS], tasks[-21], tasks[-20:]
-    await completed(client, tasks[599])
+    specs = [quick("say")] * 600 + [quick(f"hang {tmp_path}/slow")] * SLOTS
+    specs += [quick(f"hang {tmp_path}/cancelled"), *[quick("say")] * 5]
+
+    async def some_prefetched():
+        """A pause on a busy machine closes the window, so this may take another round."""
+        tasks = await client.submit_many(specs)
+        await completed(client, tasks[599])
+        if (await client.get(tasks[-5].id)).runs:
+            return tasks[600:-6], tasks[-6], tasks[-5:]
+        for task in reversed(tasks[600:]):
+            await client.cancel(task.id)
+        return None
+
+    slow, cancelled, behind = await eventually(some_prefetched)
     await client.cancel(cancelled.id)
 
     async def went_back():

@@ -42,10 +42,18 @@ async def test_a_free_slot_anywhere_comes_before_a_window(sim, node):
 @pytest.mark.parametrize("project", ["default", "other"])
 async def test_a_slow_task_is_not_prefetched_and_not_overtaken(sim, node, slow, project):
     await sim.add_project("other")
-    ids = await sim.submit_many([spec()] * 9)
-    urgent = await sim.submit(project, priority=1, **slow)
+    ids = await sim.submit_many([spec(priority=-1)] * 9)
+    urgent = await sim.submit(project, **slow)
     assert [await node.finish() for _ in range(3)] == ids[:3]
     assert node.tasks[0] == urgent
+
+
+async def test_an_urgent_task_takes_the_next_free_slot_on_any_node(sim, node):
+    other = await sim.add_node("b", executors=["echo", "agent"])
+    await sim.submit_many([spec(executor="agent")] * 3)
+    urgent = await sim.submit(priority=9)
+    await other.finish()
+    assert other.tasks == [urgent]
 
 
 async def test_prefetched_tasks_count_toward_caps(sim, node):

@@ -164,6 +164,7 @@ class Workers:
         worker, waiting, clock = asyncio.current_task(), self.waiting, self._resources.clock
         assert worker is not None
         try:
+            self._resources.slots.fill()  # The worker before may be suspended, with slots freed behind it.
             while waiting and not clock.paused:
                 attempt = waiting.popleft()
                 if not self._spare:

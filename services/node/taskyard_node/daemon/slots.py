@@ -35,6 +35,7 @@ class Slots:
             self._arrivals.append((monotonic(), list(arrived)))
 
     def fill(self) -> None:
+        self.give_back_overdue()
         resources, prefetched, waiting = self._resources, self.prefetched, self._workers.waiting
         for _ in range(min(resources.config.slots - len(resources.attempts), len(prefetched))):
             _, assignment = prefetched.popitem(last=False)

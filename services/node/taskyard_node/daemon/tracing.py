@@ -18,7 +18,7 @@ class RunSpans:
             if span := self._open.pop(token, None):
                 if report := self._resources.reports.unacknowledged.get(token):
                     set_usage(span, report.usage)
-                    if report.HasField("failure"):
+                    if report.HasField("failure") and not report.unstarted:
                         set_failure(span, report.failure)
                 span.end()
         for token in (*response.refused, *response.cancels):

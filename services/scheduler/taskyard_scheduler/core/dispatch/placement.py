@@ -100,10 +100,12 @@ def _start_best(state: State, routes: Routes) -> Node | None:
 
 
 def _may_prefetch(task: TaskRecord, node: Node, executor: str, account: Account) -> bool:
-    """Only for a first run, so a task goes back unstarted, or is lost with others' node, once at most."""
+    """Only for a first run, so a task goes back unstarted, or is lost with others' node, once at most.
+    And not for an urgent task, which could meanwhile lose a slot elsewhere to a lesser one."""
     return (
         executor in node.quick_executors
         and not task.runs
+        and task.scheduling.priority_key >= 0
         and not task.scheduling.requirement.repos
         and not account.probing
     )

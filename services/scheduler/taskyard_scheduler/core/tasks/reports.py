@@ -91,7 +91,7 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
     if report.HasField("failure"):
         _remember_token(task)
         if report.unstarted:
-            retries.requeue(state, task, Event(message="Goes back unstarted: no slot became free"))
+            retries.requeue(state, task, Event(message="It was prefetched, and goes back unstarted"))
         else:
             retries.attempt_failed(state, task, report.failure)
         return
