@@ -201,6 +201,7 @@ async def test_on_a_narrow_network_the_provider_fetches_nothing_for_a_task(serve
         {"tools": [{"type": "mcp", "server_url": LINK}]},
         {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]},
         {"tools": [{"urlContext": {}}]},
+        {"input": [{"type": "additional_tools", "tools": [{"type": "web_search"}]}]},
         said({"type": "tool_result", "content": [image]}),
         said({"type": "image_url", "image_url": {"url": LINK}}),
         {"input": [{"type": "function_call_output", "output": [{"type": "input_file", "file_url": LINK}]}]},
@@ -213,7 +214,7 @@ async def test_on_a_narrow_network_the_provider_fetches_nothing_for_a_task(serve
         ),
         said({"type": "input_image", "image_url": "data:image/png;base64,AAAA"}),
         said({"type": "web_search_tool_result", "content": [{"type": "web_search_result", "url": LINK}]}),
-        {"tools": [{"type": "function", "name": "mcp__docs__read"}, {"type": "web_search"}]},
+        {"tools": [{"type": "function", "name": "mcp__docs__read"}, {"type": "web_search_20250305"}]},
     ]
 
     async def statuses(agent, calls):

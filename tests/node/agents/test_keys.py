@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.sandbox.network.gates import Narrow
 from tests.node.agents.attempt import attempt, code_of, create
 from tests.node.agents.provider import FILES
 from tests.node.agents.test_faults import fake
@@ -63,6 +64,13 @@ async def test_a_call_that_the_task_makes_itself_is_charged_and_keeps_to_the_mod
         assert "do not allow 'unlisted'" in (run.access.cwd / "said").read_text()
     assert run.charged("input_tokens") == 3000
     assert run.charged("cost_usd") == pytest.approx(12 * COST_PER_CALL)
+
+
+async def test_on_a_narrow_network_codex_searches_only_its_providers_cache(tmp_path, model):
+    model.script(say("Done."))
+    async with attempt(tmp_path, gate=Narrow(print, "")) as run:
+        await create(executor_settings("codex", model)).turn(run, "Go")
+    assert {"type": "web_search", "external_web_access": False} in model.requests[0].body["tools"]
 
 
 def codex_config(url, own):

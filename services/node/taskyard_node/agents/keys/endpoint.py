@@ -193,10 +193,11 @@ class Endpoint:
         """All of the answer but its end, at which the agent may leave or ask again."""
         upstream = self._cover.upstreams[prefix]
         path = request.target.decode().partition("?")[0]
+        whole = self._screen.without_browsing(b"".join(body))
+        if len(whole) != sum(map(len, body)):
+            body = [whole]
         try:
-            model = self._screen.admit(
-                path, b"".join(body), (b"content-encoding", b"gzip") in request.headers
-            )
+            model = self._screen.admit(path, whole, (b"content-encoding", b"gzip") in request.headers)
             response, key = await self._ask(request, prefix, url, body)
         except Barred as cause:
             raise _Refusal(400, str(cause)) from None  # At a 403, agents take their login for refused.

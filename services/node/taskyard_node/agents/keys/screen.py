@@ -18,13 +18,17 @@ _MOST_UNPACKED_BYTES = 64 * MIB
 # Parsing stops the node's loop. No model's context has room for so many.
 _MOST_VALUES = 2_000_000
 _MODEL_IN_PATH = re.compile(r"/(?:model|deployments)/([^/]+)/|/models/([^/]+):\w+$")
-_FETCHING_TOOL = re.compile(r"mcp|web_fetch|url_?context", re.IGNORECASE)
+_FETCHING_TOOL = re.compile(r"mcp(_toolset|_?servers)?|web_fetch\w*|url_?context", re.IGNORECASE)
 # Where the providers' formats keep a message's parts, and the files that those name.
 _HOLDERS = {
     *("messages", "input", "contents", "content", "parts", "output", "system", "instructions", "source"),
     *("image_url", "file", "file_data", "fileData", "functionResponse", "function_response"),
 }
 _LINKS = {"url", "image_url", "file_url", "file_data", "fileUri", "file_uri"}
+# In a message's text these quotes are escaped.
+_BROWSING = b'"external_web_access":'
+# OpenAI's, which open any page unless they are told not to. Anthropic's only searches.
+_BROWSING_TOOL = re.compile(r"web_search(?!_\d{8}$)")
 _WEB = re.compile(r"\s*https?:", re.IGNORECASE)
 
 
@@ -45,6 +49,10 @@ class Screen:
         # A provider is not sent the prefix by which OpenCode knows it.
         self._patterns = [*models, *(each.partition("/")[2] for each in models if "/" in each)]
         self._agents_own: set[str] = set()
+
+    def without_browsing(self, body: bytes) -> bytes:
+        """With its own sandbox off, Codex asks to open live pages even if it is set to search a cache."""
+        return body.replace(_BROWSING + b"true", _BROWSING + b"false") if self._is_narrow else body
 
     def admit(self, path: str, body: bytes, is_gzip: bool) -> str:
         """Returns the model's name, if the call has one."""
@@ -89,12 +97,6 @@ def _fetch_in(call: dict[str, Any]) -> str:
     """What would have the provider connect to a host of the caller's choice."""
     if call.get("mcp_servers"):
         return "mcp_servers"
-    tools = call.get("tools")
-    for tool in tools if isinstance(tools, list) else [tools]:
-        # Google names a tool by its key.
-        for name in (str(tool.get("type")), *tool) if isinstance(tool, dict) else ():
-            if _FETCHING_TOOL.match(name):
-                return f"the tool {quoted(name)}"
     parts: list[Any] = [call]
     for part in parts:
         if isinstance(part, list):
@@ -105,6 +107,21 @@ def _fetch_in(call: dict[str, Any]) -> str:
                 if not isinstance(value, str):
                     if name in _HOLDERS:
                         parts.append(value)
+                    elif name == "tools" and (what := _fetching_tool(value)):
+                        return what
                 elif name in _LINKS and _WEB.match(value):
                     return f"the link {quoted(value)}, or send the file itself"
+    return ""
+
+
+def _fetching_tool(tools: object) -> str:
+    for tool in tools if isinstance(tools, list) else [tools]:
+        if not isinstance(tool, dict):
+            continue
+        kind = str(tool.get("type"))
+        if _BROWSING_TOOL.match(kind) and tool.get("external_web_access") is not False:
+            return f"the tool {quoted(kind)}, or set its external_web_access to false"
+        for name in (kind, *tool):  # Google names a tool by its key.
+            if _FETCHING_TOOL.fullmatch(name):
+                return f"the tool {quoted(name)}"
     return ""
