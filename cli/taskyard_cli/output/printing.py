@@ -8,11 +8,11 @@ from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from taskyard_cli.shared_flags import shared
+from taskyard_common.colours import uncoloured
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Control characters but tab and newline, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
@@ -36,7 +36,7 @@ _NARROWEST = 8
 
 def plain(text: str) -> str:
     """Text that a terminal shows and does not obey."""
-    text = _COLOUR_CODES.sub("", text).replace("\r\n", "\n")
+    text = uncoloured(text).replace("\r\n", "\n")
     return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], text)
 
 

@@ -150,7 +150,7 @@ async def test_artifacts_are_indexed_and_links_and_secrets_left_out(running, cli
 
 async def test_checks_run_on_the_commit_without_secrets_and_leave_no_trace(client, shared):
     repo = make_repo(shared / "with-setup")
-    checks = ["has-file", 'touch litter; echo more >> README.md; echo "[$PASSED]" "$(cat prepared)"']
+    checks = ["has-file", 'touch litter; echo more >> README.md; echo "[$PASSED]" "\033[1m$(cat prepared)"']
     task = await completed(client, script("echo new > new.txt", repo=str(repo), verify=checks))
     result = task.result
     assert result.files_changed == ["new.txt"] and result.base_sha == git(repo, "rev-parse", "HEAD")

@@ -11,6 +11,7 @@ from taskyard.redaction import guesser
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LogEntry
 from taskyard.v1.secret_service_pb2 import FetchSecretsResponse
 from taskyard.v1.task_pb2 import CheckRun
+from taskyard_common.colours import uncoloured
 from taskyard_node.contract import Access, Confinement
 from taskyard_node.sandbox.network.gates import Narrow
 from taskyard_node.task_io.pipes import Tail, communicate
@@ -78,7 +79,9 @@ async def run_command(
         )
     await keep(stdout.flush() + stderr.flush())
     took = duration(attempt.elapsed() - started)
-    return CheckRun(command=name, exit_code=status, output_tail=whole_lines(tail.text), duration=took)
+    # Colours may have split a secret.
+    output = attempt.secrets.exact.text(uncoloured(whole_lines(tail.text)))
+    return CheckRun(command=name, exit_code=status, output_tail=output, duration=took)
 
 
 def whole_lines(tail: str) -> str:

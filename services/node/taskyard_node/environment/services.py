@@ -8,6 +8,7 @@ from pathlib import Path
 
 from taskyard._support.limits import MIB
 from taskyard.v1.task_pb2 import CheckRun
+from taskyard_common.colours import uncoloured
 from taskyard_node.contract import Access, Confinement, Process
 from taskyard_node.environment.commands import TAIL_LENGTH, AttemptContext, shell
 from taskyard_node.environment.rules import Service
@@ -143,7 +144,8 @@ class _Watched:
 
     def _failure(self, status: int, why: str) -> CheckRun:
         self._log.add(self._output.flush())
-        tail = (self._log.text.rstrip() + why).strip()[-TAIL_LENGTH:]
+        output = self._attempt.secrets.redactor.text(uncoloured(self._log.text))
+        tail = (output.rstrip() + why).strip()[-TAIL_LENGTH:]
         return CheckRun(command=f"service {self._name}", exit_code=status, output_tail=tail)
 
 

@@ -7,7 +7,6 @@ import asyncio
 import fcntl
 import json
 import os
-import re
 import shutil
 import signal
 import sys
@@ -16,13 +15,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from taskyard._support.durable import flush, write_private
+from taskyard_common.colours import uncoloured
 from taskyard_node.agents.logins.dialogues import Dialogues, Refused
 from taskyard_node.agents.logins.grants import Table, expired, grants_in, read_json, with_grants
 
 _SECONDS_TO_RENEW = 120
 _SECONDS_TO_FINISH = 10
 _LONGEST_LINE = 2**24
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 @dataclass
@@ -59,7 +58,7 @@ class Renewer:
             shutil.rmtree(self._home, ignore_errors=True)
             # Claude Code deletes a grant that its provider has refused.
             worked = self._is_renewed() and self._grants().keys() >= self._stale.keys()
-            return "" if worked else _COLOUR.sub("", complaint) or "the provider gave no new token"
+            return "" if worked else uncoloured(complaint) or "the provider gave no new token"
 
     def _grants(self) -> dict[str, Table]:
         return grants_in({name: read_json(file) for name, file in self._files.items()})
