@@ -115,6 +115,11 @@ async def test_a_node_elsewhere_rebases_the_task_s_own_commits_onto_an_unpushed_
         rebased = await client.wait(tenant.cli("rebase", made, "--detach").stdout.strip())
         assert rebased.result.receipt.verdict == tasks.CHECK_VERDICT_VERIFIED, rebased.failure
         tenant.cli("fetch", rebased.id, "--branch", "moved", cwd=repo)
+        for landing in (
+            ["merge", rebased.id],
+            ["pipeline", "run", "-e", "sh", "--repo", repo, "--into", "main", "A"],
+        ):
+            assert "nothing can land there" in tenant.cli(*landing, "--detach", check=False).stderr
     assert sorted(Queue(client, repo).log("main..moved")) == ["One", "Two"]
     assert git(repo, "rev-parse", "moved~2") == tip
 

@@ -2,12 +2,14 @@
 
 import hashlib
 
+from taskyard._git.repos import repo_allowed
 from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
-from taskyard.errors import quoted
+from taskyard.errors import failed_precondition, quoted
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Checkpoint, Step, TaskSpec
 from taskyard_common.landing import PREVIEW_EXECUTOR, default_branch
 from taskyard_common.pipelines import KIND_LABEL, LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
+from taskyard_scheduler.core.model.state import State
 
 # An attempt is spent each time that someone else moves the branch while the checks run.
 _ATTEMPTS = 5
@@ -27,6 +29,19 @@ def as_of_now(git: GitContext) -> GitContext:
 
 def plain_address(repo: str) -> str:
     return repo.removeprefix("file://").rstrip("/").removesuffix(".git")
+
+
+def require_place(state: State, project: str, spec: TaskSpec, remedy: str) -> None:
+    """Refuse a clone that nodes know only by its remote, since a delivery to it would wait for ever."""
+    nodes = [node.abilities for node in state.nodes.values() if node.abilities.serves(project)]
+    has_clone, has_remote = (
+        any(repo_allowed(node.repos, repo) for node in nodes if repo)
+        for repo in (spec.repo, spec.source.origin)
+    )
+    if has_remote and not has_clone:
+        raise failed_precondition(
+            f"No node has {quoted(spec.repo, 200)}, so nothing can land there: {remedy}"
+        )
 
 
 def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, create: bool = False) -> TaskSpec:

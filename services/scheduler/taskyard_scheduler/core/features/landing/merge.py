@@ -7,7 +7,12 @@ from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
 from taskyard_common.landing import changed_check_files, changed_checks_reason, default_branch
 from taskyard_scheduler.core.features.landing import inherited_checks, previews, rebases, resolving
-from taskyard_scheduler.core.features.landing.deliveries import delivery_of, note_start, preview_of
+from taskyard_scheduler.core.features.landing.deliveries import (
+    delivery_of,
+    note_start,
+    preview_of,
+    require_place,
+)
 from taskyard_scheduler.core.features.review import merged
 from taskyard_scheduler.core.model.record import COMPLETED, status_name
 from taskyard_scheduler.core.model.state import State
@@ -30,6 +35,9 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
         raise failed_precondition(f"Task {task.short_id} has no repository, and so no commit to merge")
     if not (into := request.into or default_branch(made_by, task.noted.task.checkpoint)):
         raise invalid(f"Task {task.short_id} was not submitted from a branch: name one with --into")
+    name = task.short_id
+    remedy = f"open a pull request with `taskyard pr {name}`, or merge by hand after `taskyard fetch {name}`"
+    require_place(state, task.project.name, made_by, remedy)
     result = Result.FromString((yield StoreRead(results=[task.seq])).results[task.seq] or b"")
     receipt = result.receipt
     changed_checks = changed_checks_reason(receipt)

@@ -7,6 +7,7 @@ from taskyard.v1.task_service_pb2 import ApproveTaskRequest
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_common.internal.v1.pipelines_pb2 import PipelineDefinition, StoredPipeline
 from taskyard_common.pipelines import KIND_LABEL, PIPELINE_EXECUTOR, PIPELINE_LABEL, as_task
+from taskyard_scheduler.core.features.landing.deliveries import require_place
 from taskyard_scheduler.core.features.pipelines import plans
 from taskyard_scheduler.core.features.pipelines.running import PIPELINES, RunningPipeline
 from taskyard_scheduler.core.model.state import State
@@ -21,6 +22,8 @@ def create(state: State, request: api.CreatePipelineRequest, caller: Caller) -> 
     spec, project = request.spec, state.project(request.project)
     spec.approve_delivery |= bool(spec.into) and (spec.automatic or not caller.may_approve)
     own = as_task(spec)
+    if spec.into:
+        require_place(state, project.name, own, "use --pr in place of --into, or the remote's URL as --repo")
     own.executor, own.labels[KIND_LABEL] = PIPELINE_EXECUTOR, "pipeline"
     yield from intake.submit(state, project, [own], caller.actor)
     parent = state.tasks[state.last_task]
