@@ -264,6 +264,14 @@ async def test_what_cannot_be_opened_says_why_and_a_command_gets_no_text_from_th
     assert "--executor AGENT" in pull.problem and not pull.rounds
 
 
+async def test_a_pull_request_is_named_for_the_first_task_that_is_not_merged(site, fleet, client):
+    site.start()
+    id = fleet.cli("submit", "-e", "script", "--repo", site.url, "$ touch a").stdout.strip()
+    await client.wait(id)
+    fleet.cli("pr", (await client.wait((await client.amend(id, "$ touch b")).task.id)).id)
+    assert site.api("GET", "/pulls/1")["title"] == "$ touch a"
+
+
 async def test_a_pipelines_pull_request_takes_follow_ups(site, fleet, client):
     site.start("--executor", "team")
     done = fleet.cli("pipeline", "run", "--json", "-e", "team", "--repo", site.url, "--pr", "Add both files")

@@ -1,5 +1,7 @@
 """Getting ended tasks' work onto the branch, and saying what came of them."""
 
+from contextlib import suppress
+
 from taskyard._support.enums import UNFINISHED
 from taskyard.errors import Code, TaskyardError
 from taskyard.v1 import task_pb2 as tasks
@@ -49,18 +51,32 @@ class Delivery:
             if await self._branches.adds_nothing(tips.base, work.commit):
                 return False
             await self._push(work, tips)
-            pull = await self._create(root, task, work, issue)
+            began = await self._beginning(root, tips)
+            notes.began = "" if began is root else began.id
+            pull = await self._create(began, task, work, issue)
         shown.state, shown.number, shown.url = tasks.PULL_REQUEST_STATE_OPEN, pull.number, pull.url
         return True
+
+    async def _beginning(self, task: Task, tips: Tips) -> Task:
+        """The earliest task in its line whose work has not been merged."""
+        with suppress(Refused):
+            while id := task.spec.follows or task.spec.rebase.task_id:
+                earlier = await self._case.task(id)
+                is_merged = earlier.pull_request.state == tasks.PULL_REQUEST_STATE_MERGED
+                commit = earlier.result.commit_sha
+                if is_merged or not commit or await self._branches.has(tips.base, commit):
+                    break
+                task = earlier
+        return task
 
     def _issue_of(self, task: Task) -> str:
         source = f"{self._forge.name}:{self._case.site.settings.address}:".lower()
         item = task.spec.labels.get(ITEM_LABEL, "")
         return item if task.spec.labels.get(SOURCE_LABEL, "").startswith(source) and item.isdecimal() else ""
 
-    async def _create(self, root: Task, task: Task, work: Work, issue: str) -> Pull:
+    async def _create(self, began: Task, task: Task, work: Work, issue: str) -> Pull:
         shown = self._shown
-        title = texts.title(shown.title or root.spec.prompt or task.result.summary) or f"Task {root.id[:8]}"
+        title = texts.title(shown.title or began.spec.prompt or task.result.summary) or f"Task {began.id[:8]}"
         body = texts.with_description(
             f"Closes #{issue}" if issue else "", await self._description(task, work)
         )
@@ -74,7 +90,7 @@ class Delivery:
     async def _description(self, task: Task, work: Work) -> str:
         case, notes = self._case, self._notes
         earlier = [await case.task(notes.caught_up)] if self._cause_of(task) == _CATCHING_UP else []
-        first = await case.task(notes.first)
+        first = await case.task(notes.began or notes.first)
         return texts.description(
             self._shown, first, [*earlier, task], work.commit, case.site.settings.console_url
         )

@@ -27,6 +27,8 @@ class Notes(BaseModel):
     # The task whose work the pull request was opened with, and the one whose work was pushed last.
     first: str = ""
     pushed: str = ""
+    # The task that its title and text tell of, where `first` is a follow-up of that.
+    began: str = ""
     # The task that was rebased onto a person's commits. Its verdict covers what the rebase's does not.
     caught_up: str = ""
     # The branch's head as last seen, and whether anyone else has ever moved it.
