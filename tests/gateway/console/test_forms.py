@@ -5,8 +5,8 @@ from playwright.async_api import expect
 from taskyard import TaskSpec
 from taskyard.v1.pipeline_service_pb2 import GetPipelineRequest, ListPipelinesRequest
 from tests.gateway.console.pages import audit, button, confirm, link, menu, panel
-from tests.scheduler.pipelines.landing import SH
-from tests.support.repos import git, make_repo
+from tests.scheduler.pipelines.landing import SH, Queue
+from tests.support.repos import commit, git, make_repo
 
 NOTE = {"name": "note.txt", "mimeType": "text/plain", "buffer": b"hello\n"}
 
@@ -121,6 +121,18 @@ async def test_a_local_repository_is_offered_checked_rebased_and_merged(page, te
     await expect(panel(page).locator(".bar")).to_contain_text("Completed")
     assert git(repo, "show", "fresh:a.txt") == "a" and "Meanwhile" in git(repo, "log", "fresh")
     assert (await anext(client.list_tasks())).spec.step.resolve
+
+
+async def test_a_merge_that_conflicts_offers_to_resolve(page, tenant, client, tmp_path):
+    repo = make_repo(tmp_path / "repo")
+    tenant.start_node(f'repos = ["{repo}"]\n{SH}')
+    queue = Queue(client, repo)
+    work = await queue.work("echo mine > a")
+    git(repo, "branch", "release", commit(repo, {"a": "theirs"}))
+    await page.goto(f"/panel/{tenant.project}/tasks?task={(await queue.land(work)).id}")
+    await button(panel(page), "Resolve").click()
+    await confirm(page, "Merge")
+    await expect(page.get_by_role("main")).to_contain_text(f"Rebase task {work.id[:8]} onto release")
 
 
 async def test_a_failure_shows_its_end_and_its_buttons_and_can_be_copied(page, tenant, client):

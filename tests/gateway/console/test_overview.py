@@ -10,6 +10,7 @@ from playwright.async_api import expect
 from taskyard import TaskSpec
 from tests.gateway.console.browser import PHONE
 from tests.gateway.console.pages import audit, link
+from tests.support.played_node import played_node
 from tests.support.repos import make_repo
 
 
@@ -38,3 +39,11 @@ async def test_a_merged_task_shows_with_its_times_and_links_keep_the_viewers_day
     await expect(page.get_by_role("list", name="Tasks")).to_contain_text("Add it")
     (since,) = parse_qs(urlsplit(page.url).query)["created_after"]
     assert f"{datetime.fromisoformat(since).astimezone(ZoneInfo('Asia/Kolkata')):%a %H:%M}" == "Mon 00:00"
+
+
+async def test_tokens_without_prices_do_not_look_free(page, tenant, client):
+    async with played_node(tenant, repos=["/repo"]) as node:
+        await client.submit(TaskSpec(executor="played", prompt="Work", repo="/repo"))
+        await node.finish(await node.take(), result={}, usage={"input_tokens": 1000})
+    await page.goto(f"/panel/{tenant.project}/overview")
+    await expect(page.locator(".payoffs [data-name=Cost]")).to_have_text("No prices")

@@ -35,6 +35,9 @@ export function dollars(amount) {
   return `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
 }
 
+/** Tokens that cost nothing had no price. */
+export const priced = (amount, used) => (used && !amount ? "No prices" : dollars(amount));
+
 export function bytes(size) {
   const step = Math.min(3, Math.floor(Math.log10(Math.max(size, 1)) / 3));
   return `${Number((size / 1000 ** step).toFixed(1))} ${["B", "kB", "MB", "GB"][step]}`;

@@ -1,6 +1,6 @@
 // What the project has done lately.
 import { inProject, read } from "../lib/api.js";
-import { count, dollars, span, tokens, words } from "../lib/format.js";
+import { count, dollars, priced, span, tokens, words } from "../lib/format.js";
 import { never, useLive } from "../lib/live.js";
 import { hrefTo } from "../lib/router.js";
 import { identity } from "../lib/session.js";
@@ -45,7 +45,7 @@ const costOf = (period) => sum(period, (usage) => usage.cost_usd);
 const costBar = (name, cost, used, href) => ({
   name,
   value: cost,
-  text: dollars(cost),
+  text: priced(cost, used),
   note: `${count(used)} tokens`,
   href,
 });
@@ -98,12 +98,12 @@ function Figures({ total, payoff }) {
     Number(total.waits)
       ? ["Mean queue wait", span(meanWait(total)), `${span(total.longest_wait_seconds)} at most`]
       : ["Mean queue wait", "–", "No starts yet"],
-    ["Cost", dollars(costOf(total)), `${count(sum(total, tokens))} tokens`],
+    ["Cost", priced(costOf(total), sum(total, tokens)), `${count(sum(total, tokens))} tokens`],
     Number(payoff?.tasks)
       ? ["Merged", count(payoff.merged), `${percent(payoff.merged_share)} of changes`]
       : ["Merged", "–", "No changes yet"],
     Number(payoff?.merged)
-      ? ["Cost of a merge", dollars(payoff.cost_per_merge_usd), "Unmerged work included"]
+      ? ["Cost of a merge", priced(payoff.cost_per_merge_usd, tokens(payoff.usage)), "Unmerged work included"]
       : ["Cost of a merge", "–", "No merges yet"],
   ];
   return html`<dl class="figures">

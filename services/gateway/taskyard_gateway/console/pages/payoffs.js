@@ -1,5 +1,5 @@
 // What pays off: one table, by executor, model or repository.
-import { count, dollars, span, visible } from "../lib/format.js";
+import { count, priced, span, tokens, visible } from "../lib/format.js";
 import { hrefTo } from "../lib/router.js";
 import { html } from "../lib/ui.js";
 import { Meter, Table, Tabs } from "../parts/bits.js";
@@ -25,8 +25,8 @@ const FIGURES = [
   ["Tasks", (row) => count(row.tasks)],
   ["Verified", (row) => share(row.verified, row.verified_share)],
   ["Merged", (row) => share(row.merged, row.merged_share)],
-  ["Cost", (row) => dollars(row.usage?.cost_usd ?? 0)],
-  ["Per merge", (row) => (Number(row.merged) ? dollars(row.cost_per_merge_usd) : "–")],
+  ["Cost", (row) => priced(row.usage?.cost_usd ?? 0, tokens(row.usage))],
+  ["Per merge", (row) => (Number(row.merged) ? priced(row.cost_per_merge_usd, tokens(row.usage)) : "–")],
   ["Queue", (row) => mean(row.wait_seconds, row.waits)],
   ["Set-up", (row) => mean(row.setup_seconds, row.timed_runs)],
   ["Agent", (row) => mean(row.agent_seconds, row.timed_runs)],

@@ -1,5 +1,5 @@
 // The dialogs that move a task's work: merging it, and rebasing it.
-import { inProject } from "../lib/api.js";
+import { inProject, read } from "../lib/api.js";
 import { executorNames, fleet } from "../lib/fleet.js";
 import { listed, shortId } from "../lib/format.js";
 import { change } from "../lib/live.js";
@@ -23,15 +23,17 @@ const start = async (task, verb, body) =>
 
 const Choice = (props) => html`<${Field} type="checkbox" ...${props} />`;
 
-export async function merge([task]) {
+export async function merge([task], _, { into, resolve } = {}) {
   const { commit_sha } = task.result;
   ask({
     title: `Merge commit ${shortId(commit_sha)}`,
     about: "It joins the branch's merge queue, and lands only if the checks pass there.",
     shown: html`<${Outcome} task=${task} />`,
-    fields: [{ name: "into", label: "Into branch", ...(await branchField(task)) }],
+    fields: [
+      { name: "into", label: "Into branch", ...(await branchField(task)), ...(into && { initial: into }) },
+    ],
     more: html`<${Choice} name="create" label="Create the branch if it does not exist" />
-      <${Choice} name="resolve" label="Resolve a conflict or a failed check with its agent" />
+      <${Choice} name="resolve" initial=${resolve} label="Resolve a conflict or a failed check with its agent" />
       <details class="wide">
         <summary>More options</summary>
         <div class="form">
@@ -50,6 +52,13 @@ export async function merge([task]) {
       }),
   });
 }
+
+/** Merge a failed delivery's work again, this time with its agent's help. */
+export const resolve = async ([{ spec }]) =>
+  merge([await read(inProject(`tasks/${spec.after[0]}`))], undefined, {
+    into: spec.step.into,
+    resolve: true,
+  });
 
 export async function rebase([task], _, { onto } = {}) {
   ask({

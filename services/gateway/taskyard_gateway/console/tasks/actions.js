@@ -15,6 +15,7 @@ import {
   isFinished,
   isPipeline,
   phaseOf,
+  pipelineOf,
   statusOf,
   titleOf,
 } from "./facts.js";
@@ -152,6 +153,12 @@ const hasWork = (task) =>
   (task.spec.repo && failedChecks(task)) ||
   (isPipeline(task) && hasEnded(task) && task.result?.commit_sha);
 
+const mayResolve = (task) =>
+  isDelivery(task) &&
+  !pipelineOf(task) &&
+  statusOf(task) === "FAILED" &&
+  ["FAILURE_CODE_MERGE_CONFLICT", "FAILURE_CODE_VERIFY_FAILED"].includes(task.failure.code);
+
 const fromModule =
   (load) =>
   (act) =>
@@ -170,6 +177,7 @@ const ACTIONS = [
     primary: true,
   },
   { name: "Reject", needs: "approve", fits: awaitsApproval, run: reject },
+  { name: "Resolve", needs: "write", fits: mayResolve, run: withLanding("resolve"), single: true },
   {
     name: "Retry",
     key: "r",
