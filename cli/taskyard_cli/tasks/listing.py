@@ -33,5 +33,6 @@ def mention_rest(found: ListTasksResponse) -> None:
 
 
 def title(task: Task) -> str:
-    text = ": ".join(filter(None, [task.spec.name, task.spec.prompt]))
+    opening = task.spec.prompt.strip().partition("\n\n")[0]
+    text = ": ".join(dict.fromkeys(filter(None, [task.spec.name, opening])))
     return cut(one_line(text), 120) or "(payload only)"
