@@ -47,10 +47,12 @@ async def test_stored_and_unfinished_work_goes_on(new_yard, released, tmp_path):
         running = await client.submit(task(f"echo run >> b; {wait_for_file(tmp_path / 'go')}"))
         held = await client.submit(task("cat a b > c", after=[done.id, running.id], approval=True))
         await eventually(lambda: any(yard.folder.glob("node-*/workdirs/attempts/*/work/b")))
+    yard.env["PYTHONPATH"] = own  # On a shared host the command line is the first to be upgraded.
+    assert "processing" in yard.cli("list").stdout
+    assert "upgrade it" in yard.cli("inbox", check=False).stderr
     for service in (node, yard.gateway, yard.scheduler):
         service.stop()
 
-    yard.env["PYTHONPATH"] = own
     (tmp_path / "go").touch()
     for service in (yard.scheduler, yard.gateway, node):
         service.env["PYTHONPATH"] = own

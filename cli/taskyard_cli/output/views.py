@@ -34,7 +34,8 @@ def phase(task: Task) -> str:
     detail = word(task.blocker, "kind") if is_waiting else verdict_of(task)
     if task.pull_request.number and task.status not in UNFINISHED:
         detail = ", ".join(filter(None, [detail, f"PR {pull_requests.state_name(task.pull_request)}"]))
-    return word(task, "phase") + (detail and f" ({detail})")
+    # A scheduler that has yet to be upgraded gives no phase.
+    return word(task, "phase" if task.phase else "status") + (detail and f" ({detail})")
 
 
 def pull_request(task: Task) -> str:

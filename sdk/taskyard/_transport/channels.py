@@ -173,6 +173,8 @@ def error_from(error: grpc.aio.AioRpcError, peer: str) -> TaskyardError:
     if packed is None:
         if code is Code.UNAVAILABLE:
             return _unreachable(peer, message)
+        if code is Code.UNIMPLEMENTED:
+            return TaskyardError(code, f"The call is unknown to {peer}: upgrade it, or check the address")
         return TaskyardError(code, message or code.name)
 
     from google.rpc import error_details_pb2, status_pb2
