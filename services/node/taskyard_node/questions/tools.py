@@ -32,9 +32,12 @@ _MOST_CALLS = 16
 _LONGEST_LINE = 256 * KIB
 # Progress keeps a client from timing the call out.
 _PROGRESS_SECONDS = 10
-# Given as an argument, so that the sandbox need not show a file.
+# Given as an argument, so that the sandbox need not show a file. It joins the agent's process group, for
+# Codex ends by waiting 2 s for a server's own group to go, which it keeps alive by not reaping the server.
 _RELAY = """
-import os, socket, sys, threading
+import contextlib, os, socket, sys, threading
+with contextlib.suppress(OSError):
+    os.setpgid(0, os.getpgid(os.getppid()))
 link = socket.socket(socket.AF_UNIX)
 link.connect(sys.argv[1])
 def upload():
