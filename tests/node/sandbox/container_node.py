@@ -47,6 +47,8 @@ async def main(volume):
         access.cwd / "private/deep/file"
     ).read_text() == "node\ntask\nnew\n"
 
+    await pass_files_in_a_checkout_that_was_shared_ahead(isolation, access_in(state / "attempts/two"))
+
     seconds = unique_seconds()
     for ending in ("wait", "read _; kill -KILL $PPID; wait", "read _; kill -STOP $PPID; wait"):
         async with (
@@ -66,6 +68,19 @@ async def main(volume):
     for path in (token, *token.parents[:2]):
         path.chmod(0o755)
     assert f"Tasks can read {token}: make it private" in await isolation.problem()
+
+
+async def pass_files_in_a_checkout_that_was_shared_ahead(isolation, access):
+    for name in ("a/b/c/old", "d/e/old"):
+        write(access.cwd / name, "old\n", 0o600)
+    for _ in range(2):  # The first time changes every folder.
+        await asyncio.sleep(0.02)  # A tick of the file system's clock.
+        isolation.share(access.cwd)
+    write(access.cwd / "a/b/c/new", "node\n", 0o600)
+    ran = await run(isolation, access, "umask 077; cat d/e/old a/b/c/new > d/e/new")
+    assert ran.status == 0, ran
+    assert (await run(isolation, access, "chmod 0 d/e/new")).status == 0
+    assert (access.cwd / "d/e/new").read_text() == "old\nnode\n"
 
 
 asyncio.run(main(Path(sys.argv[1])))

@@ -44,6 +44,7 @@ class Container:
         self._landlock = walls.landlock_version()
         self._launched = 0
         self._asking = asyncio.Lock()
+        self._shared_at: dict[Path, int] = {}
 
     @asynccontextmanager
     async def launch(self, argv: Sequence[str], access: Access) -> AsyncIterator[Launch]:
@@ -58,7 +59,9 @@ class Container:
                 stack.callback(self._count_ended)
                 stack.enter_context(self._doors.needed_for([*access.readable, *writable_paths(access)]))
                 await in_thread(self._open_to, group, access)
-                shared = [str(group), *map(str, writable)]
+                shared = [str(group)]
+                for path in writable:
+                    shared += [str(path), str(self._shared_at.get(path, 0))]
                 yield Launch(control, pid, _trust_repositories(access.env), shared, self._walls(access))
             except (ConnectionError, EOFError):
                 raise SupervisorLost("The runner dropped the connection: see the runner's log") from None
@@ -97,8 +100,13 @@ class Container:
         await asyncio.to_thread(_close_to_others, self._state_dir)
 
     def share(self, folder: Path) -> bool:
+        """For a checkout with no file of a task's in it. From now on only its changed folders are read."""
         if self._socket and self._socket.exists():
-            share(str(folder), self._socket.stat().st_gid)
+            for gone in [path for path in self._shared_at.copy() if not path.exists()]:
+                self._shared_at.pop(gone, None)
+            share(str(folder), self._socket.stat().st_gid, since=self._shared_at.get(folder, 0))
+            os.utime(folder)  # For the time by the file system's clock.
+            self._shared_at[folder] = folder.stat().st_ctime_ns
         return True
 
     async def _connect(self, control: socket.socket) -> int:
@@ -146,7 +154,7 @@ class Container:
             for path in paths:
                 # The operator's own folders keep the rights that the operator gave them.
                 if path.is_relative_to(self._state_dir) and path.resolve() == path:
-                    share(str(path), group, bits)
+                    share(str(path), group, bits, self._shared_at.get(path, 0))
                     for folder in path.parents:
                         if folder.is_relative_to(self._state_dir):
                             _let_through(folder, group)

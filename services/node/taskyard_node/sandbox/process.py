@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from taskyard.errors import quoted
@@ -16,8 +17,11 @@ from taskyard_node.contract import Access, AttemptFailed
 from taskyard_node.sandbox import supervisor
 
 PYTHON = Path(sys.executable).resolve()
-SUPERVISOR = Path(supervisor.__file__).resolve()
-SUPERVISOR_COMMAND = (str(PYTHON), "-I", "-S", str(SUPERVISOR))
+_SOURCE = Path(supervisor.__file__).resolve()
+SUPERVISOR_FILES = (_SOURCE, Path(cache_from_source(_SOURCE, optimization="")))
+# An import uses the cached bytecode, where a script is compiled at each start, for a third of its time.
+_IMPORT = "import sys; sys.path.append(sys.argv[1]); import supervisor; supervisor.main(sys.argv[2])"
+SUPERVISOR_COMMAND = (str(PYTHON), "-I", "-S", "-B", "-c", _IMPORT, str(_SOURCE.parent))
 # A stream that nobody reads buffers twice this, then blocks its writer.
 _BUFFER_BYTES = 2**18
 _PIPE_CAPACITY = 2**20

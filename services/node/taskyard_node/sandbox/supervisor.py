@@ -3,7 +3,7 @@
 It takes orders on the socket that is its standard input, and ends the tree when that socket closes, so a
 node that dies takes its tasks along. In a sandbox it is process 1; elsewhere on Linux it adopts orphans.
 
-It runs as a script, once for each process, so it imports little and nothing of Taskyard's.
+It runs by itself, once for each process, so it imports little and nothing of Taskyard's.
 """
 
 # ruff: noqa: PTH123, PTH208
@@ -30,7 +30,7 @@ _ALL, _OF_FILES, _READ, _LIST = 0x7FFF, 0x4007, 0xD, 0x8
 _SIGNALS_AND_ABSTRACT_SOCKETS = 3
 _ROUNDS = 1000  # Bounds the chase after a tree that forks as fast as it is signalled.
 
-if __name__ == "__main__":
+if __name__ == "supervisor":
     signal = __import__("_signal")  # `signal` would import `enum`, which costs a third of the start-up.
 else:
     import signal
@@ -143,33 +143,48 @@ def signal_tree(number: int, spare: "set[int] | None" = None) -> None:
         reached |= fresh
 
 
-def share(path: str, group: int, bits: int = 0o070) -> None:
-    """Give the group the owner's rights to all that this user owns under path. Follows no link."""
-    _share_entry(path, None, group, bits)
-    try:
-        for _, folders, files, parent in os.fwalk(path):
-            for name in folders + files:
-                _share_entry(name, parent, group, bits)
-    except (OSError, RecursionError):
-        return
+def share(path: str, group: int, bits: int = 0o070, since: int = 0) -> None:
+    """Give the group the owner's rights to all that this user owns under path. Follows no link.
 
+    `since` is a ctime at which all of it was shared, and had one owner. A new file changes its folder's
+    ctime, so the files of that owner's older folders need no look.
+    """
 
-def _share_entry(name: str, parent: "int | None", group: int, bits: int) -> None:
-    try:
-        seen = os.stat(name, dir_fd=parent, follow_symlinks=False)
-        if seen.st_uid != os.getuid() or stat.S_ISLNK(seen.st_mode):
+    def visit(name: str, parent: "int | None", owner: "int | None") -> None:
+        try:
+            seen = _share_entry(name, parent, group, bits)
+            owner = seen.st_uid if owner is None else owner
+            is_settled = seen.st_ctime_ns < since and seen.st_uid == owner
+            # Each subfolder adds a link, where a file system counts them at all.
+            if not stat.S_ISDIR(seen.st_mode) or (is_settled and seen.st_nlink == 2):
+                return
+            folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+            try:
+                for entry in list(os.scandir(folder)):
+                    if not is_settled or entry.is_dir(follow_symlinks=False):
+                        visit(entry.name, folder, owner)
+            finally:
+                os.close(folder)
+        except (OSError, NotImplementedError, ValueError, RecursionError):  # Gone, or swapped for a link.
             return
-        mode = stat.S_IMODE(seen.st_mode)
-        if stat.S_ISDIR(seen.st_mode):
-            wanted = mode & ~stat.S_ISVTX | stat.S_ISGID | 0o700 | bits
-        else:
-            wanted = mode | (0o060 | (mode & 0o100) >> 3) & bits
-        if seen.st_gid != group:
-            os.chown(name, -1, group, dir_fd=parent, follow_symlinks=False)
-        if wanted != mode:
-            os.chmod(name, wanted, dir_fd=parent, follow_symlinks=False)
-    except (OSError, NotImplementedError, ValueError):  # Gone, or swapped for a link, since it was seen.
-        return
+
+    visit(path, None, None)
+
+
+def _share_entry(name: str, parent: "int | None", group: int, bits: int) -> os.stat_result:
+    seen = os.stat(name, dir_fd=parent, follow_symlinks=False)
+    if seen.st_uid != os.getuid() or stat.S_ISLNK(seen.st_mode):
+        return seen
+    mode = stat.S_IMODE(seen.st_mode)
+    if stat.S_ISDIR(seen.st_mode):
+        wanted = mode & ~stat.S_ISVTX | stat.S_ISGID | 0o700 | bits
+    else:
+        wanted = mode | (0o060 | (mode & 0o100) >> 3) & bits
+    if seen.st_gid != group:
+        os.chown(name, -1, group, dir_fd=parent, follow_symlinks=False)
+    if wanted != mode:
+        os.chmod(name, wanted, dir_fd=parent, follow_symlinks=False)
+    return seen
 
 
 class _Supervisor:
@@ -203,9 +218,8 @@ class _Supervisor:
             self._follow(woken)
         finally:
             self._end_tree()
-            if shared:
-                for path in shared[1:]:
-                    share(path, int(shared[0]))
+            for path, since in zip(shared[1::2], shared[2::2], strict=True):
+                share(path, int(shared[0]), since=int(since))
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         largest = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         status = -signal.SIGKILL if self.status is None else self.status
@@ -329,11 +343,11 @@ def _go_before_the_node() -> None:
         return
 
 
-def _main() -> None:
+def main(mode: str) -> None:
     _go_before_the_node()
     prctl(PR_SET_CHILD_SUBREAPER, 1)
-    sandboxed = sys.argv[1] == "sandbox" and os.getpid() == 1
-    if sys.argv[1] != "host":
+    sandboxed = mode == "sandbox" and os.getpid() == 1
+    if mode != "host":
         prctl(PR_SET_DUMPABLE, 0)  # The task has the same user, and must not take over the socket.
     # Process 1 gets only the signals that it handles. Elsewhere, a signal to stop ends the tree first.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -343,7 +357,3 @@ def _main() -> None:
     except (EOFError, ConnectionError, KeyboardInterrupt):
         os._exit(1)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    _main()

@@ -81,6 +81,7 @@ class Outputs:
         paths = [path for path in self.manifest.edited if path not in differing]
         paths = [path for path in paths if _is_plain_file(work / path)]
         for path in paths:
+            (work / path).unlink()  # Only a change to its folder has the file shared with a runner again.
             shutil.copy(self.path / "edited" / path, work / path)
         return {path: (work / path).stat().st_ctime_ns for path in paths}
 

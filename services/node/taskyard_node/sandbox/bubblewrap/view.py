@@ -13,7 +13,7 @@ import psutil
 from taskyard_node.contract import Access
 from taskyard_node.sandbox.bubblewrap.etc import HOME_LINK, NO_SETTINGS, TUNNEL, is_public
 from taskyard_node.sandbox.bubblewrap.installations import SYSTEM, Installations
-from taskyard_node.sandbox.process import PYTHON, SUPERVISOR
+from taskyard_node.sandbox.process import PYTHON, SUPERVISOR_FILES
 from taskyard_node.sandbox.variables import CERTIFICATE_VARIABLES, operator_home, writable_paths
 from taskyard_node.storage.paths import entries, is_within, lineage, trace
 
@@ -47,7 +47,13 @@ class View:
             if env.get(name):
                 tools.add_search_folder(f"{env[name]}/bin")
         own = Installations((), tools.paths)
-        for part in (PYTHON, SUPERVISOR, TUNNEL, sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib"):
+        for part in (
+            PYTHON,
+            *SUPERVISOR_FILES,
+            TUNNEL,
+            sysconfig.get_path("stdlib"),
+            f"{sys.base_prefix}/lib",
+        ):
             own.add(str(part))
         self._shown = {*tools.paths, *own.paths, *_LIMITS}
         self._links = tools.links | own.links
@@ -82,7 +88,7 @@ class View:
                     if not (how == _READ and self._is_copied(real) and os.path.isfile(real)):
                         mounts[real] = how
         # A task that works on Taskyard, or on its executor's program, does not get to run in their place.
-        spared = {os.path.realpath(each) for each in (SUPERVISOR, TUNNEL, *access.spared)}
+        spared = {os.path.realpath(each) for each in (*SUPERVISOR_FILES, TUNNEL, *access.spared)}
         for root, is_code in access.checkouts.items():
             _stand_in(root, is_code, spared, str(access.inside(access.cwd)), mounts, links)
         for path in sorted(self._hidden | self._secrets | tools.secrets):
