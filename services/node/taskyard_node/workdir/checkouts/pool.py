@@ -20,6 +20,8 @@ from taskyard_node.storage.disk import Disk
 from taskyard_node.storage.folders import in_thread, opened, remove_tree
 
 _LASTING = ("work", "tools", "index")
+# Recycling would compete with the attempt's report, so it waits this long unless a task wants a checkout.
+_REPORT_SECONDS = 0.05
 
 
 class Contents(Protocol):
@@ -162,6 +164,7 @@ class CheckoutPool:
         self.share: Callable[[Path], bool] = lambda _: False
         self._disk, self._root = disk, disk.root / "checkouts"
         self._idle: dict[tuple[str, Path], list[asyncio.Task[CheckoutFolder | None]]] = {}
+        self._wanted = asyncio.Event()
 
     def sweep(self) -> None:
         self._disk.discard(self._root)
@@ -173,6 +176,9 @@ class CheckoutPool:
     async def take(self, project: str, clone: Path, *, lasting: bool = True) -> AsyncIterator[CheckoutFolder]:
         """A checkout for one project's use. Every process in it must have ended when the block does."""
         idle = self._idle.setdefault((project, clone), []) if lasting else []
+        if not any(task.done() for task in idle):
+            self._wanted.set()
+            self._wanted = asyncio.Event()
         folder = await _first_usable(idle)
         if folder is None:
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -183,7 +189,7 @@ class CheckoutPool:
             yield folder
         finally:
             if lasting and folder.attributes is not None:
-                idle.append(asyncio.create_task(self._recycle(folder, clone, in_use)))
+                idle.append(asyncio.create_task(self._recycle(folder, clone, in_use, self._wanted)))
             else:
                 self._disk.discard(folder.path)
                 in_use.close()
@@ -191,8 +197,12 @@ class CheckoutPool:
     async def close(self) -> None:
         await asyncio.gather(*(task for idle in self._idle.values() for task in idle))
 
-    async def _recycle(self, folder: CheckoutFolder, clone: Path, in_use: ExitStack) -> CheckoutFolder | None:
+    async def _recycle(
+        self, folder: CheckoutFolder, clone: Path, in_use: ExitStack, wanted: asyncio.Event
+    ) -> CheckoutFolder | None:
         with in_use:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(wanted.wait(), _REPORT_SECONDS)
             try:
                 await folder.recycle(clone, self.share)
             except (OSError, GitError, RecursionError):

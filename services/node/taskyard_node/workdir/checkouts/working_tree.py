@@ -31,6 +31,7 @@ _LFS_FILTER = (("filter.lfs.process", "git-lfs filter-process"), ("filter.lfs.re
 _SCAN_SECONDS = 120
 _MOST_PATHSPECS = 1000
 _LAYOUTS_KEPT = 32
+_ATTRIBUTES_ENTRY = re.compile(rb"100\d+ (\w+) 0\t(.*/|)\.gitattributes", re.DOTALL)
 
 
 class WorkingTree:
@@ -123,7 +124,8 @@ class WorkingTree:
         tree, listing = await asyncio.gather(
             self.git.text("rev-parse", f"{commit}^{{tree}}"), git.run("ls-files", "--stage", "-z")
         )
-        files = re.findall(rb"\x00100\d+ (\w+) 0\t([^\0]*/|)\.gitattributes(?=\0)", b"\0" + listing)
+        entries = (each for each in listing.split(b"\0") if each.endswith(b".gitattributes"))
+        files = [found.groups() for found in map(_ATTRIBUTES_ENTRY.fullmatch, entries) if found]
         rules = b"\n".join(
             (self.path / os.fsdecode(folder) / ".gitattributes").read_bytes() for _, folder in files
         )
