@@ -60,7 +60,7 @@ async def run(options):
                 cover, direct = Cover(access.local_port), f"http://{place}"
                 urls = [direct, *(cover.route(Upstream(direct, each)) for each in (Fixed("dummy"), login))]
                 async with (
-                    Endpoint(cover, {}).serving(access.local_port),
+                    Endpoint(cover, {}, lambda _: None).serving(access.local_port),
                     Isolation(mode, folder / mode).confine(access) as confinement,
                 ):
                     for kilobytes in (100, 1000):
