@@ -8,6 +8,7 @@ from bench.figures import Figure, percentile
 from taskyard_node.agents.keys.cover import Cover, Upstream
 from taskyard_node.agents.keys.credentials import Fixed, FromLogin, Key
 from taskyard_node.agents.keys.endpoint import Endpoint
+from taskyard_node.agents.keys.screen import Screen
 from taskyard_node.agents.logins.login import Login
 from taskyard_node.contract import Access
 from taskyard_node.sandbox import Isolation
@@ -31,7 +32,11 @@ server.serve_forever()
 AGENT = """
 import http.client, json, sys, time, urllib.parse
 urls, key, size, rounds = json.loads(sys.argv[1])
-places, body = [urllib.parse.urlsplit(url) for url in urls], b"x" * size
+message = {"role": "user", "content": [{"type": "input_text", "text": open(json.__file__).read(1800)}]}
+call = {"model": "m", "input": [message] * (size // len(json.dumps(message)))}
+call["tools"] = [{"type": "web_search", "external_web_access": True}]  # As from Codex, which costs the most.
+body = json.dumps(call, separators=(",", ":")).encode()
+places = [urllib.parse.urlsplit(url) for url in urls]
 connections, times = [http.client.HTTPConnection(each.netloc) for each in places], [[] for _ in urls]
 for _ in range(rounds):
     for place, connection, taken in zip(places, connections, times):
@@ -60,7 +65,7 @@ async def run(options):
                 cover, direct = Cover(access.local_port), f"http://{place}"
                 urls = [direct, *(cover.route(Upstream(direct, each)) for each in (Fixed("dummy"), login))]
                 async with (
-                    Endpoint(cover, {}, lambda _: None).serving(access.local_port),
+                    Endpoint(cover, {}, Screen(is_narrow=True), lambda *_: None).serving(access.local_port),
                     Isolation(mode, folder / mode).confine(access) as confinement,
                 ):
                     for kilobytes in (100, 1000):
