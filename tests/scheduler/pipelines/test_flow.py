@@ -236,6 +236,15 @@ async def test_an_amendment_by_someone_who_may_not_approve_holds_the_delivery(pl
     assert (await played.get()).task.blocker.kind == tasks.BLOCKER_KIND_APPROVAL
 
 
+async def test_an_outcome_lands_on_the_branch_that_the_planner_found(played, sim):
+    await played.start()
+    await played.plan(subtask("a"), checkpoint=Checkpoint(branch="trunk"))
+    await played.complete("a")
+    await played.finish("merge")
+    delivery = (await sim.call(api.MergeTaskRequest(id=played.id, commit_sha=COMMIT))).task
+    assert (await sim.get(delivery.id)).spec.step.into == "trunk"
+
+
 async def test_merges_queue_by_branch_and_need_someone_who_may_approve(played, sim):
     async def merge(into, may_approve=True):
         request = api.MergeTaskRequest(id=made, into=into, commit_sha=COMMIT, verify=["lint"])
