@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 import structlog
@@ -22,6 +23,9 @@ log = structlog.get_logger()
 # These come in pieces, and a secret may straddle them.
 STREAMED = (LOG_KIND_STDOUT, LOG_KIND_STDERR)
 _BACKLOG_BYTES = 4 * MIB
+# Each batch is a commit, so a test runner that prints line by line would keep a core busy.
+# After a burst, small batches therefore go at this pace, unless someone waits for them.
+_BATCHES_A_SECOND, _SMALL_BYTES = 20, MIB // 4
 # Also what an entry counts toward the cap besides its text, so that empty entries are not free.
 _ENTRY_OVERHEAD = 128
 
@@ -32,7 +36,8 @@ class LogShipper:
         self._outbox = Outbox(AppendLogsRequest)
         self._open: AppendLogsRequest | None = None
         self._chunks: dict[str, LogChunk] = {}
-        self._begun = self._shipped = 0
+        self._begun = self._shipped = self._awaited = 0
+        self._urgent = asyncio.Event()
         #: Told the token of an attempt whose log filled the database's disk.
         self.on_too_large: Callable[[str], None] = lambda _: None
         self._moved = asyncio.Condition()
@@ -47,6 +52,7 @@ class LogShipper:
             chunk = batch.chunks.add(task_id=assignment.task_id, attempt_token=token, first_index=index)
             self._chunks[token] = chunk
         self._chunks[token].entries.append(entry)
+        self._note_urgency()
         return self._begun
 
     async def room(self) -> None:
@@ -56,15 +62,31 @@ class LogShipper:
                 await self._moved.wait_for(lambda: self._outbox.waiting_bytes <= _BACKLOG_BYTES)
 
     async def shipped(self, batch_number: int) -> None:
+        self._awaited = max(self._awaited, batch_number)
+        self._note_urgency()
         async with self._moved:
             await self._moved.wait_for(lambda: self._shipped >= batch_number)
 
     async def run(self) -> NoReturn:
+        loop, due = asyncio.get_running_loop(), 0.0
         while True:
             await self._ship(await self._outbox.next())
             self._shipped += 1
             async with self._moved:
                 self._moved.notify_all()
+            now, pause = loop.time(), 1 / _BATCHES_A_SECOND
+            due = min(max(due, now - 1), now) + pause
+            self._note_urgency()
+            if due > now:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(due):
+                        await self._urgent.wait()
+
+    def _note_urgency(self) -> None:
+        if self._awaited > self._shipped or self._outbox.waiting_bytes > _SMALL_BYTES:
+            self._urgent.set()
+        else:
+            self._urgent.clear()
 
     async def _ship(self, batch: AppendLogsRequest) -> None:
         try:
