@@ -62,10 +62,11 @@ class Branch:
             raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, cause)
 
     async def _added_and_removed(self, old: str, new: str) -> tuple[list[str], list[str]]:
-        diff = ("diff-tree", "-r", "-z", "--name-only", old or EMPTY_TREE, new or EMPTY_TREE)
+        options = ("-r", "-z", "--name-status", "--diff-filter=ADT")
+        fields = await self._git.fields("diff-tree", *options, old or EMPTY_TREE, new or EMPTY_TREE)
+        kinds = dict(zip(fields[1::2], fields[::2], strict=True))
         # A path that changes its type is both: git deletes a submodule's folder to put a file there.
-        added, removed = [await self._git.fields(*diff, f"--diff-filter={kind}T") for kind in "AD"]
-        return added, removed
+        return [path for path in kinds if kinds[path] != "D"], [path for path in kinds if kinds[path] != "A"]
 
     async def push(self, tip: str, commit: str) -> None:
         """Move it forward, only if it is still at `tip`. With no tip, only if it does not exist."""

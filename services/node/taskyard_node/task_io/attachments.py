@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from taskyard._support.concurrency import overlapped
 from taskyard._support.limits import MAX_ATTACHMENT_BYTES, MIB
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, Attachment
@@ -22,8 +23,7 @@ _IMAGES = {
 async def download(
     attachments: Sequence[Attachment], artifacts: Artifacts, folder: Path
 ) -> list[AttachedFile]:
-    files = []
-    for each in attachments:
+    async def fetch(each: Attachment) -> AttachedFile:
         folder.mkdir(exist_ok=True)
         path = folder / Path(each.name).name
         try:
@@ -34,8 +34,9 @@ async def download(
         if path.stat().st_size > MAX_ATTACHMENT_BYTES:
             message = f"The attachment {quoted(each.name)} is over {MAX_ATTACHMENT_BYTES // MIB} MiB"
             raise AttemptFailed(FAILURE_CODE_INVALID_TASK, f"{message}: attach a smaller file")
-        files.append(AttachedFile(path, each.artifact_id, _image_type(path)))
-    return files
+        return AttachedFile(path, each.artifact_id, _image_type(path))
+
+    return [file async for file in overlapped(fetch, attachments)]
 
 
 def _image_type(path: Path) -> str:

@@ -1,5 +1,6 @@
 """A task's work as commits: its own, screened and with their parents, and one more for what it left."""
 
+import asyncio
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -87,7 +88,10 @@ class Recorder:
             notes.append("The task's HEAD shares no history with its start, so only its files were kept")
             chain = await self._chain(replace(state, head=self._start.head), screen, secrets, squash, final)
             assert chain
-        captured = await capture(self._tree, secrets, chain.tree, staging, aborting=bool(state.operation))
+        captured, written = await asyncio.gather(
+            capture(self._tree, secrets, chain.tree, staging, aborting=bool(state.operation)),
+            self._tree.written_among_setups() if final else asyncio.sleep(0, list[str]()),
+        )
         if final and captured.staged.unmerged:
             raise _unmerged(named(sorted(captured.staged.unmerged), secrets))
         if final and captured.staged.moved_submodules:
@@ -98,7 +102,7 @@ class Recorder:
             notes.append(f"Left out {named(left_out, secrets)}, which came from `copy` or the setup")
         if final:
             notes += await self._left_aside(state, secrets)
-            if written := await self._tree.written_among_setups():
+            if written:
                 kept = await self._git.fields("ls-tree", "-r", "-z", "--name-only", captured.tree)
                 if lost := sorted(set(written).difference(kept)):
                     notes.append(
