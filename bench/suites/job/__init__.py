@@ -24,7 +24,7 @@ def add_arguments(parser):
     parser.add_argument(
         "--clone", action="append", type=Path, help="a uv or npm project in place of a made-up one; only read"
     )
-    parser.add_argument("--warm-runs", type=int, default=5, help="for each side and project")
+    parser.add_argument("--warm-runs", type=int, default=3, help="for each side and project")
 
 
 async def run(options):
@@ -47,6 +47,10 @@ async def run(options):
         async with yard.client() as client:
             for source in options.clone or [made_up(folder / "made-up")]:
                 ours, theirs = (Project(source, folder / side / source.name) for side in ("ours", "theirs"))
+                # Whoever came first would otherwise fill a registry's mirror for the other.
+                await asyncio.to_thread(
+                    ByHand(Project(source, folder / "first" / source.name), model).install
+                )
                 hand, pairs = ByHand(theirs, model), []
                 for _ in range(1 + (1 if options.quick else options.warm_runs)):
                     task = await timed(ours, through_taskyard(client, ours))

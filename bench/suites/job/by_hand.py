@@ -16,6 +16,7 @@ class ByHand:
         self._work, home = (
             project.path.with_name(f"{project.path.name}-{each}") for each in ("work", "home")
         )
+        self._work.mkdir()
         provider = {"base_url": f"{model.url}/v1", "wire_api": "responses", "env_key": "OPENAI_API_KEY"}
         settings = {
             "model": "scripted",
@@ -34,9 +35,11 @@ class ByHand:
         self._env |= {"HOME": str(home), "LANG": "C.UTF-8", "OPENAI_API_KEY": API_KEY}
         self._env["PATH"] = os.pathsep.join([str(self._work / ".venv/bin"), os.environ["PATH"]])
 
+    def install(self):
+        self._run(f"git clone {self._project.path} . && {self._project.setup}")
+
     def run(self):
-        project, is_cold = self._project, not self._work.exists()
-        self._work.mkdir(exist_ok=True)
+        project, is_cold = self._project, not any(self._work.iterdir())
         commands = {
             "checkout": f"git clone {project.path} ." if is_cold else "git pull --ff-only",
             "setup": project.setup if is_cold else "",
