@@ -12,8 +12,11 @@ import yaml
 from bench.inputs import LINE, graph, source_code
 from bench.suites.wide.interfaces import INTERFACES
 from bench.suites.wide.interfaces.base import each
-from bench.suites.wide.jobs import CAPABILITIES
+from bench.suites.wide.jobs import ANSWER, CAPABILITIES
 from taskyard import Schedule
+from taskyard.v1.access_service_pb2 import ListMembersRequest
+from tests.support.repos import git, make_repo
+from tests.support.waiting import eventually
 
 PROMPT = f"Fix the failing test. The log says: {LINE}. Keep the change small, and explain it in the commit."
 EVENTS_OF_A_TASK = 3
@@ -275,6 +278,94 @@ async def schedules(trial, size):
         assert await via.schedules() == size
 
 
+async def needing_a_person(sdk, specs):
+    async def all_wait():
+        return await sdk.inbox() == len(specs)
+
+    ids = await sdk.submit(specs)
+    await eventually(all_wait)
+    return ids
+
+
+async def answers(trial, size):
+    ids = await needing_a_person(trial.sdk, echoes(size, executor="asker"))
+    with trial.timed() as via:
+        await each(lambda id: via.answer(id, ANSWER), ids)
+        await settled(trial.sdk, completed=size)
+
+
+async def picks(trial, size):
+    with trial.timed() as via:
+        await each(via.pick, await needing_a_person(trial.sdk, echoes(size, best_of=4)))
+    await settled(trial.sdk, completed=5 * size)
+
+
+async def comments(trial, size):
+    """A review's comments are an amendment, which makes a follow-up."""
+    ids = await history(trial.sdk, size)
+    with trial.timed() as via:
+        await each(lambda id: via.amend(id, 20 * f"{LINE}\n"), ids)
+        await settled(trial.sdk, completed=2 * size)
+
+
+async def attachments(trial, size):
+    paths = [trial.folder / f"{n}.bin" for n in range(10)]
+    for path in paths:
+        path.write_bytes(random.randbytes(size * MB))
+    spec = {"executor": "shell", "prompt": 'cat "$TASKYARD_ATTACHMENTS"/* | wc -c'}
+    with trial.timed() as via:
+        (output,) = await via.wait([await via.submit_with(spec, paths)])
+    assert int(output) == 10 * size * MB
+
+
+async def held(sdk, size):
+    return len(await sdk.submit(echoes(size, approval=True)))
+
+
+async def inbox(trial, size):
+    with trial.timed() as via:
+        assert await via.inbox() == size
+
+
+async def overview(trial, tasks):
+    with trial.timed() as via:
+        assert await via.overview() == len(tasks)
+
+
+async def secrets(trial, size):
+    with trial.timed() as via:
+        await each(lambda n: via.set_secret(f"TOKEN_{n}", 10 * LINE, "https://example.com/*"), range(size))
+    assert len([one async for one in trial.sdk.client.secrets()]) == size
+
+
+async def members(trial, size):
+    with trial.timed() as via:
+        await each(via.set_member, [f"person-{n}" for n in range(size)])
+    assert len([one async for one in trial.sdk.client.pages(ListMembersRequest(), "members")]) == size
+
+
+async def change(sdk, size):
+    """Of so many files, with 100 lines in each."""
+    repo = make_repo(sdk.yard.folder / sdk.project)
+    script = f"seq -f '%g {LINE}' {100 * size} | split -a 4 -l 100"
+    (id,) = await sdk.submit([{"executor": "shell", "prompt": script, "repo": str(repo)}])
+    return await sdk.client.wait(id), size
+
+
+async def diff(trial, changed):
+    task, size = changed
+    with trial.timed() as via:
+        await via.diff(task.id, patch := trial.folder / "patch")
+    assert patch.read_text().count(LINE) == 100 * size
+
+
+async def merge(trial, changed):
+    task, _ = changed
+    with trial.timed() as via:
+        await via.merge(task.id, task.result.commit_sha, branch := f"landed-{random.getrandbits(32)}")
+    assert git(task.spec.repo, "rev-parse", branch) == task.result.commit_sha
+
+
 MB = 1_000_000
 # The CLI is left out where it would take a process for each item, or has no such command.
 FEATURES = {
@@ -315,4 +406,14 @@ FEATURES = {
     "pipeline-fan-in": Feature(partial(pipeline, "fan-in"), 20, "subtasks"),
     "conversation": Feature(conversation, 20, "subtasks", partial(run_pipeline, "fan-out")),
     "schedules": Feature(schedules, 100, "schedules", timetable),
+    "answers": Feature(answers, 20, "tasks", interfaces=CALLERS),
+    "picks": Feature(picks, 50, "tasks, best of four", interfaces=CALLERS),
+    "comments": Feature(comments, 50, "tasks", interfaces=CALLERS),
+    "attachments": Feature(attachments, 2, "MB in each of ten"),
+    "inbox": Feature(inbox, 1000, "tasks", held),
+    "overview": Feature(overview, 1000, "tasks", history, CALLERS),
+    "secrets": Feature(secrets, 10, "secrets", interfaces=CALLERS),
+    "members": Feature(members, 100, "members", interfaces=CALLERS, alone=True),
+    "diff": Feature(diff, 200, "files", change),
+    "merge": Feature(merge, 200, "files", change),
 }

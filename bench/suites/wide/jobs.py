@@ -5,11 +5,15 @@ import re
 from bench.inputs import LINE, graph
 from taskyard.v1.task_pb2 import STAGE_PLAN, STAGE_REVIEW
 from taskyard_node.context import current_task
+from tests.support.agents import executor_settings, toml
+from tests.support.model_server import say
 
 CAPABILITIES = [f"can-{number}" for number in range(16)]
+ANSWER = "Ultramarine"
 NODE = f"""
 slots = 100
 isolation = "host"
+question_grace_seconds = 0
 capabilities = {CAPABILITIES}
 executors.echo.kind = "echo"
 executors.shell = {{kind = "cmd", argv = ["sh"]}}
@@ -17,6 +21,14 @@ executors.shell = {{kind = "cmd", argv = ["sh"]}}
     f'executors.{name} = {{kind = "python", function = "{__name__}:{name}"}}\n'
     for name in ("depth", "talk", "fail_once", "agent")
 )
+
+
+def asker(model):
+    return f"executors.asker = {toml(executor_settings('openai', model))}\n"
+
+
+def ask_once(request):
+    return say("Painted." if ANSWER in request.text else "Which colour should it be?")
 
 
 async def depth(spec):

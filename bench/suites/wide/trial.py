@@ -13,6 +13,7 @@ from bench.suites.wide import jobs
 from bench.suites.wide.interfaces import INTERFACES
 from bench.suites.wide.interfaces.sdk import Sdk
 from taskyard.v1.project_service_pb2 import CreateProjectRequest
+from tests.support.model_server import ModelServer
 from tests.support.postgres import Postgres
 from tests.support.yard import Yard
 
@@ -29,7 +30,9 @@ class Stage:
             store = {"database": stack.enter_context(Postgres()).new_database()} if options.postgres else {}
             folder = stack.enter_context(TemporaryDirectory(dir=options.folder))
             yard = stack.enter_context(Yard(folder, **store)).start()
-            yard.start_node(jobs.NODE)
+            model = stack.enter_context(ModelServer())
+            model.script(jobs.ask_once)
+            yard.start_node(f'repos = ["{folder}/*"]\n{jobs.NODE}{jobs.asker(model)}')
             clock = partial(cpu_seconds, os.getpid()) if options.cpu else time.perf_counter
             yield cls(yard, await stack.enter_async_context(yard.client()), clock)
 

@@ -70,3 +70,16 @@ class Cli(Interface):
 
     async def schedules(self):
         return len((await self.run("schedule")).splitlines()[1:])
+
+    async def submit_with(self, spec, paths):
+        attached = (f"--attach={path}" for path in paths)
+        return (await self.run("submit", "-e", spec["executor"], *attached, spec["prompt"])).strip()
+
+    async def inbox(self):
+        return len((await self.run("inbox", "-n0")).splitlines()[1:])
+
+    async def diff(self, id, path):
+        path.write_text(await self.run("diff", id))
+
+    async def merge(self, id, commit, into):
+        await self.run("merge", id, f"--commit={commit}", f"--into={into}", "--create")

@@ -86,12 +86,15 @@ class Rest(Interface):
         await self.post("/tasks/retry", json={"filter": {"dead_letter": True}})
 
     async def upload(self, path):
+        return (await self.store(path))["sha256"]
+
+    async def store(self, path):
         async def parts():
             with path.open("rb") as file:
                 while data := file.read(CHUNK_BYTES):
                     yield data
 
-        return (await self.post("/artifacts", params={"name": path.name}, content=parts()))["sha256"]
+        return await self.post("/artifacts", params={"name": path.name}, content=parts())
 
     async def download(self, id, folder):
         async def save(artifact):
@@ -115,3 +118,38 @@ class Rest(Interface):
 
     async def schedules(self):
         return len([one async for one in self.pages("/schedules", "schedules")])
+
+    async def answer(self, id, text):
+        await self.post(f"/tasks/{id}/answer", json={"text": text})
+
+    async def amend(self, id, text):
+        await self.post(f"/tasks/{id}/amend", json={"text": text})
+
+    async def pick(self, id):
+        candidates = (await self.get(f"/tasks/{id}/compare")).json()["candidates"]
+        await self.post(f"/tasks/{id}/pick", json={"candidate": candidates[-1]["id"]})
+
+    async def submit_with(self, spec, paths):
+        attachments = [
+            {"name": one["name"], "artifact_id": one["id"]} for one in await each(self.store, paths)
+        ]
+        return (await self.submit([spec | {"attachments": attachments}]))[0]
+
+    async def inbox(self):
+        return len([one async for one in self.pages("/inbox", "items", page_size=MAX_PAGE_SIZE)])
+
+    async def overview(self):
+        return int((await self.get("/stats")).json()["total"]["completed"])
+
+    async def set_secret(self, name, value, repo):
+        (await self.client.put(f"/secrets/{name}", json={"value": value, "repos": [repo]})).raise_for_status()
+
+    async def set_member(self, name):
+        (await self.client.put(f"/members/{name}", json={"role": "ROLE_WRITER"})).raise_for_status()
+
+    async def diff(self, id, path):
+        path.write_bytes((await self.get(f"/tasks/{id}/diff")).content)
+
+    async def merge(self, id, commit, into):
+        asked = {"into": into, "commit_sha": commit, "create": True}
+        await self.wait([(await self.post(f"/tasks/{id}/merge", json=asked))["id"]])

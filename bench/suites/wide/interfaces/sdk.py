@@ -4,9 +4,13 @@ from contextlib import aclosing
 
 from bench.suites.wide.interfaces.base import Interface, each
 from taskyard import TaskSpec
+from taskyard._support.limits import MAX_PAGE_SIZE
+from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import pipeline_service_pb2 as pipelines
 from taskyard.v1 import task_service_pb2 as tasks
 from taskyard.v1.project_service_pb2 import CreateProjectRequest
+from taskyard.v1.review_service_pb2 import ListInboxRequest
+from taskyard.v1.stats_service_pb2 import GetStatsRequest
 
 
 class Sdk(Interface):
@@ -67,3 +71,36 @@ class Sdk(Interface):
 
     async def schedules(self):
         return len([schedule async for schedule in self.client.schedules()])
+
+    async def answer(self, id, text):
+        await self.client.answer(id, text)
+
+    async def amend(self, id, text):
+        await self.client.amend(id, text)
+
+    async def pick(self, id):
+        await self.client.pick(id, (await self.client.compare(id)).candidates[-1].id)
+
+    async def submit_with(self, spec, paths):
+        attachments = await each(self.client.attach, paths)
+        return (await self.client.submit(TaskSpec(**spec, attachments=attachments))).id
+
+    async def inbox(self):
+        return len(
+            [one async for one in self.client.pages(ListInboxRequest(page_size=MAX_PAGE_SIZE), "items")]
+        )
+
+    async def overview(self):
+        return (await self.client.call(GetStatsRequest())).total.completed
+
+    async def set_secret(self, name, value, repo):
+        await self.client.set_secret(name, value, repo)
+
+    async def set_member(self, name):
+        await self.client.call(access.SetMemberRequest(principal=name, role="ROLE_WRITER"))
+
+    async def diff(self, id, path):
+        await self.client.download((await self.client.get(id)).result.patch_artifact_id, path)
+
+    async def merge(self, id, commit, into):
+        await self.wait([(await self.client.merge(id, into, commit_sha=commit, create=True)).id])

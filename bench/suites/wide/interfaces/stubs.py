@@ -7,12 +7,20 @@ from taskyard._support.limits import CHUNK_BYTES, MAX_PAGE_SIZE
 from taskyard.v1 import artifact_service_pb2 as files
 from taskyard.v1 import pipeline_service_pb2 as pipelines
 from taskyard.v1 import task_service_pb2 as tasks
+from taskyard.v1.access_service_pb2 import SetMemberRequest
+from taskyard.v1.access_service_pb2_grpc import AccessServiceStub
 from taskyard.v1.artifact_service_pb2_grpc import ArtifactServiceStub
 from taskyard.v1.pipeline_service_pb2_grpc import PipelineServiceStub
 from taskyard.v1.project_service_pb2 import CreateProjectRequest
 from taskyard.v1.project_service_pb2_grpc import ProjectServiceStub
+from taskyard.v1.review_service_pb2 import ListInboxRequest
+from taskyard.v1.review_service_pb2_grpc import ReviewServiceStub
 from taskyard.v1.schedule_service_pb2 import ListSchedulesRequest
 from taskyard.v1.schedule_service_pb2_grpc import ScheduleServiceStub
+from taskyard.v1.secret_service_pb2 import SetSecretRequest
+from taskyard.v1.secret_service_pb2_grpc import SecretServiceStub
+from taskyard.v1.stats_service_pb2 import GetStatsRequest
+from taskyard.v1.stats_service_pb2_grpc import StatsServiceStub
 from taskyard.v1.task_service_pb2_grpc import TaskServiceStub
 
 
@@ -22,7 +30,9 @@ class Grpc(Interface):
         self.metadata = [("authorization", f"Bearer {self.yard.token}")]
         self.tasks, self.files = TaskServiceStub(channel), ArtifactServiceStub(channel)
         self.pipelines, self.timetable = PipelineServiceStub(channel), ScheduleServiceStub(channel)
-        self.projects = ProjectServiceStub(channel)
+        self.projects, self.access = ProjectServiceStub(channel), AccessServiceStub(channel)
+        self.reviews, self.secrets = ReviewServiceStub(channel), SecretServiceStub(channel)
+        self.stats = StatsServiceStub(channel)
         return channel
 
     def call(self, method, request):
@@ -83,6 +93,9 @@ class Grpc(Interface):
         await self.call(self.tasks.RetryTasks, tasks.RetryTasksRequest(filter={"dead_letter": True}))
 
     async def upload(self, path):
+        return (await self.store(path)).sha256
+
+    async def store(self, path):
         def parts():
             yield files.UploadArtifactRequest(
                 project=self.project, name=path.name, kind=files.ARTIFACT_KIND_SOURCE
@@ -91,17 +104,18 @@ class Grpc(Interface):
                 while data := file.read(CHUNK_BYTES):
                     yield files.UploadArtifactRequest(data=data)
 
-        return (await self.files.UploadArtifact(parts(), metadata=self.metadata)).artifact.sha256
+        return (await self.files.UploadArtifact(parts(), metadata=self.metadata)).artifact
+
+    async def save(self, id, path):
+        with path.open("wb") as file:
+            async for part in self.call(self.files.DownloadArtifact, files.DownloadArtifactRequest(id=id)):
+                file.write(part.data)
 
     async def download(self, id, folder):
-        async def save(artifact):
-            request = files.DownloadArtifactRequest(id=artifact.id)
-            with (folder / artifact.name).open("wb") as file:
-                async for part in self.call(self.files.DownloadArtifact, request):
-                    file.write(part.data)
-
-        listing = files.ListArtifactsRequest(task_id=id)
-        await each(save, await self.pages(self.files.ListArtifacts, listing, "artifacts"))
+        found = await self.pages(
+            self.files.ListArtifacts, files.ListArtifactsRequest(task_id=id), "artifacts"
+        )
+        await each(lambda artifact: self.save(artifact.id, folder / artifact.name), found)
 
     async def start_pipeline(self, spec):
         request = pipelines.CreatePipelineRequest(spec=spec)
@@ -116,3 +130,41 @@ class Grpc(Interface):
 
     async def schedules(self):
         return len(await self.pages(self.timetable.ListSchedules, ListSchedulesRequest(), "schedules"))
+
+    async def answer(self, id, text):
+        await self.call(self.tasks.AnswerTask, tasks.AnswerTaskRequest(id=id, text=text))
+
+    async def amend(self, id, text):
+        await self.call(self.tasks.AmendTask, tasks.AmendTaskRequest(id=id, text=text))
+
+    async def pick(self, id):
+        compared = await self.call(self.tasks.CompareCandidates, tasks.CompareCandidatesRequest(id=id))
+        request = tasks.PickCandidateRequest(id=id, candidate=compared.candidates[-1].id)
+        await self.call(self.tasks.PickCandidate, request)
+
+    async def submit_with(self, spec, paths):
+        stored = await each(self.store, paths)
+        attachments = [{"name": one.name, "artifact_id": one.id} for one in stored]
+        return (await self.submit([spec | {"attachments": attachments}]))[0]
+
+    async def inbox(self):
+        return len(
+            await self.pages(self.reviews.ListInbox, ListInboxRequest(page_size=MAX_PAGE_SIZE), "items")
+        )
+
+    async def overview(self):
+        return (await self.call(self.stats.GetStats, GetStatsRequest())).total.completed
+
+    async def set_secret(self, name, value, repo):
+        await self.call(self.secrets.SetSecret, SetSecretRequest(name=name, value=value, repos=[repo]))
+
+    async def set_member(self, name):
+        await self.call(self.access.SetMember, SetMemberRequest(principal=name, role="ROLE_WRITER"))
+
+    async def diff(self, id, path):
+        task = (await self.call(self.tasks.GetTask, tasks.GetTaskRequest(id=id))).task
+        await self.save(task.result.patch_artifact_id, path)
+
+    async def merge(self, id, commit, into):
+        request = pipelines.MergeTaskRequest(id=id, into=into, commit_sha=commit, create=True)
+        await self.wait([(await self.call(self.pipelines.MergeTask, request)).task.id])
