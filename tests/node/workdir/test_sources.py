@@ -150,7 +150,7 @@ async def test_submodules_come_only_from_listed_repositories(rig, superproject, 
         assert git(workdir.path, "status", "--porcelain") == ""
 
         git(library, "config", "core.fsmonitor", f"touch {tmp_path}/ran")
-        write_files(workdir.path, {"a.txt": "", "vendor/library/lib.pyc": ""})
+        write_files(workdir.path, {"a.txt": "", "vendor/library/lib.log": ""})
         await workdir.commit("Work")
         await workdir.checkout.restore()
         assert (await workdir.publish()).files_changed == ["a.txt"]
@@ -175,13 +175,11 @@ async def test_a_task_cannot_send_the_node_to_a_submodule_url_of_its_own(rig, su
             assert (checkout.path / "vendor/library/inner/README.md").exists()
 
 
-@pytest.mark.parametrize("prompt", ["true", "touch vendor/library/mine"])
-async def test_only_the_tasks_own_files_in_a_submodule_get_a_note(tenant, client, superproject, prompt):
+async def test_only_the_tasks_own_new_files_in_a_submodule_fail_it(tenant, client, superproject):
     setup = 'setup = "cd vendor/library; mkdir build; touch build/lib.o inner/made"'
     tables = f'[repositories."{superproject}"]\n{setup}'
     tenant.start_node(shell_config(superproject.parent, 'isolation = "host"', tables))
-    task = await completed(
-        client, script(f"{prompt}; test -f vendor/library/inner/made", repo=str(superproject))
-    )
-    notes = [note for note in task.result.evidence.notes if "left out" in note.lower()]
-    assert notes == ["New files in the submodule 'vendor/library' were left out"] * (prompt != "true")
+    await completed(client, script("test -f vendor/library/inner/made", repo=str(superproject)))
+    task = await client.submit(script("touch vendor/library/inner/mine", repo=str(superproject)))
+    failure = (await client.wait(task.id)).failure
+    assert "added 'vendor/library/inner/mine' to the submodule 'vendor/library/inner'" in failure.message

@@ -5,11 +5,12 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 from tempfile import mkdtemp
 
 from taskyard._git.bundles import WORK_REF, new_lfs_objects, write_bundle
-from taskyard._git.command import Git, GitError
+from taskyard._git.command import Git, GitError, nul_separated
 from taskyard._git.context import read_settings
 from taskyard._support.limits import MAX_ARTIFACT_BYTES, MIB
 from taskyard.v1.artifact_service_pb2 import (
@@ -43,7 +44,7 @@ from taskyard_node.workdir.commits.history import COMMITTED_REF, History, Start,
 from taskyard_node.workdir.commits.loose_ends import LOOSE_ENDS_REF, LooseEnds
 from taskyard_node.workdir.commits.messages import describe
 from taskyard_node.workdir.commits.recorder import Chain, Draft, Recorder
-from taskyard_node.workdir.commits.screening import submodule_edited
+from taskyard_node.workdir.commits.screening import submodule_edited, submodule_extended
 from taskyard_node.workdir.commits.summary import list_commits, summarise
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.files import Secrets, named, redacted, searchable
@@ -339,10 +340,18 @@ class RepositoryWorkdir(Workdir):
                 continue
             if await submodule.differing(tree, "--diff-filter=a"):
                 raise submodule_edited(path, secrets)
-            added = (f"{path}/{each}" for each in await submodule.differing(tree))
-            note = f"New files in the submodule {named([path], secrets)} were left out"
-            if note not in self.notes and not await in_thread(all, map(self._tree.is_withheld, added)):
-                self.notes.append(note)
+            if added := await self._own([f"{path}/{each}" for each in await submodule.differing(tree)]):
+                raise submodule_extended(path, added, secrets)
+
+    async def _own(self, new_files: list[str]) -> list[str]:
+        """Those that would be part of the change, if they were not in a submodule."""
+        git = self._tree.git_for(self._tree.index)
+        ignored = await git.fields(
+            "check-ignore", "--no-index", "-z", "--stdin", input=nul_separated(new_files), ok=(0, 1)
+        )
+        return await in_thread(
+            sorted, filterfalse(self._tree.is_withheld, set(new_files).difference(ignored))
+        )
 
     async def _list_commits(self, work: _Work) -> LineOfWork:
         chain = work.draft.chain

@@ -167,3 +167,14 @@ def submodule_edited(path: str, secrets: Sequence[bytes]) -> AttemptFailed:
         f"The task edited the submodule {name}, which a commit of this repository cannot hold: "
         "submit a task for the submodule's own repository",
     )
+
+
+def submodule_extended(path: str, files: Sequence[str], secrets: Sequence[bytes]) -> AttemptFailed:
+    what = f"{named(files, secrets)} to the submodule {named([path], secrets)}"
+    return AttemptFailed(
+        FAILURE_CODE_INVALID_TASK,
+        f"The task added {what}, which a commit of this repository cannot hold: "
+        "list them in .gitignore, or submit a task for the submodule's own repository",
+        repair=f"You added {what}, where they cannot be kept. "
+        "Delete them if a tool left them there, and otherwise move them out of the submodule.",
+    )
