@@ -152,10 +152,11 @@ async def test_names_the_models_errors(kind, tenant, client, model):
             assert name != "limited" or 3500 < failure.retry_after.seconds < 4600
 
 
-async def test_codex_without_prices_does_not_run_on_under_a_budget_in_dollars(tenant, client, model):
-    tenant.start_node(re.sub("(?m)^prices.*", "", executor_config("codex", model)))
+@pytest.mark.parametrize("kind", ["codex", "opencode"])
+async def test_an_agent_without_prices_does_not_run_on_under_a_budget_in_dollars(kind, tenant, client, model):
+    tenant.start_node(re.sub("(?m)^prices.*", "", executor_config(kind, model)))
     model.script(shell("sleep 0.3"))
-    spec = PipelineSpec(goal="Spend", executor="codex", budget=Budget(cost_usd=5))
+    spec = PipelineSpec(goal="Spend", executor=kind, budget=Budget(cost_usd=5))
     task = await client.wait((await client.call(CreatePipelineRequest(spec=spec))).task.id)
     assert "budget of $5" in task.failure.message and task.usage.unpriced_tokens
 

@@ -100,7 +100,7 @@ class Turn:
     def _count(self, more: Usage, prices: Prices | None, *totals: Usage) -> None:
         """Most calls are both metered and reported, so the task pays the greater of the two sums."""
         if prices and (more.input_tokens or more.output_tokens):
-            more.cost_usd = prices.cost(more)
+            more.cost_usd, more.unpriced_tokens = prices.cost(more), 0
         elif not self._config.reports_cost:
             more.unpriced_tokens = more.input_tokens + more.output_tokens
         for total in totals:

@@ -267,12 +267,15 @@ async def _log_tool(turn: Turn, part: Json) -> None:
 
 def _usage(step: Json) -> Usage:
     tokens, cache = step["tokens"], step["tokens"]["cache"]
-    return Usage(
+    usage = Usage(
         input_tokens=tokens["input"] + cache["read"] + cache["write"],
         cached_input_tokens=cache["read"],
         output_tokens=tokens["output"] + tokens["reasoning"],
         cost_usd=step["cost"],
     )
+    if not usage.cost_usd:  # OpenCode gives zero for a model whose prices it does not know.
+        usage.unpriced_tokens = usage.input_tokens + usage.output_tokens
+    return usage
 
 
 def _retried(event: Json) -> AttemptFailed:
