@@ -10,8 +10,12 @@ from bench.peers.workloads import Measurement, Workload
 
 class Standing(NamedTuple):
     title: str
-    medians: dict[Entrant, float]
+    runs: dict[Entrant, list[float]]
     is_latency: bool
+
+    @property
+    def medians(self) -> dict[Entrant, float]:
+        return {entrant: median(values) for entrant, values in self.runs.items()}
 
     @property
     def unit(self) -> str:
@@ -26,8 +30,14 @@ class Standing(NamedTuple):
 
     def lead(self, entrant: Entrant, other: Entrant) -> float:
         """How many times as fast as the other it is."""
-        ratio = self.medians[entrant] / self.medians[other]
-        return 1 / ratio if self.is_latency else ratio
+        return self._ratio(self.medians[entrant], self.medians[other])
+
+    def leads(self, entrant: Entrant, other: Entrant) -> list[float]:
+        """The same for each run."""
+        return list(map(self._ratio, self.runs[entrant], self.runs[other]))
+
+    def _ratio(self, own: float, others: float) -> float:
+        return others / own if self.is_latency else own / others
 
 
 def standings(workload: Workload, runs: dict[Entrant, list[Measurement]]) -> Iterator[Standing]:
@@ -35,8 +45,8 @@ def standings(workload: Workload, runs: dict[Entrant, list[Measurement]]) -> Ite
     if not runs:
         return
     for rank in next(iter(runs.values()))[0].latency_ms or [""]:
-        medians = {
-            entrant: median(each.latency_ms[rank] if rank else each.tasks_per_second for each in measured)
+        values = {
+            entrant: [each.latency_ms[rank] if rank else each.tasks_per_second for each in measured]
             for entrant, measured in runs.items()
         }
-        yield Standing(f"{workload.title} {rank}".strip(), medians, is_latency=bool(rank))
+        yield Standing(f"{workload.title} {rank}".strip(), values, is_latency=bool(rank))

@@ -73,7 +73,9 @@ def figures(
     for entrant in standing.medians:
         if best and not entrant.is_peer:
             title = f"{standing.title}: {entrant.title} against {best.name}"
-            yield Figure(title, standing.lead(entrant, best), "x", at_least=workload.reach, note=best.tuning)
+            leads = ", ".join(f"{lead:.2f}" for lead in standing.leads(entrant, best))
+            note = f"{best.tuning}; by run: {leads}"
+            yield Figure(title, standing.lead(entrant, best), "x", at_least=workload.reach, note=note)
 
 
 def cpu_note(measured: list[Measurement]) -> str:
