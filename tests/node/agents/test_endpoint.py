@@ -242,3 +242,22 @@ async def test_a_call_keeps_to_the_allowed_models_and_the_agents_own(server):
                 answer = await agent.post(path, json={"model": model} if path == "/messages" else {})
                 assert answer.status_code == status
     assert "do not allow 'large': use one of full-name, alias" in answer.text
+
+
+@pytest.mark.parametrize(
+    ("said", "status"),
+    [
+        ({"content_block": {"type": "tool_use"}}, 400),
+        ({"item": {"type": "function_call"}}, 400),
+        ({"item": {"type": "custom_tool_call"}}, 400),
+        ({"delta": {"tool_calls": [{"index": 0}]}}, 400),
+        ({"parts": [{"functionCall": {}}]}, 400),
+        ({"delta": {"content": 'A title, not "tool_use"', "tool_calls": [], "function_call": None}}, 200),
+    ],
+)
+async def test_the_models_hold_from_the_first_tool_call_though_the_agent_has_not_told_it(
+    server, said, status
+):
+    async with agent_of(server.url, screen=Screen(["alias"], False, lambda: False)) as agent:
+        await agent.post("/messages", json={"model": "full-name", "usage": {}, **said})  # It is echoed.
+        assert (await agent.post("/messages", json={"model": "large"})).status_code == status

@@ -217,7 +217,7 @@ class Endpoint:
                 await client.send(h11.Response(status_code=status, headers=headers))
                 tally = Tally()
                 try:
-                    async for piece in response.aiter_raw():
+                    async for piece in self._screen.watch(response.aiter_raw()):
                         tally.add(piece)
                         await client.send(h11.Data(piece))
                 finally:

@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -30,6 +30,12 @@ _BROWSING = b'"external_web_access":'
 # OpenAI's, which open any page unless they are told not to. Anthropic's only searches.
 _BROWSING_TOOL = re.compile(r"web_search(?!_\d{8}$)")
 _WEB = re.compile(r"\s*https?:", re.IGNORECASE)
+# In an answer of Anthropic, Bedrock, Google or OpenAI. In the model's own words these quotes are escaped.
+_TOOL_CALL = re.compile(
+    rb'"(tool_use|toolUse|functionCall|(function|custom_tool|local_shell)_call)"(?!: ?null)'
+    rb'|"tool_calls": ?\[\s*\{'
+)
+_OVERLAP_BYTES = 64
 
 
 class Barred(Exception):
@@ -49,6 +55,7 @@ class Screen:
         # A provider is not sent the prefix by which OpenCode knows it.
         self._patterns = [*models, *(each.partition("/")[2] for each in models if "/" in each)]
         self._agents_own: set[str] = set()
+        self._has_called_tool = False
 
     def without_browsing(self, body: bytes) -> bytes:
         """With its own sandbox off, Codex asks to open live pages even if it is set to search a cache."""
@@ -68,12 +75,21 @@ class Screen:
         if isinstance(in_body := call.get("model"), str):
             named.append(in_body)
         for model in named:
-            if not self._has_acted():
+            if not (self._has_called_tool or self._has_acted()):
                 self._agents_own.add(model)
             elif model not in self._agents_own and not allows(self._patterns, model):
                 allowed = ", ".join(dict.fromkeys([*sorted(self._agents_own), *self._models]))
                 raise Barred(f"The executor's `models` do not allow {quoted(model)}: use one of {allowed}")
         return next(iter(named), "")
+
+    async def watch(self, answer: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Note the model's first tool call as it passes: an agent may run it before it reports it."""
+        recent = b""
+        async for piece in answer:
+            if not self._has_called_tool:
+                recent = recent[-_OVERLAP_BYTES:] + piece
+                self._has_called_tool = bool(_TOOL_CALL.search(recent))
+            yield piece
 
 
 def _read(body: bytes, is_gzip: bool) -> dict[str, Any] | None:
