@@ -3,9 +3,8 @@
 from contextlib import aclosing
 from typing import Any
 
-from google.protobuf.message import Message
-
 from taskyard import AsyncClient
+from taskyard._support.limits import MAX_PAGE_SIZE
 from taskyard_cli.output.printing import note
 from taskyard_cli.parsing.flags import Bounded, option
 
@@ -14,7 +13,8 @@ limit_option = option(
 )
 
 
-async def first(client: AsyncClient, request: Message, field: str, limit: int) -> list[Any]:
+async def first(client: AsyncClient, request: Any, field: str, limit: int) -> list[Any]:
+    request.page_size = min(limit + 1, MAX_PAGE_SIZE) if limit else MAX_PAGE_SIZE
     found: list[Any] = []
     async with aclosing(client.pages(request, field)) as items:
         async for item in items:
