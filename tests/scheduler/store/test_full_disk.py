@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,10 @@ def small_database(store_name):
             yield server.url("small"), disk
 
 
+async def has_no_files(client, task):
+    return not [each async for each in client.artifacts(task.id)]
+
+
 @pytest.mark.both_stores
 async def test_an_artifact_or_a_log_that_does_not_fit_fails_only_its_task(
     new_yard, small_database, tmp_path, store_name
@@ -43,7 +48,7 @@ async def test_an_artifact_or_a_log_that_does_not_fit_fails_only_its_task(
     ):
         waiting = await others.submit(TaskSpec(executor="nowhere", prompt="wait"))
         fill(disk, leaving=(14 if store_name == "sqlite" else 30) * MIB)  # About 8 MiB beyond the reserve.
-        before = shutil.disk_usage(disk).free
+        freed = shutil.disk_usage(disk).free - (2 if store_name == "sqlite" else 5) * MIB
         for text, cause in {
             "head -c 16000000 /dev/urandom > $TASKYARD_ARTIFACTS/big": "no room for",
             "cd $TASKYARD_ARTIFACTS; head -c 16000000 /dev/urandom | split -b 900000": "no room for",
@@ -52,7 +57,9 @@ async def test_an_artifact_or_a_log_that_does_not_fit_fails_only_its_task(
             task = await failed(client, script(text, max_attempts=3), "LIMIT_EXCEEDED")
             assert cause in task.failure.message
             assert task.runs == 1
-            await eventually(lambda: shutil.disk_usage(disk).free > before - 5 * MIB, "the room to be freed")
+            await eventually(partial(has_no_files, client, task), "its files to be deleted")
+            assert len(await log_text(client, task)) < 1000
+            await eventually(lambda: shutil.disk_usage(disk).free > freed, "the room to be freed")
         await others.cancel(waiting.id)
         text = "echo hello; head -c 1100000 /dev/urandom > $TASKYARD_ARTIFACTS/fits"
         assert "hello" in await log_text(client, await completed(client, script(text)))

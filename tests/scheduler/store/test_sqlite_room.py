@@ -1,4 +1,4 @@
-"""Freeing room in SQLite must need none, even while a slow reader holds the write-ahead log."""
+"""Room in SQLite is freed whole, even beside a slow reader or other uploads."""
 
 import asyncio
 import os
@@ -8,7 +8,10 @@ from contextlib import closing
 
 import pytest
 
+from taskyard.errors import TaskyardError
+from taskyard.v1.artifact_service_pb2 import Artifact
 from taskyard_scheduler.store.artifacts.blobs import DatabaseBlobs
+from taskyard_scheduler.store.artifacts.index import Artifacts
 from taskyard_scheduler.store.backends.sqlite import SqliteStore
 from taskyard_scheduler.store.base import StoreFull
 from taskyard_scheduler.store.schema import artifact_chunks
@@ -38,5 +41,37 @@ async def test_a_slow_reader_does_not_leave_the_disk_full_for_good(tmp_path):
             await reclaiming
             assert shutil.disk_usage(disk).used < 2 * MIB
             await blobs.put("fits", chunks(10))
+        finally:
+            await store.close()
+
+
+async def test_a_run_whose_files_do_not_fit_keeps_none_of_those_that_end_later(tmp_path):
+    with small_disk(tmp_path / "disk", "48m") as disk:
+        store = SqliteStore(disk / "taskyard.db")
+        artifacts = Artifacts(store, DatabaseBlobs(store))
+        begun, go_on = asyncio.Event(), asyncio.Event()
+
+        async def slowly():
+            yield os.urandom(MIB)
+            begun.set()
+            await go_on.wait()
+            async for chunk in chunks(3):
+                yield chunk
+
+        def save(name, content, run=1):
+            artifact = Artifact(id=name, name=name, run=run, kind="ARTIFACT_KIND_FILE")
+            return artifacts.save(artifact, "default", 1, content)
+
+        try:
+            await save("earlier", chunks(3))
+            slow = asyncio.create_task(save("slow", slowly()))
+            await begun.wait()
+            for upload in (save("large", chunks(60)), slow, save("later", chunks(3))):
+                with pytest.raises(TaskyardError, match="no room for"):
+                    await upload
+                go_on.set()
+            assert not await artifacts.of_run(1, 1)
+            assert shutil.disk_usage(disk).used < 2 * MIB
+            await save("again", chunks(3), run=2)
         finally:
             await store.close()

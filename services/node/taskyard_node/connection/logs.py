@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -28,6 +29,7 @@ _BACKLOG_BYTES = 4 * MIB
 _BATCHES_A_SECOND, _SMALL_BYTES = 20, MIB // 4
 # Also what an entry counts toward the cap besides its text, so that empty entries are not free.
 _ENTRY_OVERHEAD = 128
+_REMEMBERED_DELETIONS = 100
 
 
 class LogShipper:
@@ -40,6 +42,8 @@ class LogShipper:
         self._urgent = asyncio.Event()
         #: Told the token of an attempt whose log filled the database's disk.
         self.on_too_large: Callable[[str], None] = lambda _: None
+        # What is still queued of such a log would fill the disk again.
+        self._deleted = deque[str](maxlen=_REMEMBERED_DELETIONS)
         self._moved = asyncio.Condition()
 
     def add(self, assignment: Assignment, index: int, entry: LogEntry, size: int) -> int:
@@ -89,6 +93,11 @@ class LogShipper:
             self._urgent.clear()
 
     async def _ship(self, batch: AppendLogsRequest) -> None:
+        for index in reversed(range(len(batch.chunks))):
+            if batch.chunks[index].attempt_token in self._deleted:
+                del batch.chunks[index]
+        if not batch.chunks:
+            return
         try:
             response = await self._gateways.call(
                 lambda gateway: gateway.nodes.AppendLogs(
@@ -99,6 +108,7 @@ class LogShipper:
             log.warning("log entries were refused", cause=error.message)
         else:
             for token in response.too_large:
+                self._deleted.append(token)
                 self.on_too_large(token)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from collections import deque
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 
@@ -12,13 +13,14 @@ from taskyard._support.times import seconds
 from taskyard.errors import Code, TaskyardError, not_found, quoted
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT, ARTIFACT_KIND_FILE, Artifact
 from taskyard_scheduler.store.artifacts.blobs import Blobs
-from taskyard_scheduler.store.base import MODEST_BYTES, Store, StoreFailed, StoreFull
+from taskyard_scheduler.store.base import MODEST_BYTES, Store, StoreFull
 from taskyard_scheduler.store.schema import artifact_chunks, artifacts
 from taskyard_scheduler.store.writes import Mode, Statement, Write, every_column
 
 # Room beside a task's own files for its index, output, patch, bundle and checkpoint.
 _EXTRA_ARTIFACTS = 50
 _UPLOAD_SECONDS = 3600
+_REMEMBERED_OVERFLOWS = 1000
 
 _BEGIN = every_column(Mode.INSERT, artifacts)
 _FINISH = Statement(Mode.UPDATE, artifacts, ("id", "size", "description"))
@@ -37,39 +39,49 @@ class Artifacts:
         self._store = store
         self.blobs = blobs
         self._discarding: set[asyncio.Task[None]] = set()
+        # Runs whose files did not fit. Their other uploads, under way or on their way, must not stay.
+        self._overflowed = deque[tuple[int, int]](maxlen=_REMEMBERED_OVERFLOWS)
 
     async def save(self, artifact: Artifact, project: str, seq: int, chunks: AsyncIterator[bytes]) -> None:
         """Store a file, and fill in its size and digest. `seq` is 0 for a file of no task.
 
         An upload that fails leaves nothing behind.
         """
+        if self._has_overflowed(artifact, seq):
+            raise _no_room(artifact)
         try:
             async with asyncio.timeout(_UPLOAD_SECONDS):
                 await self._save(artifact, project, seq, chunks)
+            if self._has_overflowed(artifact, seq):
+                raise _no_room(artifact)
         except StoreFull as full:
             await asyncio.shield(self._discard(artifact, reclaim=True))
             ((_, earlier),) = await self._store.rows(_TOTALS, seq=seq, run=artifact.run) if seq else [(0, 0)]
-            if artifact.size + earlier < MODEST_BYTES:
+            if artifact.size + earlier < MODEST_BYTES and not self._has_overflowed(artifact, seq):
                 raise
-            if seq:
-                files = await self._store.rows(_FILES, seq=seq, run=artifact.run)
-                await self.delete([row.id for row in files])
-                with suppress(StoreFailed):
-                    await self._store.reclaim(artifact_chunks)
+            if seq and (seq, artifact.run) not in self._overflowed:
+                self._overflowed.append((seq, artifact.run))
+                await asyncio.shield(self._discard(artifact, reclaim=True, with_files_of=seq))
             raise _no_room(artifact) from full
         except BaseException as error:
-            await asyncio.shield(self._discard(artifact))
+            await asyncio.shield(self._discard(artifact, reclaim=self._has_overflowed(artifact, seq)))
             if isinstance(error, TimeoutError):
                 message = f"The upload took over {_UPLOAD_SECONDS // 60} minutes: send it over a faster link"
                 raise TaskyardError(Code.DEADLINE_EXCEEDED, message) from None
             raise
 
-    def _discard(self, artifact: Artifact, reclaim: bool = False) -> asyncio.Task[None]:
+    def _has_overflowed(self, artifact: Artifact, seq: int) -> bool:
+        return artifact.kind == ARTIFACT_KIND_FILE and (seq, artifact.run) in self._overflowed
+
+    def _discard(self, artifact: Artifact, reclaim: bool, with_files_of: int = 0) -> asyncio.Task[None]:
         """In a task of its own, since a caller that hangs up cancels the upload's."""
 
         async def discard() -> None:
             with suppress(TaskyardError):  # Retention deletes it later.
                 await self.delete([artifact.id])
+                if with_files_of:
+                    files = await self._store.rows(_FILES, seq=with_files_of, run=artifact.run)
+                    await self.delete([row.id for row in files])
                 if reclaim:
                     await self.delete_abandoned(seconds(artifact.created_at) - _UPLOAD_SECONDS)
                     await self._store.reclaim(artifact_chunks)
