@@ -57,6 +57,18 @@ async def test_a_task_has_no_privileges_and_its_own_namespaces(sandbox, access):
     assert await visible(sandbox, access, ["/proc/1/mem"]) == []
 
 
+@pytest.mark.parametrize("shared_network", [False, True])
+async def test_a_task_uses_the_devices_but_cannot_change_them(sandbox, access, shared_network):
+    need("nsenter")
+    # Each gets the mode that it has, so a failure of this test harms nothing.
+    check = (
+        "for path in /dev/null /dev/zero /dev/urandom; do chmod --reference=$path $path && echo $path; done"
+    )
+    use = "echo lost > /dev/null && head -c 3 /dev/urandom | wc -c && touch /dev/shm/file"
+    ran = await run(sandbox, replace(access, shared_network=shared_network), f"{check}; {use}")
+    assert (ran.status, ran.out) == (0, "3\n")
+
+
 async def test_links_that_a_task_leaves_show_nothing_to_the_next_process(sandbox, access, tmp_path):
     outside = script(tmp_path / "private/tool", "echo ran")
     (access.cwd / "cache").symlink_to(outside.parent)

@@ -34,6 +34,8 @@ _FLAGS = (
 _REFRESH_SECONDS = 30
 # Root without capabilities confuses programs: tar tries to chown, and nested sandboxes cannot map it.
 _INSTEAD_OF_ROOT = 1000
+# Bubblewrap cannot do this itself: its read-only mounts open no devices.
+_SEAL_DEVICES = '"$0" -o remount,bind,ro /dev && exec "$@"'
 
 
 class Bubblewrap:
@@ -52,7 +54,7 @@ class Bubblewrap:
         if not (access.layers or access.shared_network):
             yield partial(self._launch, logins=logins)
             return
-        bwrap = _find_bwrap()
+        bwrap = _outermost_bwrap()
         async with AsyncExitStack() as stack:
             with _explained():
                 async with AsyncExitStack() as opening:
@@ -74,7 +76,8 @@ class Bubblewrap:
     ) -> AsyncIterator[Launch]:
         files = (await self._view(tool_locations(access))).arguments(argv[0], access)
         own = ("--uid", str(self._uid), "--gid", str(self._gid), *(() if enter else ("--unshare-net",)))
-        command = [*enter, _find_bwrap(), *_FLAGS, *own, *files, "--", *SUPERVISOR_COMMAND, "sandbox"]
+        bwrap = [*enter, _find_bwrap()] if enter else _outermost_bwrap()
+        command = [*bwrap, *_FLAGS, *own, *files, "--", *SUPERVISOR_COMMAND, "sandbox"]
         with _explained():
             async with AsyncExitStack() as stack:
                 # The task's variables go to the supervisor: LD_PRELOAD must not reach bubblewrap itself.
@@ -111,6 +114,20 @@ def _find_bwrap() -> str:
     if found := shutil.which("bwrap"):
         return found
     raise SupervisorLost(f"bubblewrap is not installed: install it (`apt install bubblewrap`), {_OR_HOST}")
+
+
+def _outermost_bwrap() -> list[str]:
+    """Root's tasks own the machine's devices, so only a read-only mount stops a `chmod 600 /dev/null`."""
+    bwrap = _find_bwrap()
+    if os.getuid():
+        return [bwrap]
+    unshare, mount = (
+        shutil.which(name, path=os.defpath) or shutil.which(name) for name in ("unshare", "mount")
+    )
+    if not (unshare and mount):
+        raise SupervisorLost("A root node needs unshare and mount: install them, or run it as another user")
+    private = (unshare, "--map-root-user", "--mount", "--propagation", "slave")
+    return [*private, "/bin/sh", "-c", _SEAL_DEVICES, mount, bwrap]
 
 
 def _remedy(complaint: str) -> str:
