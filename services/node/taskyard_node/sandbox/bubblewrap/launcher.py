@@ -121,9 +121,8 @@ def _outermost_bwrap() -> list[str]:
     bwrap = _find_bwrap()
     if os.getuid():
         return [bwrap]
-    unshare, mount = (
-        shutil.which(name, path=os.defpath) or shutil.which(name) for name in ("unshare", "mount")
-    )
+    path = os.pathsep.join([os.defpath, *os.get_exec_path()])
+    unshare, mount = shutil.which("unshare", path=path), shutil.which("mount", path=path)
     if not (unshare and mount):
         raise SupervisorLost("A root node needs unshare and mount: install them, or run it as another user")
     private = (unshare, "--map-root-user", "--mount", "--propagation", "slave")
