@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import base64
 import json
 import ssl
 import threading
@@ -33,6 +34,8 @@ class Provider(QuietHandler):
         self.asked = self.path, {name.lower(): value for name, value in self.headers.items()}
         if order == b"refuse":
             return self.reply(401, [], f"{self.headers['authorization']} is wrong".encode())
+        if order == b"wait":
+            return self.rfile.read(1)
         if b"usage" in order:
             return self.reply(200, [], order)
         if order not in (b"stream", b"break"):
@@ -184,6 +187,35 @@ async def test_each_providers_tokens_are_counted(server, events):
         await agent.post("/messages", content="".join(f"data: {json.dumps(each)}\n\n" for each in events))
     assert [(each.input_tokens, each.cached_input_tokens, each.output_tokens) for each in counted] == [
         (10, 2, 5)
+    ]
+
+
+async def test_the_events_that_bedrock_wraps_are_counted(server):
+    events = [{"usage": {"input_tokens": 10, "output_tokens": 1}}, {"usage": {"output_tokens": 5}}]
+    wrapped = (base64.b64encode(json.dumps(each).encode()) for each in events)
+    stream = b"".join(b'\0\0\x01\xff:usage\x07{"bytes":"%s","p":"abc"}\xfe' % each for each in wrapped)
+    counted = []
+    async with agent_of(server.url, on_usage=lambda usage, _: counted.append(usage)) as agent:
+        await agent.post("/model/m/invoke-with-response-stream", content=stream)
+    assert [(each.input_tokens, each.output_tokens) for each in counted] == [(10, 5)]
+
+
+async def test_a_call_with_no_counts_is_charged_by_its_size(server):
+    words = json.dumps({"delta": {"text": "word " * 800}})
+    begun = json.dumps({"message": {"usage": {"input_tokens": 700, "output_tokens": 1}}})
+    image = json.dumps({"usage": None, "data": "Ab+/" * 100_000})
+    counted = []
+    async with agent_of(server.url, on_usage=lambda usage, _: counted.append(usage)) as agent:
+        await agent.post("/messages/count_tokens", content=words)
+        await agent.post("/messages", content=begun + words)
+        await agent.post("/responses", content=words + image)
+        with pytest.raises(httpx.ReadTimeout):
+            await agent.post("/messages", content="wait", timeout=httpx.Timeout(30, read=0.2))
+        await eventually(lambda: len(counted) == 3, "the call that was left")
+    assert [(each.input_tokens, each.cached_input_tokens, each.output_tokens) for each in counted] == [
+        (700, 0, 1000),
+        (1013, 700, 1000),
+        (1, 1, 0),
     ]
 
 

@@ -51,6 +51,7 @@ async def test_it_works_with_the_chosen_model_and_without_the_key(gemini, tmp_pa
         assert len(run.logged("TOOL_CALL")) == len(run.logged("TOOL_RESULT")) == 1
         assert (await gemini.turn(run, "case-second")).output == "Again."
         assert run.charged("input_tokens") == 3000
+        assert run.charged("unpriced_tokens") == 3150, "It reports no cost, so dollars cannot cap it"
     assert {(each.body["model"], each.key) for each in model.requests} == {("chosen", API_KEY)}
     assert "case-first" in model.requests[-1].text
 

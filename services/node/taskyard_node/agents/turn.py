@@ -117,6 +117,13 @@ class Turn:
             more.cost_usd = 0
         self.charge(more)
 
+    def expect_cost(self) -> None:
+        """For an agent that need not report one. With none by now, no budget in dollars would stop it."""
+        charged = self._charged
+        if not (self._prices or self.run.conversation.usage.cost_usd or charged.unpriced_tokens):
+            charged.unpriced_tokens = max(charged.input_tokens + charged.output_tokens, 1)
+            self.run.add_usage(Usage(unpriced_tokens=charged.unpriced_tokens))
+
     def reset_baseline(self, total: Usage) -> None:
         """Count on from the total that a resumed agent starts with. One that was killed forgets some."""
         self.run.conversation.usage.CopyFrom(total)

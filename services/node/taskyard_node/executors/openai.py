@@ -1,5 +1,6 @@
 """Any endpoint with OpenAI's chat API. The model has no tools, so it needs no sandbox."""
 
+import json
 import os
 import uuid
 from pathlib import Path
@@ -26,6 +27,7 @@ from taskyard.v1.task_pb2 import (
 from taskyard_node.agents import history
 from taskyard_node.agents.chat_parts import with_attachments
 from taskyard_node.agents.failures import model_failure, retry_after
+from taskyard_node.agents.keys.tally import tokens_in
 from taskyard_node.agents.schemas import is_strict, object_schema
 from taskyard_node.agents.settings import BaseUrl, ModelConfig
 from taskyard_node.agents.task_options import asked
@@ -147,6 +149,8 @@ class Endpoint(Executor):
         finally:
             if used:
                 turn.charge(_usage(used))
+            elif pieces:
+                turn.charge(_estimate(request["messages"], "".join(pieces)))
         turn.answer = as_text("".join(pieces))
         if not reason:
             raise AttemptFailed(FAILURE_CODE_TRANSIENT, "The endpoint's stream ended before the answer did")
@@ -160,6 +164,11 @@ def _usage(used: CompletionUsage) -> Usage:
     return Usage(
         input_tokens=used.prompt_tokens, cached_input_tokens=cached or 0, output_tokens=used.completion_tokens
     )
+
+
+def _estimate(messages: list[Json], answer: str) -> Usage:
+    read, written = (tokens_in(json.dumps(each).encode()) for each in (messages, answer))
+    return Usage(input_tokens=read, output_tokens=written)
 
 
 def _failure(error: openai.APIError) -> AttemptFailed:

@@ -18,3 +18,5 @@ _GETS = (rf"/models(?:/{_NAME})?", rf"/inference-profiles(?:/{_NAME})?")
 MODEL_CALLS = re.compile(
     rf"POST {_VERSION}(?:{'|'.join(_POSTS)})|GET {_VERSION}(?:{'|'.join(_GETS)})", re.ASCII
 )
+#: The ends of the paths to which a POST costs no tokens.
+FREE_CALLS = ("/count_tokens", "/count-tokens", ":countTokens", "/count-tokens:rawPredict", "/alpha/search")

@@ -16,6 +16,7 @@ from taskyard.errors import TaskyardError
 from taskyard.redaction import SHORTEST_SECRET
 from taskyard.v1.task_pb2 import Usage
 from taskyard_node.agents.failures import is_too_large
+from taskyard_node.agents.keys.calls import FREE_CALLS
 from taskyard_node.agents.keys.connections import transport_to
 from taskyard_node.agents.keys.cover import Cover, Upstream
 from taskyard_node.agents.keys.credentials import Key, NoKey
@@ -97,7 +98,7 @@ class Endpoint:
         self._cover, self._env, self._screen, self._on_usage = cover, env, screen, on_usage
         self._transports: dict[str, httpx.AsyncHTTPTransport] = {}
         self._connections: set[asyncio.Task[None]] = set()
-        self._held = self._renewals = 0
+        self._held = self._renewals = self._last_input = 0
         #: Why there was no credential for the latest call, or no newer one.
         self.key_fault = ""
         #: Whether the latest call with the real credential got through.
@@ -196,9 +197,19 @@ class Endpoint:
         whole = self._screen.without_browsing(b"".join(body))
         if len(whole) != sum(map(len, body)):
             body = [whole]
+        tally = Tally(whole, self._last_input)
+
+        def charge() -> None:
+            if request.method == b"POST" and not path.endswith(FREE_CALLS):
+                self._last_input = (usage := tally.usage()).input_tokens
+                self._on_usage(usage, model)
+
         try:
             model = self._screen.admit(path, whole, (b"content-encoding", b"gzip") in request.headers)
             response, key = await self._ask(request, prefix, url, body)
+        except asyncio.CancelledError:
+            charge()  # The provider may have begun on it.
+            raise
         except Barred as cause:
             raise _Refusal(400, str(cause)) from None  # At a 403, agents take their login for refused.
         except NoKey as error:
@@ -215,13 +226,12 @@ class Endpoint:
             if response.is_success:
                 self._renewals, self.key_fault = 0, ""
                 await client.send(h11.Response(status_code=status, headers=headers))
-                tally = Tally()
                 try:
                     async for piece in self._screen.watch(response.aiter_raw()):
                         tally.add(piece)
                         await client.send(h11.Data(piece))
                 finally:
-                    self._on_usage(tally.usage(), model)
+                    charge()
                 return
             said = await _error_without(response, [key.value, *upstream.headers.values()])
         if status == 429 and is_too_large(said.decode(errors="replace")):

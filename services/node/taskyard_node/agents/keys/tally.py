@@ -1,5 +1,6 @@
 """The tokens of one model call, read from the provider's answer as it passes."""
 
+import base64
 import json
 import re
 from contextlib import suppress
@@ -17,17 +18,53 @@ _INPUT_APART = (*_CACHE_READS, "cache_creation_input_tokens", "cacheWriteInputTo
 _CACHED = (*_CACHE_READS, "cached_tokens", "cachedContentTokenCount")
 _OUTPUT = ("output_tokens", "completion_tokens", "candidatesTokenCount", "outputTokens")
 _MOST_TOKENS = 10**8
+_BYTES_PER_TOKEN = 4
+_WORDS = re.compile(rb'"(?:delta|text|content|thinking|partial_json|arguments|input)": ?"((?:[^"\\]|\\.)*+)"')
+# An image or a file counts for far fewer tokens than its base64 would.
+_BLOB = re.compile(rb"(?<![\w+/])[\w+/]{4096,}")
+# Bedrock wraps each of the model's own events so.
+_WRAPPED = re.compile(rb'\{"bytes": ?"((?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2})++)"')
+
+
+def tokens_in(text: bytes) -> int:
+    """An estimate, for a call whose provider gave no count."""
+    return -(-len(_BLOB.sub(b"", text)) // _BYTES_PER_TOKEN)
+
+
+def _unwrapped(answer: bytes) -> bytes:
+    return b"".join(map(_decoded, _WRAPPED.findall(answer))) or answer
+
+
+def _decoded(event: bytes) -> bytes:
+    with suppress(ValueError):
+        return base64.b64decode(event)
+    return b""
 
 
 class Tally:
-    def __init__(self) -> None:
+    """`earlier` is the input of the attempt's last call, which the provider is likely to have cached."""
+
+    def __init__(self, request: bytes, earlier: int) -> None:
+        self._request, self._earlier = request, earlier
         self._start = self._end = b""
+        self._written = 0
 
     def add(self, piece: bytes) -> None:
         self._start += piece[: _KEPT_BYTES - len(self._start)]
         self._end = (self._end + piece)[-_KEPT_BYTES:]
+        self._written += sum(map(len, _WORDS.findall(_unwrapped(piece))))
 
     def usage(self) -> Usage:
+        """An answer that is cut short has few counts or none, and is paid for all the same."""
+        usage = self._counted()
+        if not usage.input_tokens:
+            usage.input_tokens = tokens_in(self._request)
+            usage.cached_input_tokens = min(self._earlier, usage.input_tokens)
+        if not any(name.encode() in _unwrapped(self._end) for name in _OUTPUT) or usage.output_tokens <= 1:
+            usage.output_tokens = max(usage.output_tokens, self._written // _BYTES_PER_TOKEN)
+        return usage
+
+    def _counted(self) -> Usage:
         """A stream repeats its counts as they grow, so the greatest of each holds."""
         counts: dict[str, int] = {}
 
@@ -40,7 +77,7 @@ class Tally:
             return max(counts.get(name, 0) for name in names)
 
         decoder = json.JSONDecoder(object_hook=take)
-        for text in (each.decode(errors="replace") for each in (self._start, self._end)):
+        for text in (_unwrapped(each).decode(errors="replace") for each in (self._start, self._end)):
             for found in _COUNTS.finditer(text):
                 with suppress(ValueError, RecursionError):
                     decoder.raw_decode(text, found.end())
