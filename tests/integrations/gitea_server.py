@@ -86,6 +86,14 @@ class GiteaServer:
         assert response.is_success, response.text
         return response.json() if response.content else None
 
+    def submit_form(self, path, /, by, **fields):
+        """As a browser does, for what the API lacks."""
+        with httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False) as browser:
+            for page, form in (("/user/login", {"user_name": by, "password": PASSWORD}), (path, fields)):
+                browser.get("/user/login", follow_redirects=True)
+                response = browser.post(page, data=form | {"_csrf": browser.cookies.get("_csrf", "")})
+                assert not response.is_error, response.text
+
     def host(self, source):
         """A new repository with this one's `main`, which gets it as its origin."""
         name = self.api("POST", "/user/repos", name=f"app{next(self._repos)}", default_branch="main")[

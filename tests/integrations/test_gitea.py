@@ -58,6 +58,14 @@ class Site:
         comments = [{"path": path, "new_position": line, "body": text} for path, line, text in lines]
         self.api("POST", f"/pulls/{self.number}/reviews", by, event=event, body=body, comments=comments)
 
+    def reply(self, text, by="writer"):
+        """In the thread of the first review."""
+        review = self.api("GET", f"/pulls/{self.number}/reviews")[0]["id"]
+        first = self.api("GET", f"/pulls/{self.number}/reviews/{review}/comments")[0]
+        place = {"side": "proposed", "line": first["position"], "path": first["path"], "origin": "timeline"}
+        path = f"/{self.name}/pulls/{self.number}/files/reviews/comments"
+        self.gitea.submit_form(path, by, content=text, reply=review, single_review="true", **place)
+
     def replies(self):
         path = f"/pulls/{self.number}/reviews"
         own = (each["id"] for each in self.api("GET", path) if each["user"]["login"] == "bot")
@@ -197,6 +205,19 @@ async def test_a_local_clones_task_builds_on_peoples_commits_and_never_loses_the
     assert files == ["a.txt", "amended.txt", "copy.txt", "first.txt", "second.txt"]
     shown = fleet.cli("get", id).stdout
     assert pull.url in shown and "open, not reviewed, after 3 follow-ups" in shown
+
+
+async def test_a_reply_in_a_thread_that_was_answered_is_heard(site, client):
+    site.start("--executor", "script")
+    id = (await opened(client, site)).task_id
+    site.review("COMMENT", "", [("a.txt", 1, "$ touch first")])
+    await eventually(site.replies, "the reply")
+    site.reply("$ touch outsider", by="stranger")
+    site.reply("$ touch second")
+    pull = await pull_request(client, id, after_round(2))
+    assert site.git("ls-tree", "--name-only", pull.head_sha).split() == ["a.txt", "first", "second"]
+    await eventually(lambda: len(site.replies()) == 2, "the second reply")
+    assert (await client.get(id)).pull_request.rounds == 2
 
 
 async def test_only_writers_steer_through_the_guard_and_closing_cancels(site, client):

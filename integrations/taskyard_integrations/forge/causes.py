@@ -9,7 +9,7 @@ from typing import Self
 from taskyard.v1 import task_pb2 as tasks
 from taskyard_integrations.forge import prompts
 from taskyard_integrations.forge.conversation import Conversation
-from taskyard_integrations.forge.interface import CiJob, Forge
+from taskyard_integrations.forge.interface import CiJob, Comment, Forge, LineComment, Review
 from taskyard_integrations.forge.logs import telling_part
 from taskyard_integrations.forge.markdown import visible
 from taskyard_integrations.forge.notes import Kind
@@ -33,24 +33,33 @@ def comment_key(id: int) -> str:
 async def from_people(talk: Conversation, answered: list[str]) -> Cause | None:
     """The oldest review or mention that waits. An outsider's is marked as answered, and stays so."""
     for review in talk.reviews:
-        said = [each for each in (review, *review.comments) if visible(each.body) and not talk.is_own(each)]
-        if (key := f"review {review.id}") in answered or not said:
-            continue
-        # A push would dismiss an approval, so its remarks count only with a mention.
-        if review.state in ("approved", "dismissed") and not any(map(talk.mentions, said)):
-            continue
-        if not await talk.steers(said[0]):
-            answered.append(key)
-            continue
-        names = list(dict.fromkeys(each.thread for each in review.comments))
-        threads = {name: found for name in names if (found := [each async for each in talk.thread(name)])}
-        return Cause("review", [key], prompts.review(review, list(threads.values())), list(threads))
+        if cause := await _from_review(talk, review, answered):
+            return cause
     for comment in talk.comments:
         if (key := comment_key(comment.id)) not in answered and talk.mentions(comment):
             if await talk.steers(comment):
                 return Cause("mention", [key], prompts.mention(comment))
             answered.append(key)
     return None
+
+
+async def _from_review(talk: Conversation, review: Review, answered: list[str]) -> Cause | None:
+    """Gitea adds a reply in a thread to the review that began it, so one review can speak again."""
+    name = f"review {review.id} to "
+    heard = max((int(key.removeprefix(name)) for key in answered if key.startswith(name)), default=-1)
+    fresh = [*[review] * (heard < 0), *(each for each in review.comments if each.id > heard)]
+    said = [each for each in fresh if visible(each.body) and not talk.is_own(each)]
+    # A push would dismiss an approval, so its remarks count only with a mention.
+    if not said or (review.state in ("approved", "dismissed") and not any(map(talk.mentions, said))):
+        return None
+    key = f"{name}{max((each.id for each in review.comments), default=0)}"
+    if not (said := [each for each in said if await talk.steers(each)]):
+        answered.append(key)
+        return None
+    names = dict.fromkeys(each.thread for each in said if isinstance(each, LineComment))
+    threads = {name: [each async for each in talk.thread(name)] for name in names}
+    opening = review if said[0] is review else Comment(review.id, said[0].author, "")
+    return Cause("review", [key], prompts.review(opening, list(threads.values())), list(threads))
 
 
 async def review_state(talk: Conversation) -> tasks.ReviewState.ValueType:
