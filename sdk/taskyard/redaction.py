@@ -7,8 +7,10 @@ will consume loses at most the values that are known to be secrets.
 import json
 import re
 from base64 import b64encode
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import takewhile
 from json.encoder import encode_basestring
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
@@ -92,6 +94,17 @@ class Redactor:
         """Redact every string in the message, in place, except identifiers and the fields whose full names
         are in `spare`. Bytes stay as they are."""
         self._message(message, "", spare)
+
+    def pieces(self, pieces: Sequence[str], before: str = "") -> Iterator[str]:
+        """Each piece of one text, which began with `before`. A secret is hidden in all that hold a part."""
+        text, start = before + "".join(pieces), len(before)
+        spans = deque(self.spans(text))
+        for piece in pieces:
+            end = start + len(piece)
+            while spans and spans[0][1] <= start:
+                spans.popleft()
+            yield _blanked(text, list(takewhile(lambda span: span[0] < end, spans)), start, end)  # noqa: B023
+            start = end
 
     def stream(self) -> "RedactedStream":
         return RedactedStream(self)

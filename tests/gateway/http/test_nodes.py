@@ -51,6 +51,22 @@ async def test_a_lost_answer_loses_nothing(api, node):
     assert (late["accepted"], late["refused"]) == ([], [token])
 
 
+async def test_a_secret_is_hidden_wherever_the_output_is_cut(api, node):
+    task = await submit(api)
+    assignment, token = await node.take(), "ghp_" + "a1B2" * 9
+    key = ["-----BEGIN PRIVATE KEY-----\n", *["c2VjcmV0" * 8 + "\n"] * 3, "-----END PRIVATE KEY-----\n"]
+    calls = [["one ", token[:2], token[2:20], token[20:], " two gh"], [token[2:] + " three\n"], *zip(key)]
+    index = 0
+    for texts in [*calls, ["four\n"]]:
+        for _ in range(2):
+            await node.log(assignment, index, texts)
+        index += len(texts)
+    await node.finish(assignment, result={"output": "done"})
+    shown = (await api.get(f"/api/tasks/{task['id']}/logs")).text
+    assert all(word in shown for word in ("one", "two", "three", "four"))
+    assert "a1B2" not in shown and "c2VjcmV0" not in shown
+
+
 async def test_an_attempt_that_the_node_does_not_hold_is_freed(api, node):
     task = await submit(api)
     dropped = await node.take()

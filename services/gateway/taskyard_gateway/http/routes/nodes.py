@@ -83,5 +83,5 @@ async def poll(exchange: Exchange) -> Response:
 
 async def append_logs(exchange: Exchange) -> Response:
     request = await exchange.request()
-    await offload(request.ByteSize(), lambda: guesser.message(request))
+    await offload(request.ByteSize(), lambda: exchange.shared.logs.redact(request))
     return await exchange.answer(await exchange.call(request))
