@@ -129,12 +129,12 @@ async def test_options_that_only_tune_a_client_are_taken(postgres, opened):
     assert await store.value(text("SHOW work_mem")) == "5MB"
 
 
-async def test_the_systems_authorities_and_channel_binding_check_the_server(opened, monkeypatch):
+async def test_a_server_elsewhere_is_checked_by_default_and_any_on_request(opened, monkeypatch):
     server = Postgres(ssl="on")
     certificate, key = server.folder / "server.crt", server.folder / "server.key"
     server.settings |= {"ssl_cert_file": certificate, "ssl_key_file": key}
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    names = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:127.1", "-keyout", key, "-out", certificate]
     subprocess.run(
         [need("openssl"), *request.split(), *names], check=True, capture_output=True, **server.as_owner
     )
@@ -143,12 +143,16 @@ async def test_the_systems_authorities_and_channel_binding_check_the_server(open
     with server:
         store = await opened(f"{server.url()}?channel_binding=require&sslrootcert={certificate}")
         assert await store.value(encrypted)
-        for options in ("sslrootcert=system", "sslmode=require&channel_binding=require"):
+        elsewhere = server.url().replace("127.0.0.1", "127.1")  # It looks like another machine.
+        for options in (f"sslrootcert={certificate}", "sslmode=prefer"):
+            assert await (await opened(f"{elsewhere}?{options}")).value(encrypted)
+        asking = ("sslrootcert=system", "sslmode=require&channel_binding=require")
+        for url in (elsewhere, *(f"{server.url()}?{options}" for options in asking)):
             with pytest.raises(TaskyardError, match=r"certificate .* sslrootcert=FILE"):
-                await opened(f"{server.url()}?{options}")
+                await opened(url)
             with monkeypatch.context() as patch:
                 patch.setenv("SSL_CERT_FILE", str(certificate))
-                assert await (await opened(f"{server.url()}?{options}")).value(encrypted)
+                assert await (await opened(url)).value(encrypted)
 
 
 @pytest.mark.parametrize("way", ["pooled", "no temporary tables"])

@@ -141,6 +141,7 @@ async def test_names_sort_by_their_bytes_and_commits_stay_durable_whatever_the_d
         ("nobody:hunter2@{address}/postgres", 'role "nobody" does not exist'),
         ("postgres:hunter2@{address}/absent", 'database "absent" does not exist'),
         ("postgres:hunter2@{address}/postgres?sslmode=require", "rejected SSL"),
+        ("postgres:hunter2@127.1:{port}/postgres", "add sslmode=disable"),  # It looks like another machine.
         ("postgres:hunter2@{address}/postgres?sslmode=verify-full", "add &sslrootcert=FILE"),
         ("postgres:hunter2@{address}/postgres?sslmode=sometimes", "not a valid PostgreSQL URL"),
         ("postgres:hunter2@127.0.0.1:port/postgres", "not a valid PostgreSQL URL"),
@@ -150,5 +151,5 @@ async def test_names_sort_by_their_bytes_and_commits_stay_durable_whatever_the_d
 )
 async def test_a_wrong_url_is_explained_without_its_password(postgres, url, cause):
     with pytest.raises(TaskyardError, match=cause) as raised:
-        await open_store("postgresql://" + url.format(address=postgres.address))
+        await open_store("postgresql://" + url.format(address=postgres.address, port=postgres.port))
     assert "hunter2" not in raised.value.message

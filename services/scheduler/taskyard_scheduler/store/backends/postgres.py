@@ -174,6 +174,10 @@ class PostgresStore(Store):
                 raise StoreFailed(
                     f"its certificate is refused: {error.verify_message}; name its CA with sslrootcert=FILE"
                 ) from error
+            if isinstance(error, ConnectionError) and "rejected SSL" in str(error):
+                raise StoreFailed(
+                    "it rejected SSL: turn TLS on there, or on a network that you trust add sslmode=disable"
+                ) from error
             if isinstance(error, ValueError) and not isinstance(error, OSError):  # It may quote the URL.
                 raise bad_url() from None
             if isinstance(error, FAILURES):

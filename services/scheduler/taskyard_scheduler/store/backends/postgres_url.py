@@ -1,8 +1,11 @@
 """Reading the URLs that hosts hand out. They are written for libpq, and asyncpg knows only some options."""
 
+import os
+import re
 import ssl
+from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from taskyard.errors import TaskyardError, invalid
 
@@ -13,6 +16,7 @@ _IGNORED = (
     *("keepalives", "keepalives_count", "keepalives_idle", "keepalives_interval"),
     *("connection_limit", "pgbouncer", "pool_timeout", "supa"),
 )
+_ON_THIS_MACHINE = re.compile(r"(/.*|localhost|127(\.\d+){3}|\[::1\]|::1)?(:\d*)?", re.IGNORECASE)
 
 
 class Address(NamedTuple):
@@ -37,8 +41,20 @@ def read_url(url: str) -> Address:
         options.pop(name, None)
     if options.get("gssencmode") in ("disable", "prefer"):
         del options["gssencmode"]
+    hosts = unquote(parts.netloc.rpartition("@")[2]) or options.get("host") or os.environ.get("PGHOST", "")
+    if not all(map(_ON_THIS_MACHINE.fullmatch, hosts.split(","))):
+        _verify_by_default(options)
     tls = _tls(options)
     return Address(url.partition("?")[0] + (f"?{urlencode(options)}" if options else ""), seconds, tls)
+
+
+def _verify_by_default(options: dict[str, str]) -> None:
+    """libpq's default gives the password and all data to whoever answers, in the clear if they ask."""
+    if "sslmode" in options or "PGSSLMODE" in os.environ:
+        return
+    options["sslmode"] = "verify-full"
+    if not ("PGSSLROOTCERT" in os.environ or Path("~/.postgresql/root.crt").expanduser().exists()):
+        options.setdefault("sslrootcert", "system")
 
 
 def _tls(options: dict[str, str]) -> ssl.SSLContext | None:
