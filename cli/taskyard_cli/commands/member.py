@@ -44,12 +44,14 @@ async def add(client: AsyncClient, name: str, role: str, bot: bool) -> None:
 
 @group.command()
 @name_argument
+@switch("--with-made", "Also end the tokens that they made for others, and those made with them.")
 @with_client
-async def remove(client: AsyncClient, name: str) -> None:
+async def remove(client: AsyncClient, name: str, with_made: bool) -> None:
     """Take a member's role away. Their tokens stop working in the project."""
-    answer = await client.call(api.RemoveMemberRequest(principal=name))
-    show(answer, f"Removed {name}.")
-    for token in answer.tokens_made:
+    answer = await client.call(api.RemoveMemberRequest(principal=name, with_made=with_made))
+    ended = ", ".join(f"{each.id} ({each.name})" for each in answer.tokens_made if not each.is_active)
+    show(answer, f"Removed {name}{ended and f', and revoked {ended}'}.")
+    for token in (each for each in answer.tokens_made if each.is_active):
         warn(
             f"They made the token {token.name}, which still works: `taskyard token revoke {token.id}` ends it"
         )

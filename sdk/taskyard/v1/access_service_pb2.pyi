@@ -739,19 +739,23 @@ class RemoveMemberRequest(_message.Message):
 
     PROJECT_FIELD_NUMBER: _builtins.int
     PRINCIPAL_FIELD_NUMBER: _builtins.int
+    WITH_MADE_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """The project. The default is the token's own."""
     principal: _builtins.str
     """The person's or bot's name."""
+    with_made: _builtins.bool
+    """Also end the tokens that they made for others, and those made with them."""
     def __init__(
         self,
         *,
         project: _builtins.str = ...,
         principal: _builtins.str = ...,
+        with_made: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["principal", b"principal", "project", b"project"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["principal", b"principal", "project", b"project", "with_made", b"with_made"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -766,7 +770,7 @@ class RemoveMemberResponse(_message.Message):
     TOKENS_MADE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def tokens_made(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]:
-        """Active tokens that they made for others in this project. These go on working until revoked."""
+        """The tokens that work in this project and descend from theirs. Those that are still active go on working."""
 
     def __init__(
         self,

@@ -27,6 +27,22 @@ async def test_the_last_system_admin_is_not_locked_out(new_yard):
                 await last.call(access.SetPrincipalRequest(name="root", **change))
 
 
+@pytest.mark.parametrize("with_made", [False, True])
+async def test_tokens_that_a_leaver_made_are_listed_and_end_by_choice(tenant, client, with_made):
+    name, here = f"leaver-{tenant.project}-{with_made:d}", {"projects": [tenant.project]}
+    await client.call(access.SetMemberRequest(principal=name, role=access.ROLE_ADMIN))
+    secret, made = (await mint(client, "admin", principal=name, **here)).secret, []
+    for _ in range(2):
+        async with tenant.client(token=secret) as maker:
+            made.append(await mint(maker, "admin", **here))
+        secret = made[-1].secret
+    said = tenant.cli("member", "remove", name, *["--with-made"] * with_made)
+    tokens = {each.id: each for each in (await client.call(access.ListTokensRequest())).tokens}
+    for token in (each.token for each in made):
+        assert token.id in (said.stdout if with_made else said.stderr)
+        assert tokens[token.id].is_active is not with_made
+
+
 async def test_tokens_that_a_token_made_are_listed_and_end_by_choice(tenant, client):
     async def chain(name):
         made, secret = [], None

@@ -2,6 +2,7 @@
 
 from taskyard.errors import denied, failed_precondition, not_found
 from taskyard.v1 import access_service_pb2 as api
+from taskyard_common.internal.v1.directory_pb2 import StoredToken
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.features.access import groups, principals, revoking
 from taskyard_scheduler.core.features.access.principals import DEFAULT_WORKSPACE, PRINCIPALS, TOKENS
@@ -51,16 +52,32 @@ def remove_member(state: State, request: api.RemoveMemberRequest, caller: Caller
     if principal is None:
         raise not_found(f"{request.principal} has no role in {project}: see `taskyard member list`")
     check_change(state, caller, principal, project, api.ROLE_UNSPECIFIED)
+    made = _made_for_others(state, principal, project)
+    if request.with_made:
+        revoking.end(state, caller, revoking.revocable(state, caller, made))
     principals.take_role(state, principal, project)
     groups.group_changed(state, principal)
     audit.record(state, caller, "member.remove", f"{project}/{principal.name}", projects=[project])
     response = api.RemoveMemberResponse()
-    for stored in state.documents(TOKENS).values():
-        token = stored.token
-        for_others = token.is_active and token.created_by == principal.name != token.principal
-        if for_others and project in token.projects:
-            response.tokens_made.add(id=token.id, name=token.name, permissions=token.permissions)
+    for token in (each.token for each in made):
+        response.tokens_made.add(
+            id=token.id, name=token.name, permissions=token.permissions, is_active=token.is_active
+        )
     return response
+
+
+def _made_for_others(state: State, principal: api.Principal, project: str) -> list[StoredToken]:
+    """By name, since a sign-in that made a token is forgotten once it has ended."""
+    name, workspace = principal.name, principal.workspace
+    named = [each for each in state.documents(TOKENS).values() if each.token.created_by == name]
+    found = [*named, *revoking.made_with(state, *(each.token for each in named))]
+    return [
+        each
+        for each in found
+        if revoking.works(state, token := each.token)
+        and token.principal != name
+        and (project in token.projects or (not token.projects and token.workspace == workspace))
+    ]
 
 
 def list_members(state: State, request: api.ListMembersRequest, caller: Caller) -> api.ListMembersResponse:

@@ -20,32 +20,37 @@ def revoke(state: State, request: api.RevokeTokenRequest, caller: Caller) -> api
         raise not_found(f"No token {quoted(request.id)} that you manage: see `taskyard token list`")
     if request.id != caller.token_id and tokens.outranks(state, stored.token, caller):
         raise denied(f"{stored.token.principal} is an owner: ask an owner to revoke their token")
-    made = [
-        each
-        for each in _made_with(state, stored.token)
-        if each.token.id in managed
-        and each.token.id != caller.token_id
-        and not tokens.outranks(state, each.token, caller)
+    made = revocable(state, caller, made_with(state, stored.token))
+    end(state, caller, [stored, *(made if request.with_made else ())])
+    return api.RevokeTokenResponse(token=stored.token, tokens_made=[each.token for each in made])
+
+
+def revocable(state: State, caller: Caller, found: list[StoredToken]) -> list[StoredToken]:
+    managed = tokens.managed(state, caller).keys() - {caller.token_id}
+    return [
+        each for each in found if each.token.id in managed and not tokens.outranks(state, each.token, caller)
     ]
-    ending = [each for each in (stored, *(made if request.with_made else ())) if each.token.is_active]
+
+
+def end(state: State, caller: Caller, found: list[StoredToken]) -> None:
+    ending = [each for each in found if each.token.is_active]
     keep_a_system_admin(state, {each.token.id for each in ending})
     for each in ending:
         principals.revoke(state, each)
         tokens.audit_token(state, caller, "token.revoke", each.token)
-    return api.RevokeTokenResponse(token=stored.token, tokens_made=[each.token for each in made])
 
 
-def _made_with(state: State, first: api.Token) -> list[StoredToken]:
-    """The working tokens that descend from one, also through tokens that no longer work."""
+def made_with(state: State, *firsts: api.Token) -> list[StoredToken]:
+    """The working tokens that descend from these, also through tokens that no longer work."""
     children = defaultdict(list)
     for each in state.documents(TOKENS).values():
         # Release 0.1.0 kept only the maker's name.
         children[each.token.made_with or f"by {each.token.created_by}"].append(each)
-    found, makers = [], [first]
+    found, makers, own = [], list(firsts), {each.id for each in firsts}
     while makers:
         maker = makers.pop()
         for each in children.pop(maker.id, []) + children.pop(f"by {maker.principal or maker.name}", []):
-            if each.token.id != first.id and not each.token.signed_in:
+            if each.token.id not in own and not each.token.signed_in:
                 makers.append(each.token)
                 found.append(each)
     return [each for each in found if works(state, each.token)]
