@@ -107,6 +107,32 @@ async def test_dispatch_progress_failure_retry_and_completion(tenant, client, re
     assert not any(word in shown for word in (secret, "private-path", leak))
 
 
+@pytest.mark.parametrize("is_amended", [False, True])
+async def test_a_callback_that_could_be_an_earlier_attempts_needs_its_token(
+    tenant, client, receiver, is_amended
+):
+    _, token = await enlist(client, name := f"slow-{is_amended:d}", receiver.url)
+    id = (await client.submit(TaskSpec(participant_id=name, prompt="Go"))).id
+    await receiver.next()
+    await handed_over(client, id)
+    await client.cancel(id)
+    (node,) = [each.id async for each in client.nodes()]
+    tenant.cli("nodes", "drain", node)
+    await client.call(tasks.RetryTasksRequest(ids=[id]))
+    if is_amended:
+        await client.amend(id, "Go the other way")
+    tenant.cli("nodes", "resume", node)
+    second = await receiver.next()
+    await handed_over(client, id)
+    async with tenant.client(token=token) as agent:
+        assert (await refusal(agent.call(api.FailTaskRequest(id=id)))).reason == "ATTEMPT_UNKNOWN"
+        done = api.CompleteTaskRequest(id=id)
+        if is_amended:
+            assert "attempt_token" in (await refusal(agent.call(done))).message
+            done.attempt_token = second.body["attempt_token"]
+        assert (await agent.call(done)).task.status == TASK_STATUS_COMPLETED
+
+
 async def test_a_callback_may_beat_the_answer_to_the_dispatch(tenant, client, receiver):
     _, token = await enlist(client, "quick", receiver.url)
     receiver.answering.clear()

@@ -237,6 +237,7 @@ class TaskNotes(_message.Message):
     FAULTY_NODES_FIELD_NUMBER: _builtins.int
     REVIEW_FIELD_NUMBER: _builtins.int
     AMENDED_ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    OPEN_DISPATCHES_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -301,6 +302,10 @@ class TaskNotes(_message.Message):
     def amended_attachments(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Attachment]:
         """The task's attachments, once an amendment has added some. A running attempt may lack them."""
 
+    @_builtins.property
+    def open_dispatches(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """How many amendments the first and the latest dispatch had, of those that an outside agent has not ended."""
+
     def __init__(
         self,
         *,
@@ -325,10 +330,11 @@ class TaskNotes(_message.Message):
         faulty_nodes: _abc.Iterable[_builtins.str] | None = ...,
         review: Global___Review | None = ...,
         amended_attachments: _abc.Iterable[_task_pb2.Attachment] | None = ...,
+        open_dispatches: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["review", b"review", "run_usage", b"run_usage", "step", b"step", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_attachments", b"amended_attachments", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "faulty_nodes", b"faulty_nodes", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "pipeline", b"pipeline", "refusals", b"refusals", "review", b"review", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_attachments", b"amended_attachments", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "faulty_nodes", b"faulty_nodes", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "open_dispatches", b"open_dispatches", "pipeline", b"pipeline", "refusals", b"refusals", "review", b"review", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

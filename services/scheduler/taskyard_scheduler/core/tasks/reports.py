@@ -140,7 +140,10 @@ def _remember_token(task: TaskRecord) -> None:
 
 def _await_callback(state: State, task: TaskRecord, silence: float) -> None:
     lifecycle.free_slot(state, task)
-    task.edit_notes().callback_seconds = silence
+    notes = task.edit_notes()
+    notes.callback_seconds = silence
+    notes.open_dispatches[1:] = []
+    notes.open_dispatches.append(len(notes.task.amendments))
     task.wake_at = state.now + silence
     state.touch(task)
     state.deadlines.set("callback", task.seq, task.wake_at)

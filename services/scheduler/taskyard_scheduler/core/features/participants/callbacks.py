@@ -57,6 +57,26 @@ def _require_open(state: State, task: TaskRecord, token: str) -> None:
         )
 
 
+def _earlier_dispatches(task: TaskRecord) -> list[int]:
+    """Those that a callback with no token could be about, besides the current one."""
+    dispatches = list(task.noted.open_dispatches)
+    return dispatches[:-1] if task.noted.callback_seconds else dispatches
+
+
+def _ambiguous(task: TaskRecord) -> TaskyardError:
+    message = (
+        f"An earlier attempt of task {task.short_id} may still be at work, and this could be its report: "
+        "send the attempt_token of the dispatch"
+    )
+    return TaskyardError(Code.FAILED_PRECONDITION, message, reason="ATTEMPT_UNKNOWN")
+
+
+def _end_attempt(state: State, task: TaskRecord, report: AttemptResult) -> None:
+    if task.noted.open_dispatches:
+        task.edit_notes().open_dispatches[:] = _earlier_dispatches(task)
+    reports.apply_result(state, task, report)
+
+
 def _is_being_dispatched(state: State, task: TaskRecord) -> bool:
     """A quick agent calls back before its node has reported the 2xx. The node's report is then refused."""
     offers = state.nodes[task.node_id].stored.node.offer.executors
@@ -92,21 +112,26 @@ def complete(state: State, request: api.CompleteTaskRequest, caller: Caller) -> 
     repeated = task.status == COMPLETED and _is_current(task, request.attempt_token)
     if not repeated:
         _require_open(state, task, request.attempt_token)
+        # An earlier attempt's answer serves too, if it was asked the same.
+        if not request.attempt_token and {*_earlier_dispatches(task)} - {len(task.noted.task.amendments)}:
+            raise _ambiguous(task)
         result = _result(state, task, request.result)
         # The attempt stays open, so that the agent can correct its vote.
         if objection := rules.check_vote(state, task, result):
             raise invalid(objection.message)
-        reports.apply_result(state, task, AttemptResult(result=result))
+        _end_attempt(state, task, AttemptResult(result=result))
     return WithTask(api.CompleteTaskResponse(), task.seq)
 
 
 def fail(state: State, request: api.FailTaskRequest, caller: Caller) -> Reading[WithTask]:
     task = yield from _find(state, request, caller)
     _require_open(state, task, request.attempt_token)
+    if not request.attempt_token and _earlier_dispatches(task):
+        raise _ambiguous(task)
     message = request.error_message or "The agent reported failure"
     failure = Failure(code=FAILURE_CODE_EXECUTOR_FAILED, message=message)
     report = AttemptResult(result=_result(state, task, request.payload), failure=failure)
-    reports.apply_result(state, task, report)
+    _end_attempt(state, task, report)
     return WithTask(api.FailTaskResponse(), task.seq)
 
 
