@@ -172,9 +172,9 @@ async def _pin(
             "To include them, add --uncommitted"
         )
     spec.repo, spec.ref = str(checkout.top), commit
-    listing = {node.name for node in nodes if repo_allowed(node.repos, spec.repo)}
-    if len(listing) > 1 and socket.gethostname() in listing:
-        context.home_node = socket.gethostname()
+    listing = {node.machine or node.name: node.name for node in nodes if repo_allowed(node.repos, spec.repo)}
+    if len(listing) > 1:
+        context.home_node = listing.get(socket.gethostname(), "")
     spec.git.CopyFrom(context)
     spec.source.CopyFrom(await _source(client, checkout, spec, remote, origin, nodes))
     if spec.uncommitted and not spec.source.bundle_artifact_id:  # No ref leads a node to that commit.

@@ -177,6 +177,7 @@ class NodeOffer(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     FREE_FORM_CHECKS_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the node and kept across its restarts: up to 64 letters, digits, dots, dashes and underscores."""
     name: _builtins.str
@@ -191,6 +192,8 @@ class NodeOffer(_message.Message):
     """"sandbox", "container" or "host"."""
     free_form_checks: _builtins.bool
     """Whether it runs any shell command as a check."""
+    machine: _builtins.str
+    """Nodes with the same one find the same repository at a path. The default is its name."""
     @_builtins.property
     def executors(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExecutorOffer]:
         """What it can run."""
@@ -228,10 +231,11 @@ class NodeOffer(_message.Message):
         checks: _abc.Iterable[_builtins.str] | None = ...,
         free_form_checks: _builtins.bool = ...,
         features: _abc.Iterable[_builtins.str] | None = ...,
+        machine: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "checks", b"checks", "cost", b"cost", "executors", b"executors", "features", b"features", "free_form_checks", b"free_form_checks", "id", b"id", "isolation", b"isolation", "kind", b"kind", "name", b"name", "repos", b"repos", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "checks", b"checks", "cost", b"cost", "executors", b"executors", "features", b"features", "free_form_checks", b"free_form_checks", "id", b"id", "isolation", b"isolation", "kind", b"kind", "machine", b"machine", "name", b"name", "repos", b"repos", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

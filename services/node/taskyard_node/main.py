@@ -190,6 +190,7 @@ def _offer(config: NodeConfig, node_id: str, executors: Executors) -> NodeOffer:
     offer = NodeOffer(
         id=node_id,
         name=config.name,
+        machine=config.machine,
         kind=f"taskyard-node/{version('taskyard')}",
         capabilities=config.capabilities,
         slots=config.slots,

@@ -1,8 +1,8 @@
 """What the endpoint that adds a credential passes on, and what it does not."""
 
 import asyncio
-import gzip
 import base64
+import gzip
 import json
 import ssl
 import threading

@@ -1,11 +1,11 @@
 """A delivery moves a branch only from where it merged, and harms no checkout."""
 
 import json
-import socket
 import subprocess
 
 import pytest
 
+from taskyard import TaskSpec
 from taskyard.v1 import task_pb2 as tasks
 from taskyard_node.landing.checkouts import obstacle
 from tests.scheduler.pipelines.landing import SH, Queue
@@ -78,13 +78,18 @@ async def test_what_a_force_push_removed_while_the_task_waited_stays_away(tenant
 
 
 async def test_a_path_that_two_machines_have_lands_on_the_submitters(tenant, client, repo):
-    tenant.start_node(f'repos = ["{repo}"]\ncost = 2\n{SH}')
-    tenant.start_node(f'name = "elsewhere"\nrepos = ["{repo}"]\n{SH}')
+    tenant.start_node(f'name = "laptop"\nrepos = ["{repo}"]\ncost = 2\n{SH}')
+    tenant.start_node(f'name = "elsewhere"\nmachine = "far"\nrepos = ["{repo}"]\n{SH}')
     id = tenant.cli("submit", "-e", "sh", "--repo", repo, "touch work").stdout.strip()
     task = await client.wait(id)
     landed = await Queue(client, repo).land(task, "main")
     names = {node.offer.id: node.offer.name async for node in client.nodes()}
-    assert (names[task.node_id], names[landed.node_id]) == ("elsewhere", socket.gethostname())
+    assert (names[task.node_id], names[landed.node_id]) == ("elsewhere", "laptop")
+
+    # As from the console, which names no machine. The other node is the cheaper.
+    task = await client.submit(TaskSpec(executor="sh", prompt="touch more", repo=str(repo), node="laptop"))
+    landed = await Queue(client, repo).land(await client.wait(task.id), "main")
+    assert (landed.status, names[landed.node_id]) == (tasks.TASK_STATUS_COMPLETED, "laptop")
 
 
 async def test_a_clean_checkout_moves_with_its_branch(tenant, client, repo, tmp_path):

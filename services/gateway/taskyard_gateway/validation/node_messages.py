@@ -47,7 +47,7 @@ def check_register(request: ConnectRequest) -> None:
             f"The node id {quoted(offer.id)} will not do: "
             "use up to 64 letters, digits, dots, dashes and underscores"
         )
-    for field in ("name", "kind", "isolation"):
+    for field in ("name", "machine", "kind", "isolation"):
         fields.line(field, getattr(offer, field))
     fields.between("slots", offer.slots, 1, 100_000)
     fields.between("cost", offer.cost, 0, 10**9)

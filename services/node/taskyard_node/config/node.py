@@ -16,6 +16,7 @@ class NodeConfig(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     name: str = Field(default_factory=socket.gethostname, min_length=1)
+    machine: str = Field(default_factory=socket.gethostname, min_length=1)
     slots: int = Field(default=4, ge=1, le=10_000)
     capabilities: list[str] = []
     cost: float = Field(default=1.0, ge=0)

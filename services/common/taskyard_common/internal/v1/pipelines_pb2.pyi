@@ -287,6 +287,7 @@ class StepOutput(_message.Message):
     BASE_SHA_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
     CHECKPOINT_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Its sequence number."""
     task_id: _builtins.str
@@ -299,6 +300,8 @@ class StepOutput(_message.Message):
     """See Result."""
     receipt: _builtins.str
     """Its receipt, in words."""
+    node_id: _builtins.str
+    """The node that ran it."""
     @_builtins.property
     def checkpoint(self) -> _task_pb2.Checkpoint:
         """What the next round continues from."""
@@ -313,10 +316,11 @@ class StepOutput(_message.Message):
         base_sha: _builtins.str = ...,
         receipt: _builtins.str = ...,
         checkpoint: _task_pb2.Checkpoint | None = ...,
+        node_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "checkpoint", b"checkpoint", "commit_sha", b"commit_sha", "executor", b"executor", "receipt", b"receipt", "seq", b"seq", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "checkpoint", b"checkpoint", "commit_sha", b"commit_sha", "executor", b"executor", "node_id", b"node_id", "receipt", b"receipt", "seq", b"seq", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

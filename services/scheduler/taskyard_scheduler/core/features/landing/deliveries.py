@@ -78,6 +78,19 @@ def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, creat
     return spec
 
 
+def keep_to_machine(state: State, project: str, delivery: TaskSpec, node_id: str) -> None:
+    """Each machine has its own repository at a path. With no submitter's, it is the one that the work saw."""
+    if delivery.node or delivery.executor != LAND_EXECUTOR:
+        return
+    listing = {
+        node.id: node.stored.node.offer.machine or node.name
+        for node in state.nodes.values()
+        if node.abilities.serves(project) and repo_allowed(node.abilities.repos, delivery.repo)
+    }
+    if node_id in listing and len({*listing.values()}) > 1:
+        delivery.node = node_id
+
+
 def note_start(delivery: TaskSpec, submitted: TaskSpec, saved: Checkpoint, start_sha: str) -> None:
     """With no clone to tell the branch's earlier tip, the commit that the work took from it stands in."""
     step = delivery.step

@@ -9,6 +9,7 @@ from taskyard_common.landing import changed_check_files, changed_checks_reason, 
 from taskyard_scheduler.core.features.landing import inherited_checks, previews, rebases, resolving
 from taskyard_scheduler.core.features.landing.deliveries import (
     delivery_of,
+    keep_to_machine,
     note_start,
     preview_of,
     require_place,
@@ -47,6 +48,7 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
     made_by.needs[:] = list(dict.fromkeys([*made_by.needs, *earlier.needs]))
     approval = request.approval or not caller.may_approve or bool(changed_checks)
     spec = delivery_of(made_by, request.commit_sha, into, approval, request.create)
+    keep_to_machine(state, task.project.name, spec, task.node_id)
     note_start(spec, made_by, task.noted.task.checkpoint, result.line.start_sha)
     if changed_checks:
         spec.approval_reason += f". {changed_checks}"

@@ -169,7 +169,9 @@ def _merge_reviewed(pipeline: RunningPipeline, task: TaskRecord, result: Result)
 def _accept_merge(pipeline: RunningPipeline) -> None:
     stored = pipeline.stored
     output = stored.chain.output
-    kept = StepOutput(seq=output.seq, task_id=output.task_id, commit_sha=output.commit_sha)
+    kept = StepOutput(
+        seq=output.seq, task_id=output.task_id, commit_sha=output.commit_sha, node_id=output.node_id
+    )
     stored.chain.CopyFrom(StepChain(output=kept))
     if pipeline.spec.into:
         stored.stage = tasks.STAGE_DELIVER
@@ -183,6 +185,7 @@ def _output(task: TaskRecord, result: Result) -> StepOutput:
         seq=task.seq,
         task_id=task.id,
         executor=task.executor,
+        node_id=task.node_id,
         commit_sha=result.commit_sha,
         base_sha=result.base_sha,
         receipt=prompts.receipt(result),

@@ -17,7 +17,7 @@ from taskyard.v1.task_pb2 import (
 from taskyard_common.internal.v1.pipelines_pb2 import StepChain, StepOutput, StoredSubtask
 from taskyard_common.pipelines import DEFAULT_STALL_SECONDS, PIPELINE_LABEL
 from taskyard_scheduler.core.features.landing import previews
-from taskyard_scheduler.core.features.landing.deliveries import delivery_of, note_start
+from taskyard_scheduler.core.features.landing.deliveries import delivery_of, keep_to_machine, note_start
 from taskyard_scheduler.core.features.pipelines import catalog, models, plans, prompts
 from taskyard_scheduler.core.features.pipelines.running import RunningPipeline
 from taskyard_scheduler.core.shared.schemas import strict_object
@@ -80,6 +80,7 @@ def deliver(pipeline: RunningPipeline) -> None:
     merged = _spec(pipeline, STAGE_MERGE, chain, "", "")
     merged.verify.extend(asked.verify)
     spec = delivery_of(merged, chain.output.commit_sha, asked.into, asked.approve_delivery, asked.create)
+    keep_to_machine(pipeline.state, pipeline.parent.project.name, spec, chain.output.node_id)
     submitted = TaskSpec(ref=asked.ref, git=asked.git)
     note_start(spec, submitted, pipeline.parent.noted.task.checkpoint, pipeline.stored.base_sha)
     _launch(pipeline, chain, spec, [chain.output])
