@@ -1,9 +1,7 @@
 """A second machine joins over TLS. Each machine is a network namespace, and one cable joins them."""
 
 import json
-import os
-import secrets
-import subprocess
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,38 +9,20 @@ import pytest
 from taskyard_common.security.authority import DER, Authority, read_certificate
 from taskyard_common.security.invitations import from_code, to_code
 from tests.cli.shell import TASKYARD, Shell, only_line
-from tests.support.programs import missing, need
+from tests.support.machines import SERVER, two_machines
 from tests.support.waiting import until
-
-SERVER = "192.0.2.1"
 
 
 @pytest.fixture
 def machines(tmp_path):
-    if os.geteuid():
-        missing("making a network namespace needs root")
-    ip, names = need("ip"), [f"taskyard-{secrets.token_hex(4)}" for _ in range(2)]
-
-    def run(*arguments):
-        subprocess.run([ip, *arguments], check=True)
-
-    try:
-        for name in names:
-            run("netns", "add", name)
-        run("-n", names[0], "link", "add", "cable", "type", "veth", "peer", "cable", "netns", names[1])
-        for name, address in zip(names, (SERVER, "192.0.2.2"), strict=True):
-            (tmp_path / name).mkdir()
-            run("-n", name, "address", "add", f"{address}/24", "dev", "cable")
-            for device in ("lo", "cable"):
-                run("-n", name, "link", "set", device, "up")
-        first, second = (
-            Shell(tmp_path / each, command=[ip, "netns", "exec", each, *TASKYARD]) for each in names
-        )
-        with first, second:
-            yield first, second
-    finally:
-        for name in names:
-            subprocess.run([ip, "netns", "delete", name], check=False)
+    with two_machines() as prefixes, ExitStack() as stack:
+        folders = [tmp_path / name for name in ("first", "second")]
+        for folder in folders:
+            folder.mkdir()
+        yield [
+            stack.enter_context(Shell(folder, command=[*prefix, *TASKYARD]))
+            for folder, prefix in zip(folders, prefixes, strict=True)
+        ]
 
 
 def invite(server):

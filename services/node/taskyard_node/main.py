@@ -39,7 +39,7 @@ from taskyard_node.executors.registry import create_executors
 from taskyard_node.hidden_paths import hidden_paths
 from taskyard_node.limits.health import Health
 from taskyard_node.limits.watchdog import Watchdog
-from taskyard_node.sandbox import Isolation, walls
+from taskyard_node.sandbox import Isolation, loopback_only, walls
 from taskyard_node.storage.disk import Disk
 from taskyard_node.storage.folders import remove_tree
 from taskyard_node.storage.state import StateFolder
@@ -165,6 +165,8 @@ async def _usable(executors: Executors, resources: NodeResources) -> Executors:
         and walls.landlock_version() < walls.LANDLOCK_FOR_FILES
     ):
         log.warning("tasks can read each other", cause="This kernel has no Landlock 3: set slots = 1")
+    if config.isolation == "container" and not loopback_only.is_possible():
+        log.warning("tasks can go round their narrow network", cause=loopback_only.NEEDS)
     problem = await resources.isolation.problem() if confined else None
     await watchdog.check_disk()
     # A trial that failed for lack of room is repeated until it passes.

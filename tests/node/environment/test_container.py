@@ -64,7 +64,7 @@ async def test_a_second_task_gets_the_first_ones_environment_and_nothing_that_it
     assert ["Using the prepared environment" in log for log in logs] == [False, True]
 
 
-async def test_programs_that_use_the_proxy_are_narrow_and_the_setup_leaves_no_secret(
+async def test_a_task_is_narrow_and_the_setup_leaves_no_secret(
     tenant,
     client,
     common_folder,  # noqa: F811

@@ -13,6 +13,7 @@ from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from tests.node.agents.provider import Provider
 from tests.node.sandbox.support import as_user, isolation_in, write
 from tests.support.agents import toml
+from tests.support.machines import two_machines
 from tests.support.model_server import say, shell
 from tests.support.programs import ROOT, need
 from tests.support.waiting import PATIENCE, until
@@ -22,9 +23,11 @@ RUN = [sys.executable, "-m", "taskyard_cli", "runner", "--socket"]
 
 
 @contextmanager
-def running(uid, argv, home, ready, **env):
+def running(uid, argv, home, ready, machine=(), **env):
     env = {"PATH": os.defpath, "HOME": str(home), **env}
-    with subprocess.Popen(as_user(uid, GROUP, *argv), env=env, stderr=subprocess.PIPE) as wrapper:
+    with subprocess.Popen(
+        [*machine, *as_user(uid, GROUP, *argv)], env=env, stderr=subprocess.PIPE
+    ) as wrapper:
         lines = [wrapper.stderr.readline()]
         while ready not in lines[-1]:
             assert lines[-1], lines
@@ -80,6 +83,25 @@ async def test_tasks_run_as_another_user_who_cannot_reach_the_nodes_secrets(comm
         stranger = isolation_in(common_folder / "stranger", "container", runner_socket=path)
         assert "refuses this node" in await stranger.problem()
     assert not path.exists()
+
+
+def test_a_narrow_task_has_no_way_round_its_proxy(common_folder):
+    need("java")
+    serve = [sys.executable, "-u", "-m", "http.server", "-d", common_folder, "8000"]
+    node = as_user(NODE, GROUP, sys.executable, "-m", "tests.node.sandbox.narrow_node", common_folder)
+    with (
+        two_machines() as (there, here),
+        subprocess.Popen([*there, *serve], stdout=subprocess.PIPE) as server,
+    ):
+        try:
+            assert b"Serving" in server.stdout.readline()
+            with running(RUNNER, [*RUN, common_folder / "runner.sock"], common_folder, b"Running", here):
+                ran = subprocess.run(
+                    [*here, *node], env={"PATH": os.defpath}, cwd=ROOT, capture_output=True, text=True
+                )
+        finally:
+            server.terminate()
+    assert ran.returncode == 0, ran.stderr
 
 
 async def test_a_real_node_commits_and_removes_what_the_runners_user_wrote(tenant, common_folder):

@@ -27,7 +27,7 @@ from taskyard_node.contract import AnyExecutor, ExecutorConfig
 from taskyard_node.diagnostics import registries
 from taskyard_node.executors.registry import AGENT_PROGRAMS, create_executor
 from taskyard_node.hidden_paths import hidden_paths
-from taskyard_node.sandbox import Isolation, walls
+from taskyard_node.sandbox import Isolation, loopback_only, walls
 from taskyard_node.sandbox.network.egress import how_to_allow
 from taskyard_node.storage.disk import Disk
 from taskyard_node.workdir import Workdirs
@@ -184,7 +184,8 @@ async def _limits(config: NodeConfig, state: Path) -> Verdict:
         is_walled = walls.landlock_version() >= walls.LANDLOCK_FOR_FILES
         shared = "/tmp and their ports" if is_walled else "all their files, for this kernel has no Landlock 3"
         together = f". Tasks that run together share {shared}: set slots = 1" if config.slots > 1 else ""
-        return "warning", f"In the container mode a task can reach private addresses{together}"
+        loose = "" if loopback_only.is_possible() else f". No narrow network binds it. {loopback_only.NEEDS}"
+        return "warning", f"In the container mode a task can reach private addresses{together}{loose}"
     if config.isolation != "sandbox":
         return "warning", (
             f"In the {config.isolation} mode a task can change other tasks' checkouts, the prepared "

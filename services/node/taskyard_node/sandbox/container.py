@@ -17,9 +17,10 @@ from pathlib import Path
 from taskyard._transport.channels import backoff
 from taskyard_node.contract import Access
 from taskyard_node.limits.gauge import Reading
-from taskyard_node.sandbox import walls
+from taskyard_node.sandbox import loopback_only, walls
+from taskyard_node.sandbox.network.gates import Narrow
 from taskyard_node.sandbox.process import Launch, SupervisorLost
-from taskyard_node.sandbox.supervisor import RESTRICT, pack, share
+from taskyard_node.sandbox.supervisor import LOOPBACK_ONLY, RESTRICT, pack, share
 from taskyard_node.sandbox.variables import writable_paths
 from taskyard_node.storage.folders import in_thread
 
@@ -42,6 +43,7 @@ class Container:
         self._has_answered = False
         self._doors = walls.Doors(state_dir)
         self._landlock = walls.landlock_version()
+        self._can_narrow = loopback_only.is_possible()
         self._launched = 0
         self._asking = asyncio.Lock()
         self._shared_at: dict[Path, int] = {}
@@ -62,7 +64,10 @@ class Container:
                 shared = [str(group)]
                 for path in writable:
                     shared += [str(path), str(self._shared_at.get(path, 0))]
-                yield Launch(control, pid, _trust_repositories(access.env), shared, self._walls(access))
+                # First, since it imports a file that the walls may hide.
+                narrow = LOOPBACK_ONLY * (self._can_narrow and isinstance(access.gate, Narrow))
+                orders = narrow + self._walls(access)
+                yield Launch(control, pid, _trust_repositories(access.env), shared, orders)
             except (ConnectionError, EOFError):
                 raise SupervisorLost("The runner dropped the connection: see the runner's log") from None
 

@@ -22,6 +22,7 @@ START, PAUSE, RESUME = b"s", b"p", b"r"
 MOUNT = b"m"  # Followed by a length, and the lower, upper and work folder of each overlay.
 LIMIT = b"l"  # Followed by a length, and the most processes that the tree may have.
 RESTRICT = b"w"  # Followed by a length, and the rules for `restrict`.
+LOOPBACK_ONLY = b"n"
 _MS_NOSUID, _MS_NODEV = 2, 4
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 36, 38
 LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
@@ -243,6 +244,9 @@ class _Supervisor:
             if order == RESTRICT:
                 has_scopes, *rules = self._read_fields()
                 restrict(bool(has_scopes), rules)
+                continue
+            if order == LOOPBACK_ONLY:
+                __import__("loopback_only").enforce()
                 continue
             try:
                 made = _socket.socket(families[order])

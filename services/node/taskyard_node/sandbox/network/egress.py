@@ -75,17 +75,18 @@ async def serve_egress(
 
 @asynccontextmanager
 async def loopback_proxy(access: Access, logins: MirrorLogins | None) -> AsyncIterator[dict[str, str]]:
-    """Outside the sandbox, where others share loopback and a program is free to go round the proxy.
-
-    Returns the variables that lead to it.
-    """
+    """Outside the sandbox, where others share loopback. Returns the variables that lead to it."""
     env = access.env
     routes = Routes(None, env, access.gate, AllowList(access.allow_hosts))
-    password = secrets.token_hex(16)
+    # Java sends no password, so there is one only where others would gain a login.
+    password = secrets.token_hex(16) if logins or routes.has_proxy_login else ""
     listeners, listener = _Listeners(), socket.socket()
     try:
         listeners.listen(listener, ("127.0.0.1", 0), Proxy(routes, logins=logins, password=password).serve)
         port = listener.getsockname()[1]
+        if not password:
+            yield proxy_variables(port, env)
+            return
         variables = _usual(f"http://{PROXY_USER}:{password}@127.0.0.1:{port}", "" if logins else _OWN_SERVERS)
         if not logins:
             yield variables

@@ -82,6 +82,10 @@ class Routes:
         self._env = {name.lower(): value for name, value in sorted(env.items()) if value}
         self._unknown: set[str] = set()
 
+    @property
+    def has_proxy_login(self) -> bool:
+        return any("@" in self._env.get(f"{scheme}_proxy", "") for scheme in ("http", "https"))
+
     async def find(self, scheme: str, host: str, port: int) -> list[Route]:
         """The routes to try. It raises if the host is blocked or unknown."""
         if not addresses.is_host(host):
