@@ -58,13 +58,15 @@ async def test_a_task_has_no_privileges_and_its_own_namespaces(sandbox, access):
 
 
 @pytest.mark.parametrize("shared_network", [False, True])
-async def test_a_task_uses_the_devices_but_cannot_change_them(sandbox, access, shared_network):
+async def test_a_task_uses_the_devices_and_proc_but_cannot_change_them(sandbox, access, shared_network):
     need("nsenter")
     # Each gets the mode that it has, so a failure of this test harms nothing.
-    check = (
-        "for path in /dev/null /dev/zero /dev/urandom; do chmod --reference=$path $path && echo $path; done"
-    )
-    use = "echo lost > /dev/null && head -c 3 /dev/urandom | wc -c && touch /dev/shm/file"
+    check = """for path in /dev/null /dev/zero /dev/urandom /proc/meminfo /proc/tty /proc/tty/drivers; do
+        chmod --reference=$path $path && echo $path
+        unshare -Urm sh -c "umount $path; mount -o remount,bind,rw $path; chmod --reference=$path $path" &&
+            echo nested $path
+    done; grep -h ^Cap /proc/1/status /proc/self/status | grep -v '0\\{16\\}'"""
+    use = "echo lost > /dev/null && head -c 3 /dev/urandom | wc -c && touch /dev/shm/file && unshare -Ur true"
     ran = await run(sandbox, replace(access, shared_network=shared_network), f"{check}; {use}")
     assert (ran.status, ran.out) == (0, "3\n")
 

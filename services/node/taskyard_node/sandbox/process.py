@@ -14,11 +14,15 @@ from pathlib import Path
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_EXECUTOR_FAILED
 from taskyard_node.contract import Access, AttemptFailed
-from taskyard_node.sandbox import supervisor
+from taskyard_node.sandbox import root_seal, supervisor
 
 PYTHON = Path(sys.executable).resolve()
 _SOURCE = Path(supervisor.__file__).resolve()
-SUPERVISOR_FILES = (_SOURCE, Path(cache_from_source(_SOURCE, optimization="")))
+SUPERVISOR_FILES = tuple(
+    Path(path)
+    for source in (_SOURCE, Path(root_seal.__file__).resolve())
+    for path in (source, cache_from_source(source, optimization=""))
+)
 # An import uses the cached bytecode, where a script is compiled at each start, for a third of its time.
 _IMPORT = "import sys; sys.path.append(sys.argv[1]); import supervisor; supervisor.main(sys.argv[2])"
 SUPERVISOR_COMMAND = (str(PYTHON), "-I", "-S", "-B", "-c", _IMPORT, str(_SOURCE.parent))

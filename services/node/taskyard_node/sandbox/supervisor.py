@@ -350,7 +350,9 @@ def _go_before_the_node() -> None:
 def main(mode: str) -> None:
     _go_before_the_node()
     prctl(PR_SET_CHILD_SUBREAPER, 1)
-    sandboxed = mode == "sandbox" and os.getpid() == 1
+    if mode == "root's sandbox":
+        __import__("root_seal").seal()
+    sandboxed = mode.endswith("sandbox") and os.getpid() == 1
     if mode != "host":
         prctl(PR_SET_DUMPABLE, 0)  # The task has the same user, and must not take over the socket.
     # Process 1 gets only the signals that it handles. Elsewhere, a signal to stop ends the tree first.

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from taskyard_node.contract import Access
 from taskyard_node.machine import mirrors
+from taskyard_node.sandbox import root_seal
 from taskyard_node.sandbox.bubblewrap.etc import USER, sync_etc
 from taskyard_node.sandbox.bubblewrap.namespaces import Namespaces
 from taskyard_node.sandbox.bubblewrap.view import View, tool_locations
@@ -34,8 +35,7 @@ _FLAGS = (
 _REFRESH_SECONDS = 30
 # Root without capabilities confuses programs: tar tries to chown, and nested sandboxes cannot map it.
 _INSTEAD_OF_ROOT = 1000
-# Bubblewrap cannot do this itself: its read-only mounts open no devices.
-_SEAL_DEVICES = '"$0" -o remount,bind,ro /dev && exec "$@"'
+_TO_SEAL = tuple(word for name in root_seal.CAPABILITIES for word in ("--cap-add", name))
 
 
 class Bubblewrap:
@@ -54,7 +54,7 @@ class Bubblewrap:
         if not (access.layers or access.shared_network):
             yield partial(self._launch, logins=logins)
             return
-        bwrap = _outermost_bwrap()
+        bwrap = _find_bwrap()
         async with AsyncExitStack() as stack:
             with _explained():
                 async with AsyncExitStack() as opening:
@@ -76,8 +76,8 @@ class Bubblewrap:
     ) -> AsyncIterator[Launch]:
         files = (await self._view(tool_locations(access))).arguments(argv[0], access)
         own = ("--uid", str(self._uid), "--gid", str(self._gid), *(() if enter else ("--unshare-net",)))
-        bwrap = [*enter, _find_bwrap()] if enter else _outermost_bwrap()
-        command = [*bwrap, *_FLAGS, *own, *files, "--", *SUPERVISOR_COMMAND, "sandbox"]
+        rights, mode = ((), "sandbox") if os.getuid() else (_TO_SEAL, "root's sandbox")
+        command = [*enter, _find_bwrap(), *_FLAGS, *rights, *own, *files, "--", *SUPERVISOR_COMMAND, mode]
         with _explained():
             async with AsyncExitStack() as stack:
                 # The task's variables go to the supervisor: LD_PRELOAD must not reach bubblewrap itself.
@@ -114,19 +114,6 @@ def _find_bwrap() -> str:
     if found := shutil.which("bwrap"):
         return found
     raise SupervisorLost(f"bubblewrap is not installed: install it (`apt install bubblewrap`), {_OR_HOST}")
-
-
-def _outermost_bwrap() -> list[str]:
-    """Root's tasks own the machine's devices, so only a read-only mount stops a `chmod 600 /dev/null`."""
-    bwrap = _find_bwrap()
-    if os.getuid():
-        return [bwrap]
-    path = os.pathsep.join([os.defpath, *os.get_exec_path()])
-    unshare, mount = shutil.which("unshare", path=path), shutil.which("mount", path=path)
-    if not (unshare and mount):
-        raise SupervisorLost("A root node needs unshare and mount: install them, or run it as another user")
-    private = (unshare, "--map-root-user", "--mount", "--propagation", "slave")
-    return [*private, "/bin/sh", "-c", _SEAL_DEVICES, mount, bwrap]
 
 
 def _remedy(complaint: str) -> str:

@@ -42,7 +42,7 @@ class Namespaces:
 
     @asynccontextmanager
     async def open(
-        self, bwrap: Sequence[str], layers: Sequence[Layer]
+        self, bwrap: str, layers: Sequence[Layer]
     ) -> AsyncIterator[tuple[socket.socket, list[str]]]:
         """Returns the socket to their supervisor, and the start of a command that runs in them."""
         if not (nsenter := shutil.which("nsenter")):
@@ -78,7 +78,7 @@ class Namespaces:
         return None
 
 
-async def _start(bwrap: Sequence[str]) -> _Holder:
-    stack, command = AsyncExitStack(), [*bwrap, *_FLAGS, "--", *SUPERVISOR_COMMAND, "host"]
+async def _start(bwrap: str) -> _Holder:
+    stack, command = AsyncExitStack(), [bwrap, *_FLAGS, "--", *SUPERVISOR_COMMAND, "host"]
     control, _ = await stack.enter_async_context(local_supervisor(command, {}))
     return _Holder(stack, control)
