@@ -43,3 +43,13 @@ async def test_a_request_that_could_mean_more_than_was_meant_is_refused(api, cli
     ):
         assert told in refusal(await api.post(f"/api/tasks/{verb}", json=body), 400)["message"]
     assert (await client.get(id)).phase == TASK_PHASE_AWAITING_APPROVAL
+
+
+async def test_a_page_that_is_read_in_parts_is_whole(api, client):
+    newest_first = (await held(client, 700, size="large"))[::-1]
+    query = {"label": "size=large", "page_size": 600}
+    first = ok(await api.get("/api/tasks", params=query))
+    last = ok(await api.get("/api/tasks", params=query | {"page_token": first["next_page_token"]}))
+    assert [task["id"] for task in first["tasks"]] == newest_first[:600]
+    assert ([task["id"] for task in last["tasks"]], last["next_page_token"]) == (newest_first[600:], "")
+    assert len(ok(await api.get("/api/tasks"))["tasks"]) == 50

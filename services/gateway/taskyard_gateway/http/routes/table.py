@@ -73,7 +73,7 @@ async def _describe(exchange: Exchange) -> Response:
 # fmt: off
 ROUTES: list[Route] = [
     Route("POST /api/tasks", task.SubmitTaskRequest, "task", body="spec", status=201, serve=tasks.submit),
-    Route("GET /api/tasks", task.ListTasksRequest),
+    Route("GET /api/tasks", task.ListTasksRequest, serve=tasks.list_page),
     Route("POST /api/tasks/batch", task.SubmitTasksRequest, status=201, max_bytes=MAX_REQUEST_BYTES),
     Route("POST /api/tasks/cancel", task.CancelTasksRequest),
     Route("POST /api/tasks/approve", task.ApproveTasksRequest),
@@ -114,7 +114,7 @@ ROUTES: list[Route] = [
     Route("GET /api/inbox", review.ListInboxRequest),
     Route("POST /api/inbox/dismiss", review.DismissWorkRequest),
     Route("GET /api/tasks/{id}/line", review.GetLineRequest),
-    Route("GET /api/deadletter", task.ListTasksRequest, fixed={"filter.dead_letter": True},
+    Route("GET /api/deadletter", task.ListTasksRequest, serve=tasks.list_page, fixed={"filter.dead_letter": True},
           about="Lists the tasks that failed by themselves, newest first."),
     Route("GET /api/events", task.WatchEventsRequest, serve=events.watch_project, media=(SSE,)),
     Route("GET /api/events/history", task.ListEventsRequest),

@@ -1,10 +1,13 @@
 """The routes of one task that are more than a unary call."""
 
+import asyncio
+import json
 import re
+from copy import copy
 
 from starlette.responses import Response
 
-from taskyard._support.limits import MIB
+from taskyard._support.limits import MAX_PAGE_SIZE, MAX_RESPONSE_BYTES, MIB
 from taskyard.errors import invalid, quoted
 from taskyard.v1 import task_service_pb2 as api
 from taskyard.v1.http_pb2 import Assignee, LogPage
@@ -13,12 +16,13 @@ from taskyard.v1.participant_service_pb2 import AssignParticipantRequest
 from taskyard.v1.task_pb2 import Task
 from taskyard_gateway.http.plumbing.exchange import Exchange
 from taskyard_gateway.http.plumbing.feeds import frames_of
-from taskyard_gateway.http.plumbing.replies import frame, offload, redacted_json
+from taskyard_gateway.http.plumbing.replies import frame, json_response, offload, redacted_json
 from taskyard_gateway.http.plumbing.streams import SSE, begin_events, follow, send_events, write
 from taskyard_gateway.http.routes.events import last_event_id
 
 _WAIT_SECONDS = 25
 _PAGE_BYTES = 1 * MIB
+_TASKS_IN_PART, _TASKS_IN_TURN = 250, 10
 _POSITION = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})")
 
 
@@ -36,6 +40,33 @@ async def submit(exchange: Exchange) -> Response:
 async def get(exchange: Exchange, id: str, project: str) -> Task:
     task: Task = (await exchange.call(api.GetTaskRequest(id=id, project=project))).task
     return task
+
+
+async def list_page(exchange: Exchange) -> Response:
+    """A large page is read in parts, so that the scheduler reads each while this writes the one before."""
+    request, write = await exchange.request(), exchange.writer_for(Task)
+    left, room, parts = min(request.page_size, MAX_PAGE_SIZE), MAX_RESPONSE_BYTES, list[str]()
+
+    def read(token: str) -> asyncio.Task[api.ListTasksResponse]:
+        part = copy(request)
+        part.page_token, part.page_size = token, min(left, _TASKS_IN_PART)
+        return asyncio.create_task(exchange.call(part))
+
+    reading: asyncio.Task[api.ListTasksResponse] | None = read(request.page_token)
+    try:
+        while reading:
+            answer = await reading
+            left, room = left - len(answer.tasks), room - (size := answer.ByteSize())
+            has_more = answer.next_page_token and left > 0 and room > size
+            reading = read(answer.next_page_token) if has_more else None
+            for start in range(0, len(answer.tasks), _TASKS_IN_TURN):
+                await asyncio.sleep(0)  # A thread would hold the GIL, and so hold back that read.
+                parts += map(write, answer.tasks[start : start + _TASKS_IN_TURN])
+    finally:
+        if reading:
+            reading.cancel()
+    token = json.dumps(answer.next_page_token)
+    return json_response(f'{{"tasks":[{",".join(parts)}],"next_page_token":{token}}}')
 
 
 async def wait(exchange: Exchange) -> Response:
