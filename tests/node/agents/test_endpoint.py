@@ -203,18 +203,22 @@ async def test_the_events_that_bedrock_wraps_are_counted(server):
 async def test_a_call_with_no_counts_is_charged_by_its_size(server):
     words = json.dumps({"delta": {"text": "word " * 800}})
     begun = json.dumps({"message": {"usage": {"input_tokens": 700, "output_tokens": 1}}})
-    image = json.dumps({"usage": None, "data": "Ab+/" * 100_000})
+    image = json.dumps({"usage": None, "data": "Ab+/-_" * 100_000})
     counted = []
     async with agent_of(server.url, on_usage=lambda usage, _: counted.append(usage)) as agent:
         await agent.post("/messages/count_tokens", content=words)
         await agent.post("/messages", content=begun + words)
         await agent.post("/responses", content=words + image)
+        await agent.post("/responses", content=json.dumps({"error": {}, "usage": None, "id": "x " * 999}))
+        await agent.post("/responses", content=json.dumps({"delta": "word", "text": "word", "usage": None}))
         with pytest.raises(httpx.ReadTimeout):
             await agent.post("/messages", content="wait", timeout=httpx.Timeout(30, read=0.2))
-        await eventually(lambda: len(counted) == 3, "the call that was left")
+        await eventually(lambda: len(counted) == 5, "the call that was left")
     assert [(each.input_tokens, each.cached_input_tokens, each.output_tokens) for each in counted] == [
         (700, 0, 1000),
         (1013, 700, 1000),
+        (0, 0, 0),
+        (12, 0, 1),
         (1, 1, 0),
     ]
 

@@ -56,6 +56,18 @@ async def test_it_works_with_the_chosen_model_and_without_the_key(gemini, tmp_pa
     assert "case-first" in model.requests[-1].text
 
 
+async def test_once_it_has_reported_no_cost_a_turn_is_unpriced_from_its_start(gemini, tmp_path, model):
+    for name, unpriced in (("first", 0), ("second", 1)):
+        async with attempt(tmp_path) as run:
+            seen = []
+            model.on(
+                name * 2,
+                lambda _, run=run, seen=seen: seen.append(run.charged("unpriced_tokens")) or say("Hi"),
+            )
+            await gemini.turn(run, name * 2)
+            assert (seen, run.charged("unpriced_tokens")) == ([unpriced], 1050)
+
+
 async def test_its_refused_key_is_named(gemini, tmp_path, model):
     model.script(fail(400, message="API key not valid. Please pass a valid API key."))
     async with attempt(tmp_path) as run:

@@ -152,7 +152,7 @@ async def test_names_the_models_errors(kind, tenant, client, model):
             assert name != "limited" or 3500 < failure.retry_after.seconds < 4600
 
 
-@pytest.mark.parametrize("kind", ["codex", "opencode", "acp"])
+@pytest.mark.parametrize("kind", ["codex", "opencode"])
 async def test_an_agent_without_prices_does_not_run_on_under_a_budget_in_dollars(kind, tenant, client, model):
     tenant.start_node(re.sub("(?m)^prices.*", "", executor_config(kind, model)))
     model.script(shell("sleep 0.3"))

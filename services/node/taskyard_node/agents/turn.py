@@ -117,12 +117,16 @@ class Turn:
             more.cost_usd = 0
         self.charge(more)
 
-    def expect_cost(self) -> None:
-        """For an agent that need not report one. With none by now, no budget in dollars would stop it."""
+    @property
+    def lacks_cost(self) -> bool:
+        return not (self._prices or self.run.conversation.usage.cost_usd)
+
+    def leave_unpriced(self) -> None:
+        """Say that no budget in dollars can stop this turn, even if no tokens are known."""
         charged = self._charged
-        if not (self._prices or self.run.conversation.usage.cost_usd or charged.unpriced_tokens):
-            charged.unpriced_tokens = max(charged.input_tokens + charged.output_tokens, 1)
-            self.run.add_usage(Usage(unpriced_tokens=charged.unpriced_tokens))
+        if more := max(charged.input_tokens + charged.output_tokens, 1) - charged.unpriced_tokens:
+            charged.unpriced_tokens += more
+            self.run.add_usage(Usage(unpriced_tokens=more))
 
     def reset_baseline(self, total: Usage) -> None:
         """Count on from the total that a resumed agent starts with. One that was killed forgets some."""

@@ -1,6 +1,5 @@
 """Any endpoint with OpenAI's chat API. The model has no tools, so it needs no sandbox."""
 
-import json
 import os
 import uuid
 from pathlib import Path
@@ -167,7 +166,7 @@ def _usage(used: CompletionUsage) -> Usage:
 
 
 def _estimate(messages: list[Json], answer: str) -> Usage:
-    read, written = (tokens_in(json.dumps(each).encode()) for each in (messages, answer))
+    read, written = (tokens_in(as_text(each).encode()) for each in (messages, answer))
     return Usage(input_tokens=read, output_tokens=written)
 
 

@@ -197,7 +197,7 @@ class Endpoint:
         whole = self._screen.without_browsing(b"".join(body))
         if len(whole) != sum(map(len, body)):
             body = [whole]
-        tally = Tally(whole, self._last_input)
+        tally, sent = Tally(path, whole, self._last_input), asyncio.Event()
 
         def charge() -> None:
             if request.method == b"POST" and not path.endswith(FREE_CALLS):
@@ -206,9 +206,10 @@ class Endpoint:
 
         try:
             model = self._screen.admit(path, whole, (b"content-encoding", b"gzip") in request.headers)
-            response, key = await self._ask(request, prefix, url, body)
+            response, key = await self._ask(request, prefix, url, body, sent)
         except asyncio.CancelledError:
-            charge()  # The provider may have begun on it.
+            if sent.is_set():  # The provider may have begun on it.
+                charge()
             raise
         except Barred as cause:
             raise _Refusal(400, str(cause)) from None  # At a 403, agents take their login for refused.
@@ -241,7 +242,7 @@ class Endpoint:
         await client.send(h11.Data(said))
 
     async def _ask(
-        self, request: h11.Request, prefix: str, url: httpx.URL, body: list[bytes]
+        self, request: h11.Request, prefix: str, url: httpx.URL, body: list[bytes], sent: asyncio.Event
     ) -> tuple[httpx.Response, Key]:
         upstream = self._cover.upstreams[prefix]
         placeholder = self._cover.placeholder.encode()
@@ -254,7 +255,11 @@ class Endpoint:
             headers["content-length"] = str(sum(map(len, body)))
             response = await self._transports[prefix].handle_async_request(
                 httpx.Request(
-                    request.method.decode(), url, headers=headers, content=_each(body), extensions=_TIMEOUTS
+                    request.method.decode(),
+                    url,
+                    headers=headers,
+                    content=_each(body, sent),
+                    extensions=_TIMEOUTS,
                 )
             )
             self.key_works |= bool(credential) and response.is_success
@@ -285,9 +290,10 @@ def _headers(
     return headers
 
 
-async def _each(pieces: list[bytes]) -> AsyncIterator[bytes]:
+async def _each(pieces: list[bytes], sent: asyncio.Event) -> AsyncIterator[bytes]:
     for piece in pieces:
         yield piece
+    sent.set()
 
 
 async def _error_without(response: httpx.Response, secrets: list[str]) -> bytes:

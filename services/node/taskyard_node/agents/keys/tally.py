@@ -19,9 +19,13 @@ _CACHED = (*_CACHE_READS, "cached_tokens", "cachedContentTokenCount")
 _OUTPUT = ("output_tokens", "completion_tokens", "candidatesTokenCount", "outputTokens")
 _MOST_TOKENS = 10**8
 _BYTES_PER_TOKEN = 4
-_WORDS = re.compile(rb'"(?:delta|text|content|thinking|partial_json|arguments|input)": ?"((?:[^"\\]|\\.)*+)"')
+_STRING = rb'": ?"((?:[^"\\]|\\.)*+)"'
+_WORDS = re.compile(rb'"(?:text|content|thinking|partial_json|arguments|input)' + _STRING)
+# OpenAI's Responses stream sends words so, and then repeats them under the other names.
+_DELTAS = re.compile(rb'"delta' + _STRING)
+_ERROR = re.compile(rb'"error": ?\{|"type": ?"error"')
 # An image or a file counts for far fewer tokens than its base64 would.
-_BLOB = re.compile(rb"(?<![\w+/])[\w+/]{4096,}")
+_BLOB = re.compile(rb"(?<![\w+/-])[\w+/-]{1024,}")
 # Bedrock wraps each of the model's own events so.
 _WRAPPED = re.compile(rb'\{"bytes": ?"((?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2})++)"')
 
@@ -29,10 +33,6 @@ _WRAPPED = re.compile(rb'\{"bytes": ?"((?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2})++)"
 def tokens_in(text: bytes) -> int:
     """An estimate, for a call whose provider gave no count."""
     return -(-len(_BLOB.sub(b"", text)) // _BYTES_PER_TOKEN)
-
-
-def _unwrapped(answer: bytes) -> bytes:
-    return b"".join(map(_decoded, _WRAPPED.findall(answer))) or answer
 
 
 def _decoded(event: bytes) -> bytes:
@@ -44,24 +44,35 @@ def _decoded(event: bytes) -> bytes:
 class Tally:
     """`earlier` is the input of the attempt's last call, which the provider is likely to have cached."""
 
-    def __init__(self, request: bytes, earlier: int) -> None:
+    def __init__(self, path: str, request: bytes, earlier: int) -> None:
+        self._is_wrapped = path.endswith("/invoke-with-response-stream")
         self._request, self._earlier = request, earlier
         self._start = self._end = b""
-        self._written = 0
+        self._words = self._deltas = 0
 
     def add(self, piece: bytes) -> None:
         self._start += piece[: _KEPT_BYTES - len(self._start)]
         self._end = (self._end + piece)[-_KEPT_BYTES:]
-        self._written += sum(map(len, _WORDS.findall(_unwrapped(piece))))
+        events = self._unwrapped(piece)
+        self._words += sum(map(len, _WORDS.findall(events)))
+        self._deltas += sum(map(len, _DELTAS.findall(events)))
+
+    def _unwrapped(self, answer: bytes) -> bytes:
+        return b"".join(map(_decoded, _WRAPPED.findall(answer))) if self._is_wrapped else answer
 
     def usage(self) -> Usage:
         """An answer that is cut short has few counts or none, and is paid for all the same."""
-        usage = self._counted()
+        usage, written = self._counted(), self._deltas or self._words
+        if not written and _ERROR.search(self._end):  # A refusal can come in a stream, after its 200.
+            return usage
         if not usage.input_tokens:
             usage.input_tokens = tokens_in(self._request)
             usage.cached_input_tokens = min(self._earlier, usage.input_tokens)
-        if not any(name.encode() in _unwrapped(self._end) for name in _OUTPUT) or usage.output_tokens <= 1:
-            usage.output_tokens = max(usage.output_tokens, self._written // _BYTES_PER_TOKEN)
+        if (
+            not any(name.encode() in self._unwrapped(self._end) for name in _OUTPUT)
+            or usage.output_tokens <= 1
+        ):
+            usage.output_tokens = max(usage.output_tokens, written // _BYTES_PER_TOKEN)
         return usage
 
     def _counted(self) -> Usage:
@@ -77,7 +88,7 @@ class Tally:
             return max(counts.get(name, 0) for name in names)
 
         decoder = json.JSONDecoder(object_hook=take)
-        for text in (_unwrapped(each).decode(errors="replace") for each in (self._start, self._end)):
+        for text in (self._unwrapped(each).decode(errors="replace") for each in (self._start, self._end)):
             for found in _COUNTS.finditer(text):
                 with suppress(ValueError, RecursionError):
                     decoder.raw_decode(text, found.end())

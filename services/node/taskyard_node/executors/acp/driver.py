@@ -47,6 +47,8 @@ class AcpAgent(Agent[Config]):
         super().__init__(config)
         files = {file.removeprefix("~/"): Path(file) for file in config.login_files}
         self.login = Login(files, folder, self.renewal)
+        # Whether an agent reports a cost shows only at a turn's end. Later tasks need not pay to find out.
+        self._costless_models: set[str] = set()
 
     def lacks_login(self) -> bool:
         return bool(self.login.files) and not self.login.read()
@@ -71,6 +73,8 @@ class AcpAgent(Agent[Config]):
         return Invocation(self.config.args, asking | self._variables())
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
+        if (model := asked(turn.run).model) in self._costless_models and turn.lacks_cost:
+            turn.leave_unpriced()
         client = Client(turn, channel, cautious=self.keeps_own_sandbox(turn.run))
         agent = acp.connect_to_agent(cast(acp.Client, client), client)
         try:
@@ -89,6 +93,11 @@ class AcpAgent(Agent[Config]):
             raise AttemptFailed(
                 FAILURE_CODE_EXECUTOR_FAILED, f"{self.name} ended without a word or a tool call"
             )
+        if turn.lacks_cost:
+            self._costless_models.add(model)
+            turn.leave_unpriced()
+        else:
+            self._costless_models.discard(model)
         return await channel.finish()
 
     async def save_conversation(self, run: Run, into: Path) -> bool:

@@ -21,8 +21,6 @@ _FILE_TOOLS = ("read", "search", "edit", "delete", "move")
 _OWN_TOOL = re.compile(
     rf"(mcp__)?{SERVER}__?({ASK}|{GIVE_UP})|({ASK}|{GIVE_UP})( \({SERVER} MCP Server\)|\(.*\))", re.DOTALL
 )
-# Some agents report a call's cost only once the next is under way.
-_TOOL_CALLS_WITHOUT_COST = 5
 
 
 def _is_the_nodes(call: schema.ToolCallUpdate) -> bool:
@@ -44,7 +42,6 @@ class Client:
         self.fault: Exception | None = None
         self.heard = False
         self._has_counted = False
-        self._tool_calls = 0
 
     def begin(self, messages: list[history.Message]) -> None:
         """Updates before this are a loaded session's replay."""
@@ -69,7 +66,6 @@ class Client:
                     await self._update(message.get("params"))
             if message and isinstance(result := message.get("result"), dict) and "stopReason" in result:
                 self._charge_turn(result.get("usage"))
-                self._turn.expect_cost()
         except Exception as error:  # The library would only log it.
             self.fault = error
             return None
@@ -135,9 +131,6 @@ class Client:
         """A call is announced before its input is known, so it is logged once it runs."""
         call_id = update.tool_call_id
         if isinstance(update, schema.ToolCallStart):
-            self._tool_calls += 1
-            if self._tool_calls > _TOOL_CALLS_WITHOUT_COST:
-                self._turn.expect_cost()
             self._unlogged[call_id] = (
                 as_text(update.name or update.kind or "tool"),
                 update.raw_input or update.title,
