@@ -25,7 +25,7 @@ _IO_URING_SETUP, _X32 = 425, 0x40000000  # Both are other ways to a socket.
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_SET, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _ABI, _FIRST, _SECOND = 0, 4, 16, 24
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
-_SET_FILTER, _IS_AVAILABLE, _NEW_LISTENER = 1, 2, 8
+_SET_FILTER, _IS_AVAILABLE, _NEW_LISTENER, _NO_INTERRUPTION = 1, 2, 8, 32
 _RECEIVE, _ANSWER, _ADD_DESCRIPTOR, _AS_ANSWER = 0xC0502100, 0xC0182101, 0x40182103, 2
 _PR_SET_NO_NEW_PRIVS = 38
 _FIRST_LINUX = (5, 14)  # To answer with a descriptor.
@@ -35,10 +35,13 @@ NEEDS = "It takes Linux 5.14 on x86-64 or ARM64, with seccomp's notifications"
 def is_possible() -> bool:
     if sys.platform != "linux" or (system := os.uname()).machine not in _MACHINES:
         return False
-    major, minor = system.release.replace("-", ".").split(".")[:2]
     action, seccomp = ctypes.c_uint32(_NOTIFY), _MACHINES[system.machine][2]
     has_action = not ctypes.CDLL(None).syscall(seccomp, _IS_AVAILABLE, 0, ctypes.byref(action))
-    return has_action and (int(major), int(minor)) >= _FIRST_LINUX
+    return has_action and _linux() >= _FIRST_LINUX
+
+
+def _linux() -> tuple[int, ...]:
+    return tuple(map(int, os.uname().release.replace("-", ".").split(".")[:2]))
 
 
 def enforce() -> None:
@@ -57,7 +60,8 @@ def enforce() -> None:
     steps = ctypes.create_string_buffer(code)
     libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(steps))
-    if (listener := libc.syscall(seccomp, _SET_FILTER, _NEW_LISTENER, program)) < 0:
+    flags = _NEW_LISTENER | _NO_INTERRUPTION * (_linux() >= (5, 19))
+    if (listener := libc.syscall(seccomp, _SET_FILTER, flags, program)) < 0:
         raise OSError(number := ctypes.get_errno(), os.strerror(number))
     known.release()
 

@@ -78,16 +78,21 @@ async def loopback_proxy(access: Access, logins: MirrorLogins | None) -> AsyncIt
     """Outside the sandbox, where others share loopback. Returns the variables that lead to it."""
     env = access.env
     routes = Routes(None, env, access.gate, AllowList(access.allow_hosts))
-    # Java sends no password, so there is one only where others would gain a login.
-    password = secrets.token_hex(16) if logins or routes.has_proxy_login else ""
-    listeners, listener = _Listeners(), socket.socket()
+    listeners, password = _Listeners(), secrets.token_hex(16)
+
+    def serve(proxy: Proxy) -> int:
+        listeners.listen(listener := socket.socket(), ("127.0.0.1", 0), proxy.serve)
+        return int(listener.getsockname()[1])
+
     try:
-        listeners.listen(listener, ("127.0.0.1", 0), Proxy(routes, logins=logins, password=password).serve)
-        port = listener.getsockname()[1]
-        if not password:
-            yield proxy_variables(port, env)
-            return
-        variables = _usual(f"http://{PROXY_USER}:{password}@127.0.0.1:{port}", "" if logins else _OWN_SERVERS)
+        variables = {}
+        # Java sends no password, so there is a proxy with none, unless others would gain a login by it.
+        if access.gate and not routes.has_proxy_login:
+            variables = proxy_variables(serve(Proxy(routes)), env)
+        if logins or not variables:
+            port = serve(Proxy(routes, logins=logins, password=password))
+            url = f"http://{PROXY_USER}:{password}@127.0.0.1:{port}"
+            variables |= _usual(url, "" if logins else _OWN_SERVERS)
         if not logins:
             yield variables
             return
