@@ -5,11 +5,11 @@ from collections import OrderedDict
 
 from taskyard._support.limits import KIB
 from taskyard.redaction import guesser
-from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT
+from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT, LogEntry
 from taskyard.v1.node_service_pb2 import AppendLogsRequest
 
 # Room for a private key that comes a line at a time.
-_TAIL = 8 * KIB
+TAIL_SIZE = 8 * KIB
 _MOST_STREAMS = 1000
 
 
@@ -22,13 +22,17 @@ class LogRedactor:
         self._lock = threading.Lock()  # Large requests come from threads.
 
     def redact(self, request: AppendLogsRequest) -> None:
+        streams: dict[tuple[int, int], tuple[int, list[LogEntry]]] = {}
         for chunk in request.chunks:
-            for kind in (LOG_KIND_STDOUT, LOG_KIND_STDERR):
-                if entries := [each for each in chunk.entries if each.kind == kind]:
-                    texts = [each.text for each in entries]
-                    before = self._extend((hash(chunk.attempt_token), kind), chunk.first_index, texts)
-                    for entry, text in zip(entries, guesser.pieces(texts, before), strict=True):
-                        entry.text = text
+            for entry in chunk.entries:
+                if entry.kind in (LOG_KIND_STDOUT, LOG_KIND_STDERR):
+                    stream = hash(chunk.attempt_token), int(entry.kind)
+                    streams.setdefault(stream, (chunk.first_index, []))[1].append(entry)
+        for stream, (index, entries) in streams.items():
+            texts = [each.text for each in entries]
+            pieces = guesser.pieces(texts, self._extend(stream, index, texts))
+            for entry, text in zip(entries, pieces, strict=True):
+                entry.text = text
         guesser.message(request)
 
     def _extend(self, stream: tuple[int, int], index: int, texts: list[str]) -> str:
@@ -36,7 +40,7 @@ class LogRedactor:
         with self._lock:
             last, before_last, with_last = self._tails.pop(stream, (-1, "", ""))
             before = before_last if index == last else with_last
-            self._tails[stream] = index, before, (before + "".join(texts))[-_TAIL:]
+            self._tails[stream] = index, before, (before + "".join(texts))[-TAIL_SIZE:]
             if len(self._tails) > _MOST_STREAMS:
                 self._tails.popitem(last=False)
         return before
