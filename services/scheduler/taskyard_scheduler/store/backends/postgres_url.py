@@ -41,7 +41,9 @@ def read_url(url: str) -> Address:
         options.pop(name, None)
     if options.get("gssencmode") in ("disable", "prefer"):
         del options["gssencmode"]
-    hosts = unquote(parts.netloc.rpartition("@")[2]) or options.get("host") or os.environ.get("PGHOST", "")
+    hosts = f"{unquote(parts.netloc.rpartition('@')[2])},{options.get('host', '')}"
+    if not (parts.hostname or "host" in options):
+        hosts = os.environ.get("PGHOST", "")
     if not all(map(_ON_THIS_MACHINE.fullmatch, hosts.split(","))):
         _verify_by_default(options)
     tls = _tls(options)
