@@ -1370,6 +1370,7 @@ class Evidence(_message.Message):
     PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     CPU_TIME_FIELD_NUMBER: _builtins.int
     TIMING_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
     node_id: _builtins.str
     """The node that ran it."""
     executor: _builtins.str
@@ -1380,6 +1381,8 @@ class Evidence(_message.Message):
     """"sandbox", "container" or "host"; empty if no process ran."""
     peak_memory_bytes: _builtins.int
     """The most memory that its processes held at once, in bytes. Zero if no process ran."""
+    machine: _builtins.str
+    """The node's machine, if the repository is a path that the node has."""
     @_builtins.property
     def duration(self) -> _duration_pb2.Duration:
         """How long it ran, pauses excluded."""
@@ -1408,10 +1411,11 @@ class Evidence(_message.Message):
         peak_memory_bytes: _builtins.int = ...,
         cpu_time: _duration_pb2.Duration | None = ...,
         timing: Global___Timing | None = ...,
+        machine: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cpu_time", b"cpu_time", "duration", b"duration", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_time", b"cpu_time", "duration", b"duration", "executor", b"executor", "exit_code", b"exit_code", "isolation", b"isolation", "node_id", b"node_id", "notes", b"notes", "peak_memory_bytes", b"peak_memory_bytes", "timing", b"timing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_time", b"cpu_time", "duration", b"duration", "executor", b"executor", "exit_code", b"exit_code", "isolation", b"isolation", "machine", b"machine", "node_id", b"node_id", "notes", b"notes", "peak_memory_bytes", b"peak_memory_bytes", "timing", b"timing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -91,6 +91,15 @@ async def test_a_path_that_two_machines_have_lands_on_the_submitters(tenant, cli
     landed = await Queue(client, repo).land(await client.wait(task.id), "main")
     assert (landed.status, names[landed.node_id]) == (tasks.TASK_STATUS_COMPLETED, "laptop")
 
+    task = await client.submit(TaskSpec(executor="sh", prompt="touch last", repo=str(repo), node="laptop"))
+    task = await client.wait(task.id)
+    tenant.nodes[0].stop()
+    tenant.cli("nodes", "remove", task.node_id)
+    delivery = await Queue(client, repo).merge(task, "main")
+    assert (await client.get(delivery)).spec.node == task.node_id and not (repo / "last").exists()
+    tenant.cli("assign", delivery, "elsewhere")
+    assert (await client.wait(delivery)).status == tasks.TASK_STATUS_COMPLETED
+
 
 async def test_a_clean_checkout_moves_with_its_branch(tenant, client, repo, tmp_path):
     tenant.start_node(f'repos = ["{repo}"]\n{SH}')

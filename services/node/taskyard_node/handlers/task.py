@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from taskyard._git.repos import repo_allowed
 from taskyard._support.concurrency import until_first_ends
 from taskyard._support.limits import DEFAULT_VERIFY_ROUNDS
 from taskyard.errors import TaskyardError
@@ -262,6 +263,9 @@ class Handler:
         self._answer.output = output
         if self._traits.starts_processes or self._checks:
             result.evidence.isolation = self._attempt.resources.isolation.mode
+        config, repo = self._attempt.resources.config, self._spec.repo
+        if repo.startswith(("/", "file://")) and repo_allowed(config.repos, repo):
+            result.evidence.machine = config.machine
         if self._stopwatch.timing is not None:
             result.evidence.timing.CopyFrom(self._stopwatch.timing)
         if self._receipt.checks or self._receipt.verdict:

@@ -288,6 +288,7 @@ class StepOutput(_message.Message):
     RECEIPT_FIELD_NUMBER: _builtins.int
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     NODE_ID_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """Its sequence number."""
     task_id: _builtins.str
@@ -302,6 +303,8 @@ class StepOutput(_message.Message):
     """Its receipt, in words."""
     node_id: _builtins.str
     """The node that ran it."""
+    machine: _builtins.str
+    """See Evidence."""
     @_builtins.property
     def checkpoint(self) -> _task_pb2.Checkpoint:
         """What the next round continues from."""
@@ -317,10 +320,11 @@ class StepOutput(_message.Message):
         receipt: _builtins.str = ...,
         checkpoint: _task_pb2.Checkpoint | None = ...,
         node_id: _builtins.str = ...,
+        machine: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "checkpoint", b"checkpoint", "commit_sha", b"commit_sha", "executor", b"executor", "node_id", b"node_id", "receipt", b"receipt", "seq", b"seq", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sha", b"base_sha", "checkpoint", b"checkpoint", "commit_sha", b"commit_sha", "executor", b"executor", "machine", b"machine", "node_id", b"node_id", "receipt", b"receipt", "seq", b"seq", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,6 +7,7 @@ from taskyard._support.limits import DEFAULT_MAX_ATTEMPTS
 from taskyard.errors import failed_precondition, quoted
 from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.task_pb2 import STAGE_DELIVER, Checkpoint, Step, TaskSpec
+from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
 from taskyard_common.landing import PREVIEW_EXECUTOR, default_branch
 from taskyard_common.pipelines import KIND_LABEL, LAND_EXECUTOR, OWN_PREFIX, PUSH_EXECUTOR
 from taskyard_scheduler.core.model.state import State
@@ -78,17 +79,19 @@ def delivery_of(made_by: TaskSpec, commit: str, into: str, approval: bool, creat
     return spec
 
 
-def keep_to_machine(state: State, project: str, delivery: TaskSpec, node_id: str) -> None:
+def keep_to_machine(state: State, project: str, delivery: TaskSpec, work: StepOutput) -> None:
     """Each machine has its own repository at a path. With no submitter's, it is the one that the work saw."""
-    if delivery.node or delivery.executor != LAND_EXECUTOR:
+    if delivery.node or not work.machine:
         return
     listing = {
-        node.id: node.stored.node.offer.machine or node.name
+        node: node.stored.node.offer.machine or node.name
         for node in state.nodes.values()
         if node.abilities.serves(project) and repo_allowed(node.abilities.repos, delivery.repo)
     }
-    if node_id in listing and len({*listing.values()}) > 1:
-        delivery.node = node_id
+    machine = listing.get(state.nodes[work.node_id]) if work.node_id in state.nodes else work.machine
+    if any(each != machine for each in listing.values()):
+        there = (node.id for node in listing if listing[node] == machine and node.takes_work)
+        delivery.node = min(there, default=work.node_id)
 
 
 def note_start(delivery: TaskSpec, submitted: TaskSpec, saved: Checkpoint, start_sha: str) -> None:

@@ -48,7 +48,8 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
     made_by.needs[:] = list(dict.fromkeys([*made_by.needs, *earlier.needs]))
     approval = request.approval or not caller.may_approve or bool(changed_checks)
     spec = delivery_of(made_by, request.commit_sha, into, approval, request.create)
-    keep_to_machine(state, task.project.name, spec, task.node_id)
+    source = StepOutput(seq=task.seq, task_id=task.id, node_id=task.node_id, machine=result.evidence.machine)
+    keep_to_machine(state, task.project.name, spec, source)
     note_start(spec, made_by, task.noted.task.checkpoint, result.line.start_sha)
     if changed_checks:
         spec.approval_reason += f". {changed_checks}"
@@ -64,7 +65,6 @@ def merge(state: State, request: api.MergeTaskRequest, caller: Caller) -> Readin
     newest, _ = yield from follow_ups.newest(state, task)
     work = yield from merged.unless_merged(state, task)
     backlog.require_room(state, task.project, 1 + spec.approval)
-    source = StepOutput(seq=task.seq, task_id=task.id)
     delivery = create_step(state, task.project, spec, [source], caller.actor)
     if not request.dry_run:
         lines.carry_on(state, delivery, [task])

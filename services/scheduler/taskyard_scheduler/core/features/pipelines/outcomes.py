@@ -170,7 +170,11 @@ def _accept_merge(pipeline: RunningPipeline) -> None:
     stored = pipeline.stored
     output = stored.chain.output
     kept = StepOutput(
-        seq=output.seq, task_id=output.task_id, commit_sha=output.commit_sha, node_id=output.node_id
+        seq=output.seq,
+        task_id=output.task_id,
+        commit_sha=output.commit_sha,
+        node_id=output.node_id,
+        machine=output.machine,
     )
     stored.chain.CopyFrom(StepChain(output=kept))
     if pipeline.spec.into:
@@ -186,6 +190,7 @@ def _output(task: TaskRecord, result: Result) -> StepOutput:
         task_id=task.id,
         executor=task.executor,
         node_id=task.node_id,
+        machine=result.evidence.machine,
         commit_sha=result.commit_sha,
         base_sha=result.base_sha,
         receipt=prompts.receipt(result),

@@ -80,7 +80,7 @@ def deliver(pipeline: RunningPipeline) -> None:
     merged = _spec(pipeline, STAGE_MERGE, chain, "", "")
     merged.verify.extend(asked.verify)
     spec = delivery_of(merged, chain.output.commit_sha, asked.into, asked.approve_delivery, asked.create)
-    keep_to_machine(pipeline.state, pipeline.parent.project.name, spec, chain.output.node_id)
+    keep_to_machine(pipeline.state, pipeline.parent.project.name, spec, chain.output)
     submitted = TaskSpec(ref=asked.ref, git=asked.git)
     note_start(spec, submitted, pipeline.parent.noted.task.checkpoint, pipeline.stored.base_sha)
     _launch(pipeline, chain, spec, [chain.output])
