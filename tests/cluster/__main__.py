@@ -87,6 +87,7 @@ def _show(yard, options):
         scenarios.repository_task,
         scenarios.canary,
         scenarios.tasks_apart,
+        scenarios.narrow_network,
         *([] if options.no_agents else [scenarios.agents]),
         scenarios.container_restart,
         scenarios.one_task_per_pod,

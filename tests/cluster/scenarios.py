@@ -69,6 +69,13 @@ def tasks_apart(yard):
     assert yard.result(yard.submit(look))["result"]["output"] == "looked\n"
 
 
+def narrow_network(yard):
+    """A task on a repository cannot go round its proxy, as one with --network open can."""
+    script = "curl -s -m 3 -o /dev/null --noproxy '*' http://outside:8000/ && echo reached || echo held"
+    for flags, expected in (((), "held\n"), (("--network", "open"), "reached\n")):
+        assert yard.result(yard.submit(script, "--repo", REPO, *flags))["result"]["output"] == expected
+
+
 def agents(yard):
     """Codex, Claude Code and OpenCode each edit the repository as the runner's user, with their key."""
     for name in AGENTS:

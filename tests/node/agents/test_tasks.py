@@ -119,8 +119,11 @@ async def test_edits_a_repository_and_finishes_on_another_node(kind, tenant, cli
     else:
         assert "memory-42" in last and "Indent with three spaces." in last
         assert not model.asked(API_KEY), "the key was in the shell's environment"
-        assert (usage.input_tokens, usage.cached_input_tokens, usage.output_tokens) == (3000, 600, 150)
-        assert usage.cost_usd == pytest.approx(3 * COST_PER_CALL)
+        # The call that the first node left counts by its size, with the one before it as cached.
+        left = usage.input_tokens - 3000
+        assert left == pytest.approx(len(json.dumps(model.requests[1].body)) / 4, rel=0.1)
+        assert (usage.cached_input_tokens, usage.output_tokens) == (600 + 1000, 150)
+        assert usage.cost_usd == pytest.approx(3 * COST_PER_CALL + ((left - 1000) * 2 + 1000) / 1e6)
 
 
 @pytest.mark.parametrize("kind", AGENTS)
