@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import re
 from contextlib import suppress
 
@@ -25,14 +26,15 @@ _WORDS = re.compile(rb'"(?:text|content|thinking|partial_json|arguments|input)' 
 _DELTAS = re.compile(rb'"delta' + _STRING)
 _ERROR = re.compile(rb'"error": ?\{|"type": ?"error"')
 # An image or a file counts for far fewer tokens than its base64 would.
-_BLOB = re.compile(rb"(?<![\w+/-])[\w+/-]{1024,}")
+_BLOB = re.compile(rb'"[\w+/=:;,.-]{1024,}+')
 # Bedrock wraps each of the model's own events so.
 _WRAPPED = re.compile(rb'\{"bytes": ?"((?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2})++)"')
 
 
 def tokens_in(text: bytes) -> int:
     """An estimate, for a call whose provider gave no count."""
-    return -(-len(_BLOB.sub(b"", text)) // _BYTES_PER_TOKEN)
+    blobs = sum(each.end() - each.start() for each in _BLOB.finditer(text))
+    return math.ceil((len(text) - blobs) / _BYTES_PER_TOKEN)
 
 
 def _decoded(event: bytes) -> bytes:
