@@ -83,7 +83,8 @@ async def test_an_agent_is_submitted_approved_watched_and_steered(page, tenant, 
     await expect(task.get_by_role("region", name="Conversation")).to_contain_text("Mention the word")
     await expect(task).to_contain_text("The word is new.")
     await expect(task.locator(".bar")).to_contain_text("Completed")
-    await expect(task.locator(".facts")).to_contain_text(re.compile(r"Tokens[\d,]+Cost\$0\.0\d+"))
+    # Codex drops an answer that is under way when it is steered, and that call then counts by its size.
+    await expect(task.locator(".facts")).to_contain_text(re.compile(r"Tokens[\d,.]+K?Cost\$0\.0\d+"))
     await audit(page)
 
     for tab, expected in {
