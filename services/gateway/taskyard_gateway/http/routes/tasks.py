@@ -1,4 +1,4 @@
-"""The routes of one task that are more than a unary call."""
+"""The routes of tasks that are more than a unary call."""
 
 import asyncio
 import json
