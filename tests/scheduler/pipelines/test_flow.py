@@ -236,6 +236,17 @@ async def test_an_amendment_by_someone_who_may_not_approve_holds_the_delivery(pl
     assert (await played.get()).task.blocker.kind == tasks.BLOCKER_KIND_APPROVAL
 
 
+async def test_a_delivery_keeps_to_the_machine_that_merged(played, sim):
+    offer = {"repos": ["/repo"], "features": ["landing"], "machine": "far"}
+    elsewhere = await sim.add_node("a", executors=["taskyard/land"], **offer)
+    await played.start(into="main")
+    await played.plan(subtask("a"))
+    await played.complete("a")
+    outcome = Result(commit_sha=COMMIT, evidence=tasks.Evidence(machine="near"))
+    merger = await played.finish("merge", result=outcome)
+    assert (await played.task("deliver")).spec.node == merger.node_id and not elsewhere.tasks
+
+
 async def test_an_outcome_lands_on_the_branch_that_the_planner_found(played, sim):
     await played.start()
     await played.plan(subtask("a"), checkpoint=Checkpoint(branch="trunk"))

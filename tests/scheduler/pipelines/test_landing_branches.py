@@ -66,13 +66,19 @@ async def test_work_that_named_no_ref_lands_on_the_branch_that_it_started_from(t
 
 async def test_what_a_force_push_removed_while_the_task_waited_stays_away(tenant, client, repo):
     commit(repo, {"leaked": "hunter2"})
-    git(repo, "branch", "other", "main~")
+    for name in ("rewound", "kept"):
+        git(repo, "branch", name)
     tenant.start_node(f'repos = ["file://{repo}"]\n{SH}')
     queue = Queue(client, f"file://{repo}")
     task = await queue.work("touch work")
     git(repo, "reset", "--hard", "main~")
+    git(repo, "branch", "--force", "rewound", "main")
     assert "would bring it back" in (await queue.land(task, "main")).failure.message
-    assert (await queue.land(task, "other")).status == tasks.TASK_STATUS_COMPLETED
+    assert (await queue.land(task, "kept")).status == tasks.TASK_STATUS_COMPLETED
+    held = await queue.held(await queue.merge(task, "rewound"))
+    assert "leaked" in held.blocker.message and not git(repo, "log", "rewound", "--", "leaked")
+    await client.approve(held.id, version=held.version)
+    assert (await client.wait(held.id)).status == tasks.TASK_STATUS_COMPLETED
     await queue.land(await queue.rebase(task, "main"), "main")
     assert (repo / "work").exists() and not git(repo, "log", "main", "--", "leaked")
 

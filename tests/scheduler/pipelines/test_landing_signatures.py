@@ -54,7 +54,9 @@ async def test_signed_work_lands_once_and_its_follow_up_builds_on_it(tenant, cli
     along = commit(repo, {"along": ""})
     first = await queue.work("echo one > file")
     second = await queue.work("echo two > file", follows=first.id)
-    landed = (await queue.land(first)).result
+    held = await queue.held(await queue.merge(first))  # For the commit that comes along.
+    await client.approve(held.id, version=held.version)
+    landed = (await client.wait(held.id)).result
     assert landed.commit_sha == landed.receipt.commit_sha == queue.tip() != first.result.commit_sha
     assert git(repo, "rev-parse", "release^") == along
 

@@ -174,8 +174,11 @@ class LandHandler(Handler):
     async def _reason_to_hold(self, merged: Merge) -> str | None:
         """None if the work needs no further approval, as far as is known before the checks run."""
         source, shown, why = self._source.result, self._previewed, ""
-        # An approval that came before any preview covers the work as its own task showed it.
-        unseen = self._spec.approval and not shown.base_shas
+        # An approval that came before any preview covers the work as its own task showed it. And with no
+        # earlier tip, nothing says whether the branch never had the other commits or has dropped them.
+        earlier = await self._workdir.git.resolve(self._spec.step.earlier_tip_sha)
+        may_have_dropped = bool(self._workdir.start.target) and not earlier
+        unseen = (self._spec.approval or may_have_dropped) and not shown.base_shas
         if self._is_new_work and shown.held:
             why = f"Task {self._source.task_id[:8]} has rebased the work since it was approved. "
         elif unseen and not await self._has(merged, source.line.start_sha or source.base_sha):
