@@ -210,3 +210,10 @@ async def test_a_real_node_hides_its_token_config_and_state_from_a_task(tenant, 
     look = f"ls {' '.join(map(str, private))}; env | grep TOKEN; curl -s {tenant.yard.http_address}; echo $?"
     task = await client.wait((await client.submit(TaskSpec(executor="shell", prompt=look))).id, PATIENCE)
     assert task.result.output.strip() == "7"
+
+
+def test_private_files_under_usr_are_covered_but_not_a_tool_or_what_was_given(tmp_path):
+    rights = ["--cap-add", "ALL"] * (not os.getuid())
+    own_sources = [need("bwrap"), "--dev-bind", "/", "/", "--tmpfs", "/usr/src", *rights]
+    node = [sys.executable, "-m", "tests.node.sandbox.private_usr_node", tmp_path]
+    assert subprocess.check_output([*own_sources, *node], cwd=ROOT, text=True) == "tool\ngiven\npublic\n"

@@ -42,6 +42,8 @@ class Installations:
         self.paths: set[str] = set()
         self.links: dict[str, str] = {}
         self.secrets: set[str] = set()
+        # The folders that hold what was reached, also among the system's.
+        self.on_the_way: set[str] = set()
         self._avoid = avoid
         self._known = known
         self._seen: set[str] = set()
@@ -110,6 +112,7 @@ class Installations:
         if any(is_within(step, self._avoid) for step in (real, *links)):
             return None
         self.links |= links
+        self.on_the_way.update(lineage(real))
         return real
 
 

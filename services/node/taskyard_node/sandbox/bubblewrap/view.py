@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import psutil
 
 from taskyard_node.contract import Access
-from taskyard_node.sandbox.bubblewrap.etc import HOME_LINK, NO_SETTINGS, TUNNEL, is_public
+from taskyard_node.sandbox.bubblewrap.etc import HOME_LINK, NO_SETTINGS, TUNNEL
 from taskyard_node.sandbox.bubblewrap.installations import SYSTEM, Installations
+from taskyard_node.sandbox.bubblewrap.private_files import private_files
 from taskyard_node.sandbox.process import PYTHON, SUPERVISOR_FILES
 from taskyard_node.sandbox.variables import CERTIFICATE_VARIABLES, operator_home, writable_paths
 from taskyard_node.storage.paths import entries, is_within, lineage, trace
@@ -21,7 +22,6 @@ _READ, _WRITE, _COVER, _EMPTY = "--ro-bind-try", "--bind", "cover", "empty"
 _SCRATCH = ("/tmp", "/var/tmp")
 # Runtimes size their thread pools and heaps from these.
 _LIMITS = ("/sys/devices/system/cpu", "/sys/fs/cgroup")
-_LOCAL_CONFIG = "/usr/local/etc"
 _KEYS = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".git-credentials", ".config/gh")
 
 
@@ -31,7 +31,7 @@ class View:
     def __init__(self, env: Mapping[str, str], hidden: Sequence[str], etc: str) -> None:
         self._etc = etc
         self._hidden = {*hidden, *(os.path.realpath(operator_home() / name) for name in _KEYS)}
-        self._hidden |= {*_private_files(_LOCAL_CONFIG), *_kubernetes_volumes()}
+        self._hidden.update(_kubernetes_volumes())
         tools = Installations(self._hidden)
         for folder in env["PATH"].split(os.pathsep):
             tools.add_search_folder(folder)
@@ -66,6 +66,7 @@ class View:
             if not (is_within(os.path.dirname(path), SYSTEM) or self._is_copied(path))
         }
         self._secrets = tools.secrets | own.secrets
+        self._private = private_files() - tools.on_the_way - own.on_the_way
 
     def arguments(self, program: str, access: Access) -> list[str]:
         writable = [str(path) for path in writable_paths(access) if path not in access.mount_points]
@@ -80,18 +81,21 @@ class View:
             if not self._is_copied(path) and not self._is_shown(os.path.dirname(path), shown)
         }
         links = {**self._links, **tools.links, HOME_LINK: str(access.inside(access.home))}
+        given = set()
         for how, paths in ((_READ, map(str, access.readable)), (_WRITE, writable)):
             for real, on_the_way in map(trace, map(os.path.abspath, paths)):
                 # A task may have put a link where a folder was, to have its target shown to the next process.
                 if not any(is_within(link, untrusted) for link in on_the_way):
                     links |= on_the_way
+                    given.add(real)
                     if not (how == _READ and self._is_copied(real) and os.path.isfile(real)):
                         mounts[real] = how
         # A task that works on Taskyard, or on its executor's program, does not get to run in their place.
         spared = {os.path.realpath(each) for each in (*SUPERVISOR_FILES, TUNNEL, *access.spared)}
         for root, is_code in access.checkouts.items():
             _stand_in(root, is_code, spared, str(access.inside(access.cwd)), mounts, links)
-        for path in sorted(self._hidden | self._secrets | tools.secrets):
+        private = {path for path in self._private - tools.on_the_way if not is_within(path, given)}
+        for path in sorted(self._hidden | self._secrets | tools.secrets | private):
             nearest = next((step for step in lineage(path) if step in mounts), "/")
             is_shown = mounts.get(nearest) in (_READ, _WRITE) and os.path.exists(path)
             is_own = path in untrusted if path in self._hidden else is_within(path, untrusted)
@@ -207,14 +211,6 @@ def _untrusted(access: Access) -> set[str]:
     return {os.path.realpath(path) for path in writable_paths(access)} | {
         *map(str, access.mount_points.values())
     }
-
-
-def _private_files(folder: str) -> Iterator[str]:
-    for entry in entries(folder):
-        if not is_public(entry.stat(follow_symlinks=False)):
-            yield entry.path
-        elif entry.is_dir(follow_symlinks=False):
-            yield from _private_files(entry.path)
 
 
 def _kubernetes_volumes() -> list[str]:

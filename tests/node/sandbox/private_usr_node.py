@@ -1,0 +1,28 @@
+"""The node's side of the test of private files. It is started with a /usr/src of its own."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+from tests.node.sandbox.support import access_in, isolation_in, run, script, write
+
+SOURCES = Path("/usr/src")
+
+
+async def main(folder):
+    write(SOURCES / "app/public", "public\n")
+    write(SOURCES / "app/deep/down/secret", mode=0o600)
+    write(SOURCES / "closed/secret").parent.chmod(0o750)
+    for number in range(60):
+        write(SOURCES / f"many/{number}", mode=0o600)
+    script(SOURCES / "tool/bin/tool", "cat /usr/src/tool/data").parents[1].chmod(0o700)
+    write(SOURCES / "tool/data", "tool\n", 0o600)
+    given = write(SOURCES / "given/data", "given\n", 0o600).parent
+    os.environ["PATH"] += f":{SOURCES}/tool/bin"
+    look = "cd /usr/src; tool; cat given/data app/public app/deep/down/secret closed/secret many/*"
+    print((await run(isolation_in(folder), access_in(folder, readable=[given]), look)).out, end="")
+
+
+if __name__ == "__main__":
+    asyncio.run(main(Path(sys.argv[1])))
