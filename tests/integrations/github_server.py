@@ -67,7 +67,7 @@ class GitHubServer(StandIn):
 
     def add_comment(self, number, body, by):
         with self.lock:
-            id = len(self.comments) + 1
+            id = max(self.comments, default=0) + 1
             self.comments[id] = {"id": id, "issue": number, "body": body, "user": {"login": by}}
             self.issues[number]["updated"] = self._now()
             return self.comments[id]
@@ -176,6 +176,16 @@ class GitHubServer(StandIn):
             return NOT_FOUND
         comment["body"] = request.json["body"]
         return 200, _without_issue(comment)
+
+    @route(rf"DELETE {REPO}/issues/comments/(\d+)")
+    def delete_comment(self, request, id):
+        return (204, None) if self.comments.pop(int(id), None) else NOT_FOUND
+
+    @route(rf"DELETE {REPO}/pulls/comments/(\d+)")
+    def delete_line_comment(self, request, id):
+        for pull in self.pulls:
+            pull["lines"][:] = (each for each in pull["lines"] if each["id"] != int(id))
+        return 204, None
 
     @route(rf"DELETE {REPO}/issues/(\d+)/labels/([^/]+)")
     def unlabel(self, request, number, name):

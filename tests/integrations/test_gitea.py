@@ -220,6 +220,20 @@ async def test_a_reply_in_a_thread_that_was_answered_is_heard(site, client):
     assert (await client.get(id)).pull_request.rounds == 2
 
 
+async def test_what_a_late_write_has_doubled_is_deleted(site, client):
+    site.start("--executor", "script")
+    id = (await opened(client, site)).task_id
+    site.review("COMMENT", "", [("a.txt", 1, "$ echo three > a.txt")])
+    await pull_request(client, id, after_round(1))
+    (said,), (reply,) = await eventually(site.said), await eventually(site.replies)
+    site.comment(said, by="bot")
+    site.comment(said)
+    site.review("COMMENT", "", [("a.txt", 1, reply["body"])], by="bot")
+    site.comment("Thanks")
+    await eventually(lambda: (site.said(), site.replies()) == ([said], [reply]), "the repeats to go")
+    assert len(site.api("GET", "/issues/1/comments")) == 3, "A person's copy stays"
+
+
 async def test_only_writers_steer_through_the_guard_and_closing_cancels(site, client):
     site.start("--executor", "script")
     id = (await opened(client, site)).task_id

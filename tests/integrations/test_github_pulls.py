@@ -63,6 +63,12 @@ async def test_killed_at_each_step_a_review_is_one_follow_up_and_one_reply(site,
     assert reply["in_reply_to_id"] == first["id"] and "Did" in reply["body"] and now.head_sha in reply["body"]
     assert now.review == tasks.REVIEW_STATE_CHANGES_REQUESTED
 
+    # As if a killed bridge's requests had only now arrived.
+    github.add_comment(pull.number, github.status(pull.number), github.login)
+    github.add_review(pull.number, "COMMENTED", lines=[(reply["body"], first["id"])], by=github.login)
+    await eventually(lambda: github.pull(pull.number)["lines"] == [first, reply], "the repeats to go")
+    assert len(github.comments) == 1
+
 
 async def test_an_unchanged_pull_request_is_not_read_again_even_after_a_restart(site, client):
     github, bridge = site.github, site.start(executor="")

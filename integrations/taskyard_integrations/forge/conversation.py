@@ -74,6 +74,20 @@ class Conversation:
     def _on_lines(self, thread: str) -> list[LineComment]:
         return [each for review in self.reviews for each in review.comments if each.thread == thread]
 
+    async def delete_repeats(self) -> None:
+        """A write can reach the forge after its bridge has lost the lease, and the next has made it too."""
+        firsts: dict[tuple[str, str], int] = {}
+
+        def is_repeat(comment: Comment, thread: str = "") -> bool:
+            said = thread, comment.body.partition("-->")[0]
+            return self.is_own(comment) and firsts.setdefault(said, comment.id) != comment.id
+
+        for comment in filter(is_repeat, self.comments):
+            await unless_refused(self._forge.delete_comment(comment.id))
+        for review in self.reviews:
+            if len(review.comments) == 1 and is_repeat(reply := review.comments[0], reply.thread):
+                await unless_refused(self._forge.delete_reply(self._number, review.id, reply.id))
+
     async def say(self, key: str, text: str) -> None:
         if not self.find(key):
             await unless_refused(self._forge.comment(self._number, f"{marker(key)}\n\n{text}"))

@@ -127,6 +127,9 @@ class Forge(ABC):
     async def edit_comment(self, id: int, body: str) -> None: ...
 
     @abstractmethod
+    async def delete_comment(self, id: int) -> None: ...
+
+    @abstractmethod
     async def poll(self, numbers: Collection[int]) -> dict[int, str]:
         """For each pull request, a text that changes when it is worth reading. This has to be cheap."""
 
@@ -152,6 +155,9 @@ class Forge(ABC):
 
     @abstractmethod
     async def reply(self, number: int, thread: str, body: str) -> None: ...
+
+    @abstractmethod
+    async def delete_reply(self, number: int, review: int, id: int) -> None: ...
 
     @abstractmethod
     async def jobs(self, commit: str) -> list[CiJob]:

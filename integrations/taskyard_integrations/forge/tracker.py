@@ -100,9 +100,9 @@ class ForgeTracker(Tracker[IssueJob]):
         self._asking.pop(job.number, None)
         if await issues.current(job):
             changed = completed(task) and task.result.commit_sha != task.result.base_sha
-            await self._comment(
-                job.number, await self._deliver(job, task) if changed else texts.outcome(task)
-            )
+            closing = await self._deliver(job, task) if changed else texts.outcome(task)
+            self._comments.pop(job.number, None)  # A last look, for repeats.
+            await self._comment(job.number, closing)
             # A label that was added again meanwhile is a new request, and stays.
             now = await issues.current(job)
             for label in now.labels if now else ():
@@ -138,11 +138,15 @@ class ForgeTracker(Tracker[IssueJob]):
         return texts.undelivered(task, pull.problem) if pull.problem else texts.outcome(task)
 
     async def _conversation(self, issue: int) -> Conversation:
-        return Conversation(self._forge, self._repository.login, issue, await self._forge.comments(issue))
+        talk = Conversation(self._forge, self._repository.login, issue, await self._forge.comments(issue))
+        await talk.delete_repeats()
+        if found := talk.find(_STATUS):
+            self._comments[issue] = found.id, found.body
+        return talk
 
     async def _find_comment(self, issue: int) -> tuple[int, str] | None:
-        if issue not in self._comments and (found := (await self._conversation(issue)).find(_STATUS)):
-            self._comments[issue] = found.id, found.body
+        if issue not in self._comments:
+            await self._conversation(issue)
         return self._comments.get(issue)
 
     async def _comment(self, issue: int, text: str) -> None:

@@ -70,6 +70,7 @@ class Turn:
             return None
         comments, reviews = await forge.comments(pull.number), await forge.reviews(pull.number)
         talk = Conversation(forge, case.site.repository.login, pull.number, comments, reviews)
+        await talk.delete_repeats()
         if not (tips := await self._branches.tips(pull.base, shown.branch)).head:
             raise Refused("Its branch has been deleted: restore that, or close the pull request")
         settled = await Delivery(case).settle(pull, talk, tips)

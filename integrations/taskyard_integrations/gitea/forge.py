@@ -90,6 +90,9 @@ class Gitea(Forge):
     async def edit_comment(self, id: int, body: str) -> None:
         await self._api.call("PATCH", f"{self._path}/issues/comments/{id}", json={"body": body})
 
+    async def delete_comment(self, id: int) -> None:
+        await self._api.call("DELETE", f"{self._path}/issues/comments/{id}")
+
     async def poll(self, numbers: Collection[int]) -> dict[int, str]:
         marks = dict.fromkeys(numbers, "not open")
         for row in await self._api.pages(f"{self._path}/pulls", state="open"):
@@ -155,6 +158,9 @@ class Gitea(Forge):
         await self._api.call(
             "POST", f"{self._path}/pulls/{number}/reviews", json={"event": "COMMENT", "comments": [comment]}
         )
+
+    async def delete_reply(self, number: int, review: int, id: int) -> None:
+        await self._api.call("DELETE", f"{self._path}/pulls/{number}/reviews/{review}")
 
     async def jobs(self, commit: str) -> list[CiJob]:
         return [

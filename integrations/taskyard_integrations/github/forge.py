@@ -89,6 +89,9 @@ class GitHub(Forge):
     async def edit_comment(self, id: int, body: str) -> None:
         await self._api.call("PATCH", f"{self._path}/issues/comments/{id}", json={"body": body})
 
+    async def delete_comment(self, id: int) -> None:
+        await self._api.call("DELETE", f"{self._path}/issues/comments/{id}")
+
     async def poll(self, numbers: Collection[int]) -> dict[int, str]:
         ordered, marks, runs = sorted(numbers), dict[int, str](), await self._recent_runs()
         for start in range(0, len(ordered), _PULLS_PER_QUERY):
@@ -171,6 +174,9 @@ class GitHub(Forge):
         await self._api.call(
             "POST", f"{self._path}/pulls/{number}/comments/{thread}/replies", json={"body": body}
         )
+
+    async def delete_reply(self, number: int, review: int, id: int) -> None:
+        await self._api.call("DELETE", f"{self._path}/pulls/comments/{id}")
 
     async def jobs(self, commit: str) -> list[CiJob]:
         path = f"{self._path}/commits/{commit}"
