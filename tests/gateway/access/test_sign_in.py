@@ -114,7 +114,7 @@ async def test_a_sign_in_follows_what_the_provider_says_later(team):
             each.principal: round((each.expires_at.seconds - each.created_at.seconds) / 3600)
             for each in tokens
         }
-        assert (hours["leaver@acme.test"], hours["unchecked@acme.test"]) == (7 * 24, 12)
+        assert (hours["leaver@acme.test"], hours["unchecked@acme.test"]) == (7 * 24, 1)
 
         for group, role in (("staff", "ROLE_WRITER"), ("chiefs", "ROLE_APPROVER")):
             team.enrol("leaver", groups=[group])

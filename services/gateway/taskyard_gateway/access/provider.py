@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from cryptography.fernet import Fernet
 
 _ANSWER_SECONDS = 10
-# With no refresh token, only the next sign-in shows that someone has left.
-_UNCHECKED_DAYS = 0.5
+# Google lists no scope for a refresh token, and gives one only after its consent page.
+_GOOGLE, _GOOGLES_OFFLINE = "https://accounts.google.com", {"access_type": "offline", "prompt": "consent"}
 _OFFLINE = "offline_access"
 # The first is the standard's. Some providers use the others for a token that they have ended.
 _ENDED = ("invalid_grant", "access_denied", "invalid_request")
@@ -50,6 +50,7 @@ class Provider:
                 state=state,
                 nonce=self._derived("nonce", state),
                 code_verifier=self._derived("verifier", state),
+                **(_GOOGLES_OFFLINE if self._settings.oidc_issuer.rstrip("/") == _GOOGLE else {}),
             )
         return str(found["url"])
 
@@ -61,8 +62,11 @@ class Provider:
             )
         person = await self._person_in(token, self._derived("nonce", state))
         person.refresh_token = self._refresh_token_in(token)
-        is_unchecked = not person.refresh_token and "oidc_days" not in settings.model_fields_set
-        person.life_seconds = (_UNCHECKED_DAYS if is_unchecked else settings.oidc_days) * 86_400
+        person.life_seconds = settings.oidc_days * 86_400
+        if not person.refresh_token and "oidc_days" not in settings.model_fields_set:
+            # The provider cannot be asked again, so its word holds only as long as it said.
+            claims = token["userinfo"]
+            person.life_seconds = min(person.life_seconds, claims["exp"] - claims["iat"])
         return person
 
     async def recheck(self, recheck: Recheck) -> ReportRecheck:
