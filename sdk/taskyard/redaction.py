@@ -58,6 +58,9 @@ ANSWER_FIELDS = frozenset(
 # What marks the place where a message has shortened a text, and how much of a secret beside it is hidden.
 _CUT = "…"
 _SHORTEST_PIECE = 4
+# Passes for a password, a bearer token or a line of a private key.
+_ANY_SECRET = "a1B2" * 10
+_REST_OF_TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
 
 # Text with none of these holds no secret that can be told by its look or its name.
 _LANDMARKS = (*":=_-IJ", "earer ")
@@ -96,9 +99,14 @@ class Redactor:
         self._message(message, "", spare)
 
     def pieces(self, pieces: Sequence[str], before: str = "") -> Iterator[str]:
-        """Each piece of one text, which began with `before`. A secret is hidden in all that hold a part."""
+        """Each piece of one text, which began with `before`. A secret is hidden in all that hold a part.
+
+        `before` has been redacted, and a secret at its end may go on.
+        """
+        is_open, before = before.endswith(REDACTED), before.replace(REDACTED, _ANY_SECRET)
         text, start = before + "".join(pieces), len(before)
-        spans = deque(self.spans(text))
+        rest = [found.span()] if is_open and (found := _REST_OF_TOKEN.match(text, start)) else []
+        spans = deque(_joined([*self.spans(text), *rest]))
         for piece in pieces:
             end = start + len(piece)
             while spans and spans[0][1] <= start:
@@ -134,13 +142,7 @@ class Redactor:
                 *url_credentials(text, growing),
                 *named_values(text, growing),
             ]
-        joined: list[Span] = []
-        for start, end in sorted(found):
-            if joined and start < joined[-1][1]:
-                joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
-            else:
-                joined.append((start, end))
-        return joined
+        return _joined(found)
 
     def _known_values(self, text: str, growing: bool) -> Iterator[Span]:
         for value in self._known:
@@ -320,6 +322,16 @@ def stored_forms(value: str) -> set[bytes]:
     raw = value.strip().encode(errors="surrogateescape")
     shifted = (b64encode(bytes(n) + raw)[n + 1 : (n + len(raw)) * 4 // 3] for n in (1, 2))
     return {*(form.encode(errors="surrogateescape") for form in _forms(value.strip())), *shifted}
+
+
+def _joined(spans: list[Span]) -> list[Span]:
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start < joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        else:
+            joined.append((start, end))
+    return joined
 
 
 def _blanked(text: str, spans: list[Span], position: int, end: int) -> str:

@@ -116,12 +116,12 @@ class Handlers:
         if rule.via is Via.LEADER:
             return await (await self.to_leader(request, grant))
         if not isinstance(request, WaitTaskRequest):
-            return await self.schedulers.query(_call(request, grant))
+            return await self.query(request, grant)
         response = b""
 
         async def wait() -> None:
             nonlocal response
-            response = await self.schedulers.query(_call(request, grant))
+            response = await self.query(request, grant)
 
         await until_first_ends(wait(), self.watch(request, secret))
         return response
@@ -131,9 +131,11 @@ class Handlers:
             search = FindTasksRequest(
                 project=request.project, filter=request.filter, page_token=request.page_token
             )
-            request.ids[:] = FindTasksResponse.FromString(
-                await self.schedulers.query(_call(search, grant))
-            ).ids
+            request.ids[:] = FindTasksResponse.FromString(await self.query(search, grant)).ids
+
+    async def query(self, request: Message, grant: Grant) -> bytes:
+        """Send an admitted request, or one of the gateway's own, to any replica."""
+        return await self.schedulers.query(_call(request, grant))
 
     async def to_leader(self, request: Any, grant: Grant) -> asyncio.Future[bytes]:
         """Send an admitted request, and return a future for its response."""

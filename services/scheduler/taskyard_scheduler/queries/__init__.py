@@ -17,7 +17,7 @@ from taskyard.v1 import (
     review_service_pb2,
     task_service_pb2,
 )
-from taskyard_common.internal.v1 import bulk_pb2
+from taskyard_common.internal.v1 import bulk_pb2, logs_pb2
 from taskyard_scheduler.queries import (
     artifacts,
     attempts,
@@ -45,6 +45,7 @@ _HANDLERS: dict[type[Message], Callable[..., Any]] = {
     review_service_pb2.GetLineRequest: lines.get_line,
     node_service_pb2.AppendLogsRequest: logs.append,
     task_service_pb2.ReadLogsRequest: logs.read,
+    logs_pb2.ReadLogTailsRequest: logs.read_tails,
     node_service_pb2.ListDependenciesRequest: attempts.list_dependencies,
     guidance_service_pb2.FetchGuidanceRequest: guidance.fetch_guidance,
     artifact_service_pb2.UploadArtifactRequest: artifacts.upload,

@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator
 
-from taskyard.v1.log_pb2 import LogPosition
+from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT, LogPosition
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, AppendLogsResponse
 from taskyard.v1.task_service_pb2 import ReadLogsRequest, ReadLogsResponse
 from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_common.internal.v1.logs_pb2 import ReadLogTailsRequest, ReadLogTailsResponse
 from taskyard_scheduler.core.model.record import FINISHED
 from taskyard_scheduler.queries.attempts import is_latest
 from taskyard_scheduler.queries.candidates import doer_of
@@ -28,6 +29,22 @@ async def append(replica: Replica, request: AppendLogsRequest, caller: Caller) -
     deleted = await logs.append(replica.store, accepted)
     replica.watchers.notify(log_of(seq) for seq, _, _ in accepted)
     return AppendLogsResponse(refused=refused, too_large=[tokens[seq] for seq in deleted])
+
+
+async def read_tails(replica: Replica, request: ReadLogTailsRequest, caller: Caller) -> ReadLogTailsResponse:
+    tasks = await summaries(replica.store, (chunk.task_id for chunk in request.chunks))
+    response, size = ReadLogTailsResponse(), request.size
+    for chunk in request.chunks:
+        summary, tail = tasks.get(chunk.task_id), response.tails.add()
+        if summary is not None and is_latest(summary, chunk.attempt_token, caller):
+            entries = await logs.read_before(
+                replica.store, summary.seq, summary.runs, chunk.first_index, 2 * size
+            )
+            for kind in (LOG_KIND_STDOUT, LOG_KIND_STDERR):
+                tail.entries.add(
+                    kind=kind, text="".join(each.text for each in entries if each.kind == kind)[-size:]
+                )
+    return response
 
 
 async def read(replica: Replica, request: ReadLogsRequest, caller: Caller) -> AsyncIterator[ReadLogsResponse]:

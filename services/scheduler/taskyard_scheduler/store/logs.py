@@ -28,6 +28,13 @@ _NEXT = (
     .limit(bindparam("count"))
 )
 _SIZES, _BODIES = _NEXT.add_columns(log_chunks.c.size), _NEXT.add_columns(log_chunks.c.body)
+_LAST = (
+    select(log_chunks.c.end_index, log_chunks.c.size)
+    .where(*_IN_RUN, log_chunks.c.end_index <= bindparam("end"))
+    .order_by(log_chunks.c.end_index.desc())
+    .limit(bindparam("count"))
+)
+_LAST_BODIES = _LAST.add_columns(log_chunks.c.body)
 
 _Row = tuple[int, int, int, int, bytes]
 
@@ -90,3 +97,15 @@ async def read(store: Store, seq: int, start: LogPosition) -> tuple[list[LogEntr
                 entry.position.run, entry.position.index, index = run, place, place + 1
                 entries.append(entry)
     return entries, LogPosition(run=run, index=index)
+
+
+async def read_before(store: Store, seq: int, run: int, end: int, size: int) -> list[LogEntry]:
+    """The last entries before an index: chunks of about `size` bytes in all, and at least one."""
+    sizes = await store.rows(_LAST, seq=seq, run=run, end=end, count=300)
+    count = count_within((row.size for row in sizes), size) + 1
+    rows = await store.rows(_LAST_BODIES, seq=seq, run=run, end=end, count=count) if sizes else []
+    chunks = (LogChunk.FromString(row.body) for row in reversed(rows))
+    by_index = {
+        place: each for chunk in chunks for place, each in enumerate(chunk.entries, chunk.first_index)
+    }
+    return [by_index[place] for place in sorted(by_index)]

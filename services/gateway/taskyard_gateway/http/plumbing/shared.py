@@ -1,6 +1,6 @@
 """The state that all HTTP requests share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from taskyard_common.settings import Settings
 from taskyard_gateway.access.provider import Provider
@@ -8,7 +8,6 @@ from taskyard_gateway.access.sessions import Sessions
 from taskyard_gateway.handlers.base import Handlers
 from taskyard_gateway.handlers.polling_nodes import PollingNodes
 from taskyard_gateway.http.plumbing.feeds import Feeds
-from taskyard_gateway.http.plumbing.log_redaction import LogRedactor
 from taskyard_gateway.lifecycle import Lifecycle
 
 
@@ -22,4 +21,3 @@ class Shared:
     cookie_name: str
     settings: Settings
     provider: Provider
-    logs: LogRedactor = field(default_factory=LogRedactor)

@@ -10,7 +10,7 @@ from taskyard.redaction import ANSWER_FIELDS, guesser
 from taskyard.v1.http_pb2 import NodeCall
 from taskyard.v1.node_service_pb2 import ConnectResponse
 from taskyard_gateway.http.plumbing.exchange import Exchange
-from taskyard_gateway.http.plumbing.log_redaction import TAIL_SIZE
+from taskyard_gateway.http.plumbing.log_redaction import redact_logs
 from taskyard_gateway.http.plumbing.replies import offload
 from taskyard_gateway.validation import fields
 
@@ -84,6 +84,6 @@ async def poll(exchange: Exchange) -> Response:
 
 async def append_logs(exchange: Exchange) -> Response:
     request = await exchange.request()
-    size = request.ByteSize() + TAIL_SIZE * len(request.chunks)
-    await offload(size, lambda: exchange.shared.logs.redact(request))
+    exchange.handlers.admit(request, exchange.grant)
+    await redact_logs(exchange, request)
     return await exchange.answer(await exchange.call(request))
