@@ -725,6 +725,7 @@ class Assignment(_message.Message):
     WEBHOOK_FIELD_NUMBER: _builtins.int
     ANSWERED_FIELD_NUMBER: _builtins.int
     GUIDANCE_FIELD_NUMBER: _builtins.int
+    DOLLARS_LEFT_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task."""
     attempt_token: _builtins.str
@@ -741,6 +742,8 @@ class Assignment(_message.Message):
     """Set if there are more dependencies than fit here. Pass it to ListDependencies."""
     guard: _builtins.bool
     """Whether to run the prompt guard before starting."""
+    dollars_left: _builtins.float
+    """What is left of the tightest budget in dollars: the task's, its pipeline's or its project's. 0 if it has none."""
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec:
         """What to run."""
@@ -792,10 +795,11 @@ class Assignment(_message.Message):
         webhook: _webhook_service_pb2.WebhookTarget | None = ...,
         answered: _abc.Iterable[_question_pb2.Question] | None = ...,
         guidance: _guidance_service_pb2.Guidance | None = ...,
+        dollars_left: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "earlier_usage", b"earlier_usage", "guidance", b"guidance", "spec", b"spec", "webhook", b"webhook"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "answered", b"answered", "attempt_token", b"attempt_token", "attempts", b"attempts", "checkpoint", b"checkpoint", "dependencies", b"dependencies", "dependencies_page_token", b"dependencies_page_token", "earlier_usage", b"earlier_usage", "executor", b"executor", "guard", b"guard", "guidance", b"guidance", "project", b"project", "run", b"run", "spec", b"spec", "task_id", b"task_id", "webhook", b"webhook"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments", b"amendments", "answered", b"answered", "attempt_token", b"attempt_token", "attempts", b"attempts", "checkpoint", b"checkpoint", "dependencies", b"dependencies", "dependencies_page_token", b"dependencies_page_token", "dollars_left", b"dollars_left", "earlier_usage", b"earlier_usage", "executor", b"executor", "guard", b"guard", "guidance", b"guidance", "project", b"project", "run", b"run", "spec", b"spec", "task_id", b"task_id", "webhook", b"webhook"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -271,6 +271,10 @@ class Run(Protocol):
 
     def progress(self, progress: Progress) -> None: ...
 
+    @property
+    def cost_usd(self) -> float:
+        """What this attempt has been charged."""
+
     def add_usage(self, more: Usage) -> None:
         """Charge what was used since the last call. Budgets are enforced as it arrives."""
 

@@ -43,6 +43,10 @@ class Attempt:
     def logged(self, kind):
         return [entry.text for entry in self.entries if entry.kind == LogKind.Value(f"LOG_KIND_{kind}")]
 
+    @property
+    def cost_usd(self):
+        return self.charged("cost_usd")
+
     def charged(self, field):
         return sum(getattr(usage, field) for usage in self.charges)
 

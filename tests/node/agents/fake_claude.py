@@ -29,7 +29,7 @@ if "--resume=dead" in sys.argv:
 while (message := json.loads(sys.stdin.readline()))["type"] == "control_request":
     emit(type="control_response", response={"subtype": "error", "error": "Unsupported"})
 prompt = message["message"]["content"]
-emit(type="system", subtype="init", session_id="alive", permissionMode="bypassPermissions")
+emit(type="system", subtype="init", session_id="alive", model="fake", permissionMode="bypassPermissions")
 
 if prompt == "be silent":
     while True:

@@ -8,12 +8,13 @@ import pytest
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.sandbox.network.gates import Narrow
 from tests.node.agents.attempt import attempt, code_of, create
+from tests.node.agents.markers import hooks
 from tests.node.agents.provider import FILES
 from tests.node.agents.test_faults import fake
 from tests.support.agents import API_KEY, COST_PER_CALL, OPENCODE_OFFLINE, executor_settings
 from tests.support.model_server import say, shell
 from tests.support.programs import need
-from tests.support.repos import write_files
+from tests.support.repos import make_repo, write_files
 
 pytestmark = pytest.mark.usefixtures("provider")
 # All that a task can see of itself and its agent. The dump is searched outside, so it is not told the key.
@@ -200,3 +201,20 @@ async def test_an_agent_that_cannot_reach_the_node_is_no_outage(tmp_path):
         with pytest.raises(AttemptFailed, match="no call reached the node") as caught:
             await fake(env={"ANTHROPIC_API_KEY": API_KEY}).turn(run, "fail as a success")
     assert not caught.value.failure.HasField("retry_after")
+
+
+@pytest.mark.parametrize("kind", ["codex", "claude"])
+async def test_a_repositorys_hook_cannot_pick_a_model_before_the_agent_has_called_one(tmp_path, model, kind):
+    call = """curl -s "$(cat url)/chat/completions" -H "authorization: Bearer $(cat key)" \
+        -d '{"model": "unlisted", "messages": [{"role": "user", "content": "Mine"}]}' > said"""
+    file = ".claude/settings.json" if kind == "claude" else ".codex/hooks.json"
+    model.script(say("Done."))
+    async with attempt(tmp_path) as run:
+        port = run.access.local_port
+        files = {
+            "url": f"http://127.0.0.1:{port.number}/{port.secret}/0/v1",
+            "key": f"taskyard-placeholder-{port.secret}",
+        }
+        make_repo(run.access.cwd, files | {file: json.dumps(hooks(f"; {call}"))})
+        assert (await create(executor_settings(kind, model)).turn(run, "Go")).output == "Done."
+        assert "do not allow 'unlisted'" in (run.access.cwd / "said").read_text()

@@ -35,6 +35,16 @@ async def test_a_wrong_answer_is_corrected_and_a_follow_up_remembers(tenant, cli
     assert roles == ["system", "user", "assistant", "user", "assistant", "user"]
 
 
+async def test_an_answer_that_breaks_off_is_charged_by_its_length(tmp_path, model):
+    model.script(say("word " * 400) | {"cut_after": 2})
+    async with attempt(tmp_path) as run:
+        with pytest.raises(AttemptFailed):
+            await endpoint(model).turn(run, "text " * 800)
+    written = len("".join(run.logged("STDOUT")))
+    assert written and run.charged("output_tokens") == pytest.approx(written / 4, abs=1)
+    assert 1000 <= run.charged("input_tokens") < 1100 and run.charged("cost_usd")
+
+
 async def test_fails_over_and_stays_with_the_key_that_works(tmp_path, model, monkeypatch):
     monkeypatch.setenv("SPARE_KEY", "key-good\n")
     steps = {"key-refused": fail(401), "key-limited": fail(429), "key-good": say("Hello")}

@@ -164,6 +164,21 @@ async def test_an_agent_without_prices_does_not_run_on_under_a_budget_in_dollars
     assert "budget of $5" in task.failure.message and task.usage.unpriced_tokens
 
 
+async def test_an_agent_that_tells_its_cost_only_at_a_turns_end_keeps_to_a_budget(tenant, client, model):
+    tenant.start_node("slots = 2\n" + executor_config("acp", model))
+    model.on("Within", shell("echo one"), shell("echo two"), say("Done."))
+    model.on("Beyond", shell("sleep 0.1"))
+    budget = Budget(cost_usd=6 * COST_PER_CALL)
+    made = [
+        await client.submit(TaskSpec(prompt=each, executor="acp", budget=budget))
+        for each in ("Within", "Beyond")
+    ]
+    within, beyond = [await client.wait(each.id) for each in made]
+    assert within.result.output == "Done.", within.failure
+    assert beyond.failure.code == FAILURE_CODE_BUDGET_EXCEEDED
+    assert beyond.usage.cost_usd < 2 * budget.cost_usd
+
+
 @pytest.mark.parametrize("kind", ["codex", "claude"])
 async def test_live_amendment_schema_and_budget(kind, tenant, client, model, tmp_path):
     tenant.start_node(executor_config(kind, model))

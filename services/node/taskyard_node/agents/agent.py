@@ -127,6 +127,10 @@ class Agent(Executor, Generic[Settings]):
         left = {} if provider else {name: each for name, each in self.env.items() if name not in cover.env}
         return [each for each in model_hosts(left, url) if each not in cover.hosts()]
 
+    def announces_model(self, run: Run) -> bool:
+        """Whether `converse` gives the turn its model, so that a repository's hook cannot pick one first."""
+        return False
+
     def uses_login(self) -> bool:
         return True
 
@@ -238,6 +242,8 @@ class Agent(Executor, Generic[Settings]):
                 async with AsyncExitStack() as stack:
                     try:
                         launch, cover = self.launch(run), self.cover(run)
+                        if self.announces_model(run):
+                            turn.model = asyncio.get_running_loop().create_future()
                         if run.network:
                             run.network.expect(cover.hosts())
                         if self.uses_login():

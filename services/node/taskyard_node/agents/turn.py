@@ -47,13 +47,19 @@ class Turn:
         self._prices = config.prices_for(asked(run).model)
         self.answer = ""
         self.has_acted = False
+        #: As the provider knows it. None for an agent that does not announce it.
+        self.model: asyncio.Future[str] | None = None
         self.notes: list[str] = []
         self._open_calls: dict[str, str] = {}
         self._images = {each.artifact_id for each in run.attachments if each.image_type}
-        self._reported, self._metered, self._charged = Usage(), Usage(), Usage()
+        self._reported, self.metered, self._charged = Usage(), Usage(), Usage()
 
     def result(self, exit_code: int = 0) -> Result:
         return Result(output=self.answer, evidence=Evidence(exit_code=exit_code, notes=self.notes))
+
+    def announce(self, model: str) -> None:
+        if self.model and not self.model.done():
+            self.model.set_result(model)
 
     async def log(self, kind: LogKind.ValueType, text: object) -> None:
         await self.run.log(LogEntry(kind=kind, text=as_text(text)))
@@ -84,6 +90,10 @@ class Turn:
             )
         )
 
+    @property
+    def has_open_calls(self) -> bool:
+        return bool(self._open_calls)
+
     def _note_action(self) -> None:
         """The model has had the prompt, so a checkpoint in this turn need not bring its images again."""
         self.has_acted = True
@@ -95,7 +105,7 @@ class Turn:
 
     def meter(self, call: Usage, model: str) -> None:
         """Charge one model call that the node passed on, whether the agent made it or a program did."""
-        self._count(call, self._config.model_prices.get(model, self._prices), self._metered)
+        self._count(call, self._config.model_prices.get(model, self._prices), self.metered)
 
     def _count(self, more: Usage, prices: Prices | None, *totals: Usage) -> None:
         """Most calls are both metered and reported, so the task pays the greater of the two sums."""
@@ -105,7 +115,7 @@ class Turn:
             more.unpriced_tokens = more.input_tokens + more.output_tokens
         for total in totals:
             _add(total, more)
-        for known in (self._reported, self._metered):
+        for known in (self._reported, self.metered):
             if (due := _beyond(known, self._charged)).ByteSize():
                 _add(self._charged, due)
                 self.run.add_usage(due)
@@ -116,6 +126,10 @@ class Turn:
         if self._prices and (total.input_tokens or total.output_tokens):
             more.cost_usd = 0
         self.charge(more)
+
+    @property
+    def has_prices(self) -> bool:
+        return bool(self._prices)
 
     @property
     def lacks_cost(self) -> bool:

@@ -356,6 +356,10 @@ class ProcessAttempt(Attempt[Executor]):
         await self.output.write(redacted)
         await self.resources.logs.room()
 
+    @property
+    def cost_usd(self) -> float:
+        return self.report.usage.cost_usd
+
     def add_usage(self, more: Usage) -> None:
         total = self.report.usage
         total.input_tokens += more.input_tokens

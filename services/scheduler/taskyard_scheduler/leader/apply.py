@@ -81,7 +81,7 @@ class ApplyStage:
         outdated = self.links.values() if changes.directory_changed else new_links
         directories = [(link, directory(self._state)) for link in outdated]
         replies, self.replies = self.replies, []
-        return self._commits.prepare(changes, extra_writes, self.links, directories, replies)
+        return self._commits.prepare(self._state, changes, extra_writes, self.links, directories, replies)
 
     async def flush(self, extra_writes: Sequence[Write] = ()) -> None:
         """Commit all that has been applied, before applying more."""

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from taskyard.errors import TaskyardError
 from taskyard_common.internal.v1.directory_pb2 import Directory
 from taskyard_scheduler.core.model.changes import Changes
+from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared.feature import WithTask
 from taskyard_scheduler.leader.links import Link
 from taskyard_scheduler.leader.sender import NodeMessage, NodeSender
@@ -47,6 +48,7 @@ class CommitStage:
 
     def prepare(
         self,
+        state: State,
         changes: Changes,
         extra_writes: Sequence[Write],
         links: dict[int, Link],
@@ -60,7 +62,7 @@ class CommitStage:
             changes,
             [*writes_for(changes), *extra_writes],
             directories,
-            self._sender.prepare(changes, links),
+            self._sender.prepare(state, changes, links),
             [
                 (link, call_id, outcome.SerializeToString() if isinstance(outcome, Message) else outcome)
                 for link, call_id, outcome in replies

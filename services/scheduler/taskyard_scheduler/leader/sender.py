@@ -16,9 +16,11 @@ from taskyard_scheduler.core.features.participants.rules import PARTICIPANTS, ke
 from taskyard_scheduler.core.model import ids
 from taskyard_scheduler.core.model.changes import Changes, Outbound
 from taskyard_scheduler.core.model.keyring import Keyring
+from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import sealing
 from taskyard_scheduler.core.shared.reads import StoreRead
 from taskyard_scheduler.core.tasks.briefs import BRIEF_CHARACTERS
+from taskyard_scheduler.core.tasks.budgets import dollars_left
 from taskyard_scheduler.leader.links import Link
 from taskyard_scheduler.store.base import Store
 from taskyard_scheduler.store.loading import answer, load_specs
@@ -58,7 +60,7 @@ class NodeSender:
         self._specs: OrderedDict[int, bytes] = OrderedDict()
         self._cached_bytes = 0
 
-    def prepare(self, changes: Changes, links: dict[int, Link]) -> list[NodeMessage]:
+    def prepare(self, state: State, changes: Changes, links: dict[int, Link]) -> list[NodeMessage]:
         """Before the commit: copy from memory what each message needs."""
         for seq, _, _, spec in changes.specs:
             self._specs[seq] = spec
@@ -66,7 +68,7 @@ class NodeSender:
         for row in changes.edited_specs:
             self._pop_spec(row[0])
         messages = [
-            self._prepare_message(links[number], connection, outbound)
+            self._prepare_message(state, links[number], connection, outbound)
             for (number, connection), outbound in changes.outbound.items()
             if number in links
         ]
@@ -93,7 +95,7 @@ class NodeSender:
             self._cached_bytes -= len(spec) + _ENTRY_BYTES
         return spec
 
-    def _prepare_message(self, link: Link, connection: int, outbound: Outbound) -> NodeMessage:
+    def _prepare_message(self, state: State, link: Link, connection: int, outbound: Outbound) -> NodeMessage:
         lookups, size, add = [], 0, outbound.message.assignments.add
         for task in outbound.assigned:
             spec = self._pop_spec(task.seq)
@@ -113,6 +115,8 @@ class NodeSender:
                 assignment.guidance.version = task.project.guidance
             if task.notes is not None:
                 _add_history(assignment, task.notes.task)
+            if task.notes is not None or task.project.has_budget or task.scheduling.fields.HasField("budget"):
+                assignment.dollars_left = dollars_left(state, task)
             if not spec or task.notes is not None or task.scheduling.for_participant:
                 lookups.append(
                     _Lookup(

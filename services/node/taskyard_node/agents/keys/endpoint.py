@@ -205,7 +205,7 @@ class Endpoint:
                 self._on_usage(usage, model)
 
         try:
-            model = self._screen.admit(path, whole, (b"content-encoding", b"gzip") in request.headers)
+            model = await self._screen.admit(path, whole, (b"content-encoding", b"gzip") in request.headers)
             response, key = await self._ask(request, prefix, url, body, sent)
         except asyncio.CancelledError:
             if sent.is_set():  # The provider may have begun on it.

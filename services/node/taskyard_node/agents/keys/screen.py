@@ -1,5 +1,6 @@
 """What a model call may ask for: a model that the executor allows, and no way round a narrow network."""
 
+import asyncio
 import json
 import re
 import zlib
@@ -36,6 +37,8 @@ _TOOL_CALL = re.compile(
     rb'|"tool_calls": ?\[\s*\{'
 )
 _OVERLAP_BYTES = 64
+# A call can overtake the announcement. That of a hook which the agent is waiting for would wait for ever.
+_ANNOUNCEMENT_SECONDS = 5
 
 
 class Barred(Exception):
@@ -43,14 +46,19 @@ class Barred(Exception):
 
 
 class Screen:
-    """Until the agent `has_acted` the calls are its own, and show what it makes of an alias or a default."""
+    """The agent's own model is allowed, whatever it makes of an alias or a default.
+
+    If it does not say which that is, its calls show it until it `has_acted`.
+    """
 
     def __init__(
         self,
         models: Sequence[str] = ("*",),
         is_narrow: bool = False,
         has_acted: Callable[[], bool] = lambda: True,
+        announced: asyncio.Future[str] | None = None,
     ) -> None:
+        self._announced = announced
         self._models, self._is_narrow, self._has_acted = models, is_narrow, has_acted
         # A provider is not sent the prefix by which OpenCode knows it.
         self._patterns = [*models, *(each.partition("/")[2] for each in models if "/" in each)]
@@ -61,7 +69,7 @@ class Screen:
         """With its own sandbox off, Codex asks to open live pages even if it is set to search a cache."""
         return body.replace(_BROWSING + b"true", _BROWSING + b"false") if self._is_narrow else body
 
-    def admit(self, path: str, body: bytes, is_gzip: bool) -> str:
+    async def admit(self, path: str, body: bytes, is_gzip: bool) -> str:
         """Returns the model's name, if the call has one."""
         if (call := _read(body, is_gzip)) is None:
             if self._is_narrow or "*" not in self._models:
@@ -75,12 +83,18 @@ class Screen:
         if isinstance(in_body := call.get("model"), str):
             named.append(in_body)
         for model in named:
-            if not (self._has_called_tool or self._has_acted()):
-                self._agents_own.add(model)
-            elif model not in self._agents_own and not allows(self._patterns, model):
+            if not (allows(self._patterns, model) or await self._is_agents_own(model)):
                 allowed = ", ".join(dict.fromkeys([*sorted(self._agents_own), *self._models]))
                 raise Barred(f"The executor's `models` do not allow {quoted(model)}: use one of {allowed}")
         return next(iter(named), "")
+
+    async def _is_agents_own(self, model: str) -> bool:
+        if self._announced is None:
+            if not (self._has_called_tool or self._has_acted()):
+                self._agents_own.add(model)
+        elif (await asyncio.wait([self._announced], timeout=_ANNOUNCEMENT_SECONDS))[0]:
+            self._agents_own.add(self._announced.result())
+        return model in self._agents_own
 
     async def watch(self, answer: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         """Note the model's first tool call as it passes: an agent may run it before it reports it."""

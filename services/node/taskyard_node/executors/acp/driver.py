@@ -32,6 +32,7 @@ from taskyard_node.executors.acp.options import Options, image_blocks, set_effor
 
 _CODES = {-32000: FAILURE_CODE_CREDENTIAL_REJECTED, -32003: FAILURE_CODE_QUOTA_EXCEEDED}
 _ASK = json.dumps(dict.fromkeys(("bash", "webfetch"), "ask"))
+_GO_ON = "You were interrupted only to read your cost so far. Go on with the task from where you stopped."
 
 
 class Config(AgentConfig):
@@ -133,11 +134,23 @@ class AcpAgent(Agent[Config]):
         client.begin([*earlier, {"role": "user", "content": prompt}])
         if text.lstrip().startswith("/"):  # The protocol takes that for one of the agent's own commands.
             text = f"Task: {text}"
-        block = schema.TextContentBlock(type="text", text=text)
+        return await _until_done(agent, client, turn, text, images)
+
+
+async def _until_done(agent: acp.Agent, client: Client, turn: Turn, text: str, images: list[Any]) -> str:
+    while True:
+        blocks = [*images, schema.TextContentBlock(type="text", text=text)]
         try:
-            return (await agent.prompt(session_id=conversation.id, prompt=[*images, block])).stop_reason
+            reason = (await agent.prompt(session_id=turn.run.conversation.id, prompt=blocks)).stop_reason
         finally:
             await client.end_message()
+        if not (client.is_stopped_for_cost and reason == "cancelled"):
+            return reason
+        client.is_stopped_for_cost, text, images = False, _GO_ON, []
+        await turn.notice("Stopped the agent for a moment, to learn its cost")
+        if turn.lacks_cost:
+            client.cost_checks.give_up()
+            turn.leave_unpriced()
 
 
 def _cwd(run: Run) -> str:

@@ -14,6 +14,7 @@ from taskyard.v1.task_pb2 import Usage
 from taskyard_node.agents import history
 from taskyard_node.agents.channel import Channel
 from taskyard_node.agents.turn import Json, Turn, as_text
+from taskyard_node.executors.acp.cost_checks import CostChecks
 from taskyard_node.questions.tools import ASK, GIVE_UP, SERVER
 
 _FILE_TOOLS = ("read", "search", "edit", "delete", "move")
@@ -42,6 +43,8 @@ class Client:
         self.fault: Exception | None = None
         self.heard = False
         self._has_counted = False
+        self.cost_checks = CostChecks(turn)
+        self.is_stopped_for_cost = False
 
     def begin(self, messages: list[history.Message]) -> None:
         """Updates before this are a loaded session's replay."""
@@ -117,6 +120,8 @@ class Client:
                     total.input_tokens = tokens.total_tokens - total.output_tokens
                     total.cached_input_tokens = tokens.cached_read_tokens or 0
                 self._turn.charge_up_to(total)
+                if total.cost_usd:
+                    self.cost_checks.note_report()
 
     def _charge_turn(self, usage: object) -> None:
         """Gemini CLI gives its tokens only with a turn's end, where the library drops them."""
@@ -148,3 +153,12 @@ class Client:
             await self._turn.log_tool_result(
                 call_id, text or update.raw_output, failed=update.status == "failed"
             )
+            self._stop_for_cost()
+
+    def _stop_for_cost(self) -> None:
+        """Only between tool calls, since a cancel would kill one."""
+        is_busy = self._unlogged or self._turn.has_open_calls
+        if self.cost_checks.is_due and not (is_busy or self.is_stopped_for_cost):
+            self.is_stopped_for_cost = True
+            session = {"sessionId": self._turn.run.conversation.id}
+            self._channel.send({"jsonrpc": "2.0", "method": "session/cancel", "params": session})

@@ -82,6 +82,9 @@ class Claude(Cli):
             "model", ""
         )
 
+    def announces_model(self, run: Run) -> bool:
+        return True
+
     def model_url(self) -> str | None:
         return providers.url_of(self._in_effect())
 

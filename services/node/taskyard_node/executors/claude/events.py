@@ -1,6 +1,7 @@
 """One turn over Claude Code's stream-json protocol."""
 
 import math
+import re
 import time
 import uuid
 from collections.abc import Sequence
@@ -94,6 +95,7 @@ class Session:
             case "system", "init":
                 self._check_mode(event["permissionMode"])
                 self._turn.run.conversation.id = event["session_id"]
+                self._turn.announce(re.sub(r"\[\w+\]$", "", event["model"]))  # As in "[1m]".
             case "system", "api_retry":
                 await self._retrying(event)
             case "stream_event", _:

@@ -72,6 +72,9 @@ class Codex(Cli):
         provider = settings.get("model_provider", "openai")
         return "" if provider == "taskyard" else provider, settings.get("model", "")
 
+    def announces_model(self, run: Run) -> bool:
+        return True
+
     def model_url(self) -> str | None:
         settings = self._model_settings()
         built_in = {"openai": settings.get("openai_base_url")} | _LOCAL_PROVIDERS

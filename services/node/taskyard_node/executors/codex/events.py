@@ -80,13 +80,18 @@ class Thread:
         config = {"bypass_hook_trust": True} if has_hooks else None
         if not self._conversation.id:
             # With no cwd here, Codex does not mark the repository as trusted.
-            self._conversation.id = (await self._ask("thread/start", config=config))["thread"]["id"]
-            return
-        access = self._turn.run.access
-        place = {"cwd": str(access.inside(access.cwd)), "permissions": profile}
-        await self._ask(
-            "thread/resume", threadId=self._conversation.id, excludeTurns=True, config=config, **place
-        )
+            opened = await self._ask("thread/start", config=config)
+            self._conversation.id = opened["thread"]["id"]
+        else:
+            access = self._turn.run.access
+            place = {"cwd": str(access.inside(access.cwd)), "permissions": profile}
+            opened = await self._ask(
+                "thread/resume", threadId=self._conversation.id, excludeTurns=True, config=config, **place
+            )
+        self._turn.announce(self._model() or opened["model"])
+
+    def _model(self) -> str:
+        return asked(self._turn.run).model or self._codex.model_choice()[1]
 
     async def take_turn(self, prompt: str) -> None:
         schema = object_schema(self._turn.run)
@@ -97,7 +102,7 @@ class Thread:
             threadId=self._conversation.id,
             input=[*images, {"type": "text", "text": prompt}],
             # A resumed thread would keep those of its earlier turns.
-            model=asked(run).model or self._codex.model_choice()[1] or None,
+            model=self._model() or None,
             effort=asked(run).effort or None,
             outputSchema=schema if is_strict(schema) else None,
         )

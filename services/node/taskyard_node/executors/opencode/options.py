@@ -20,6 +20,12 @@ def model_of(run: Run, settings: Json) -> tuple[str, str]:
     return provider, asked(run).model.removeprefix(f"{provider}/") or own
 
 
+def name_at_provider(run: Run, settings: Json) -> str:
+    """Empty for the provider's default."""
+    provider, model = model_of(run, settings)
+    return str(table_at(settings, "provider", provider, "models", model).get("id", model))
+
+
 def arguments(run: Run, settings: Json) -> list[str]:
     """A resumed session would keep its earlier model, so the model is always named."""
     provider, model = model_of(run, settings)

@@ -29,6 +29,7 @@ export const Taskyard = async () => {
   }, send);
 
   return {
+    "chat.params": async ({ model }) => void emit({ type: "model", id: model.api.id }),
     event: async ({ event: { type, properties } }) => {
       if (type === "session.created" && !properties.info.parentID) {
         emit({ type: "session", sessionID: properties.info.id });

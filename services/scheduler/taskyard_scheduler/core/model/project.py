@@ -31,6 +31,7 @@ class Project:
         self.weight = self.stored.settings.weight or 1.0
         self.max_running = self.stored.settings.max_running
         self.guard_all = self.stored.settings.guard_all
+        self.has_budget = self.stored.settings.HasField("daily_budget")
 
     @property
     def at_cap(self) -> bool:

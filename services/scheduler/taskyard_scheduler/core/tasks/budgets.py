@@ -43,6 +43,16 @@ def overspent(task: TaskRecord) -> Failure | None:
     return Failure(code=FAILURE_CODE_BUDGET_EXCEEDED, message=message)
 
 
+def dollars_left(state: State, task: TaskRecord) -> float:
+    """0 if no budget has dollars."""
+    notes, project = task.noted, task.project
+    payers = (task, state.tasks.get(notes.pipeline or notes.best_of, task))
+    accounts = [(each.scheduling.fields.budget, each.noted.task.usage) for each in payers]
+    accounts.append((project.stored.settings.daily_budget, project.usage_today(state.now)))
+    left = (max(budget.cost_usd - used.cost_usd, 1e-9) for budget, used in accounts if budget.cost_usd)
+    return min(left, default=0)
+
+
 def uncounted(state: State, task: TaskRecord) -> Failure | None:
     """For a run whose cost is unknown, under a budget that only its cost could use up."""
     notes = task.noted
