@@ -26,6 +26,10 @@ async def test_a_link_signs_in_once_and_a_token_does_only_what_it_may(new_page, 
     await expect(button(panel(page), "Approve")).to_be_visible()
     assert code not in page.url
     assert await page.evaluate("document.cookie") == ""
+    # A server on another port of this host is sent the cookie, and cannot read this page's storage.
+    assert (await page.request.get("/api/session")).status == 401
+    key = await page.evaluate("localStorage['page key']")
+    assert (await page.request.get("/api/tasks", params={"page_key": key, "project": tenant.project})).ok
 
     await button(page, "Sign out").click()
     await expect(page.get_by_label("Token")).to_be_visible()

@@ -27,6 +27,8 @@ from taskyard_gateway.upstream.schedulers import Schedulers
 
 # A session that is closed on another gateway works here for at most this long.
 _RECHECK_SECONDS = 2
+# Ends a cookie that works only with the key that it was made for.
+KEYED = "."
 
 
 class _Alias(NamedTuple):
@@ -57,10 +59,10 @@ class Sessions:
                 alias.sha256 = hashlib.sha256(secret.encode()).digest()
         self._access.update(directory)
 
-    async def open(self, code: str = "", token_id: str = "") -> tuple[str, Session]:
+    async def open(self, code: str = "", token_id: str = "", page_key: str = "") -> tuple[str, Session]:
         """A new cookie, for a one-time code or for a token that has been authenticated."""
-        cookie = secrets.token_urlsafe(32)
-        opened = await self.call_leader(OpenSession(key=_key(cookie), code=code), token_id)
+        cookie = secrets.token_urlsafe(32) + KEYED * bool(page_key)
+        opened = await self.call_leader(OpenSession(key=_key(cookie + page_key), code=code), token_id)
         return cookie, Session.FromString(opened)
 
     async def secret_of(self, cookie: str) -> str:

@@ -2,6 +2,7 @@
 import { inProject, request } from "../lib/api.js";
 import { bytes, plural, shortId, visible } from "../lib/format.js";
 import { never, useLive } from "../lib/live.js";
+import { withKey } from "../lib/page-key.js";
 import { useSyntax } from "../lib/syntax.js";
 import { html, shared, useLayoutEffect, useMemo, useRef, useState } from "../lib/ui.js";
 import { Pending } from "../parts/bits.js";
@@ -102,7 +103,7 @@ export function Patch({ id, task, mayComment }) {
         </span>
         ${files && width >= SPLIT_PX && html`<button class="quiet" aria-pressed=${isSplit} onClick=${toggleSplit}>Side by side</button>`}
         ${files && html`<button class="quiet" onClick=${() => setOpen(files, !anyOpen)}>${anyOpen ? "Fold all" : "Unfold all"}</button>`}
-        <a class="button quiet square" href=${url} download aria-label="Download" title="Download the patch"
+        <a class="button quiet square" href=${withKey(url)} download aria-label="Download" title="Download the patch"
           ><${Icon} name="down"
         /></a>
       </div>

@@ -1,4 +1,5 @@
 // The public REST API. The session's cookie goes with each request.
+import { keyHeader } from "./page-key.js";
 import { route, withQuery } from "./router.js";
 import { shared } from "./ui.js";
 
@@ -23,7 +24,7 @@ export const inProject = (path, query = {}) =>
 export async function request(url, options) {
   let response;
   try {
-    response = await fetch(url, options);
+    response = await fetch(url, { ...options, headers: { ...options?.headers, ...keyHeader() } });
   } catch (error) {
     if (error.name === "AbortError") throw error;
     reachable.set(false);

@@ -1,3 +1,5 @@
+import { withKey } from "./page-key.js";
+
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 5000;
 
@@ -17,7 +19,7 @@ export function follow(url, { message, open, lost, end }) {
   function connect() {
     disconnect();
     if (document.hidden) return;
-    source = new EventSource(url(lastId));
+    source = new EventSource(withKey(url(lastId)));
     source.onopen = () => {
       pause = FIRST_PAUSE_MS;
       open?.();

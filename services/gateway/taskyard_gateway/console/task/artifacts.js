@@ -2,6 +2,7 @@
 import { inProject } from "../lib/api.js";
 import { bytes, visible, words } from "../lib/format.js";
 import { useLive } from "../lib/live.js";
+import { withKey } from "../lib/page-key.js";
 import { html, useState } from "../lib/ui.js";
 import { Empty, Pending } from "../parts/bits.js";
 import { show } from "../parts/dialog.js";
@@ -33,7 +34,7 @@ function Picture({ url, name }) {
 
 function draw(artifact) {
   const { id, name, kind, size, step } = artifact;
-  const url = inProject(`artifacts/${id}`);
+  const url = withKey(inProject(`artifacts/${id}`));
   return html`<a class="artifact" href=${url} download>
       <${Icon} name="down" /><code>${visible(name)}</code
       ><small>${step ? stepName(step) : words(kind)} · ${bytes(size)}</small>

@@ -1,6 +1,7 @@
 // All that was asked of a task, and what came of it.
 import { inProject } from "../lib/api.js";
 import { bytes, dateTime, dollars, exact, shortId, span, tokens, visible } from "../lib/format.js";
+import { withKey } from "../lib/page-key.js";
 import { hrefTo, taskHref } from "../lib/router.js";
 import { html } from "../lib/ui.js";
 import { Facts } from "../parts/bits.js";
@@ -28,7 +29,7 @@ export const json = (value) => value !== undefined && JSON.stringify(value, null
 const code = (text) => text && html`<code>${visible(text)}</code>`;
 const links = (ids) => ids.length && ids.map((id) => html`<a href=${taskHref(id)}>${shortId(id)}</a> `);
 const file = ({ name, artifact_id }) =>
-  html`<div><a href=${inProject(`artifacts/${artifact_id}`)} download=${name}>${visible(name)}</a></div>`;
+  html`<div><a href=${withKey(inProject(`artifacts/${artifact_id}`))} download=${name}>${visible(name)}</a></div>`;
 
 export function budget({ cost_usd, tokens: most } = {}) {
   return [cost_usd && dollars(cost_usd), Number(most) && `${exact(most)} tokens`].filter(Boolean).join(", ");

@@ -17,7 +17,7 @@ from taskyard.errors import Code, TaskyardError, invalid, quoted
 from taskyard.redaction import ANSWER_FIELDS, RedactedJson
 from taskyard_common.service.grpc_server import token_of
 from taskyard_gateway.access.grants import Grant
-from taskyard_gateway.access.sessions import signed_out
+from taskyard_gateway.access.sessions import KEYED, signed_out
 from taskyard_gateway.handlers.base import IDEMPOTENCY_KEY
 from taskyard_gateway.http.plumbing import bodies, query
 from taskyard_gateway.http.plumbing.origins import require_own_page
@@ -29,6 +29,8 @@ M = TypeVar("M", bound=Message)
 T = TypeVar("T")
 
 _MAX_PARAMETERS = 200
+# For links and streams, which cannot have a header.
+_PAGE_KEY = "page_key"
 
 
 @cache
@@ -56,7 +58,7 @@ class Exchange:
         self.secret = token_of(headers.get("authorization", ""))
         if self.route.for_nodes:
             self.secret = headers.get("x-node-token", self.secret)
-        elif "authorization" not in headers and (cookie := self.http.cookies.get(self.shared.cookie_name)):
+        elif "authorization" not in headers and (cookie := self.session_cookie):
             require_own_page(self.http, proof=self.http.method not in ("GET", "HEAD"))
             self.secret, self.has_session = await self.shared.sessions.secret_of(cookie), True
         if not self.secret:
@@ -74,7 +76,19 @@ class Exchange:
         text = self.http.scope["query_string"].decode(errors="replace")
         if text.count("&") >= _MAX_PARAMETERS:
             raise invalid(f"The query has over {_MAX_PARAMETERS} parameters: give fewer")
-        return parse_qsl(text, keep_blank_values=True) if text else []
+        pairs = parse_qsl(text, keep_blank_values=True) if text else []
+        return [pair for pair in pairs if pair[0] != _PAGE_KEY]
+
+    @property
+    def page_key(self) -> str:
+        """The console's secret. Unlike a cookie, its storage is not shared with the host's other ports."""
+        return self.http.headers.get("taskyard-page-key") or self.http.query_params.get(_PAGE_KEY, "")
+
+    @property
+    def session_cookie(self) -> str:
+        """With the page's key, if the session began with one."""
+        cookie = self.http.cookies.get(self.shared.cookie_name, "")
+        return cookie + self.page_key if cookie.endswith(KEYED) else cookie
 
     def option(self, name: str) -> str:
         return next((value for given, value in self._query if given == name), "")

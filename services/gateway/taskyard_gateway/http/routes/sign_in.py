@@ -22,8 +22,8 @@ async def begin(exchange: Exchange) -> Response:
     if bool(token) == bool(code):
         raise invalid("Give either a token or a code")
     token_id = (await shared.handlers.authorise(GetIdentityRequest, token)).token.id if token else ""
-    cookie, session = await shared.sessions.open(code, token_id)
-    exchange.secret, exchange.has_session = await shared.sessions.secret_of(cookie), True
+    cookie, session = await shared.sessions.open(code, token_id, exchange.page_key)
+    exchange.secret, exchange.has_session = await shared.sessions.secret_of(cookie + exchange.page_key), True
     exchange.grant = await shared.handlers.authorise(GetIdentityRequest, exchange.secret)
     response = await reply(await exchange.call(GetIdentityRequest()))
     await _close_session(exchange)
@@ -40,7 +40,7 @@ async def end(exchange: Exchange) -> Response:
 
 
 async def _close_session(exchange: Exchange) -> None:
-    if cookie := exchange.http.cookies.get(exchange.shared.cookie_name):
+    if cookie := exchange.session_cookie:
         await exchange.shared.sessions.close(cookie)
 
 
