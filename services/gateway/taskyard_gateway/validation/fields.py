@@ -90,8 +90,11 @@ def budget(field: str, value: Budget) -> None:
     between(f"{field}.cost_usd", value.cost_usd, 0, 10**9)
 
 
-def json_value(field: str, value: Struct | Value) -> None:
-    """Refuse what could not be shown as JSON, or parsed again inside a larger message."""
+def json_value(field: str, value: Struct | Value, exact: bool = False) -> None:
+    """Refuse what could not be shown as JSON, or parsed again inside a larger message.
+
+    With `exact`, also what may be a 64-bit id that the caller's protobuf library has rounded.
+    """
     # A Struct is itself the first level, and a Value only holds it.
     level, levels = (
         (list(value.fields.values()), MAX_JSON_DEPTH)
@@ -108,6 +111,9 @@ def json_value(field: str, value: Struct | Value) -> None:
                 deeper += each.list_value.values
             elif kind == "number_value" and not math.isfinite(each.number_value):
                 raise invalid(f"{field} holds {each.number_value}, which JSON cannot: send it as a string")
+            elif exact and kind == "number_value" and 2**53 < abs(each.number_value) <= 2**64:
+                number = f"{each.number_value:.0f}"
+                raise invalid(f"{field} holds {number}, whose last digits may be lost: send it as a string")
         if not deeper:
             return
         level = deeper

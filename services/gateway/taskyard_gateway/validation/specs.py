@@ -202,7 +202,7 @@ _CHECKS: dict[str, Callable[[str, Any], None] | None] = {
     **_CONTROLS,
     "pull_request": None,
     "executor": lru_cache(256)(check_executor),
-    "payload": fields.json_value,
+    "payload": partial(fields.json_value, exact=True),
     "needs": partial(fields.names, most=64),
     "repo": _location,
     "ref": _ref,
