@@ -60,6 +60,7 @@ _CUT = "…"
 _SHORTEST_PIECE = 4
 # Passes for a password, a bearer token or a line of a private key.
 _ANY_SECRET = "a1B2" * 10
+_LAST_OF_KEY = re.compile(r"[A-Za-z0-9+/=]{8,}(?=\s*\Z)")
 _REST_OF_TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
 
 # Text with none of these holds no secret that can be told by its look or its name.
@@ -106,7 +107,12 @@ class Redactor:
         is_open, before = before.endswith(REDACTED), before.replace(REDACTED, _ANY_SECRET)
         text, start = before + "".join(pieces), len(before)
         rest = [found.span()] if is_open and (found := _REST_OF_TOKEN.match(text, start)) else []
-        spans = deque(_joined([*self.spans(text), *rest]))
+        # A key's line that is cut, or its last, is too short to pass for one.
+        if any(end == UNSETTLED for _, end in private_keys(text, growing=True)) and (
+            found := _LAST_OF_KEY.search(text, max(start, len(text) - _CONTEXT))
+        ):
+            rest.append(found.span())
+        spans = deque(_without_end_line(text, *span) for span in _joined([*self.spans(text), *rest]))
         for piece in pieces:
             end = start + len(piece)
             while spans and spans[0][1] <= start:
@@ -322,6 +328,12 @@ def stored_forms(value: str) -> set[bytes]:
     raw = value.strip().encode(errors="surrogateescape")
     shifted = (b64encode(bytes(n) + raw)[n + 1 : (n + len(raw)) * 4 // 3] for n in (1, 2))
     return {*(form.encode(errors="surrogateescape") for form in _forms(value.strip())), *shifted}
+
+
+def _without_end_line(text: str, start: int, end: int) -> Span:
+    """That of a private key, which tells a later reader of the redacted text that the key is over."""
+    line = text.rfind("-----END ", start, end) if text.endswith("-----", start, end) else -1
+    return start, line if line > start else end
 
 
 def _joined(spans: list[Span]) -> list[Span]:

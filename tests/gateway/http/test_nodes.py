@@ -56,6 +56,7 @@ async def test_a_secret_is_hidden_wherever_the_output_is_cut(api, node):
     assignment, token = await node.take(), "ghp_" + "a1B2" * 9
     key = ["-----BEGIN PRIVATE KEY-----\n", *["c2VjcmV0" * 8 + "\n"] * 3, "-----END PRIVATE KEY-----\n"]
     calls = [["one ", token[:2], token[2:20], token[20:], " two gh"], [token[2:] + " three\n"], *zip(key)]
+    calls += zip([key[0], key[1][:24], key[1][24:], key[1][:16] + "\n", key[-1]])
     calls += [[token], [token[4:] + " five password="], ['"a1B2 x'], [' a1B2" six\n']]
     index = 0
     for texts in [*calls, ["four\n"]]:

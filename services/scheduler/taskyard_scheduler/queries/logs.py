@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from taskyard._support.limits import KIB
 from taskyard.v1.log_pb2 import LOG_KIND_STDERR, LOG_KIND_STDOUT, LogPosition
 from taskyard.v1.node_service_pb2 import AppendLogsRequest, AppendLogsResponse
 from taskyard.v1.task_service_pb2 import ReadLogsRequest, ReadLogsResponse
@@ -14,6 +15,9 @@ from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store import logs
 from taskyard_scheduler.store.tasks import find_summary, summaries
 from taskyard_scheduler.watchers import log_of
+
+# Bytes of all kinds of entry, so that a stream's tail is found behind another's output.
+_MOST_LOOKED_BACK = 128 * KIB
 
 
 async def append(replica: Replica, request: AppendLogsRequest, caller: Caller) -> AppendLogsResponse:
@@ -38,7 +42,7 @@ async def read_tails(replica: Replica, request: ReadLogTailsRequest, caller: Cal
         summary, tail = tasks.get(chunk.task_id), response.tails.add()
         if summary is not None and is_latest(summary, chunk.attempt_token, caller):
             entries = await logs.read_before(
-                replica.store, summary.seq, summary.runs, chunk.first_index, 2 * size
+                replica.store, summary.seq, summary.runs, chunk.first_index, _MOST_LOOKED_BACK
             )
             for kind in (LOG_KIND_STDOUT, LOG_KIND_STDERR):
                 tail.entries.add(
