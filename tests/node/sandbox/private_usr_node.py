@@ -18,9 +18,12 @@ async def main(folder):
         write(SOURCES / f"many/{number}", mode=0o600)
     script(SOURCES / "tool/bin/tool", "cat /usr/src/tool/data").parents[1].chmod(0o700)
     write(SOURCES / "tool/data", "tool\n", 0o600)
+    write(SOURCES / "tool/credentials.toml")
+    write(SOURCES / "etc/app/include/secret", mode=0o600)
+    os.environ["SSL_CERT_FILE"] = str(write(SOURCES / "closed/ca.pem", "ca\n"))
     given = write(SOURCES / "given/data", "given\n", 0o600).parent
     os.environ["PATH"] += f":{SOURCES}/tool/bin"
-    look = "cd /usr/src; tool; cat given/data app/public app/deep/down/secret closed/secret many/*"
+    look = "cd /usr/src; tool; cat given/data app/public app/*/*/* closed/* many/* tool/cred* etc/*/*/*"
     print((await run(isolation_in(folder), access_in(folder, readable=[given]), look)).out, end="")
 
 

@@ -28,7 +28,7 @@ _KINDS = {
     "package.json": ("package.json", "node_modules", "dist", "index.js"),
     "Cellar": ("Cellar", "opt", "share"),
 }
-_CREDENTIALS = re.compile(r"\.(env(\..*)?|npmrc|netrc|pypirc|git|git-credentials|ssh|aws)|credentials(\..*)?")
+CREDENTIALS = re.compile(r"\.(env(\..*)?|npmrc|netrc|pypirc|git|git-credentials|ssh|aws)|credentials(\..*)?")
 _SHEBANG = re.compile(rb"#!\s*(/\S+)")
 
 
@@ -56,7 +56,7 @@ class Installations:
         real = self._reach(path)
         if real and real not in self._too_wide and not is_within(real, SYSTEM) and real not in self.paths:
             self.paths.add(real)
-            self.secrets.update(entry.path for entry in entries(real) if _CREDENTIALS.fullmatch(entry.name))
+            self.secrets.update(entry.path for entry in entries(real) if CREDENTIALS.fullmatch(entry.name))
 
     def add_search_folder(self, folder: str) -> None:
         """Show a folder of PATH, with all that its programs lead to."""

@@ -5,30 +5,38 @@ A task is that user to the kernel, so a file's mode does not hide it.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 from taskyard_node.sandbox.bubblewrap.etc import is_public
+from taskyard_node.sandbox.bubblewrap.installations import CREDENTIALS
 from taskyard_node.storage.paths import entries
 
 # Installed code, which a strict umask makes private too. It is also nearly all of the files.
 _CODE = re.compile(r"s?bin|lib(32|64|x32|exec)?|include|share|node_modules|pkg|linux-.*")
-# Each costs a mount.
+# Each costs a mount. Past this, their folder is covered instead.
 _MOST_IN_A_FOLDER = 50
 
 
-def private_files() -> set[str]:
-    return {path for entry in entries("/usr") for path in _private(entry)}
+def private_files(needed: Container[str]) -> set[str]:
+    """`needed` has the tools' files, and each folder above them."""
+    return {path for entry in entries("/usr") for path in _private(entry, needed, False)}
 
 
-def _private(entry: os.DirEntry[str]) -> Iterator[str]:
-    is_folder = entry.is_dir(follow_symlinks=False)
-    if is_folder and _CODE.fullmatch(entry.name):
+def _private(entry: os.DirEntry[str], needed: Container[str], is_closed: bool) -> Iterator[str]:
+    """`is_closed` if a folder above it is private."""
+    path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
+    is_code = is_folder and _CODE.fullmatch(entry.name) and "/etc/" not in path
+    if entry.is_symlink() or (is_code and (path in needed or not is_closed)):
         return
     with suppress(OSError):  # It has just gone.
-        if not is_public(entry.stat(follow_symlinks=False)):
-            if os.access(entry.path, os.X_OK if is_folder else os.R_OK):
-                yield entry.path
-        elif is_folder:
-            found = [path for each in entries(entry.path) for path in _private(each)]
-            yield from found if len(found) <= _MOST_IN_A_FOLDER or entry.name == "local" else [entry.path]
+        is_closed = is_closed or not is_public(entry.stat())
+    if is_closed and path not in needed:
+        if os.access(path, os.X_OK if is_folder else os.R_OK):
+            yield path
+    elif is_closed and f"{path}/bin" in needed:
+        yield from (each.path for each in entries(path) if CREDENTIALS.fullmatch(each.name))
+    elif is_folder:
+        found = [each for inner in entries(path) for each in _private(inner, needed, is_closed)]
+        is_too_many = len(found) > _MOST_IN_A_FOLDER and path not in needed and path != "/usr/local"
+        yield from [path] if is_too_many else found
