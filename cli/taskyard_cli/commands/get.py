@@ -60,7 +60,7 @@ def _state(task: Task, nodes: dict[str, str]) -> Rows:
     yield "Answer by", when(task.question.expires_at) * (task.phase == TASK_PHASE_NEEDS_INPUT)
     yield "Progress", views.progress(task.progress)
     is_reason_for_hold = _is_held(task) and task.failure.message in task.blocker.message
-    yield "Failure", "" if is_reason_for_hold else views.failure(task.failure)
+    yield "Failure", "" if is_reason_for_hold else "\n".join(views.failure_lines(task.failure))
     yield "Executor", task.executor or task.spec.executor
     yield "Model", views.model(task)
     yield (

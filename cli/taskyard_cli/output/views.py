@@ -71,6 +71,13 @@ def failure(cause: Failure) -> str:
     return f"{one_line(cause.message)} ({word(cause, 'code')})".strip() if cause.code else ""
 
 
+def failure_lines(cause: Failure) -> list[str]:
+    """What a check or a program printed keeps its lines, under the cause."""
+    first, *output = cause.message.splitlines() or [""]
+    headline = failure(Failure(code=cause.code, message=first.removesuffix(":") if output else first))
+    return [headline, *(f"  {line.rstrip()}" for line in output if line.strip())]
+
+
 def progress(report: Progress) -> str:
     return f"{report.step} {report.percent}%".strip() if report.HasField("percent") else report.step
 
@@ -109,7 +116,8 @@ def outcome(task: Task) -> list[str]:
     """A headline for a finished task, then what to do next and the verdict."""
     name, result = short(task.id), task.result
     if task.status != TASK_STATUS_COMPLETED:
-        return [f"Task {name} {word(task, 'status')}: {failure(task.failure)}"]
+        cause, *output = failure_lines(task.failure)
+        return [f"Task {name} {word(task, 'status')}: {cause}", *output]
     changed = change(result)
     if task.spec.step.stage == STAGE_DELIVER:
         verb = "would gain" if task.spec.step.preview else "gained"

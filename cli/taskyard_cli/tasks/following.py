@@ -87,7 +87,8 @@ class Follower:
                 elif event.type in (events.EVENT_TYPE_ASKED, events.EVENT_TYPE_ANSWERED):
                     self._doing = "needs_input" if event.type == events.EVENT_TYPE_ASKED else "running"
                 if event.type == events.EVENT_TYPE_RETRIED and event.HasField("failure"):
-                    self._view.line(f"Run {event.run} stopped: {views.failure(event.failure)}", "yellow")
+                    cause = "\n".join(views.failure_lines(event.failure))
+                    self._view.line(f"Run {event.run} stopped: {cause}", "yellow")
 
     async def _read_log(self) -> None:
         if self._with_transcript:
