@@ -232,7 +232,7 @@ class Settings(BaseModel):
         7,
         _GATEWAY,
         "How long a sign-in lasts",
-        "7, or 0.5 if the provider gives no refresh token",
+        "7; with no refresh token, the life of the provider's ID token",
         gt=0,
         le=366,
     )

@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -218,3 +220,38 @@ async def test_a_repositorys_hook_cannot_pick_a_model_before_the_agent_has_calle
         make_repo(run.access.cwd, files | {file: json.dumps(hooks(f"; {call}"))})
         assert (await create(executor_settings(kind, model)).turn(run, "Go")).output == "Done."
         assert "do not allow 'unlisted'" in (run.access.cwd / "said").read_text()
+
+
+async def test_claudes_model_may_have_another_name_but_not_be_a_commands_choice(tmp_path, model):
+    model.script(say("Done."))
+    own = {"model": "claude-sonnet-4-6", "settings": {"modelOverrides": {"claude-sonnet-4-6": "deployment"}}}
+    agent = create(executor_settings("claude", model) | own)
+    async with attempt(tmp_path) as run:
+        make_repo(run.access.cwd, {".claude/commands/ship.md": "---\nmodel: opus\n---\nShip it"})
+        assert (await agent.turn(run, "Go")).output == "Done."
+        with pytest.raises(AttemptFailed, match="/ship asks for 'opus'"):
+            await agent.turn(run, "/ship")
+    assert {each.body["model"] for each in model.requests} == {"deployment"}
+
+
+async def test_opencodes_model_may_have_another_name_but_not_lack_the_effort(tmp_path, model):
+    model.script(say("Done."))
+    settings = executor_settings("opencode", model) | {"model": "openai/gpt-5.4-fast"}
+    settings["settings"] = {"provider": {"openai": {"options": {"baseURL": settings.pop("base_url")}}}}
+    async with attempt(tmp_path, effort="low") as run:
+        assert (await create(settings).turn(run, "Go")).output == "Done."
+    assert model.requests[0].body["model"] == "gpt-5.4"
+    async with attempt(tmp_path, effort="max") as run:
+        with pytest.raises(AttemptFailed, match=r"no effort 'max' .* low, medium"):
+            await create(settings).turn(run, "Go")
+
+
+async def test_an_agent_that_is_stopped_for_its_cost_goes_on_whatever_it_answers(tmp_path, model):
+    model.script(say("Fine."))
+    program = Path(__file__).with_name("fake_acp.py")
+    env = {"OPENAI_API_KEY": API_KEY, "OPENAI_BASE_URL": f"{model.url}/v1"}
+    settings = {"kind": "acp", "command": [sys.executable, str(program)], "readable": [program], "env": env}
+    async with attempt(tmp_path) as run:
+        run.assignment.dollars_left = 0.01
+        assert (await create(settings).turn(run, "Go")).output == "All done"
+    assert (run.cost_usd, run.charged("unpriced_tokens")) == (0.001, 0)

@@ -47,8 +47,8 @@ class Turn:
         self._prices = config.prices_for(asked(run).model)
         self.answer = ""
         self.has_acted = False
-        #: As the provider knows it. None for an agent that does not announce it.
-        self.model: asyncio.Future[str] | None = None
+        #: The names that its model may have at the provider. None for an agent that does not announce it.
+        self.model: asyncio.Future[set[str]] | None = None
         self.notes: list[str] = []
         self._open_calls: dict[str, str] = {}
         self._images = {each.artifact_id for each in run.attachments if each.image_type}
@@ -57,9 +57,9 @@ class Turn:
     def result(self, exit_code: int = 0) -> Result:
         return Result(output=self.answer, evidence=Evidence(exit_code=exit_code, notes=self.notes))
 
-    def announce(self, model: str) -> None:
+    def announce(self, *names: str) -> None:
         if self.model and not self.model.done():
-            self.model.set_result(model)
+            self.model.set_result(set(names))
 
     async def log(self, kind: LogKind.ValueType, text: object) -> None:
         await self.run.log(LogEntry(kind=kind, text=as_text(text)))
@@ -89,10 +89,6 @@ class Turn:
                 kind=LOG_KIND_TOOL_RESULT, call_id=call_id, tool=tool, text=as_text(output), is_error=failed
             )
         )
-
-    @property
-    def has_open_calls(self) -> bool:
-        return bool(self._open_calls)
 
     def _note_action(self) -> None:
         """The model has had the prompt, so a checkpoint in this turn need not bring its images again."""

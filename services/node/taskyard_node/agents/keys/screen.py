@@ -56,7 +56,7 @@ class Screen:
         models: Sequence[str] = ("*",),
         is_narrow: bool = False,
         has_acted: Callable[[], bool] = lambda: True,
-        announced: asyncio.Future[str] | None = None,
+        announced: asyncio.Future[set[str]] | None = None,
     ) -> None:
         self._announced = announced
         self._models, self._is_narrow, self._has_acted = models, is_narrow, has_acted
@@ -93,7 +93,7 @@ class Screen:
             if not (self._has_called_tool or self._has_acted()):
                 self._agents_own.add(model)
         elif (await asyncio.wait([self._announced], timeout=_ANNOUNCEMENT_SECONDS))[0]:
-            self._agents_own.add(self._announced.result())
+            self._agents_own |= self._announced.result()
         return model in self._agents_own
 
     async def watch(self, answer: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -14,18 +14,20 @@ class CostChecks:
         self._turn, self._budget = turn, turn.run.assignment.dollars_left
         self._earlier = turn.run.cost_usd
         self._at_dearest_when_told = 0.0
-        self._is_costless = False
+        self._told_at_last_stop = self._earlier
+        self._is_in_vain = False
 
     def note_report(self) -> None:
         self._at_dearest_when_told = _DEAREST.cost(self._turn.metered)
 
-    def give_up(self) -> None:
-        self._is_costless = True
+    def note_stop(self) -> None:
+        told = self._turn.run.cost_usd
+        self._is_in_vain, self._told_at_last_stop = told == self._told_at_last_stop, told
 
     @property
     def is_due(self) -> bool:
         """Whether the calls since the last report may have used up the budget."""
-        if self._is_costless or self._turn.has_prices or not self._budget:
+        if self._is_in_vain or self._turn.has_prices or not self._budget:
             return False
         told, known = self._turn.run.cost_usd, self._at_dearest_when_told
         since = _DEAREST.cost(self._turn.metered) - known

@@ -32,7 +32,10 @@ from taskyard_node.executors.acp.options import Options, image_blocks, set_effor
 
 _CODES = {-32000: FAILURE_CODE_CREDENTIAL_REJECTED, -32003: FAILURE_CODE_QUOTA_EXCEEDED}
 _ASK = json.dumps(dict.fromkeys(("bash", "webfetch"), "ask"))
-_GO_ON = "You were interrupted only to read your cost so far. Go on with the task from where you stopped."
+_GO_ON = (
+    "You were interrupted only to read your cost so far. Go on with the task from where you stopped. "
+    "If you had finished, repeat your answer."
+)
 
 
 class Config(AgentConfig):
@@ -144,13 +147,12 @@ async def _until_done(agent: acp.Agent, client: Client, turn: Turn, text: str, i
             reason = (await agent.prompt(session_id=turn.run.conversation.id, prompt=blocks)).stop_reason
         finally:
             await client.end_message()
-        if not (client.is_stopped_for_cost and reason == "cancelled"):
+        # Some agents end a cancelled turn as if they had finished.
+        if not (client.is_stopped_for_cost and reason in ("cancelled", "end_turn")):
             return reason
-        client.is_stopped_for_cost, text, images = False, _GO_ON, []
+        client.go_on()
+        text, images = _GO_ON, []
         await turn.notice("Stopped the agent for a moment, to learn its cost")
-        if turn.lacks_cost:
-            client.cost_checks.give_up()
-            turn.leave_unpriced()
 
 
 def _cwd(run: Run) -> str:

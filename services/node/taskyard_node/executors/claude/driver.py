@@ -8,7 +8,11 @@ from pathlib import Path, PurePath
 
 from pydantic import Field
 
-from taskyard._support.limits import KIB
+from taskyard._support.limits import KIB, MIB
+from taskyard.errors import quoted
+from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
+from taskyard_common import front_matter
+from taskyard_common.models import allows
 from taskyard_node.agents import files, tool_server
 from taskyard_node.agents.agent import Invocation
 from taskyard_node.agents.channel import Channel
@@ -22,7 +26,7 @@ from taskyard_node.agents.schemas import object_schema
 from taskyard_node.agents.settings import CliConfig, merged
 from taskyard_node.agents.task_options import asked, attachment_folders
 from taskyard_node.agents.turn import Json, Turn
-from taskyard_node.contract import Run
+from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.claude import keys, providers, transcript
 from taskyard_node.executors.claude.events import Session
 from taskyard_node.executors.claude.keys import KEYS, LOGIN
@@ -173,7 +177,10 @@ class Claude(Cli):
         return Invocation(args, dict.fromkeys(_SWITCHES, "1") | env)
 
     async def converse(self, turn: Turn, channel: Channel, prompt: str) -> int:
-        self._sessions[turn.run] = session = Session(self, turn, channel, self._permission_mode(turn.run))
+        self._refuse_commands_model(turn.run)
+        overrides = merged(self._operators_settings(), self.config.settings).get("modelOverrides", {})
+        session = Session(self, turn, channel, self._permission_mode(turn.run), overrides)
+        self._sessions[turn.run] = session
         try:
             await session.take_turn(prompt)
         finally:
@@ -190,6 +197,17 @@ class Claude(Cli):
             project = re.sub(r"[^A-Za-z0-9]", "-", str(run.access.inside(run.access.cwd)))[:200]
             path = PurePath(".claude/projects", project, f"{run.conversation.id}.jsonl")
             await asyncio.to_thread(files.copy_in, saved, run.access.home, path)
+
+    def _refuse_commands_model(self, run: Run) -> None:
+        """Claude Code would announce it as its own."""
+        name = self.loadout(run).called
+        allowed = [*self.config.allowed_models(), *self.side_models, self.model_choice()[1], "inherit"]
+        for path in (f"commands/{name.replace(':', '/')}.md", f"skills/{name}/SKILL.md") if name else ():
+            text = files.read(run.access.cwd, PurePath(".claude", path), 8 * MIB) or b""
+            model = str(front_matter.split(text.decode(errors="replace"))[0].get("model") or "")
+            if model and not allows(allowed, model):
+                message = f"The command /{name} asks for {quoted(model)}: add it to the executor's `models`"
+                raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
 
     def _is_on_a_plan(self, env: dict[str, str]) -> bool:
         if (

@@ -34,8 +34,8 @@ _LONGEST_ANNOUNCED_WAIT = 6 * 3600
 
 
 class Session:
-    def __init__(self, claude: Cli, turn: Turn, channel: Channel, mode: str) -> None:
-        self._claude, self._turn, self._channel = claude, turn, channel
+    def __init__(self, claude: Cli, turn: Turn, channel: Channel, mode: str, overrides: Json) -> None:
+        self._claude, self._turn, self._channel, self._overrides = claude, turn, channel, overrides
         self._steering = Steering(turn, self._tell)
         self._unchecked_mode = mode
         self.last_message_id = ""
@@ -95,7 +95,8 @@ class Session:
             case "system", "init":
                 self._check_mode(event["permissionMode"])
                 self._turn.run.conversation.id = event["session_id"]
-                self._turn.announce(re.sub(r"\[\w+\]$", "", event["model"]))  # As in "[1m]".
+                model = re.sub(r"\[\w+\]$", "", event["model"])  # As in "[1m]".
+                self._turn.announce(model, self._overrides.get(model, model))
             case "system", "api_retry":
                 await self._retrying(event)
             case "stream_event", _:

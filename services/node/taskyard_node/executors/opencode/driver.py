@@ -34,7 +34,7 @@ from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.opencode import catalog, keys, providers
 from taskyard_node.executors.opencode.loadout import gather
-from taskyard_node.executors.opencode.options import arguments, name_at_provider, with_declared_model
+from taskyard_node.executors.opencode.options import accept_model, arguments, with_declared_model
 from taskyard_node.task_io.pipes import Tail, communicate
 
 _PROVIDERS = {
@@ -77,7 +77,7 @@ class OpenCode(Cli):
         return providers.choice(self._model_settings())
 
     def announces_model(self, run: Run) -> bool:
-        return True
+        return "--pure" not in self.config.args  # It turns off all plugins, the node's too.
 
     def model_url(self) -> str | None:
         settings = self._model_settings()
@@ -127,8 +127,6 @@ class OpenCode(Cli):
         if self.keeps_own_sandbox(turn.run):
             turn.notes.append(_NO_SHELL)
             await turn.notice(_NO_SHELL)
-        if model := name_at_provider(turn.run, self._model_settings()):
-            turn.announce(model)
         command = self.loadout(turn.run).called
         channel.write(prompt.removeprefix(f"/{command}").lstrip() if command else prompt)
         channel.end_input()
@@ -146,7 +144,7 @@ class OpenCode(Cli):
                         charged.add(part["id"])
                         turn.charge(_usage(part))
                 case "model":
-                    turn.announce(event["id"])
+                    accept_model(turn, self._model_settings(), event)
                 case "notice":
                     await turn.notice(as_text(event["text"]))
                 case "retry":

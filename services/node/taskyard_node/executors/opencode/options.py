@@ -3,11 +3,13 @@
 import shutil
 from pathlib import Path
 
+from taskyard.errors import quoted
+from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.agents.config_files import table_at
 from taskyard_node.agents.settings import merged
 from taskyard_node.agents.task_options import asked, new_images
-from taskyard_node.agents.turn import Json
-from taskyard_node.contract import Run
+from taskyard_node.agents.turn import Json, Turn
+from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.opencode import providers
 
 # These have no entry in OpenCode's catalogue to say what a model can do.
@@ -20,10 +22,15 @@ def model_of(run: Run, settings: Json) -> tuple[str, str]:
     return provider, asked(run).model.removeprefix(f"{provider}/") or own
 
 
-def name_at_provider(run: Run, settings: Json) -> str:
-    """Empty for the provider's default."""
-    provider, model = model_of(run, settings)
-    return str(table_at(settings, "provider", provider, "models", model).get("id", model))
+def accept_model(turn: Turn, settings: Json, called: Json) -> None:
+    """For the plugin's word of a call. One of a subagent or a command may be to another model."""
+    if model_of(turn.run, settings)[1] not in ("", called["name"]):
+        return
+    turn.announce(called["id"])
+    if (effort := asked(turn.run).effort) and effort not in called["efforts"]:  # OpenCode would ignore it.
+        known = ", ".join(called["efforts"]) or "none"
+        message = f"OpenCode has no effort {quoted(effort)} for {quoted(called['name'])}. It has: {known}"
+        raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
 
 
 def arguments(run: Run, settings: Json) -> list[str]:

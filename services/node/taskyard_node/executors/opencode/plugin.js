@@ -29,7 +29,9 @@ export const Taskyard = async () => {
   }, send);
 
   return {
-    "chat.params": async ({ model }) => void emit({ type: "model", id: model.api.id }),
+    "chat.params": async ({ model }) => {
+      emit({ type: "model", name: model.id, id: model.api.id, efforts: Object.keys(model.variants ?? {}) });
+    },
     event: async ({ event: { type, properties } }) => {
       if (type === "session.created" && !properties.info.parentID) {
         emit({ type: "session", sessionID: properties.info.id });
