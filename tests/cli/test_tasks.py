@@ -107,6 +107,14 @@ def test_filters_choose_the_tasks_to_act_on(member):
     assert json.loads(member.run("list", "--status", "pending", "--json").stdout)["tasks"] == []
 
 
+def test_a_failures_output_keeps_its_lines(member):
+    check = "seq 1 2; false"
+    failed = member.run("run", "-e", "sh", "--max-attempts", 1, "--verify", check, "true", status=1)
+    id = re.search(r"Task (\w{8}) failed", failed.stderr)[1]
+    for shown in (failed.stderr, member.run("get", id).stdout):
+        assert re.search(r"\(verify_failed\)\n +1\n +2\n", shown), shown
+
+
 def test_a_batch_runs_in_order_through_approval_failure_and_requeue(member):
     flag = member.folder / "flag"
     (member.folder / "plan.csv").write_text(

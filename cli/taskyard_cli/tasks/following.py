@@ -16,6 +16,7 @@ from taskyard.v1.task_pb2 import (
     BLOCKER_KIND_CANDIDATES,
     BLOCKER_KIND_PICK,
     BLOCKER_KIND_QUESTION,
+    FAILURE_CODE_APPROVAL_NEEDED,
     TASK_STATUS_COMPLETED,
     TASK_STATUS_PENDING,
     Blocker,
@@ -86,7 +87,9 @@ class Follower:
                     self._doing = "waiting" if self._pending else "running"
                 elif event.type in (events.EVENT_TYPE_ASKED, events.EVENT_TYPE_ANSWERED):
                     self._doing = "needs_input" if event.type == events.EVENT_TYPE_ASKED else "running"
-                if event.type == events.EVENT_TYPE_RETRIED and event.HasField("failure"):
+                # A hold is shown as a wait.
+                is_failure = event.failure.code not in (0, FAILURE_CODE_APPROVAL_NEEDED)
+                if event.type == events.EVENT_TYPE_RETRIED and is_failure:
                     cause = "\n".join(views.failure_lines(event.failure))
                     self._view.line(f"Run {event.run} stopped: {cause}", "yellow")
 

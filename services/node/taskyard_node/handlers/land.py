@@ -168,7 +168,7 @@ class LandHandler(Handler):
                     FAILURE_CODE_INVALID_TASK,
                     f"Nothing landed, for {self._into} has lost the commit {base[:12]} and the work would "
                     "bring it back. To land that too, merge again with --approval. To move the work alone, "
-                    f"run: taskyard rebase {self._source.task_id[:8]} --onto {shlex.quote(step.into)}",
+                    f"run: {self._rebase_command()}",
                 )
 
     async def _reason_to_hold(self, merged: Merge) -> str | None:
@@ -182,7 +182,7 @@ class LandHandler(Handler):
         if self._is_new_work and shown.held:
             why = f"Task {self._source.task_id[:8]} has rebased the work since it was approved. "
         elif unseen and not await self._has(merged, source.line.start_sha or source.base_sha):
-            why = "It brings commits that are not the task's own. "
+            why = f"It brings commits that are not the task's own: `{self._rebase_command()}` drops those. "
         return why if why or (changed_check_files(source.receipt) and not shown.check_files) else None
 
     def _has_unapproved_checks(self) -> bool:
@@ -283,6 +283,9 @@ class LandHandler(Handler):
         if self._spec.step.resolve:
             return ""
         return f". Merge with --resolve to have its agent fix that, or run: {self._manual_merge_command()}"
+
+    def _rebase_command(self) -> str:
+        return f"taskyard rebase {self._source.task_id[:8]} --onto {shlex.quote(self._spec.step.into)}"
 
     def _manual_merge_command(self) -> str:
         name = self._source.task_id[:8]
