@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 import urllib.request
 
 
@@ -35,9 +36,8 @@ for message in map(json.loads, sys.stdin):
         case "session/prompt" if first is None:
             first = message["id"]
             call_model()
-            call_model()
             say("Halfway")
-            update("tool_call", toolCallId="1", title="Work", status="completed")
+            threading.Thread(target=call_model, daemon=True).start()
         case "session/cancel":
             send(id=first, result={"stopReason": "end_turn"})
         case "session/prompt":

@@ -176,7 +176,10 @@ async def test_an_agent_that_tells_its_cost_only_at_a_turns_end_keeps_to_a_budge
     within, beyond = [await client.wait(each.id) for each in made]
     assert within.result.output == "Done.", within.failure
     assert beyond.failure.code == FAILURE_CODE_BUDGET_EXCEEDED
-    assert beyond.usage.cost_usd < 2 * budget.cost_usd
+    assert beyond.usage.cost_usd < 1.5 * budget.cost_usd
+    assert beyond.usage.cost_usd == pytest.approx(
+        COST_PER_CALL * len(model.asked("Beyond")), abs=COST_PER_CALL
+    )
 
 
 @pytest.mark.parametrize("kind", ["codex", "claude"])

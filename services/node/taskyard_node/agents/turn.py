@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from taskyard.v1.log_pb2 import (
@@ -49,6 +49,8 @@ class Turn:
         self.has_acted = False
         #: The names that its model may have at the provider. None for an agent that does not announce it.
         self.model: asyncio.Future[set[str]] | None = None
+        #: Awaited before the node passes a model call on.
+        self.before_call: Callable[[], Awaitable[None]] | None = None
         self.notes: list[str] = []
         self._open_calls: dict[str, str] = {}
         self._images = {each.artifact_id for each in run.attachments if each.image_type}
@@ -56,6 +58,10 @@ class Turn:
 
     def result(self, exit_code: int = 0) -> Result:
         return Result(output=self.answer, evidence=Evidence(exit_code=exit_code, notes=self.notes))
+
+    async def hold_call(self) -> None:
+        if self.before_call:
+            await self.before_call()
 
     def announce(self, *names: str) -> None:
         if self.model and not self.model.done():

@@ -26,7 +26,9 @@ class Keeper:
             stack.enter_context(written(run.access.home, cover.logins))
             if cover.upstreams:
                 assert run.access.local_port
-                screen = Screen(self._models, bool(run.network), lambda: turn.has_acted, turn.model)
+                screen = Screen(
+                    self._models, bool(run.network), lambda: turn.has_acted, turn.model, turn.hold_call
+                )
                 self._endpoint = Endpoint(cover, env, screen, turn.meter)
                 await stack.enter_async_context(self._endpoint.serving(run.access.local_port))
             yield

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import zlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -57,8 +57,9 @@ class Screen:
         is_narrow: bool = False,
         has_acted: Callable[[], bool] = lambda: True,
         announced: asyncio.Future[set[str]] | None = None,
+        hold: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        self._announced = announced
+        self._announced, self._hold = announced, hold
         self._models, self._is_narrow, self._has_acted = models, is_narrow, has_acted
         # A provider is not sent the prefix by which OpenCode knows it.
         self._patterns = [*models, *(each.partition("/")[2] for each in models if "/" in each)]
@@ -86,6 +87,8 @@ class Screen:
             if not (allows(self._patterns, model) or await self._is_agents_own(model)):
                 allowed = ", ".join(dict.fromkeys([*sorted(self._agents_own), *self._models]))
                 raise Barred(f"The executor's `models` do not allow {quoted(model)}: use one of {allowed}")
+        if self._hold:
+            await self._hold()
         return next(iter(named), "")
 
     async def _is_agents_own(self, model: str) -> bool:

@@ -148,9 +148,9 @@ async def _until_done(agent: acp.Agent, client: Client, turn: Turn, text: str, i
         finally:
             await client.end_message()
         # Some agents end a cancelled turn as if they had finished.
-        if not (client.is_stopped_for_cost and reason in ("cancelled", "end_turn")):
+        if not (client.cost_checks.has_stopped and reason in ("cancelled", "end_turn")):
             return reason
-        client.go_on()
+        client.cost_checks.go_on()
         text, images = _GO_ON, []
         await turn.notice("Stopped the agent for a moment, to learn its cost")
 

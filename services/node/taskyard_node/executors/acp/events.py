@@ -40,23 +40,15 @@ class Client:
         self._pieces: list[str] = []
         self._length = 0
         self._unlogged: dict[str, tuple[str, object]] = {}
-        self._running: set[str] = set()
         self.fault: Exception | None = None
         self.heard = False
         self._has_counted = False
-        self._cost_checks = CostChecks(turn)
-        self.is_stopped_for_cost = False
+        self.cost_checks = CostChecks(turn, self._cancel)
 
     def begin(self, messages: list[history.Message]) -> None:
         """Updates before this are a loaded session's replay."""
         self._messages = messages
         history.store(self._turn.run, messages)
-
-    def go_on(self) -> None:
-        """A tool call that raced the cancel may never be heard of again."""
-        self.is_stopped_for_cost = False
-        self._running.clear()
-        self._cost_checks.note_stop()
 
     async def end_message(self) -> None:
         if (text := "".join(self._pieces)).strip():
@@ -128,7 +120,7 @@ class Client:
                     total.cached_input_tokens = tokens.cached_read_tokens or 0
                 self._turn.charge_up_to(total)
                 if total.cost_usd:
-                    self._cost_checks.note_report()
+                    self.cost_checks.note_report()
 
     def _charge_turn(self, usage: object) -> None:
         """Gemini CLI gives its tokens only with a turn's end, where the library drops them."""
@@ -143,7 +135,7 @@ class Client:
         """A call is announced before its input is known, so it is logged once it runs."""
         call_id = update.tool_call_id
         if isinstance(update, schema.ToolCallStart):
-            self._running.add(call_id)
+            self.cost_checks.note_tool(call_id, True)
             self._unlogged[call_id] = (
                 as_text(update.name or update.kind or "tool"),
                 update.raw_input or update.title,
@@ -152,6 +144,7 @@ class Client:
             tool, given = self._unlogged.pop(call_id)
             await self._turn.log_tool_call(call_id, tool, update.raw_input or given)
         if update.status in ("completed", "failed"):
+            self.cost_checks.note_tool(call_id, False)
             blocks = (
                 each.content
                 for each in update.content or ()
@@ -161,12 +154,7 @@ class Client:
             await self._turn.log_tool_result(
                 call_id, text or update.raw_output, failed=update.status == "failed"
             )
-            self._running.discard(call_id)
-            self._stop_for_cost()
 
-    def _stop_for_cost(self) -> None:
-        """Only between tool calls, since a cancel would kill one."""
-        if self._cost_checks.is_due and not (self._running or self.is_stopped_for_cost):
-            self.is_stopped_for_cost = True
-            session = {"sessionId": self._turn.run.conversation.id}
-            self._channel.send({"jsonrpc": "2.0", "method": "session/cancel", "params": session})
+    def _cancel(self) -> None:
+        session = {"sessionId": self._turn.run.conversation.id}
+        self._channel.send({"jsonrpc": "2.0", "method": "session/cancel", "params": session})
