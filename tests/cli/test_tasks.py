@@ -107,11 +107,11 @@ def test_filters_choose_the_tasks_to_act_on(member):
     assert json.loads(member.run("list", "--status", "pending", "--json").stdout)["tasks"] == []
 
 
-def test_a_failures_output_keeps_its_lines(member):
-    check = "seq 1 2; false"
-    failed = member.run("run", "-e", "sh", "--max-attempts", 1, "--verify", check, "true", status=1)
+def test_a_failed_checks_output_keeps_its_lines(tenant):
+    tenant.start_node('[executors.sh]\nkind = "cmd"\nargv = ["true"]\n')
+    failed = tenant.cli("run", "-e", "sh", "--max-attempts", 1, "--verify", "seq 2; false", "Go", check=False)
     id = re.search(r"Task (\w{8}) failed", failed.stderr)[1]
-    for shown in (failed.stderr, member.run("get", id).stdout):
+    for shown in (failed.stderr, tenant.cli("get", id).stdout):
         assert re.search(r"\(verify_failed\)\n +1\n +2\n", shown), shown
 
 
