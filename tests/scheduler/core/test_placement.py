@@ -167,3 +167,11 @@ async def test_among_equal_nodes_one_with_the_repository_prepared_is_chosen(sim)
     await warm.finish()
     await warm.beat()
     assert [await sim.submit(repo="/srv/app")] == cold.tasks
+
+
+async def test_a_task_names_the_offline_node_that_could_run_it(sim):
+    await sim.add_node("other")
+    await (await sim.add_node("laptop", repos=["/repo"])).disconnect()
+    await sim.pass_time(60)
+    assert "able to run it: laptop" in (await sim.blocker(await sim.submit(repo="/repo"))).message
+    assert "Offline" not in (await sim.blocker(await sim.submit(repo="/another"))).message

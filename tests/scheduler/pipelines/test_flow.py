@@ -273,6 +273,8 @@ async def test_merges_queue_by_branch_and_need_someone_who_may_approve(played, s
     assert played.node.tasks == [other, second]
     await played.node.fail(FATAL, second)
     assert "Merge by hand" in (await sim.call(task_api.ExplainTaskRequest(id=second))).remedy
+    await played.node.finish(other, failure=tasks.Failure(code=tasks.FAILURE_CODE_VERIFY_FAILED, final=True))
+    assert "--resolve" in (await sim.call(task_api.ExplainTaskRequest(id=other))).remedy
 
 
 @pytest.mark.parametrize("seed", range(6))

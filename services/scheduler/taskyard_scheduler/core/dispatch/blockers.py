@@ -159,12 +159,19 @@ def fleet_blocker(state: State, project: Project, wanted: Requirement) -> Blocke
     if not serving:
         message = f"No node is online for project {project.name}"
         return _blocker(tasks.BLOCKER_KIND_NO_NODE, message, "Start one with `taskyard node`")
-    for fits, complain in _tests(wanted):
+    tests = _tests(wanted)
+    for fits, complain in tests:
         fitting = [node for node in serving if fits(node)]
         if not fitting and complain is _none_active and (faulty := [node for node in serving if node.fault]):
             return _node_fault(faulty)
         if not fitting:
-            return _blocker(tasks.BLOCKER_KIND_NO_NODE, *complain(serving))
+            away = (node for node in nodes if node.stored.gone and node.abilities.serves(project.name))
+            message, remedy = complain(serving)
+            # The last test is whether it takes work.
+            if able := [each.name or each.id for each in away if all(fit(each) for fit, _ in tests[:-1])]:
+                message += f". Offline, but able to run it: {_listed(able)}"
+                remedy = f"Start that node again. Or else: {remedy}"
+            return _blocker(tasks.BLOCKER_KIND_NO_NODE, message, remedy)
         serving = fitting
     if project.guidance:
         guided = [

@@ -2,7 +2,12 @@
 
 from taskyard.errors import TaskyardError, denied, failed_precondition, invalid
 from taskyard.v1.access_service_pb2 import PRINCIPAL_KIND_BOT
-from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_MERGE_CONFLICT, STAGE_DELIVER
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_INVALID_TASK,
+    FAILURE_CODE_MERGE_CONFLICT,
+    FAILURE_CODE_VERIFY_FAILED,
+    STAGE_DELIVER,
+)
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.features.access import principals
 from taskyard_scheduler.core.model.record import TaskRecord
@@ -64,6 +69,11 @@ def hold_retried(task: TaskRecord) -> None:
 
 
 def adapt_remedy(task: TaskRecord, remedy: str) -> str:
-    if task.noted.task.failure.code in _UNLANDABLE and task.noted.step.stage == STAGE_DELIVER:
+    code = task.noted.task.failure.code
+    if code == FAILURE_CODE_VERIFY_FAILED and is_delivery(task) and not task.noted.step.resolve:
+        return (
+            "Merge again with --resolve to have its agent fix it, or fix the branch and `taskyard retry ID`"
+        )
+    if code in _UNLANDABLE and task.noted.step.stage == STAGE_DELIVER:
         return "Merge by hand, or remove the cause and run `taskyard retry ID`"
     return remedy
