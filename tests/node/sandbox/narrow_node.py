@@ -63,6 +63,10 @@ async def main(volume):
     assert ran.out.split() == ["own_server", "flags"], ran
     ran = await run(isolation, narrow, f"curl -fso /dev/null http://{SERVER}:8000/ && java Fetch.java")
     assert ran.out == "true", ran
+    ran = await run(
+        isolation, replace(narrow, env={**narrow.env, "GRADLE_OPTS": "-Xmx1g"}), "echo $GRADLE_OPTS"
+    )
+    assert ran.out == "-Xmx1g -Dorg.gradle.daemon=false\n", ran
 
 
 asyncio.run(main(Path(sys.argv[1])))

@@ -67,7 +67,10 @@ class Container:
                 # First, since it imports a file that the walls may hide.
                 narrow = LOOPBACK_ONLY * (self._can_narrow and isinstance(access.gate, Narrow))
                 orders = narrow + self._walls(access)
-                yield Launch(control, pid, _trust_repositories(access.env), shared, orders)
+                env = _trust_repositories(access.env)
+                if narrow:  # A daemon that stays keeps its locks until it is asked for them, by UDP.
+                    env["GRADLE_OPTS"] = f"{access.env.get('GRADLE_OPTS', '')} -Dorg.gradle.daemon=false"
+                yield Launch(control, pid, env, shared, orders)
             except (ConnectionError, EOFError):
                 raise SupervisorLost("The runner dropped the connection: see the runner's log") from None
 
