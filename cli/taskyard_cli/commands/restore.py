@@ -14,8 +14,10 @@ from taskyard_cli.parsing.flags import PATH, argument
 @argument("file", "FILE", "From `taskyard backup`.", type=PATH)
 @database_option
 def restore(file: Path, database: str | None) -> None:
+    from taskyard_scheduler.revocations import revoked_tokens
     from taskyard_scheduler.store import copying
     from taskyard_scheduler.store.opening import database_of
 
-    asyncio.run(copying.restore(file, database_of(Home(), database)))
+    home = Home()
+    asyncio.run(copying.restore(file, database_of(home, database), revoked_tokens(home)))
     report(f"Restored from {file}", file)
