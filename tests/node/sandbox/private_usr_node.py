@@ -22,8 +22,10 @@ async def main(folder):
     write(SOURCES / "etc/app/include/secret", mode=0o600)
     os.environ["SSL_CERT_FILE"] = str(write(SOURCES / "closed/ca.pem", "ca\n"))
     given = write(SOURCES / "given/data", "given\n", 0o600).parent
-    os.environ["PATH"] += f":{SOURCES}/tool/bin"
-    look = "cd /usr/src; tool; cat given/data app/public app/*/*/* closed/* many/* tool/cred* etc/*/*/*"
+    script(SOURCES / "flat/flat", "cat /usr/src/flat/data").parent.chmod(0o700)
+    write(SOURCES / "flat/data", "flat\n", 0o600)
+    os.environ["PATH"] += f":{SOURCES}/tool/bin:{SOURCES}/flat"
+    look = "cd /usr/src; tool; flat; cat given/data app/public app/*/*/* closed/* many/* tool/cred* etc/*/*/*"
     print((await run(isolation_in(folder), access_in(folder, readable=[given]), look)).out, end="")
 
 

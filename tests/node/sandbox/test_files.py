@@ -216,4 +216,7 @@ def test_private_files_under_usr_are_covered_but_not_a_tool_or_what_was_given(tm
     rights = ["--cap-add", "ALL"] * (not os.getuid())
     own_sources = [need("bwrap"), "--dev-bind", "/", "/", "--tmpfs", "/usr/src", *rights]
     node = [sys.executable, "-m", "tests.node.sandbox.private_usr_node", tmp_path]
-    assert subprocess.check_output([*own_sources, *node], cwd=ROOT, text=True) == "tool\ngiven\npublic\nca\n"
+    assert (
+        subprocess.check_output([*own_sources, *node], cwd=ROOT, text=True)
+        == "tool\nflat\ngiven\npublic\nca\n"
+    )

@@ -44,6 +44,7 @@ class Installations:
         self.secrets: set[str] = set()
         # The folders that hold what was reached, also among the system's.
         self.on_the_way: set[str] = set()
+        self.program_folders: set[str] = set()
         self._avoid = avoid
         self._known = known
         self._seen: set[str] = set()
@@ -64,6 +65,7 @@ class Installations:
         if not real or real in self._seen:
             return
         self._seen.add(real)
+        self.program_folders.add(real)
         self.add(real)
         self._add_installation(real)
         is_system = is_within(real, SYSTEM)
@@ -77,6 +79,7 @@ class Installations:
         self._seen.add(path)
         if not (real := self._reach(path)):
             return
+        self.program_folders.add(os.path.dirname(real))
         # A link on the way may be an installation of its own, as a venv's python is.
         for step in (*filter(os.path.isfile, trace(path)[1]), real):
             if not is_within(step, SYSTEM):
@@ -112,7 +115,7 @@ class Installations:
         if any(is_within(step, self._avoid) for step in (real, *links)):
             return None
         self.links |= links
-        self.on_the_way.update(lineage(real))
+        self.on_the_way.update(*map(lineage, (real, *links)))
         return real
 
 

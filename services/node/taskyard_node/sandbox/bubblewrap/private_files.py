@@ -18,25 +18,25 @@ _CODE = re.compile(r"s?bin|lib(32|64|x32|exec)?|include|share|node_modules|pkg|l
 _MOST_IN_A_FOLDER = 50
 
 
-def private_files(needed: Container[str]) -> set[str]:
+def private_files(needed: Container[str], program_folders: Container[str]) -> set[str]:
     """`needed` has the tools' files, and each folder above them."""
-    return {path for entry in entries("/usr") for path in _private(entry, needed, False)}
 
+    def private(entry: os.DirEntry[str], is_closed: bool) -> Iterator[str]:
+        """`is_closed` if a folder above it is private."""
+        path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
+        is_code = is_folder and _CODE.fullmatch(entry.name) and "/etc/" not in path
+        if entry.is_symlink() or (is_code and (path in needed or not is_closed)):
+            return
+        with suppress(OSError):  # It has just gone.
+            is_closed = is_closed or not is_public(entry.stat())
+        if is_closed and path not in needed:
+            if os.access(path, os.X_OK if is_folder else os.R_OK):
+                yield path
+        elif is_closed and (path in program_folders or f"{path}/bin" in needed):
+            yield from (each.path for each in entries(path) if CREDENTIALS.fullmatch(each.name))
+        elif is_folder:
+            found = [each for inner in entries(path) for each in private(inner, is_closed)]
+            is_too_many = len(found) > _MOST_IN_A_FOLDER and path not in needed and path != "/usr/local"
+            yield from [path] if is_too_many else found
 
-def _private(entry: os.DirEntry[str], needed: Container[str], is_closed: bool) -> Iterator[str]:
-    """`is_closed` if a folder above it is private."""
-    path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
-    is_code = is_folder and _CODE.fullmatch(entry.name) and "/etc/" not in path
-    if entry.is_symlink() or (is_code and (path in needed or not is_closed)):
-        return
-    with suppress(OSError):  # It has just gone.
-        is_closed = is_closed or not is_public(entry.stat())
-    if is_closed and path not in needed:
-        if os.access(path, os.X_OK if is_folder else os.R_OK):
-            yield path
-    elif is_closed and f"{path}/bin" in needed:
-        yield from (each.path for each in entries(path) if CREDENTIALS.fullmatch(each.name))
-    elif is_folder:
-        found = [each for inner in entries(path) for each in _private(inner, needed, is_closed)]
-        is_too_many = len(found) > _MOST_IN_A_FOLDER and path not in needed and path != "/usr/local"
-        yield from [path] if is_too_many else found
+    return {path for entry in entries("/usr") for path in private(entry, False)}

@@ -66,7 +66,7 @@ class View:
             if not (is_within(os.path.dirname(path), SYSTEM) or self._is_copied(path))
         }
         self._secrets = tools.secrets | own.secrets
-        self._private = private_files(tools.on_the_way | own.on_the_way)
+        self._private = private_files(tools.on_the_way | own.on_the_way, tools.program_folders)
 
     def arguments(self, program: str, access: Access) -> list[str]:
         writable = [str(path) for path in writable_paths(access) if path not in access.mount_points]
