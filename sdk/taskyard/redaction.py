@@ -60,7 +60,8 @@ _CUT = "…"
 _SHORTEST_PIECE = 4
 # Passes for a password, a bearer token or a line of a private key.
 _ANY_SECRET = "a1B2" * 10
-_LAST_OF_KEY = re.compile(r"[A-Za-z0-9+/=]{8,}(?=\s*\Z)")
+# Base64 that fills its line, and unlike a word has a capital inside.
+_LAST_OF_KEY = re.compile(r"(?:(?<=\n)|(?<=\\n))(?=\S+[A-Z])(?=\S*[a-z])[A-Za-z0-9+/=]{8,}(?=\s*\Z)")
 _REST_OF_TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
 
 # Text with none of these holds no secret that can be told by its look or its name.

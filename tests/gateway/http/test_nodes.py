@@ -57,6 +57,7 @@ async def test_a_secret_is_hidden_wherever_the_output_is_cut(api, node):
     key = ["-----BEGIN PRIVATE KEY-----\n", *["c2VjcmV0" * 8 + "\n"] * 3, "-----END PRIVATE KEY-----\n"]
     calls = [["one ", token[:2], token[2:20], token[20:], " two gh"], [token[2:] + " three\n"], *zip(key)]
     calls += zip([key[0], key[1][:24], key[1][24:], key[1][:16] + "\n", key[-1]])
+    calls += zip([f"HEADER = {key[0]}", "now building\n", "retrying\n"])
     calls += [[token], [token[4:] + " five password="], ['"a1B2 x'], [' a1B2" six\n']]
     index = 0
     for texts in [*calls, ["four\n"]]:
@@ -65,7 +66,9 @@ async def test_a_secret_is_hidden_wherever_the_output_is_cut(api, node):
         index += len(texts)
     await node.finish(assignment, result={"output": "done"})
     shown = (await api.get(f"/api/tasks/{task['id']}/logs")).text
-    assert all(word in shown for word in ("one", "two", "three", "four", "five", "six"))
+    assert all(
+        word in shown for word in ("one", "two", "three", "four", "five", "six", "building", "retrying")
+    )
     assert "a1B2" not in shown and "c2VjcmV0" not in shown
 
 
