@@ -227,11 +227,13 @@ async def test_claudes_model_may_have_another_name_but_not_be_a_commands_choice(
     own = {"model": "claude-sonnet-4-6", "settings": {"modelOverrides": {"claude-sonnet-4-6": "deployment"}}}
     agent = create(executor_settings("claude", model) | own)
     async with attempt(tmp_path) as run:
-        make_repo(run.access.cwd, {".claude/commands/ship.md": "---\nmodel: opus\n---\nShip it"})
-        assert (await agent.turn(run, "Go")).output == "Done."
+        files = {".claude/commands/go.md": "---\nmodel: sonnet\n---\nGo"}
+        make_repo(run.access.cwd, files | {".claude/skills/ship/SKILL.md": "---\nmodel: opus\n---\nShip it"})
+        for prompt in ("/go", "Plain"):
+            assert (await agent.turn(run, prompt)).output == "Done."
         with pytest.raises(AttemptFailed, match="/ship asks for 'opus'"):
             await agent.turn(run, "/ship")
-    assert {each.body["model"] for each in model.requests} == {"deployment"}
+    assert [each.body["model"] for each in model.asked("Plain")][-1:] == ["deployment"]
 
 
 async def test_opencodes_model_may_have_another_name_but_not_lack_the_effort(tmp_path, model):

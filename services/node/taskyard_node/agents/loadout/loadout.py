@@ -40,6 +40,8 @@ class Loadout:
         self.commands: set[str] = set()
         #: The one that this turn's prompt calls.
         self.called = ""
+        #: The text of each of the repository's skills and commands.
+        self.repositorys_texts: dict[str, str] = {}
         self._instructions: list[tuple[Origin, str]] = []
         self._loaded: dict[Origin, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._left_out: dict[tuple[Origin, str], dict[str, list[str]]] = defaultdict(
@@ -142,6 +144,8 @@ class Loadout:
             name, text = main.parent.name, source.text(main)
             if not self.admit(source.origin, "skill", name, refusal or (UNREADABLE if text is None else "")):
                 continue
+            if source.origin == "repository":
+                self.repositorys_texts[name] = text or ""
             if into is not None:
                 self._copy_skill(source, main.parent, into / name)
                 if keep:
@@ -155,6 +159,8 @@ class Loadout:
             if path.suffix == suffix:
                 name, text = str(path.relative_to(folder).with_suffix("")), source.text(path)
                 if self.admit(source.origin, kind, name, refusal or (UNREADABLE if text is None else "")):
+                    if (source.origin, kind) == ("repository", "command"):
+                        self.repositorys_texts.setdefault(name.replace("/", ":"), text or "")
                     yield name, text or ""
 
     def put_document(self, path: PurePath, name: str, text: str, keep: Filter) -> None:

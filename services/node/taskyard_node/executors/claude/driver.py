@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 from pydantic import Field
 
-from taskyard._support.limits import KIB, MIB
+from taskyard._support.limits import KIB
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_common import front_matter
@@ -200,14 +200,13 @@ class Claude(Cli):
 
     def _refuse_commands_model(self, run: Run) -> None:
         """Claude Code would announce it as its own."""
-        name = self.loadout(run).called
+        name, texts = self.loadout(run).called, self.loadout(run).repositorys_texts
+        model = str(front_matter.split(texts.get(name, ""))[0].get("model") or "inherit")
         allowed = [*self.config.allowed_models(), *self.side_models, self.model_choice()[1], "inherit"]
-        for path in (f"commands/{name.replace(':', '/')}.md", f"skills/{name}/SKILL.md") if name else ():
-            text = files.read(run.access.cwd, PurePath(".claude", path), 8 * MIB) or b""
-            model = str(front_matter.split(text.decode(errors="replace"))[0].get("model") or "")
-            if model and not allows(allowed, model):
-                message = f"The command /{name} asks for {quoted(model)}: add it to the executor's `models`"
-                raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
+        is_their_alias = model.isalpha() and any(model in each for each in allowed)
+        if not (is_their_alias or allows(allowed, model)):
+            message = f"The command /{name} asks for {quoted(model)}: add it to the executor's `models`"
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, message)
 
     def _is_on_a_plan(self, env: dict[str, str]) -> bool:
         if (

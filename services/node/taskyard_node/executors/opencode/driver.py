@@ -34,7 +34,7 @@ from taskyard_node.agents.turn import Json, Turn, as_text
 from taskyard_node.contract import AttemptFailed, Run
 from taskyard_node.executors.opencode import catalog, keys, providers
 from taskyard_node.executors.opencode.loadout import gather
-from taskyard_node.executors.opencode.options import accept_model, arguments, with_declared_model
+from taskyard_node.executors.opencode.options import accept_model, arguments, model_of, with_declared_model
 from taskyard_node.task_io.pipes import Tail, communicate
 
 _PROVIDERS = {
@@ -124,6 +124,7 @@ class OpenCode(Cli):
         conversation, reason, failure = turn.run.conversation, "", None
         resuming = bool(conversation.id)
         charged: set[str] = set()
+        own_model, has_model = model_of(turn.run, self._model_settings())[1], False
         if self.keeps_own_sandbox(turn.run):
             turn.notes.append(_NO_SHELL)
             await turn.notice(_NO_SHELL)
@@ -143,8 +144,9 @@ class OpenCode(Cli):
                     if part["id"] not in charged:
                         charged.add(part["id"])
                         turn.charge(_usage(part))
-                case "model":
-                    accept_model(turn, self._model_settings(), event)
+                case "model" if not has_model and own_model in ("", event["name"]):
+                    has_model = True  # The others are those of subagents and commands.
+                    accept_model(turn, event)
                 case "notice":
                     await turn.notice(as_text(event["text"]))
                 case "retry":

@@ -22,10 +22,8 @@ def model_of(run: Run, settings: Json) -> tuple[str, str]:
     return provider, asked(run).model.removeprefix(f"{provider}/") or own
 
 
-def accept_model(turn: Turn, settings: Json, called: Json) -> None:
-    """For the plugin's word of a call. One of a subagent or a command may be to another model."""
-    if model_of(turn.run, settings)[1] not in ("", called["name"]):
-        return
+def accept_model(turn: Turn, called: Json) -> None:
+    """For the plugin's word of the first call to the task's model."""
     turn.announce(called["id"])
     if (effort := asked(turn.run).effort) and effort not in called["efforts"]:  # OpenCode would ignore it.
         known = ", ".join(called["efforts"]) or "none"
