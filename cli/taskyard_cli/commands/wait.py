@@ -52,7 +52,8 @@ async def wait(
             if shared.json:
                 print_json(task, indent=None)
             else:
-                say(views.outcome(task)[0])
+                lines = views.outcome(task)
+                say(lines[0] if task.status == TASK_STATUS_COMPLETED else "\n".join(lines))
 
     async def show_questions() -> None:
         nonlocal status

@@ -32,7 +32,7 @@ def nested(depth):
         ({"prompt": "x" * (2 * MIB)}, "the limit is 2,097,152"),
         ({"payload": nested(21)}, "20 levels"),
         ({"payload": {"n": float("nan")}}, "holds nan"),
-        ({"payload": {"id": [2**60 + 1]}}, "last digits may be lost"),
+        ({"payload": {"id": [2**53 + 1]}}, "last digits may be lost"),
         ({"executor": "a\x1b[2J"}, r"'a\x1b[2J' holds a control character"),
         ({"repo": "relative/path"}, "neither a git URL nor an absolute path"),
         ({"repo": "ext::sh -c id"}, "neither a git URL"),

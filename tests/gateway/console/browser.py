@@ -37,6 +37,7 @@ async def new_context(browser, yard, token=None, **options):
     context = await browser.new_context(**options)
     context.set_default_timeout(PATIENCE * 1000)
     if token:
-        answer = await context.request.post("/api/session", data={"token": token})
+        await context.add_init_script("localStorage['page key'] = 'key'")
+        answer = await context.request.post("/api/session?page_key=key", data={"token": token})
         assert answer.ok, await answer.text()
     return context

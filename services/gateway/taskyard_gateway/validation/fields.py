@@ -111,7 +111,7 @@ def json_value(field: str, value: Struct | Value, exact: bool = False) -> None:
                 deeper += each.list_value.values
             elif kind == "number_value" and not math.isfinite(each.number_value):
                 raise invalid(f"{field} holds {each.number_value}, which JSON cannot: send it as a string")
-            elif exact and kind == "number_value" and 2**53 < abs(each.number_value) <= 2**64:
+            elif exact and kind == "number_value" and 2**53 <= abs(each.number_value) <= 2**64:
                 number = f"{each.number_value:.0f}"
                 raise invalid(f"{field} holds {number}, whose last digits may be lost: send it as a string")
         if not deeper:

@@ -9,6 +9,7 @@ from functools import cache, partial
 from taskyard._support.times import seconds, timestamp
 from taskyard.errors import quoted
 from taskyard.v1 import task_pb2 as tasks
+from taskyard.v1.fleet_service_pb2 import NODE_MODE_ACTIVE
 from taskyard.v1.task_pb2 import Blocker, BlockerKind
 from taskyard_common.features import NARROW_NETWORK, OPEN_NETWORK
 from taskyard_common.landing import PREVIEW_EXECUTOR
@@ -165,7 +166,7 @@ def fleet_blocker(state: State, project: Project, wanted: Requirement) -> Blocke
         if not fitting and complain is _none_active and (faulty := [node for node in serving if node.fault]):
             return _node_fault(faulty)
         if not fitting:
-            away = (node for node in nodes if node.stored.gone and node.abilities.serves(project.name))
+            away = (node for node in nodes if _is_away(node) and node.abilities.serves(project.name))
             message, remedy = complain(serving)
             # The last test is whether it takes work.
             if able := [each.name or each.id for each in away if all(fit(each) for fit, _ in tests[:-1])]:
@@ -252,6 +253,10 @@ def _tests(wanted: Requirement) -> list[_Test]:
         (partial(has_model, wanted), partial(no_model, wanted)),
         (lambda node: node.takes_work, _none_active),
     ]
+
+
+def _is_away(node: Node) -> bool:
+    return node.stored.gone and node.stored.node.mode == NODE_MODE_ACTIVE
 
 
 def _none_active(nodes: list[Node]) -> tuple[str, str]:
