@@ -230,7 +230,9 @@ async def test_what_a_late_write_has_doubled_is_deleted(site, client):
     site.comment(said)
     site.review("COMMENT", "", [("a.txt", 1, reply["body"])], by="bot")
     site.comment("Thanks")
-    await eventually(lambda: (site.said(), site.replies()) == ([said], [reply]), "the repeats to go")
+    await eventually(lambda: site.said() == [said], "the second comment to go")
+    await eventually(lambda: len(site.api("GET", "/pulls/1/reviews")) == 2, "the second reply to go")
+    assert site.replies() == [reply]
     assert len(site.api("GET", "/issues/1/comments")) == 3, "A person's copy stays"
 
 
