@@ -221,15 +221,17 @@ async def test_a_reply_in_a_thread_that_was_answered_is_heard(site, client):
 
 
 async def test_what_a_late_write_has_doubled_is_deleted(site, client):
-    site.start("--executor", "script")
+    bridge = site.start("--executor", "script")
     id = (await opened(client, site)).task_id
     site.review("COMMENT", "", [("a.txt", 1, "$ echo three > a.txt")])
     await pull_request(client, id, after_round(1))
     (said,), (reply,) = await eventually(site.said), await eventually(site.replies)
+    bridge.stop()  # Or it could delete a comment before Gitea has answered its writer.
     site.comment(said, by="bot")
     site.comment(said)
     site.review("COMMENT", "", [("a.txt", 1, reply["body"])], by="bot")
     site.comment("Thanks")
+    site.start("--executor", "script")
     await eventually(lambda: site.said() == [said], "the second comment to go")
     await eventually(lambda: len(site.api("GET", "/pulls/1/reviews")) == 2, "the second reply to go")
     assert site.replies() == [reply]

@@ -66,8 +66,8 @@ async def test_killed_at_each_step_a_review_is_one_follow_up_and_one_reply(site,
     # As if a killed bridge's requests had only now arrived.
     github.add_comment(pull.number, github.status(pull.number), github.login)
     github.add_review(pull.number, "COMMENTED", lines=[(reply["body"], first["id"])], by=github.login)
-    await eventually(lambda: github.pull(pull.number)["lines"] == [first, reply], "the repeats to go")
-    assert len(github.comments) == 1
+    await eventually(lambda: github.pull(pull.number)["lines"] == [first, reply], "the second reply to go")
+    await eventually(lambda: len(github.comments) == 1, "the second comment to go")
 
 
 async def test_an_unchanged_pull_request_is_not_read_again_even_after_a_restart(site, client):
