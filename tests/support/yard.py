@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
 
+from platformdirs import user_cache_path
+
 from tests.support.programs import ROOT
 from tests.support.waiting import PATIENCE, until
 
@@ -116,6 +118,7 @@ class Yard:
         self.env = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "HOME": str(self.folder / "user"),
+            "XDG_CACHE_HOME": str(user_cache_path()),  # Or each node would scan /usr anew.
             "LANG": "C.UTF-8",
             "PYTHONPATH": str(ROOT),
             "TASKYARD_HOME": str(self.home),

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -16,8 +17,8 @@ async def main(folder):
     write(SOURCES / "closed/secret").parent.chmod(0o750)
     for number in range(60):
         write(SOURCES / f"many/{number}", mode=0o600)
-    script(SOURCES / "tool/bin/tool", "cat /usr/src/tool/data").parents[1].chmod(0o700)
-    write(SOURCES / "tool/data", "tool\n", 0o600)
+    script(SOURCES / "tool/bin/tool", "cat /usr/src/tool/lib/data").parents[1].chmod(0o700)
+    write(SOURCES / "tool/lib/data", "tool\n", 0o600)
     write(SOURCES / "tool/credentials.toml")
     write(SOURCES / "etc/app/include/secret", mode=0o600)
     os.environ["SSL_CERT_FILE"] = str(write(SOURCES / "closed/ca.pem", "ca\n"))
@@ -25,7 +26,16 @@ async def main(folder):
     script(SOURCES / "flat/flat", "cat /usr/src/flat/data").parent.chmod(0o700)
     write(SOURCES / "flat/data", "flat\n", 0o600)
     os.environ["PATH"] += f":{SOURCES}/tool/bin:{SOURCES}/flat"
-    look = "cd /usr/src; tool; flat; cat given/data app/public app/*/*/* closed/* many/* tool/cred* etc/*/*/*"
+    script(SOURCES / "local/bin/backup", "echo PASSWORD=secret").chmod(0o700)
+    write(SOURCES / "local/share/site/deep/config.php", mode=0o640)
+    write(SOURCES / "local/lib/closed/key").parent.chmod(0o700)
+    write(SOURCES / "local/lib/node_modules/package/index.js", "package\n", 0o600).parents[1].chmod(0o700)
+    Path(shutil.copy("/bin/echo", SOURCES / "local/bin")).chmod(0o700)
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+    look = (
+        "cd /usr/src; tool; flat; cat given/data app/public app/*/*/* closed/* many/* tool/cred* etc/*/*/*;"
+        "cd local; cat bin/backup share/*/*/* lib/closed/* lib/node_modules/*/*; bin/echo compiled"
+    )
     print((await run(isolation_in(folder), access_in(folder, readable=[given]), look)).out, end="")
 
 

@@ -218,5 +218,5 @@ def test_private_files_under_usr_are_covered_but_not_a_tool_or_what_was_given(tm
     node = [sys.executable, "-m", "tests.node.sandbox.private_usr_node", tmp_path]
     assert (
         subprocess.check_output([*own_sources, *node], cwd=ROOT, text=True)
-        == "tool\nflat\ngiven\npublic\nca\n"
+        == "tool\nflat\ngiven\npublic\nca\npackage\ncompiled\n"
     )

@@ -4,16 +4,14 @@ A task is that user to the kernel, so a file's mode does not hide it.
 """
 
 import os
-import re
 from collections.abc import Container, Iterator
 from contextlib import suppress
 
+from taskyard_node.sandbox.bubblewrap.code_scan import CODE, private_in_code
 from taskyard_node.sandbox.bubblewrap.etc import is_public
 from taskyard_node.sandbox.bubblewrap.installations import CREDENTIALS
 from taskyard_node.storage.paths import entries
 
-# Installed code, which a strict umask makes private too. It is also nearly all of the files.
-_CODE = re.compile(r"s?bin|lib(32|64|x32|exec)?|include|share|node_modules|pkg|linux-.*")
 # Each costs a mount. Past this, their folder is covered instead.
 _MOST_IN_A_FOLDER = 50
 
@@ -24,7 +22,7 @@ def private_files(needed: Container[str], program_folders: Container[str]) -> se
     def private(entry: os.DirEntry[str], is_closed: bool) -> Iterator[str]:
         """`is_closed` if a folder above it is private."""
         path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
-        is_code = is_folder and _CODE.fullmatch(entry.name) and "/etc/" not in path
+        is_code = is_folder and CODE.fullmatch(entry.name) and "/etc/" not in path
         if entry.is_symlink() or (is_code and (path in needed or not is_closed)):
             return
         with suppress(OSError):  # It has just gone.
@@ -33,10 +31,17 @@ def private_files(needed: Container[str], program_folders: Container[str]) -> se
             if os.access(path, os.X_OK if is_folder else os.R_OK):
                 yield path
         elif is_closed and (path in program_folders or f"{path}/bin" in needed):
-            yield from (each.path for each in entries(path) if CREDENTIALS.fullmatch(each.name))
+            yield from _credentials(path)
         elif is_folder:
             found = [each for inner in entries(path) for each in private(inner, is_closed)]
             is_too_many = len(found) > _MOST_IN_A_FOLDER and path not in needed and path != "/usr/local"
             yield from [path] if is_too_many else found
 
-    return {path for entry in entries("/usr") for path in private(entry, False)}
+    covered = {path for entry in entries("/usr") for path in private(entry, False)}
+    for path in private_in_code():
+        covered.update(_credentials(path) if path in needed else [path])
+    return covered
+
+
+def _credentials(installation: str) -> Iterator[str]:
+    return (each.path for each in entries(installation) if CREDENTIALS.fullmatch(each.name))
