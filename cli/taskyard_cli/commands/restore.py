@@ -14,10 +14,8 @@ from taskyard_cli.parsing.flags import PATH, argument
 @argument("file", "FILE", "From `taskyard backup`.", type=PATH)
 @database_option
 def restore(file: Path, database: str | None) -> None:
-    from taskyard_scheduler.revocations import revoked_tokens
     from taskyard_scheduler.store import copying
     from taskyard_scheduler.store.opening import database_of
 
-    home = Home()
-    asyncio.run(copying.restore(file, database_of(home, database), revoked_tokens(home)))
+    asyncio.run(copying.restore(file, database_of(Home(), database)))
     report(f"Restored from {file}", file)

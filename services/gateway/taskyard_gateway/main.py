@@ -22,6 +22,7 @@ from taskyard_common.service.probes import answering_probes
 from taskyard_common.service.running import run_service
 from taskyard_common.settings import ServiceHome, Settings
 from taskyard_gateway.access.control import Access
+from taskyard_gateway.access.memory import DirectoryMemory
 from taskyard_gateway.access.rechecks import recheck_sign_ins
 from taskyard_gateway.access.sessions import Sessions
 from taskyard_gateway.grpc.services import add_services, services, stop_when_idle
@@ -46,7 +47,8 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
     _allow_many_connections()
     access, lifecycle = Access(settings.rate_limit), Lifecycle()
     sessions = Sessions(access)
-    schedulers = sessions.schedulers = Schedulers(settings, home, sessions.update)
+    memory = DirectoryMemory(home, sessions.update)
+    schedulers = sessions.schedulers = Schedulers(settings, home, memory.update)
     handlers = new_handlers(home, access, schedulers)
     server = new_server(MAX_REQUEST_BYTES)
     add_services(server, handlers, lifecycle)
@@ -75,6 +77,7 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
             await until_first_ends(
                 until_stopped(),
                 schedulers.follow_leader(),
+                memory.keep_on_disk(),
                 sessions.revalidate(),
                 recheck_sign_ins(settings, sessions),
                 _renew_certificate(settings),

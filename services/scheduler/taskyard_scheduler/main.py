@@ -28,7 +28,6 @@ from taskyard_scheduler.leader.steady_clock import SteadyClock
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.retention.job import run_retention
 from taskyard_scheduler.retention.sweep import Periods
-from taskyard_scheduler.revocations import RevocationList
 from taskyard_scheduler.server import SchedulerService
 from taskyard_scheduler.store.artifacts.blobs import Blobs, DatabaseBlobs
 from taskyard_scheduler.store.artifacts.index import Artifacts
@@ -57,7 +56,6 @@ async def _serve(home: ServiceHome, stopping: asyncio.Event) -> None:
     try:
         replica = Replica(store, Artifacts(store, await _blobs(store, settings)))
         add_observers(home, replica)
-        replica.observers.append(RevocationList(home))
         service = SchedulerService(replica, settings.link_token)
         server = new_server(2 * MAX_REQUEST_BYTES)
         add_SchedulerServiceServicer_to_server(service, server)

@@ -1,12 +1,9 @@
 """Backup, restore and the move to PostgreSQL."""
 
 import asyncio
-import json
 import os
-import shutil
 import stat
 
-import httpx
 import pytest
 from sqlalchemy import select
 
@@ -93,24 +90,3 @@ async def test_a_yard_goes_on_after_a_move_and_after_a_restore(new_yard, postgre
         await carries_on()
         await client.approve(held.id)
         assert (await client.wait(held.id)).status == TASK_STATUS_COMPLETED
-
-
-def test_a_token_that_was_revoked_since_the_backup_stays_revoked(new_yard, tmp_path):
-    yard = new_yard().start()
-    kept, revoked = (
-        json.loads(yard.cli("token", "create", "--permission", "read", "--json").stdout) for _ in "ab"
-    )
-    yard.cli("backup", tmp_path / "backup.db")
-    yard.cli("token", "revoke", revoked["token"]["id"])
-    other = new_yard()
-    other.home.mkdir(exist_ok=True, parents=True)
-    shutil.copy(yard.home / "revoked-tokens", other.home)
-    other.cli("restore", tmp_path / "backup.db")
-    other.start()
-    statuses = [
-        httpx.get(
-            f"http://{other.http_address}/api/tasks", headers={"authorization": f"Bearer {each['secret']}"}
-        ).status_code
-        for each in (kept, revoked)
-    ]
-    assert statuses == [200, 401]

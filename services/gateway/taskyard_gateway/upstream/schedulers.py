@@ -34,7 +34,9 @@ _TRUST_DIRECTORY_SECONDS = 30
 
 
 class Schedulers:
-    def __init__(self, settings: Settings, home: Home, on_directory: Callable[[Directory], None]) -> None:
+    def __init__(
+        self, settings: Settings, home: Home, on_directory: Callable[[Link, Directory], None]
+    ) -> None:
         for name in settings.schedulers:
             split_address(name)
         self._names, self._home = list(dict.fromkeys(settings.schedulers)), home
@@ -95,7 +97,7 @@ class Schedulers:
                 if self.link is not None and link.epoch <= self.link.epoch:
                     raise _NotNewer
                 self._switch_leader(peer, link)
-            self._on_directory(directory)
+            self._on_directory(link, directory)
 
         link, call = Link(on_directory), peer.stub.Link(metadata=self._metadata)
         error = unavailable("The scheduler is restarting or changing its leader: try again")

@@ -2,7 +2,7 @@
 
 import shutil
 import sqlite3
-from collections.abc import AsyncGenerator, Container, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +11,6 @@ from sqlalchemy import select
 
 from taskyard._support.durable import publish
 from taskyard.errors import failed_precondition, invalid, not_found
-from taskyard_scheduler.core.features.access.principals import TOKENS
 from taskyard_scheduler.store import schema
 from taskyard_scheduler.store.backends.postgres import PostgresStore
 from taskyard_scheduler.store.backends.sqlite import SqliteStore, lock
@@ -38,17 +37,14 @@ async def back_up(database: str, file: Path) -> None:
         publish(draft, file)
 
 
-async def restore(file: Path, database: str, revoked: Container[str] = ()) -> None:
-    """Into a database that does not exist, or on PostgreSQL is empty. It never overwrites.
-
-    `revoked` has the ids of tokens that are not to work again.
-    """
+async def restore(file: Path, database: str) -> None:
+    """Into a database that does not exist, or on PostgreSQL is empty. It never overwrites."""
     _check_backup(file)
     path = sqlite_path(database)
     # The copy is what gets migrated, so the backup stays as it is.
     with _draft_of(path) as draft:
         if path is None:
-            _copy(file, draft, revoked)
+            shutil.copyfile(file, draft)
             await move(draft, database)
             return
         with lock(path, if_in_use="stop it, and move the database away with its -wal and -shm files"):
@@ -56,7 +52,7 @@ async def restore(file: Path, database: str, revoked: Container[str] = ()) -> No
                 raise failed_precondition(
                     f"There is a database at {path}: move it away first, with its -wal and -shm files"
                 )
-            _copy(file, draft, revoked)
+            shutil.copyfile(file, draft)
             publish(draft, path)
 
 
@@ -97,18 +93,6 @@ async def _contents(store: Store) -> AsyncGenerator[Write]:
                     insert, rows = every_column(Mode.INSERT, table), await connection.stream(select(table))
                     async for batch in rows.partitions(_BATCH_ROWS.get(table.name, 2000)):
                         yield insert, [tuple(row) for row in batch]
-
-
-def _copy(backup: Path, draft: Path, revoked: Container[str]) -> None:
-    shutil.copyfile(backup, draft)
-    with closing(sqlite3.connect(draft)) as copy, copy:
-        for id, body in copy.execute(
-            "SELECT key, body FROM documents WHERE kind = ?", [TOKENS.name]
-        ).fetchall():
-            if id in revoked:
-                (stored := TOKENS.type.FromString(body)).token.is_active = False
-                changed = stored.SerializeToString(), TOKENS.name, id
-                copy.execute("UPDATE documents SET body = ? WHERE kind = ? AND key = ?", changed)
 
 
 def _check_backup(file: Path) -> None:

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from taskyard.v1 import access_service_pb2 as _access_service_pb2
 from taskyard.v1 import project_service_pb2 as _project_service_pb2
@@ -29,6 +30,9 @@ class Directory(_message.Message):
     TOKENS_FIELD_NUMBER: _builtins.int
     PROJECTS_FIELD_NUMBER: _builtins.int
     PRINCIPALS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    SENT_AT_FIELD_NUMBER: _builtins.int
+    REVOKED_SETTINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def tokens(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredToken]:
         """The active tokens."""
@@ -41,20 +45,87 @@ class Directory(_message.Message):
     def principals(self) -> _containers.RepeatedCompositeFieldContainer[_access_service_pb2.Principal]:
         """Every person and bot."""
 
+    @_builtins.property
+    def version(self) -> Global___DirectoryVersion:
+        """Unset from release 0.1.0."""
+
+    @_builtins.property
+    def sent_at(self) -> _timestamp_pb2.Timestamp:
+        """When it was sent."""
+
+    @_builtins.property
+    def revoked_settings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The SHA-256 of each secret in the scheduler's settings whose token has been revoked."""
+
     def __init__(
         self,
         *,
         tokens: _abc.Iterable[Global___StoredToken] | None = ...,
         projects: _abc.Iterable[_project_service_pb2.Project] | None = ...,
         principals: _abc.Iterable[_access_service_pb2.Principal] | None = ...,
+        version: Global___DirectoryVersion | None = ...,
+        sent_at: _timestamp_pb2.Timestamp | None = ...,
+        revoked_settings: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sent_at", b"sent_at", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["principals", b"principals", "projects", b"projects", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["principals", b"principals", "projects", b"projects", "revoked_settings", b"revoked_settings", "sent_at", b"sent_at", "tokens", b"tokens", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Directory: _TypeAlias = Directory  # noqa: Y015
+
+@_typing.final
+class DirectoryVersion(_message.Message):
+    """Tells a database that has gone back in time from one that has moved on, and from another installation's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FOUNDED_AT_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Rises with each change that may take access away."""
+    @_builtins.property
+    def founded_at(self) -> _timestamp_pb2.Timestamp:
+        """When the installation first started, which is its identity."""
+
+    def __init__(
+        self,
+        *,
+        founded_at: _timestamp_pb2.Timestamp | None = ...,
+        number: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["founded_at", b"founded_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["founded_at", b"founded_at", "number", b"number"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DirectoryVersion: _TypeAlias = DirectoryVersion  # noqa: Y015
+
+@_typing.final
+class Recall(_message.Message):
+    """A gateway's own command: the database is older than what it saw last, so take away what had gone by then."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIRECTORY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def directory(self) -> Global___Directory:
+        """What it saw last."""
+
+    def __init__(
+        self,
+        *,
+        directory: Global___Directory | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["directory", b"directory"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["directory", b"directory"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Recall: _TypeAlias = Recall  # noqa: Y015
 
 @_typing.final
 class StoredToken(_message.Message):

@@ -6,7 +6,9 @@ from taskyard_scheduler.core.features.access import (
     audit_log,
     invitations,
     members,
+    principals,
     projects,
+    recall,
     rechecks,
     revoking,
     sessions,
@@ -42,9 +44,10 @@ FEATURE = Feature(
         join_service_pb2.InviteNodeRequest: invitations.invite,
         join_service_pb2.JoinNodeRequest: invitations.join,
         directory_pb2.TokenUse: tokens.note_use,
+        directory_pb2.Recall: recall.recall,
     },
     deadlines={
         "sessions": sessions.sweep,
     },
-    on_restore=[projects.add_default_workspace, sessions.sweep],
+    on_restore=[projects.add_default_workspace, principals.add_version, sessions.sweep],
 )

@@ -6,7 +6,7 @@ from taskyard.v1 import access_service_pb2 as access
 from taskyard.v1 import join_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.features.access import revoking, tokens
-from taskyard_scheduler.core.features.access.principals import TOKENS
+from taskyard_scheduler.core.features.access.principals import TOKENS, count_change
 from taskyard_scheduler.core.model.state import State
 
 
@@ -44,6 +44,7 @@ def join(state: State, request: api.JoinNodeRequest, caller: Caller) -> api.Join
     if maker is not None and maker.token.HasField("expires_at") and not maker.token.signed_in:
         token.expires_at.CopyFrom(maker.token.expires_at)
     state.delete(TOKENS, invitation.id)
+    count_change(state)
     secret = tokens.new_secret(state)
     tokens.save(
         state, token, secret, False, Caller(actor=invitation.created_by, token_id=invitation.made_with)

@@ -1,15 +1,17 @@
 """Workspaces, the people and bots in them, and who may manage whom."""
 
+from taskyard._support.times import seconds, timestamp
 from taskyard.errors import Code, TaskyardError, invalid, not_found, quoted
 from taskyard.v1 import access_service_pb2 as api
 from taskyard.v1.project_service_pb2 import Workspace
-from taskyard_common.internal.v1.directory_pb2 import StoredToken
+from taskyard_common.internal.v1.directory_pb2 import DirectoryVersion, StoredToken
 from taskyard_common.internal.v1.link_pb2 import Caller
 from taskyard_scheduler.core.model.state import Kind, State
 
 TOKENS = Kind("token", StoredToken)
 PRINCIPALS = Kind("principal", api.Principal)
 WORKSPACES = Kind("workspace", Workspace)
+VERSIONS = Kind("directory_version", DirectoryVersion)
 DEFAULT_WORKSPACE = "default"
 # Every gateway holds all tokens and principals, so no tenant may add them without end.
 MOST_IN_WORKSPACE = 5000
@@ -51,15 +53,33 @@ def find_or_draft(
     return principal
 
 
+def version(state: State) -> DirectoryVersion:
+    return state.documents(VERSIONS).get("", DirectoryVersion())
+
+
+def add_version(state: State) -> None:
+    """By its first token, so that a backup from release 0.1.0 gets the same as its installation did."""
+    if "" not in state.documents(VERSIONS):
+        made = (seconds(each.token.created_at) for each in state.documents(TOKENS).values())
+        state.save(VERSIONS, "", DirectoryVersion(founded_at=timestamp(min(made, default=state.now))))
+
+
+def count_change(state: State) -> None:
+    """For whatever may take access away, so that gateways notice a restore that would give it back."""
+    (current := version(state)).number += 1
+    state.save(VERSIONS, "", current)
+    state.changes.directory_changed = True
+
+
 def save(state: State, principal: api.Principal) -> None:
     state.save(PRINCIPALS, f"{principal.workspace}/{principal.name}", principal)
-    state.changes.directory_changed = True
+    count_change(state)
 
 
 def revoke(state: State, stored: StoredToken) -> None:
     stored.token.is_active = False
     state.save(TOKENS, stored.token.id, stored)
-    state.changes.directory_changed = True
+    count_change(state)
 
 
 def take_role(state: State, principal: api.Principal, project: str) -> None:

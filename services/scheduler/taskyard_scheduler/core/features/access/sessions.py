@@ -13,7 +13,7 @@ from taskyard_common.internal.v1.sessions_pb2 import (
     OpenSessions,
     Session,
 )
-from taskyard_scheduler.core.features.access.principals import TOKENS
+from taskyard_scheduler.core.features.access.principals import TOKENS, count_change
 from taskyard_scheduler.core.model.state import Kind, State
 
 CODES = Kind("sign_in_code", Session)
@@ -71,7 +71,14 @@ def open_session(state: State, request: OpenSession, caller: Caller) -> Session:
 def close_session(state: State, request: CloseSession, caller: Caller) -> CloseSession:
     if request.key in state.documents(SESSIONS):
         state.delete(SESSIONS, request.key)
+        count_change(state)
     return request
+
+
+def close_all(state: State) -> None:
+    for kind in _LIFE_SECONDS:
+        for key in list(state.documents(kind)):
+            state.delete(kind, key)
 
 
 def find_sessions(state: State, request: FindSessions, caller: Caller) -> OpenSessions:

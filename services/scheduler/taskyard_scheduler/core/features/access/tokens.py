@@ -20,12 +20,20 @@ from taskyard_scheduler.core.model.state import PROJECTS, State
 from taskyard_scheduler.core.shared import audit
 from taskyard_scheduler.core.shared.paging import page
 
+_SETTINGS = "settings"
+
 
 def directory(state: State) -> Directory:
+    every = state.documents(TOKENS).values()
     return Directory(
-        tokens=(stored for stored in state.documents(TOKENS).values() if stored.token.is_active),
+        tokens=(stored for stored in every if stored.token.is_active),
         projects=state.documents(PROJECTS).values(),
         principals=state.documents(PRINCIPALS).values(),
+        version=principals.version(state),
+        sent_at=timestamp(state.now),
+        revoked_settings=(
+            each.sha256 for each in every if not each.token.is_active and each.token.created_by == _SETTINGS
+        ),
     )
 
 
@@ -74,7 +82,7 @@ def install_token(state: State, name: str, permission: api.Permission.ValueType,
     holder = next((each.token for each in state.documents(TOKENS).values() if each.sha256 == digest), None)
     if holder is None:
         token = api.Token(id=name, name=name, permissions=[permission], all_workspaces=True)
-        save(state, token, secret, True, Caller(actor="settings"))
+        save(state, token, secret, True, Caller(actor=_SETTINGS))
     return holder is None or holder.id == name or (permission == NODE and NODE in holder.permissions)
 
 

@@ -1,0 +1,54 @@
+"""The last directory that this gateway saw, so that a restored database gives nobody their access back."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import structlog
+from google.protobuf.message import DecodeError
+
+from taskyard._support.durable import write_private
+from taskyard.home import Home
+from taskyard_common.directory import has_gone_back
+from taskyard_common.internal.v1.directory_pb2 import Directory, Recall
+from taskyard_common.internal.v1.link_pb2 import Caller
+from taskyard_gateway.upstream.link import Link
+
+log = structlog.get_logger()
+
+
+class DirectoryMemory:
+    def __init__(self, home: Home, publish: Callable[[Directory], None]) -> None:
+        self._file, self._publish = home.path / "last-access", publish
+        self._seen = Directory()
+        self._unsaved, self._saving = asyncio.Event(), threading.Lock()
+        with suppress(OSError, DecodeError):
+            self._seen = Directory.FromString(self._file.read_bytes())
+
+    def update(self, link: Link, directory: Directory) -> None:
+        if has_gone_back(self._seen.version, directory.version):
+            log.warning("the database has gone back in time: access that had ended is taken away again")
+            # Ahead of every user's call. The leader answers with a new directory.
+            recall = Recall(directory=self._seen)
+            link.call(recall.DESCRIPTOR.full_name, recall.SerializeToString(), Caller()).cancel()
+        else:
+            self._seen = directory
+            self._unsaved.set()
+        self._publish(self._seen)
+
+    async def keep_on_disk(self) -> NoReturn:
+        try:
+            while True:
+                await self._unsaved.wait()
+                self._unsaved.clear()
+                await asyncio.to_thread(self._save)
+        finally:
+            if self._unsaved.is_set():
+                self._save()
+
+    def _save(self) -> None:
+        # A pod's home is read-only. There the gateways stay up through a restore.
+        with self._saving, suppress(OSError):
+            write_private(self._file, self._seen.SerializeToString())
