@@ -185,6 +185,7 @@ class PlayedNode:
         self.accepted, self.refused, self.amends = [], [], []
         self.received = 0
         self.told_to_hand_back = False
+        self.stops = []
         self.closed_with = None
 
     @property
@@ -237,6 +238,7 @@ class PlayedNode:
         self.accepted += message.accepted
         self.refused += message.refused
         self.amends += message.amends
+        self.stops += [self.held[each.attempt_token] for each in message.stops]
         self.told_to_hand_back |= message.hand_back
         freed = sum(self.held.pop(token, None) is not None for token in message.cancels)
         if node := self.simulation.state.connections.get((LINK, self.connection)):

@@ -587,6 +587,7 @@ class ConnectResponse(_message.Message):
     HAND_BACK_FIELD_NUMBER: _builtins.int
     DELIVERIES_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    STOPS_FIELD_NUMBER: _builtins.int
     hand_back: _builtins.bool
     """An operator drains the node: checkpoint each running attempt and hand it back."""
     @_builtins.property
@@ -625,6 +626,10 @@ class ConnectResponse(_message.Message):
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptAnswer]:
         """Answers to running attempts' questions."""
 
+    @_builtins.property
+    def stops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stop]:
+        """Attempts to checkpoint and hand back. Only for a node with the feature "stops"."""
+
     def __init__(
         self,
         *,
@@ -638,14 +643,41 @@ class ConnectResponse(_message.Message):
         hand_back: _builtins.bool = ...,
         deliveries: _abc.Iterable[_webhook_service_pb2.DeliveryOrder] | None = ...,
         answers: _abc.Iterable[Global___AttemptAnswer] | None = ...,
+        stops: _abc.Iterable[Global___Stop] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "registered", b"registered"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "amends", b"amends", "answers", b"answers", "assignments", b"assignments", "cancels", b"cancels", "deliveries", b"deliveries", "hand_back", b"hand_back", "lease", b"lease", "refused", b"refused", "registered", b"registered"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "amends", b"amends", "answers", b"answers", "assignments", b"assignments", "cancels", b"cancels", "deliveries", b"deliveries", "hand_back", b"hand_back", "lease", b"lease", "refused", b"refused", "registered", b"registered", "stops", b"stops"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ConnectResponse: _TypeAlias = ConnectResponse  # noqa: Y015
+
+@_typing.final
+class Stop(_message.Message):
+    """Asks for one attempt back, because a budget is spent. One may arrive twice."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_TOKEN_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    attempt_token: _builtins.str
+    """The attempt."""
+    reason: _builtins.str
+    """The message for its FAILURE_CODE_HANDED_BACK."""
+    def __init__(
+        self,
+        *,
+        attempt_token: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_token", b"attempt_token", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stop: _TypeAlias = Stop  # noqa: Y015
 
 @_typing.final
 class Registered(_message.Message):

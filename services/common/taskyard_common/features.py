@@ -22,9 +22,12 @@ UNCOMMITTED = "uncommitted"
 GUIDANCE = "guidance"
 # It gives a run the answers to the questions of earlier runs.
 QUESTIONS = "questions"
+# It checkpoints and hands back the attempts in ConnectResponse.stops.
+STOPS = "stops"
 
 FEATURES = frozenset(
     {
+        STOPS,
         QUESTIONS,
         GUIDANCE,
         MODELS,

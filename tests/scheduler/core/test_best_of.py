@@ -168,11 +168,16 @@ async def test_the_budget_covers_all_and_spares_what_has_completed(sim, node):
     await passes(node, done, usage=Usage(cost_usd=1))
     await node.update(other, usage=Usage(cost_usd=1))
     await node.update(costly, usage=Usage(cost_usd=1.5))
+    for each in (costly, other):
+        assert each in node.stops
+        await node.fail(tasks.FAILURE_CODE_HANDED_BACK, each)
     assert ((await sim.get(id)).result.output, node.tasks) == (done, [])
     assert (await sim.get(other)).failure.code == tasks.FAILURE_CODE_BUDGET_EXCEEDED
 
     id = await sim.submit(best_of=2, budget=Budget(cost_usd=1))
     await node.update(node.tasks[0], usage=Usage(cost_usd=2))
+    for each in node.tasks:
+        await node.fail(tasks.FAILURE_CODE_HANDED_BACK, each)
     assert (await sim.get(id)).failure.code == tasks.FAILURE_CODE_BUDGET_EXCEEDED
     await sim.call(api.RetryTasksRequest(ids=[id], budget=Budget(cost_usd=5)))
     assert len(node.tasks) == 2

@@ -156,6 +156,21 @@ async def test_a_tasks_budget_spans_its_attempts_and_stops_it_mid_run(sim):
     assert node.tasks == [id]
 
 
+async def test_a_spent_budget_waits_for_the_nodes_checkpoint_across_a_restart(sim):
+    node = await sim.add_node("a", features=["stops"])
+    id = await sim.submit(budget=Budget(tokens=10))
+    await node.update(id, usage=Usage(input_tokens=20))
+    await sim.restart()
+    await node.connect()
+    assert node.stops == [id, id]
+    await node.finish(checkpoint=tasks.Checkpoint(bundle_artifact_id="late"))
+    task = await sim.get(id)
+    assert (task.failure.code, task.checkpoint.bundle_artifact_id) == (
+        tasks.FAILURE_CODE_BUDGET_EXCEEDED,
+        "late",
+    )
+
+
 async def test_a_budget_in_dollars_alone_stops_a_run_that_has_no_prices(sim):
     await sim.add_project("frugal", daily_budget=Budget(cost_usd=1))
     node, unpriced = await sim.add_node("a"), Usage(input_tokens=10, unpriced_tokens=10)

@@ -165,6 +165,26 @@ async def test_one_budget_covers_all_stages(played, sim):
     assert (pipeline.task.status, pipeline.spec.budget.cost_usd) == (FAILED, 2) and not played.node.tasks
 
 
+async def test_a_spent_budget_lets_every_running_step_save_its_work(played, sim):
+    node = played.node
+    node.offer.features.append("stops")
+    await node.connect()
+    await played.start(budget=Budget(cost_usd=1))
+    await played.plan(subtask("a"), subtask("b"))
+    steps = [(await played.task(name)).id for name in ("work a", "work b")]
+    await node.update(steps[0], usage=Usage(cost_usd=2))
+    for id in steps:
+        assert id in node.stops and (await played.get()).task.status != FAILED
+        await node.fail(
+            tasks.FAILURE_CODE_HANDED_BACK, id, checkpoint=tasks.Checkpoint(bundle_artifact_id=id)
+        )
+    assert (await played.get()).task.failure.message == "The pipeline has used $2 of its budget of $1"
+
+    await sim.call(task_api.RetryTasksRequest(ids=[played.id], budget=Budget(cost_usd=5)))
+    assert sorted(node.tasks) == sorted(steps)
+    assert [(await sim.get(id)).checkpoint.bundle_artifact_id for id in steps] == steps
+
+
 async def test_an_amendment_makes_a_version_that_keeps_the_work_begun(played, sim):
     await played.start()
     await played.plan(subtask("done"), subtask("busy"), subtask("later", "busy"))

@@ -262,7 +262,7 @@ class Attempt(ABC, Generic[ExecutorType]):
             if not (self.executor.traits.is_agent or self.assignment.spec.repo):
                 self.resources.window.record(self.assignment.executor, self.token, self.elapsed())
             if report.failure.code in _STOPS_WORK or report.failure.HasField("retry_after"):
-                self.resources.slots.give_back()
+                self.resources.slots.give_back_all()
         self.resources.slots.fill()
 
 

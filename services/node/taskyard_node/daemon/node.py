@@ -57,7 +57,7 @@ class Node:
         return self._resources.environments.warm()
 
     def open_stream(self) -> Outbox[ConnectRequest]:
-        self._slots.give_back()  # The claim below must count all that the node holds.
+        self._slots.give_back_all()  # The claim below must count all that the node holds.
         self._resources.window.reset()
         outbox = self._reports.open_stream()
         for attempt in self._attempts.values():
@@ -88,7 +88,7 @@ class Node:
                 self._reports.claiming = False
                 self._took_its_task = True
             if self._leaving:  # They were sent before the scheduler knew.
-                self._slots.give_back()
+                self._slots.give_back_all()
                 for assignment in assignments:
                     if attempt := self._attempts.get(assignment.attempt_token):
                         attempt.stop(_handed_back("The node is shutting down"))
@@ -98,6 +98,10 @@ class Node:
         for answer in response.answers:
             if attempt := self._attempts.get(answer.attempt_token):
                 attempt.answer(answer.question)
+        for stop in response.stops:
+            self._slots.give_back([stop.attempt_token])
+            if attempt := self._attempts.get(stop.attempt_token):
+                attempt.stop(_handed_back(stop.reason))
         if response.deliveries:
             self.deliveries.take(response.deliveries)
         if response.hand_back:
@@ -127,17 +131,17 @@ class Node:
     def leave(self) -> None:
         self._leaving, self._reports.claiming = True, False
         self._reports.batch().leaving = True
-        self._slots.give_back()
+        self._slots.give_back_all()
 
     def hand_back(self, reason: str) -> None:
-        self._slots.give_back()
+        self._slots.give_back_all()
         for attempt in list(self._attempts.values()):
             attempt.stop(_handed_back(reason))
 
     async def abandon(self) -> None:
         """End whatever still runs, and wait for its folders to be removed."""
         self.close_stream()
-        self._slots.give_back()
+        self._slots.give_back_all()
         for attempt in list(self._attempts.values()):
             attempt.drop()
         await asyncio.gather(*self._resources.tasks, return_exceptions=True)

@@ -52,14 +52,14 @@ class Slots:
             if self.prefetched.pop(token, None):
                 self._resources.reports.free_slot()
 
-    def give_back(self) -> None:
-        self._give_back(list(self.prefetched))
+    def give_back_all(self) -> None:
+        self.give_back(list(self.prefetched))
 
     def give_back_overdue(self) -> None:
         while self._arrivals and monotonic() - self._arrivals[0][0] > _LONGEST_WAIT_SECONDS:
-            self._give_back(self._arrivals.popleft()[1])
+            self.give_back(self._arrivals.popleft()[1])
 
-    def _give_back(self, tokens: Iterable[str]) -> None:
+    def give_back(self, tokens: Iterable[str]) -> None:
         for token in tokens:
             if assignment := self.prefetched.pop(token, None):
                 result = self._resources.reports.add_result(assignment.task_id, token, 100)

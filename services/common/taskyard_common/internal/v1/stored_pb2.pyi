@@ -238,6 +238,7 @@ class TaskNotes(_message.Message):
     REVIEW_FIELD_NUMBER: _builtins.int
     AMENDED_ATTACHMENTS_FIELD_NUMBER: _builtins.int
     OPEN_DISPATCHES_FIELD_NUMBER: _builtins.int
+    ENDING_FIELD_NUMBER: _builtins.int
     losses: _builtins.int
     """Nodes lost while they ran this task."""
     avoid_node: _builtins.str
@@ -306,6 +307,10 @@ class TaskNotes(_message.Message):
     def open_dispatches(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """How many amendments the first and the latest dispatch had, of those that an outside agent has not ended."""
 
+    @_builtins.property
+    def ending(self) -> _task_pb2.Failure:
+        """What the task ends with, once its node has handed the run back."""
+
     def __init__(
         self,
         *,
@@ -331,10 +336,11 @@ class TaskNotes(_message.Message):
         review: Global___Review | None = ...,
         amended_attachments: _abc.Iterable[_task_pb2.Attachment] | None = ...,
         open_dispatches: _abc.Iterable[_builtins.int] | None = ...,
+        ending: _task_pb2.Failure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["review", b"review", "run_usage", b"run_usage", "step", b"step", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ending", b"ending", "review", b"review", "run_usage", b"run_usage", "step", b"step", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_attachments", b"amended_attachments", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "faulty_nodes", b"faulty_nodes", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "open_dispatches", b"open_dispatches", "pipeline", b"pipeline", "refusals", b"refusals", "review", b"review", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "amended_attachments", b"amended_attachments", "amended_in_run", b"amended_in_run", "avoid_node", b"avoid_node", "best_of", b"best_of", "callback_seconds", b"callback_seconds", "counted_reason", b"counted_reason", "ending", b"ending", "faulty_nodes", b"faulty_nodes", "follow_ups", b"follow_ups", "has_dependencies", b"has_dependencies", "hold_reason", b"hold_reason", "losses", b"losses", "open_dispatches", b"open_dispatches", "pipeline", b"pipeline", "refusals", b"refusals", "review", b"review", "revisions", b"revisions", "run_usage", b"run_usage", "step", b"step", "step_questions", b"step_questions", "task", b"task", "uncapped_budget", b"uncapped_budget"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

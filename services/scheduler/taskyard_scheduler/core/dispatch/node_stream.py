@@ -109,6 +109,8 @@ def _register(state: State, connection: Connection, frame: NodeFrame, register: 
                 reply.amends.add(attempt_token=token, index=index, text=amendment.text, attachments=files)
             for question in task.noted.task.answered[-1:]:  # It waits for one at most.
                 reply.answers.add(attempt_token=token, question=question)
+            if task.noted.HasField("ending"):
+                reply.stops.add(attempt_token=token, reason=task.noted.ending.message)
         elif register.reconnected:
             retries.requeue(state, task, Event(message="The assignment never reached its node"))
         else:

@@ -7,6 +7,7 @@ from taskyard._support.times import seconds
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import Event, EventType
 from taskyard.v1.task_pb2 import FAILURE_CODE_CANCELLED, FAILURE_CODE_DEPENDENCY_FAILED, Failure, TaskSpec
+from taskyard_common.features import STOPS
 from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
 from taskyard_scheduler.core.model.accounts import Account
 from taskyard_scheduler.core.model.ids import id_suffix, task_id
@@ -123,6 +124,7 @@ def end_run(state: State, task: TaskRecord) -> None:
         state.queue.release_key(task)
     if (notes := task.notes) is not None:
         notes.ClearField("run_usage")
+        notes.ClearField("ending")
         notes.ClearField("callback_seconds")
         notes.ClearField("amended_in_run")
         notes.task.ClearField("progress")
@@ -132,6 +134,27 @@ def interrupt(state: State, task: TaskRecord) -> None:
     """Tell the node to stop. If it is out of touch, it learns at its next registration."""
     if task.account is not None and (connection := state.nodes[task.node_id].connection):
         state.outbound(connection).message.cancels.append(task.token)
+
+
+def ask_back(state: State, task: TaskRecord, reason: str) -> bool:
+    """Have the node save the run's work and end it. False if no node runs it, or its node cannot."""
+    if task.account is None or STOPS not in (node := state.nodes[task.node_id]).stored.node.offer.features:
+        return False
+    if node.connection:
+        state.outbound(node.connection).message.stops.add(attempt_token=task.token, reason=reason)
+    return True
+
+
+def stop(state: State, task: TaskRecord, failure: Failure) -> None:
+    """Fail a task, but only once its work is saved, so that a retry goes on from there."""
+    if task.noted.HasField("ending"):
+        return
+    if ask_back(state, task, failure.message):
+        task.edit_notes().ending.CopyFrom(failure)
+        state.touch(task)
+    else:
+        interrupt(state, task)
+        give_up(state, task, failure)
 
 
 def complete(state: State, task: TaskRecord) -> None:

@@ -1,5 +1,7 @@
 """What a running attempt tells the scheduler: progress, usage, checkpoints and its result."""
 
+from copy import deepcopy
+
 from taskyard._support.limits import MAX_QUESTIONS
 from taskyard._support.times import seconds
 from taskyard.v1.event_pb2 import EVENT_TYPE_PROGRESS, Event
@@ -8,6 +10,7 @@ from taskyard.v1.task_pb2 import (
     FAILURE_CODE_LIMIT_EXCEEDED,
     FAILURE_CODE_NEEDS_INPUT,
     FAILURE_CODE_STALLED,
+    STAGE_DELIVER,
     Checkpoint,
     Failure,
     Progress,
@@ -20,6 +23,7 @@ from taskyard_scheduler.core.model.transitions import move
 from taskyard_scheduler.core.shared.feature import hooks
 from taskyard_scheduler.core.tasks import budgets, lifecycle, questions, retries
 
+_DAILY_BUDGET_SPENT = "Stopped: the project has used up today's budget"
 _REMEMBERED_TOKENS = 16
 _CALLBACK_GRACE_SECONDS = 60
 _LONGEST_CALLBACK_SECONDS = 30 * 86_400
@@ -57,23 +61,14 @@ def keep_checkpoint(state: State, task: TaskRecord, new: Checkpoint) -> None:
 
 
 def _enforce_budgets(state: State, task: TaskRecord) -> None:
-    # A step spends its pipeline's budget, and a pipeline that ends takes its steps with it.
-    payer = state.tasks.get(task.noted.pipeline, task)
-    if payer.status not in FINISHED and (failure := budgets.overspent(payer)):
-        lifecycle.interrupt(state, payer)
-        lifecycle.give_up(state, payer, failure)
-    elif failure := _shared_budget_spent(state, task) or budgets.uncounted(state, task):
+    """A pipeline, or a task with best_of, stops the rest of its own when this one has ended."""
+    payer = state.tasks.get(task.noted.pipeline or task.noted.best_of, task)
+    overspent = None if payer.status in FINISHED else budgets.overspent(payer)
+    if failure := overspent or budgets.uncounted(state, task):
+        lifecycle.stop(state, task, failure)
+    elif task.project.over_budget(state.now) and not lifecycle.ask_back(state, task, _DAILY_BUDGET_SPENT):
         lifecycle.interrupt(state, task)
-        lifecycle.give_up(state, task, failure)
-    elif task.project.over_budget(state.now):
-        lifecycle.interrupt(state, task)
-        retries.requeue(state, task, Event(message="Stopped: the project has used up today's budget"))
-
-
-def _shared_budget_spent(state: State, task: TaskRecord) -> Failure | None:
-    """A task with best_of outlasts its budget, for a candidate that has completed can still win."""
-    owner = state.tasks.get(task.noted.best_of)
-    return None if owner is None or owner.status in FINISHED else budgets.overspent(owner)
+        retries.requeue(state, task, Event(message=_DAILY_BUDGET_SPENT))
 
 
 def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
@@ -84,6 +79,11 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
         keep_checkpoint(state, task, report.checkpoint)
     task.result = report.result.SerializeToString()
 
+    has_landed = task.noted.step.stage == STAGE_DELIVER and not report.HasField("failure")
+    if task.noted.HasField("ending") and not has_landed:
+        _remember_token(task)
+        lifecycle.give_up(state, task, deepcopy(task.noted.ending))
+        return
     if report.failure.code == FAILURE_CODE_NEEDS_INPUT:
         _remember_token(task)
         _wait_for_answer(state, task, report)

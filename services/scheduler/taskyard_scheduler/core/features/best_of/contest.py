@@ -70,8 +70,7 @@ class Contest:
             return
         if overspent := budgets.overspent(task):
             for candidate in self.working():
-                lifecycle.interrupt(state, candidate)
-                lifecycle.give_up(state, candidate, overspent)
+                lifecycle.stop(state, candidate, overspent)
         elif due := [number for number, place in enumerate(self.places) if not place.seq]:
             if paced and not pacing.may_launch(state, task, self.stored.spec, len(due)):
                 return

@@ -64,7 +64,11 @@ def advance(pipeline: RunningPipeline, names: Iterable[str]) -> None:
         move(state, parent, events.EVENT_TYPE_PICKED_UP)
         lifecycle.complete(state, parent)
     elif stored.stage != tasks.STAGE_DELIVER and (failure := budgets.overspent(parent)):
-        lifecycle.give_up(state, parent, failure)
+        for chain in pipeline.chains():
+            if (step := state.tasks.get(chain.step)) and step.status not in FINISHED:
+                lifecycle.stop(state, step, failure)
+        if not stored.active:
+            lifecycle.give_up(state, parent, failure)
     elif not parent.held:
         if not parent.started_at:
             parent.started_at = state.now
