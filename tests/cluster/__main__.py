@@ -92,6 +92,7 @@ def _show(yard, options):
         scenarios.container_restart,
         scenarios.one_task_per_pod,
         scenarios.port_forward,
+        scenarios.restore,
         # On another's cluster this would ask for a public load balancer.
         *([] if options.context else [scenarios.node_outside]),
         under_load,

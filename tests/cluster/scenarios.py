@@ -146,6 +146,26 @@ def port_forward(yard):
         assert yard.local("run", "--executor", "echo", "hi", TASKYARD_ADDRESS=f"127.0.0.1:{port}") == "hi\n"
 
 
+def restore(yard):
+    """A token that was revoked after a pg_dump stays revoked once that is restored."""
+    kept, revoked = (yard.json("token", "create", "--permission", "read") for _ in range(2))
+    yard.shell("postgres-0", "pg_dump --clean postgres > /data/backup.sql")
+    yard.cli("token", "revoke", revoked["token"]["id"])
+    yard.kubectl("scale", "deployment/scheduler", "--replicas=0")
+    wait(lambda: not yard.kubectl.pods("scheduler"), "the schedulers to stop")
+    yard.shell("postgres-0", "psql -v ON_ERROR_STOP=1 -f /data/backup.sql postgres")
+    yard.kubectl("scale", "deployment/scheduler", "--replicas=2")
+    yard.kubectl.settle(*DEPLOYMENTS)
+
+    def works(made):
+        call = ("env", f"TASKYARD_TOKEN={made['secret']}", "taskyard", "list")
+        return yard.kubectl.works("exec", "outside", "--", *call)
+
+    wait(lambda: works(kept), "the other token to work")
+    assert not works(revoked)
+    assert "restore" in yard.cli("audit")
+
+
 def node_outside(yard):
     """A node outside the cluster runs a task through the exposed Service."""
     yard.kubectl.apply("-f", K8S / "components/expose/service.yaml")
