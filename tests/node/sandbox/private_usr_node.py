@@ -30,6 +30,8 @@ async def main(folder):
     write(SOURCES / "local/share/site/deep/config.php", mode=0o640)
     write(SOURCES / "local/lib/closed/key").parent.chmod(0o700)
     write(SOURCES / "local/lib/node_modules/package/index.js", "package\n", 0o600).parents[1].chmod(0o700)
+    for number in range(3100):  # More than bubblewrap could cover one by one.
+        write(SOURCES / f"local/share/shop/{number % 100}/{number}", mode=0o640)
     Path(shutil.copy("/bin/echo", SOURCES / "local/bin")).chmod(0o700)
     os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
     look = (

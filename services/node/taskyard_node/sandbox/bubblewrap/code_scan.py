@@ -23,7 +23,7 @@ from taskyard_node.storage.paths import entries
 
 CODE = re.compile(r"s?bin|lib(32|64|x32|exec)?|include|share|node_modules|pkg|linux-.*")
 # What package managers download, which a strict umask makes private too.
-_PACKAGES = re.compile(r"node_modules|python3[.\d]*|(site|dist)-packages|__pycache__|gems|pkg|linux-.*")
+_PACKAGES = re.compile(r"node_modules|python3[.\d]*|(site|dist)-packages|__pycache__|ruby|gems|pkg|linux-.*")
 _RESCAN_SECONDS = 600
 
 

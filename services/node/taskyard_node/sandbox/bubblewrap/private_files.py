@@ -4,13 +4,13 @@ A task is that user to the kernel, so a file's mode does not hide it.
 """
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 
 from taskyard_node.sandbox.bubblewrap.code_scan import CODE, private_in_code
 from taskyard_node.sandbox.bubblewrap.etc import is_public
 from taskyard_node.sandbox.bubblewrap.installations import CREDENTIALS
-from taskyard_node.storage.paths import entries
+from taskyard_node.storage.paths import entries, lineage
 
 # Each costs a mount. Past this, their folder is covered instead.
 _MOST_IN_A_FOLDER = 50
@@ -38,9 +38,25 @@ def private_files(needed: Container[str], program_folders: Container[str]) -> se
             yield from [path] if is_too_many else found
 
     covered = {path for entry in entries("/usr") for path in private(entry, False)}
-    for path in private_in_code():
+    for path in _gathered(private_in_code(), needed):
         covered.update(_credentials(path) if path in needed else [path])
     return covered
+
+
+def _gathered(paths: Sequence[str], needed: Container[str]) -> set[str]:
+    """With the folders that hold too many in their place, unless every program may need those."""
+    found = set(paths)
+    for folder in sorted({each for path in paths for each in lineage(path)} - found, key=len, reverse=True):
+        name = os.path.basename(folder)  # noqa: PTH119
+        if (
+            folder not in needed
+            and not CODE.fullmatch(name)
+            and "-linux-" not in name
+            and folder.count("/") > 2
+        ):
+            inside = {path for path in found if path.startswith(f"{folder}/")}
+            found = found - inside | {folder} if len(inside) > _MOST_IN_A_FOLDER else found
+    return found
 
 
 def _credentials(installation: str) -> Iterator[str]:
