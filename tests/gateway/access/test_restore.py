@@ -5,6 +5,8 @@ import json
 import httpx
 import pytest
 
+from taskyard_common.directory import has_gone_back
+from taskyard_common.internal.v1.directory_pb2 import Directory, DirectoryVersion
 from tests.support.waiting import until
 
 
@@ -73,3 +75,29 @@ def test_a_new_admin_secret_works_and_another_installations_backup_is_whole(new_
 
     restore(yard, tmp_path / "theirs.db")
     until(lambda: works(yard, theirs))
+
+
+def test_a_gateway_that_saw_less_does_not_silence_one_that_saw_more(new_yard, tmp_path):
+    yard = new_yard().start()
+    first, second, memory = new_token(yard), new_token(yard), yard.home / "last-access"
+    yard.cli("backup", tmp_path / "backup.db")
+    memories = []
+    for made in (first, second):
+        yard.cli("token", "revoke", made["token"]["id"])
+        yard.gateway.stop()
+        memories.append(memory.read_bytes())
+        yard.gateway.start()
+    yard.gateway.stop()
+    restore(yard, tmp_path / "backup.db")
+    for seen, expected in zip(memories, ([False, True], [False, False]), strict=True):
+        memory.write_bytes(seen)
+        yard.gateway.start()
+        yard.cli("status")
+        assert [works(yard, each) for each in (first, second)] == expected
+        yard.gateway.stop()
+
+
+def test_a_database_that_release_0_1_0_has_used_since_has_not_gone_back():
+    seen = Directory(version={"number": 5}, sent_at={"seconds": 100})
+    assert has_gone_back(seen, DirectoryVersion(uncounted_until={"seconds": 90}))
+    assert not has_gone_back(seen, DirectoryVersion(uncounted_until={"seconds": 110}))

@@ -28,9 +28,9 @@ class DirectoryMemory:
             self._seen = Directory.FromString(self._file.read_bytes())
 
     def update(self, link: Link, directory: Directory) -> None:
-        if has_gone_back(self._seen.version, directory.version):
+        if has_gone_back(self._seen, directory.version):
             log.warning("the database has gone back in time: access that had ended is taken away again")
-            # Ahead of every user's call. The leader answers with a new directory.
+            # Ahead of this gateway's other calls. The leader answers with a new directory.
             recall = Recall(directory=self._seen)
             link.call(recall.DESCRIPTOR.full_name, recall.SerializeToString(), Caller()).cancel()
         else:

@@ -83,21 +83,27 @@ class DirectoryVersion(_message.Message):
 
     FOUNDED_AT_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
+    UNCOUNTED_UNTIL_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Rises with each change that may take access away."""
     @_builtins.property
     def founded_at(self) -> _timestamp_pb2.Timestamp:
         """When the installation first started, which is its identity."""
 
+    @_builtins.property
+    def uncounted_until(self) -> _timestamp_pb2.Timestamp:
+        """When a token was last made or used under release 0.1.0, which counted no changes."""
+
     def __init__(
         self,
         *,
         founded_at: _timestamp_pb2.Timestamp | None = ...,
         number: _builtins.int = ...,
+        uncounted_until: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["founded_at", b"founded_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["founded_at", b"founded_at", "uncounted_until", b"uncounted_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["founded_at", b"founded_at", "number", b"number"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["founded_at", b"founded_at", "number", b"number", "uncounted_until", b"uncounted_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

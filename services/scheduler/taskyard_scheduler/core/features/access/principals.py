@@ -60,8 +60,13 @@ def version(state: State) -> DirectoryVersion:
 def add_version(state: State) -> None:
     """By its first token, so that a backup from release 0.1.0 gets the same as its installation did."""
     if "" not in state.documents(VERSIONS):
-        made = (seconds(each.token.created_at) for each in state.documents(TOKENS).values())
-        state.save(VERSIONS, "", DirectoryVersion(founded_at=timestamp(min(made, default=state.now))))
+        every = [each.token for each in state.documents(TOKENS).values()]
+        founded_at = min((seconds(each.created_at) for each in every), default=state.now)
+        used_at = max(
+            (seconds(at) for each in every for at in (each.created_at, each.last_used_at)), default=0
+        )
+        first = DirectoryVersion(founded_at=timestamp(founded_at), uncounted_until=timestamp(used_at))
+        state.save(VERSIONS, "", first)
 
 
 def count_change(state: State) -> None:

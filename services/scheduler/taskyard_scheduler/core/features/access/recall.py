@@ -16,14 +16,14 @@ _RESTORE = Caller(actor="restore")
 
 def recall(state: State, request: Recall, _: Caller) -> Recall:
     seen, version = request.directory, principals.version(state)
-    if has_gone_back(seen.version, version):  # Else another gateway was first.
+    if has_gone_back(seen, version):  # Else another gateway was first.
         _revoke_tokens(state, seen)
         later = {(each.workspace, each.name): each for each in seen.principals}
         for principal in list(state.documents(PRINCIPALS).values()):
             _limit(state, principal, later.get((principal.workspace, principal.name)))
         sessions.close_all(state)  # Gateways do not know which of them were signed out.
-        version.number = seen.version.number
         principals.count_change(state)
+        version.number = seen.version.number  # No higher, or a gateway that saw more would not be heard.
     return Recall()
 
 
