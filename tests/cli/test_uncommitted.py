@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.repos import commit, git, make_repo, write_files
+from tests.support.waiting import until
 
 SHELL = '[executors.sh]\nkind = "cmd"\nargv = ["/bin/sh"]\n'
 EDIT = "cat a.txt new.txt; ls; echo agent >> a.txt; echo agent >> new.txt"
@@ -65,6 +66,17 @@ def test_edits_that_were_committed_meanwhile_land_once(repo, cli, task):
     assert "Add the edits" not in git(repo, "log", "--format=%s")
     assert (repo / "new.txt").read_text() == "new\nagent\n"
     assert "already has" in cli("merge", task["id"]).stdout
+
+
+def test_edits_that_were_discarded_land_only_with_an_approval(repo, cli, task):
+    git(repo, "reset", "--hard")
+    (repo / "new.txt").unlink()
+    delivery = json.loads(cli("merge", task["id"], "--detach", "--json").stdout)["id"]
+    until(lambda: "brings back your uncommitted edits" in cli("explain", delivery).stdout)
+    assert git(repo, "log", "--format=%s") == "Start"
+    cli("approve", delivery)
+    cli("wait", delivery)
+    assert (repo / "new.txt").read_text() == "new\nagent\n"
 
 
 def test_a_rebase_takes_the_edits_along(repo, cli, task):

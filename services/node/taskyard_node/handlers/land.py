@@ -183,7 +183,14 @@ class LandHandler(Handler):
             why = f"Task {self._source.task_id[:8]} has rebased the work since it was approved. "
         elif unseen and not await self._has(merged, source.line.start_sha or source.base_sha):
             why = f"It brings commits that are not the task's own: `{self._rebase_command()}` drops those. "
+        elif not shown.base_shas and (gone := await self._discarded_edits(merged)):
+            why = (
+                f"It brings back your uncommitted edits to {listed(gone)}, which the checkout no longer has. "
+            )
         return why if why or (changed_check_files(source.receipt) and not shown.check_files) else None
+
+    async def _discarded_edits(self, merged: Merge) -> list[str]:
+        return await Branch(self._workdir, self._spec.step.into).discarded_edits(merged.tip, merged.commit)
 
     def _has_unapproved_checks(self) -> bool:
         return not set(changed_check_files(self._receipt)) <= set(self._previewed.check_files)

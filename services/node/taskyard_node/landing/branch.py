@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from taskyard._git.bundles import new_lfs_objects
-from taskyard._git.command import GitError, is_revision
+from taskyard._git.command import Git, GitError, is_revision
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR, TaskSpec
 from taskyard_node.config.repositories import Credentials
@@ -60,6 +60,17 @@ class Branch:
                 if not (cause := await obstacle(path, self._name, *paths, lambda _: edited.obstacle())):
                     return edited
             raise BranchCheckedOut(FAILURE_CODE_INVALID_TASK, cause)
+
+    async def discarded_edits(self, tip: str, commit: str) -> list[str]:
+        """The files whose uncommitted edits the commit brings, though the checkout has dropped them."""
+        if self._path is None or not (before := await with_edits(self._git, tip, commit)):
+            return []
+        edited = set(await self._git.fields("diff-tree", "-r", "-z", "--name-only", tip, before))
+        folders = [each for each in await checkouts_of(self._path, self._name) if each.is_dir()]
+        for folder in folders:
+            options = ("--porcelain", "-z", "--untracked-files=all", "--no-renames")
+            edited -= {each[3:] for each in await Git.as_user(folder).fields("status", *options)}
+        return sorted(edited) if folders else []
 
     async def _added_and_removed(self, old: str, new: str) -> tuple[list[str], list[str]]:
         options = ("-r", "-z", "--name-status", "--diff-filter=ADT")
