@@ -8,6 +8,7 @@ import pytest
 
 from taskyard import Event, Task, TaskSpec, TaskyardError
 from taskyard._support.protojson import from_json, to_dict, to_json
+from taskyard.v1.task_pb2 import Usage
 from taskyard.v1.task_service_pb2 import SubmitTasksRequest
 from taskyard_common import export
 
@@ -59,6 +60,17 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers():
         '{"a":"b"}',
         "",
     )
+
+
+def test_own_usage_counts_each_dollar_once():
+    spent = Usage(cost_usd=2)
+    tasks = [
+        Task(spec=TaskSpec(executor="taskyard/pipeline"), usage=spent),
+        Task(spec=TaskSpec(executor="codex", best_of=2), candidates={"task_ids": ["a"]}, usage=spent),
+        Task(spec=TaskSpec(executor="codex"), usage=spent),
+    ]
+    rows = csv.DictReader(io.StringIO(export.header(Task, "csv") + export.rows(tasks, "csv")))
+    assert [float(row["own_usage.cost_usd"] or 0) for row in rows] == [0, 0, 2]
 
 
 def test_json_lines_are_exact():

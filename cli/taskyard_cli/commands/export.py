@@ -2,6 +2,7 @@
 
 The oldest comes first. JSON Lines hold every field exactly. CSV holds the main fields, in UTF-8 with a
 byte-order mark, and text that a spreadsheet would take for a formula gets a leading apostrophe.
+Add up its `own_usage` columns: the `usage` of a pipeline or a best-of task repeats that of its parts.
 """
 
 import sys

@@ -9,12 +9,13 @@ from typing import Any, Literal
 from taskyard._support.protojson import dumps, to_json
 from taskyard.v1.event_pb2 import Event
 from taskyard.v1.task_pb2 import Task
+from taskyard_common.pipelines import PIPELINE_EXECUTOR
 
 Format = Literal["jsonl", "csv"]
 
 MEDIA_TYPES: dict[Format, str] = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
 
-# A column is named for its path in the message's JSON.
+# A column is named for its path in the message's JSON. `own_usage` is added here.
 _COLUMNS = {
     Task: """
         id project status spec.name spec.executor spec.prompt spec.payload spec.repo spec.ref spec.priority
@@ -22,6 +23,7 @@ _COLUMNS = {
         started_at finished_at result.summary result.output result.commit_sha result.files_changed
         failure.code failure.message usage.input_tokens usage.cached_input_tokens usage.output_tokens
         usage.cost_usd result.receipt.verdict
+        own_usage.input_tokens own_usage.output_tokens own_usage.cost_usd
     """,
     Event: """
         sequence time task_id project type status run node_id actor message failure.code failure.message
@@ -47,8 +49,14 @@ def rows(
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     for message in messages:
         data = json.loads(write(message))
+        if isinstance(message, Task) and not _sums_others(message):
+            data["own_usage"] = data.get("usage")
         writer.writerow(_cell(data, column) for column in _COLUMNS[type(message)].split())
     return text.getvalue()
+
+
+def _sums_others(task: Task) -> bool:
+    return task.spec.executor == PIPELINE_EXECUTOR or bool(task.candidates.task_ids)
 
 
 def _cell(data: Any, column: str) -> str | float:
