@@ -655,7 +655,7 @@ Global___ConnectResponse: _TypeAlias = ConnectResponse  # noqa: Y015
 
 @_typing.final
 class Stop(_message.Message):
-    """Asks for one attempt back, because a budget is spent. One may arrive twice."""
+    """Asks for one attempt back, because a budget is spent or its task is cancelled. One may arrive twice."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

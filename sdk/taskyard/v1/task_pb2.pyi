@@ -1702,6 +1702,7 @@ class Checkpoint(_message.Message):
     BRANCH_FIELD_NUMBER: _builtins.int
     IMAGES_SEEN_FIELD_NUMBER: _builtins.int
     ANSWERS_SEEN_FIELD_NUMBER: _builtins.int
+    FILES_ARTIFACT_ID_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """The executor that made it. Another executor gets the commit and the note, not the conversation."""
     commit_sha: _builtins.str
@@ -1724,6 +1725,8 @@ class Checkpoint(_message.Message):
     """For a task that named no ref, the branch that HEAD stood for when its line of work began."""
     answers_seen: _builtins.int
     """How many of the task's answered questions the conversation holds."""
+    files_artifact_id: _builtins.str
+    """The artifact with an archive of what the unfinished run had put in $TASKYARD_ARTIFACTS."""
     @_builtins.property
     def conversation_usage(self) -> Global___Usage:
         """What the conversation has used so far, for agents whose totals carry over a resume."""
@@ -1758,10 +1761,11 @@ class Checkpoint(_message.Message):
         branch: _builtins.str = ...,
         images_seen: _abc.Iterable[_builtins.str] | None = ...,
         answers_seen: _builtins.int = ...,
+        files_artifact_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["check_history", b"check_history", "conversation_usage", b"conversation_usage", "landing", b"landing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "answers_seen", b"answers_seen", "base_sha", b"base_sha", "branch", b"branch", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "images_seen", b"images_seen", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "answers_seen", b"answers_seen", "base_sha", b"base_sha", "branch", b"branch", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "files_artifact_id", b"files_artifact_id", "images_seen", b"images_seen", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

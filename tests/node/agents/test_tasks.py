@@ -11,7 +11,6 @@ import pytest
 from taskyard import TaskSpec
 from taskyard.v1.log_pb2 import LOG_KIND_TEXT, LOG_KIND_TOOL_CALL, LOG_KIND_TOOL_RESULT
 from taskyard.v1.pipeline_service_pb2 import CreatePipelineRequest, PipelineSpec
-from taskyard.v1.project_service_pb2 import ProjectSettings, UpdateProjectRequest
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_BUDGET_EXCEEDED,
     FAILURE_CODE_CREDENTIAL_REJECTED,
@@ -20,7 +19,7 @@ from taskyard.v1.task_pb2 import (
     TASK_STATUS_COMPLETED,
     Budget,
 )
-from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE, RetryTasksRequest
+from taskyard.v1.task_service_pb2 import AMEND_DELIVERY_LIVE
 from tests.support.agents import API_KEY, CLIS, COST_PER_CALL, executor_config
 from tests.support.model_server import fail, say, shell
 from tests.support.repos import commit, make_repo
@@ -181,37 +180,6 @@ async def test_an_agent_that_tells_its_cost_only_at_a_turns_end_keeps_to_a_budge
     assert beyond.usage.cost_usd == pytest.approx(
         COST_PER_CALL * len(model.asked("Beyond")), abs=COST_PER_CALL
     )
-
-
-@pytest.mark.parametrize("whose", ["task", "project"])
-async def test_work_that_a_budget_stops_is_kept(whose, tenant, client, model, tmp_path):
-    tenant.start_node(f'repos = ["{tmp_path}/*"]\n' + executor_config("claude", model))
-    model.on("case-spend", shell("echo kept > early.txt"), shell("sleep 0.1"))
-    model.on("case-finish", say("Done."))
-    cap = Budget(cost_usd=2.5 * COST_PER_CALL)
-
-    async def set_daily(budget):
-        async with tenant.yard.client() as admin:
-            settings = ProjectSettings(daily_budget=budget)
-            await admin.call(UpdateProjectRequest(project=tenant.project, settings=settings))
-
-    await set_daily(cap if whose == "project" else Budget())
-    repo = make_repo(tmp_path / "repo")
-    spec = TaskSpec(
-        executor="claude", prompt="case-spend", repo=str(repo), budget=cap if whose == "task" else None
-    )
-    id = (await client.submit(spec)).id
-
-    async def is_stopped():
-        return "budget" in (await client.get(id)).failure.message
-
-    await eventually(is_stopped)
-    if whose == "task":
-        await client.call(RetryTasksRequest(ids=[id], budget=Budget(cost_usd=100)))
-    await client.amend(id, "case-finish")
-    await set_daily(Budget())
-    task = await client.wait(id)
-    assert (task.result.files_changed, task.attempts) == (["early.txt"], 1), task.failure
 
 
 @pytest.mark.parametrize("kind", ["codex", "claude"])

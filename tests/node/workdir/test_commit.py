@@ -122,16 +122,33 @@ async def test_restore_undoes_a_checks_edits_and_keeps_its_new_files(rig, repo, 
     assert (tmp_path / "outside/guide.md").read_text() == "private\n"
 
 
-async def test_a_secret_stops_commits_and_checkpoints(rig, repo):
+async def test_a_checkpoint_leaves_out_only_the_files_with_a_secret(rig, repo):
     secret = "hunter2-hunter2"
     across_chunks = b"\0" * (CHUNK_BYTES - 4) + secret.encode()
     for location in (repo, ""):
-        for files in ({"data.bin": across_chunks}, {f"{secret}.txt": ""}):
-            async with rig.open(location, secrets=[secret]) as workdir:
-                write_files(workdir.path, files)
-                with fails(FAILURE_CODE_SECRET_IN_COMMIT) as caught:
-                    await workdir.snapshot()
-                assert secret not in str(caught.value)
+        async with rig.open(location, secrets=[secret]) as workdir:
+            write_files(workdir.path, {"data.bin": across_chunks, f"{secret}/a.txt": "", "fine.txt": "x"})
+            checkpoint = await workdir.snapshot()
+            assert "'data.bin'" in workdir.unsaved and secret not in workdir.unsaved
+        async with rig.open(location, checkpoint=checkpoint) as workdir:
+            assert [name for name in ("data.bin", secret, "fine.txt") if (workdir.path / name).exists()] == [
+                "fine.txt"
+            ]
+
+
+async def test_a_checkpoint_that_would_be_too_large_leaves_out_the_large_files(rig, repo):
+    for location in (repo, ""):
+        async with rig.open(location) as workdir:
+            write_files(workdir.path, {"huge": "", "fine.txt": "x"})
+            os.truncate(workdir.path / "huge", 5 * 2**30)
+            checkpoint = await workdir.snapshot()
+            assert "'huge'" in workdir.unsaved
+        async with rig.open(location, checkpoint=checkpoint) as workdir:
+            assert (workdir.path / "fine.txt").exists()
+
+
+async def test_a_secret_stops_a_commit(rig, repo):
+    secret = "hunter2-hunter2"
     with fails(FAILURE_CODE_SECRET_IN_COMMIT, r"'\.env'"):
         await rig.run(repo, {".env": f"KEY={secret}"}, secrets=[secret])
     assert not rig.stored

@@ -30,11 +30,12 @@ def everything(repo, result):
 async def test_a_secret_in_any_commit_goes_back_to_the_agent(rig, repo, leak):
     async with rig.open(repo, secrets=[SECRET]) as workdir:
         shell(workdir.path, f"{leak}; {SAVE}; git revert --no-edit HEAD; touch fine")
-        for step in (workdir.snapshot(), workdir.commit("Leak")):
-            with fails(FAILURE_CODE_SECRET_IN_COMMIT) as caught:
-                await step
-            assert "Rewrite" in caught.value.repair and "hunter" not in f"{caught.value}{caught.value.repair}"
+        with fails(FAILURE_CODE_SECRET_IN_COMMIT) as caught:
+            await workdir.commit("Leak")
+        assert "Rewrite" in caught.value.repair and "hunter" not in f"{caught.value}{caught.value.repair}"
         assert not rig.stored
+        saved = everything(repo, rig.fetched(repo, await workdir.snapshot()))
+        assert "fine" in saved and SECRET not in saved and "only as edits" in workdir.unsaved
         workdir.squash = True
         await workdir.commit("Squashed")
         workdir.squash = False

@@ -173,8 +173,9 @@ async def test_a_spent_budget_lets_every_running_step_save_its_work(played, sim)
     await played.plan(subtask("a"), subtask("b"))
     steps = [(await played.task(name)).id for name in ("work a", "work b")]
     await node.update(steps[0], usage=Usage(cost_usd=2))
+    assert node.stops == steps
     for id in steps:
-        assert id in node.stops and (await played.get()).task.status != FAILED
+        assert (await played.get()).task.status != FAILED
         await node.fail(
             tasks.FAILURE_CODE_HANDED_BACK, id, checkpoint=tasks.Checkpoint(bundle_artifact_id=id)
         )

@@ -1,4 +1,4 @@
-"""Uploads the files that a task left in $TASKYARD_ARTIFACTS. Its processes have ended by then."""
+"""The files that a task puts in $TASKYARD_ARTIFACTS: kept from run to run, and uploaded after each."""
 
 import asyncio
 import json
@@ -17,34 +17,58 @@ from taskyard._support.limits import (
 )
 from taskyard.errors import quoted
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_FILE
+from taskyard.v1.task_pb2 import Checkpoint
 from taskyard_node.connection.transfers import Transfers
+from taskyard_node.contract import AttemptFailed
 from taskyard_node.task_io.results import over_limit
 from taskyard_node.task_io.secrets import Secrets
+from taskyard_node.workdir.plain import PlainWorkdir
 
 INDEX = "artifacts.json"
 _MAX_ENTRIES = 10 * MAX_RUN_ARTIFACTS
 
 
-async def upload_folder(
-    folder: Path, scratch: Path, transfers: Transfers, secrets: Secrets, note: Callable[[str], None]
-) -> None:
-    files, skipped = await asyncio.to_thread(_survey, folder, secrets)
-    for name, reason in skipped:
-        note(f"The artifact {quoted(name)} was left out: {reason}")
+class ArtifactFolder:
+    def __init__(self, scratch: Path, transfers: Transfers, secrets: Secrets) -> None:
+        self._scratch, self._transfers, self._secrets = scratch, transfers, secrets
+        self._files = PlainWorkdir(scratch, transfers, lambda: secrets.values, "artifacts")
 
-    nodes_own = {INDEX, *transfers.names}
+    async def restore(self, checkpoint: Checkpoint) -> None:
+        await self._files.prepare(Checkpoint(bundle_artifact_id=checkpoint.files_artifact_id))
 
-    async def store(name: str) -> dict[str, object]:
-        stored_as = name
-        while stored_as in nodes_own or (stored_as != name and stored_as in files):
-            stored_as = f"task-{stored_as}"
-        stored = await transfers.store(folder / name, stored_as, ARTIFACT_KIND_FILE)
-        return {"name": stored_as, "size": stored.size, "sha256": stored.sha256, "type": stored.media_type}
+    async def save(self, checkpoint: Checkpoint) -> str:
+        """Add the files to the checkpoint. Says what it had to leave out."""
+        try:
+            checkpoint.files_artifact_id = (await self._files.snapshot()).bundle_artifact_id
+        except AttemptFailed as failed:
+            return f"Its artifacts could not be saved: {failed}"
+        return self._files.unsaved
 
-    index = [entry async for entry in overlapped(store, files)]
-    if index:
-        (scratch / INDEX).write_text(json.dumps(index, indent=2) + "\n")
-        await transfers.store(scratch / INDEX, INDEX, ARTIFACT_KIND_FILE)
+    async def upload(self, note: Callable[[str], None]) -> None:
+        """The task's processes have ended by now."""
+        folder, scratch, transfers, secrets = self._files.path, self._scratch, self._transfers, self._secrets
+        files, skipped = await asyncio.to_thread(_survey, folder, secrets)
+        for name, reason in skipped:
+            note(f"The artifact {quoted(name)} was left out: {reason}")
+
+        nodes_own = {INDEX, *transfers.names}
+
+        async def store(name: str) -> dict[str, object]:
+            stored_as = name
+            while stored_as in nodes_own or (stored_as != name and stored_as in files):
+                stored_as = f"task-{stored_as}"
+            stored = await transfers.store(folder / name, stored_as, ARTIFACT_KIND_FILE)
+            return {
+                "name": stored_as,
+                "size": stored.size,
+                "sha256": stored.sha256,
+                "type": stored.media_type,
+            }
+
+        index = [entry async for entry in overlapped(store, files)]
+        if index:
+            (scratch / INDEX).write_text(json.dumps(index, indent=2) + "\n")
+            await transfers.store(scratch / INDEX, INDEX, ARTIFACT_KIND_FILE)
 
 
 def _survey(folder: Path, secrets: Secrets) -> tuple[list[str], list[tuple[str, str]]]:

@@ -14,8 +14,8 @@ from taskyard.errors import TaskyardError
 from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LogEntry
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,
+    FAILURE_CODE_INVALID_TASK,
     FAILURE_CODE_MERGE_CONFLICT,
-    FAILURE_CODE_TIMEOUT,
     STAGE_PLAN,
     STAGE_REVIEW,
     Checkpoint,
@@ -24,7 +24,7 @@ from taskyard.v1.task_pb2 import (
 )
 from taskyard_node.attempts.process import ProcessAttempt
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.handlers.artifact_folder import upload_folder
+from taskyard_node.handlers.artifact_folder import ArtifactFolder
 from taskyard_node.handlers.conversations import Conversations
 from taskyard_node.handlers.dialogue import Dialogue
 from taskyard_node.handlers.guidance import give_guidance
@@ -63,12 +63,14 @@ class Handler:
         self._conversations = Conversations(
             attempt, attempt.executor, attempt.artifacts, self._secrets, folder
         )
+        self._artifact_folder = ArtifactFolder(folder, attempt.artifacts, self._secrets)
         self._answer = Result()
         self._dialogue = Dialogue(attempt, workdir)
         self._receipt = Receipt()
         self._stopwatch = Stopwatch(attempt.elapsed)
         self._amendments_held = 0
         self._is_guided = False
+        self._was_reminded = False
         self._started = False
         # From a commit until the next turn.
         self._committed = False
@@ -82,6 +84,8 @@ class Handler:
 
     async def run(self, dependency_summary: str, cleanup: AsyncExitStack) -> None:
         cleanup.push_async_callback(self._stop_publishing)
+        if prompts.has_own_checkpoint(assignment := self._attempt.assignment):
+            await self._artifact_folder.restore(assignment.checkpoint)
         about_environment = await self._runtime.open(cleanup)
         if cause := await self._conversations.restore():
             self._attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
@@ -117,7 +121,7 @@ class Handler:
             try:
                 await self._commit_and_check(rounds)
             except AttemptFailed as failed:
-                if rounds >= allowed or not (prompt := self._request_for_repair(failed)):
+                if rounds >= allowed + self._was_reminded or not (prompt := self._request_for_repair(failed)):
                     raise
             prompt = prompts.joined(prompt, self._new_instructions())
 
@@ -193,24 +197,18 @@ class Handler:
                 await self._save_checkpoint(ending)
 
     async def _save_checkpoint(self, ending: str, published: Result | None = None) -> None:
-        """A checkpoint is a convenience, so failing to make one fails nothing."""
+        """Failing to make one fails nothing."""
         attempt = self._attempt
         if not self._traits.resumes and published is None:
             return
         try:
-            if published is None:
-                checkpoint = await self._workdir.snapshot()
-            else:
-                checkpoint = Checkpoint(
-                    commit_sha=published.commit_sha,
-                    base_sha=published.base_sha,
-                    bundle_artifact_id=published.bundle_artifact_id,
-                    start_sha=published.line.start_sha,
-                    branch=self._workdir.head_branch,
-                )
+            checkpoint, unsaved = await self._saved_files(published)
         except (AttemptFailed, TaskyardError, OSError) as error:
             attempt.note(f"No checkpoint was saved: {error}")
             return
+        if unsaved:
+            attempt.note(f"The checkpoint is not whole. {unsaved}")
+            ending = f"{ending} {unsaved}"
         if cause := await self._conversations.save(checkpoint):
             attempt.note(f"The checkpoint lacks the conversation: {cause}")
         earlier = attempt.assignment.checkpoint.bundle_artifact_id or attempt.report.HasField("checkpoint")
@@ -223,6 +221,24 @@ class Handler:
                 checkpoint.check_history.CopyFrom(self._runtime.history)
             checkpoint.note = prompts.handoff(attempt.assignment, ending, attempt.last_message, redact)
             attempt.save(checkpoint)
+
+    async def _saved_files(self, published: Result | None) -> tuple[Checkpoint, str]:
+        """Also says what it lacks."""
+        attempt, workdir = self._attempt, self._workdir
+        if published is None:
+            checkpoint, unsaved = await workdir.snapshot(), workdir.unsaved
+        else:
+            unsaved = ""
+            checkpoint = Checkpoint(
+                commit_sha=published.commit_sha,
+                base_sha=published.base_sha,
+                bundle_artifact_id=published.bundle_artifact_id,
+                start_sha=published.line.start_sha,
+                branch=workdir.head_branch,
+            )
+        if self._traits.resumes and (not self._committed or attempt.report.HasField("failure")):
+            unsaved = f"{unsaved} {await self._artifact_folder.save(checkpoint)}".strip()
+        return checkpoint, unsaved
 
     async def wrap_up(self) -> None:
         """Fill in the report, however the work ended."""
@@ -239,16 +255,23 @@ class Handler:
                 published = await (self._publishing or self._workdir.publish())
                 report.result.MergeFrom(published)
             await self._store_output(report.result)
-            if not attempt.stopped or report.failure.code == FAILURE_CODE_TIMEOUT:
-                folder = self._folder / "artifacts"
-                await self._runtime.collect_artifacts()
-                await upload_folder(folder, self._folder, attempt.artifacts, self._secrets, attempt.note)
         except Exception as error:
             attempt.fail(error)
+        if not attempt.stopped:
+            await self._upload_artifacts()
         failed = report.HasField("failure")
         if failed or self._is_agent or self._spec.repo:
             ending = f"it did not finish. {report.failure.message}" if failed else "it finished."
             await self._save_checkpoint(ending, published if published and published.commit_sha else None)
+        if attempt.stopped:  # Last, since a node that is shutting down may run out of time.
+            await self._upload_artifacts()
+
+    async def _upload_artifacts(self) -> None:
+        try:
+            await self._runtime.collect_artifacts()
+            await self._artifact_folder.upload(self._attempt.note)
+        except Exception as error:
+            self._attempt.fail(error)
 
     async def _stop_publishing(self) -> None:
         if self._publishing:
@@ -285,6 +308,12 @@ class TaskHandler(Handler):
     @property
     def _first_commit_is_final(self) -> bool:
         return not self._is_agent  # Only an agent gets another turn.
+
+    async def _check(self, commit: str, rounds: int, *, protect: bool = False) -> None:
+        if self._is_agent and (aside := self._workdir.left_aside) and not self._was_reminded:
+            self._was_reminded = True
+            raise AttemptFailed(FAILURE_CODE_INVALID_TASK, aside[0], repair=prompts.left_aside(aside))
+        await super()._check(commit, rounds, protect=protect)
 
 
 async def _shielded(step: Coroutine[Any, Any, Value]) -> Value:

@@ -38,6 +38,14 @@ def resuming(assignment: Assignment) -> str:
     )
 
 
+def left_aside(notes: Sequence[str]) -> str:
+    return joined(
+        "Some of what you did is not in your result, and will be lost:",
+        "\n".join(f"- {note}" for note in notes),
+        "Bring in whatever belongs to the task, and leave the rest. Then give your whole final answer again.",
+    )
+
+
 def has_own_checkpoint(assignment: Assignment) -> bool:
     """As opposed to that of the task that it follows."""
     return assignment.checkpoint.note.startswith(_heading(assignment))

@@ -20,6 +20,10 @@ class Workdir(ABC):
         self.resumed = ""
         #: Files with conflict markers from merging the dependencies. `commit` refuses while any remain.
         self.conflicts: list[str] = []
+        #: What the latest commit lacks of the task's work, such as a stash.
+        self.left_aside: list[str] = []
+        #: What the latest snapshot had to leave out.
+        self.unsaved = ""
         #: For Checkpoint.branch.
         self.head_branch = ""
 

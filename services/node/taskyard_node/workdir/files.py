@@ -11,7 +11,7 @@ from pathlib import Path
 from taskyard._support.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
 from taskyard.errors import quoted
 from taskyard.redaction import REDACTED, SHORTEST_SECRET
-from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SECRET_IN_COMMIT
+from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SECRET_IN_COMMIT, FailureCode
 from taskyard_node.contract import AttemptFailed
 
 Secrets = Callable[[], Iterable[str]]
@@ -76,15 +76,24 @@ def named(names: Sequence[str], secrets: Sequence[bytes]) -> str:
     return ", ".join(shown) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
+class UnfitFiles(AttemptFailed):
+    """The work cannot be kept with these files. A checkpoint leaves them out."""
+
+    def __init__(self, code: FailureCode.ValueType, message: str, repair: str, paths: Sequence[str]) -> None:
+        super().__init__(code, message, repair=repair)
+        self.paths = paths
+
+
 def secret_found(paths: Sequence[str], secrets: Sequence[bytes], commit: str = "") -> AttemptFailed:
     where = named(paths, secrets) + (commit and f" in the commit {commit[:12]}")
     how = "Rewrite your commits so that none of them holds it: a later commit that removes it is not enough."
-    return AttemptFailed(
+    return UnfitFiles(
         FAILURE_CODE_SECRET_IN_COMMIT,
         f"The work was not uploaded because it adds a secret of this node to {where}: "
         "have the task leave it out, or add the file to .gitignore",
         repair=f"Your work cannot be kept, because it adds a secret to {where}. "
         + (how if commit else "Take it out, or unstage the file and have git ignore it."),
+        paths=paths,
     )
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import tarfile
+from itertools import filterfalse
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from taskyard_node.storage.folders import in_thread, remove_tree
 from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.files import Secrets, copy_out, holds, searchable, secret_found
+from taskyard_node.workdir.omissions import Omissions
 
 
 class _Entry(NamedTuple):
@@ -28,8 +30,8 @@ Listing = dict[str, _Entry]
 
 
 class PlainWorkdir(Workdir):
-    def __init__(self, folder: Path, artifacts: Artifacts, secrets: Secrets) -> None:
-        super().__init__(folder / "work")
+    def __init__(self, folder: Path, artifacts: Artifacts, secrets: Secrets, name: str = "work") -> None:
+        super().__init__(folder / name)
         self._folder = folder
         self._artifacts = artifacts
         self._secrets = secrets
@@ -37,7 +39,7 @@ class PlainWorkdir(Workdir):
         self._found: Listing = {}
 
     async def prepare(self, checkpoint: Checkpoint) -> None:
-        self.path.mkdir()
+        self.path.mkdir(exist_ok=True)
         if checkpoint.bundle_artifact_id and not checkpoint.commit_sha:
             archive = self._folder / "checkpoint.tar.gz"
             await self._artifacts.download(checkpoint.bundle_artifact_id, archive)
@@ -63,12 +65,21 @@ class PlainWorkdir(Workdir):
         return Checkpoint(bundle_artifact_id=self._saved[1])
 
     async def _upload(self, listing: Listing) -> str:
-        scratch = Path(mkdtemp(dir=self._folder))
-        try:
-            archive = await in_thread(_archive, self.path, listing, scratch, searchable(self._secrets()))
-            return await self._artifacts.upload(archive, archive.name, ARTIFACT_KIND_CHECKPOINT)
-        finally:
-            await in_thread(remove_tree, scratch)
+        omit, secrets = Omissions(self.path), searchable(self._secrets())
+        while True:
+            scratch = Path(mkdtemp(dir=self._folder))
+            try:
+                kept = await in_thread(
+                    lambda: {path: listing[path] for path in filterfalse(omit.skips, listing)}
+                )
+                archive = await in_thread(_archive, self.path, kept, scratch, secrets)
+                self.unsaved = omit.describe(secrets)
+                return await self._artifacts.upload(archive, archive.name, ARTIFACT_KIND_CHECKPOINT)
+            except AttemptFailed as failed:
+                if not omit.widen(failed):
+                    raise
+            finally:
+                await in_thread(remove_tree, scratch)
 
 
 def _list(root: Path) -> Listing:

@@ -48,6 +48,7 @@ from taskyard_node.workdir.commits.screening import submodule_edited, submodule_
 from taskyard_node.workdir.commits.summary import list_commits, summarise
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.files import Secrets, named, redacted, searchable
+from taskyard_node.workdir.omissions import Omissions
 
 
 @dataclass(frozen=True)
@@ -236,7 +237,7 @@ class RepositoryWorkdir(Workdir):
                     *(each for each in self.notes if each not in self._latest.draft.notes),
                     *draft.notes,
                 ]
-                self._latest = _Work(draft, commit, line_start)
+                self._latest, self.left_aside = _Work(draft, commit, line_start), list(draft.left_aside)
                 return commit
 
     async def has_changed(self) -> bool:
@@ -271,28 +272,31 @@ class RepositoryWorkdir(Workdir):
     async def snapshot(self) -> Checkpoint:
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot save the workdir"):
-                draft = await self._recorder.draft(
-                    searchable(self._secrets()), squash=self.squash, final=False
-                )
-                ends = replace(draft.loose_ends, task_id=self._assignment.task_id)
-                if (content := (*_content(draft), ends.as_message())) != self._saved[0]:
-                    work = self._latest
-                    if _content(draft) != work.content:
-                        work = _Work(
-                            draft, await self._recorder.commit(draft, "Save work in progress"), self.began
-                        )
-                    known = self._history.known(to_this_task=True)
-                    loose = ""
-                    if ends:
-                        parents = list(dict.fromkeys([work.commit, *ends.tips]))
-                        loose = await self._history.commit(
-                            ends.files or draft.tree, parents, ends.as_message()
-                        )
-                    bundle_id = await self._bundle(
-                        work, self.start.base, known, ARTIFACT_KIND_CHECKPOINT, loose
-                    )
-                    self._saved = (content, self._checkpoint(work, bundle_id))
+                omit, secrets = Omissions(self.path), searchable(self._secrets())
+                while True:
+                    try:
+                        await self._save(secrets, omit)
+                        break
+                    except AttemptFailed as failed:
+                        if not omit.widen(failed):
+                            raise
+                self.unsaved = omit.describe(secrets)
                 return Checkpoint.FromString(self._saved[1].SerializeToString())
+
+    async def _save(self, secrets: list[bytes], omit: Omissions) -> None:
+        draft = await self._recorder.draft(secrets, squash=self.squash, final=False, omit=omit)
+        ends = replace(draft.loose_ends, task_id=self._assignment.task_id)
+        if (content := (*_content(draft), ends.as_message())) == self._saved[0]:
+            return
+        work, loose = self._latest, ""
+        if _content(draft) != work.content:
+            work = _Work(draft, await self._recorder.commit(draft, "Save work in progress"), self.began)
+        if ends:
+            parents = list(dict.fromkeys([work.commit, *ends.tips]))
+            loose = await self._history.commit(ends.files or draft.tree, parents, ends.as_message())
+        known = self._history.known(to_this_task=True)
+        bundle_id = await self._bundle(work, self.start.base, known, ARTIFACT_KIND_CHECKPOINT, loose)
+        self._saved = (content, self._checkpoint(work, bundle_id))
 
     async def patch_since(self, base: str, most_bytes: int) -> tuple[str, bool]:
         """The start of the patch from a commit to the one that was checked out, and whether that is all."""

@@ -6,7 +6,7 @@ from typing import Any
 from taskyard.errors import failed_precondition
 from taskyard.v1 import node_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.model.record import PROCESSING
+from taskyard_scheduler.core.model.record import CANCELLED, PROCESSING
 from taskyard_scheduler.core.shared.paging import cursor
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store.tasks import read_dependencies, summaries
@@ -19,9 +19,12 @@ def is_latest(summary: Any, token: str, caller: Caller) -> bool:
     return hmac.compare_digest(summary.token.encode(), token.encode())
 
 
-async def running_attempt(replica: Replica, task_id: str, token: str, caller: Caller) -> Any:
+async def running_attempt(
+    replica: Replica, task_id: str, token: str, caller: Caller, *, or_cancelled: bool = False
+) -> Any:
     summary = (await summaries(replica.store, [task_id])).get(task_id)
-    if summary is None or summary.status != PROCESSING or not is_latest(summary, token, caller):
+    statuses = (PROCESSING, CANCELLED) if or_cancelled else (PROCESSING,)
+    if summary is None or summary.status not in statuses or not is_latest(summary, token, caller):
         raise failed_precondition("That attempt has ended or been superseded: stop it")
     return summary
 

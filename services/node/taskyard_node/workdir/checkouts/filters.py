@@ -8,7 +8,7 @@ from taskyard.v1.git_pb2 import GitContext
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK
 from taskyard_node.config.repositories import RepositoryConfig
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.workdir.files import named
+from taskyard_node.workdir.files import UnfitFiles, named
 
 LFS_POINTER = re.compile(rb"version https://git-lfs\S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n")
 # A clone that is still locked does not say that these are required.
@@ -38,16 +38,17 @@ def is_required(name: str, context: GitContext) -> bool:
     return bool(_ENCRYPTS.search(name)) or context.filters.get(name, name == "lfs" or not context.from_clone)
 
 
-def unfiltered(path: str, name: str, secrets: Sequence[bytes]) -> AttemptFailed:
-    file, shown = named([path], secrets), named([name], secrets)
+def unfiltered(paths: Sequence[str], name: str, secrets: Sequence[bytes]) -> AttemptFailed:
+    file, shown = named(paths[:1], secrets), named([name], secrets)
     remedy = (
         "install git-lfs and leave `lfs` on"
         if name == "lfs"
         else "add it to `filters` in its [repositories] table"
     )
-    return AttemptFailed(
+    return UnfitFiles(
         FAILURE_CODE_INVALID_TASK,
         f"The work changes {file}, which needs the git filter {shown}, and this node lacks that: {remedy}",
         repair=f"{file} needs the git filter {shown}, which is not here, so no change to it can be kept. "
         "Undo that change, in your commits too, and say in your answer what you left out.",
+        paths=paths,
     )

@@ -6,7 +6,7 @@ Git lists what changed; the files are then copied out without following links, a
 
 import asyncio
 import filecmp
-from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,10 +43,12 @@ async def capture(
     *,
     aborting: bool = False,
     as_is: bool = False,
+    skip: Callable[[str], bool] | None = None,
 ) -> Captured:
     """What `git add --all` would make of the files, from the tree `on` and what the task has staged.
 
     Where an operation is unfinished, the paths that it staged stay as in `on`, unless `as_is`.
+    So do those that `skip` picks.
     """
     async with _scratch(tree) as scratch:
         on, index, gitlinks = on or tree.base_tree, scratch.index, set(tree.gitlinks)
@@ -67,7 +69,7 @@ async def capture(
         paths = {*edited, *new, *placeholders} - gone
         paths |= gone & gitlinks  # A file or a link may have taken a submodule's place.
         hidden = {path for path in staged.hidden & paths if not status_inside(tree.path, path)}
-        paths -= hidden
+        paths -= hidden | set(filter(skip, paths) if skip else ())
         if (aborting or staged.unmerged) and not as_is:
             paths, gone = paths - staged.paths, gone - staged.paths
         left_out = sorted(forced - new)
@@ -135,12 +137,15 @@ class _Scratch:
 
     async def require_filters(self, paths: Collection[str], secrets: Sequence[bytes]) -> None:
         tree, files = self._tree, [path for path in paths if not (self._files / path).is_symlink()]
+        unfit = {}
         for path, name in (await filters_of(tree.git_for(self.index, self._files), files)).items():
             if tree.enable_filter(name) or not is_required(name, tree.context):
                 continue
             with (self._files / path).open("rb") as file:
                 if not (name == "lfs" and LFS_POINTER.fullmatch(file.read(KIB))):
-                    raise unfiltered(path, name, secrets)
+                    unfit[path] = name
+        if unfit:
+            raise unfiltered([*unfit], next(iter(unfit.values())), secrets)
 
 
 @asynccontextmanager

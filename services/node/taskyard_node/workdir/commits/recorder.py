@@ -21,6 +21,7 @@ from taskyard_node.workdir.commits.screening import Screen, submodule_edited
 from taskyard_node.workdir.commits.task_git import State, TaskGit
 from taskyard_node.workdir.files import holds, named, redacted
 from taskyard_node.workdir.objects import CommitObject, contents
+from taskyard_node.workdir.omissions import Omissions
 
 _COMMIT_ID = re.compile(rb"\b[0-9a-f]{7,40}\b")
 _MOST_ASIDE = 20
@@ -48,6 +49,8 @@ class Draft:
     chain: Chain
     notes: Sequence[str] = ()
     loose_ends: LooseEnds = field(default_factory=LooseEnds)
+    #: Those of the notes that tell of work which the task may have meant to keep.
+    left_aside: Sequence[str] = ()
 
 
 class Recorder:
@@ -71,7 +74,9 @@ class Recorder:
         self._left_out: set[str] = set()
         self._trees = {tree.base: tree.base_tree}
 
-    async def draft(self, secrets: Sequence[bytes], *, squash: bool, final: bool) -> Draft:
+    async def draft(
+        self, secrets: Sequence[bytes], *, squash: bool, final: bool, omit: Omissions | None = None
+    ) -> Draft:
         """Unless it is final, an unfinished operation counts as aborted, and is among the loose ends."""
         state, notes = await in_thread(self._task_git.state), list[str]()
         if final and state.operation:
@@ -80,7 +85,14 @@ class Recorder:
             self._secrets.update(secrets)
             self._kept.clear()
         screen = Screen(self._tree, self._task_git, secrets)
-        chain = await self._chain(state, screen, secrets, squash, final) if state.head else None
+        chain = None
+        try:
+            if state.head and not (omit and omit.commits):
+                chain = await self._chain(state, screen, secrets, squash, final)
+        except AttemptFailed:
+            if omit is None:
+                raise
+            omit.commits = True
         staging = None
         if chain:
             staging = self._task_git.staged(chain.tree)
@@ -89,7 +101,14 @@ class Recorder:
             chain = await self._chain(replace(state, head=self._start.head), screen, secrets, squash, final)
             assert chain
         captured, written = await asyncio.gather(
-            capture(self._tree, secrets, chain.tree, staging, aborting=bool(state.operation)),
+            capture(
+                self._tree,
+                secrets,
+                chain.tree,
+                staging,
+                aborting=bool(state.operation),
+                skip=omit.skips if omit else None,
+            ),
             self._tree.written_among_setups() if final else asyncio.sleep(0, list[str]()),
         )
         if final and captured.staged.unmerged:
@@ -101,15 +120,15 @@ class Recorder:
         if left_out := sorted({*captured.left_out, *self._left_out}):
             notes.append(f"Left out {named(left_out, secrets)}, which came from `copy` or the setup")
         if final:
-            notes += await self._left_aside(state, secrets)
+            aside = await self._left_aside(state, secrets)
             if written:
                 kept = await self._git.fields("ls-tree", "-r", "-z", "--name-only", captured.tree)
                 if lost := sorted(set(written).difference(kept)):
-                    notes.append(
+                    aside.append(
                         f"Left out {named(lost, secrets)}, which the task wrote among the setup's files: "
                         "have it run `git add --force` on those that belong to its work"
                     )
-            return Draft(captured.tree, chain, notes)
+            return Draft(captured.tree, chain, [*notes, *aside], left_aside=aside)
         ends = LooseEnds()
         if state.operation or captured.staged.unmerged:
             ends.unfinished = f"`git {state.operation}`" if state.operation else "resolving a conflict"

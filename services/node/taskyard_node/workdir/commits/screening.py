@@ -142,7 +142,7 @@ class Screen:
             if blob in moved or (name == "lfs" and blob in pointers) or await self._is_from_history(blob):
                 continue
             if not can_filter:
-                raise unfiltered(path, name, self._secrets)
+                raise unfiltered([path], name, self._secrets)
             raw.append(path)
         return raw
 

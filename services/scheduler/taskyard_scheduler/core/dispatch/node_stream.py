@@ -109,8 +109,6 @@ def _register(state: State, connection: Connection, frame: NodeFrame, register: 
                 reply.amends.add(attempt_token=token, index=index, text=amendment.text, attachments=files)
             for question in task.noted.task.answered[-1:]:  # It waits for one at most.
                 reply.answers.add(attempt_token=token, question=question)
-            if task.noted.HasField("ending"):
-                reply.stops.add(attempt_token=token, reason=task.noted.ending.message)
         elif register.reconnected:
             retries.requeue(state, task, Event(message="The assignment never reached its node"))
         else:
@@ -141,7 +139,13 @@ def _grant_lease(state: State, node: Node, refs: Iterable[AttemptRef], reply: Co
     reply.lease.duration.CopyFrom(duration(leases.lease_seconds(state, node)))
     reply.hand_back = node.stored.node.mode == fleet_service_pb2.NODE_MODE_DRAINED
     held = {ref.attempt_token for ref in refs}
-    reply.cancels.extend(sorted(held - node.running.keys()))
+    node.parting = {token: reason for token, reason in node.parting.items() if token in held}
+    reply.cancels.extend(sorted(held - node.running.keys() - node.parting.keys()))
+    for token, reason in node.parting.items():
+        reply.stops.add(attempt_token=token, reason=reason)
+    for token, task in node.running.items():
+        if task.notes is not None and task.notes.HasField("ending"):
+            reply.stops.add(attempt_token=token, reason=task.notes.ending.message)
     return held
 
 
@@ -168,5 +172,7 @@ def _take_results(
     )
     for report in repeats:
         task = reads.match(state, report.task_id, None) if len(report.task_id) == FULL_LENGTH else None
+        if node.parting.pop(report.attempt_token, None) and task is not None:
+            reports.apply_parting_result(state, task, report)
         stored = task is not None and reports.was_accepted(task, report.attempt_token)
         (reply.accepted if stored else reply.refused).append(report.attempt_token)

@@ -68,6 +68,7 @@ class Node:
         self.stored = stored
         self.completed = stored.node.completed
         self.running: dict[str, TaskRecord] = {}  # By attempt token.
+        self.parting: dict[str, str] = {}  # Why each cancelled attempt ends, while it saves its work.
         self.connection: Connection | None = None
         self.credit = 0  # How many more assignments it has asked for. Prefetched ones take it below zero.
         self.prefetch = 0

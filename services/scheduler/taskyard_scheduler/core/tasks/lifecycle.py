@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from taskyard._support.times import seconds
 from taskyard.v1 import event_pb2 as events
 from taskyard.v1.event_pb2 import Event, EventType
-from taskyard.v1.task_pb2 import FAILURE_CODE_CANCELLED, FAILURE_CODE_DEPENDENCY_FAILED, Failure, TaskSpec
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_CANCELLED,
+    FAILURE_CODE_DEPENDENCY_FAILED,
+    STAGE_DELIVER,
+    Failure,
+    Progress,
+    TaskSpec,
+)
 from taskyard_common.features import STOPS
 from taskyard_common.internal.v1.pipelines_pb2 import StepOutput
 from taskyard_scheduler.core.model.accounts import Account
@@ -151,7 +158,9 @@ def stop(state: State, task: TaskRecord, failure: Failure) -> None:
         return
     if ask_back(state, task, failure.message):
         task.edit_notes().ending.CopyFrom(failure)
-        state.touch(task)
+        move(
+            state, task, events.EVENT_TYPE_PROGRESS, Event(progress=Progress(step="Saving its work to stop"))
+        )
     else:
         interrupt(state, task)
         give_up(state, task, failure)
@@ -169,8 +178,13 @@ def complete(state: State, task: TaskRecord) -> None:
 
 
 def cancel(state: State, task: TaskRecord, actor: str, reason: str) -> None:
-    interrupt(state, task)
+    """It ends at once, and its node's last checkpoint follows."""
     failure = Failure(code=FAILURE_CODE_CANCELLED, message=f"Cancelled by {actor}{because(reason)}")
+    has_work = task.account is not None and task.noted.step.stage != STAGE_DELIVER and not task.noted.best_of
+    if has_work and ask_back(state, task, failure.message):
+        state.nodes[task.node_id].parting[task.token] = failure.message
+    else:
+        interrupt(state, task)
     give_up(state, task, failure, events.EVENT_TYPE_CANCELLED, Event(actor=actor, message=reason))
 
 

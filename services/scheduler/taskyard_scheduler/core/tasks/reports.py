@@ -17,7 +17,7 @@ from taskyard.v1.task_pb2 import (
     Result,
 )
 from taskyard_scheduler.core.fleet import quotas
-from taskyard_scheduler.core.model.record import COMPLETED, FINISHED, PROCESSING, TaskRecord
+from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FINISHED, PROCESSING, TaskRecord
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
 from taskyard_scheduler.core.shared.feature import hooks
@@ -52,8 +52,8 @@ def record_progress(state: State, task: TaskRecord, progress: Progress) -> None:
 
 def keep_checkpoint(state: State, task: TaskRecord, new: Checkpoint) -> None:
     old = task.edit_notes().task.checkpoint
-    kept = ("", new.bundle_artifact_id, new.conversation_artifact_id)
-    for artifact in (old.bundle_artifact_id, old.conversation_artifact_id):
+    kept = ("", new.bundle_artifact_id, new.conversation_artifact_id, new.files_artifact_id)
+    for artifact in (old.bundle_artifact_id, old.conversation_artifact_id, old.files_artifact_id):
         if artifact not in kept:
             state.changes.superseded.append((task.seq, artifact))
     old.CopyFrom(new)
@@ -61,7 +61,7 @@ def keep_checkpoint(state: State, task: TaskRecord, new: Checkpoint) -> None:
 
 
 def _enforce_budgets(state: State, task: TaskRecord) -> None:
-    """A pipeline, or a task with best_of, stops the rest of its own when this one has ended."""
+    """A pipeline, or a task with best_of, stops the rest of its own when it hears of this one."""
     payer = state.tasks.get(task.noted.pipeline or task.noted.best_of, task)
     overspent = None if payer.status in FINISHED else budgets.overspent(payer)
     if failure := overspent or budgets.uncounted(state, task):
@@ -107,6 +107,12 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
         retries.attempt_failed(state, task, failure)
     else:
         lifecycle.complete(state, task)
+
+
+def apply_parting_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
+    """Keep what a cancelled run has saved, unless the task has been retried meanwhile."""
+    if task.status == CANCELLED and task.token == report.attempt_token and report.HasField("checkpoint"):
+        keep_checkpoint(state, task, report.checkpoint)
 
 
 def _wait_for_answer(state: State, task: TaskRecord, report: AttemptResult) -> None:

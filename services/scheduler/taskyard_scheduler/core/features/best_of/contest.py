@@ -220,7 +220,8 @@ def listen(state: State, rows: list[EventRow]) -> None:
     due: dict[TaskRecord, Contest] = {}
     for _, seq, _, event, *_ in rows:
         task = state.tasks[seq]
-        if task.notes is not None and event not in _NO_NEWS and (contest := Contest.around(state, task)):
+        is_news = task.notes is not None and (event not in _NO_NEWS or task.notes.HasField("ending"))
+        if is_news and (contest := Contest.around(state, task)):
             contest.hear_of(task)
             due[contest.task] = contest
     for task, contest in due.items():

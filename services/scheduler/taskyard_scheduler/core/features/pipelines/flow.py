@@ -25,7 +25,7 @@ def listen(state: State, rows: list[EventRow]) -> None:
     due: dict[TaskRecord, dict[str, None]] = {}
     for _, seq, _, event, status, *_ in rows:
         task = state.tasks[seq]
-        if task.notes is None or event in _NO_NEWS:
+        if task.notes is None or (event in _NO_NEWS and not task.notes.HasField("ending")):
             continue
         parent = state.tasks.get(task.notes.pipeline)
         if parent is None or parent.id not in live:
