@@ -79,6 +79,13 @@ def test_edits_that_were_discarded_land_only_with_an_approval(repo, cli, task):
     assert (repo / "new.txt").read_text() == "new\nagent\n"
 
 
+def test_edits_that_another_worktree_still_has_are_not_taken_for_discarded(repo, cli, task, tmp_path):
+    git(repo, "switch", "-c", "feature")
+    git(repo, "worktree", "add", tmp_path / "other", "main")
+    cli("merge", task["id"], "--into", "main")
+    assert (tmp_path / "other/new.txt").read_text() == "new\nagent\n"
+
+
 def test_a_rebase_takes_the_edits_along(repo, cli, task):
     write_files(repo, {"other.txt": "later\n"})
     git(repo, "commit", "-m", "Later", "other.txt")

@@ -51,16 +51,12 @@ async def test_work_that_a_budget_stops_is_kept(whose, tenant, client, model, re
 async def test_a_cancelled_run_keeps_its_edits_and_artifacts(client, model, repo, tmp_path):
     report = "$TASKYARD_ARTIFACTS/report.md"
     model.on("case-cancel", shell(f"echo kept > early.txt; echo first > {report}"), shell("sleep 0.1"))
+    model.on("case-finish", shell(f"echo second >> {report}"), say("Done."))
     id = (await client.submit(TaskSpec(executor="claude", prompt="case-cancel", repo=str(repo)))).id
     await eventually(lambda: len(model.asked("case-cancel")) > 1)
     assert (await client.cancel(id)).status == TASK_STATUS_CANCELLED
-
-    async def is_saved():
-        return (await client.get(id)).checkpoint.conversation_artifact_id
-
-    await eventually(is_saved)
-    model.on("case-cancel", shell(f"echo second >> {report}"), say("Done."))
     await client.call(RetryTasksRequest(ids=[id]))
+    await client.amend(id, "case-finish")
     task = await client.wait(id)
     assert task.result.files_changed == ["early.txt"], task.failure
     [stored] = [each async for each in client.artifacts(id) if each.name == "report.md"]

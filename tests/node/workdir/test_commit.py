@@ -136,6 +136,17 @@ async def test_a_checkpoint_leaves_out_only_the_files_with_a_secret(rig, repo):
             ]
 
 
+async def test_a_file_that_gains_a_secret_stays_as_it_was_last_saved(rig, repo):
+    for location in (repo, ""):
+        checkpoint, options = None, {"secrets": ["hunter2-hunter2\n"], "task_id": "1" * 36}
+        for edits in (["good", "key=hunter2-hunter2;"], ["still hunter2-hunter2"], []):
+            async with rig.open(location, checkpoint=checkpoint, **options) as workdir:
+                assert checkpoint is None or (workdir.path / "app.py").read_text() == "good"
+                for text in edits:
+                    write_files(workdir.path, {"app.py": text})
+                    checkpoint = await workdir.snapshot()
+
+
 async def test_a_checkpoint_that_would_be_too_large_leaves_out_the_large_files(rig, repo):
     for location in (repo, ""):
         async with rig.open(location) as workdir:

@@ -171,6 +171,23 @@ async def test_a_spent_budget_waits_for_the_nodes_checkpoint_across_a_restart(si
     )
 
 
+async def test_a_retry_waits_briefly_for_the_checkpoint_of_a_cancelled_run(sim):
+    node = await sim.add_node("a", slots=2, features=["stops"])
+    for is_heard in (True, False):
+        token = node.token(id := await sim.submit())
+        await sim.call(api.CancelTaskRequest(id=id))
+        await sim.call(api.RetryTasksRequest(ids=[id]))
+        await node.beat()
+        assert list(node.held) == [token] and id in node.stops
+        if is_heard:
+            await node.report(id, token, checkpoint=tasks.Checkpoint(bundle_artifact_id="late"))
+            assert (await sim.get(id)).checkpoint.bundle_artifact_id == "late"
+            assert await node.finish() == id
+        else:
+            await sim.pass_time(30)
+            assert (await sim.get(id)).runs == 2
+
+
 async def test_a_budget_in_dollars_alone_stops_a_run_that_has_no_prices(sim):
     await sim.add_project("frugal", daily_budget=Budget(cost_usd=1))
     node, unpriced = await sim.add_node("a"), Usage(input_tokens=10, unpriced_tokens=10)

@@ -15,7 +15,7 @@ from taskyard._support.limits import (
     MAX_RUN_ARTIFACTS,
     MIB,
 )
-from taskyard.errors import quoted
+from taskyard.errors import TaskyardError, quoted
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_FILE
 from taskyard.v1.task_pb2 import Checkpoint
 from taskyard_node.connection.transfers import Transfers
@@ -40,7 +40,7 @@ class ArtifactFolder:
         """Add the files to the checkpoint. Says what it had to leave out."""
         try:
             checkpoint.files_artifact_id = (await self._files.snapshot()).bundle_artifact_id
-        except AttemptFailed as failed:
+        except (AttemptFailed, TaskyardError) as failed:
             return f"Its artifacts could not be saved: {failed}"
         return self._files.unsaved
 

@@ -15,6 +15,7 @@ from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LogEntry
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,
     FAILURE_CODE_INVALID_TASK,
+    FAILURE_CODE_LIMIT_EXCEEDED,
     FAILURE_CODE_MERGE_CONFLICT,
     STAGE_PLAN,
     STAGE_REVIEW,
@@ -236,7 +237,8 @@ class Handler:
                 start_sha=published.line.start_sha,
                 branch=workdir.head_branch,
             )
-        if self._traits.resumes and (not self._committed or attempt.report.HasField("failure")):
+        goes_on = not self._committed or attempt.report.HasField("failure")
+        if self._is_agent and goes_on and attempt.report.failure.code != FAILURE_CODE_LIMIT_EXCEEDED:
             unsaved = f"{unsaved} {await self._artifact_folder.save(checkpoint)}".strip()
         return checkpoint, unsaved
 
@@ -257,13 +259,14 @@ class Handler:
             await self._store_output(report.result)
         except Exception as error:
             attempt.fail(error)
-        if not attempt.stopped:
+        # After a failure the checkpoint comes first: time may be short, and the checks' files stay out.
+        if uploads_first := not report.HasField("failure"):
             await self._upload_artifacts()
         failed = report.HasField("failure")
         if failed or self._is_agent or self._spec.repo:
             ending = f"it did not finish. {report.failure.message}" if failed else "it finished."
             await self._save_checkpoint(ending, published if published and published.commit_sha else None)
-        if attempt.stopped:  # Last, since a node that is shutting down may run out of time.
+        if not uploads_first:
             await self._upload_artifacts()
 
     async def _upload_artifacts(self) -> None:

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from taskyard._git.bundles import new_lfs_objects
-from taskyard._git.command import Git, GitError, is_revision
+from taskyard._git.command import GitError, is_revision
 from taskyard.errors import quoted
 from taskyard.v1.task_pb2 import FAILURE_CODE_INVALID_TASK, FAILURE_CODE_REPOSITORY_ERROR, TaskSpec
 from taskyard_node.config.repositories import Credentials
 from taskyard_node.contract import AttemptFailed
-from taskyard_node.landing.checkouts import checkouts_of, obstacle
+from taskyard_node.landing.checkouts import checkouts_of, obstacle, unedited
 from taskyard_node.landing.commits import EMPTY_TREE
 from taskyard_node.landing.uncommitted import EditedCheckout, with_edits
 from taskyard_node.workdir import RepositoryWorkdir
@@ -65,12 +65,8 @@ class Branch:
         """The files whose uncommitted edits the commit brings, though the checkout has dropped them."""
         if self._path is None or not (before := await with_edits(self._git, tip, commit)):
             return []
-        edited = set(await self._git.fields("diff-tree", "-r", "-z", "--name-only", tip, before))
-        folders = [each for each in await checkouts_of(self._path, self._name) if each.is_dir()]
-        for folder in folders:
-            options = ("--porcelain", "-z", "--untracked-files=all", "--no-renames")
-            edited -= {each[3:] for each in await Git.as_user(folder).fields("status", *options)}
-        return sorted(edited) if folders else []
+        edited = await self._git.fields("diff-tree", "-r", "-z", "--name-only", tip, before)
+        return await unedited(self._path, edited)
 
     async def _added_and_removed(self, old: str, new: str) -> tuple[list[str], list[str]]:
         options = ("-r", "-z", "--name-status", "--diff-filter=ADT")

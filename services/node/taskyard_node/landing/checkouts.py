@@ -56,11 +56,26 @@ async def obstacle(
     return ""
 
 
-async def checkouts_of(repository: Path, branch: str) -> list[Path]:
+async def unedited(repository: Path, paths: Collection[str]) -> list[str]:
+    """Those that no checkout of the repository has an uncommitted change to. None if it has no checkout."""
+    every = await _worktrees(repository)
+    folders = [folder for folder, facts in every if "bare" not in facts and folder.is_dir()]
+    left, options = set(paths), ("--porcelain", "-z", "--untracked-files=all", "--no-renames")
+    for folder in folders:
+        if left:
+            left -= {each[3:] for each in await Git.as_user(folder).fields("status", *options)}
+    return sorted(left) if folders else []
+
+
+async def _worktrees(repository: Path) -> list[tuple[Path, list[str]]]:
     listing = await Git.as_user(repository).text("worktree", "list", "--porcelain", "-z")
+    entries = (entry.split("\0") for entry in listing.split("\0\0") if entry)
+    return [(Path(first.removeprefix("worktree ")), facts) for first, *facts in entries]
+
+
+async def checkouts_of(repository: Path, branch: str) -> list[Path]:
     found, names = [], (branch, f"refs/heads/{branch}")
-    for first, *facts in (entry.split("\0") for entry in listing.split("\0\0") if entry):
-        folder = Path(first.removeprefix("worktree "))
+    for folder, facts in await _worktrees(repository):
         if f"branch refs/heads/{branch}" in facts:
             found.append(folder)
         elif "detached" in facts and (folder / ".git").exists():

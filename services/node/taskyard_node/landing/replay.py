@@ -4,18 +4,16 @@ The outcome's files come from one merge of the whole work, so an agent settles a
 commits touch it. The commits are then replayed, and take those files where they conflict.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self
 
-from taskyard._git.command import Git, nul_separated
+from taskyard._git.command import Git
 from taskyard_node.landing.commits import EMPTY_TREE, Commit, make_commit, own_commits, read_commits
 from taskyard_node.landing.merging import merge_trees
 from taskyard_node.landing.signed_copies import on_landed_copies
 from taskyard_node.landing.uncommitted import committed_as, edits_in
 from taskyard_node.workdir import RepositoryWorkdir
+from taskyard_node.workdir.objects import with_files_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Replay:
             picked, conflicts = await _pick(git, tree, commit)
             settled.update(conflicts)
             if settled:
-                picked = await _with_files_of(git, picked, outcome, settled)
+                picked = await with_files_of(git, picked, outcome, settled)
             if picked != tree or others or await _was_empty(git, commit):
                 head, tree = await commit.copy(git, picked, [head, *others]), picked
         return head if tree == outcome else await make_commit(git, outcome, [head], last_message)
@@ -116,21 +114,3 @@ async def _pick(git: Git, tree: str, commit: Commit) -> tuple[str, list[str]]:
 async def _was_empty(git: Git, commit: Commit) -> bool:
     before = await git.text("rev-parse", f"{commit.parents[0]}^{{tree}}") if commit.parents else EMPTY_TREE
     return commit.tree == before
-
-
-async def _with_files_of(git: Git, tree: str, other: str, paths: Collection[str]) -> str:
-    changes = await git.fields("diff-tree", "-r", "-z", "--raw", tree, other)
-    entries = [
-        f"{facts.split()[1]} {facts.split()[3]}\t{path}"
-        for facts, path in zip(changes[::2], changes[1::2], strict=True)
-        if path in paths
-    ]
-    if not entries:
-        return tree
-    with TemporaryDirectory(dir=git.cwd) as scratch:
-        git = git.with_env(GIT_INDEX_FILE=Path(scratch, "index"))
-        await git.run("read-tree", tree)
-        await git.run(
-            "update-index", "--add", "--replace", "-z", "--index-info", input=nul_separated(entries)
-        )
-        return await git.text("write-tree")

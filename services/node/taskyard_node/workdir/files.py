@@ -30,7 +30,7 @@ class Copied:
 
 
 def searchable(secrets: Iterable[str]) -> list[bytes]:
-    return [os.fsencode(secret) for secret in secrets if len(secret) >= SHORTEST_SECRET]
+    return [os.fsencode(secret) for secret in map(str.strip, secrets) if len(secret) >= SHORTEST_SECRET]
 
 
 def copy_out(

@@ -2,13 +2,14 @@
 
 import mmap
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from tempfile import TemporaryFile
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import NamedTuple, Self
 
-from taskyard._git.command import Git, GitError, lines
+from taskyard._git.command import Git, GitError, lines, nul_separated
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 GITLINK = "160000"
@@ -109,3 +110,21 @@ async def contents(git: Git, shas: Iterable[str]) -> AsyncIterator[Mapping[str, 
 
 async def read_commit(git: Git, sha: str) -> CommitObject:
     return CommitObject.parse(await git.run("cat-file", "commit", sha))
+
+
+async def with_files_of(git: Git, tree: str, other: str, paths: Collection[str]) -> str:
+    changes = await git.fields("diff-tree", "-r", "-z", "--raw", tree, other)
+    entries = [
+        f"{facts.split()[1]} {facts.split()[3]}\t{path}"
+        for facts, path in zip(changes[::2], changes[1::2], strict=True)
+        if path in paths
+    ]
+    if not entries:
+        return tree
+    with TemporaryDirectory(dir=git.cwd) as scratch:
+        git = git.with_env(GIT_INDEX_FILE=Path(scratch, "index"))
+        await git.run("read-tree", tree)
+        await git.run(
+            "update-index", "--add", "--replace", "-z", "--index-info", input=nul_separated(entries)
+        )
+        return await git.text("write-tree")

@@ -14,15 +14,15 @@ _LARGE_BYTES = 10 * MIB
 class Omissions:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._paths: set[str] = set()
+        self.paths: set[str] = set()
         self._large_files = False
         #: Whether the task's own commits are saved only as edits.
         self.commits = False
 
     def widen(self, failed: AttemptFailed) -> bool:
         """Leave out more. False if that cannot help."""
-        if isinstance(failed, UnfitFiles) and not self._paths.issuperset(failed.paths):
-            self._paths.update(failed.paths)
+        if isinstance(failed, UnfitFiles) and not self.paths.issuperset(failed.paths):
+            self.paths.update(failed.paths)
         elif failed.failure.code == FAILURE_CODE_LIMIT_EXCEEDED and not self._large_files:
             self._large_files = True
         elif failed.failure.code == FAILURE_CODE_LIMIT_EXCEEDED and not self.commits:
@@ -37,9 +37,13 @@ class Omissions:
             and (status := status_inside(self._root, path))
             and status.st_size > _LARGE_BYTES
         ):
-            self._paths.add(path)
-        return path in self._paths
+            self.paths.add(path)
+        return path in self.paths
 
     def describe(self, secrets: Sequence[bytes]) -> str:
-        files = f"Changes to {named(sorted(self._paths), secrets)} could not be saved." if self._paths else ""
+        files = (
+            f"The latest changes to {named(sorted(self.paths), secrets)} could not be saved."
+            if self.paths
+            else ""
+        )
         return " ".join(filter(None, [files, "Its commits were saved only as edits." * self.commits]))

@@ -27,6 +27,7 @@ class _Entry(NamedTuple):
 
 
 Listing = dict[str, _Entry]
+_EARLIER = "earlier.tar.gz"
 
 
 class PlainWorkdir(Workdir):
@@ -37,6 +38,7 @@ class PlainWorkdir(Workdir):
         self._secrets = secrets
         self._saved: tuple[Listing, str] = ({}, "")
         self._found: Listing = {}
+        self._earlier = ""  # The archive that the run began with.
 
     async def prepare(self, checkpoint: Checkpoint) -> None:
         self.path.mkdir(exist_ok=True)
@@ -46,6 +48,7 @@ class PlainWorkdir(Workdir):
             await in_thread(_extract, archive, self.path)
             archive.unlink()
             self._found = await in_thread(_list, self.path)
+            self._earlier = checkpoint.bundle_artifact_id
 
     async def commit(self, prompt: str, answer: str = "") -> str:
         return ""
@@ -61,6 +64,7 @@ class PlainWorkdir(Workdir):
         with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot save the workdir"):
             listing = await in_thread(_list, self.path)
             if listing != self._saved[0]:
+                self.unsaved = ""
                 self._saved = (listing, await self._upload(listing) if listing else "")
         return Checkpoint(bundle_artifact_id=self._saved[1])
 
@@ -72,7 +76,9 @@ class PlainWorkdir(Workdir):
                 kept = await in_thread(
                     lambda: {path: listing[path] for path in filterfalse(omit.skips, listing)}
                 )
-                archive = await in_thread(_archive, self.path, kept, scratch, secrets)
+                if omit.paths and (earlier := self._saved[1] or self._earlier):
+                    await self._artifacts.download(earlier, scratch / _EARLIER)
+                archive = await in_thread(_archive, self.path, kept, scratch, secrets, omit.paths)
                 self.unsaved = omit.describe(secrets)
                 return await self._artifacts.upload(archive, archive.name, ARTIFACT_KIND_CHECKPOINT)
             except AttemptFailed as failed:
@@ -95,7 +101,8 @@ def _list(root: Path) -> Listing:
     return listing
 
 
-def _archive(root: Path, listing: Listing, scratch: Path, secrets: list[bytes]) -> Path:
+def _archive(root: Path, listing: Listing, scratch: Path, secrets: list[bytes], omitted: set[str]) -> Path:
+    """The omitted files stay as they are in the earlier archive, if the scratch folder has one."""
     copied = copy_out(root, listing, scratch / "files", secrets)
     # One that has become a file or a link meanwhile is no longer missing.
     folders = [path for path in copied.missing if stat.S_ISDIR(listing[path].mode)]
@@ -111,6 +118,11 @@ def _archive(root: Path, listing: Listing, scratch: Path, secrets: list[bytes]) 
             archive.add(scratch, path, recursive=False, filter=as_listed)
         for path in copied.paths:
             archive.add(scratch / "files" / path, path, recursive=False, filter=as_listed)
+        if (scratch / _EARLIER).exists():
+            with tarfile.open(scratch / _EARLIER) as earlier:
+                for member in earlier:
+                    if member.name in omitted and member.isreg():
+                        archive.addfile(member, earlier.extractfile(member))
     return scratch / "checkpoint.tar.gz"
 
 

@@ -48,6 +48,7 @@ from taskyard_node.workdir.commits.screening import submodule_edited, submodule_
 from taskyard_node.workdir.commits.summary import list_commits, summarise
 from taskyard_node.workdir.failures import failing_as
 from taskyard_node.workdir.files import Secrets, named, redacted, searchable
+from taskyard_node.workdir.objects import with_files_of
 from taskyard_node.workdir.omissions import Omissions
 
 
@@ -285,6 +286,10 @@ class RepositoryWorkdir(Workdir):
 
     async def _save(self, secrets: list[bytes], omit: Omissions) -> None:
         draft = await self._recorder.draft(secrets, squash=self.squash, final=False, omit=omit)
+        if omit.paths:  # They stay as they were last saved, unless a commit has come since.
+            tree, *parents = self._saved[0][:-1] or (self.start.work or self.start.head, self.start.head)
+            if parents == draft.chain.parents:
+                draft = replace(draft, tree=await with_files_of(self.git, draft.tree, tree, omit.paths))
         ends = replace(draft.loose_ends, task_id=self._assignment.task_id)
         if (content := (*_content(draft), ends.as_message())) == self._saved[0]:
             return

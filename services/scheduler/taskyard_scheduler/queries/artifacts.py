@@ -32,9 +32,7 @@ async def upload(
     )
     project, seq = first.project, 0
     if first.task_id:
-        summary = await running_attempt(
-            replica, first.task_id, first.attempt_token, caller, or_cancelled=True
-        )
+        summary = await running_attempt(replica, first.task_id, first.attempt_token, caller, or_parting=True)
         project, seq, artifact.run = summary.project, summary.seq, summary.runs
 
     async def chunks() -> AsyncIterator[bytes]:

@@ -6,7 +6,7 @@ from typing import Any
 from taskyard.errors import failed_precondition
 from taskyard.v1 import node_service_pb2 as api
 from taskyard_common.internal.v1.link_pb2 import Caller
-from taskyard_scheduler.core.model.record import CANCELLED, PROCESSING
+from taskyard_scheduler.core.model.record import PROCESSING
 from taskyard_scheduler.core.shared.paging import cursor
 from taskyard_scheduler.replica import Replica
 from taskyard_scheduler.store.tasks import read_dependencies, summaries
@@ -19,12 +19,20 @@ def is_latest(summary: Any, token: str, caller: Caller) -> bool:
     return hmac.compare_digest(summary.token.encode(), token.encode())
 
 
+def _is_parting(replica: Replica, token: str) -> bool:
+    """Whether the attempt was cancelled, and is saving its work. Only the leader knows."""
+    return replica.state is not None and any(token in node.parting for node in replica.state.nodes.values())
+
+
 async def running_attempt(
-    replica: Replica, task_id: str, token: str, caller: Caller, *, or_cancelled: bool = False
+    replica: Replica, task_id: str, token: str, caller: Caller, *, or_parting: bool = False
 ) -> Any:
     summary = (await summaries(replica.store, [task_id])).get(task_id)
-    statuses = (PROCESSING, CANCELLED) if or_cancelled else (PROCESSING,)
-    if summary is None or summary.status not in statuses or not is_latest(summary, token, caller):
+    if (
+        summary is None
+        or not is_latest(summary, token, caller)
+        or not (summary.status == PROCESSING or (or_parting and _is_parting(replica, token)))
+    ):
         raise failed_precondition("That attempt has ended or been superseded: stop it")
     return summary
 

@@ -124,7 +124,7 @@ class Recorder:
             if written:
                 kept = await self._git.fields("ls-tree", "-r", "-z", "--name-only", captured.tree)
                 if lost := sorted(set(written).difference(kept)):
-                    aside.append(
+                    notes.append(
                         f"Left out {named(lost, secrets)}, which the task wrote among the setup's files: "
                         "have it run `git add --force` on those that belong to its work"
                     )

@@ -27,6 +27,9 @@ from taskyard_scheduler.core.model.transitions import NEW, move
 from taskyard_scheduler.core.tasks import attachments, candidates, lines, questions, readiness
 from taskyard_scheduler.core.tasks.briefs import spec_row
 
+# How long a retry waits for the checkpoint of the run that was cancelled.
+_PARTING_SECONDS = 30
+
 
 def new_suffix(state: State) -> str:
     return id_suffix(state.entropy(9))
@@ -177,21 +180,27 @@ def complete(state: State, task: TaskRecord) -> None:
         readiness.release_dependents(state, task)
 
 
-def cancel(state: State, task: TaskRecord, actor: str, reason: str) -> None:
-    """It ends at once, and its node's last checkpoint follows."""
+def cancel(state: State, task: TaskRecord, actor: str, reason: str, *, keep_work: bool = False) -> None:
+    """It ends at once. With `keep_work`, its node's last checkpoint follows."""
     failure = Failure(code=FAILURE_CODE_CANCELLED, message=f"Cancelled by {actor}{because(reason)}")
-    has_work = task.account is not None and task.noted.step.stage != STAGE_DELIVER and not task.noted.best_of
-    if has_work and ask_back(state, task, failure.message):
+    if (
+        keep_work
+        and task.account
+        and task.noted.step.stage != STAGE_DELIVER
+        and ask_back(state, task, failure.message)
+    ):
         state.nodes[task.node_id].parting[task.token] = failure.message
     else:
         interrupt(state, task)
     give_up(state, task, failure, events.EVENT_TYPE_CANCELLED, Event(actor=actor, message=reason))
 
 
-def cancel_all(state: State, tasks: Sequence[TaskRecord], actor: str, reason: str) -> None:
+def cancel_all(
+    state: State, tasks: Sequence[TaskRecord], actor: str, reason: str, *, keep_work: bool = False
+) -> None:
     readiness.unlink_all(state, tasks)
     for task in tasks:
-        cancel(state, task, actor, reason)
+        cancel(state, task, actor, reason, keep_work=keep_work)
 
 
 def because(reason: str) -> str:
@@ -242,7 +251,9 @@ def revive(state: State, task: TaskRecord, detail: Event) -> None:
     notes.losses = notes.refusals = task.attempts = 0
     task.finished_at = 0.0
     if task.runs:
-        task.wake_at = 0.0
+        node = state.nodes.get(task.node_id)
+        is_parting = node is not None and node.connection is not None and task.token in node.parting
+        task.wake_at = state.now + _PARTING_SECONDS if is_parting else 0.0
     if not notes.task.decision.approved:
         notes.task.ClearField("decision")
         readiness.set_held(state, task, readiness.needs_approval(task))

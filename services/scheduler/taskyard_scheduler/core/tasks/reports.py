@@ -17,11 +17,18 @@ from taskyard.v1.task_pb2 import (
     Result,
 )
 from taskyard_scheduler.core.fleet import quotas
-from taskyard_scheduler.core.model.record import CANCELLED, COMPLETED, FINISHED, PROCESSING, TaskRecord
+from taskyard_scheduler.core.model.record import (
+    CANCELLED,
+    COMPLETED,
+    FINISHED,
+    PENDING,
+    PROCESSING,
+    TaskRecord,
+)
 from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.model.transitions import move
 from taskyard_scheduler.core.shared.feature import hooks
-from taskyard_scheduler.core.tasks import budgets, lifecycle, questions, retries
+from taskyard_scheduler.core.tasks import budgets, lifecycle, questions, readiness, retries
 
 _DAILY_BUDGET_SPENT = "Stopped: the project has used up today's budget"
 _REMEMBERED_TOKENS = 16
@@ -110,9 +117,15 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
 
 
 def apply_parting_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
-    """Keep what a cancelled run has saved, unless the task has been retried meanwhile."""
-    if task.status == CANCELLED and task.token == report.attempt_token and report.HasField("checkpoint"):
+    """Keep what a cancelled run has saved. A retry that waits for it goes ahead."""
+    if task.status not in (CANCELLED, PENDING) or task.token != report.attempt_token:
+        return
+    if report.HasField("checkpoint"):
         keep_checkpoint(state, task, report.checkpoint)
+    if task.status == PENDING and task.wake_at:
+        task.wake_at = 0.0
+        readiness.admit(state, task)
+        state.touch(task)
 
 
 def _wait_for_answer(state: State, task: TaskRecord, report: AttemptResult) -> None:

@@ -30,6 +30,8 @@ _WHOLE = select(artifacts.c.description).where(artifacts.c.description.is_not(No
 _FIND = _WHOLE.where(artifacts.c.id == bindparam("id"), artifacts.c.project == bindparam("project"))
 _IN_RUN = (artifacts.c.task_seq == bindparam("seq"), artifacts.c.run == bindparam("run"))
 _TOTALS = select(func.count(), func.coalesce(func.sum(artifacts.c.size), 0)).where(*_IN_RUN)
+_CHECKPOINT_TOTALS = _TOTALS.where(artifacts.c.kind == ARTIFACT_KIND_CHECKPOINT)
+_OTHER_TOTALS = _TOTALS.where(artifacts.c.kind != ARTIFACT_KIND_CHECKPOINT)
 _FILES = select(artifacts.c.id).where(*_IN_RUN, artifacts.c.kind == ARTIFACT_KIND_FILE)
 _OF_RUN = _WHOLE.where(*_IN_RUN).order_by(artifacts.c.created_at)
 
@@ -91,7 +93,7 @@ class Artifacts:
         return task
 
     async def _save(self, artifact: Artifact, project: str, seq: int, chunks: AsyncIterator[bytes]) -> None:
-        room, digest = await self._room(seq, artifact.run), hashlib.sha256()
+        room, digest = await self._room(seq, artifact), hashlib.sha256()
 
         async def measured() -> AsyncIterator[bytes]:
             async for chunk in chunks:
@@ -108,10 +110,12 @@ class Artifacts:
         artifact.sha256 = digest.hexdigest()
         await self._store.write([(_FINISH, [(artifact.id, artifact.size, artifact.SerializeToString())])])
 
-    async def _room(self, seq: int, run: int) -> int:
+    async def _room(self, seq: int, artifact: Artifact) -> int:
+        """Checkpoints have room of their own, since they repeat the other files."""
         if not seq:
             return MAX_ARTIFACT_BYTES
-        ((count, size),) = await self._store.rows(_TOTALS, seq=seq, run=run)
+        totals = _CHECKPOINT_TOTALS if artifact.kind == ARTIFACT_KIND_CHECKPOINT else _OTHER_TOTALS
+        ((count, size),) = await self._store.rows(totals, seq=seq, run=artifact.run)
         if count >= MAX_RUN_ARTIFACTS + _EXTRA_ARTIFACTS:
             raise _too_much()
         return min(MAX_ARTIFACT_BYTES, MAX_RUN_ARTIFACT_BYTES - int(size))

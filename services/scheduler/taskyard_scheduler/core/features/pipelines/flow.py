@@ -127,5 +127,5 @@ def _close(pipeline: RunningPipeline) -> None:
 def cancel_step(pipeline: RunningPipeline, chain: StepChain, reason: str) -> None:
     task = pipeline.state.tasks.get(chain.step)
     if task is not None and task.status not in FINISHED:
-        lifecycle.cancel(pipeline.state, task, f"pipeline {pipeline.parent.short_id}", reason)
+        lifecycle.cancel(pipeline.state, task, f"pipeline {pipeline.parent.short_id}", reason, keep_work=True)
         pipeline.stored.active -= 1

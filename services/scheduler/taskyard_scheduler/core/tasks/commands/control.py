@@ -30,7 +30,7 @@ from taskyard_scheduler.core.tasks import (
 def cancel(state: State, request: api.CancelTaskRequest, caller: Caller) -> Reading[WithTask]:
     task = yield from reads.find_task(state, request.project, request.id)
     if _to_cancel(task):
-        lifecycle.cancel(state, task, caller.actor, request.reason)
+        lifecycle.cancel(state, task, caller.actor, request.reason, keep_work=True)
     return WithTask(api.CancelTaskResponse(), task.seq)
 
 
@@ -41,7 +41,7 @@ def cancel_many(
         backlog.require_deliverable(
             state, state.project(request.project), events.EVENT_TYPE_CANCELLED, len(tasks)
         )
-        lifecycle.cancel_all(state, tasks, caller.actor, request.reason)
+        lifecycle.cancel_all(state, tasks, caller.actor, request.reason, keep_work=True)
 
     return bulk.act_on_each(state, request, api.CancelTasksResponse(), lambda _, task: _to_cancel(task), act)
 
