@@ -179,6 +179,7 @@ async def test_a_retry_waits_briefly_for_the_checkpoint_of_a_cancelled_run(sim):
         await sim.call(api.RetryTasksRequest(ids=[id]))
         await node.beat()
         assert list(node.held) == [token] and id in node.stops
+        assert "saving its work" in (await sim.blocker(id)).message
         if is_heard:
             await node.report(id, token, checkpoint=tasks.Checkpoint(bundle_artifact_id="late"))
             assert (await sim.get(id)).checkpoint.bundle_artifact_id == "late"

@@ -209,7 +209,7 @@ class Handler:
             return
         if unsaved:
             attempt.note(f"The checkpoint is not whole. {unsaved}")
-            ending = f"{ending} {unsaved}"
+            ending = f"{ending}\n{unsaved}"
         if cause := await self._conversations.save(checkpoint):
             attempt.note(f"The checkpoint lacks the conversation: {cause}")
         earlier = attempt.assignment.checkpoint.bundle_artifact_id or attempt.report.HasField("checkpoint")

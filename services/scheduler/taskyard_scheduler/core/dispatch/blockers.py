@@ -113,6 +113,9 @@ def _start_time(state: State, task: TaskRecord) -> Blocker:
 
 
 def _backoff(state: State, task: TaskRecord) -> Blocker:
+    if (node := state.nodes.get(task.node_id)) and task.token in node.parting:
+        message, remedy = "The run that was cancelled is saving its work", "It starts once that is done"
+        return _blocker(phases.BACKOFF.blocker, message, remedy, task.wake_at)
     message = f"Attempt {task.attempts} of {task.scheduling.max_attempts} failed"
     remedy = f"It is tried again at {_clock(task.wake_at)}"
     return _blocker(phases.BACKOFF.blocker, message, remedy, task.wake_at)

@@ -183,12 +183,9 @@ def complete(state: State, task: TaskRecord) -> None:
 def cancel(state: State, task: TaskRecord, actor: str, reason: str, *, keep_work: bool = False) -> None:
     """It ends at once. With `keep_work`, its node's last checkpoint follows."""
     failure = Failure(code=FAILURE_CODE_CANCELLED, message=f"Cancelled by {actor}{because(reason)}")
-    if (
-        keep_work
-        and task.account
-        and task.noted.step.stage != STAGE_DELIVER
-        and ask_back(state, task, failure.message)
-    ):
+    # A delivery has no work of its own, and a candidate's place goes to a new task.
+    goes_on = task.account and task.noted.step.stage != STAGE_DELIVER and not task.noted.best_of
+    if keep_work and goes_on and ask_back(state, task, failure.message):
         state.nodes[task.node_id].parting[task.token] = failure.message
     else:
         interrupt(state, task)

@@ -30,7 +30,7 @@ from taskyard_scheduler.core.model.transitions import move
 from taskyard_scheduler.core.shared.feature import hooks
 from taskyard_scheduler.core.tasks import budgets, lifecycle, questions, readiness, retries
 
-_DAILY_BUDGET_SPENT = "Stopped: the project has used up today's budget"
+_DAILY_BUDGET_SPENT = "The project has used up today's budget"
 _REMEMBERED_TOKENS = 16
 _CALLBACK_GRACE_SECONDS = 60
 _LONGEST_CALLBACK_SECONDS = 30 * 86_400
