@@ -251,7 +251,7 @@ async def download(trial, left):
 
 
 async def run_pipeline(shape, via, size):
-    id = await via.start_pipeline({"executor": "agent", "goal": f"A {shape} of {size}"})
+    id = await via.start_pipeline({"executor": "agent", "reviewer": "agent", "goal": f"A {shape} of {size}"})
     assert await via.wait([id]) == [str(size)]
     return id, size
 

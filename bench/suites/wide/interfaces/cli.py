@@ -63,7 +63,8 @@ class Cli(Interface):
         await self.run("artifacts", id, f"--download={folder}")
 
     async def start_pipeline(self, spec):
-        return (await self.run("pipeline", "run", "-d", "-e", spec["executor"], spec["goal"])).strip()
+        agents = ("-e", spec["executor"], "--reviewer", spec["reviewer"])
+        return (await self.run("pipeline", "run", "-d", *agents, spec["goal"])).strip()
 
     async def conversation(self, id):
         return len(json.loads(await self.run("pipeline", "conversation", "--json", id))["exchanges"])
