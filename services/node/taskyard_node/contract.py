@@ -146,6 +146,8 @@ class Access:
     layers: Sequence[Layer] = ()
     #: Whether the processes reach each other on loopback.
     shared_network: bool = False
+    #: Whether it is the node's own trial, which need not wait until every private file is found.
+    is_probe: bool = False
 
     def inside(self, path: Path) -> Path:
         """The path by which a confined process knows this one."""

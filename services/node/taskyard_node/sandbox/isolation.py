@@ -176,7 +176,7 @@ class Isolation:
             upper.mkdir()
             (lower / "folder").mkdir(parents=True)
             (lower / "file").touch()
-            access = Access(upper, upper, upper, layers=[Layer(lower, upper, folder)])
+            access = Access(upper, upper, upper, layers=[Layer(lower, upper, folder)], is_probe=True)
             trial = ["/bin/sh", "-c", "test -f file && echo >> file && rmdir folder && mkdir folder"]
             with suppress(AttemptFailed):
                 async with self.confine(access) as confinement, confinement.spawn(trial) as process:
@@ -187,7 +187,7 @@ class Isolation:
         hidden = [path.absolute() for path in self._hidden]
         secrets = [file for path in hidden for file in (path, *path.glob("secrets/*"))]
         async with (
-            self.confine(Access(folder, folder, folder)) as confinement,
+            self.confine(Access(folder, folder, folder, is_probe=True)) as confinement,
             confinement.spawn(["/bin/sh", "-c", _PROBE, "sh", *map(str, secrets)]) as process,
         ):
             finding = (await process.stdout.read()).decode(errors="replace").strip()

@@ -27,9 +27,9 @@ _PACKAGES = re.compile(r"node_modules|python3[.\d]*|(site|dist)-packages|__pycac
 _RESCAN_SECONDS = 600
 
 
-def private_in_code() -> list[str]:
-    """The first call waits for a scan, unless there is a recent one."""
-    return _scanner().found.result()
+def private_in_code() -> Future[list[str]]:
+    """The first call starts a scan, unless there is a recent one. Later scans update the list in place."""
+    return _scanner().found
 
 
 class _Scanner(threading.Thread):

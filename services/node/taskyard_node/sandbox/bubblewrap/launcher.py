@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Hashable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from pathlib import Path
 from taskyard_node.contract import Access
 from taskyard_node.machine import mirrors
 from taskyard_node.sandbox import root_seal
+from taskyard_node.sandbox.bubblewrap.code_scan import private_in_code
 from taskyard_node.sandbox.bubblewrap.etc import USER, sync_etc
 from taskyard_node.sandbox.bubblewrap.namespaces import Namespaces
 from taskyard_node.sandbox.bubblewrap.view import View, tool_locations
@@ -44,7 +45,7 @@ class Bubblewrap:
         self._hidden = self._private = [os.path.realpath(path) for path in (state_dir, *hidden)]
         self._etc = str(state_dir / "sandbox-etc")
         self._uid, self._gid = os.getuid() or _INSTEAD_OF_ROOT, os.getgid() or _INSTEAD_OF_ROOT
-        self._views: dict[tuple[tuple[str, str], ...], View] = {}
+        self._views: dict[Hashable, View] = {}
         self._refreshed = float("-inf")
         self._refreshing = asyncio.Lock()
         allow_more_descriptors()
@@ -74,7 +75,11 @@ class Bubblewrap:
         proxy_port: int = 0,
         logins: MirrorLogins | None = None,
     ) -> AsyncIterator[Launch]:
-        files = (await self._view(tool_locations(access))).arguments(argv[0], access)
+        scan = private_in_code()
+        if not (scan.done() or access.is_probe):
+            await asyncio.to_thread(scan.result)
+        private = tuple(scan.result() if scan.done() else ())
+        files = (await self._view(tool_locations(access), private)).arguments(argv[0], access)
         own = ("--uid", str(self._uid), "--gid", str(self._gid), *(() if enter else ("--unshare-net",)))
         rights, mode = ((), "sandbox") if os.getuid() else (_TO_SEAL, "root's sandbox")
         command = [*enter, _find_bwrap(), *_FLAGS, *rights, *own, *files, "--", *SUPERVISOR_COMMAND, mode]
@@ -87,16 +92,16 @@ class Bubblewrap:
                     control, pid, {"USER": USER, "LOGNAME": USER, **proxy_variables(port, access.env)}
                 )
 
-    async def _view(self, env: Mapping[str, str]) -> View:
+    async def _view(self, env: Mapping[str, str], private: tuple[str, ...]) -> View:
         async with self._refreshing:
             if time.monotonic() - self._refreshed > _REFRESH_SECONDS:
                 self._hidden = [*self._private, *mirrors.current().private]
                 await asyncio.to_thread(sync_etc, self._etc, self._hidden, self._uid, self._gid)
                 self._views.clear()
                 self._refreshed = time.monotonic()
-            key = tuple(env.items())
+            key = (tuple(env.items()), private)
             if key not in self._views:
-                self._views[key] = await asyncio.to_thread(View, env, self._hidden, self._etc)
+                self._views[key] = await asyncio.to_thread(View, env, self._hidden, self._etc, private)
             return self._views[key]
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 
-from taskyard_node.sandbox.bubblewrap.code_scan import CODE, private_in_code
+from taskyard_node.sandbox.bubblewrap.code_scan import CODE
 from taskyard_node.sandbox.bubblewrap.etc import is_public
 from taskyard_node.sandbox.bubblewrap.installations import CREDENTIALS
 from taskyard_node.storage.paths import entries, lineage
@@ -16,7 +16,9 @@ from taskyard_node.storage.paths import entries, lineage
 _MOST_IN_A_FOLDER = 50
 
 
-def private_files(needed: Container[str], program_folders: Container[str]) -> set[str]:
+def private_files(
+    needed: Container[str], program_folders: Container[str], in_code: Sequence[str]
+) -> set[str]:
     """`needed` has the tools' files, and each folder above them."""
 
     def private(entry: os.DirEntry[str], is_closed: bool) -> Iterator[str]:
@@ -38,7 +40,7 @@ def private_files(needed: Container[str], program_folders: Container[str]) -> se
             yield from [path] if is_too_many else found
 
     covered = {path for entry in entries("/usr") for path in private(entry, False)}
-    for path in _gathered(private_in_code(), needed):
+    for path in _gathered(in_code, needed):
         covered.update(_credentials(path) if path in needed else [path])
     return covered
 

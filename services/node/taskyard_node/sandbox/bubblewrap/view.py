@@ -28,7 +28,9 @@ _KEYS = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".git-credentia
 class View:
     """What all sandboxes with one PATH have in common. Making one reads the disk for some milliseconds."""
 
-    def __init__(self, env: Mapping[str, str], hidden: Sequence[str], etc: str) -> None:
+    def __init__(
+        self, env: Mapping[str, str], hidden: Sequence[str], etc: str, private_in_code: Sequence[str]
+    ) -> None:
         self._etc = etc
         self._hidden = {*hidden, *(os.path.realpath(operator_home() / name) for name in _KEYS)}
         self._hidden.update(_kubernetes_volumes())
@@ -66,7 +68,9 @@ class View:
             if not (is_within(os.path.dirname(path), SYSTEM) or self._is_copied(path))
         }
         self._secrets = tools.secrets | own.secrets
-        self._private = private_files(tools.on_the_way | own.on_the_way, tools.program_folders)
+        self._private = private_files(
+            tools.on_the_way | own.on_the_way, tools.program_folders, private_in_code
+        )
 
     def arguments(self, program: str, access: Access) -> list[str]:
         writable = [str(path) for path in writable_paths(access) if path not in access.mount_points]
