@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import sys
+import threading
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -135,3 +136,22 @@ async def test_maven_reaches_a_public_repository(sandbox, access, far_is_public,
         ran = await run(sandbox, access, [need("mvn"), "-B", "-s", "settings.xml", "a:b:1:c"], env=env)
     assert "/a/b/1/b-1.pom" in server.paths, ran
     assert "-XX:TieredStopAtLevel=1" in ran.err
+
+
+async def test_connections_that_open_together_share_one_look_up(monkeypatch):
+    real, asked, answer = socket.getaddrinfo, [], threading.Event()
+
+    def slow(host, *more, **named):
+        asked.append(host)
+        answer.wait()
+        return real(FAR, *more, **named)
+
+    monkeypatch.setattr(socket, "getaddrinfo", slow)
+    leaving, *staying = (asyncio.create_task(addresses.look_up("files.test", 443)) for _ in range(40))
+    await asyncio.sleep(0)
+    leaving.cancel()
+    answer.set()
+    assert {str(found) for (found,) in await asyncio.gather(*staying)} == {FAR}
+    assert len(asked) == 1
+    await addresses.look_up("files.test", 443)
+    assert len(asked) == 2

@@ -4,10 +4,10 @@ import asyncio
 import re
 import socket
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from typing import Any
 
 import psutil
 
@@ -30,6 +30,8 @@ _PRIVATE_NAME = re.compile(
 )
 # Apart from the loop's own threads, which names that are slow to resolve would otherwise use up.
 _RESOLVERS = ThreadPoolExecutor(16, "resolver")
+# An installer opens dozens of connections at once. Name servers drop some of so many queries, at 5 s each.
+_UNDER_WAY: dict[tuple[str, int], Future[Any]] = {}
 
 
 def parse_address(text: str) -> Address:
@@ -118,9 +120,11 @@ class AllowList:
 
 
 async def look_up(host: str, port: int) -> list[Address]:
-    asking = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+    if (asking := _UNDER_WAY.get(key := (host, port))) is None:
+        asking = _UNDER_WAY[key] = _RESOLVERS.submit(socket.getaddrinfo, *key, type=socket.SOCK_STREAM)
+        asking.add_done_callback(lambda _: _UNDER_WAY.pop(key))
     try:
-        found = await asyncio.get_running_loop().run_in_executor(_RESOLVERS, asking)
+        found = await asyncio.shield(asyncio.wrap_future(asking))
     except (OSError, ValueError):
         raise unavailable(f"Cannot resolve {quoted(host)}: check the name") from None
     return list(dict.fromkeys(parse_address(str(entry[4][0])) for entry in found))
