@@ -86,8 +86,9 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
         keep_checkpoint(state, task, report.checkpoint)
     task.result = report.result.SerializeToString()
 
-    has_landed = task.noted.step.stage == STAGE_DELIVER and not report.HasField("failure")
-    if task.noted.HasField("ending") and not has_landed:
+    # A delivery that has landed meanwhile completes all the same.
+    is_ending = task.notes is not None and task.notes.HasField("ending")
+    if is_ending and (report.HasField("failure") or task.noted.step.stage != STAGE_DELIVER):
         _remember_token(task)
         lifecycle.give_up(state, task, deepcopy(task.noted.ending))
         return
