@@ -19,10 +19,14 @@ def works(yard, made):
     return httpx.get(f"http://{yard.http_address}/api/tasks", headers=headers).is_success
 
 
-def restore(yard, backup):
+def lose_database(yard):
     yard.scheduler.stop()
     for file in yard.home.glob("taskyard.db*"):
         file.unlink()
+
+
+def restore(yard, backup):
+    lose_database(yard)
     yard.cli("restore", backup)
     yard.scheduler.start()
 
@@ -58,6 +62,22 @@ def test_what_ended_since_the_backup_stays_ended(memory, new_yard, tmp_path):
     (yard.home / "last-access").unlink()
     yard.gateway.start()
     assert [works(yard, each) for each in (kept, revoked, suspended)] == [True, False, False]
+
+
+def test_a_start_on_an_empty_database_before_the_restore_changes_nothing(new_yard, tmp_path):
+    yard = new_yard().start()
+    kept, revoked = new_token(yard), new_token(yard)
+    yard.cli("backup", tmp_path / "backup.db")
+    yard.cli("token", "revoke", revoked["token"]["id"])
+    lose_database(yard)
+    yard.scheduler.start()
+    yard.cli("status")
+    assert not works(yard, kept)
+    yard.gateway.stop()
+    restore(yard, tmp_path / "backup.db")
+    yard.gateway.start()
+    yard.cli("status")
+    assert [works(yard, each) for each in (kept, revoked)] == [True, False]
 
 
 def test_a_new_admin_secret_works_and_another_installations_backup_is_whole(new_yard, tmp_path):

@@ -27,7 +27,7 @@ from taskyard.v1 import access_service_pb2 as taskyard_dot_v1_dot_access__servic
 from taskyard.v1 import project_service_pb2 as taskyard_dot_v1_dot_project__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$taskyard/internal/v1/directory.proto\x12\x14taskyard.internal.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a taskyard/v1/access_service.proto\x1a!taskyard/v1/project_service.proto\"\x92\x02\n\tDirectory\x12\x31\n\x06tokens\x18\x01 \x03(\x0b\x32!.taskyard.internal.v1.StoredToken\x12&\n\x08projects\x18\x02 \x03(\x0b\x32\x14.taskyard.v1.Project\x12*\n\nprincipals\x18\x03 \x03(\x0b\x32\x16.taskyard.v1.Principal\x12\x37\n\x07version\x18\x04 \x01(\x0b\x32&.taskyard.internal.v1.DirectoryVersion\x12+\n\x07sent_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10revoked_settings\x18\x06 \x03(\x0c\"\x87\x01\n\x10\x44irectoryVersion\x12.\n\nfounded_at\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x33\n\x0funcounted_until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"<\n\x06Recall\x12\x32\n\tdirectory\x18\x01 \x01(\x0b\x32\x1f.taskyard.internal.v1.Directory\"Q\n\x0bStoredToken\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.taskyard.v1.Token\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x12\x0f\n\x07may_own\x18\x03 \x01(\x08\"\x1c\n\x08TokenUse\x12\x10\n\x08token_id\x18\x01 \x01(\t\"\x15\n\x05\x43ount\x12\x0c\n\x04last\x18\x01 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$taskyard/internal/v1/directory.proto\x12\x14taskyard.internal.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a taskyard/v1/access_service.proto\x1a!taskyard/v1/project_service.proto\"\x92\x02\n\tDirectory\x12\x31\n\x06tokens\x18\x01 \x03(\x0b\x32!.taskyard.internal.v1.StoredToken\x12&\n\x08projects\x18\x02 \x03(\x0b\x32\x14.taskyard.v1.Project\x12*\n\nprincipals\x18\x03 \x03(\x0b\x32\x16.taskyard.v1.Principal\x12\x37\n\x07version\x18\x04 \x01(\x0b\x32&.taskyard.internal.v1.DirectoryVersion\x12+\n\x07sent_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10revoked_settings\x18\x06 \x03(\x0c\"\x87\x01\n\x10\x44irectoryVersion\x12.\n\nfounded_at\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x33\n\x0funcounted_until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"<\n\x06Recall\x12\x32\n\tdirectory\x18\x01 \x01(\x0b\x32\x1f.taskyard.internal.v1.Directory\"G\n\x0fSeenDirectories\x12\x34\n\x0b\x64irectories\x18\x01 \x03(\x0b\x32\x1f.taskyard.internal.v1.Directory\"Q\n\x0bStoredToken\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.taskyard.v1.Token\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x12\x0f\n\x07may_own\x18\x03 \x01(\x08\"\x1c\n\x08TokenUse\x12\x10\n\x08token_id\x18\x01 \x01(\t\"\x15\n\x05\x43ount\x12\x0c\n\x04last\x18\x01 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,10 +40,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DIRECTORYVERSION']._serialized_end=577
   _globals['_RECALL']._serialized_start=579
   _globals['_RECALL']._serialized_end=639
-  _globals['_STOREDTOKEN']._serialized_start=641
-  _globals['_STOREDTOKEN']._serialized_end=722
-  _globals['_TOKENUSE']._serialized_start=724
-  _globals['_TOKENUSE']._serialized_end=752
-  _globals['_COUNT']._serialized_start=754
-  _globals['_COUNT']._serialized_end=775
+  _globals['_SEENDIRECTORIES']._serialized_start=641
+  _globals['_SEENDIRECTORIES']._serialized_end=712
+  _globals['_STOREDTOKEN']._serialized_start=714
+  _globals['_STOREDTOKEN']._serialized_end=795
+  _globals['_TOKENUSE']._serialized_start=797
+  _globals['_TOKENUSE']._serialized_end=825
+  _globals['_COUNT']._serialized_start=827
+  _globals['_COUNT']._serialized_end=848
 # @@protoc_insertion_point(module_scope)

@@ -134,6 +134,30 @@ class Recall(_message.Message):
 Global___Recall: _TypeAlias = Recall  # noqa: Y015
 
 @_typing.final
+class SeenDirectories(_message.Message):
+    """What a gateway keeps on disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIRECTORIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def directories(self) -> _containers.RepeatedCompositeFieldContainer[Global___Directory]:
+        """The last of each installation that it has served, oldest first."""
+
+    def __init__(
+        self,
+        *,
+        directories: _abc.Iterable[Global___Directory] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["directories", b"directories"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SeenDirectories: _TypeAlias = SeenDirectories  # noqa: Y015
+
+@_typing.final
 class StoredToken(_message.Message):
     """A token as it is kept."""
 
