@@ -155,3 +155,22 @@ async def test_connections_that_open_together_share_one_look_up(monkeypatch):
     assert len(asked) == 1
     await addresses.look_up("files.test", 443)
     assert len(asked) == 2
+
+
+async def test_look_ups_that_nobody_waits_for_hold_up_no_others(monkeypatch):
+    real, asked, answer = socket.getaddrinfo, [], threading.Event()
+
+    def slow(host, *more, **named):
+        asked.append(host)
+        answer.wait()
+        return real(FAR, *more, **named)
+
+    monkeypatch.setattr(socket, "getaddrinfo", slow)
+    leaving = [asyncio.create_task(addresses.look_up(f"{number}.test", 443)) for number in range(200)]
+    await asyncio.sleep(0)
+    for each in leaving:
+        each.cancel()
+    await asyncio.wait(leaving)
+    answer.set()
+    await addresses.look_up("files.test", 443)
+    assert len(asked) <= 17

@@ -4,7 +4,7 @@ import asyncio
 import re
 import socket
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Any
@@ -30,8 +30,16 @@ _PRIVATE_NAME = re.compile(
 )
 # Apart from the loop's own threads, which names that are slow to resolve would otherwise use up.
 _RESOLVERS = ThreadPoolExecutor(16, "resolver")
+
+
+@dataclass
+class _LookUp:
+    answer: asyncio.Future[Any]
+    waiters: int = 0
+
+
 # An installer opens dozens of connections at once. Name servers drop some of so many queries, at 5 s each.
-_UNDER_WAY: dict[tuple[str, int], Future[Any]] = {}
+_UNDER_WAY: dict[tuple[asyncio.AbstractEventLoop, str, int], _LookUp] = {}
 
 
 def parse_address(text: str) -> Address:
@@ -120,13 +128,18 @@ class AllowList:
 
 
 async def look_up(host: str, port: int) -> list[Address]:
-    if (asking := _UNDER_WAY.get(key := (host, port))) is None:
-        asking = _UNDER_WAY[key] = _RESOLVERS.submit(socket.getaddrinfo, *key, type=socket.SOCK_STREAM)
-        asking.add_done_callback(lambda _: _UNDER_WAY.pop(key))
+    if (shared := _UNDER_WAY.get(key := (asyncio.get_running_loop(), host, port))) is None:
+        asking = _RESOLVERS.submit(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+        shared = _UNDER_WAY[key] = _LookUp(asyncio.wrap_future(asking))
+    shared.waiters += 1
     try:
-        found = await asyncio.shield(asyncio.wrap_future(asking))
+        found = await asyncio.shield(shared.answer)
     except (OSError, ValueError):
         raise unavailable(f"Cannot resolve {quoted(host)}: check the name") from None
+    finally:
+        shared.waiters -= 1
+        if not shared.waiters:
+            _UNDER_WAY.pop(key).answer.cancel()
     return list(dict.fromkeys(parse_address(str(entry[4][0])) for entry in found))
 
 
