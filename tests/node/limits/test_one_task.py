@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from taskyard._support.times import seconds
+from taskyard.v1.task_pb2 import TASK_STATUS_COMPLETED
 from tests.node.helpers import completed, failed, leftovers, script, shell_config, wait_for_file
 from tests.support.exhaustible import small_disk, small_machine
 from tests.support.waiting import eventually
@@ -96,6 +97,23 @@ async def test_by_default_the_largest_attempt_is_stopped_and_a_lone_large_one_pa
         assert "processes" in task.failure.message
         await finish_neighbour(client, tmp_path, neighbour)
         assert node.process.poll() is None
+
+
+async def test_tasks_that_fit_only_one_at_a_time_all_complete(tenant, client, tmp_path):
+    with node_in(tenant, small_machine(400 * MB, 200, False), shell_config(tmp_path)):
+        slowly = "kept = [(os.urandom(5 * 10**6), time.sleep(0.03)) for _ in range(34)]"
+        text = python(f'{slowly}\nwhile not os.path.exists("{tmp_path}/go"): time.sleep(0.05)')
+        ids = [(await client.submit(script(text, max_attempts=1))).id for _ in range(2)]
+
+        async def one_waits():
+            return any(["several large tasks" in (await client.get(id)).failure.message for id in ids])
+
+        await eventually(one_waits)
+        (tmp_path / "go").touch()
+        tasks = [await client.wait(id) for id in ids]
+        assert sorted((task.status, task.runs) for task in tasks) == [
+            (TASK_STATUS_COMPLETED, n) for n in (1, 2)
+        ]
 
 
 async def test_a_delegated_cgroup_has_the_kernel_enforce_the_caps(tenant, client, tmp_path):

@@ -32,7 +32,7 @@ class Health:
         self.fault = ""
         self._folder, self._isolation_problem, self._announce = folder, isolation_problem, announce
         self._short: dict[Resource, str] = {}
-        self._broken = self._resting = ""
+        self._broken = self._resting = self._crowded = ""
         self._rest_seconds, self._rest_until, self._enough = _FIRST_REST_SECONDS, 0.0, 0
         self._probing = asyncio.Lock()
 
@@ -53,6 +53,11 @@ class Health:
             self._rest_until = time.monotonic() + self._rest_seconds
             self._rest_seconds = min(4 * self._rest_seconds, _LONGEST_REST_SECONDS)
             self.take(room.disk(self._folder))
+
+    def crowded(self, reason: str) -> None:
+        """An empty reason ends it."""
+        self._crowded = reason
+        self._update()
 
     def worked(self) -> None:
         self._rest_seconds = _FIRST_REST_SECONDS
@@ -80,7 +85,7 @@ class Health:
             file.write(bytes(4096))
 
     def _update(self) -> None:
-        fault = next(iter(self._short.values()), "") or self._broken or self._resting
+        fault = next(iter(self._short.values()), "") or self._broken or self._resting or self._crowded
         if fault != self.fault:
             self.fault = fault
             self._announce(fault)

@@ -10,7 +10,12 @@ from typing import NamedTuple
 
 from taskyard._support.concurrency import until_first_ends
 from taskyard.v1 import task_pb2 as tasks
-from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_NODE_FAULT, Failure
+from taskyard.v1.task_pb2 import (
+    FAILURE_CODE_HANDED_BACK,
+    FAILURE_CODE_LIMIT_EXCEEDED,
+    FAILURE_CODE_NODE_FAULT,
+    Failure,
+)
 from taskyard_node.config.limits import LimitsConfig
 from taskyard_node.limits import cgroups, room
 from taskyard_node.limits.gauge import Gauge, Reading
@@ -27,6 +32,10 @@ _REST_PER_SECOND_MEASURED = 20
 _RELEASE_SECONDS = 10
 # Without a cgroup the kernel's cap is this much higher, so that the watchdog sees the cap passed.
 _PROCESS_SLACK = 32
+# If the others hold this much of what the largest attempt does, it might fit without them.
+_CROWD = 0.5
+# A task that is stopped over the disk gets no checkpoint, and would lose its work each time.
+_HELD_BY_PROCESSES = ("memory", "processes")
 _AMPLE_DISK = 10 * 10**9
 _MAY_BE_SYMPTOMS = (
     tasks.FAILURE_CODE_SETUP_FAILED,
@@ -52,6 +61,8 @@ class Watchdog:
         self._rooms: dict[Resource, Room] = {"memory": room.memory(), "processes": room.processes()}
         self._exhausted: dict[Resource, tuple[float, Room]] = {}
         self._stopped: dict[Resource, tuple[float, Meter]] = {}
+        # No work is taken until one of these has ended, so each time round one task gets done.
+        self._crowd: set[Meter] = set()
         self._busy = asyncio.Event()
         self._checking_disk = asyncio.Lock()
         self._counted_at = self._scan_at = self._walk_at = 0.0
@@ -68,6 +79,9 @@ class Watchdog:
             yield meter
         finally:
             del self._meters[meter]
+            if meter in self._crowd:
+                self._crowd.clear()
+                self.health.crowded("")
             if not self._meters:
                 self._busy.clear()
             if meter.group:
@@ -184,9 +198,21 @@ class Watchdog:
         if not short.is_short or is_releasing or not running:
             return
         largest = max(running, key=lambda meter: meter.using[resource])
-        if largest.using[resource] >= short.reserve:
+        own = largest.using[resource]
+        # Of the large ones only, for a small task's end would make no room.
+        others = [each for each in running if each is not largest and each.using[resource] >= short.reserve]
+        if (
+            resource in _HELD_BY_PROCESSES
+            and others
+            and sum(meter.using[resource] for meter in others) >= own * _CROWD
+        ):
+            self._crowd = set(others)
+            self.health.crowded(f"Its tasks together have run short of {short}")
+            message = f"Its node ran short of {short} with several large tasks, so it goes on later"
+            largest.stop(resource, Failure(code=FAILURE_CODE_HANDED_BACK, message=message))
+        elif own >= short.reserve:
             message = (
-                f"It had {_quantity(resource, largest.using[resource])}, the most of any task on its node, "
+                f"It had {_quantity(resource, own)}, the most of any task on its node, "
                 f"which was running out of {short}: have it use less, or run it on a larger node"
             )
             largest.stop(resource, Failure(code=FAILURE_CODE_LIMIT_EXCEEDED, message=message))
