@@ -15,6 +15,7 @@ from taskyard.v1.pull_request_service_pb2 import (
 )
 from taskyard.v1.task_pb2 import Task
 from taskyard_common.pipelines import PIPELINE_EXECUTOR
+from taskyard_common.pull_requests import capped_cost
 from taskyard_integrations.forge.branches import Branches, Refused
 from taskyard_integrations.forge.interface import Forge, Repository
 from taskyard_integrations.forge.notes import Notes
@@ -48,7 +49,7 @@ class Case:
     @property
     def cost(self) -> float:
         """Of the follow-ups that bridges have started."""
-        return sum(each.usage.cost_usd for each in self.record.tasks if each.cause)
+        return sum(capped_cost(each.usage) for each in self.record.tasks if each.cause)
 
     @property
     def cost_left(self) -> float:

@@ -24,6 +24,8 @@ NO_BRIDGE, LEASE_LOST = "NO_BRIDGE", "LEASE_LOST"
 MAX_NOTES_BYTES = MAX_PROMPT_BYTES = 256 * KIB
 MAX_TITLE_CHARACTERS = 200
 MAX_LEASE_SECONDS = 300
+# About what a large model costs in an agent's work, where most tokens come from the cache.
+_USD_PER_UNPRICED_TOKEN = 1e-6
 
 _URL = re.compile(r"([a-z+]+)://(?:[^/]*@)?([^/]*?)(?::(?:22|80|443))?(/.*)", re.IGNORECASE)
 
@@ -82,3 +84,8 @@ def standing(pull: PullRequest) -> str:
     elif pull.state == tasks.PULL_REQUEST_STATE_NOT_OPENED and not pull.problem:
         words.append("as the work changed nothing")
     return ", ".join(filter(None, words)).replace("_", " ")
+
+
+def capped_cost(usage: tasks.Usage) -> float:
+    """What a follow-up counts for against its pull request's cap."""
+    return usage.cost_usd + usage.unpriced_tokens * _USD_PER_UNPRICED_TOKEN

@@ -80,15 +80,17 @@ async def test_an_amendment_is_not_held_to_what_was_left_of_the_cap(sim, node, d
     assert (later.spec.budget.cost_usd, later.pull_request.task_id) == (5, done)
 
 
-async def test_the_cap_alone_does_not_stop_an_executor_that_has_no_prices(sim, node):
+async def test_the_cap_counts_tokens_that_have_no_price_at_a_dollar_a_million(sim, node):
     await sim.submit(repo=REPO, pull_request=True)
     done = await node.finish(checkpoint=Checkpoint(commit_sha="b" * 40))
     await holds(sim, ONE)
     asked = api.PullRequestFollowUp(task_id=done, prompt="Fix", head_sha=SHA, base_sha=SHA, max_cost_usd=20)
     await sim.call(update(*await records(sim), follow_up=asked))
     (id,) = node.tasks
-    await node.update(id, usage=tasks.Usage(input_tokens=10, unpriced_tokens=10))
+    await node.update(id, usage=tasks.Usage(input_tokens=19 * 10**6, unpriced_tokens=19 * 10**6))
     assert node.tasks == [id]
+    await node.update(id, usage=tasks.Usage(input_tokens=21 * 10**6, unpriced_tokens=21 * 10**6))
+    assert "bring it to $21" in (await sim.get(id)).failure.message
 
 
 async def test_a_path_falls_to_the_bridge_of_the_remote_that_its_node_tells_of(sim):

@@ -7,6 +7,7 @@ from taskyard.v1.task_pb2 import (
     Failure,
     Usage,
 )
+from taskyard_common.pull_requests import capped_cost
 from taskyard_scheduler.core.model.project import used_up
 from taskyard_scheduler.core.model.record import TaskRecord
 from taskyard_scheduler.core.model.state import State
@@ -37,9 +38,15 @@ def charge(state: State, task: TaskRecord, run_total: Usage) -> None:
 
 def overspent(task: TaskRecord) -> Failure | None:
     budget, usage = task.scheduling.fields.budget, task.noted.task.usage
-    if not used_up(budget, usage):
+    if used_up(budget, usage):
+        message = f"The {'pipeline' if task.noted.pipeline else 'task'} has used {spending(budget, usage)}"
+    elif task.noted.HasField("uncapped_budget") and 0 < budget.cost_usd <= capped_cost(usage):
+        message = (
+            f"The task has used its budget of ${budget.cost_usd:g}: its {usage.unpriced_tokens:,} tokens "
+            f"without a price bring it to ${capped_cost(usage):.4g}"
+        )
+    else:
         return None
-    message = f"The {'pipeline' if task.noted.pipeline else 'task'} has used {spending(budget, usage)}"
     return Failure(code=FAILURE_CODE_BUDGET_EXCEEDED, message=message)
 
 
@@ -59,7 +66,7 @@ def uncounted(state: State, task: TaskRecord) -> Failure | None:
     if not notes.run_usage.unpriced_tokens:
         return None
     payer = state.tasks.get(notes.pipeline or notes.best_of, task)
-    # Nobody need have asked for a pull request's cap, and its rounds are limited too.
+    # Nobody need have asked for a pull request's cap, so that counts such tokens at a nominal price.
     own = notes.uncapped_budget if notes.HasField("uncapped_budget") else payer.scheduling.fields.budget
     for name, budget in (("budget", own), ("project's budget", task.project.stored.settings.daily_budget)):
         if budget.cost_usd and not budget.tokens:
