@@ -12,6 +12,9 @@ from taskyard_node.questions.prose import ends_on_question
         "The column is still read. Please confirm that I may drop it.",
         "I can drop it or keep it. Let me know which you prefer.",
         "Waiting for your confirmation.",
+        "I need to know which database to target.",
+        "There are two schemas. I can't proceed without the name of the right one.",
+        "I'll make the change once you confirm the approach.",
         "要删除旧列吗\uff1f",
     ],
 )
@@ -23,6 +26,7 @@ def test_these_ask(message):
     "message",
     [
         "",
+        "That is all you need to know. The server cannot start without a key.",
         "Nothing needed changing. Let me know if you need anything else.",
         "Why did it fail? The lock was held. A test leaked it. That is fixed upstream. Nothing to do.",
         "The pattern is `colou?` and the page is https://example.org/?q=1",

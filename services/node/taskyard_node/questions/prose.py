@@ -17,7 +17,11 @@ _ASKS = re.compile(
     r"\?[*_)]*(?:\s|$)|[\uff1f\u061f]"
     r"|\bplease (?:confirm|clarify|specify|advise|choose|tell me|provide)\b"
     r"|\b(?:let me know|tell me) (?:which|whether|what|how you)\b"
-    r"|\b(?:need|awaiting|waiting (?:for|on)) your (?:confirmation|answer|decision|approval|input)\b",
+    r"|\b(?:need|awaiting|waiting (?:for|on)) your (?:confirmation|answer|decision|approval|input)\b"
+    r"|\b(?:I|we)(?: first| still| will|['\u2019]ll| would|['\u2019]d)? need "
+    r"(?:to know|you to|clarification|(?:some |a bit )?more (?:information|details?|context))\b"
+    r"|\b(?:cannot|can['\u2019]t|unable to) (?:proceed|continue|go on) (?:without|until)\b"
+    r"|\b(?:once|if|after) you (?:confirm|clarify|specify|tell me)\b",
     re.IGNORECASE,
 )
 _DONE = "DONE"
