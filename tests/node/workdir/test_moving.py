@@ -57,11 +57,14 @@ async def test_direct_parents_suffice_and_each_diff_is_its_own(rig, repo):
     git(repo, "fsck", "--strict", last.commit_sha)
 
 
-async def test_a_ref_stands_unless_the_parents_have_work_that_it_lacks(rig, repo):
+async def test_a_commit_is_merged_with_the_parents_work_and_a_branch_gives_way(rig, repo):
     parent, idle = await rig.run(repo, {"parent.txt": ""}), await rig.run(repo, {})
     later = commit(repo, {"later.txt": ""})
     assert (await rig.run(repo, {}, after=[idle], ref=later)).base_sha == later
-    async with rig.open(repo, after=[parent], ref=later) as workdir:
+    both = await rig.work(repo, "cat parent.txt later.txt > own.txt", after=[parent], ref=later)
+    assert both.files_changed == ["own.txt"]
+    assert (both.line.start_sha, both.line.files_changed) == (later, ["own.txt", "parent.txt"])
+    async with rig.open(repo, after=[parent], ref="main") as workdir:
         assert (workdir.path / "parent.txt").exists()
         assert later[:12] in workdir.notes[0]
     git(repo, "bundle", "unbundle", rig.file(parent.bundle_artifact_id))

@@ -105,8 +105,10 @@ class History:
         commits = await self._commits_of(parents)
         if all([await self._git.is_ancestor(commit, own) for commit in commits.values()]):
             return Start(own, began=await self._common_beginning(parents) if parents else own)
-        if own == self._spec.git.uncommitted_sha and not self._spec.HasField("step"):
-            commits["edits"] = own
+        # A branch that moves on would otherwise be merged into each task of a chain.
+        is_pinned = is_sha(self._spec.ref) and not self._spec.HasField("step")
+        if is_pinned and await self._git.text("merge-base", own, *commits.values(), ok=(0, 1)):
+            commits["edits" if own == self._spec.git.uncommitted_sha else "ref"] = own
         start = replace(await self._merge(commits), began=await self._common_beginning(parents))
         if not await self._git.is_ancestor(own, start.base):
             self.notes.append(
