@@ -22,6 +22,7 @@ from google.protobuf.struct_pb2 import Value
 from taskyard._json_writer import JsonWriter, Write, is_map
 from taskyard._screening.secret_fields import (
     NAME_ENDINGS,
+    flag_values,
     is_any_key,
     is_secret_entry,
     is_secret_name,
@@ -83,9 +84,7 @@ class Redactor:
     def __init__(self, secrets: Iterable[str] = (), *, guess: bool = True) -> None:
         """Without `guess` it hides only the given values."""
         self._guess = guess
-        values = {secret.strip() for secret in secrets}
-        long_enough = (value for value in values if len(value) >= SHORTEST_SECRET)
-        self._known = tuple({form for value in long_enough for form in _forms(value)})
+        self._known = _known_forms(secrets)
 
     def text(self, text: str) -> str:
         spans = self._may_hold_secret(text) and self._spans(text, growing=False)
@@ -148,6 +147,7 @@ class Redactor:
                 *private_keys(text, growing),
                 *url_credentials(text, growing),
                 *named_values(text, growing),
+                *flag_values(text, growing),
             ]
         return _joined(found)
 
@@ -312,23 +312,24 @@ def start_of(text: str, limit: int) -> str:
     return text[: next((first + start for start, end in spans if start < limit - first < end), limit)]
 
 
-# For what people are shown, where no secret is known.
-guesser: Redactor = Redactor()
-
-
 def _forms(value: str) -> Iterator[str]:
     """A value as it is, and as JSON, a URL, a form, a terminal, Python and base64 would show it."""
     raw = value.encode(errors="surrogateescape")
     yield from (value, json.dumps(value)[1:-1], quote(raw, safe=""), value.replace("\n", "\r\n"))
     yield from (quote_plus(raw), repr(value)[1:-1], repr(f'"{value}')[2:-1])
-    yield b64encode(raw).decode()[: len(raw) * 4 // 3]  # The last character depends on what follows.
+    # Anywhere within base64, as after a user's name. The characters at its ends depend on what is beside it.
+    for before, first in ((0, 0), (1, 2), (2, 3)):
+        yield b64encode(bytes(before) + raw).decode()[first : (before + len(raw)) * 4 // 3]
 
 
-def stored_forms(value: str) -> set[bytes]:
-    """What to look for in files: also the value within longer base64, as in an npm or Docker login."""
-    raw = value.strip().encode(errors="surrogateescape")
-    shifted = (b64encode(bytes(n) + raw)[n + 1 : (n + len(raw)) * 4 // 3] for n in (1, 2))
-    return {*(form.encode(errors="surrogateescape") for form in _forms(value.strip())), *shifted}
+def _known_forms(secrets: Iterable[str]) -> list[str]:
+    long_enough = (value for value in map(str.strip, secrets) if len(value) >= SHORTEST_SECRET)
+    return sorted({form for value in long_enough for form in _forms(value)}, key=len, reverse=True)
+
+
+def stored_forms(secrets: Iterable[str]) -> list[bytes]:
+    """What to look for in files, longest first."""
+    return [form.encode(errors="surrogateescape") for form in _known_forms(secrets)]
 
 
 def _without_end_line(text: str, start: int, end: int) -> Span:
@@ -364,3 +365,7 @@ def _treatment(field: Any) -> str:
     if is_map(field):
         return "map"
     return "messages" if field.is_repeated else "message"
+
+
+# For what people are shown, where no secret is known.
+guesser: Redactor = Redactor()

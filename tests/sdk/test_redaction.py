@@ -43,6 +43,7 @@ SECRETS = [
     "DB_PASSWORD=«aB(3x[9»",
     "password=«correcthorse»",
     "password: «hunter2»",
+    "psql --user app --password «hunter2» --api-key '«k3y-Ab12!x»' --port 5432",
     "--token=«abc» --verbose",
     "GET /a?access_token=«abc»&page=2",
     "Authorization: Basic «dXNlcjpwYXNz»",
@@ -56,6 +57,8 @@ SECRETS = [
 ]
 ORDINARY = [
     "token = next(tokens)",
+    "Give --password too, or --token TOKEN --secret $S3_NAME --key id_ed25519.pem --token --port8080x",
+    "--max-tokens 100k2000 --page-token a1b2c3d4e5 --private-key ./keys/deploy2",
     "def login(user: str, password: str, token: Token | None = None):",
     "client = Client(api_key=api_key, token=self.token, secret=load())",
     'password = input("Password: ") or os.environ["PASSWORD"]',
@@ -111,7 +114,7 @@ def test_a_stream_holds_back_only_what_may_become_a_secret():
     for chunk in ("Collecting ", ".", ".", " 45%\r", "-" * 20, "\nPassword: \n", "see http://a.b/c"):
         assert stream.feed(chunk) == chunk
     assert stream.feed(" kn0") == " "
-    assert stream.feed("t") == "kn0t"
+    assert stream.feed("t ") == "kn0t "
 
 
 def test_a_key_that_is_cut_short_is_hidden_and_a_mention_hides_nothing():

@@ -19,6 +19,7 @@ _SECRET_KEY = re.compile(r"(?:api|secret|private|access|auth|account|signing|enc
 
 _SEPARATOR = rb"""(\\?["']|)([ \t]{0,8}(?::=|=>|[:=])[ \t]{0,8})(?![:=])"""
 _SCANNERS = [(word.encode(), re.compile(word.encode() + _SEPARATOR)) for word in NAME_ENDINGS]
+_FLAG = re.compile(rf"""(--[\w-]{{0,40}}?(?:{"|".join(NAME_ENDINGS)}) )(\\?["']|)""", re.IGNORECASE)
 # Read backwards from the name's end.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _OPENING = re.compile(r"""(\\?["']|)((?i:bearer|basic|token|digest) {1,4})?""")
@@ -74,6 +75,26 @@ def named_values(text: str, growing: bool) -> Iterator[Span]:
             if span := _value(text, found, growing):
                 yield span
                 position = min(span[1], len(text))
+
+
+def flag_values(text: str, growing: bool) -> Iterator[Span]:
+    """`--password hunter2`. Help and prose put words there, so the value has to look random."""
+    position = text.find("--")
+    while position >= 0 and (found := _FLAG.search(text, position)):
+        name, start = found[1].strip(), found.end()
+        position = start
+        if not is_secret_name(name):
+            continue
+        value = _read(found[2], text, start, LONGEST)
+        position += len(value)
+        if growing and len(value) < LONGEST and text[position : position + 2] in ("", "\\"):
+            yield found.end(1), UNSETTLED
+        elif (
+            _looks_random(value[:_SAMPLE], 7)
+            and not (value[0] in "-/.~" or is_placeholder(value))
+            and _is_secret_word(name.lstrip("-"), " ", value[:_SAMPLE], certain=True)
+        ):
+            yield start, position
 
 
 def _value(text: str, found: re.Match[bytes], growing: bool) -> Span | None:

@@ -1703,6 +1703,7 @@ class Checkpoint(_message.Message):
     IMAGES_SEEN_FIELD_NUMBER: _builtins.int
     ANSWERS_SEEN_FIELD_NUMBER: _builtins.int
     FILES_ARTIFACT_ID_FIELD_NUMBER: _builtins.int
+    INDEX_ARTIFACT_ID_FIELD_NUMBER: _builtins.int
     executor: _builtins.str
     """The executor that made it. Another executor gets the commit and the note, not the conversation."""
     commit_sha: _builtins.str
@@ -1727,6 +1728,8 @@ class Checkpoint(_message.Message):
     """How many of the task's answered questions the conversation holds."""
     files_artifact_id: _builtins.str
     """The artifact with an archive of what the unfinished run had put in $TASKYARD_ARTIFACTS."""
+    index_artifact_id: _builtins.str
+    """In its place, after a run that finished: the artifacts.json that lists those files."""
     @_builtins.property
     def conversation_usage(self) -> Global___Usage:
         """What the conversation has used so far, for agents whose totals carry over a resume."""
@@ -1762,10 +1765,11 @@ class Checkpoint(_message.Message):
         images_seen: _abc.Iterable[_builtins.str] | None = ...,
         answers_seen: _builtins.int = ...,
         files_artifact_id: _builtins.str = ...,
+        index_artifact_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["check_history", b"check_history", "conversation_usage", b"conversation_usage", "landing", b"landing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "answers_seen", b"answers_seen", "base_sha", b"base_sha", "branch", b"branch", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "files_artifact_id", b"files_artifact_id", "images_seen", b"images_seen", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amendments_seen", b"amendments_seen", "answers_seen", b"answers_seen", "base_sha", b"base_sha", "branch", b"branch", "bundle_artifact_id", b"bundle_artifact_id", "check_history", b"check_history", "commit_sha", b"commit_sha", "conversation_artifact_id", b"conversation_artifact_id", "conversation_id", b"conversation_id", "conversation_usage", b"conversation_usage", "executor", b"executor", "files_artifact_id", b"files_artifact_id", "images_seen", b"images_seen", "index_artifact_id", b"index_artifact_id", "landing", b"landing", "note", b"note", "start_sha", b"start_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,8 +4,8 @@ import pytest
 
 from taskyard import TaskSpec
 from taskyard.v1.project_service_pb2 import ProjectSettings, UpdateProjectRequest
-from taskyard.v1.task_pb2 import TASK_STATUS_CANCELLED, Budget
-from taskyard.v1.task_service_pb2 import RetryTasksRequest
+from taskyard.v1.task_pb2 import TASK_PHASE_AWAITING_PICK, TASK_STATUS_CANCELLED, Budget
+from taskyard.v1.task_service_pb2 import PickCandidateRequest, RetryTasksRequest
 from tests.support.agents import COST_PER_CALL, executor_config
 from tests.support.model_server import say, shell
 from tests.support.repos import make_repo
@@ -62,6 +62,44 @@ async def test_a_cancelled_run_keeps_its_edits_and_artifacts(client, model, repo
     [stored] = [each async for each in client.artifacts(id) if each.name == "report.md"]
     await client.download(stored.id, tmp_path / "report.md")
     assert (tmp_path / "report.md").read_text() == "first\nsecond\n"
+
+
+async def test_artifacts_that_cannot_be_saved_stay_as_they_last_were(client, model, repo):
+    folder = "$TASKYARD_ARTIFACTS"
+    model.on("case-first", shell(f"echo kept > {folder}/report.md"), shell("sleep 0.1"))
+    model.on("case-flood", shell(f"cd {folder}; touch $(seq 1001)"), shell("sleep 0.1"))
+    model.on("case-finish", shell(f"cp {folder}/* ."), say("Done."))
+    id = (await client.submit(TaskSpec(executor="claude", prompt="case-first", repo=str(repo)))).id
+    for now, then in (("case-first", "case-flood"), ("case-flood", "case-finish")):
+        await eventually(lambda: len(model.asked(now)) > 1)  # noqa: B023
+        await client.cancel(id)
+        await client.call(RetryTasksRequest(ids=[id]))
+        await client.amend(id, then)
+    assert (await client.wait(id)).result.files_changed == ["report.md"]
+
+
+async def test_a_candidate_that_goes_on_has_its_artifacts_and_a_follow_up_has_none(client, model, repo):
+    report = "$TASKYARD_ARTIFACTS/notes/report.md"
+
+    def once_each(command):
+        return lambda request: say("Done.") if command in request.text else shell(command)
+
+    model.on("case-first", once_each(f"mkdir $(dirname {report}); echo first > {report}; touch a"))
+    model.on("case-again", once_each(f"cp {report} copy.md"))
+    model.on("case-later", say("Done."))
+    id = (await client.submit(TaskSpec(executor="claude", prompt="case-first", repo=str(repo), best_of=2))).id
+
+    async def waits_for_pick():
+        return (await client.get(id)).phase == TASK_PHASE_AWAITING_PICK
+
+    await eventually(waits_for_pick)
+    await client.amend(id, "case-again")
+    await eventually(waits_for_pick)
+    await client.call(PickCandidateRequest(id=id, candidate="1"))
+    assert (await client.wait(id)).result.files_changed == ["a", "copy.md"]
+    assert "notes/report.md" in [each.name async for each in client.artifacts(id)]
+    later = await client.wait((await client.amend(id, "case-later")).task.id)
+    assert "notes/report.md" not in [each.name async for each in client.artifacts(later.id)]
 
 
 async def test_an_agent_is_reminded_once_of_a_stash(client, model, repo):

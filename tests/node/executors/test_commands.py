@@ -142,7 +142,7 @@ async def test_artifacts_are_indexed_and_links_and_secrets_left_out(running, cli
     assert files.keys() == {"artifacts.json", "deep/a.txt"}
     digest = hashlib.sha256(b"hello\n").hexdigest()
     assert json.loads(await artifact(client, files["artifacts.json"], tmp_path)) == [
-        {"name": "deep/a.txt", "size": 6, "sha256": digest, "type": "text/plain"}
+        {"id": files["deep/a.txt"], "name": "deep/a.txt", "size": 6, "sha256": digest, "type": "text/plain"}
     ]
     assert len(task.result.evidence.notes) == 4
     await failed(client, script('cd "$TASKYARD_ARTIFACTS"; touch $(seq 1001)'), "LIMIT_EXCEEDED")

@@ -3,6 +3,8 @@ import os
 import shutil
 import subprocess
 import sys
+from base64 import b64encode
+from urllib.parse import quote
 
 from taskyard._support.limits import CHUNK_BYTES
 from taskyard.v1.task_pb2 import (
@@ -147,6 +149,16 @@ async def test_a_file_that_gains_a_secret_stays_as_it_was_last_saved(rig, repo):
                     checkpoint = await workdir.snapshot()
 
 
+async def test_so_does_one_whose_secret_was_committed(rig, repo):
+    options = {"secrets": ["hunter2-hunter2"], "task_id": "1" * 36}
+    async with rig.open(repo, **options) as workdir:
+        for text in ("good", "hunter2-hunter2"):
+            commit(workdir.path, {"config.py": text})
+            checkpoint = await workdir.snapshot()
+    async with rig.open(repo, checkpoint=checkpoint, **options) as workdir:
+        assert (workdir.path / "config.py").read_text() == "good"
+
+
 async def test_a_checkpoint_that_would_be_too_large_leaves_out_the_large_files(rig, repo):
     for location in (repo, ""):
         async with rig.open(location) as workdir:
@@ -162,6 +174,10 @@ async def test_a_secret_stops_a_commit(rig, repo):
     secret = "hunter2-hunter2"
     with fails(FAILURE_CODE_SECRET_IN_COMMIT, r"'\.env'"):
         await rig.run(repo, {".env": f"KEY={secret}"}, secrets=[secret])
+    url, login = quote(odd := "p@ss/word+1", safe=""), b64encode(f"me:u{odd}".encode()).decode()
+    for text in (f"postgres://app:{url}@db", f'"auth": "{login}"'):
+        with fails(FAILURE_CODE_SECRET_IN_COMMIT):
+            await rig.run(repo, {"settings": text}, secrets=[odd])
     assert not rig.stored
     result = await rig.run(repo, {"ignored.log": secret, "a.txt": "none"}, secrets=[secret, "none"])
     assert result.files_changed == ["a.txt"]

@@ -105,6 +105,12 @@ async def test_a_required_filter_runs_or_the_change_is_refused(rig, repo, save):
     git(repo, "config", "filter.scramble.required", "true")
     with fails(FAILURE_CODE_INVALID_TASK, "'a.key', which needs the git filter 'scramble'"):
         await rig.work(repo, f"echo plain >> a.key; {save}")
+    async with rig.open(repo) as workdir:
+        write_files(workdir.path, {"a.key": "plain\n", "fine.txt": "x"})
+        checkpoint = await workdir.snapshot()
+        assert "'a.key'" in workdir.unsaved
+    async with rig.open(repo, checkpoint=checkpoint) as workdir:
+        assert [(workdir.path / name).read_text() for name in ("a.key", "fine.txt")] == ["uryyb\n", "x"]
     assert (await rig.work(repo, f"touch a.key c.nb; {save}")).files_changed == ["c.nb"]
 
     node = rig.new_node(filters={"scramble": {"clean": ROT13, "smudge": ROT13}})

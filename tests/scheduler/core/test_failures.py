@@ -185,8 +185,11 @@ async def test_a_retry_waits_briefly_for_the_checkpoint_of_a_cancelled_run(sim):
             assert (await sim.get(id)).checkpoint.bundle_artifact_id == "late"
             assert await node.finish() == id
         else:
+            early = tasks.Checkpoint(bundle_artifact_id="before its artifacts")
+            await node.send(updates=[{"task_id": id, "attempt_token": token, "checkpoint": early}])
             await sim.pass_time(30)
-            assert (await sim.get(id)).runs == 2
+            task = await sim.get(id)
+            assert (task.runs, task.checkpoint) == (2, early)
 
 
 async def test_a_budget_in_dollars_alone_stops_a_run_that_has_no_prices(sim):

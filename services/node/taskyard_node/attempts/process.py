@@ -371,10 +371,10 @@ class ProcessAttempt(Attempt[Executor]):
         self.send_update(AttemptUpdate(usage=total))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Make this the task's checkpoint, now if the work goes on and otherwise with the result."""
+        """Make this the task's checkpoint, now, unless the result is about to bring it."""
         if checkpoint != self.report.checkpoint:
             self.report.checkpoint.CopyFrom(checkpoint)
-            if self._working:
+            if self._working or self.stopped:  # Its artifacts may take longer than it has left.
                 self.send_update(AttemptUpdate(checkpoint=checkpoint))
 
     def resend_updates(self) -> None:

@@ -16,12 +16,14 @@ from taskyard._support.limits import (
     MIB,
 )
 from taskyard.errors import TaskyardError, quoted
+from taskyard.redaction import stored_forms
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_FILE
 from taskyard.v1.task_pb2 import Checkpoint
 from taskyard_node.connection.transfers import Transfers
 from taskyard_node.contract import AttemptFailed
 from taskyard_node.task_io.results import over_limit
 from taskyard_node.task_io.secrets import Secrets
+from taskyard_node.workdir.files import holds
 from taskyard_node.workdir.plain import PlainWorkdir
 
 INDEX = "artifacts.json"
@@ -32,22 +34,45 @@ class ArtifactFolder:
     def __init__(self, scratch: Path, transfers: Transfers, secrets: Secrets) -> None:
         self._scratch, self._transfers, self._secrets = scratch, transfers, secrets
         self._files = PlainWorkdir(scratch, transfers, lambda: secrets.values, "artifacts")
+        # Where the files were last stored.
+        self._stored = Checkpoint()
+        self._is_uploaded = False
 
-    async def restore(self, checkpoint: Checkpoint) -> None:
-        await self._files.prepare(Checkpoint(bundle_artifact_id=checkpoint.files_artifact_id))
+    async def restore(self, checkpoint: Checkpoint, note: Callable[[str], None]) -> None:
+        archive, index = checkpoint.files_artifact_id, checkpoint.index_artifact_id
+        self._stored = Checkpoint(files_artifact_id=archive, index_artifact_id=index)
+        await self._files.prepare(Checkpoint(bundle_artifact_id=archive))
+        try:
+            if index:
+                await self._download(index)
+        except AttemptFailed:
+            note("The earlier run's artifacts are no longer stored")
+
+    async def _download(self, index: str) -> None:
+        await self._transfers.download(index, self._scratch / INDEX)
+        folder = self._files.path.resolve()
+        for entry in json.loads((self._scratch / INDEX).read_bytes()):
+            if (path := (folder / entry["name"]).resolve()).is_relative_to(folder):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                await self._transfers.download(entry["id"], path)
 
     async def save(self, checkpoint: Checkpoint) -> str:
         """Add the files to the checkpoint. Says what it had to leave out."""
         try:
-            checkpoint.files_artifact_id = (await self._files.snapshot()).bundle_artifact_id
-        except (AttemptFailed, TaskyardError) as failed:
-            return f"Its artifacts could not be saved: {failed}"
-        return self._files.unsaved
+            if self._is_uploaded:
+                return ""
+            await asyncio.to_thread(_list, self._files.path)  # Past the limits, they would fail each run.
+            self._stored = Checkpoint(files_artifact_id=(await self._files.snapshot()).bundle_artifact_id)
+            return self._files.unsaved
+        except (AttemptFailed, TaskyardError, OSError) as failed:
+            return f"Its latest artifacts could not be saved: {failed}"
+        finally:
+            checkpoint.MergeFrom(self._stored)
 
     async def upload(self, note: Callable[[str], None]) -> None:
         """The task's processes have ended by now."""
         folder, scratch, transfers, secrets = self._files.path, self._scratch, self._transfers, self._secrets
-        files, skipped = await asyncio.to_thread(_survey, folder, secrets)
+        files, skipped = await asyncio.to_thread(_survey, folder, stored_forms(secrets.values))
         for name, reason in skipped:
             note(f"The artifact {quoted(name)} was left out: {reason}")
 
@@ -59,20 +84,31 @@ class ArtifactFolder:
                 stored_as = f"task-{stored_as}"
             stored = await transfers.store(folder / name, stored_as, ARTIFACT_KIND_FILE)
             return {
+                "id": stored.id,
                 "name": stored_as,
                 "size": stored.size,
                 "sha256": stored.sha256,
                 "type": stored.media_type,
             }
 
-        index = [entry async for entry in overlapped(store, files)]
-        if index:
+        index_id = ""
+        if index := [entry async for entry in overlapped(store, files)]:
             (scratch / INDEX).write_text(json.dumps(index, indent=2) + "\n")
-            await transfers.store(scratch / INDEX, INDEX, ARTIFACT_KIND_FILE)
+            index_id = (await transfers.store(scratch / INDEX, INDEX, ARTIFACT_KIND_FILE)).id
+        self._stored, self._is_uploaded = Checkpoint(index_artifact_id=index_id), True
 
 
-def _survey(folder: Path, secrets: Secrets) -> tuple[list[str], list[tuple[str, str]]]:
+def _survey(folder: Path, secrets: list[bytes]) -> tuple[list[str], list[tuple[str, str]]]:
     """The names to upload, and the others with the reason why not."""
+    names, skipped = _list(folder)
+    leaking = {
+        name for name in names if holds(name.encode(), secrets) or _holds_secret(folder / name, secrets)
+    }
+    skipped += [(name, "it holds a secret that the node knows") for name in leaking]
+    return sorted(names - leaking), sorted(skipped)
+
+
+def _list(folder: Path) -> tuple[set[str], list[tuple[str, str]]]:
     sizes: dict[str, int] = {}
     skipped: list[tuple[str, str]] = []
     waiting, seen = [""] if folder.is_dir() and not folder.is_symlink() else [], 0
@@ -96,18 +132,14 @@ def _survey(folder: Path, secrets: Secrets) -> tuple[list[str], list[tuple[str, 
             f"Artifacts may take {MAX_ARTIFACT_BYTES // MIB} MiB each and "
             f"{MAX_RUN_ARTIFACT_BYTES // MIB} MiB in all: leave smaller files"
         )
-    leaking = {
-        name for name in sizes if secrets.found_in(name.encode()) or _holds_secret(folder / name, secrets)
-    }
-    skipped += [(name, "it holds a secret that the node knows") for name in leaking]
-    return sorted(sizes.keys() - leaking), sorted(skipped)
+    return set(sizes), skipped
 
 
-def _holds_secret(path: Path, secrets: Secrets) -> bool:
-    overlap, before = 4 * max(map(len, secrets.values), default=1), b""
+def _holds_secret(path: Path, secrets: list[bytes]) -> bool:
+    overlap, before = max(map(len, secrets), default=1), b""
     with path.open("rb") as file:
         while data := file.read(CHUNK_BYTES):
-            if secrets.found_in(before + data):
+            if holds(before + data, secrets):
                 return True
             before = data[-overlap:]
     return False

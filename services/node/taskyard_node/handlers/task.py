@@ -15,7 +15,6 @@ from taskyard.v1.log_pb2 import LOG_KIND_PROMPT, LogEntry
 from taskyard.v1.task_pb2 import (
     FAILURE_CODE_INVALID_OUTPUT,
     FAILURE_CODE_INVALID_TASK,
-    FAILURE_CODE_LIMIT_EXCEEDED,
     FAILURE_CODE_MERGE_CONFLICT,
     STAGE_PLAN,
     STAGE_REVIEW,
@@ -85,8 +84,7 @@ class Handler:
 
     async def run(self, dependency_summary: str, cleanup: AsyncExitStack) -> None:
         cleanup.push_async_callback(self._stop_publishing)
-        if prompts.has_own_checkpoint(assignment := self._attempt.assignment):
-            await self._artifact_folder.restore(assignment.checkpoint)
+        await self._artifact_folder.restore(self._attempt.assignment.checkpoint, self._attempt.note)
         about_environment = await self._runtime.open(cleanup)
         if cause := await self._conversations.restore():
             self._attempt.note(f"Started a new conversation, because the saved one is unusable: {cause}")
@@ -225,7 +223,7 @@ class Handler:
 
     async def _saved_files(self, published: Result | None) -> tuple[Checkpoint, str]:
         """Also says what it lacks."""
-        attempt, workdir = self._attempt, self._workdir
+        workdir = self._workdir
         if published is None:
             checkpoint, unsaved = await workdir.snapshot(), workdir.unsaved
         else:
@@ -237,8 +235,7 @@ class Handler:
                 start_sha=published.line.start_sha,
                 branch=workdir.head_branch,
             )
-        goes_on = not self._committed or attempt.report.HasField("failure")
-        if self._is_agent and goes_on and attempt.report.failure.code != FAILURE_CODE_LIMIT_EXCEEDED:
+        if self._is_agent:
             unsaved = f"{unsaved} {await self._artifact_folder.save(checkpoint)}".strip()
         return checkpoint, unsaved
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from taskyard.redaction import SHORTEST_SECRET, Redactor
+from taskyard.redaction import SHORTEST_SECRET, Redactor, stored_forms
 
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|pass|pwd|pin|cred|auth")
 _SECRET_FIELD = re.compile(r"token|key|secret|password|authorization|^access$|^refresh$", re.IGNORECASE)
@@ -59,18 +59,11 @@ class Secrets:
             if self._whole is not None:
                 self._whole.learn(new)
 
-    def found_in(self, data: bytes) -> bool:
-        return any(value in data for value in self._encoded())
-
     def blank_out(self, path: Path) -> None:
         """Overwrite secrets with as many bytes as they had, so that offsets in the file stay valid."""
         with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
-            for value in self._encoded():
+            for value in stored_forms(self.values):
                 end = 0
                 while (start := content.find(value, end)) >= 0:
                     end = start + len(value)
                     content[start:end] = b"*" * len(value)
-
-    def _encoded(self) -> list[bytes]:
-        values = (value.strip() for value in self.values)
-        return [os.fsencode(value) for value in values if len(value) >= SHORTEST_SECRET]

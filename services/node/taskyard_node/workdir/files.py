@@ -10,7 +10,7 @@ from pathlib import Path
 
 from taskyard._support.limits import CHUNK_BYTES, MAX_ARTIFACT_BYTES, MIB
 from taskyard.errors import quoted
-from taskyard.redaction import REDACTED, SHORTEST_SECRET
+from taskyard.redaction import REDACTED
 from taskyard.v1.task_pb2 import FAILURE_CODE_LIMIT_EXCEEDED, FAILURE_CODE_SECRET_IN_COMMIT, FailureCode
 from taskyard_node.contract import AttemptFailed
 
@@ -27,10 +27,6 @@ class Copied:
     with_secrets: list[str] = field(default_factory=list)
     with_returns: set[str] = field(default_factory=set)
     size: int = 0
-
-
-def searchable(secrets: Iterable[str]) -> list[bytes]:
-    return [os.fsencode(secret) for secret in map(str.strip, secrets) if len(secret) >= SHORTEST_SECRET]
 
 
 def copy_out(

@@ -9,13 +9,14 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
 
+from taskyard.redaction import stored_forms
 from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_CHECKPOINT
 from taskyard.v1.task_pb2 import FAILURE_CODE_SETUP_FAILED, Checkpoint, Result
 from taskyard_node.contract import Artifacts, AttemptFailed
 from taskyard_node.storage.folders import in_thread, remove_tree
 from taskyard_node.workdir.base import Workdir
 from taskyard_node.workdir.failures import failing_as
-from taskyard_node.workdir.files import Secrets, copy_out, holds, searchable, secret_found
+from taskyard_node.workdir.files import Secrets, copy_out, holds, secret_found
 from taskyard_node.workdir.omissions import Omissions
 
 
@@ -69,7 +70,7 @@ class PlainWorkdir(Workdir):
         return Checkpoint(bundle_artifact_id=self._saved[1])
 
     async def _upload(self, listing: Listing) -> str:
-        omit, secrets = Omissions(self.path), searchable(self._secrets())
+        omit, secrets = Omissions(self.path), stored_forms(self._secrets())
         while True:
             scratch = Path(mkdtemp(dir=self._folder))
             try:

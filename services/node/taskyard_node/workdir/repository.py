@@ -13,6 +13,7 @@ from taskyard._git.bundles import WORK_REF, new_lfs_objects, write_bundle
 from taskyard._git.command import Git, GitError, nul_separated
 from taskyard._git.context import read_settings
 from taskyard._support.limits import MAX_ARTIFACT_BYTES, MIB
+from taskyard.redaction import stored_forms
 from taskyard.v1.artifact_service_pb2 import (
     ARTIFACT_KIND_BUNDLE,
     ARTIFACT_KIND_CHECKPOINT,
@@ -47,7 +48,7 @@ from taskyard_node.workdir.commits.recorder import Chain, Draft, Recorder
 from taskyard_node.workdir.commits.screening import submodule_edited, submodule_extended
 from taskyard_node.workdir.commits.summary import list_commits, summarise
 from taskyard_node.workdir.failures import failing_as
-from taskyard_node.workdir.files import Secrets, named, redacted, searchable
+from taskyard_node.workdir.files import Secrets, named, redacted
 from taskyard_node.workdir.objects import with_files_of
 from taskyard_node.workdir.omissions import Omissions
 
@@ -216,7 +217,7 @@ class RepositoryWorkdir(Workdir):
     async def commit(self, prompt: str, answer: str = "") -> str:
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot commit the workdir"):
-                secrets = searchable(self._secrets())
+                secrets = stored_forms(self._secrets())
                 draft = await self._recorder.draft(secrets, squash=self.squash, final=True)
                 await self._refuse_conflicts(draft.tree)
                 await self._refuse_submodule_edits(secrets)
@@ -245,7 +246,7 @@ class RepositoryWorkdir(Workdir):
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot read the workdir"):
                 draft = await self._recorder.draft(
-                    searchable(self._secrets()), squash=self.squash, final=False
+                    stored_forms(self._secrets()), squash=self.squash, final=False
                 )
                 found = await self.git.text("rev-parse", f"{self.start.work or self.start.head}^{{tree}}")
                 return draft.tree not in (found, self._latest.draft.tree)
@@ -273,7 +274,7 @@ class RepositoryWorkdir(Workdir):
     async def snapshot(self) -> Checkpoint:
         async with self._lock:
             with failing_as(FAILURE_CODE_SETUP_FAILED, "Cannot save the workdir"):
-                omit, secrets = Omissions(self.path), searchable(self._secrets())
+                omit, secrets = Omissions(self.path), stored_forms(self._secrets())
                 while True:
                     try:
                         await self._save(secrets, omit)
@@ -286,9 +287,9 @@ class RepositoryWorkdir(Workdir):
 
     async def _save(self, secrets: list[bytes], omit: Omissions) -> None:
         draft = await self._recorder.draft(secrets, squash=self.squash, final=False, omit=omit)
-        if omit.paths:  # They stay as they were last saved, unless a commit has come since.
+        if omit.paths:  # They stay as they were last saved, unless a commit that is kept has come since.
             tree, *parents = self._saved[0][:-1] or (self.start.work or self.start.head, self.start.head)
-            if parents == draft.chain.parents:
+            if omit.commits or parents == draft.chain.parents:
                 draft = replace(draft, tree=await with_files_of(self.git, draft.tree, tree, omit.paths))
         ends = replace(draft.loose_ends, task_id=self._assignment.task_id)
         if (content := (*_content(draft), ends.as_message())) == self._saved[0]:
@@ -336,7 +337,7 @@ class RepositoryWorkdir(Workdir):
         if self.conflicts:
             raise AttemptFailed(
                 FAILURE_CODE_MERGE_CONFLICT,
-                f"The merged commits conflict in {named(self.conflicts, searchable(self._secrets()))}: "
+                f"The merged commits conflict in {named(self.conflicts, stored_forms(self._secrets()))}: "
                 "have an agent resolve the markers, or run the tasks one after the other",
             )
 

@@ -23,6 +23,7 @@ ARTIFACT_ID_FIELDS = frozenset(
         "taskyard.v1.Checkpoint.bundle_artifact_id",
         "taskyard.v1.Checkpoint.conversation_artifact_id",
         "taskyard.v1.Checkpoint.files_artifact_id",
+        "taskyard.v1.Checkpoint.index_artifact_id",
         "taskyard.v1.LineOfWork.patch_artifact_id",
         "taskyard.v1.PullRequestFollowUp.bundle_artifact_id",
         "taskyard.v1.Result.bundle_artifact_id",

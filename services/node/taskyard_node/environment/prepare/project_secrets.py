@@ -45,9 +45,8 @@ class ProjectSecrets:
 
     def blank_out(self, folders: Iterable[Path]) -> list[Path]:
         """Overwrite the values in each file, and drop what has one in its name or link. Blocking."""
-        forms = {form for value in self.for_setup.values() for form in stored_forms(value)}
-        longest_first = sorted(forms, key=len, reverse=True)
-        return [path for folder in folders if forms for path in _blank_tree(folder, longest_first)]
+        forms = stored_forms(self.for_setup.values())
+        return [path for folder in folders if forms for path in _blank_tree(folder, forms)]
 
 
 def _blank_tree(folder: Path, forms: list[bytes]) -> Iterator[Path]:

@@ -50,6 +50,10 @@ def receive(state: State, link: int, frame: NodeFrame) -> Reading[None]:
     for update in request.updates:
         if task := node.running.get(update.attempt_token):
             reports.apply_update(state, task, update)
+        elif update.attempt_token in node.parting and len(update.task_id) == FULL_LENGTH:
+            yield from reads.load_prefixes(state, [update.task_id])
+            if task := reads.match(state, update.task_id, None):
+                reports.keep_parting_checkpoint(state, task, update)
     if request.results:
         yield from _take_results(state, node, request.results, state.outbound(connection).message)
     if request.HasField("heartbeat"):

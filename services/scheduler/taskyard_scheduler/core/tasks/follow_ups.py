@@ -35,6 +35,7 @@ def inherit(state: State, task: TaskRecord, followed: TaskRecord) -> None:
         checkpoint = task.edit_notes().task.checkpoint
         checkpoint.CopyFrom(notes.task.checkpoint)
         checkpoint.amendments_seen = 0
+        checkpoint.files_artifact_id = checkpoint.index_artifact_id = ""  # Its artifacts are its own.
     if notes.task.HasField("pull_request"):
         task.edit_notes().task.pull_request.CopyFrom(notes.task.pull_request)
     lines.carry_on(state, task, [followed])

@@ -117,13 +117,17 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
         lifecycle.complete(state, task)
 
 
-def apply_parting_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
-    """Keep what a cancelled run has saved. A retry that waits for it goes ahead."""
-    if task.status not in (CANCELLED, PENDING) or task.token != report.attempt_token:
-        return
-    if report.HasField("checkpoint"):
+def keep_parting_checkpoint(state: State, task: TaskRecord, report: AttemptUpdate | AttemptResult) -> None:
+    """Keep what a cancelled run has saved, unless the next has begun."""
+    is_latest = task.status in (CANCELLED, PENDING) and task.token == report.attempt_token
+    if is_latest and report.HasField("checkpoint"):
         keep_checkpoint(state, task, report.checkpoint)
-    if task.status == PENDING and task.wake_at:
+
+
+def apply_parting_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
+    """A retry that waits for the cancelled run goes ahead."""
+    keep_parting_checkpoint(state, task, report)
+    if task.status == PENDING and task.token == report.attempt_token and task.wake_at:
         task.wake_at = 0.0
         readiness.admit(state, task)
         state.touch(task)
