@@ -56,6 +56,16 @@ def test_init_is_private_and_keeps_what_the_user_added(shell):
     assert after == {**secrets, "database": "postgresql://me:hunter2@db/yard\n"}
 
 
+@pytest.mark.parametrize(
+    ("setting", "flag"), [("gateway_listen", "--port"), ("scheduler_listen", "--scheduler-port")]
+)
+def test_up_starts_nothing_that_would_call_a_listeners_old_port(shell, setting, flag):
+    shell.run("init")
+    config = shell.home / "config.toml"
+    config.write_text(re.sub(f"{setting} = .*", f'{setting} = "127.0.0.1:9"', config.read_text()))
+    assert f"`taskyard up {flag} 9`" in only_line(shell.run("up", status=1))
+
+
 def test_up_serves_the_next_command_restarts_children_and_stops_in_order(shell):
     (shell.folder / "asyncio.py").write_text("raise SystemExit('imported from the working directory')")
     shell.command = [shell.command[0], "-P", *shell.command[1:]]

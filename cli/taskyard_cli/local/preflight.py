@@ -4,6 +4,7 @@ import errno
 import os
 import socket
 import sys
+from collections.abc import Sequence
 
 from taskyard._transport.channels import is_loopback
 from taskyard.errors import TaskyardError, failed_precondition
@@ -40,10 +41,22 @@ def check_ports(home: Home) -> None:
         "--http-port": gateway.http_listen,
         "--scheduler-port": scheduler.scheduler_listen,
     }
+    _check_dialled("--port", gateway.gateway_listen, "address", load_settings(home, "client").address)
+    _check_dialled("--scheduler-port", scheduler.scheduler_listen, "schedulers", gateway.schedulers)
     for flag, address in listeners.items():
         if address != "off" and _is_in_use(address):
             remedy = f"stop the program that has it, or choose another with `taskyard up {flag} N`"
             raise failed_precondition(f"The port {address} is in use: {remedy}")
+
+
+def _check_dialled(flag: str, listener: str, setting: str, dialled: Sequence[str]) -> None:
+    """After a listener was moved by hand, its peers would still call whatever has the old port."""
+    port = listener.rpartition(":")[2]
+    if all(each.startswith("127.0.0.1:") and each != f"127.0.0.1:{port}" for each in dialled):
+        raise failed_precondition(
+            f"The setting {setting} names {', '.join(dialled)}, but that service listens on the port {port}: "
+            f"run `taskyard up {flag} {port}`, which sets both"
+        )
 
 
 def _is_in_use(address: str) -> bool:
