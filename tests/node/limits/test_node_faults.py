@@ -91,7 +91,7 @@ async def test_a_small_task_is_not_blamed_for_a_disk_that_was_full_for_a_moment(
 
     health = Health(disk, no_problem, announce=lambda fault: None)
     watchdog = Watchdog(LimitsConfig(), disk, Disk(disk), local_gauge(sandboxed=False), health)
-    with watchdog.metering(stop=pytest.fail) as meter:
+    with watchdog.metering("task", stop=pytest.fail) as meter:
         filler = fill(disk)
         await watchdog.check_disk()
         with pytest.raises(OSError) as caught:

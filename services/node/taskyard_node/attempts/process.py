@@ -117,7 +117,8 @@ class ProcessAttempt(Attempt[Executor]):
     async def run(self) -> None:
         self._log.info("attempt started")
         async with AsyncExitStack() as cleanup:
-            self._meter = cleanup.enter_context(self.resources.watchdog.metering(self.stop))
+            metering = self.resources.watchdog.metering(self.assignment.task_id, self.stop)
+            self._meter = cleanup.enter_context(metering)
             cleanup.callback(self.output.close)
             await self._take_step(self._begin(cleanup), skip=self.stopped)
             self._working = False

@@ -35,11 +35,12 @@ class Tree(Protocol):
 class Meter:
     def __init__(
         self,
+        task_id: str,
         stop: Callable[[Failure], None],
         most_processes: int,
         new_group: Callable[[], AttemptGroup] | None,
     ) -> None:
-        self.most_processes = most_processes
+        self.task_id, self.most_processes = task_id, most_processes
         self.began = time.monotonic()
         self.trees: set[Tree] = set()
         self.using = Counter[Resource]()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -34,6 +35,9 @@ _RELEASE_SECONDS = 10
 _PROCESS_SLACK = 32
 # If the others hold this much of what the largest attempt does, it might fit without them.
 _CROWD = 0.5
+# So that one which leaks still fails on a node that is never quiet.
+_MOST_HAND_BACKS = 3
+_REMEMBERED_HAND_BACKS = 1000
 # A task that is stopped over the disk gets no checkpoint, and would lose its work each time.
 _HELD_BY_PROCESSES = ("memory", "processes")
 _AMPLE_DISK = 10 * 10**9
@@ -63,16 +67,17 @@ class Watchdog:
         self._stopped: dict[Resource, tuple[float, Meter]] = {}
         # No work is taken until one of these has ended, so each time round one task gets done.
         self._crowd: set[Meter] = set()
+        self._handed_back = deque[str](maxlen=_REMEMBERED_HAND_BACKS)
         self._busy = asyncio.Event()
         self._checking_disk = asyncio.Lock()
         self._counted_at = self._scan_at = self._walk_at = 0.0
 
     @contextmanager
-    def metering(self, stop: Callable[[Failure], None]) -> Iterator[Meter]:
+    def metering(self, task_id: str, stop: Callable[[Failure], None]) -> Iterator[Meter]:
         caps, machine = self._caps, self._rooms["processes"]
         most = min(caps.processes or machine.total, machine.total - machine.reserve // 2)
         new_group = partial(cgroups.AttemptGroup, self._delegated, caps.memory, most)
-        meter = Meter(stop, most + _PROCESS_SLACK, new_group if self._delegated else None)
+        meter = Meter(task_id, stop, most + _PROCESS_SLACK, new_group if self._delegated else None)
         self._meters[meter] = _Start(self._disk_rooms()[0], room.oom_kills(), room.bytes_written())
         self._busy.set()
         try:
@@ -199,14 +204,9 @@ class Watchdog:
             return
         largest = max(running, key=lambda meter: meter.using[resource])
         own = largest.using[resource]
-        # Of the large ones only, for a small task's end would make no room.
-        others = [each for each in running if each is not largest and each.using[resource] >= short.reserve]
-        if (
-            resource in _HELD_BY_PROCESSES
-            and others
-            and sum(meter.using[resource] for meter in others) >= own * _CROWD
-        ):
-            self._crowd = set(others)
+        if crowd := self._crowd_around(largest, running, short):
+            self._crowd = crowd
+            self._handed_back.append(largest.task_id)
             self.health.crowded(f"Its tasks together have run short of {short}")
             message = f"Its node ran short of {short} with several large tasks, so it goes on later"
             largest.stop(resource, Failure(code=FAILURE_CODE_HANDED_BACK, message=message))
@@ -221,6 +221,15 @@ class Watchdog:
         else:
             return
         self._stopped[resource] = (time.monotonic(), largest)
+
+    def _crowd_around(self, largest: Meter, running: list[Meter], short: Room) -> set[Meter]:
+        """The other large attempts, if it is worth another run once one of them has made room."""
+        resource = short.resource
+        if resource not in _HELD_BY_PROCESSES or self._handed_back.count(largest.task_id) >= _MOST_HAND_BACKS:
+            return set()
+        others = {each for each in running if each is not largest and each.using[resource] >= short.reserve}
+        held = sum(each.using[resource] for each in others)
+        return others if held >= largest.using[resource] * _CROWD else set()
 
     async def judge(self, meter: Meter, failure: Failure | None) -> Failure | None:
         """What an attempt that has ended should report, in place of a mere symptom."""
