@@ -58,15 +58,20 @@ async def test_direct_parents_suffice_and_each_diff_is_its_own(rig, repo):
 
 
 async def test_a_commit_is_merged_with_the_parents_work_and_a_branch_gives_way(rig, repo):
-    parent, idle = await rig.run(repo, {"parent.txt": ""}), await rig.run(repo, {})
+    parent, idle = await rig.run(repo, {"parent.txt": "new"}), await rig.run(repo, {})
     later = commit(repo, {"later.txt": ""})
     assert (await rig.run(repo, {}, after=[idle], ref=later)).base_sha == later
     both = await rig.work(repo, "cat parent.txt later.txt > own.txt", after=[parent], ref=later)
     assert both.files_changed == ["own.txt"]
+    assert git(repo, "rev-parse", f"{both.base_sha}^1") == later
     assert (both.line.start_sha, both.line.files_changed) == (later, ["own.txt", "parent.txt"])
     async with rig.open(repo, after=[parent], ref="main") as workdir:
         assert (workdir.path / "parent.txt").exists()
         assert later[:12] in workdir.notes[0]
+    landed = commit(repo, {"parent.txt": "as it was landed"})
+    async with rig.open(repo, after=[parent], ref=landed) as workdir:
+        assert not workdir.conflicts and landed[:12] in workdir.notes[0]
+    git(repo, "reset", "--hard", later)
     git(repo, "bundle", "unbundle", rig.file(parent.bundle_artifact_id))
     git(repo, "merge", "--no-edit", parent.commit_sha)
     assert (await rig.run(repo, {}, after=[parent], ref="main")).base_sha == git(repo, "rev-parse", "HEAD")

@@ -106,9 +106,11 @@ class History:
         if all([await self._git.is_ancestor(commit, own) for commit in commits.values()]):
             return Start(own, began=await self._common_beginning(parents) if parents else own)
         # A branch that moves on would otherwise be merged into each task of a chain.
-        is_pinned = is_sha(self._spec.ref) and not self._spec.HasField("step")
-        if is_pinned and await self._git.text("merge-base", own, *commits.values(), ok=(0, 1)):
-            commits["edits" if own == self._spec.git.uncommitted_sha else "ref"] = own
+        if is_sha(self._spec.ref) and not self._spec.HasField("step"):
+            if own == self._spec.git.uncommitted_sha:
+                commits["edits"] = own
+            elif all([await self._merges_cleanly(own, commit) for commit in commits.values()]):
+                commits = {"ref": own} | commits  # First, so that the branch keeps its first-parent line.
         start = replace(await self._merge(commits), began=await self._common_beginning(parents))
         if not await self._git.is_ancestor(own, start.base):
             self.notes.append(
@@ -282,6 +284,11 @@ class History:
         elif own and committed:
             start.committed = next(iter(committed.values()))
         return start
+
+    async def _merges_cleanly(self, one: str, other: str) -> bool:
+        """Work that has landed under other ids conflicts with its own resolution, or with later edits."""
+        options = ("--write-tree", "--name-only", "-z")
+        return len(await self._git.fields("merge-tree", *options, one, other, ok=(0, 1, 128))) == 1
 
     async def _contains(self, commit: str, other: str) -> bool:
         return bool(await self._git.resolve(other)) and await self._git.is_ancestor(other, commit)
