@@ -87,7 +87,9 @@ async def test_a_candidate_that_goes_on_has_its_artifacts_and_a_follow_up_has_no
     model.on("case-first", once_each(f"mkdir $(dirname {report}); echo first > {report}; touch a"))
     model.on("case-again", once_each(f"cp {report} copy.md"))
     model.on("case-later", say("Done."))
-    id = (await client.submit(TaskSpec(executor="claude", prompt="case-first", repo=str(repo), best_of=2))).id
+    check = "touch $TASKYARD_ARTIFACTS/checked-$(ls | wc -l)"
+    spec = TaskSpec(executor="claude", prompt="case-first", repo=str(repo), best_of=2, verify=[check])
+    id = (await client.submit(spec)).id
 
     async def waits_for_pick():
         return (await client.get(id)).phase == TASK_PHASE_AWAITING_PICK
@@ -97,7 +99,8 @@ async def test_a_candidate_that_goes_on_has_its_artifacts_and_a_follow_up_has_no
     await eventually(waits_for_pick)
     await client.call(PickCandidateRequest(id=id, candidate="1"))
     assert (await client.wait(id)).result.files_changed == ["a", "copy.md"]
-    assert "notes/report.md" in [each.name async for each in client.artifacts(id)]
+    names = [each.name async for each in client.artifacts(id)]
+    assert "notes/report.md" in names and sum(name.startswith("checked-") for name in names) == 1
     later = await client.wait((await client.amend(id, "case-later")).task.id)
     assert "notes/report.md" not in [each.name async for each in client.artifacts(later.id)]
 

@@ -21,9 +21,10 @@ from taskyard.v1.artifact_service_pb2 import ARTIFACT_KIND_FILE
 from taskyard.v1.task_pb2 import Checkpoint
 from taskyard_node.connection.transfers import Transfers
 from taskyard_node.contract import AttemptFailed
+from taskyard_node.storage.folders import move_over
 from taskyard_node.task_io.results import over_limit
 from taskyard_node.task_io.secrets import Secrets
-from taskyard_node.workdir.files import holds
+from taskyard_node.workdir.files import holds, list_inside
 from taskyard_node.workdir.plain import PlainWorkdir
 
 INDEX = "artifacts.json"
@@ -52,7 +53,8 @@ class ArtifactFolder:
         await self._transfers.download(index, self._scratch / INDEX)
         folder = self._files.path.resolve()
         for entry in json.loads((self._scratch / INDEX).read_bytes()):
-            if (path := (folder / entry["name"]).resolve()).is_relative_to(folder):
+            path = (folder / entry["name"]).resolve()
+            if path.is_relative_to(folder) and not entry.get("from_checks"):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 await self._transfers.download(entry["id"], path)
 
@@ -69,9 +71,10 @@ class ArtifactFolder:
         finally:
             checkpoint.MergeFrom(self._stored)
 
-    async def upload(self, note: Callable[[str], None]) -> None:
-        """The task's processes have ended by now."""
+    async def upload(self, of_checks: Path | None, note: Callable[[str], None]) -> None:
+        """With the files that the checks left. The task's processes have ended by now."""
         folder, scratch, transfers, secrets = self._files.path, self._scratch, self._transfers, self._secrets
+        from_checks = await asyncio.to_thread(_take_in, of_checks, folder) if of_checks else set()
         files, skipped = await asyncio.to_thread(_survey, folder, stored_forms(secrets.values))
         for name, reason in skipped:
             note(f"The artifact {quoted(name)} was left out: {reason}")
@@ -89,13 +92,19 @@ class ArtifactFolder:
                 "size": stored.size,
                 "sha256": stored.sha256,
                 "type": stored.media_type,
-            }
+            } | ({"from_checks": True} if name in from_checks else {})
 
         index_id = ""
         if index := [entry async for entry in overlapped(store, files)]:
             (scratch / INDEX).write_text(json.dumps(index, indent=2) + "\n")
             index_id = (await transfers.store(scratch / INDEX, INDEX, ARTIFACT_KIND_FILE)).id
         self._stored, self._is_uploaded = Checkpoint(index_artifact_id=index_id), True
+
+
+def _take_in(source: Path, folder: Path) -> set[str]:
+    names = set(list_inside(source.parent, source.name))
+    move_over(source, folder)
+    return names
 
 
 def _survey(folder: Path, secrets: list[bytes]) -> tuple[list[str], list[tuple[str, str]]]:

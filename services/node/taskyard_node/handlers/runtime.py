@@ -19,7 +19,6 @@ from taskyard_node.environment.commands import for_people
 from taskyard_node.environment.prepare.preparer import Inputs, Preparer
 from taskyard_node.environment.services import Services
 from taskyard_node.sandbox.network.local_port import with_local_port
-from taskyard_node.storage.folders import move_over
 from taskyard_node.task_io import prompts
 from taskyard_node.verification import feedback
 from taskyard_node.verification.checks import Check, resolve
@@ -64,8 +63,13 @@ class Runtime:
     async def stop(self) -> None:
         """End what runs beside the executor."""
 
-    async def collect_artifacts(self) -> None:
-        """Add what the checks and services left to the task's own."""
+    @property
+    def check_artifacts(self) -> Path | None:
+        """The folder with what the checks left, if that is not the task's own."""
+        return None
+
+    async def upload_service_logs(self) -> None:
+        """Only a repository has services."""
 
     async def _bare_access(self, stack: AsyncExitStack) -> Access:
         cwd, home, inputs = self._workdir.path, self._folder / "home", self._inputs
@@ -166,9 +170,11 @@ class RepositoryRuntime(Runtime):
         if running:
             await running.aclose()
 
-    async def collect_artifacts(self) -> None:
-        if self._verifier.artifacts:
-            await asyncio.to_thread(move_over, self._verifier.artifacts, self._folder / "artifacts")
+    @property
+    def check_artifacts(self) -> Path | None:
+        return self._verifier.artifacts
+
+    async def upload_service_logs(self) -> None:
         for name, log in self._services.logs.items():
             (file := self._folder / "service.log").write_text(log.text, encoding="utf-8")
             await self._attempt.artifacts.upload(file, f"services/{name}.log", ARTIFACT_KIND_FILE)

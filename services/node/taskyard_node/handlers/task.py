@@ -268,8 +268,8 @@ class Handler:
 
     async def _upload_artifacts(self) -> None:
         try:
-            await self._runtime.collect_artifacts()
-            await self._artifact_folder.upload(self._attempt.note)
+            await self._runtime.upload_service_logs()
+            await self._artifact_folder.upload(self._runtime.check_artifacts, self._attempt.note)
         except Exception as error:
             self._attempt.fail(error)
 
