@@ -59,6 +59,7 @@ ORDINARY = [
     "token = next(tokens)",
     "Give --password too, or --token TOKEN --secret $S3_NAME --key id_ed25519.pem --token --port8080x",
     "--max-tokens 100k2000 --page-token a1b2c3d4e5 --private-key ./keys/deploy2",
+    "--secret id=aws,src=creds2 --secret my-app-v2 --private-key deploy2.pem --api-key OPENAI_KEY2",
     "def login(user: str, password: str, token: Token | None = None):",
     "client = Client(api_key=api_key, token=self.token, secret=load())",
     'password = input("Password: ") or os.environ["PASSWORD"]',

@@ -20,6 +20,10 @@ _SECRET_KEY = re.compile(r"(?:api|secret|private|access|auth|account|signing|enc
 _SEPARATOR = rb"""(\\?["']|)([ \t]{0,8}(?::=|=>|[:=])[ \t]{0,8})(?![:=])"""
 _SCANNERS = [(word.encode(), re.compile(word.encode() + _SEPARATOR)) for word in NAME_ENDINGS]
 _FLAG = re.compile(rf"""(--[\w-]{{0,40}}?(?:{"|".join(NAME_ENDINGS)}) )(\\?["']|)""", re.IGNORECASE)
+# Another flag, a path, options, a file, a variable, or a name such as my-app-v2.
+_NAME_OR_PATH = re.compile(
+    r"[-/.~].*|\w+=[^=].*|.*\.[a-z]{2,4}|[A-Z\d]+(_[A-Z\d]+)+|[a-z]+(-[a-z]+)*-v?\d{1,2}"
+)
 # Read backwards from the name's end.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _OPENING = re.compile(r"""(\\?["']|)((?i:bearer|basic|token|digest) {1,4})?""")
@@ -91,7 +95,7 @@ def flag_values(text: str, growing: bool) -> Iterator[Span]:
             yield found.end(1), UNSETTLED
         elif (
             _looks_random(value[:_SAMPLE], 7)
-            and not (value[0] in "-/.~" or is_placeholder(value))
+            and not (_NAME_OR_PATH.fullmatch(value[:_SAMPLE]) or is_placeholder(value))
             and _is_secret_word(name.lstrip("-"), " ", value[:_SAMPLE], certain=True)
         ):
             yield start, position

@@ -26,6 +26,7 @@ def test_these_ask(message):
     "message",
     [
         "",
+        "If you specify --force, the worker cannot proceed until the lease expires.",
         "That is all you need to know. The server cannot start without a key.",
         "Nothing needed changing. Let me know if you need anything else.",
         "Why did it fail? The lock was held. A test leaked it. That is fixed upstream. Nothing to do.",

@@ -93,6 +93,17 @@ async def test_the_cap_counts_tokens_that_have_no_price_at_a_dollar_a_million(si
     assert "bring it to $21" in (await sim.get(id)).failure.message
 
 
+async def test_a_tasks_own_budget_does_not_count_them_so(sim, node):
+    await sim.submit(repo=REPO, pull_request=True, budget=tasks.Budget(cost_usd=2, tokens=10**7))
+    done = await node.finish(checkpoint=Checkpoint(commit_sha="b" * 40))
+    await holds(sim, ONE)
+    asked = api.PullRequestFollowUp(task_id=done, prompt="Fix", head_sha=SHA, base_sha=SHA, max_cost_usd=20)
+    await sim.call(update(*await records(sim), follow_up=asked))
+    (id,) = node.tasks
+    await node.update(id, usage=tasks.Usage(input_tokens=3 * 10**6, unpriced_tokens=3 * 10**6))
+    assert node.tasks == [id]
+
+
 async def test_a_path_falls_to_the_bridge_of_the_remote_that_its_node_tells_of(sim):
     early = await sim.submit(repo="/app", pull_request=True)
     node = await sim.add_node("a", repos=["/app"])

@@ -20,8 +20,8 @@ _ASKS = re.compile(
     r"|\b(?:need|awaiting|waiting (?:for|on)) your (?:confirmation|answer|decision|approval|input)\b"
     r"|\b(?:I|we)(?: first| still| will|['\u2019]ll| would|['\u2019]d)? need "
     r"(?:to know|you to|clarification|(?:some |a bit )?more (?:information|details?|context))\b"
-    r"|\b(?:cannot|can['\u2019]t|unable to) (?:proceed|continue|go on) (?:without|until)\b"
-    r"|\b(?:once|if|after) you (?:confirm|clarify|specify|tell me)\b",
+    r"|\b(?:I|we) (?:cannot|can['\u2019]t) (?:proceed|continue|go on) (?:without|until)\b"
+    r"|\b(?:once|if|after) you (?:confirm|clarify|tell me)\b",
     re.IGNORECASE,
 )
 _DONE = "DONE"

@@ -40,7 +40,7 @@ def overspent(task: TaskRecord) -> Failure | None:
     budget, usage = task.scheduling.fields.budget, task.noted.task.usage
     if used_up(budget, usage):
         message = f"The {'pipeline' if task.noted.pipeline else 'task'} has used {spending(budget, usage)}"
-    elif task.noted.HasField("uncapped_budget") and 0 < budget.cost_usd <= capped_cost(usage):
+    elif _is_capped(task) and 0 < budget.cost_usd <= capped_cost(usage):
         message = (
             f"The task has used its budget of ${budget.cost_usd:g}: its {usage.unpriced_tokens:,} tokens "
             f"without a price bring it to ${capped_cost(usage):.4g}"
@@ -48,6 +48,12 @@ def overspent(task: TaskRecord) -> Failure | None:
     else:
         return None
     return Failure(code=FAILURE_CODE_BUDGET_EXCEEDED, message=message)
+
+
+def _is_capped(task: TaskRecord) -> bool:
+    """Whether its dollars are what was left of a pull request's cap, and not its own."""
+    notes, dollars = task.noted, task.scheduling.fields.budget.cost_usd
+    return notes.HasField("uncapped_budget") and notes.uncapped_budget.cost_usd != dollars
 
 
 def dollars_left(state: State, task: TaskRecord) -> float:
