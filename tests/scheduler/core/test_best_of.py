@@ -101,7 +101,7 @@ async def test_an_early_pick_and_a_cancel_stop_the_rest(sim, node):
     await passes(node, first)
     await sim.call(pick(first))
     await sim.call(api.CancelTaskRequest(id=cancelled))
-    assert not node.tasks
+    assert node.tasks == node.stops == await candidates(sim, cancelled)  # They save their work.
 
 
 async def test_a_retry_keeps_what_completed_and_resumes_the_rest(sim, node):
@@ -118,7 +118,32 @@ async def test_a_retry_keeps_what_completed_and_resumes_the_rest(sim, node):
     assert (kept, node.tasks) == (done, [successor])
     assert (await sim.get(successor)).checkpoint.conversation_id == "half"
     await sim.call(api.CancelTaskRequest(id=successor))
+    await node.finish(successor)
     assert ((await sim.get(id)).result.output, node.tasks) == (done, [later])
+
+
+@pytest.mark.parametrize("saved", ["before the retry", "after the retry", "too late"])
+async def test_a_retry_goes_on_from_what_cancelled_candidates_saved(sim, node, saved):
+    id = await sim.submit(best_of=2)
+    tokens = {each: node.token(each) for each in await candidates(sim, id)}
+    await sim.call(api.AmendTaskRequest(id=id, text="early"))
+    await sim.call(api.CancelTaskRequest(id=id))
+    if saved != "before the retry":
+        await sim.call(api.RetryTasksRequest(ids=[id]))
+        await sim.call(api.AmendTaskRequest(id=id, text="late"))
+    if saved == "too late":
+        await sim.pass_time(31)
+    for each, token in tokens.items():
+        await node.report(each, token, checkpoint=Checkpoint(conversation_id=each))
+    if saved == "before the retry":
+        await sim.call(api.RetryTasksRequest(ids=[id]))
+    successors = await candidates(sim, id)
+    assert node.tasks == successors
+    told = [each.text for each in (await sim.get(successors[0])).amendments]
+    assert told == (["early"] if saved == "before the retry" else ["early", "late"])
+    for tasks_of in (successors, tokens):
+        found = [(await sim.get(each)).checkpoint.conversation_id for each in tasks_of]
+        assert found == (["", ""] if saved == "too late" else list(tokens))
 
 
 async def test_it_fails_if_all_do(sim, node):

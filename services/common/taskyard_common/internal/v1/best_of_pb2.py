@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from taskyard.v1 import task_pb2 as taskyard_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"taskyard/internal/v1/best_of.proto\x12\x14taskyard.internal.v1\x1a\x16taskyard/v1/task.proto\"n\n\x0cStoredBestOf\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.TaskSpec\x12\x39\n\ncandidates\x18\x02 \x03(\x0b\x32%.taskyard.internal.v1.StoredCandidate\"@\n\x0fStoredCandidate\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12 \n\x05\x65nded\x18\x02 \x01(\x0b\x32\x11.taskyard.v1.Taskb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"taskyard/internal/v1/best_of.proto\x12\x14taskyard.internal.v1\x1a\x16taskyard/v1/task.proto\"n\n\x0cStoredBestOf\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.taskyard.v1.TaskSpec\x12\x39\n\ncandidates\x18\x02 \x03(\x0b\x32%.taskyard.internal.v1.StoredCandidate\"W\n\x0fStoredCandidate\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12 \n\x05\x65nded\x18\x02 \x01(\x0b\x32\x11.taskyard.v1.Task\x12\x15\n\rparting_token\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,5 +35,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STOREDBESTOF']._serialized_start=84
   _globals['_STOREDBESTOF']._serialized_end=194
   _globals['_STOREDCANDIDATE']._serialized_start=196
-  _globals['_STOREDCANDIDATE']._serialized_end=260
+  _globals['_STOREDCANDIDATE']._serialized_end=283
 # @@protoc_insertion_point(module_scope)

@@ -57,8 +57,11 @@ class StoredCandidate(_message.Message):
 
     SEQ_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
+    PARTING_TOKEN_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """The sequence number of its task, or zero while one is yet to be made."""
+    parting_token: _builtins.str
+    """The attempt token of a cancelled candidate whose last checkpoint a retry waits for."""
     @_builtins.property
     def ended(self) -> _task_pb2.Task:
         """The status, executor, node, result, failure, checkpoint and amendments with which it last ended."""
@@ -68,10 +71,11 @@ class StoredCandidate(_message.Message):
         *,
         seq: _builtins.int = ...,
         ended: _task_pb2.Task | None = ...,
+        parting_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "seq", b"seq"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "parting_token", b"parting_token", "seq", b"seq"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -108,6 +108,9 @@ def _dependency(state: State, task: TaskRecord) -> Blocker:
 
 
 def _start_time(state: State, task: TaskRecord) -> Blocker:
+    if task.noted.task.candidates.task_ids:
+        message, remedy = "Its cancelled candidates are saving their work", "It starts once that is done"
+        return _blocker(phases.START_TIME.blocker, message, remedy, task.wake_at)
     remedy = f"It starts at {_clock(task.wake_at)}"
     return _blocker(phases.START_TIME.blocker, "Its start time has not come", remedy, task.wake_at)
 

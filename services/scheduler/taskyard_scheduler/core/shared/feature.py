@@ -94,6 +94,8 @@ class Feature:
     plan_retry: Sequence[Callable[[State, list[TaskRecord], Budget | None], Reading[RetryPlan]]] = ()
     # Reads what it needs for the tasks that a retry will revive. What it gives is called just before that.
     plan_revival: Sequence[Callable[[State, list[TaskRecord]], Reading[Callable[[], None]]]] = ()
+    # Called when a cancelled run has sent a checkpoint, or has ended.
+    on_parting: Sequence[Callable[[State, TaskRecord], None]] = ()
     # Called when someone who may not approve has retried a cancelled task.
     on_unapproved_retry: Sequence[Callable[[TaskRecord], None]] = ()
     # For a task that waits while another is held for approval on its behalf, that other task.

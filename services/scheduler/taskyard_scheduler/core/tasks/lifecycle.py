@@ -28,7 +28,7 @@ from taskyard_scheduler.core.tasks import attachments, candidates, lines, questi
 from taskyard_scheduler.core.tasks.briefs import spec_row
 
 # How long a retry waits for the checkpoint of the run that was cancelled.
-_PARTING_SECONDS = 30
+PARTING_SECONDS = 30
 
 
 def new_suffix(state: State) -> str:
@@ -183,9 +183,8 @@ def complete(state: State, task: TaskRecord) -> None:
 def cancel(state: State, task: TaskRecord, actor: str, reason: str, *, keep_work: bool = False) -> None:
     """It ends at once. With `keep_work`, its node's last checkpoint follows."""
     failure = Failure(code=FAILURE_CODE_CANCELLED, message=f"Cancelled by {actor}{because(reason)}")
-    # A delivery has no work of its own, and a candidate's place goes to a new task.
-    goes_on = task.account and task.noted.step.stage != STAGE_DELIVER and not task.noted.best_of
-    if keep_work and goes_on and ask_back(state, task, failure.message):
+    has_work = task.account and task.noted.step.stage != STAGE_DELIVER
+    if keep_work and has_work and ask_back(state, task, failure.message):
         state.nodes[task.node_id].parting[task.token] = failure.message
     else:
         interrupt(state, task)
@@ -198,6 +197,12 @@ def cancel_all(
     readiness.unlink_all(state, tasks)
     for task in tasks:
         cancel(state, task, actor, reason, keep_work=keep_work)
+
+
+def is_parting(state: State, node_id: str, token: str) -> bool:
+    """Whether a cancelled run is still saving its work."""
+    node = state.nodes.get(node_id)
+    return node is not None and node.connection is not None and token in node.parting
 
 
 def because(reason: str) -> str:
@@ -248,9 +253,7 @@ def revive(state: State, task: TaskRecord, detail: Event) -> None:
     notes.losses = notes.refusals = task.attempts = 0
     task.finished_at = 0.0
     if task.runs:
-        node = state.nodes.get(task.node_id)
-        is_parting = node is not None and node.connection is not None and task.token in node.parting
-        task.wake_at = state.now + _PARTING_SECONDS if is_parting else 0.0
+        task.wake_at = state.now + PARTING_SECONDS if is_parting(state, task.node_id, task.token) else 0.0
     if not notes.task.decision.approved:
         notes.task.ClearField("decision")
         readiness.set_held(state, task, readiness.needs_approval(task))

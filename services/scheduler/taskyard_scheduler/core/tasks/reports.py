@@ -119,9 +119,11 @@ def apply_result(state: State, task: TaskRecord, report: AttemptResult) -> None:
 
 def keep_parting_checkpoint(state: State, task: TaskRecord, report: AttemptUpdate | AttemptResult) -> None:
     """Keep what a cancelled run has saved, unless the next has begun."""
-    is_latest = task.status in (CANCELLED, PENDING) and task.token == report.attempt_token
-    if is_latest and report.HasField("checkpoint"):
-        keep_checkpoint(state, task, report.checkpoint)
+    if task.status in (CANCELLED, PENDING) and task.token == report.attempt_token:
+        if report.HasField("checkpoint"):
+            keep_checkpoint(state, task, report.checkpoint)
+        for react in hooks(state).on_parting:
+            react(state, task)
 
 
 def apply_parting_result(state: State, task: TaskRecord, report: AttemptResult) -> None:

@@ -105,6 +105,8 @@ class Contest:
             notes.task.decision.CopyFrom(own.decision)
         notes.task.answered.extend(place.ended.answered)
         allowed_hosts.pass_on(state, task, candidate)
+        if node := state.nodes.get(place.ended.node_id):  # A later checkpoint would delete this one's files.
+            node.parting.pop(place.parting_token, None)
         place.Clear()
         place.seq, own.candidates.task_ids[number : number + 1] = candidate.seq, [candidate.id]
         task.started_at = task.started_at or state.now
@@ -185,9 +187,10 @@ class Contest:
 
     def close(self) -> None:
         task = self.task
-        reason = "another candidate was picked" if task.status == COMPLETED else "its task has ended"
+        is_won = task.status == COMPLETED
+        reason = "another candidate was picked" if is_won else "its task has ended"
         for candidate in self.working():
-            lifecycle.cancel(self.state, candidate, f"best-of {task.short_id}", reason)
+            lifecycle.cancel(self.state, candidate, f"best-of {task.short_id}", reason, keep_work=not is_won)
         self.state.delete(BEST_OF, task.id)
 
 

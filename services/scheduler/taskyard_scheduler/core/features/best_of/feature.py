@@ -17,6 +17,7 @@ FEATURE = Feature(
     take_amendment=[hooks.take_amendment],
     plan_retry=[hooks.plan_retry],
     plan_revival=[hooks.plan_revival],
+    on_parting=[hooks.take_last_checkpoint],
     explain_candidates=[hooks.blockers],
     adapt_remedy=[hooks.adapt_remedy],
 )

@@ -17,7 +17,7 @@ from taskyard_scheduler.core.model.state import State
 from taskyard_scheduler.core.shared import reads
 from taskyard_scheduler.core.shared.feature import Amended, Explain, RetryPlan
 from taskyard_scheduler.core.shared.reads import Reading, StoreRead
-from taskyard_scheduler.core.tasks import budgets, candidates, readiness, spec_edits
+from taskyard_scheduler.core.tasks import budgets, candidates, lifecycle, readiness, spec_edits
 from taskyard_scheduler.core.tasks.attachments import attach
 from taskyard_scheduler.core.tasks.commands import amend
 
@@ -85,7 +85,7 @@ def take_amendment(
     owner, is_whole = contest.task, task is contest.task
     working = contest.working() if is_whole else []
     places = contest.places if is_whole else [contest.place_of(task)]
-    ended = [each for each in places if each is not None and each.ended.status in (COMPLETED, FAILED)]
+    ended = [each for each in places if each is not None and _goes_on_when_amended(each)]
     if (working or ended or not is_whole) and readiness.needs_approval(owner) and not caller.may_approve:
         raise denied(f"Task {owner.short_id} runs on an approval: only someone who may approve can amend it")
     if not (is_whole or ended):
@@ -113,6 +113,11 @@ def take_amendment(
     if not is_whole:
         return api.AMEND_DELIVERY_FOLLOW_UP, state.tasks.get(ended[0].seq, owner)
     return min(deliveries, default=api.AMEND_DELIVERY_AT_START), owner
+
+
+def _goes_on_when_amended(place: StoredCandidate) -> bool:
+    """A cancelled one does only if it has been retried."""
+    return place.ended.status in (COMPLETED, FAILED) or (place.ended.status == CANCELLED and not place.seq)
 
 
 def plan_retry(state: State, asked: list[TaskRecord], budget: Budget | None) -> Reading[RetryPlan]:
@@ -144,6 +149,9 @@ def plan_revival(state: State, revived: list[TaskRecord]) -> Reading[Callable[[]
             for place, seq in zip(places, seqs[task], strict=False):
                 if candidate := state.tasks.get(seq):
                     _restore(place, candidate, results.get(seq))
+                    if lifecycle.is_parting(state, candidate.node_id, candidate.token):
+                        place.parting_token = candidate.token
+                        task.wake_at = state.now + lifecycle.PARTING_SECONDS
 
     return reopen
 
@@ -152,3 +160,21 @@ def _restore(place: StoredCandidate, candidate: TaskRecord, result: bytes | None
     remember(place, candidate, result)
     if candidate.status != COMPLETED:
         place.seq = 0
+
+
+def take_last_checkpoint(state: State, candidate: TaskRecord) -> None:
+    """For a retry that came while a cancelled candidate was saving its work."""
+    owner = state.tasks.get(candidate.noted.best_of)
+    if owner is None or (contest := Contest.around(state, owner)) is None:
+        return
+    if not (place := next((each for each in contest.places if each.parting_token == candidate.token), None)):
+        return
+    if candidate.noted.task.HasField("checkpoint"):
+        place.ended.checkpoint.CopyFrom(candidate.noted.task.checkpoint)
+        contest.save()
+    if not any(
+        lifecycle.is_parting(state, each.ended.node_id, each.parting_token) for each in contest.places
+    ):
+        owner.wake_at = 0.0
+        readiness.admit(state, owner)
+        state.touch(owner)
