@@ -57,13 +57,13 @@ def test_init_is_private_and_keeps_what_the_user_added(shell):
 
 
 @pytest.mark.parametrize(
-    ("setting", "flag"), [("gateway_listen", "--port"), ("scheduler_listen", "--scheduler-port")]
+    ("setting", "moved"), [("gateway_listen", "127.0.0.2:7420"), ("scheduler_listen", "127.0.0.1:9")]
 )
-def test_up_starts_nothing_that_would_call_a_listeners_old_port(shell, setting, flag):
+def test_up_starts_nothing_that_would_call_a_listeners_old_address(shell, setting, moved):
     shell.run("init")
     config = shell.home / "config.toml"
-    config.write_text(re.sub(f"{setting} = .*", f'{setting} = "127.0.0.1:9"', config.read_text()))
-    assert f"`taskyard up {flag} 9`" in only_line(shell.run("up", status=1))
+    config.write_text(re.sub(f"{setting} = .*", f'{setting} = "{moved}"', config.read_text()))
+    assert f"make it {moved} in" in only_line(shell.run("up", status=1))
 
 
 def test_up_serves_the_next_command_restarts_children_and_stops_in_order(shell):

@@ -11,6 +11,7 @@ from taskyard.errors import TaskyardError, failed_precondition
 from taskyard.home import Home, read_toml
 from taskyard_cli.local.config_file import update_config
 from taskyard_cli.output.printing import note
+from taskyard_common.console import dialled
 from taskyard_common.settings import Process, Settings, load_settings
 
 
@@ -41,21 +42,21 @@ def check_ports(home: Home) -> None:
         "--http-port": gateway.http_listen,
         "--scheduler-port": scheduler.scheduler_listen,
     }
-    _check_dialled("--port", gateway.gateway_listen, "address", load_settings(home, "client").address)
-    _check_dialled("--scheduler-port", scheduler.scheduler_listen, "schedulers", gateway.schedulers)
+    _check_called(home, "address", load_settings(home, "client").address, gateway.gateway_listen)
+    _check_called(home, "schedulers", gateway.schedulers, scheduler.scheduler_listen)
     for flag, address in listeners.items():
         if address != "off" and _is_in_use(address):
             remedy = f"stop the program that has it, or choose another with `taskyard up {flag} N`"
             raise failed_precondition(f"The port {address} is in use: {remedy}")
 
 
-def _check_dialled(flag: str, listener: str, setting: str, dialled: Sequence[str]) -> None:
-    """After a listener was moved by hand, its peers would still call whatever has the old port."""
-    port = listener.rpartition(":")[2]
-    if all(each.startswith("127.0.0.1:") and each != f"127.0.0.1:{port}" for each in dialled):
+def _check_called(home: Home, setting: str, called: Sequence[str], listener: str) -> None:
+    """After a listener was moved by hand, its peers would still call whatever is where `init` put it."""
+    own = dialled(listener).replace("localhost:", "127.0.0.1:")
+    if own not in called and all(each.startswith("127.0.0.1:") for each in called):
         raise failed_precondition(
-            f"The setting {setting} names {', '.join(dialled)}, but that service listens on the port {port}: "
-            f"run `taskyard up {flag} {port}`, which sets both"
+            f"The setting {setting} names {', '.join(called)}, but that service listens at {listener}: "
+            f"make it {own} in {home.config_file}"
         )
 
 
