@@ -43,6 +43,7 @@ SECRETS = [
     "DB_PASSWORD=«aB(3x[9»",
     "password=«correcthorse»",
     "password: «hunter2»",
+    "--password «Xk9=pQ2vL8zRw» --password «Xk9pQ2vL8zR.wq» --token «X7K9_PQ2VL8ZR4» now",
     "psql --user app --password «hunter2» --api-key '«k3y-Ab12!x»' --port 5432",
     "--token=«abc» --verbose",
     "GET /a?access_token=«abc»&page=2",

@@ -22,7 +22,7 @@ _SCANNERS = [(word.encode(), re.compile(word.encode() + _SEPARATOR)) for word in
 _FLAG = re.compile(rf"""(--[\w-]{{0,40}}?(?:{"|".join(NAME_ENDINGS)}) )(\\?["']|)""", re.IGNORECASE)
 # Another flag, a path, options, a file, a variable, or a name such as my-app-v2.
 _NAME_OR_PATH = re.compile(
-    r"[-/.~].*|\w+=[^=].*|.*\.[a-z]{2,4}|[A-Z\d]+(_[A-Z\d]+)+|[a-z]+(-[a-z]+)*-v?\d{1,2}"
+    r"[-/.~].*|[a-z_]+=[^=].*|[a-z\d_./-]+\.[a-z]{2,4}|[A-Z]+\d*(_[A-Z]+\d*)+|[a-z]+(-[a-z]+)*-v?\d{1,2}"
 )
 # Read backwards from the name's end.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
