@@ -146,6 +146,35 @@ async def test_a_retry_goes_on_from_what_cancelled_candidates_saved(sim, node, s
         assert found == (["", ""] if saved == "too late" else list(tokens))
 
 
+async def test_cancels_and_retries_while_candidates_save_lose_nothing_and_start_no_strays(sim, node):
+    id = await sim.submit(best_of=2)
+    tokens = {each: node.token(each) for each in await candidates(sim, id)}
+    for text in ("early", "late"):
+        await sim.call(api.AmendTaskRequest(id=id, text=text))
+        await sim.call(api.CancelTaskRequest(id=id))
+        await sim.call(api.RetryTasksRequest(ids=[id]))
+    assert "saving their work" in (await sim.blocker(id)).message
+    assert id[:8] in (await sim.refusal(api.RetryTasksRequest(ids=[*tokens][:1]))).message
+    await sim.call(api.CancelTaskRequest(id=id))
+    for each, token in tokens.items():
+        await node.report(each, token, checkpoint=Checkpoint(conversation_id=each))
+    await sim.call(api.RetryTasksRequest(ids=[id]))
+    told = [[each.text for each in (await sim.get(successor)).amendments] for successor in node.tasks]
+    assert told == [["early", "late"]] * 2
+
+
+async def test_a_node_that_comes_back_late_replaces_no_checkpoint_that_is_in_use(sim, node):
+    id = await sim.submit(best_of=2)
+    token = node.token(first := (await candidates(sim, id))[0])
+    await node.update(first, checkpoint=Checkpoint(bundle_artifact_id="used"))
+    await node.disconnect()
+    await sim.call(api.CancelTaskRequest(id=id))
+    await sim.call(api.RetryTasksRequest(ids=[id]))
+    await node.connect()
+    await node.report(first, token, checkpoint=Checkpoint(bundle_artifact_id="late"))
+    assert (await sim.get(first)).checkpoint.bundle_artifact_id == "used"
+
+
 async def test_it_fails_if_all_do(sim, node):
     id = await sim.submit(best_of=2, max_attempts=1)
     for each in await candidates(sim, id):

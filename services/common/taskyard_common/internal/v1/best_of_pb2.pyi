@@ -61,7 +61,7 @@ class StoredCandidate(_message.Message):
     seq: _builtins.int
     """The sequence number of its task, or zero while one is yet to be made."""
     parting_token: _builtins.str
-    """The attempt token of a cancelled candidate whose last checkpoint a retry waits for."""
+    """After a retry, the attempt token of the run that it goes on from, which may still be saving its work."""
     @_builtins.property
     def ended(self) -> _task_pb2.Task:
         """The status, executor, node, result, failure, checkpoint and amendments with which it last ended."""

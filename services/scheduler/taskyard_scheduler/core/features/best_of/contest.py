@@ -100,7 +100,8 @@ class Contest:
         # One that takes another's place goes on from its work. The task's own checkpoint is what it follows.
         if (start := place.ended if place.ended.HasField("checkpoint") else own).HasField("checkpoint"):
             notes.task.checkpoint.CopyFrom(start.checkpoint)
-        notes.task.amendments.extend(place.ended.amendments or own.amendments)
+        told = place.ended.amendments
+        notes.task.amendments.extend([*told, *(each for each in own.amendments if each not in told)])
         if own.decision.approved:  # So that no node's prompt guard asks again.
             notes.task.decision.CopyFrom(own.decision)
         notes.task.answered.extend(place.ended.answered)

@@ -1,6 +1,6 @@
 """How the commands on tasks treat a task with best_of, and its candidates."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from taskyard._support.times import timestamp
 from taskyard.errors import denied, failed_precondition
@@ -85,7 +85,7 @@ def take_amendment(
     owner, is_whole = contest.task, task is contest.task
     working = contest.working() if is_whole else []
     places = contest.places if is_whole else [contest.place_of(task)]
-    ended = [each for each in places if each is not None and _goes_on_when_amended(each)]
+    ended = [each for each in places if each is not None and each.ended.status in (COMPLETED, FAILED)]
     if (working or ended or not is_whole) and readiness.needs_approval(owner) and not caller.may_approve:
         raise denied(f"Task {owner.short_id} runs on an approval: only someone who may approve can amend it")
     if not (is_whole or ended):
@@ -115,11 +115,6 @@ def take_amendment(
     return min(deliveries, default=api.AMEND_DELIVERY_AT_START), owner
 
 
-def _goes_on_when_amended(place: StoredCandidate) -> bool:
-    """A cancelled one does only if it has been retried."""
-    return place.ended.status in (COMPLETED, FAILED) or (place.ended.status == CANCELLED and not place.seq)
-
-
 def plan_retry(state: State, asked: list[TaskRecord], budget: Budget | None) -> Reading[RetryPlan]:
     """Retrying a candidate of a task that has failed retries that task."""
     own = [task for task in asked if task.noted.best_of and not task.has_candidates]
@@ -127,7 +122,9 @@ def plan_retry(state: State, asked: list[TaskRecord], budget: Budget | None) -> 
     owners = {
         task: owner
         for task in own
-        if (owner := state.tasks.get(task.noted.best_of)) and owner.status in (FAILED, CANCELLED)
+        if (owner := state.tasks.get(task.noted.best_of))
+        # One that waits to make its candidates anew has been retried already, and says so.
+        and (owner.status in (FAILED, CANCELLED) or owner.wake_at > state.now)
     }
     return RetryPlan(owners, list(owners.values()), {}, lambda lapsed: None)
 
@@ -149,9 +146,8 @@ def plan_revival(state: State, revived: list[TaskRecord]) -> Reading[Callable[[]
             for place, seq in zip(places, seqs[task], strict=False):
                 if candidate := state.tasks.get(seq):
                     _restore(place, candidate, results.get(seq))
-                    if lifecycle.is_parting(state, candidate.node_id, candidate.token):
-                        place.parting_token = candidate.token
-                        task.wake_at = state.now + lifecycle.PARTING_SECONDS
+            if seqs[task]:
+                task.wake_at = state.now + lifecycle.PARTING_SECONDS if _any_parting(state, places) else 0.0
 
     return reopen
 
@@ -159,7 +155,11 @@ def plan_revival(state: State, revived: list[TaskRecord]) -> Reading[Callable[[]
 def _restore(place: StoredCandidate, candidate: TaskRecord, result: bytes | None) -> None:
     remember(place, candidate, result)
     if candidate.status != COMPLETED:
-        place.seq = 0
+        place.seq, place.parting_token = 0, candidate.token
+
+
+def _any_parting(state: State, places: Iterable[StoredCandidate]) -> bool:
+    return any(lifecycle.is_parting(state, each.ended.node_id, each.parting_token) for each in places)
 
 
 def take_last_checkpoint(state: State, candidate: TaskRecord) -> None:
@@ -172,9 +172,7 @@ def take_last_checkpoint(state: State, candidate: TaskRecord) -> None:
     if candidate.noted.task.HasField("checkpoint"):
         place.ended.checkpoint.CopyFrom(candidate.noted.task.checkpoint)
         contest.save()
-    if not any(
-        lifecycle.is_parting(state, each.ended.node_id, each.parting_token) for each in contest.places
-    ):
+    if owner.wake_at and not _any_parting(state, contest.places):
         owner.wake_at = 0.0
         readiness.admit(state, owner)
         state.touch(owner)
