@@ -101,8 +101,15 @@ async def test_by_default_the_largest_attempt_is_stopped_and_a_lone_large_one_pa
 
 async def test_tasks_that_fit_only_one_at_a_time_all_complete(tenant, client, tmp_path):
     with node_in(tenant, small_machine(400 * MB, 200, False), shell_config(tmp_path)):
-        slowly = "kept = [(os.urandom(5 * 10**6), time.sleep(0.03)) for _ in range(34)]"
-        text = python(f'{slowly}\nwhile not os.path.exists("{tmp_path}/go"): time.sleep(0.05)')
+        (ready := tmp_path / "ready").mkdir()
+        steps = [
+            "kept = [os.urandom(90 * 10**6)]",
+            f'os.mkdir("{ready}/" + os.urandom(8).hex())',
+            f'while len(os.listdir("{ready}")) < 2: time.sleep(0.05)',
+            "kept += [(os.urandom(5 * 10**6), time.sleep(0.05)) for _ in range(16)]",
+            f'while not os.path.exists("{tmp_path}/go"): time.sleep(0.05)',
+        ]
+        text = python("\n".join(steps))
         ids = [(await client.submit(script(text, max_attempts=1))).id for _ in range(2)]
 
         async def one_waits():
