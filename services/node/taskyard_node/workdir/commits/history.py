@@ -109,7 +109,7 @@ class History:
         if is_sha(self._spec.ref) and not self._spec.HasField("step"):
             if own == self._spec.git.uncommitted_sha:
                 commits["edits"] = own
-            elif all([await self._merges_cleanly(own, commit) for commit in commits.values()]):
+            elif not self._spec.HasField("rebase") and await self._merges_cleanly(own, commits.values()):
                 commits = {"ref": own} | commits  # First, so that the branch keeps its first-parent line.
         start = replace(await self._merge(commits), began=await self._common_beginning(parents))
         if not await self._git.is_ancestor(own, start.base):
@@ -285,10 +285,10 @@ class History:
             start.committed = next(iter(committed.values()))
         return start
 
-    async def _merges_cleanly(self, one: str, other: str) -> bool:
+    async def _merges_cleanly(self, own: str, others: Collection[str]) -> bool:
         """Work that has landed under other ids conflicts with its own resolution, or with later edits."""
-        options = ("--write-tree", "--name-only", "-z")
-        return len(await self._git.fields("merge-tree", *options, one, other, ok=(0, 1, 128))) == 1
+        merge = ("merge-tree", "--write-tree", "--name-only", "-z", own)
+        return all([len(await self._git.fields(*merge, each, ok=(0, 1, 128))) == 1 for each in others])
 
     async def _contains(self, commit: str, other: str) -> bool:
         return bool(await self._git.resolve(other)) and await self._git.is_ancestor(other, commit)
