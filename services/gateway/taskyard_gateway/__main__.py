@@ -1,5 +1,8 @@
+import gc
 import sys
 
-from taskyard_gateway.main import main
+if __name__ == "__main__":
+    gc.set_threshold(100_000)  # A start is mostly imports, which make no garbage.
+    from taskyard_gateway.main import main
 
-sys.exit(main())
+    sys.exit(main())
